@@ -1,0 +1,3 @@
+from activegraph_cli.doors.cli.main import main
+
+main()

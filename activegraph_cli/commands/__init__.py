@@ -1,0 +1,35 @@
+"""Every command, declared once. A door finds one here by name, and only its module is imported."""
+
+from __future__ import annotations
+
+from activegraph_cli.commands.declare import DECLARED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.commands.declare import Command
+
+# By job, the everyday ones first: heading -> module -> commands.
+GROUPS = {
+    "Record a run": {
+        "runs": "run-start run-end",
+        "emit": "emit emit-batch",
+        "frames": "frame-open frame-close",
+    },
+    "Read it": {"runs": "runs", "events": "events wait", "graph": "graph query explain"},
+    "React to it": {"behaviors": "behavior-add behaviors behavior-remove react"},
+    "Branch, compare and check": {"runs": "fork", "graph": "diff", "replay": "replay cache-lookup", "verify": "verify"},
+    "Count the cost": {"figures": "stats insights"},
+    "Look after the store": {"store": "init doctor", "graph": "project"},
+    "About": {"about": "help version"},
+}
+MODULES = {name: module for group in GROUPS.values() for module, names in group.items() for name in names.split()}
+
+
+def find(name: str) -> Command | None:
+    if name in MODULES:
+        __import__(f"{__name__}.{MODULES[name]}")
+    return DECLARED.get(name)
+
+
+def every_command() -> list[Command]:
+    return [command for name in MODULES if (command := find(name))]

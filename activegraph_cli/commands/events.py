@@ -1,0 +1,86 @@
+from __future__ import annotations
+
+from itertools import islice
+
+from activegraph_cli.commands.declare import PAUSE, Param, command, number, run_option
+from activegraph_cli.jsontext import Raw, dumps
+from activegraph_cli.log import shapes
+from activegraph_cli.log.model import END
+from activegraph_cli.runtime.watch import watch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from activegraph_cli.commands.declare import Result
+    from activegraph_cli.log.model import Event
+    from activegraph_cli.runtime.session import Session
+
+_MAX_EVENTS_PER_WAIT = 100
+_SINCE = number("--since SEQ", "Only events after this seq.", default=0)
+
+
+@command(
+    "events",
+    run_option(),
+    Param("--type TYPE", "Only events of this type.", shapes.event_type),
+    Param("--actor ACTOR", "Only events by this actor.", shapes.actor),
+    _SINCE,
+    number("--until SEQ", "Only events up to and including this seq.", default=END),
+    number("--limit N", "At most this many. The default is AG_LIMIT_DEFAULT, or all.", 1, setting="limit_default"),
+    Param("--follow", "Keep printing new events until the run ends."),
+    example="events --run $R --type object.created --since 1",
+    reads_store=True,
+)
+def events(
+    session: Session,
+    run: str,
+    type: str | None,
+    actor: str | None,
+    since: int,
+    until: int,
+    limit: int | None,
+    follow: bool,
+) -> Result:
+    """Print a run's events in order, those that it inherits included."""
+    log, types = session.log, (type,) if type else None
+    if follow:
+        return _followed(watch(log, log.runs.get(run), since, until, types, actor), limit or END)
+    return (event.json() for event in islice(log.events.read(log.runs.get(run), since, until, types, actor), limit))
+
+
+def _followed(arriving: Iterable[Event | None], most: int) -> Iterator[str]:
+    for event in arriving:
+        yield event.json() if event else PAUSE
+        most -= event is not None
+        if not most:
+            return
+
+
+def _type_list(text: str) -> list[str] | None:
+    return [shapes.event_type(name.strip(), "types") for name in text.split(",") if name.strip()] or None
+
+
+@command(
+    "wait",
+    run_option(),
+    Param("--types A,B", "Only events of these types.", _type_list),
+    _SINCE,
+    number("--timeout MS", "Give up after this long, from 0 to 60000. The default is 30000.", 0, 60000, default=30000),
+    example="wait --run $R --types object.created,object.updated --since 1 --timeout 5000",
+    reads_store=True,
+)
+def wait(session: Session, run: str, types: list[str] | None, since: int, timeout: int) -> Result:
+    """Wait for an event, then print up to 100.
+
+    If the time runs out it prints nothing, and exits 0.
+    """
+    log = session.log
+    watched = log.runs.get(run)
+    # An ended run waits too: a loop round `wait` would otherwise spin.
+    for _ in log.pauses(timeout / 1000):
+        head = log.events.head(watched)
+        if found := list(islice(log.events.read(watched, since, head, types), _MAX_EVENTS_PER_WAIT)):
+            return [dumps({"seq": e.seq, "type": e.type, "actor": e.actor, "payload": Raw(e.payload)}) for e in found]
+        since = max(since, head)
+    return []

@@ -1,0 +1,116 @@
+from __future__ import annotations
+
+from activegraph_cli.commands.declare import Param, command, number, run_option
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import dumps
+from activegraph_cli.log import shapes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.commands.declare import Result
+    from activegraph_cli.runtime.session import Session
+
+_AT = number("--at SEQ", "The graph as it was after this event.")
+
+
+@command(
+    "graph",
+    run_option(),
+    Param("--nodes", "List the objects. This is the default."),
+    Param("--edges", "List the edges. --from and --to imply it."),
+    Param("--kind KIND", "Only objects, or edges, of this kind."),
+    Param("--id OBJ", "Only this object; with --edges, the edges at either end of it."),
+    Param("--from OBJ", "Only edges from this object.", name="src"),
+    Param("--to OBJ", "Only edges to this object.", name="dst"),
+    _AT,
+    example="graph --run $R --kind task",
+    reads_store=True,
+)
+def graph(
+    session: Session,
+    run: str,
+    nodes: bool,
+    edges: bool,
+    kind: str | None,
+    id: str | None,
+    src: str | None,
+    dst: str | None,
+    at: int | None,
+) -> Result:
+    """Print a run's objects or edges, in the order of their creation."""
+    edges = edges or src is not None or dst is not None
+    if nodes and edges:
+        raise InvalidError("--nodes does not go with --edges, --from or --to")
+    found = session.graph(run, at)
+    if edges:
+        return (edge.json() for edge in found.edges(kind, src, dst, id))
+    chosen = found.nodes(kind) if id is None else [found.node(id)]
+    return (node.json(found.data(node)) for node in chosen if node and kind in (None, node.kind))
+
+
+@command(
+    "query",
+    run_option(),
+    Param("PATTERN", "Such as (a:task)-[:blocks]->(b:task). See `help patterns`.", required=True),
+    Param("--where SQL", "A condition on the matched objects."),
+    Param("--absent EDGE", "An edge that must not exist, such as a-[:done_by]->.", repeats=True),
+    _AT,
+    example="""query --run $R '(a:task)-[:blocks]->(b:task)' --where "a.data ->> 'status' = 'open'" """,
+    reads_store=True,
+)
+def query(session: Session, run: str, pattern: str, where: str | None, absent: list[str], at: int | None) -> Result:
+    """Print the matches of a pattern, in log order.
+
+    Each line is what a behaviour's body would be given: {key, seq, bind}, where seq is the event that completed
+    the match.
+    """
+    from activegraph_cli.graph import match
+
+    matcher = match.Matcher(pattern, where, absent)
+    return map(dumps, match.query(session.graph(run, at), matcher))
+
+
+@command(
+    "explain",
+    run_option(),
+    Param("--obj OBJ", "The object. It may have been removed.", required=True),
+    example="explain --run $R --obj task#1",
+    reads_store=True,
+)
+def explain(session: Session, run: str, obj: str) -> Result:
+    """Show why an object exists, and how it has changed.
+
+    `chain` is the creating event and its causes. `history` is the creation and each later change, with its
+    actor and its nearest 100 causes.
+    """
+    from activegraph_cli.graph.explain import explain
+
+    return explain(session.graph(run), obj)
+
+
+@command(
+    "diff",
+    Param("A", "The run to compare from.", shapes.run_id, required=True),
+    Param("B", "The run to compare to.", shapes.run_id, required=True),
+    example="diff $R $B",
+    reads_store=True,
+)
+def diff(session: Session, a: str, b: str) -> Result:
+    """Compare the graphs of two runs, by value.
+
+    If B descends from A, `patches` has B's updates since the fork.
+    """
+    from activegraph_cli.graph.diff import diff
+
+    return diff(session.graph(a), session.graph(b))
+
+
+@command("project", run_option(), example="project --run $R", reads_store=True)
+def project(session: Session, run: str) -> Result:
+    """Rebuild a run's graph from the log.
+
+    No other command needs this first: each catches the graph up by itself.
+    """
+    rebuilt = session.projection.rebuild(session.log.runs.get(run))
+    nodes, edges = rebuilt.counts()
+    return {"run": run, "nodes": nodes, "edges": edges}

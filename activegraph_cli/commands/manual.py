@@ -1,0 +1,84 @@
+"""The help pages, made from the declarations."""
+
+from __future__ import annotations
+
+import textwrap
+
+from activegraph_cli.commands import GROUPS, MODULES, every_command, find
+from activegraph_cli.commands.topics import TOPICS
+from activegraph_cli.errors import InvalidError, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from activegraph_cli.commands.declare import Command, Param
+
+WIDTH = 80
+COMMON_OPTIONS = (
+    ("--dir DIR", "The store. The default is AG_DIR, or ./.activegraph."),
+    ("--json", "Print JSON in a terminal too, as in a pipe."),
+)
+
+
+def columns(rows: Iterable[tuple[str, str]], width: int = 18) -> str:
+    """Terms with their explanations beside them, or below a term that is too long."""
+    indent, lines = " " * (width + 4), []
+    for term, text in rows:
+        wrapped = textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
+        lines.append(f"  {term:{width}}  {wrapped.lstrip()}" if len(term) <= width else f"  {term}\n{wrapped}")
+    return "\n".join(lines)
+
+
+def overview() -> str:
+    summaries = {command.name: command.summary for command in every_command()}
+    parts = [
+        "usage: active-graph [--dir DIR] [--json] COMMAND [OPTIONS]",
+        "Keep an agent's history in one append-only log: read it as a graph, let\n"
+        "behaviours react to it, and fork, diff and replay any run.",
+    ]
+    for heading, modules in GROUPS.items():
+        names = " ".join(modules.values()).split()
+        parts.append(f"{heading}:\n" + columns(((name, summaries[name]) for name in names), 15))
+    parts.append("`help <command>` gives a command's options and an example. More topics:\n  " + ", ".join(TOPICS))
+    return "\n\n".join(parts)
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InvalidError:
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, list(known), 3)
+    hint = f"did you mean {' or '.join(close)}?" if close else "`active-graph help` lists them"
+    return InvalidError(f"unknown {what} {quoted(name)}", hint=hint)
+
+
+def page(name: str) -> str:
+    if command := find(name):
+        return command_page(command)
+    if name in TOPICS:
+        return "\n\n".join(part if isinstance(part, str) else columns(part) for part in TOPICS[name]())
+    raise unknown("topic", name, [*MODULES, *TOPICS])
+
+
+def _usage_of(param: Param) -> str:
+    spelled = param.spelling if param.required or param.is_rest else f"[{param.spelling}]"
+    return spelled + "..." if param.repeats and not param.is_rest else spelled
+
+
+def command_page(command: Command) -> str:
+    usage = [f"usage: {command.name}"]
+    for word in map(_usage_of, command.params):
+        if len(usage[-1]) + len(word) >= WIDTH:
+            usage.append(" " * len("usage: "))
+        usage[-1] += " " + word
+    paragraphs = [" ".join(part.split()) for part in (command.function.__doc__ or "").split("\n\n")]
+    example = "active-graph " + command.example.strip()
+    return "\n\n".join(
+        [
+            "\n".join(usage),
+            *(textwrap.fill(paragraph, WIDTH, break_on_hyphens=False) for paragraph in paragraphs),
+            "Options:\n" + columns([*((param.spelling, param.help) for param in command.params), *COMMON_OPTIONS]),
+            # Only its first line is indented, so that a here-document still ends when it is pasted.
+            f"Example:\n  {example}",
+        ]
+    )

@@ -1,0 +1,111 @@
+"""Binding a well-formed command line straight from the declarations. Anything else is left to Typer."""
+
+from __future__ import annotations
+
+import os
+
+from activegraph_cli import commands
+from activegraph_cli.errors import InvalidError, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.commands.declare import Command
+
+
+class CommandLine:
+    """A line, with the options that count anywhere taken out. `words` are the command's own, `rest` those after --."""
+
+    def __init__(self) -> None:
+        self.command: Command | None = None
+        self.folder: str | None = None
+        self.json = False
+        self.words: list[str] = []
+        self.rest: list[str] = []
+
+    def read(self, argv: list[str]) -> Command:
+        takes_value: set[str | None] = set()
+        wants_help = False
+        words = iter(argv)
+        for word in words:
+            if word == "--":
+                self.rest = list(words)
+            elif word == "--dir" or word.startswith("--dir="):
+                self.folder = next(words, "") if word == "--dir" else word.removeprefix("--dir=")
+            elif word == "--json":
+                self.json = True
+            elif word in ("-h", "--help"):
+                wants_help = True
+            elif self.command is None:
+                self.command = _find("version" if word == "--version" else word)
+                takes_value = {param.option for param in self.command.params if not param.is_flag}
+            elif word.startswith("--payload@"):
+                self.words += ["--payload", word.removeprefix("--payload")]
+            else:
+                self.words.append(word)
+                if word in takes_value and (value := next(words, None)) is not None:
+                    self.words.append(value)
+        if wants_help:
+            self.words, self.rest = [self.command.name] if self.command else [], []
+            self.command = _find("help")
+        if self.command is None:
+            raise InvalidError("no command given", hint="`active-graph help` lists them")
+        return self.command
+
+    def given(self, command: Command) -> dict[str, object]:
+        """The text of each parameter on the line, by name."""
+        rest = next((param for param in command.params if param.is_rest), None)
+        words = self.words if rest or not self.rest else [*self.words, "--", *self.rest]
+        given = bind(command, words)
+        if given is None:
+            from activegraph_cli.doors.cli import typer_app
+
+            given = typer_app.bind(command, words)
+        return given | {rest.name: self.rest} if rest else given
+
+
+def _find(name: str) -> Command:
+    if command := commands.find(name):
+        return command
+    from activegraph_cli.commands.manual import unknown
+
+    raise unknown("command", name, commands.MODULES)
+
+
+def bind(command: Command, words: list[str]) -> dict[str, object] | None:
+    """None if the words do not plainly fit."""
+    options = {param.option: param for param in command.params if param.option}
+    arguments = iter([param for param in command.params if not param.option and not param.is_rest])
+    given: dict[str, object] = {}
+    lists: dict[str, list[str]] = {}
+    remaining = iter(words)
+    for word in remaining:
+        if not word.startswith("-"):
+            if (argument := next(arguments, None)) is None:
+                return None
+            given[argument.name] = word
+            continue
+        option, equals, attached = word.partition("=")
+        param = options.get(option)
+        if param is None or (param.is_flag and equals):
+            return None
+        if param.is_flag:
+            given[param.name] = True
+        elif (value := attached if equals else next(remaining, None)) is None:
+            return None
+        elif param.repeats:
+            lists.setdefault(param.name, []).append(value)
+        else:
+            given[param.name] = value
+    return given | lists
+
+
+def as_text(word: str, label: str) -> str:
+    """An argument as the UTF-8 that it was typed in, whatever the locale made of it."""
+    try:
+        word.encode()
+    except UnicodeEncodeError:
+        try:
+            return os.fsencode(word).decode()
+        except UnicodeError:
+            raise InvalidError(f"{label} is not valid UTF-8: {quoted(word)}") from None
+    return word

@@ -1,0 +1,128 @@
+"""From argv to an exit status."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` imports enum, which costs start-up time
+import os
+import sys
+
+from activegraph_cli.commands.declare import Text
+from activegraph_cli.doors.cli.argv import CommandLine, as_text
+from activegraph_cli.doors.cli.streams import Streams
+from activegraph_cli.errors import InvalidError, as_error
+from activegraph_cli.jsontext import dumps
+from activegraph_cli.runtime.session import Session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import NoReturn
+
+    from activegraph_cli.commands.declare import Command, Param, Result
+
+# The Bash port lets a payload be nested as deeply as SQLite does, and reading one takes a frame per level.
+_RECURSION_LIMIT = 3000
+_NEEDS_NO_SETTINGS = ("help", "version")
+
+
+class Stopped(BaseException):
+    """A signal, raised so that transactions roll back and bodies are ended on the way out."""
+
+
+def _stop(number: int, _: object) -> None:
+    raise Stopped(number)
+
+
+def main() -> NoReturn:
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if stream is None:  # it was closed, and no file of the store may take its number
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    try:
+        for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
+            if _signal.getsignal(number) != _signal.SIG_IGN:
+                _signal.signal(number, _stop)
+        status = run(sys.argv[1:], os.environ, Streams())
+    except Stopped as stopped:
+        status = 128 + stopped.args[0]
+        _signal.signal(stopped.args[0], _signal.SIG_DFL)
+        os.kill(os.getpid(), stopped.args[0])
+    # All is written and closed, and tearing the interpreter down would take a tenth of an emit.
+    os._exit(status)
+
+
+def run(argv: list[str], environment: Mapping[str, str], streams: Streams) -> int:
+    line, session = CommandLine(), None
+    try:
+        try:
+            command = line.read(argv)
+        finally:
+            streams.json = line.json
+        session = Session({} if command.name in _NEEDS_NO_SETTINGS else environment, streams, line.folder)
+        given = line.given(command)
+        for param in command.params:
+            if param.name in given:
+                given[param.name] = _resolved(param, given[param.name], session)
+        _show(command, command.call(session, given), streams)
+    except BrokenPipeError:
+        return 0
+    except Exception as cause:
+        return _report(cause, line.command, streams, environment.get("AG_DEBUG") == "1")
+    finally:
+        streams.end_progress()
+        if session:
+            session.close()
+    return 0
+
+
+def _resolved(param: Param, given: object, session: Session) -> object:
+    if isinstance(given, list):
+        return [as_text(word, param.label) for word in given]
+    if not isinstance(given, str) or param.kind == "path":
+        return given
+    if param.from_file and (given == "-" or given.startswith("@")):
+        return _read_file(param, given, session)
+    return as_text(given, param.label)
+
+
+def _read_file(param: Param, source: str, session: Session) -> str:
+    from activegraph_cli.jsontext.decode import read_text
+    from activegraph_cli.log.draft import max_input_chars
+
+    limit = max_input_chars(session.settings)
+    try:
+        if source == "-":
+            return read_text(session.caller.read, limit)
+        with open(source[1:], "rb") as file:
+            return read_text(file.read, limit)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as cause:
+        raise InvalidError(f"{param.name}: cannot open {source[1:]}: {cause.strerror}") from None
+    except InvalidError as error:
+        raise error.at(param.name) from None
+
+
+def _show(command: Command, result: Result, streams: Streams) -> None:
+    if isinstance(result, Text):
+        streams.print(result.text + "\n")
+        return
+    if streams.for_people:
+        from activegraph_cli.doors.cli import terminal
+
+        if terminal.draw(command.name, result, streams):
+            return
+    streams.print_lines([dumps(result)] if isinstance(result, dict) else result)
+
+
+def _report(cause: Exception, command: Command | None, streams: Streams, debug: bool) -> int:
+    error = as_error(cause)
+    if debug and error is not cause:
+        import traceback
+
+        streams.warn("".join(traceback.format_exception(cause)))
+    if command and error.result is not None:
+        try:  # noqa: SIM105 - importing contextlib costs start-up time
+            _show(command, error.result, streams)
+        except OSError:
+            pass  # the error still counts when nobody reads the findings
+    streams.fail(error)
+    return error.status

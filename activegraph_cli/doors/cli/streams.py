@@ -1,0 +1,141 @@
+"""The three standard streams, as bytes, so that no locale can change what passes through them."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from activegraph_cli.errors import InvalidError, StorageError
+from activegraph_cli.jsontext import dumps
+from activegraph_cli.runtime.session import Caller
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from activegraph_cli.doors.cli.terminal.progress import Meter
+    from activegraph_cli.errors import Error
+
+STDIN, STDOUT, STDERR = range(3)
+_FLUSH_CHARS = 1 << 16
+_PROGRESS_AFTER_S = 0.5
+
+
+def _is_ready(descriptor: int, writing: bool, timeout_s: float | None) -> bool:
+    import select
+
+    watched = ([], [descriptor]) if writing else ([descriptor], [])
+    return any(select.select(*watched, [], timeout_s))
+
+
+def write(descriptor: int, text: str) -> None:
+    unwritten = memoryview(text.encode(errors="backslashreplace"))
+    while unwritten:
+        try:
+            unwritten = unwritten[os.write(descriptor, unwritten) :]
+        except BlockingIOError:
+            _is_ready(descriptor, True, None)
+
+
+def printable(text: str) -> str:
+    """For a terminal: control characters, and those that reorder text, as JSON escapes."""
+    if text.isprintable():
+        return text
+    return "".join(f"\\u{ord(mark):04x}" if _is_control(mark) else mark for mark in text)
+
+
+def _is_control(mark: str) -> bool:
+    return mark < " " or "\x7f" <= mark <= "\x9f" or "\u2028" <= mark <= "\u202e" or "\u2066" <= mark <= "\u2069"
+
+
+class Streams(Caller):
+    def __init__(self) -> None:
+        self.json = False
+        self._error_terminal = os.isatty(STDERR)
+        self._meter: Meter | None = None
+        self._started = time.monotonic()
+
+    @property
+    def for_people(self) -> bool:
+        return not self.json and os.isatty(STDOUT)
+
+    def read(self, size: int) -> bytes:
+        try:
+            return os.read(STDIN, size)
+        except BlockingIOError:
+            _is_ready(STDIN, False, None)
+            return self.read(size)
+        except IsADirectoryError:
+            raise InvalidError("standard input is a folder") from None
+        except OSError as cause:
+            raise StorageError(f"cannot open standard input: {cause.strerror}") from cause
+
+    def input_is_waiting(self) -> bool:
+        return _is_ready(STDIN, False, 0)
+
+    def print(self, text: str) -> None:
+        self.end_progress()
+        write(STDOUT, text)
+
+    def print_lines(self, lines: Iterable[str]) -> None:
+        """An empty line is a pause: what has gathered goes out, and a reader that has gone is noticed."""
+        gathered: list[str] = []
+        size = 0
+        try:
+            for line in map(printable, lines) if os.isatty(STDOUT) else lines:
+                if line:
+                    gathered.append(line)
+                    size += len(line)
+                if size > _FLUSH_CHARS or not line:
+                    full, gathered, size = gathered, [], 0
+                    self._flush(full)
+        finally:
+            if gathered:
+                self._flush(gathered)
+
+    def _flush(self, lines: list[str]) -> None:
+        if lines:
+            self.print("\n".join(lines) + "\n")
+            return
+        import select
+
+        poller = select.poll()
+        poller.register(STDOUT, 0)
+        if any(state & (select.POLLERR | select.POLLHUP) for _, state in poller.poll(0)):
+            raise BrokenPipeError
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        if not self._error_terminal or self.json or os.isatty(STDIN) and total is None:  # noqa: RUF021
+            return
+        if self._meter is None and time.monotonic() - self._started > _PROGRESS_AFTER_S:
+            from activegraph_cli.doors.cli.terminal.progress import Meter
+
+            self._meter = Meter()
+        if self._meter:
+            self._meter.show(done, total)
+
+    def end_progress(self) -> None:
+        if self._meter:
+            self._meter.stop()
+            self._meter, self._started = None, time.monotonic()
+
+    def warn(self, message: str) -> None:
+        self._tell({"warning": message}, "Warning", 33, message)
+
+    def fail(self, error: Error) -> None:
+        described = {"code": error.code, "message": error.message} | ({"hint": error.hint} if error.hint else {})
+        self._tell({"error": described}, "Error", 31, error.message, error.hint)
+
+    def _tell(self, as_json: object, label: str, colour: int, message: str, hint: str | None = None) -> None:
+        self.end_progress()
+        if self.json or not self._error_terminal:
+            lines = [printable(dumps(as_json))]
+        else:
+            plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+            shown = f"{label}:" if plain else f"\x1b[1;{colour}m{label}:\x1b[0m"
+            lines = [f"{shown} {printable(' '.join(message.splitlines()))}{'' if message[-1:] in '.?!' else '.'}"]
+            lines += [f"  {printable(line)}" for line in (hint or "").splitlines()]
+        try:  # noqa: SIM105 - importing contextlib costs start-up time
+            write(STDERR, "\n".join(lines) + "\n")
+        except OSError:
+            pass  # there is nowhere left to say so

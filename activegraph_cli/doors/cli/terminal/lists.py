@@ -1,0 +1,134 @@
+"""Lists as tables, a page at a time, so that any length takes constant memory and a followed run shows at once."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.cells import cell_len
+from rich.table import Table
+
+from activegraph_cli.doors.cli.terminal.cells import cell, console, moment, record, show
+from activegraph_cli.jsontext import dumps
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from rich.text import Text
+
+    from activegraph_cli.doors.cli.streams import Streams
+
+_ROWS_PER_PAGE = 200
+_NARROWEST_TEXT = 16
+_WIDEST_FIXED = 28
+_STYLES = {"type": "cyan", "id": "bold", "run": "bold", "behavior": "bold", "kind": "cyan", "actor": "magenta"}
+_VALUE_STYLES = {"live": "green", "hit": "green", "failed": "red", "miss": "red", "purged": "dim", "forked": "yellow"}
+# These take the width that is left, and wrap.
+_TEXT_COLUMNS = ("payload", "data", "goal", "response", "match", "body", "objects", "row")
+# In a narrow terminal these give way, in this order.
+_OPTIONAL_COLUMNS = ("time", "ended", "tags", "started", "created by", "request hash", "actor", "cause")
+
+
+def _event(row: dict[str, Any]) -> dict[str, object]:
+    shown = {"seq": row["seq"], "time": moment(row.get("ts_ms"), "%H:%M:%S"), "type": row["type"]}
+    return shown | {"actor": row["actor"], "cause": row.get("caused_by"), "payload": row["payload"]}
+
+
+def _run(row: dict[str, Any]) -> dict[str, object]:
+    return {
+        **{name: row[name] for name in ("run", "status", "last_seq")},
+        "started": moment(row["started_ms"], "%Y-%m-%d %H:%M"),
+        "ended": moment(row["ended_ms"], "%Y-%m-%d %H:%M"),
+        "tags": ", ".join(tag if isinstance(tag, str) else dumps(tag) for tag in row["tags"]),
+        "goal": f"{row['goal']} (fork of {row['parent']} at {row['fork_seq']})".lstrip()
+        if row["parent"]
+        else row["goal"],
+    }
+
+
+def _behavior(row: dict[str, Any]) -> dict[str, object]:
+    clauses = [row["match"], *(f"{name} {row[name]}" for name in ("where", "absent") if row[name])]
+    name = row["behavior"] + ("" if row["enabled"] else " (off)")
+    return {"behavior": name, "on": row["on"], "match": " ".join(filter(None, clauses)), "body": " ".join(row["argv"])}
+
+
+def _match(row: dict[str, Any]) -> dict[str, object]:
+    bound = {variable: dict(node) for variable, node in row["bind"]}
+    return {"seq": row["seq"], "objects": [f"{name}: {n['id']} {dumps(n['data'])}" for name, n in bound.items()]}
+
+
+def _node(row: dict[str, Any]) -> dict[str, object]:
+    shown = {"id": row["id"], "version": row["version"], "created_by": row["created_by"], "seq": row["caused_seq"]}
+    return shown | {"data": dumps(row["data"])}
+
+
+def _edge(row: dict[str, Any]) -> dict[str, object]:
+    return {**{name: row[name] for name in ("src", "kind", "dst")}, "seq": row["caused_seq"], "data": row.get("data")}
+
+
+def _request(row: dict[str, Any]) -> dict[str, object]:
+    return row | {"request_hash": (row["request_hash"] or "")[:12]}
+
+
+# A row is known by a field that only its kind has.
+_LAYOUTS = {
+    "payload": _event, "fork_seq": _run, "argv": _behavior, "bind": _match, "created_by": _node, "dst": _edge,
+    "request_hash": _request,
+}  # fmt: skip
+
+
+def cells_of(row: dict[str, Any]) -> dict[str, Text]:
+    shown = {}
+    for name, value in row.items():
+        if name == "objects":
+            shown[name] = cell("").join([cell(line).append("\n") for line in value])[:-1]
+        else:
+            style = _VALUE_STYLES.get(str(value), "") if name in ("status", "cache") else _STYLES.get(name, "")
+            shown[name.replace("_", " ")] = cell(value, style)
+    return shown
+
+
+def _pages(lines: Iterable[str]) -> Iterator[list[dict[str, Text]]]:
+    page: list[dict[str, Text]] = []
+    for line in lines:
+        if line:
+            row = record(line)
+            layout = next((layout for field, layout in _LAYOUTS.items() if field in row), None)
+            page.append(cells_of(layout(row) if layout else row))
+        if page and (not line or len(page) == _ROWS_PER_PAGE):
+            yield page
+            page = []
+    if page:
+        yield page
+
+
+def table_of(page: list[dict[str, Text]], widths: dict[str, int], header: bool = True) -> Table:
+    """`widths` carries over from page to page and only grows, so that their columns line up."""
+    for row in page:
+        for name, text in row.items():
+            widest = max(map(cell_len, [name, *text.plain.split("\n")]))
+            widths[name] = max(widths.get(name, 0), widest if name in _TEXT_COLUMNS else min(widest, _WIDEST_FIXED))
+    names, room = list(widths), console().width
+
+    def room_for_text() -> int:
+        texts = sum(name in _TEXT_COLUMNS for name in names)
+        return (room + 2 - sum(2 + (0 if name in _TEXT_COLUMNS else widths[name]) for name in names)) // max(texts, 1)
+
+    for name in _OPTIONAL_COLUMNS:
+        if name in names and room_for_text() < (_NARROWEST_TEXT if name in ("actor", "cause") else 2 * _NARROWEST_TEXT):
+            names.remove(name)
+    table = Table(box=box.SIMPLE_HEAD, show_header=header, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for name in names:
+        width = max(min(widths[name], room_for_text()), 4) if name in _TEXT_COLUMNS else widths[name]
+        table.add_column(cell(name), width=width, overflow="fold")
+    for row in page:
+        table.add_row(*(row.get(name, "") for name in names))
+    return table
+
+
+def draw_list(lines: Iterable[str], streams: Streams) -> None:
+    widths: dict[str, int] = {}
+    for n, page in enumerate(_pages(lines)):
+        show(streams, table_of(page, widths, header=not n))
+    if not widths:
+        show(streams, cell("(none)", "dim"))

@@ -1,0 +1,91 @@
+"""Single results that are too much to read as one line of JSON."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+from rich.tree import Tree
+
+from activegraph_cli.doors.cli.terminal.cells import as_json, cell, record, records, show
+from activegraph_cli.doors.cli.terminal.lists import cells_of, table_of
+from activegraph_cli.jsontext import Pairs, dumps
+from activegraph_cli.jsontext.compare import MISSING, differences
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from rich.console import RenderableType
+
+    from activegraph_cli.doors.cli.streams import Streams
+
+_SIGNS = {"removed": ("-", "red"), "added": ("+", "green"), "changed": ("~", "yellow")}
+_CAUSES_SHOWN = 6
+
+
+def _diff(result: dict[str, Any]) -> Iterator[RenderableType]:
+    yield Text.assemble(("--- ", "red"), result["a"], ("\n+++ ", "green"), result["b"])
+    changes = [
+        (change, item)
+        for part in ("objects", "relations")
+        for change in _SIGNS
+        for item in records(dict(result[part])[change])
+    ]
+    for change, item in changes:
+        sign, colour = _SIGNS[change]
+        name = item.get("id") or f"{item['src']} -[:{item['kind']}]-> {item['dst']}"
+        yield Text.assemble(cell(f"{sign} {name} ", colour), as_json(item["data"]) if "data" in item else "")
+        if change == "changed":
+            yield from (_changed_field(*found) for found in differences(item["from"], item["to"]))
+    if not changes:
+        yield cell("The graphs are the same.")
+
+
+def _changed_field(path: str, old: object, new: object) -> Text:
+    label = cell(f"    {path.removeprefix('$').removeprefix('.') or 'data'}: ")
+    if old is MISSING:
+        return Text.assemble(label, ("+ ", "green"), as_json(new, "green"))
+    if new is MISSING:
+        return Text.assemble(label, ("- ", "red"), as_json(old, "red"))
+    return Text.assemble(label, as_json(old, "red"), " → ", as_json(new, "green"))
+
+
+def _step(step: dict[str, Any]) -> Text:
+    line = Text.assemble(
+        (f"seq {step['seq']} ", "dim"), cell(step["type"], "cyan"), " by ", cell(step["actor"], "magenta")
+    )
+    return Text.assemble(line, " ", as_json(step["patch"])) if "patch" in step else line
+
+
+def _explain(result: dict[str, Any]) -> Iterator[RenderableType]:
+    node = dict(result["object"])
+    state = cell("removed", "red") if result.get("removed") else as_json(node["data"])
+    tree = Tree(Text.assemble(cell(node["id"], "bold"), f" version {node['version']} ", state), guide_style="dim")
+    for change in records(result["history"]):
+        branch, causes = tree.add(_step(change)), records(change["causes"])
+        for cause in reversed(causes[-_CAUSES_SHOWN:]):
+            branch = branch.add(Text.assemble("because of ", _step(cause)))
+        if len(causes) > _CAUSES_SHOWN:
+            branch.add(cell("and earlier causes, which --json lists", "dim"))
+    yield tree
+
+
+def _summary(result: dict[str, Any]) -> Iterator[RenderableType]:
+    """Plain fields as lines, and then each list of objects as a table."""
+    tables = {
+        name: rows for name, rows in result.items() if isinstance(rows, list) and rows and isinstance(rows[0], Pairs)
+    }
+    for name, value in result.items():
+        if name not in tables and value != []:
+            colour = {True: "green", False: "red"}[value] if name.endswith("ok") else ""
+            text = ", ".join(f"{key} {cell(item)}" for key, item in value) if isinstance(value, Pairs) else value
+            yield Text.assemble((f"{name.replace('_', ' '):<10} ", "bold"), cell(text, colour))
+    for rows in tables.values():
+        yield ""
+        shortened = [{name.replace("dur_ms", "ms"): value for name, value in row} for row in rows]
+        yield table_of([cells_of(row) for row in shortened], {})
+
+
+def draw_report(command: str, result: dict[str, object], streams: Streams) -> None:
+    drawing = {"diff": _diff, "explain": _explain}.get(command, _summary)
+    show(streams, *drawing(record(dumps(result))))

@@ -1,0 +1,106 @@
+"""Every failure that a user can meet, with its JSON-RPC code and its exit status."""
+
+from __future__ import annotations
+
+
+class Error(Exception):
+    """Anything else; also a check that found a problem."""
+
+    code = -32603
+    status = 1
+
+    def __init__(self, message: str, *, hint: str | None = None, result: dict[str, object] | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        # A check that fails still has findings, which a door shows beside the error.
+        self.result = result
+        self.line = 0
+
+    def __str__(self) -> str:
+        return self.message
+
+    def on_line(self, line: int) -> Error:
+        self.line = line
+        return self.at(f"line {line}")
+
+    def at(self, place: str) -> Error:
+        """Say where it happened, in front of the message."""
+        self.message = f"{place}: {self.message}"
+        return self
+
+
+class InvalidError(Error):
+    """Bad arguments or input, or a run that is not live."""
+
+    code = -32602
+    status = 2
+
+
+class NotFoundError(Error):
+    """No such run or frame, or a purged run."""
+
+    code = -32001
+    status = 3
+
+
+class PurgedError(NotFoundError):
+    """The run was there, and has been erased."""
+
+
+class BusyError(Error):
+    """Busy: try again."""
+
+    code = -32000
+    status = 4
+
+
+class StorageError(Error):
+    """The disk is full, or a file cannot be opened or read."""
+
+    code = -32005
+    status = 5
+
+
+class DamagedError(StorageError):
+    """A file is there, but is not the database that it should be."""
+
+
+class UnauthorizedError(Error):
+    """Unauthorized."""
+
+    code = -32003
+    status = 6
+
+
+class DivergedError(Error):
+    """A replay diverged from the log."""
+
+    code = -32002
+    status = 7
+
+
+class SchemaError(Error):
+    """The store has another format version, or its schema was changed."""
+
+    code = -32010
+    status = 65
+
+
+BY_STATUS = (Error, InvalidError, NotFoundError, BusyError, StorageError, UnauthorizedError, DivergedError, SchemaError)
+
+
+def as_error(cause: Exception) -> Error:
+    """What a door reports for any exception, so that no traceback reaches a user."""
+    if isinstance(cause, Error):
+        return cause
+    if isinstance(cause, OSError):
+        reason = cause.strerror or str(cause)
+        return StorageError(f"cannot open {cause.filename}: {reason}" if cause.filename else f"cannot write: {reason}")
+    return Error(f"internal error: {cause!r}", hint="AG_DEBUG=1 prints the traceback")
+
+
+def quoted(text: object) -> str:
+    """A user's value, short and printable enough for a message."""
+    shown = str(text)
+    return repr(shown if len(shown) <= 80 else shown[:77] + "...")

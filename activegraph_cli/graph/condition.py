@@ -1,0 +1,66 @@
+"""A `--where` expression. It runs in an empty database of its own, so it sees the match and nothing else."""
+
+from __future__ import annotations
+
+from activegraph_cli.engine import sqlite
+from activegraph_cli.errors import InvalidError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Mapping
+
+    from activegraph_cli.graph.model import Node
+    from activegraph_cli.graph.snapshot import Graph
+
+_COLUMNS = ("obj_id", "id", "kind", "data", "created_by", "caused_seq", "version")
+_STEPS_PER_TICK = 1_000_000
+_MAX_TICKS = 50
+_HINT = "see `active-graph help patterns`"
+
+
+class Condition:
+    def __init__(self, expression: str, variables: Collection[str]) -> None:
+        for mark in (";", "--", "/*"):
+            if mark in expression:
+                raise InvalidError(f"where: column {expression.index(mark) + 1}: {mark} is not allowed", hint=_HINT)
+        words = set("".join(c if c.isalnum() or c == "_" else " " for c in expression.lower()).split())
+        # With one variable, a column needs no prefix.
+        self.variables = [name for name in variables if name.lower() in words or len(variables) == 1]
+        self._reads_data = "data" in words
+        self._ticks = 0
+        self._connection = sqlite.connect(":memory:", check_same_thread=False)
+        self._connection.set_progress_handler(self._is_overdue, _STEPS_PER_TICK)
+        tables = [
+            "(SELECT " + ", ".join(f":{column}{n} AS {column}" for column in _COLUMNS) + f') AS "{name}"'
+            for n, name in enumerate(self.variables)
+        ]
+        source = "FROM " + (", ".join(tables) or "(SELECT 1)")
+        self._sql = f"SELECT 1 {source} WHERE ({expression})"
+        self._parameters = [f"{column}{n}" for n in range(len(tables)) for column in _COLUMNS]
+        # The second form has no brackets, so only a whole expression fits both.
+        for sql in (self._sql, f"SELECT CASE WHEN {expression} THEN 1 END {source}"):
+            self._run(f"EXPLAIN {sql}", [None] * len(self._parameters))
+
+    def holds(self, graph: Graph, bound: Mapping[str, Node]) -> bool:
+        values: list[object] = []
+        for name in self.variables:
+            node = bound[name]
+            data = graph.data(node) if self._reads_data else None
+            values += (node.id, node.id, node.kind, data, node.created_by, node.caused_seq, node.version)
+        try:
+            return self._run(self._sql, values)
+        except InvalidError as error:
+            error.message += " for " + ", ".join(bound[name].id for name in self.variables)
+            raise
+
+    def _run(self, sql: str, values: list[object] | list[None]) -> bool:
+        self._ticks = 0
+        try:
+            return bool(self._connection.execute(sql, dict(zip(self._parameters, values, strict=True))).fetchall())
+        except (sqlite.Error, sqlite.Warning, ValueError) as cause:
+            reason = "it takes too long" if self._ticks > _MAX_TICKS else cause
+            raise InvalidError(f"where: {reason}", hint=_HINT) from None
+
+    def _is_overdue(self) -> bool:
+        self._ticks += 1
+        return self._ticks > _MAX_TICKS

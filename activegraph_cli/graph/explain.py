@@ -1,0 +1,54 @@
+"""Why an object exists, and how it came to be as it is."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import InvalidError, quoted
+from activegraph_cli.jsontext import Raw, members
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.model import Event
+
+# Where every event causes the next, listing all causes of every change would be quadratic.
+MAX_CAUSES_PER_CHANGE = 100
+
+
+def explain(graph: Graph, object_id: str) -> dict[str, object]:
+    node = graph.version(object_id)
+    if node is None:
+        hint = f"`active-graph graph --run {graph.run.id}` lists the objects"
+        raise InvalidError(f"run {graph.run.id} has no object {quoted(object_id)}", hint=hint)
+    causes = _Causes(graph)
+    explained: dict[str, object] = {
+        "object": Raw(node.json(graph.data(node))),
+        "chain": causes.leading_to(node.caused_seq, graph.seq),
+        "history": [causes.change(seq) for seq in graph.history(object_id)],
+    }
+    return explained if node.alive_since else explained | {"removed": True}
+
+
+def _step(event: Event) -> dict[str, object]:
+    return {"seq": event.seq, "type": event.type, "actor": event.actor, "caused_by": event.caused_by}
+
+
+class _Causes:
+    def __init__(self, graph: Graph) -> None:
+        self._run = graph.run
+        self._events = graph.projection.log.events
+        self._steps: dict[int, dict[str, object]] = {}
+
+    def leading_to(self, seq: object, most: int) -> list[dict[str, object]]:
+        """An event and its nearest causes, oldest first."""
+        chain: list[dict[str, object]] = []
+        while isinstance(seq, int) and len(chain) < most:
+            if seq not in self._steps:
+                self._steps[seq] = _step(self._events.at(self._run, seq))
+            chain.append(self._steps[seq])
+            seq = chain[-1]["caused_by"]
+        return chain[::-1]
+
+    def change(self, seq: int) -> dict[str, object]:
+        event = self._events.at(self._run, seq)
+        change = _step(event) | {"causes": self.leading_to(event.caused_by, MAX_CAUSES_PER_CHANGE)}
+        return change | {"patch": members(event.payload)["patch"]} if event.type == "object.updated" else change

@@ -1,0 +1,49 @@
+"""What has fired in a lineage, and how far each behaviour has looked."""
+
+from __future__ import annotations
+
+from activegraph_cli.graph.snapshot import NEWEST_FIRST, visible
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.graph.snapshot import Graph
+
+_BY_KEY = visible("firings", "firings_by_key")
+
+
+def state_of(graph: Graph, fire_key: str) -> str | None:
+    """Of the key's newest attempt: "started", "ok" or "failed"."""
+    found = graph.rows(f"SELECT state {_BY_KEY} AND key = ?3 {NEWEST_FIRST} LIMIT 1", fire_key)
+    return found[0][0] if found else None
+
+
+def unsettled(graph: Graph, behavior: str, after: int) -> dict[str, tuple[str, int]]:
+    """(state, started seq) by key, for the behaviour's firings since `after` that failed or were cut short."""
+    newest = (
+        f"SELECT key, state, started_seq, max(seq) {visible('firings')} AND seq > ?3 AND +key >= ?4 AND +key < ?5"
+        " GROUP BY key HAVING state <> 'ok'"
+    )
+    return {key: (state, seq) for key, state, seq, _ in graph.rows(newest, after, *_starting_with(f"{behavior}|"))}
+
+
+def newest_trigger(graph: Graph, behavior: str) -> int:
+    """The seq of the newest event that the behaviour has fired for."""
+    prefix = f"{behavior}|@"
+    sql = f"SELECT max(CAST(substr(key, ?3) AS INTEGER)) {_BY_KEY} AND key >= ?4 AND key < ?5"
+    return graph.rows(sql, len(prefix) + 1, *_starting_with(prefix))[0][0] or 0
+
+
+def handled_until(graph: Graph, behavior: str, definition: str) -> int:
+    """The seq up to which the behaviour, as now defined, has nothing left to do. A fork inherits what it saw done."""
+    sql = f"SELECT max(handled) {visible('cursors')} AND behavior = ?3 AND definition = ?4"
+    return graph.rows(sql, behavior, definition)[0][0] or 0
+
+
+def record_handled(graph: Graph, handled: int, definitions: dict[str, str]) -> None:
+    """`graph` is the run as it stands once the firings for all up to `handled` are in it."""
+    rows: list[tuple[object, ...]] = [(graph.run.rid, *item, handled, graph.seq) for item in definitions.items()]
+    graph.projection.write(graph, "INSERT OR REPLACE INTO cursors VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def _starting_with(prefix: str) -> tuple[str, str]:
+    return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)

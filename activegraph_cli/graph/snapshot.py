@@ -1,0 +1,147 @@
+"""A run's graph as of one seq. Of each object and edge, the newest version within the lineage's cut-offs wins."""
+
+from __future__ import annotations
+
+from activegraph_cli.graph.model import OBJECT_COLUMNS, Edge, Node
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from activegraph_cli.graph.projection import Projection
+    from activegraph_cli.log.model import Run
+
+NEWEST_FIRST = "ORDER BY l.after DESC, seq DESC"
+_EDGE_COLUMNS = "src, kind, dst, alive, data"
+
+
+def visible(table: str, index: str | None = None) -> str:
+    """The FROM and WHERE for the rows of a table that a graph can see."""
+    using = f"INDEXED BY {index}" if index else ""
+    return (
+        f"FROM lineage l CROSS JOIN {table} t {using} ON t.rid = l.rid AND t.seq <= min(l.until, ?2) WHERE l.run = ?1"
+    )
+
+
+_OBJECT = visible("objects", "objects_by_id")
+_EDGES_FROM, _EDGES_TO = visible("edges"), visible("edges", "edges_by_dst")
+_NO_NEWER_EDGE = (
+    f"NOT EXISTS (SELECT 1 {_EDGES_FROM} AND (t.src, t.kind, t.dst) = (e.src, e.kind, e.dst) AND t.seq > e.seq)"
+)
+# Of what slice ?3 created from seq ?4 to ?5, that which is still there.
+_CURRENT_EDGES = (
+    f"FROM edges e INDEXED BY edges_by_seq WHERE rid = ?3 AND seq > ?4 AND seq <= ?5 AND alive AND {_NO_NEWER_EDGE}"
+)
+_CURRENT_OBJECTS = f"""
+FROM objects c INDEXED BY {{index}}
+CROSS JOIN objects o ON o.rowid = (SELECT t.rowid {_OBJECT} AND t.id = c.id {NEWEST_FIRST} LIMIT 1)
+WHERE c.rid = ?3 AND c.seq > ?4 AND c.seq <= ?5 AND c.seq = c.caused_seq AND o.caused_seq = c.seq AND o.alive_since"""
+
+
+class Graph:
+    def __init__(self, projection: Projection, run: Run, seq: int) -> None:
+        self.projection = projection
+        self.run = run
+        self.seq = seq
+
+    def at(self, seq: int) -> Graph:
+        """The same run's graph at an earlier seq."""
+        return Graph(self.projection, self.run, seq)
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        return self.projection.rows(self, sql, *values)
+
+    def version(self, object_id: str) -> Node | None:
+        """An object's newest version, even if that is its removal."""
+        found = self.rows(f"SELECT {OBJECT_COLUMNS} {_OBJECT} AND id = ?3 {NEWEST_FIRST} LIMIT 1", object_id)
+        return Node(*found[0]) if found else None
+
+    def node(self, object_id: str) -> Node | None:
+        node = self.version(object_id)
+        return node if node and node.alive_since else None
+
+    def data(self, node: Node) -> str:
+        if node.base_seq == node.seq:
+            return node.body
+        from activegraph_cli.jsontext.patch import merge
+
+        sql = f"SELECT body {_OBJECT} AND id = ?3 AND seq >= ?4 ORDER BY l.after, seq"
+        base, *patches = [body for (body,) in self.at(node.seq).rows(sql, node.id, node.base_seq)]
+        return merge(base, patches)
+
+    def history(self, object_id: str) -> list[int]:
+        return [seq for (seq,) in self.rows(f"SELECT seq {_OBJECT} AND id = ?3 ORDER BY l.after, seq", object_id)]
+
+    def nodes(self, kind: str | None = None) -> Iterator[Node]:
+        """In the order of their creation."""
+        index, of_kind = ("objects_by_seq", "?6 IS NULL") if kind is None else ("objects_by_kind", "c.kind = ?6")
+        columns = ", ".join(f"o.{column}" for column in OBJECT_COLUMNS.split(", "))
+        sql = f"SELECT c.seq, {columns} {_CURRENT_OBJECTS.format(index=index)} AND {of_kind} ORDER BY c.seq"
+        return (Node(*row[1:]) for row in self._paged(sql, kind))
+
+    def edge_version(self, src: str, kind: str, dst: str) -> Edge | None:
+        sql = (
+            f"SELECT seq, {_EDGE_COLUMNS} {_EDGES_FROM} AND src = ?3 AND kind = ?4 AND dst = ?5 {NEWEST_FIRST} LIMIT 1"
+        )
+        found = self.rows(sql, src, kind, dst)
+        return Edge(*found[0]) if found else None
+
+    def edge(self, src: str, kind: str, dst: str) -> Edge | None:
+        edge = self.edge_version(src, kind, dst)
+        return edge if edge and edge.alive else None
+
+    def edge_versions_at(self, object_id: str, outgoing: bool, kind: str | None = None) -> list[Edge]:
+        """The newest version of each edge from or to an object, removals included, in no order."""
+        source = f"{_EDGES_FROM} AND src = ?3" if outgoing else f"{_EDGES_TO} AND dst = ?3"
+        of_kind, values = ("AND kind = ?4", (object_id, kind)) if kind is not None else ("", (object_id,))
+        sql = f"SELECT max(seq), {_EDGE_COLUMNS} {source} {of_kind} GROUP BY src, kind, dst"
+        return [Edge(*row) for row in self.rows(sql, *values)]
+
+    def has_edge_at(self, object_id: str, outgoing: bool, kind: str) -> bool:
+        index, end = ("", "src") if outgoing else ("INDEXED BY edges_by_dst", "dst")
+        return bool(
+            self.rows(
+                f"SELECT 1 FROM lineage s CROSS JOIN edges e {index} ON e.rid = s.rid AND e.seq <= min(s.until, ?2)"
+                f" WHERE s.run = ?1 AND e.{end} = ?3 AND e.kind = ?4 AND e.alive AND {_NO_NEWER_EDGE} LIMIT 1",
+                *(object_id, kind),
+            )
+        )
+
+    def edges(
+        self, kind: str | None = None, src: str | None = None, dst: str | None = None, end: str | None = None
+    ) -> Iterator[Edge]:
+        """In the order of their newest creation. `end` is an object at either end."""
+        if (src, dst, end) == (None, None, None):
+            sql = f"SELECT seq, {_EDGE_COLUMNS} {_CURRENT_EDGES} AND (?6 IS NULL OR kind = ?6) ORDER BY seq"
+            return (Edge(*row) for row in self._paged(sql, kind))
+        sides = [(src, True)] if src else [(dst, False)] if dst else [(end, True), (end, False)]
+        found = {
+            edge.seq: edge
+            for object_id, outgoing in sides
+            for edge in self.edge_versions_at(object_id or "", outgoing, kind)
+            if edge.alive and src in (None, edge.src) and dst in (None, edge.dst) and end in (None, edge.src, edge.dst)
+        }
+        return (found[seq] for seq in sorted(found))
+
+    def counts(self) -> tuple[int, int]:
+        """How many objects and edges there are."""
+        both = f"SELECT (SELECT count(*) {_CURRENT_OBJECTS.format(index='objects_by_seq')}), count(*) {_CURRENT_EDGES}"
+        slices = self.run.slices_in(0, self.seq)
+        counted = [self.rows(both, part.rid, part.after, part.until)[0] for part in slices]
+        return sum(nodes for nodes, _ in counted), sum(edges for _, edges in counted)
+
+    def objects_touched(self, after: int) -> set[str]:
+        sql = f"SELECT id {visible('objects', 'objects_by_seq')} AND seq > ?3"
+        return {object_id for (object_id,) in self.rows(sql, after)}
+
+    def edges_touched(self, after: int) -> set[tuple[str, str, str]]:
+        return set(self.rows(f"SELECT src, kind, dst {visible('edges', 'edges_by_seq')} AND seq > ?3", after))
+
+    def _paged(self, sql: str, *values: object) -> Iterator[Any]:
+        """The rows of a query on slice ?3 from seq ?4 to ?5, whose first column is the seq."""
+        for part in self.run.slices_in(0, self.seq):
+            after = part.after
+            while page := self.projection.rows(self, sql, part.rid, after, part.until, *values, paged=True):
+                after = page[-1][0]
+                yield from page

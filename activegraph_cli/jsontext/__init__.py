@@ -1,0 +1,169 @@
+"""JSON handled as text, so that key order, number spelling and escapes never change.
+
+This stands on the C scanner behind the standard `json` module, whose own import costs more than an append.
+"""
+
+from __future__ import annotations
+
+from _json import encode_basestring, make_scanner, scanstring
+
+from activegraph_cli.engine import sqlite
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# SQLite stops at 1000 levels, and the runtime wraps users' data in a few levels of its own.
+MAX_DEPTH = 512
+WHITE_SPACE = " \t\r\n"
+
+
+class Raw(str):
+    """JSON text, which `dumps` passes on as it is."""
+
+    __slots__ = ()
+
+
+class Number(Raw):
+    """A parsed number, still as it was spelled."""
+
+    __slots__ = ()
+
+
+class Pairs(tuple[tuple[str, object], ...]):
+    """A parsed object: its members in order, duplicates included."""
+
+    __slots__ = ()
+
+
+class JsonError(ValueError):
+    def __init__(self, reason: str, position: int | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.position = position
+
+
+def _refuse_constant(name: str) -> None:
+    raise JsonError(f"{name} is not a JSON value")
+
+
+class _Grammar:
+    strict = True
+    object_hook = None
+    object_pairs_hook = Pairs
+    parse_float = parse_int = Number
+    parse_constant = staticmethod(_refuse_constant)
+
+
+_scan = make_scanner(_Grammar)  # type: ignore[arg-type]
+quote = encode_basestring
+
+
+def value_at(text: str, start: int) -> tuple[Any, int]:
+    """The value that begins at `start`, and where it ends."""
+    try:
+        return _scan(text, start)
+    except RecursionError:
+        raise too_deep() from None
+    except (StopIteration, ValueError, SystemError):
+        pass
+    # The scanner can only describe a fault once the module with its exception class is loaded.
+    from json.decoder import JSONDecodeError
+
+    try:
+        return _scan(text, start)
+    except StopIteration as stop:
+        raise JsonError("expecting a value", stop.value) from None
+    except JSONDecodeError as fault:
+        reason = fault.msg.removesuffix(" at").removesuffix(" starting")
+        raise JsonError(reason[0].lower() + reason[1:], fault.pos) from None
+
+
+def parse(text: str) -> Any:
+    """One strict JSON value. Objects are `Pairs` and numbers are `Number`."""
+    value, end = value_at(text, len(text) - len(text.lstrip(WHITE_SPACE)))
+    if rest := text[end:].lstrip(WHITE_SPACE):
+        raise JsonError("more text after the value", len(text) - len(rest))
+    return value
+
+
+def too_deep() -> JsonError:
+    return JsonError(f"nested more than {MAX_DEPTH} levels deep")
+
+
+def check_depth(value: object, text: str, allowed: int = MAX_DEPTH) -> None:
+    if len(text) <= 2 * allowed or text.count("[") + text.count("{") <= allowed:
+        return
+    level = [value]
+    for _ in range(allowed):
+        level = [
+            child
+            for parent in level
+            for child in ([member for _, member in parent] if isinstance(parent, Pairs) else parent)  # type: ignore[attr-defined]
+            if isinstance(child, (Pairs, list))
+        ]
+        if not level:
+            return
+    raise too_deep()
+
+
+def entries(text: str) -> dict[str, tuple[str, str]]:
+    """For a compact object, each key's own spelling and the text of its value."""
+    found = {}
+    start, last = 1, len(text) - 1
+    while start < last:
+        key, colon = scanstring(text, start + 1)
+        end = _scan(text, colon + 1)[1]
+        found[key] = (text[start:colon], text[colon + 1 : end])
+        start = end + 1
+    return found
+
+
+def members(text: str) -> dict[str, Raw]:
+    """The values of a compact object, as text."""
+    return {key: Raw(value) for key, (_, value) in entries(text).items()}
+
+
+def dumps(value: object) -> str:
+    """Compact JSON. Bytes become hex."""
+    if isinstance(value, str):
+        return value if isinstance(value, Raw) else quote(value)
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, (int, float)):
+        return repr(value)
+    if isinstance(value, bytes):
+        return f'"{value.hex()}"'
+    if isinstance(value, (dict, Pairs)):
+        members = value.items() if isinstance(value, dict) else value
+        return "{" + ",".join([f"{quote(key)}:{dumps(member)}" for key, member in members]) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join([dumps(item) for item in value]) + "]"
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def byte_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
+_scratch: list[sqlite.Connection] = []
+
+
+def evaluate(sql: str, *values: object) -> Any:
+    """One row from SQLite's JSON functions, which define a payload's normal form."""
+    # Taken from a pool, so that no two threads share a connection.
+    try:
+        connection = _scratch.pop()
+    except IndexError:
+        connection = sqlite.connect(":memory:", check_same_thread=False, isolation_level=None)
+    row = connection.execute(sql, values).fetchone()
+    _scratch.append(connection)
+    return row
+
+
+def compact(text: str) -> str:
+    """Valid JSON text, less its white space."""
+    compacted: str = evaluate("SELECT json(?)", text)[0]
+    return compacted

@@ -1,0 +1,187 @@
+"""The one append. Whatever depends on a run's state is decided here, inside the write transaction."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import Error, InvalidError, NotFoundError
+from activegraph_cli.hashing import sha3
+from activegraph_cli.jsontext import evaluate, parse
+from activegraph_cli.log.model import CHAIN_START, LABEL_FIELDS, OBJECT_FIELDS, RESPONSES
+from activegraph_cli.log.names import NameBook
+from activegraph_cli.log.objects import ObjectIndex
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from activegraph_cli.log.draft import Draft
+    from activegraph_cli.log.interface import Log, Writer
+    from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.log.spool import Spool
+
+_MAX_WARNINGS = 20
+_FRAME_KIND = ""
+
+
+def not_live(run: Run, status: str) -> Error:
+    if status == "purged":
+        return NotFoundError(f"run {run.id} was purged")
+    return InvalidError(f"run {run.id} is not live: it is {status}", hint=f"`active-graph fork {run.id} SEQ` goes on")
+
+
+class Receipt:
+    """What an append wrote. `seq` and the fields after it describe its last draft."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.first_seq: int | None = None
+        self.last_seq: int | None = None
+        self.repeats = 0
+        self.seq: int | None = None
+        self.hash: bytes | None = None
+        self.req_hash: bytes | None = None
+        self.id: str | None = None
+
+    def add(self, later: Receipt) -> None:
+        self.count += later.count
+        self.repeats += later.repeats
+        self.first_seq = self.first_seq or later.first_seq
+        self.last_seq = later.last_seq or self.last_seq
+
+
+class Appender:
+    """Appends spools to one run, each all or nothing. Names carry over from one spool to the next."""
+
+    def __init__(self, log: Log, run: Run, folder: str, chain: bool, warn: Callable[[str], None]) -> None:
+        self._log = log
+        self._run = run
+        self._starts_chain = chain
+        self._warn = warn
+        self._names = NameBook(folder)
+
+    def append(self, spool: Spool, durable: bool = True, closing: Callable[[Receipt], Draft] | None = None) -> Receipt:
+        """`closing` makes one more draft, of a built-in type, from what the spool's drafts came to."""
+        with self._log.writing(self._run, spool.types, spool.actors, durable) as writer:
+            placing = _Placing(self._run, writer, self._names, self._starts_chain)
+            for draft in spool:
+                try:
+                    placing.place(draft)
+                except InvalidError as error:
+                    raise error.on_line(draft.line) if draft.line and writer.status == "live" else error from None
+            if closing:
+                placing.place(closing(placing.receipt))
+        # Only now, since a full stderr pipe must not hold the lock.
+        for warning in placing.warnings:
+            self._warn(warning)
+        if placing.warning_count > _MAX_WARNINGS:
+            self._warn(f"and {placing.warning_count - _MAX_WARNINGS} more warnings")
+        return placing.receipt
+
+
+class _Placing:
+    def __init__(self, run: Run, writer: Writer, names: NameBook, starts_chain: bool) -> None:
+        self.receipt = Receipt()
+        self.warnings: list[str] = []
+        self.warning_count = 0
+        self._run = run
+        self._writer = writer
+        self._names = names
+        self._objects = ObjectIndex(writer)
+        self._seq = writer.last_seq
+        self._chain = writer.chain or (CHAIN_START if starts_chain else None)
+
+    def place(self, draft: Draft) -> None:
+        writer, receipt = self._writer, self.receipt
+        if draft.ids:
+            self._resolve_ids(draft, draft.ids)
+        if draft.idem and (first := writer.seq_of_idem(draft.idem)):
+            self._repeat(draft, writer.event(first))
+        elif writer.status != "live":
+            raise not_live(self._run, writer.status)
+        else:
+            self._write(draft)
+        if draft.name and receipt.seq:
+            self._names.put(draft.name, receipt.seq, receipt.id)
+
+    def _write(self, draft: Draft) -> None:
+        receipt, type, seq = self.receipt, draft.type, self._seq + 1
+        cause = draft.caused_by
+        if isinstance(cause, str):
+            cause = self._named(cause)[0]
+        if cause and cause >= seq:
+            raise InvalidError(f"caused_by must be an earlier seq, not {cause}: this event would be seq {seq}")
+        payload, receipt.id, index_entry = self._identify(draft)
+        digest = req_hash = None
+        if type in LABEL_FIELDS:
+            digest = sha3(payload.encode())
+            if type in RESPONSES:
+                req_hash = draft.req_hash or (self._writer.hash_at(cause) if cause else None)
+        if self._chain:
+            self._chain = sha3(self._chain + (digest or sha3(payload.encode())))
+        self._writer.add(
+            (seq, type, draft.actor, cause, payload, draft.ctx, digest, req_hash, self._chain, draft.idem,
+             draft.label, index_entry)
+        )  # fmt: skip
+        self._seq = receipt.seq = receipt.last_seq = seq
+        receipt.first_seq = receipt.first_seq or seq
+        receipt.count += 1
+        receipt.hash, receipt.req_hash = digest, req_hash
+
+    def _identify(self, draft: Draft) -> tuple[str, str | None, tuple[str, int] | None]:
+        """The payload with any minted id, the id that the event is about, and its place in the id index."""
+        type, payload, ids = draft.type, draft.payload, draft.ids or {}
+        if type == "object.created":
+            if ids:
+                return payload, ids["id"], self._objects.claim(ids["id"])
+            kind = draft.label or ""
+            n = self._objects.mint(kind)
+            return f'{payload[:-1]},"id":"{kind}#{n}"}}', f"{kind}#{n}", (kind, n)
+        if type in OBJECT_FIELDS:
+            entry = None
+            for object_id in ids.values():
+                effective, entry = self._objects.touch(object_id, type)
+                if not effective:
+                    self._note(draft, f"{type} names {object_id}, which does not exist")
+            return payload, ids.get("id"), entry
+        if type in ("frame.opened", "frame.closed"):
+            for frame in ids.values():
+                self._require_open(frame)
+            if type == "frame.opened":
+                n = self._objects.mint(_FRAME_KIND)
+                return f'{payload[:-1]}{"," if ids else ""}"frame":"f{n}"}}', f"f{n}", (_FRAME_KIND, n)
+        return payload, None, None
+
+    def _require_open(self, frame: str) -> None:
+        opened = self._writer.newest_indexed(_FRAME_KIND, int(frame[1:]))
+        if opened is None or frame[1] == "0":
+            raise NotFoundError(f"run {self._run.id} has no frame {frame}")
+        for closing in self._writer.read(opened[0], ("frame.closed",)):
+            if dict(parse(closing.payload)).get("frame") == frame:
+                raise InvalidError(f"frame {frame} was closed at seq {closing.seq}")
+
+    def _resolve_ids(self, draft: Draft, ids: dict[str, str]) -> None:
+        for field, reference in ids.items():
+            if reference[0] == "$" and draft.line:
+                ids[field] = self._named(reference)[1] or reference
+                draft.payload = evaluate("SELECT json_set(?, ?, ?)", draft.payload, f"$.{field}", ids[field])[0]
+
+    def _named(self, reference: str) -> tuple[int, str | None]:
+        found = self._names.get(reference)
+        assert found, "the batch reader lets only defined names through"
+        return found
+
+    def _repeat(self, draft: Draft, first: Event) -> None:
+        from activegraph_cli.jsontext.compare import same_value
+
+        receipt, stored = self.receipt, first.payload
+        receipt.repeats += 1
+        receipt.seq, receipt.hash, receipt.req_hash = first.seq, first.hash, first.req_hash
+        receipt.id = dict(parse(stored)).get("id") if first.type.startswith("object.") else None
+        if first.type == "object.created" and not draft.ids:
+            stored = evaluate("SELECT json_remove(?, '$.id')", stored)[0]
+        if first.type != draft.type or not same_value(stored, draft.payload):
+            self._note(draft, f"idem key {draft.idem} was used for other content at seq {first.seq}, which stands")
+
+    def _note(self, draft: Draft, warning: str) -> None:
+        self.warning_count += 1
+        if self.warning_count <= _MAX_WARNINGS:
+            self.warnings.append(f"line {draft.line}: {warning}" if draft.line else warning)

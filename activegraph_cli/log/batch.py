@@ -1,0 +1,127 @@
+"""Batch lines, read and checked into drafts."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import InvalidError, quoted
+from activegraph_cli.jsontext import Number, Pairs, evaluate
+from activegraph_cli.jsontext.stream import ValueStream
+from activegraph_cli.log import shapes
+from activegraph_cli.log.draft import fields_of, max_input_chars, new_draft, set_ctx
+from activegraph_cli.log.model import END, OBJECT_FIELDS
+from activegraph_cli.log.names import NameBook
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from activegraph_cli.jsontext.decode import Read
+    from activegraph_cli.log.draft import Draft
+    from activegraph_cli.settings import Settings
+
+_FIELDS = ("type", "payload", "actor", "caused_by", "ctx", "idem", "as")
+# What `events` prints beside those, so that its output can be piped back in without a warning.
+_PRINTED_FIELDS = ("seq", "hash", "ts_ms")
+_MAX_UNKNOWN_FIELDS = 10
+
+
+def envelope_of(value: object) -> dict[str, object]:
+    """The fields of a line, which has at least a payload."""
+    if not isinstance(value, Pairs):
+        raise InvalidError('expecting an object such as {"type":"x.note","payload":{}}')
+    fields = fields_of(value, _FIELDS, "")
+    if not isinstance(fields.get("payload"), Pairs):
+        raise shapes.refuse("payload", "a JSON object", fields.get("payload"))
+    return fields
+
+
+class BatchReader:
+    """`skip_receipts` is for a body's output, into which its own `emit` prints unless it is redirected."""
+
+    def __init__(
+        self, read: Read, settings: Settings, folder: str, warn: Callable[[str], None], skip_receipts: bool = False
+    ) -> None:
+        self._skip_receipts = skip_receipts
+        self._values = ValueStream(read, max_input_chars(settings))
+        self._settings = settings
+        self._warn = warn
+        self._names = NameBook(folder)
+        self._known_fields = {*_FIELDS, *_PRINTED_FIELDS}
+        self._warnings_left = _MAX_UNKNOWN_FIELDS
+
+    def __iter__(self) -> Iterator[Draft]:
+        for line, value, text in self._values:
+            if self._skip_receipts and text.startswith('{"run":"') and text.endswith(',"deferred":true}'):
+                continue
+            try:
+                draft = self._draft(line, value, text)
+            except InvalidError as error:
+                raise error.on_line(line) from None
+            yield draft
+
+    def _draft(self, line: int, value: object, text: str) -> Draft:
+        fields = envelope_of(value)
+        if not self._known_fields.issuperset(fields):
+            self._mention_unknown(line, fields)
+        payload, ctx = fields["payload"], fields.get("ctx")
+        assert isinstance(payload, Pairs)
+        payload_text, ctx_text = evaluate("SELECT ?1 -> '$.payload', ?1 -> '$.ctx'", text)
+        draft = new_draft(
+            self._settings, fields.get("type"), payload, payload_text, fields.get("actor"), fields.get("idem")
+        )
+        draft.line = line
+        if isinstance(ctx, Pairs):
+            set_ctx(draft, ctx, ctx_text)
+        elif ctx is not None:
+            raise shapes.refuse("ctx", "a JSON object", ctx)
+        if (cause := fields.get("caused_by")) is not None:
+            draft.caused_by = self._cause(cause)
+        if "$" in payload_text or "\\u0024" in payload_text:
+            self._link_names(draft, payload)
+        if (name := fields.get("as")) is not None:
+            self._define(draft, shapes.key(name, "as"))
+        return draft
+
+    def _mention_unknown(self, line: int, fields: dict[str, object]) -> None:
+        for name in fields:
+            if "\0" in name:  # SQLite would take "payload\u0000" for the payload
+                raise InvalidError(f"the field name {quoted(name)} holds a NUL")
+            if name not in self._known_fields and self._warnings_left:
+                self._warnings_left -= 1
+                self._known_fields.add(name)
+                self._warn(f"line {line}: the field {quoted(name)} is ignored; a line may have {', '.join(_FIELDS)}")
+
+    def _cause(self, cause: object) -> int | str | None:
+        if type(cause) is str and cause.startswith("$"):
+            self._defined(cause, "caused_by")
+            return cause
+        if isinstance(cause, str) and cause.isascii() and cause.isdigit() and len(cause) < 19:
+            return int(cause) or None
+        if isinstance(cause, Number) and float(cause).is_integer() and 0 <= float(cause) < END:
+            return int(float(cause)) or None
+        raise shapes.refuse("caused_by", 'an earlier seq or a "$name"', cause)
+
+    def _link_names(self, draft: Draft, payload: Pairs) -> None:
+        if draft.type == "object.created":
+            return
+        graph_fields = OBJECT_FIELDS.get(draft.type)
+        for field, value in payload:
+            if field not in (graph_fields or ("id", "src", "dst")) or type(value) is not str or value[:1] != "$":
+                continue
+            # Outside graph events these fields are the user's own, and "$5" may well be a price.
+            if graph_fields is None and self._names.get(value) is None:
+                continue
+            line, names_object = self._defined(value, f"payload.{field}")
+            if not names_object:
+                raise InvalidError(f"payload.{field}: {value} is line {line}, which is not about an object")
+            draft.ids = (draft.ids or {}) | {field: value}
+
+    def _defined(self, reference: str, field: str) -> tuple[int, str | None]:
+        if found := self._names.get(reference):
+            return found
+        raise InvalidError(f'{field}: no earlier line has "as":{quoted(reference[1:])}')
+
+    def _define(self, draft: Draft, name: str) -> None:
+        draft.name = f"${name}"
+        if found := self._names.get(draft.name):
+            raise InvalidError(f"as: line {found[0]} already has the name {quoted(name)}")
+        self._names.put(draft.name, draft.line, "object" if draft.type.startswith("object.") else None)

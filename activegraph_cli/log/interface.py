@@ -1,0 +1,120 @@
+"""All that the layers above may ask of a back end. Only type checkers import this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeAlias
+
+from activegraph_cli.log.model import END, Event, Run
+from activegraph_cli.log.usage import Usage
+
+# seq, type, actor, caused_by, payload, ctx, hash, req_hash, chain, idem, label, (kind, n) in the id index
+Row: TypeAlias = tuple[
+    int, str, str, int | None, str, str | None, bytes | None, bytes | None, bytes | None, str | None, str | None,
+    tuple[str, int] | None,
+]  # fmt: skip
+# seq, type, caused_by, hash, chain, the hash that the payload is filed under, the payload if it can be read
+StoredRow: TypeAlias = tuple[int, str, int | None, bytes | None, bytes | None, bytes | None, bytes | None]
+# name, event type, pattern, where, absent, argv as JSON, enabled
+BehaviorRow: TypeAlias = tuple[str, str, str, str, str, str, int]
+
+
+class Writer(Protocol):
+    """One write transaction on one run. Its look-ups see the rows added so far."""
+
+    status: str
+    last_seq: int
+    chain: bytes | None
+
+    def add(self, row: Row) -> None: ...
+
+    def event(self, seq: int) -> Event: ...
+
+    def hash_at(self, seq: int) -> bytes | None: ...
+
+    def seq_of_idem(self, key: str) -> int | None: ...
+
+    def highest_ordinal(self, kind: str) -> int: ...
+
+    def newest_indexed(self, kind: str, n: int) -> tuple[int, str] | None:
+        """The seq and type of the lineage's newest event at that place in the id index."""
+
+    def read(self, after: int, types: Collection[str]) -> Iterator[Event]: ...
+
+
+class Runs(Protocol):
+    def get(self, run_id: str) -> Run:
+        """Raises NotFoundError for an unknown run, and its subclass PurgedError for a purged one."""
+
+    def status(self, run: Run) -> str: ...
+
+    def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]: ...
+
+    def start(self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object]) -> Run: ...
+
+    def fork(
+        self, parent: Run, seq: int, goal: str, tags: str, env: str, chain_seed: bytes | None, close_parent: bool
+    ) -> Run: ...
+
+    def record_end(self, run: Run) -> None:
+        """Bring the list of runs in line with the run's `run.ended`."""
+
+
+class Events(Protocol):
+    def head(self, run: Run) -> int: ...
+
+    def read(
+        self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None
+    ) -> Iterator[Event]:
+        """Events in order, up to the head as it is now. No transaction is held between pages."""
+
+    def at(self, run: Run, seq: int) -> Event: ...
+
+    def time_at(self, rid: int, segment: int, seq: int) -> int | None: ...
+
+    def stored(self, run: Run) -> Iterator[StoredRow]:
+        """The lineage as it lies in the store, damage included."""
+
+    def response_to(self, run: Run, request: Event) -> Event | None: ...
+
+    def cached_response(self, digest: bytes, by_request: bool) -> Event | None: ...
+
+
+class Registry(Protocol):
+    def rows(self) -> list[BehaviorRow]: ...
+
+    def put(self, row: BehaviorRow) -> None: ...
+
+    def remove(self, name: str | None) -> int:
+        """Remove one behaviour, or all. Returns how many went."""
+
+
+class Log(Protocol):
+    @property
+    def runs(self) -> Runs: ...
+
+    @property
+    def events(self) -> Events: ...
+
+    @property
+    def behaviors(self) -> Registry: ...
+
+    @property
+    def identity(self) -> str: ...
+
+    def writing(
+        self, run: Run, types: Collection[str], actors: Collection[str], durable: bool = True
+    ) -> AbstractContextManager[Writer]: ...
+
+    def pauses(self, timeout_s: float | None) -> Iterator[None]:
+        """Yields at once, and then whenever it is worth looking for new events, until the time is up."""
+
+    def reactor_lease(self, run: Run) -> AbstractContextManager[object]: ...
+
+    def usage(self, run: Run | None) -> Usage: ...
+
+    def refresh(self) -> None:
+        """Notice what other processes have done to the store's files."""
+
+    def close(self) -> None: ...

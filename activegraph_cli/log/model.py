@@ -1,0 +1,132 @@
+"""The log's nouns: event types, events, runs and their lineage."""
+
+from __future__ import annotations
+
+from activegraph_cli.jsontext import quote
+
+TYPE_IDS = {
+    "run.started": 1,
+    "run.ended": 2,
+    "pack.loaded": 3,
+    "goal.created": 4,
+    "llm.requested": 6,
+    "llm.responded": 7,
+    "tool.requested": 8,
+    "tool.responded": 9,
+    "object.created": 10,
+    "object.updated": 11,
+    "relation.created": 12,
+    "behavior.started": 13,
+    "behavior.completed": 14,
+    "frame.opened": 15,
+    "frame.closed": 16,
+    "finding.recorded": 17,
+    "object.removed": 18,
+    "object.replaced": 19,
+    "relation.removed": 20,
+}
+RESERVED = frozenset(name for name in TYPE_IDS if name.startswith(("run.", "behavior.", "frame.")))
+REQUESTS = ("llm.requested", "tool.requested")
+RESPONSES = ("llm.responded", "tool.responded")
+# Calls are hashed, and this field of their payload is indexed.
+LABEL_FIELDS = {"llm.requested": "model", "llm.responded": "model", "tool.requested": "name", "tool.responded": "name"}
+# The fields of a graph event's payload that hold the id of an object that should exist.
+OBJECT_FIELDS = {
+    "object.updated": ("id",),
+    "object.replaced": ("id",),
+    "object.removed": ("id",),
+    "relation.created": ("src", "dst"),
+    "relation.removed": ("src", "dst"),
+}
+STATUSES = ("live", "done", "failed", "forked", "purged")
+CHAIN_START = bytes(32)
+# Beyond any seq: where a run's own slice ends.
+END = 1 << 62
+
+
+class Event:
+    """A stored event. `payload` and `ctx` are compact JSON text."""
+
+    __slots__ = ("actor", "caused_by", "chain", "ctx", "hash", "payload", "req_hash", "seq", "ts_ms", "type")
+
+    def __init__(
+        self,
+        seq: int,
+        type: str,
+        actor: str,
+        caused_by: int | None,
+        payload: str,
+        ctx: str | None,
+        hash: bytes | None,
+        req_hash: bytes | None,
+        chain: bytes | None,
+        ts_ms: int,
+    ) -> None:
+        self.seq = seq
+        self.type = type
+        self.actor = actor
+        self.caused_by = caused_by
+        self.payload = payload
+        self.ctx = ctx
+        self.hash = hash
+        self.req_hash = req_hash
+        self.chain = chain
+        self.ts_ms = ts_ms
+
+    def json(self) -> str:
+        digest = f'"{self.hash.hex()}"' if self.hash else "null"
+        return (
+            f'{{"seq":{self.seq},"type":{quote(self.type)},"actor":{quote(self.actor)},'
+            f'"caused_by":{self.caused_by or "null"},"payload":{self.payload},"ctx":{self.ctx or "null"},'
+            f'"hash":{digest},"ts_ms":{self.ts_ms}}}'
+        )
+
+
+class Slice:
+    """The events that one run adds to a lineage: those with `after` < seq <= `until`."""
+
+    __slots__ = ("after", "rid", "run_id", "segment", "until")
+
+    def __init__(self, rid: int, run_id: str, segment: int, after: int, until: int) -> None:
+        self.rid = rid
+        self.run_id = run_id
+        self.segment = segment
+        self.after = after
+        self.until = until
+
+
+class Run:
+    """A run with its lineage, oldest slice first. Ancestors that add no event have no slice."""
+
+    __slots__ = ("ancestors", "id", "own", "rid", "slices")
+
+    def __init__(self, family: list[tuple[int, str, int, int]]) -> None:
+        """`family` is (rid, run id, segment, fork seq) for the run, its parent, and so on to the root."""
+        self.slices: list[Slice] = []
+        self.ancestors: dict[int, int] = {}  # rid -> the last of its seqs that this run sees
+        until = END
+        for rid, run_id, segment, fork_seq in family:
+            if self.slices:
+                self.ancestors[rid] = until
+            if fork_seq < until:
+                self.slices.append(Slice(rid, run_id, segment, fork_seq, until))
+                until = fork_seq
+        self.own = self.slices[0]
+        self.rid, self.id = self.own.rid, self.own.run_id
+        self.slices.reverse()
+
+    def slices_in(self, after: int, until: int) -> list[Slice]:
+        return [
+            Slice(part.rid, part.run_id, part.segment, max(part.after, after), min(part.until, until))
+            for part in self.slices
+            if max(part.after, after) < min(part.until, until)
+        ]
+
+    def shared_prefix(self, other: Run) -> int:
+        """The last seq up to which both lineages are the same events."""
+        shared = 0
+        for mine, theirs in zip(self.slices, other.slices, strict=False):
+            if mine.rid != theirs.rid:
+                break
+            shared = min(mine.until, theirs.until)
+        return shared

@@ -1,0 +1,64 @@
+"""Minting ids and knowing which objects exist, from the log's id index alone, so a write needs no projection.
+
+A creation that raises its kind's counter is indexed as (kind, n). So within a run n grows with seq, and the counter
+at any cut-off can be found by bisection. Whatever else begins or ends an object's life is indexed as (id, 1).
+"""
+
+from __future__ import annotations
+
+from activegraph_cli.log.shapes import ordinal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.log.interface import Writer
+
+_MAX_REMEMBERED = 100_000
+_UNKNOWN, _ALIVE, _REMOVED = range(3)
+
+
+class ObjectIndex:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._counters: dict[str, int] = {}
+        self._states: dict[str, int] = {}
+
+    def mint(self, kind: str) -> int:
+        n = self._counters[kind] = self._counter(kind) + 1
+        self._remember(f"{kind}#{n}", _ALIVE)
+        return n
+
+    def claim(self, object_id: str) -> tuple[str, int]:
+        """Note a creation that gives its own id, and return its place in the index."""
+        self._remember(object_id, _ALIVE)
+        place = ordinal(object_id)
+        if place and place[1] > self._counter(place[0]):
+            self._counters[place[0]] = place[1]
+            return place
+        return object_id, 1
+
+    def touch(self, object_id: str, type: str) -> tuple[bool, tuple[str, int] | None]:
+        """Whether an event of that type finds the object, and the event's place in the index, if it has one."""
+        state = self._states.get(object_id)
+        if state is None:
+            state = self._look_up(object_id)
+            self._remember(object_id, state)
+        if (type, state) in (("object.removed", _ALIVE), ("object.replaced", _REMOVED)):
+            self._remember(object_id, _REMOVED if state == _ALIVE else _ALIVE)
+            return True, (object_id, 1)
+        return state == _ALIVE, None
+
+    def _counter(self, kind: str) -> int:
+        return self._counters.get(kind) or self._writer.highest_ordinal(kind)
+
+    def _look_up(self, object_id: str) -> int:
+        if "#" not in object_id:
+            return _UNKNOWN
+        if newest := self._writer.newest_indexed(object_id, 1):
+            return _REMOVED if newest[1] == "object.removed" else _ALIVE
+        place = ordinal(object_id)
+        return _ALIVE if place and self._writer.newest_indexed(*place) else _UNKNOWN
+
+    def _remember(self, object_id: str, state: int) -> None:
+        if len(self._states) >= _MAX_REMEMBERED:
+            self._states.clear()
+        self._states[object_id] = state

@@ -1,0 +1,91 @@
+"""Both replays: which requests the log can answer, and whether a stream of events repeats the log."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import DivergedError, InvalidError
+from activegraph_cli.hashing import sha3
+from activegraph_cli.jsontext import MAX_DEPTH, Raw, dumps, evaluate, parse
+from activegraph_cli.jsontext.compare import MISSING, differences
+from activegraph_cli.jsontext.stream import ValueStream
+from activegraph_cli.log import shapes
+from activegraph_cli.log.batch import envelope_of
+from activegraph_cli.log.model import REQUESTS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from activegraph_cli.jsontext.decode import Read
+    from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Event, Run
+
+# The runtime's own events wrap users' data, so a stream may be deeper than a batch.
+_MAX_STREAM_DEPTH = MAX_DEPTH + 8
+
+
+def plan(log: Log, run: Run) -> Iterator[str]:
+    for request in log.events.read(run, types=REQUESTS):
+        response = log.events.response_to(run, request)
+        yield dumps(
+            {
+                "seq": request.seq,
+                "type": request.type,
+                "request_hash": request.hash,
+                "cache": "hit" if response else "miss",
+                "response_seq": response.seq if response else None,
+                "response": Raw(response.payload) if response else None,
+            }
+        )
+
+
+def compare(log: Log, run: Run, read: Read, max_chars: int, progress: Callable[[int, int], None]) -> int:
+    """The number of events, if the stream repeats the lineage. Raises DivergedError if it does not."""
+    head = log.events.head(run)
+    recorded = log.events.read(run, until=head)
+    count = 0
+    for line, value, text in ValueStream(read, max_chars, _MAX_STREAM_DEPTH):
+        try:
+            fields = envelope_of(value)
+            type = shapes.text(fields.get("type"), "type")
+        except InvalidError as error:
+            raise error.on_line(line) from None
+        count += 1
+        event = next(recorded, None)
+        if event is None:
+            raise _diverged(count, "stream longer than recorded log")
+        payload = evaluate("SELECT ? -> '$.payload'", text)[0]
+        if type != event.type or payload != event.payload:
+            _compare_values(event, type, fields["payload"], payload)
+        progress(count, head)
+    if count < head:
+        raise _diverged(count + 1, f"stream shorter than recorded log ({count} < {head})")
+    return count
+
+
+def _compare_values(event: Event, type: str, value: object, payload: str) -> None:
+    found = ("type", event.type, type) if type != event.type else next(differences(parse(event.payload), value), None)
+    if found is None:
+        return
+    path, expected, got = found
+    details = {
+        "expected_type": event.type,
+        "got_type": type,
+        "expected_hash": sha3(event.payload.encode()),
+        "got_hash": sha3(payload.encode()),
+        "path": path,
+        "expected": None if expected is MISSING else expected,
+        "got": None if got is MISSING else got,
+    }
+    if expected is MISSING or got is MISSING:
+        details["missing"] = "expected" if expected is MISSING else "got"
+    raise _diverged(event.seq, f"{path} should be {_brief(expected)}, and is {_brief(got)}", details)
+
+
+def _brief(value: object) -> str:
+    text = "absent" if value is MISSING else dumps(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def _diverged(seq: int, reason: str, details: dict[str, object] | None = None) -> DivergedError:
+    divergence = {"seq": seq, **(details or {"reason": reason})}
+    return DivergedError(f"replay diverged at seq {seq}: {reason}", result={"ok": False, "divergence": divergence})

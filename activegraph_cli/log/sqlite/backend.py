@@ -1,0 +1,80 @@
+"""The log interface, put together from the SQLite parts."""
+
+from __future__ import annotations
+
+from activegraph_cli.log.sqlite import folder as layout
+from activegraph_cli.log.sqlite.events import SqliteEvents
+from activegraph_cli.log.sqlite.files import Files
+from activegraph_cli.log.sqlite.locks import attempts
+from activegraph_cli.log.sqlite.runs import SqliteRuns
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Iterator
+
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.sqlite.lease import Lease
+    from activegraph_cli.log.sqlite.registry import SqliteRegistry
+    from activegraph_cli.log.sqlite.writer import SqliteWriter
+    from activegraph_cli.log.usage import Usage
+    from activegraph_cli.settings import Settings
+
+_LONGEST_POLL_S = 0.05
+
+
+class SqliteLog:
+    """A folder without a store answers as an empty one, and is left alone unless `create` is set."""
+
+    def __init__(self, folder: str, settings: Settings, warn: Callable[[str], None], create: bool = False) -> None:
+        self.exists = layout.holds_store(folder)
+        if self.exists:
+            layout.admit(folder, warn)
+        elif create:
+            from activegraph_cli.log.sqlite.schema import create_store
+
+            create_store(folder, settings.busy_timeout_s, warn)
+            self.exists = True
+        self.files = Files(folder, settings)
+        self.runs = SqliteRuns(self.files)
+        self.events = SqliteEvents(self.files)
+
+    @property
+    def behaviors(self) -> SqliteRegistry:
+        from activegraph_cli.log.sqlite.registry import SqliteRegistry
+
+        return SqliteRegistry(self.files)
+
+    @property
+    def identity(self) -> str:
+        return str(self.files.config.get("created_ms"))
+
+    def writing(self, run: Run, types: Collection[str], actors: Collection[str], durable: bool = True) -> SqliteWriter:
+        from activegraph_cli.log.sqlite.writer import SqliteWriter
+
+        self.events.types.register(types)
+        self.events.actors.register(actors)
+        return SqliteWriter(self.files, self.runs, self.events, run, durable)
+
+    def pauses(self, timeout_s: float | None) -> Iterator[None]:
+        for _ in attempts(timeout_s, _LONGEST_POLL_S):
+            self.files.require_current()
+            self.refresh()
+            yield
+
+    def reactor_lease(self, run: Run) -> Lease:
+        from activegraph_cli.log.sqlite.lease import Lease
+
+        return Lease(self.files.folder, run, self.files.settings.busy_timeout_s)
+
+    def usage(self, run: Run | None) -> Usage:
+        from activegraph_cli.log.sqlite import figures
+
+        if run is None:
+            return figures.store_usage(self.files, self.events.types)
+        return figures.run_usage(self.files, self.events.types, run, self.events.head(run))
+
+    def refresh(self) -> None:
+        self.files.refresh()
+
+    def close(self) -> None:
+        self.files.close()

@@ -1,0 +1,137 @@
+"""Reading events. A lineage is read slice by slice and page by page, with no transaction held in between."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import DamagedError, NotFoundError
+from activegraph_cli.log.model import END, Event
+from activegraph_cli.log.sqlite import vocabulary
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterator
+    from typing import Any
+
+    from activegraph_cli.log.interface import StoredRow
+    from activegraph_cli.log.model import Run, Slice
+    from activegraph_cli.log.sqlite.files import Files
+
+_BODY = "coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref))"
+_COLUMNS = f"seq, tid, aid, caused_by, json(ctx), hash, req_hash, chain, ts_ms, json({_BODY})"
+_STORED_COLUMNS = (
+    f"seq, tid, caused_by, hash, chain, body_ref, (SELECT CASE WHEN json_valid(found, 9) THEN CAST(json(found) AS BLOB)"
+    f" WHEN found IS NOT NULL THEN x'' END FROM (SELECT {_BODY} AS found))"
+)
+_IN_SLICE = "rid = ?1 AND seq > ?2 AND seq <= ?3"
+_SEQS_PER_PAGE = 2000
+_MAX_MERGED_TYPES = 100
+
+
+class SqliteEvents:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self.types = vocabulary.event_types(files)
+        self.actors = vocabulary.actors(files)
+
+    def head(self, run: Run) -> int:
+        own = run.own
+        last = self._files.segment(own.segment).value("SELECT max(seq) FROM run_events WHERE rid = ?", own.rid)
+        return int(last or own.after)
+
+    def read(
+        self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None
+    ) -> Iterator[Event]:
+        # The head comes first: a type that is registered after it was read has no event before it.
+        slices = run.slices_in(after, until if until <= run.own.after else min(until, self.head(run)))
+        if (condition := self._condition(types, actor)) is None:
+            return
+        for part in slices:
+            for page in self._pages(run, part, _COLUMNS, condition):
+                yield from self._events(part.segment, page)
+
+    def at(self, run: Run, seq: int) -> Event:
+        for event in self.read(run, seq - 1, seq):
+            return event
+        raise DamagedError(f"run {run.id} has lost seq {seq}", hint=f"`active-graph verify --run {run.id}` checks it")
+
+    def time_at(self, rid: int, segment: int, seq: int) -> int | None:
+        sql = "SELECT ts_ms FROM run_events WHERE rid = ? AND seq = ?"
+        ts_ms: int | None = self._files.segment(segment).value(sql, rid, seq)
+        return ts_ms
+
+    def stored(self, run: Run) -> Iterator[StoredRow]:
+        for part in run.slices_in(0, self.head(run)):
+            for page in self._pages(run, part, _STORED_COLUMNS, _IN_SLICE):
+                for seq, tid, caused_by, digest, chain, body_ref, payload in page:
+                    yield seq, self.types[tid], caused_by, digest, chain, body_ref, payload
+
+    def response_to(self, run: Run, request: Event) -> Event | None:
+        """The response that it caused; or else the next one with its hash; or else the lineage's first."""
+        for index, condition, value, after in (
+            ("idx_re_caused", "caused_by = ?4", request.seq, request.seq),
+            ("idx_re_reqhash", "req_hash = ?4", request.hash, request.seq),
+            ("idx_re_reqhash", "req_hash = ?4", request.hash, 0),
+        ):
+            sql = (
+                f"SELECT min(seq) FROM run_events INDEXED BY {index} WHERE {_IN_SLICE} AND tid IN (7,9) AND {condition}"
+            )
+            for part in run.slices_in(after, END):
+                if seq := self._files.segment(part.segment).value(sql, part.rid, part.after, part.until, value):
+                    return self.at(run, seq)
+        return None
+
+    def cached_response(self, digest: bytes, by_request: bool) -> Event | None:
+        index, column = ("idx_re_reqhash", "req_hash") if by_request else ("idx_re_hash", "hash")
+        first_of_tid = (
+            f"SELECT rid, seq FROM run_events INDEXED BY {index} WHERE {column} = ? AND tid IN (7,9) AND tid = ?"
+            " AND rid > ? ORDER BY rid, seq LIMIT 1"
+        )
+        readable = "SELECT seg_id FROM segments WHERE state IN ('active', 'draining', 'sealing', 'sealed')"
+        for (seg_id,) in self._files.catalog.rows(f"{readable} ORDER BY seg_id DESC"):
+            segment, rid = self._files.segment(seg_id), 0
+            while found := [row for tid in (7, 9) for row in segment.rows(first_of_tid, digest, tid, rid)]:
+                rid, seq = min(found)
+                if not self._is_purged(rid):
+                    rows = segment.rows(f"SELECT {_COLUMNS} FROM run_events WHERE rid = ? AND seq = ?", rid, seq)
+                    return next(self._events(seg_id, rows), None)
+        return None
+
+    def _condition(self, types: Collection[str] | None, actor: str | None) -> str | None:
+        """None if nothing can match. Only numbers from the catalog reach the SQL."""
+        condition = _IN_SLICE
+        if actor is not None:
+            if (aid := self.actors.number(actor)) is None:
+                return None
+            condition += f" AND aid = {aid}"
+        if types is None:
+            return condition
+        tids = sorted({tid for name in types if (tid := self.types.number(name))})
+        if len(tids) > _MAX_MERGED_TYPES:
+            return f"{condition} AND +tid IN ({', '.join(map(str, tids))})"
+        # Merging one index range per type costs the same however many other events lie between.
+        ranges = [
+            f"SELECT seq FROM run_events INDEXED BY idx_re_type WHERE tid = {tid} AND {condition}" for tid in tids
+        ]
+        merged = f"rid = ?1 AND seq IN ({' UNION ALL '.join(ranges)} ORDER BY seq LIMIT {_SEQS_PER_PAGE})"
+        return merged if tids else None
+
+    def _pages(self, run: Run, part: Slice, columns: str, condition: str) -> Iterator[list[Any]]:
+        sql = f"SELECT {columns} FROM run_events WHERE {condition} ORDER BY seq"
+        after = part.after
+        while after < part.until:
+            page = self._files.segment(part.segment).page(sql, part.rid, after, part.until)
+            if not page:
+                if self._is_purged(run.rid):
+                    raise NotFoundError(f"run {run.id} was purged while it was being read")
+                return
+            after = page[-1][0]
+            yield page
+
+    def _events(self, seg_id: int, page: list[Any]) -> Iterator[Event]:
+        types, actors = self.types, self.actors
+        for seq, tid, aid, caused_by, ctx, digest, req_hash, chain, ts_ms, payload in page:
+            if payload is None:
+                raise DamagedError(f"cannot open {self._files.path(seg_id)}: the payload of seq {seq} is missing")
+            yield Event(seq, types[tid], actors[aid], caused_by, payload, ctx, digest, req_hash, chain, ts_ms)
+
+    def _is_purged(self, rid: int) -> bool:
+        return self._files.catalog.value("SELECT status FROM runs WHERE rid = ?", rid) in ("purged", None)

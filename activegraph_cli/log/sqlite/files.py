@@ -1,0 +1,137 @@
+"""The open files of one store: its catalog, and the segments in use."""
+
+from __future__ import annotations
+
+import os
+
+from activegraph_cli.errors import BusyError, SchemaError, StorageError
+from activegraph_cli.log.sqlite import folder as layout
+from activegraph_cli.log.sqlite.database import Database
+from activegraph_cli.log.sqlite.fingerprint import BASH_PORT_SEGMENT, check_version, fingerprint, mismatch
+from activegraph_cli.log.sqlite.locks import FileLock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.log.sqlite.database import Transaction
+    from activegraph_cli.settings import Settings
+
+# Each takes up to three descriptors, and macOS allows a process 256.
+_MAX_OPEN_SEGMENTS = 16
+UNSEALED = ("active", "draining", "sealing")
+
+
+class Files:
+    def __init__(self, folder: str, settings: Settings, mend: bool = True) -> None:
+        self.folder = folder
+        self.settings = settings
+        self._locks: dict[int, FileLock] = {}
+        self._segments: dict[int, tuple[Database, tuple[str, bytes | None]]] = {}  # least recently used first
+        self._catalog_path = os.path.join(folder, layout.CATALOG)
+        self._catalog_inode = layout.inode(self._catalog_path)
+        if self._catalog_inode is None:
+            from activegraph_cli.log.sqlite.schema import empty_store
+
+            self.catalog, segment = empty_store()
+            self._segments[1] = (segment, ("active", None))
+            self.config = dict(self.catalog.rows("SELECT key, value FROM config"))
+            return
+        self.catalog = Database.open(self._catalog_path, settings)
+        try:
+            self._check_format(mend)
+        except BaseException:
+            self.close()
+            raise
+
+    def lock(self, seg_id: int = 0) -> FileLock:
+        """A segment's lock, or the catalog's."""
+        if seg_id not in self._locks:
+            self._locks[seg_id] = FileLock(self.folder, seg_id, self.settings.busy_timeout_s)
+        return self._locks[seg_id]
+
+    def changing_catalog(self) -> Transaction:
+        return self.catalog.transaction(self.lock())
+
+    def path(self, seg_id: int) -> str:
+        return os.path.join(self.folder, layout.segment_name(seg_id))
+
+    def active_id(self) -> int:
+        seg_id: int | None = self.catalog.value("SELECT max(seg_id) FROM segments WHERE state = 'active'")
+        if seg_id is None:
+            raise StorageError(f"cannot open {self._catalog_path}: it lists no active segment")
+        return seg_id
+
+    def segment(self, seg_id: int) -> Database:
+        entry = self._segments.pop(seg_id, None) or self._open_segment(seg_id)
+        self._segments[seg_id] = entry
+        return entry[0]
+
+    def refresh(self) -> None:
+        """Let go of segments that were sealed, rewritten or dropped since they were opened."""
+        for seg_id, (_, opened_as) in list(self._segments.items()):
+            if self._edition(seg_id) != opened_as:
+                self.forget(seg_id)
+
+    def forget(self, seg_id: int) -> None:
+        if entry := self._segments.pop(seg_id, None):
+            entry[0].close()
+
+    def is_current(self) -> bool:
+        """False once the store has been created, replaced or deleted under this process."""
+        return layout.inode(self._catalog_path) == self._catalog_inode
+
+    def require_current(self) -> None:
+        if not self.is_current():
+            raise BusyError(f"the store in {self.folder} was replaced while this command ran", hint="try again")
+
+    def close(self) -> None:
+        for seg_id in list(self._segments):
+            self.forget(seg_id)
+        self.catalog.close()
+
+    def _edition(self, seg_id: int) -> tuple[str, bytes | None]:
+        return self.catalog.one("SELECT state, file_sha3 FROM segments WHERE seg_id = ?", seg_id) or ("dropped", None)
+
+    def _open_segment(self, seg_id: int) -> tuple[Database, tuple[str, bytes | None]]:
+        edition = self._edition(seg_id)
+        path, state = self.path(seg_id), edition[0]
+        if state not in (*UNSEALED, "sealed"):
+            raise StorageError(f"cannot open {path}: the segment is {state}", hint="restore it from a backup")
+        idle = [key for key, (database, _) in self._segments.items() if not database.connection.in_transaction]
+        if len(idle) >= _MAX_OPEN_SEGMENTS:
+            self.forget(idle[0])
+        # A sealed file never changes; a rewrite gives its name to a new one.
+        return Database.open(path, self.settings, "immutable=1&mode=ro" if state == "sealed" else "mode=rw"), edition
+
+    def _check_format(self, mend: bool) -> None:
+        check_version(self.catalog)
+        has_config = self.catalog.one("SELECT 1 FROM sqlite_schema WHERE name = 'config'")
+        self.config = dict(self.catalog.rows("SELECT key, value FROM config")) if has_config else {}
+        if fingerprint(self.catalog) != self.config.get("catalog_schema_sha3"):
+            raise mismatch("catalog", self.catalog)
+        if (algorithm := self.config.get("file_hash_algo", "sha256")) != "sha256":
+            raise SchemaError(f"the store's file_hash_algo is {algorithm}, and only sha256 is supported")
+        active_id = self.active_id()
+        active = self.segment(active_id)
+        check_version(active)
+        found = fingerprint(active)
+        stale = found != self.config.get("segment_schema_sha3")
+        if stale and found != BASH_PORT_SEGMENT:
+            raise mismatch("segment", active)
+        recorded = self.catalog.value("SELECT path FROM segments WHERE seg_id = ?", active_id)
+        if mend and (stale or recorded != layout.recorded_path(self.folder, active_id)):
+            self._mend(found)
+
+    def _mend(self, segment_fingerprint: str) -> None:
+        try:
+            with self.changing_catalog() as catalog:
+                catalog.run("UPDATE config SET value = ? WHERE key = 'segment_schema_sha3'", segment_fingerprint)
+                record_paths(catalog, self.folder)
+        except StorageError:
+            pass  # Only the Bash port needs this, so a full disk must not stop a read.
+
+
+def record_paths(catalog: Database, folder: str) -> None:
+    paths = [
+        (layout.recorded_path(folder, seg_id), seg_id) for (seg_id,) in catalog.rows("SELECT seg_id FROM segments")
+    ]
+    catalog.run_many("UPDATE segments SET path = ? WHERE seg_id = ?", paths)

@@ -1,0 +1,110 @@
+"""The store's folder: its file names, who may use it, and how a file appears in it."""
+
+from __future__ import annotations
+
+import os
+
+from activegraph_cli.errors import StorageError, UnauthorizedError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+CATALOG = "ag-catalog.db"
+SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
+# SQLite's locks and shared memory do not work on the first kind, and may not on the second.
+REFUSED_FILE_SYSTEMS = ("9p", "drvfs")
+NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "smbfs")
+
+
+def segment_name(seg_id: int) -> str:
+    return f"seg-{seg_id:06d}.db"
+
+
+def recorded_path(folder: str, seg_id: int) -> str:
+    """For `segments.path`, by which the Bash port finds a segment. We go by the file's name."""
+    return os.fsencode(os.path.join(folder, segment_name(seg_id))).decode(errors="replace")
+
+
+def inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return None
+
+
+def holds_store(folder: str) -> bool:
+    if inode(os.path.join(folder, CATALOG)) is not None:
+        return True
+    if os.path.isdir(folder):
+        _check_owner(folder, os.stat(folder))
+    return False
+
+
+def admit(folder: str, warn: Callable[[str], None]) -> None:
+    """Refuse a folder that is not ours or cannot hold a store, and keep other users out of it."""
+    status = os.stat(folder)
+    _check_owner(folder, status)
+    # Only file systems without a block device can be remote, which spares most calls the mount table.
+    kind = file_system(status.st_dev) if os.major(status.st_dev) == 0 else None
+    if kind in REFUSED_FILE_SYSTEMS:
+        raise StorageError(f"cannot open {folder}: {kind} mounts lack the locks a store needs", hint="use a local disk")
+    if kind in NETWORK_FILE_SYSTEMS:
+        warn(f"{folder} is on {kind}; a store is only safe there if a single machine uses it")
+    if status.st_mode & 0o077:
+        os.chmod(folder, status.st_mode & 0o700)
+
+
+def _check_owner(folder: str, status: os.stat_result) -> None:
+    if status.st_uid != os.geteuid():
+        raise UnauthorizedError(f"{folder} belongs to another user (uid {status.st_uid})")
+
+
+def file_system(device: int, mount_table: str = "/proc/self/mountinfo") -> str | None:
+    """The type of the file system on a device, where the OS lists it as proc(5) describes."""
+    wanted = f"{os.major(device)}:{os.minor(device)}".encode()
+    try:
+        with open(mount_table, "rb") as mounts:
+            for mount in mounts:
+                if mount.split(b" ", 3)[2] == wanted:
+                    return mount.partition(b" - ")[2].split()[0].decode()
+    except OSError:
+        pass
+    return None
+
+
+def create_empty(path: str) -> None:
+    """SQLite would make the file readable by all. It gives the side files this one's mode."""
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+
+
+def remove(path: str) -> None:
+    try:  # noqa: SIM105 - importing contextlib costs start-up time
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+
+
+def remove_side_files(path: str) -> None:
+    for suffix in SIDE_SUFFIXES:
+        remove(path + suffix)
+
+
+def remove_database(path: str) -> None:
+    remove_side_files(path)
+    remove(path)
+
+
+def sync(path: str) -> None:
+    """Flush a folder, or a file that SQLite does not have open in this process."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(temporary: str, path: str) -> None:
+    sync(temporary)
+    os.replace(temporary, path)
+    sync(os.path.dirname(path))

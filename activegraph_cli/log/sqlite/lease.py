@@ -1,0 +1,56 @@
+"""One reactor per run: a lock on the run's own byte of `ag-react.lock`, so that no file per run piles up."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+from _thread import allocate_lock
+
+from activegraph_cli.log.sqlite.locks import attempts, busy, open_lock_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.log.model import Run
+
+# Byte locks belong to the process, and closing any descriptor of the file drops them all.
+# So its threads share one descriptor per folder, and keep each other out by the set of rids.
+_held: dict[str, tuple[int, set[int]]] = {}
+_guard = allocate_lock()
+
+
+class Lease:
+    def __init__(self, folder: str, run: Run, timeout_s: float) -> None:
+        self._folder = os.path.realpath(folder)
+        self._run = run
+        self._timeout_s = timeout_s
+
+    def __enter__(self) -> None:
+        for _ in attempts(self._timeout_s, longest_pause_s=0.05):
+            with _guard:
+                if self._try_to_take():
+                    return
+        raise busy(f"another reactor is at work on run {self._run.id}", self._timeout_s)
+
+    def __exit__(self, *_: object) -> None:
+        with _guard:
+            descriptor, rids = _held[self._folder]
+            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, self._run.rid)
+            rids.remove(self._run.rid)
+            if not rids:
+                os.close(_held.pop(self._folder)[0])
+
+    def _try_to_take(self) -> bool:
+        descriptor, rids = _held.get(self._folder) or (open_lock_file(self._folder, "react"), set())
+        if self._run.rid in rids:
+            return False
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._run.rid)
+        except OSError as refusal:
+            if not rids:
+                os.close(descriptor)
+            if refusal.errno in (errno.EACCES, errno.EAGAIN):
+                return False
+            raise
+        _held[self._folder] = (descriptor, rids | {self._run.rid})
+        return True

@@ -1,0 +1,75 @@
+"""Locks that the OS holds, so that they die with their process. Their order is catalog, segment, projection."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+
+from activegraph_cli.errors import BusyError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_FIRST_PAUSE_S = 0.0002
+
+
+def attempts(timeout_s: float | None, longest_pause_s: float) -> Iterator[None]:
+    """Yields at once, then after growing pauses, and a last time when the time is up."""
+    deadline = None if timeout_s is None else time.monotonic() + timeout_s
+    pause_s = _FIRST_PAUSE_S
+    yield
+    while deadline is None or (left_s := deadline - time.monotonic()) > 0:
+        time.sleep(pause_s if deadline is None else min(pause_s, left_s))
+        pause_s = min(pause_s * 1.5, longest_pause_s)
+        yield
+
+
+def busy(what: str, timeout_s: float) -> BusyError:
+    return BusyError(f"{what}; gave up after {timeout_s:g} s", hint="try again, or raise AG_BUSY_TIMEOUT_S")
+
+
+def open_lock_file(folder: str, name: object) -> int:
+    return os.open(os.path.join(folder, f"ag-{name}.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+
+
+class FileLock:
+    """`ag-NAME.lock`, where NAME is a segment's number or 0 for the catalog. Its holder may take it again."""
+
+    def __init__(self, folder: str, name: int | str, timeout_s: float) -> None:
+        self._folder = folder
+        self._name = name
+        self._timeout_s = timeout_s
+        self._descriptor = -1
+        self._depth = 0
+
+    def acquire(self) -> None:
+        if not self._depth:
+            descriptor = open_lock_file(self._folder, self._name)
+            try:
+                self._wait_for(descriptor)
+            except BaseException:
+                os.close(descriptor)
+                raise
+            self._descriptor = descriptor
+        self._depth += 1
+
+    def release(self) -> None:
+        self._depth -= 1
+        if not self._depth:
+            os.close(self._descriptor)
+
+    def __enter__(self) -> None:
+        self.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def _wait_for(self, descriptor: int) -> None:
+        for _ in attempts(self._timeout_s, longest_pause_s=0.005):
+            try:
+                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+        raise busy(f"another process holds ag-{self._name}.lock in {self._folder}", self._timeout_s)

@@ -1,0 +1,148 @@
+"""The catalog's list of runs. `run.ended` in the segment is the truth, and the list follows it."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from activegraph_cli.errors import Error, NotFoundError, PurgedError, StorageError
+from activegraph_cli.jsontext import Raw
+from activegraph_cli.log.model import TYPE_IDS, Run
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from activegraph_cli.log.sqlite.files import Files
+
+_FAMILY = """
+WITH RECURSIVE family (rid, run_id, seg_id, fork_seq, parent_rid, status) AS (
+  SELECT rid, run_id, seg_id, fork_seq, parent_rid, status FROM runs WHERE run_id = ?
+  UNION ALL
+  SELECT runs.rid, runs.run_id, runs.seg_id, runs.fork_seq, runs.parent_rid, runs.status
+  FROM family JOIN runs ON runs.rid = family.parent_rid AND runs.rid < family.rid
+)
+SELECT rid, run_id, seg_id, coalesce(fork_seq, 0), status FROM family"""
+_SUMMARIES = """
+SELECT r.rid, r.seg_id, r.run_id, r.status, json(r.tags), p.run_id, r.fork_seq, r.started_ms, r.ended_ms, r.goal
+FROM runs r LEFT JOIN runs p ON p.rid = r.parent_rid
+WHERE r.rid > ?1 AND (?2 IS NULL OR r.status IN (?2, 'live'))
+  AND (?3 IS NULL OR EXISTS (SELECT 1 FROM json_each(r.tags) WHERE CAST(value AS TEXT) = ?3))
+ORDER BY r.rid"""
+_TAIL = f"""
+SELECT seq, CASE tid WHEN {TYPE_IDS["run.ended"]} THEN
+  coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref)) ->> '$.status' END, ts_ms, chain
+FROM run_events WHERE rid = ? ORDER BY seq DESC LIMIT 1"""
+_MAX_ID_DRAWS = 1000
+
+
+class SqliteRuns:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def get(self, run_id: str) -> Run:
+        family = self._files.catalog.rows(_FAMILY, run_id)
+        if not family:
+            raise NotFoundError(f"no run {run_id} in {self._files.folder}", hint="`active-graph runs` lists the runs")
+        if family[0][4] == "purged":
+            raise PurgedError(f"run {run_id} was purged")
+        return Run([member[:4] for member in family])
+
+    def tail(self, rid: int, seg_id: int) -> tuple[int, str | None, int, bytes | None] | None:
+        """Of a run's last own event: its seq, the status if it is `run.ended`, its time and its chain."""
+        found: tuple[int, str | None, int, bytes | None] | None = self._files.segment(seg_id).one(_TAIL, rid)
+        return found
+
+    def listed_status(self, run: Run) -> str:
+        return self._files.catalog.value("SELECT status FROM runs WHERE rid = ?", run.rid) or "purged"
+
+    def status(self, run: Run) -> str:
+        listed = self.listed_status(run)
+        tail = self.tail(run.rid, run.own.segment) if listed == "live" else None
+        return (tail and tail[1]) or listed
+
+    def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]:
+        rid = 0
+        while page := self._files.catalog.page(_SUMMARIES, rid, status, tag):
+            for rid, seg_id, run_id, actual, tags, parent, fork_seq, started_ms, ended_ms, goal in page:
+                try:
+                    tail = None if actual == "purged" else self.tail(rid, seg_id) or (fork_seq or 0, None, 0, None)
+                except StorageError:  # one lost segment must not hide the other runs
+                    tail = None
+                if tail and tail[1] and actual == "live":
+                    actual, ended_ms = tail[1], tail[2]  # noqa: PLW2901
+                if status in (None, actual):
+                    yield {
+                        "run": run_id,
+                        "status": actual,
+                        "goal": goal,
+                        "tags": Raw(tags),
+                        "parent": parent,
+                        "fork_seq": fork_seq,
+                        "last_seq": tail[0] if tail else None,
+                        "started_ms": started_ms,
+                        "ended_ms": ended_ms,
+                    }
+
+    def start(self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object]) -> Run:
+        files = self._files
+        # Both locks come first, so that being busy leaves nothing behind.
+        with files.lock(), files.lock(seg_id := self._segment_for_new_run()):
+            with files.changing_catalog():
+                run = self._insert(seg_id, goal, tags, env, None, None, None)
+            try:
+                write_first_event(run)
+            except Error:
+                if self.tail(run.rid, seg_id) is None:
+                    with files.changing_catalog() as catalog:
+                        catalog.run("DELETE FROM runs WHERE rid = ?", run.rid)
+                raise
+        return run
+
+    def fork(
+        self, parent: Run, seq: int, goal: str, tags: str, env: str, chain_seed: bytes | None, close_parent: bool
+    ) -> Run:
+        files = self._files
+        with files.lock():
+            seg_id = self._segment_for_new_run()
+            # Closing takes the parent's write lock, so that no append that found it live is still under way.
+            with files.lock(parent.own.segment if close_parent else 0), files.changing_catalog():
+                status = self.status(parent)
+                if status == "purged":
+                    raise PurgedError(f"run {parent.id} was purged")
+                if close_parent and status == "live":
+                    self._set_status(parent.rid, "forked", _now_ms())
+                return self._insert(seg_id, goal, tags, env, parent.rid, seq, chain_seed)
+
+    def record_end(self, run: Run) -> None:
+        tail = self.tail(run.rid, run.own.segment) if self.listed_status(run) == "live" else None
+        if tail and tail[1]:
+            with self._files.changing_catalog():
+                self._set_status(run.rid, tail[1], tail[2])
+
+    def _segment_for_new_run(self) -> int:
+        self._files.require_current()
+        self._files.refresh()
+        return self._files.active_id()
+
+    def _set_status(self, rid: int, status: str, ended_ms: int) -> None:
+        sql = "UPDATE runs SET status = ?, ended_ms = max(started_ms, ?) WHERE rid = ? AND status = 'live'"
+        self._files.catalog.run(sql, status, ended_ms, rid)
+
+    def _insert(
+        self, seg_id: int, goal: str, tags: str, env: str, parent_rid: int | None, seq: int | None, seed: bytes | None
+    ) -> Run:
+        for _ in range(_MAX_ID_DRAWS):
+            now_ms = _now_ms()
+            run_id = f"r{now_ms // 1000}-{os.urandom(2).hex()}"
+            if self._files.catalog.rows(
+                "INSERT INTO runs (run_id, seg_id, parent_rid, fork_seq, goal, started_ms, env, tags, chain_seed)"
+                " VALUES (?, ?, ?, ?, ?, ?, jsonb(?), jsonb(?), ?) ON CONFLICT (run_id) DO NOTHING RETURNING rid",
+                *(run_id, seg_id, parent_rid, seq, goal, now_ms, env, tags, seed),
+            ):
+                return self.get(run_id)
+        raise Error("no run id is free in this second; is the clock stuck?")
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000

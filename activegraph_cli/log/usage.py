@@ -1,0 +1,94 @@
+"""Counts, cost, tokens and latency, in a form that adds up across segments."""
+
+from __future__ import annotations
+
+
+class Tally:
+    """Figures for one type, model or tool. A figure that no event gave is None."""
+
+    def __init__(
+        self,
+        n: int = 0,
+        cost_usd: float | None = None,
+        tokens: int | None = None,
+        dur_ms: int | None = None,
+        timed: int = 0,
+        dur_ms_min: int | None = None,
+        dur_ms_max: int | None = None,
+    ) -> None:
+        self.n = n
+        self.cost_usd = cost_usd
+        self.tokens = tokens
+        self.dur_ms = dur_ms
+        self.timed = timed
+        self.dur_ms_min = dur_ms_min
+        self.dur_ms_max = dur_ms_max
+
+    def add(self, other: Tally) -> None:
+        self.n += other.n
+        self.timed += other.timed
+        for name, combine in (
+            ("cost_usd", sum), ("tokens", sum), ("dur_ms", sum), ("dur_ms_min", min), ("dur_ms_max", max),
+        ):  # fmt: skip
+            if given := [figure for figure in (getattr(self, name), getattr(other, name)) if figure is not None]:
+                setattr(self, name, combine(given))
+
+    @property
+    def cost(self) -> float | None:
+        # Rounded, so that the order of adding does not show.
+        return None if self.cost_usd is None else round(self.cost_usd, 10)
+
+    def totals(self) -> dict[str, object]:
+        return {"cost_usd": self.cost or 0.0, "tokens": self.tokens or 0, "dur_ms": self.dur_ms or 0}
+
+    def latency(self) -> dict[str, object]:
+        average = int((self.dur_ms or 0) / (self.timed or 1))
+        return {"dur_ms_min": self.dur_ms_min, "dur_ms_avg": average, "dur_ms_max": self.dur_ms_max}
+
+
+class Usage:
+    def __init__(self) -> None:
+        self.runs = 0
+        self.blobs = 0
+        self.answered = 0
+        self.tallies: dict[str, dict[str, Tally]] = {"type": {}, "model": {}, "tool": {}}
+
+    def count(self, dimension: str, key: str, tally: Tally) -> None:
+        self.tallies[dimension].setdefault(key, Tally()).add(tally)
+
+    def total(self) -> Tally:
+        total = Tally()
+        for tally in self.tallies["type"].values():
+            total.add(tally)
+        return total
+
+    def ranked(self, dimension: str) -> list[tuple[str, Tally]]:
+        return sorted(self.tallies[dimension].items(), key=lambda item: (-item[1].n, item[0]))
+
+    def stats(self) -> dict[str, object]:
+        return {
+            "events": self.total().n,
+            "runs": self.runs,
+            "blobs": self.blobs,
+            "models": [{"model": k, "n": t.n, "cost_usd": t.cost, "tokens": t.tokens} for k, t in self.ranked("model")],
+            "tools": [{"tool": k, "n": t.n, "dur_ms": t.dur_ms} for k, t in self.ranked("tool")],
+        }
+
+    def insights(self, scope: str, limit: int) -> dict[str, object]:
+        total = self.total()
+        requests = sum(t.n for name, t in self.tallies["type"].items() if name in ("llm.requested", "tool.requested"))
+        return {
+            "scope": scope,
+            "events": total.n,
+            **total.totals(),
+            "by_type": [{"type": k, "n": t.n, **t.totals()} for k, t in self.ranked("type")],
+            "by_model": [
+                {"model": k, "n": t.n, "cost_usd": t.cost or 0.0, "tokens": t.tokens or 0, **t.latency()}
+                for k, t in self.ranked("model")[:limit]
+            ],
+            "by_tool": [
+                {"tool": k, "n": t.n, **t.latency(), "dur_ms_total": t.dur_ms or 0}
+                for k, t in self.ranked("tool")[:limit]
+            ],
+            "cache": {"requests": requests, "answered": self.answered},
+        }

@@ -1,0 +1,95 @@
+"""What one behaviour has to fire for."""
+
+from __future__ import annotations
+
+from activegraph_cli.graph import firings
+from activegraph_cli.graph.match import log_order
+from activegraph_cli.jsontext import parse
+from activegraph_cli.log.model import OBJECT_FIELDS
+from activegraph_cli.log.shapes import is_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from activegraph_cli.errors import InvalidError
+    from activegraph_cli.graph.match import Match
+    from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.model import Event
+    from activegraph_cli.runtime.behavior import Behavior
+
+
+class Due:
+    """One firing to come. `seq` is the event that completed the match, or the event that is subscribed to."""
+
+    __slots__ = ("key", "match", "seq")
+
+    def __init__(self, seq: int, match: Match, for_event: bool) -> None:
+        self.seq = seq
+        self.match = match
+        self.key = "|".join((f"@{seq}", *match) if for_event else match)
+
+
+class Agenda:
+    def __init__(self, behavior: Behavior, warn: Callable[[str], None]) -> None:
+        self.behavior = behavior
+        self.matcher = behavior.matcher()
+        self._warn: Callable[[str], None] | None = warn
+        if self.matcher:
+            self.matcher.on_fault = self._warn_once
+
+    def fire_key(self, key: str) -> str:
+        return f"{self.behavior.name}|{key}"
+
+    def gather(self, graph: Graph, handled: int, retry_failed: bool) -> list[Due]:
+        """In log order. All that was due up to seq `handled` has fired, or had stopped holding by its turn."""
+        fresh = self._new_shapes(graph, handled) if self.behavior.watches_shape else self._new_events(graph, handled)
+        due = {item.key: item for item in (*self._unsettled(graph, handled, retry_failed), *fresh)}
+        return sorted(due.values(), key=lambda item: log_order(item.seq, item.match))
+
+    def _new_shapes(self, graph: Graph, handled: int) -> Iterator[Due]:
+        assert self.matcher
+        for match in self.matcher.touched_since(graph, handled):
+            if firings.state_of(graph, self.fire_key("|".join(match))) in (None, "started"):
+                yield Due(self.matcher.completed_at(graph, match), match, for_event=False)
+
+    def _new_events(self, graph: Graph, handled: int) -> Iterator[Due]:
+        events, on = graph.projection.log.events, self.behavior.on
+        # Without a cursor, the log still shows that the events before the last one fired for have had their turn.
+        if not handled and (newest := firings.newest_trigger(graph, self.behavior.name)):
+            handled = newest - 1 if events.at(graph.run, newest).type == on else 0
+        for event in events.read(graph.run, handled, graph.seq, (on,)):
+            for match in self._matches_for(graph.at(event.seq), event):
+                due = Due(event.seq, match, for_event=True)
+                if firings.state_of(graph, self.fire_key(due.key)) is None:
+                    yield due
+
+    def _matches_for(self, graph: Graph, event: Event) -> Iterable[Match]:
+        """From the graph as the event left it, so that what fires does not depend on when `react` is called."""
+        if self.matcher is None:
+            return [()]
+        fields = dict(parse(event.payload))
+        named = [fields.get(name) for name in OBJECT_FIELDS.get(event.type, ("id", "src", "dst"))]
+        object_ids = [value for value in named if is_text(value) and (event.type in OBJECT_FIELDS or "#" in value)]  # type: ignore[operator]
+        return self.matcher.containing(graph, map(str, object_ids)) if object_ids else self.matcher.all(graph)
+
+    def _unsettled(self, graph: Graph, handled: int, retry_failed: bool) -> Iterator[Due]:
+        variables = self.matcher.variables if self.matcher else []
+        for fire_key, (state, seq) in firings.unsettled(
+            graph, self.behavior.name, 0 if retry_failed else handled
+        ).items():
+            if not seq or (state == "failed" and not retry_failed):
+                continue
+            started = graph.projection.log.events.at(graph.run, seq)
+            bound = dict(dict(parse(started.payload)).get("match") or ())
+            match = tuple(str(dict(node).get("id")) for node in bound.values())
+            due = Due(started.caused_by or seq, match, for_event=not self.behavior.watches_shape)
+            # The behaviour may have been given another pattern since.
+            if len(match) == len(variables) and self.fire_key(due.key) == fire_key:
+                if self.matcher is None or self.matcher.test(graph, match):
+                    yield due
+
+    def _warn_once(self, fault: InvalidError) -> None:
+        if self._warn:
+            self._warn(f"behaviour {self.behavior.name}: {fault}; that counts as no match")
+        self._warn = None

@@ -1,0 +1,57 @@
+"""A behaviour: what it subscribes to, and the program that it starts."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.graph.match import Matcher
+from activegraph_cli.jsontext import Raw, compact, dumps, parse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.log.interface import BehaviorRow
+
+# The Bash port's table also allows '', for any event.
+_SHAPE_TYPES = ("object.created", "relation.created", "")
+
+
+class Behavior:
+    """Several absent edges share one column, with commas between them."""
+
+    def __init__(self, row: BehaviorRow) -> None:
+        self.row = row
+        self.name, self.on, self.pattern, self.where, self.absent, self._argv, self.enabled = row
+        self.watches_shape = bool(self.pattern) and self.on in _SHAPE_TYPES
+        # All that decides which matches there are.
+        self.definition = dumps([self.on, self.pattern, self.where, self.absent])
+
+    @classmethod
+    def new(
+        cls, name: str, on: str, pattern: str | None, where: str | None, absent: list[str], argv: list[str]
+    ) -> Behavior:
+        """Compiles the pattern, so that a mistake shows now."""
+        absent = [edges for edges in absent if edges]
+        if not argv or not argv[0]:
+            raise InvalidError("the body is missing", hint="put the program and its arguments after --")
+        if pattern:
+            Matcher(pattern, where, absent)
+        elif where or absent:
+            raise InvalidError("--where and --absent need --match")
+        return cls((name, on, pattern or "", where or "", ", ".join(absent), dumps(argv), 1))
+
+    @property
+    def argv(self) -> list[str]:
+        return [str(argument) for argument in parse(self._argv)]
+
+    def matcher(self) -> Matcher | None:
+        return Matcher(self.pattern, self.where, [self.absent] if self.absent else []) if self.pattern else None
+
+    def described(self) -> dict[str, object]:
+        return {
+            "behavior": self.name,
+            "on": self.on,
+            "match": self.pattern or None,
+            "where": self.where or None,
+            "absent": self.absent or None,
+            "argv": Raw(compact(self._argv)),
+            "enabled": bool(self.enabled),
+        }

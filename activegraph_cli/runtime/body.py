@@ -1,0 +1,125 @@
+"""Running a body: in a process group of its own, for a bounded time, with bounded output."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+_STDERR_TAIL_BYTES = 2000
+_CHUNK_BYTES = 1 << 16
+# For a body to clean up after SIGTERM, and for what it started to finish printing after it has exited.
+_GRACE_S = 1.0
+_EXIT_POLL_S = 0.05
+
+
+class BodyError(Exception):
+    """Why a firing failed."""
+
+
+class Body:
+    """`output` and `stderr`, of which only the end is kept, fill as it runs."""
+
+    def __init__(self, timeout_s: float, max_output: int) -> None:
+        self.output = bytearray()
+        self._errors = b""
+        self._timeout_s = timeout_s
+        self._deadline = time.monotonic() + (timeout_s or float("inf"))
+        self._max_output = max_output
+
+    @property
+    def stderr(self) -> str:
+        return self._errors.decode(errors="replace").strip()
+
+    def run(self, argv: list[str], stdin: bytes, environment: Mapping[str, str]) -> None:
+        pipe = subprocess.PIPE
+        try:
+            process = subprocess.Popen(
+                argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+            )
+        except (OSError, ValueError) as cause:
+            raise BodyError(f"cannot start {argv[0]}: {getattr(cause, 'strerror', cause)}") from None
+        with process:
+            try:
+                self._exchange(process, stdin)
+                status = self._wait(process)
+            except BaseException:
+                _end_group(process)
+                raise
+        if status:
+            raise BodyError(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
+
+    def _exchange(self, process: subprocess.Popen[bytes], stdin: bytes) -> None:
+        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+        into, out = process.stdin.fileno(), process.stdout.fileno()
+        reading, unsent = {out, process.stderr.fileno()}, memoryview(stdin)
+        os.set_blocking(into, False)
+        poller = select.poll()
+        poller.register(into, select.POLLOUT)
+        for descriptor in reading:
+            poller.register(descriptor, select.POLLIN)
+        exited_at = None
+        while reading or unsent:
+            for descriptor, _ in poller.poll(1000 * min(self._time_left(), _EXIT_POLL_S)):
+                if descriptor == into:
+                    if not (unsent := unsent[_send(into, unsent) :]):
+                        poller.unregister(into)
+                        process.stdin.close()
+                elif chunk := os.read(descriptor, _CHUNK_BYTES):
+                    self._keep(chunk, descriptor == out)
+                else:
+                    poller.unregister(descriptor)
+                    reading.remove(descriptor)
+            if process.poll() is not None:
+                exited_at = exited_at or time.monotonic()
+                if time.monotonic() > min(exited_at + _GRACE_S, self._deadline - 2 * _EXIT_POLL_S) and reading:
+                    _end_group(process)  # what it left in the background holds its pipes open
+                    return
+
+    def _wait(self, process: subprocess.Popen[bytes]) -> int:
+        pause_s = 0.00002
+        while (status := process.poll()) is None:
+            time.sleep(min(pause_s, self._time_left()))
+            pause_s = min(2 * pause_s, _EXIT_POLL_S)
+        return status
+
+    def _keep(self, chunk: bytes, is_output: bool) -> None:
+        if not is_output:
+            self._errors = (self._errors + chunk)[-_STDERR_TAIL_BYTES:]
+            return
+        self.output += chunk
+        if len(self.output) > self._max_output:
+            raise BodyError(f"more than {self._max_output} bytes of output (AG_BEHAVIOR_MAX_OUTPUT)")
+
+    def _time_left(self) -> float:
+        left_s = self._deadline - time.monotonic()
+        if left_s <= 0:
+            raise BodyError(f"timeout: timed out after {self._timeout_s:g} s (AG_BEHAVIOR_TIMEOUT_S)")
+        return left_s
+
+
+def _send(descriptor: int, data: memoryview) -> int:
+    try:
+        return os.write(descriptor, data)
+    except BlockingIOError:
+        return 0
+    except BrokenPipeError:  # a body need not read its input
+        return len(data)
+
+
+def _end_group(process: subprocess.Popen[bytes]) -> None:
+    # macOS answers EPERM for a group that has only zombies left.
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGTERM)
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_GRACE_S)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)

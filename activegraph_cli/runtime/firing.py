@@ -1,0 +1,89 @@
+"""A firing as its body's own commands see it: a file that collects their writes until the body ends."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.log.spool import pack, unpack
+from activegraph_cli.log.sqlite.folder import create_empty, remove
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.log.draft import Draft
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.spool import Spool
+    from activegraph_cli.runtime.session import Session
+
+
+def outbox_prefix(run_id: str) -> str:
+    return f"ag-firing-{run_id}-"
+
+
+def remove_outboxes(folder: str, run_id: str) -> None:
+    """Clear up after a reactor that was killed. A body that outlived it then finds its firing over."""
+    for name in os.listdir(folder):
+        if name.startswith(outbox_prefix(run_id)):
+            remove(os.path.join(folder, name))
+
+
+def enclosing_firing(session: Session, run: Run) -> Firing | None:
+    run_id, seq, behavior, folder = [*session.settings.firing.split(":", 3), "", "", ""][:4]
+    if not seq.isdecimal() or not folder:
+        raise InvalidError("AG_FIRING is not as react sets it", hint="unset it")
+    if run_id != run.id or os.path.realpath(folder) != os.path.realpath(session.folder):
+        return None
+    return Firing(session.folder, run_id, int(seq), behavior)
+
+
+class Firing:
+    def __init__(self, folder: str, run_id: str, started_seq: int, behavior: str) -> None:
+        self.started_seq = started_seq
+        self.behavior = behavior
+        self.variable = f"{run_id}:{started_seq}:{behavior}:{folder}"
+        self._outbox = os.path.join(folder, f"{outbox_prefix(run_id)}{started_seq}.tmp")
+
+    def __enter__(self) -> Firing:
+        create_empty(self._outbox)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        remove(self._outbox)
+
+    def adopt(self, draft: Draft) -> Draft:
+        """Make the behaviour the actor, and the firing the cause unless one within the firing is given."""
+        draft.actor = self.behavior
+        if not isinstance(draft.caused_by, str):
+            draft.caused_by = max(draft.caused_by or 0, self.started_seq)
+        return draft
+
+    def join(self, spool: Spool) -> None:
+        over = InvalidError(f"the firing of {self.behavior} at seq {self.started_seq} is over, so nothing was stored")
+        try:
+            descriptor = os.open(self._outbox, os.O_WRONLY | os.O_APPEND)
+        except FileNotFoundError:
+            raise over from None
+        with open(descriptor, "ab") as outbox:
+            fcntl.flock(outbox, fcntl.LOCK_EX)
+            if not os.fstat(descriptor).st_nlink:
+                raise over
+            for draft in spool:
+                outbox.write(pack([draft]))
+            # An empty pack closes each command's events, so that a command killed halfway is noticed.
+            outbox.write(pack([]))
+
+    def joined(self) -> Iterator[Draft]:
+        """What the body's commands wrote. Later ones are refused, since the file is gone."""
+        with open(self._outbox, "rb") as outbox:
+            try:
+                fcntl.flock(outbox, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                remove(self._outbox)
+                size, closing = os.fstat(outbox.fileno()).st_size, pack([])
+                if size and os.pread(outbox.fileno(), len(closing), max(0, size - len(closing))) != closing:
+                    raise EOFError
+                yield from unpack(outbox)
+            except (BlockingIOError, EOFError, ValueError):
+                raise InvalidError("the body ended while one of its commands was still writing") from None

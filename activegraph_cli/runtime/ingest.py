@@ -1,0 +1,75 @@
+"""Taking a batch in: whole, or piece by piece as it arrives."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import Error, InvalidError
+from activegraph_cli.log.append import Receipt
+from activegraph_cli.log.batch import BatchReader
+from activegraph_cli.log.spool import Spool
+from activegraph_cli.runtime.gate import Gate
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.runtime.session import Session
+
+_MAX_EVENTS_PER_STREAMED_COMMIT = 5000
+
+
+class Ingest:
+    def __init__(self, session: Session, run: Run, stream: bool) -> None:
+        self.receipt = Receipt()
+        self.deferred = 0
+        self._session = session
+        self._stream = stream
+        self._gate = Gate(session, run)
+        self._spool = Spool(session.folder)
+
+    def run(self) -> None:
+        try:
+            self._read_all()
+            self._submit()
+        except Error as error:
+            if self.receipt.count:
+                error.message += f"; {self.receipt.count} earlier events are stored, up to seq {self.receipt.last_seq}"
+            raise
+
+    def _read_all(self) -> None:
+        session, count = self._session, 0
+        most = session.settings.max_batch
+        try:
+            for count, draft in enumerate(BatchReader(self._read, session.settings, session.folder, session.warn), 1):
+                if most and count > most and not self._stream:
+                    raise InvalidError(f"line {draft.line}: more than {most} events", hint="AG_MAX_BATCH is the limit")
+                self._spool.add(draft)
+                if self._stream and self._spool.count >= _MAX_EVENTS_PER_STREAMED_COMMIT:
+                    self._submit()
+                session.caller.progress(count)
+        except InvalidError:
+            if self._stream:  # what is stored must not depend on how the input was cut into reads
+                self._submit()
+            raise
+        if not count:
+            raise InvalidError("the batch is empty", hint='give lines such as {"type":"x.note","payload":{}}')
+
+    def _read(self, size: int) -> bytes:
+        if self._stream and not self._session.caller.input_is_waiting():
+            self._submit()
+        return self._session.caller.read(size)
+
+    def _submit(self) -> None:
+        spool, self._spool = self._spool, Spool(self._session.folder)
+        if not spool.count:
+            return
+        try:
+            self._add(spool)
+        except InvalidError as error:
+            if self._stream and error.line:
+                self._add(Spool(spool.folder, (draft for draft in spool if draft.line < error.line)))
+            raise
+
+    def _add(self, spool: Spool) -> None:
+        if receipt := self._gate.submit(spool):
+            self.receipt.add(receipt)
+        else:
+            self.deferred += spool.count

@@ -1,0 +1,82 @@
+"""What a command works with: its settings, its store, and its ways to reach the caller."""
+
+from __future__ import annotations
+
+import os
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.log.sqlite.backend import SqliteLog
+from activegraph_cli.settings import Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from activegraph_cli.graph.projection import Projection
+    from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.interface import Log
+
+
+class Caller:
+    """A door's side of a command. This one has no input, and drops what it is told."""
+
+    def warn(self, message: str) -> None:
+        pass
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        pass
+
+    def read(self, size: int) -> bytes:
+        """Up to `size` bytes of standard input, as soon as there are any, or b"" at its end."""
+        return b""
+
+    def input_is_waiting(self) -> bool:
+        """Whether `read` would return at once."""
+        return True
+
+
+class Session:
+    def __init__(self, environment: Mapping[str, str], caller: Caller, folder: str | None = None) -> None:
+        self.environment = environment
+        self.settings = Settings(environment)
+        self.caller = caller
+        if folder == "":
+            raise InvalidError("--dir is empty")
+        self.folder = os.path.abspath(folder or self.settings.dir)
+        self._log: SqliteLog | None = None
+        self._projection: Projection | None = None
+
+    def warn(self, message: str) -> None:
+        self.caller.warn(message)
+
+    @property
+    def log(self) -> Log:
+        return self.store()
+
+    def store(self, create: bool = False) -> SqliteLog:
+        if self._log is not None and create and not self._log.exists:
+            self.close()
+        if self._log is None:
+            self._log = SqliteLog(self.folder, self.settings, self.warn, create)
+        return self._log
+
+    @property
+    def projection(self) -> Projection:
+        if self._projection is None:
+            from activegraph_cli.graph.projection import Projection
+
+            self._projection = Projection(self.log, self.folder, self.settings, self._progress)
+        return self._projection
+
+    def graph(self, run_id: str, at: int | None = None) -> Graph:
+        run = self.log.runs.get(run_id)
+        return self.projection.graph(run, at)
+
+    def close(self) -> None:
+        for opened in (self._projection, self._log):
+            if opened is not None:
+                opened.close()
+        self._log = self._projection = None
+
+    def _progress(self, done: int, total: int) -> None:
+        self.caller.progress(done, total)

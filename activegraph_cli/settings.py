@@ -1,0 +1,83 @@
+"""The one table of settings. `help env` is made from it."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import InvalidError, quoted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import TypeVar
+
+    T = TypeVar("T")
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+LARGEST = 1 << 62
+
+# variable -> (default, parser, description)
+TABLE: dict[str, tuple[object, Callable[[str], object], str]] = {}
+
+
+def whole(low: int = 0, high: int = LARGEST) -> Callable[[str], int]:
+    """A parser for whole numbers. Like all parsers here, it raises ValueError with what it expected."""
+
+    def parse(text: str) -> int:
+        if text.isascii() and text.isdigit() and len(text) < 20 and low <= int(text) <= high:
+            return int(text)
+        raise ValueError(f"a whole number from {low}" + (f" to {high}" if high < LARGEST else " up"))
+
+    return parse
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text in choices:
+            return text
+        raise ValueError("one of " + ", ".join(choices))
+
+    return parse
+
+
+def _switch(text: str) -> bool:
+    return one_of("0", "1")(text) == "1"
+
+
+def _seconds(text: str) -> float:
+    if text.isascii() and text.replace(".", "", 1).isdigit() and float(text) <= 1e6:
+        return float(text)
+    raise ValueError("a number of seconds, at most 1000000")
+
+
+def _setting(variable: str, default: T, parse: Callable[[str], T], description: str) -> T:
+    TABLE[variable] = (default, parse, description)
+    return default
+
+
+class Settings:
+    """`AG_SOME_NAME` is the attribute `some_name`. An empty variable counts as unset."""
+
+    dir = _setting("AG_DIR", ".activegraph", str, "The store's folder, unless --dir is given.")
+    run = _setting("AG_RUN", "", str, "The run, unless --run is given.")
+    sync = _setting("AG_SYNC", "full", one_of("full", "normal"), "With normal, a power cut may lose the newest events.")
+    busy_timeout_s = _setting("AG_BUSY_TIMEOUT_S", 30.0, _seconds, "How long to wait for a lock before exit 4.")
+    chain = _setting("AG_CHAIN", False, _switch, "1 links events in a hash chain. A chained run stays chained.")
+    allow_explicit_id = _setting("AG_ALLOW_EXPLICIT_ID", False, _switch, "1 lets object.created give its own id.")
+    max_payload = _setting("AG_MAX_PAYLOAD", MIB, whole(1, 256 * MIB), "The largest payload, in bytes.")
+    max_batch = _setting("AG_MAX_BATCH", 0, whole(1), "The most events in a batch. Unset, there is no limit.")
+    limit_default = _setting("AG_LIMIT_DEFAULT", 0, whole(1), "The --limit of events. Unset, there is none.")
+    blob_min = _setting("AG_BLOB_MIN", 512, whole(), "A payload over this many bytes is stored once per segment.")
+    cache_kb = _setting("AG_CACHE_KB", 32 * KIB, whole(1, GIB), "The most page cache for one file, in KiB.")
+    behavior_timeout_s = _setting("AG_BEHAVIOR_TIMEOUT_S", 60.0, _seconds, "How long a body may run. 0 is no limit.")
+    behavior_max_output = _setting("AG_BEHAVIOR_MAX_OUTPUT", 16 * MIB, whole(1), "The most bytes a body may print.")
+    react_max_rounds = _setting("AG_REACT_MAX_ROUNDS", 100, whole(1), "The --max-rounds of react.")
+    firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
+    readers = _setting("AG_READERS", 2, whole(0, 64), "Reported by doctor, for scripts made for the Bash port.")
+    debug = _setting("AG_DEBUG", False, _switch, "1 shows tracebacks, and what bodies print on stderr.")
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        for variable in environment:
+            if variable in TABLE and (text := environment[variable]):
+                try:
+                    setattr(self, variable[3:].lower(), TABLE[variable][1](text))
+                except ValueError as expected:
+                    raise InvalidError(f"{variable} must be {expected}, not {quoted(text)}") from None
