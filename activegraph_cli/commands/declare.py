@@ -124,7 +124,7 @@ class Command:
 
 
 def command(name: str, *params: Param, example: str, reads_store: bool = False) -> Callable[[Function], Function]:
-    """`reads_store` marks a command that only reads. In `example`, $R and $B are runs."""
+    """`reads_store` marks a command that only reads. In `example`, $R and $B are runs, and $HASH is a hash."""
 
     def declare(function: Function) -> Function:
         DECLARED[name] = Command(name, function, params, example, reads_store)

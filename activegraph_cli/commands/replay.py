@@ -36,7 +36,7 @@ def replay(session: Session, run: str, strict: bool) -> Result:
     "cache-lookup",
     Param("HASH", "A hash that emit printed.", lambda text: shapes.digest(text, "hash"), required=True),
     choice("--by", "request|response|any", "Whose hash it is. The default is any.", default="any"),
-    example="cache-lookup $(active-graph events --run $R --type llm.requested --limit 1 | jq -r .hash)",
+    example="cache-lookup $HASH --by request",
     reads_store=True,
 )
 def cache_lookup(session: Session, hash: bytes, by: str) -> Result:

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from activegraph_cli.graph.snapshot import NEWEST_FIRST, visible
+from activegraph_cli.graph.snapshot import newest, visible
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.graph.snapshot import Graph
 
 _BY_KEY = visible("firings", "firings_by_key")
+_STATE = "SELECT state " + newest("firings", "firings_by_key", "key = ?3")
 
 
 def state_of(graph: Graph, fire_key: str) -> str | None:
     """Of the key's newest attempt: "started", "ok" or "failed"."""
-    found = graph.rows(f"SELECT state {_BY_KEY} AND key = ?3 {NEWEST_FIRST} LIMIT 1", fire_key)
+    found = graph.rows(_STATE, fire_key)
     return found[0][0] if found else None
 
 
 def unsettled(graph: Graph, behavior: str, after: int) -> dict[str, tuple[str, int]]:
     """(state, started seq) by key, for the behaviour's firings since `after` that failed or were cut short."""
-    newest = (
+    sql = (
         f"SELECT key, state, started_seq, max(seq) {visible('firings')} AND seq > ?3 AND +key >= ?4 AND +key < ?5"
         " GROUP BY key HAVING state <> 'ok'"
     )
-    return {key: (state, seq) for key, state, seq, _ in graph.rows(newest, after, *_starting_with(f"{behavior}|"))}
+    return {key: (state, seq) for key, state, seq, _ in graph.rows(sql, after, *_starting_with(f"{behavior}|"))}
 
 
 def newest_trigger(graph: Graph, behavior: str) -> int:

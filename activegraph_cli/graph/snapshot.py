@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.projection import Projection
     from activegraph_cli.log.model import Run
 
-NEWEST_FIRST = "ORDER BY l.after DESC, seq DESC"
 _EDGE_COLUMNS = "src, kind, dst, alive, data"
 
 
@@ -24,8 +23,22 @@ def visible(table: str, index: str | None = None) -> str:
     )
 
 
+def newest(table: str, index: str, key: str) -> str:
+    """The same for a key's newest row: one probe per slice, from the last, however many versions there are."""
+    source = f"{table} t INDEXED BY {index}"
+    last = f"SELECT max(seq) FROM {source} WHERE rid = l.rid AND {key} AND seq <= min(l.until, ?2)"
+    return (
+        f"FROM lineage l CROSS JOIN {source} ON t.rid = l.rid AND {key} AND t.seq = ({last})"
+        " WHERE l.run = ?1 ORDER BY l.after DESC LIMIT 1"
+    )
+
+
+# Each query names its index: with no statistics, the planner may prefer a range of seqs, which grows.
+_EDGES_BY_SRC = "sqlite_autoindex_edges_1"
 _OBJECT = visible("objects", "objects_by_id")
-_EDGES_FROM, _EDGES_TO = visible("edges"), visible("edges", "edges_by_dst")
+_NEWEST_OBJECT = f"SELECT {OBJECT_COLUMNS} {newest('objects', 'objects_by_id', 't.id = ?3')}"
+_NEWEST_EDGE = f"SELECT seq, {_EDGE_COLUMNS} " + newest("edges", _EDGES_BY_SRC, "src = ?3 AND kind = ?4 AND dst = ?5")
+_EDGES_FROM, _EDGES_TO = visible("edges", _EDGES_BY_SRC), visible("edges", "edges_by_dst")
 _NO_NEWER_EDGE = (
     f"NOT EXISTS (SELECT 1 {_EDGES_FROM} AND (t.src, t.kind, t.dst) = (e.src, e.kind, e.dst) AND t.seq > e.seq)"
 )
@@ -35,7 +48,7 @@ _CURRENT_EDGES = (
 )
 _CURRENT_OBJECTS = f"""
 FROM objects c INDEXED BY {{index}}
-CROSS JOIN objects o ON o.rowid = (SELECT t.rowid {_OBJECT} AND t.id = c.id {NEWEST_FIRST} LIMIT 1)
+CROSS JOIN objects o ON o.rowid = (SELECT t.rowid {newest("objects", "objects_by_id", "t.id = c.id")})
 WHERE c.rid = ?3 AND c.seq > ?4 AND c.seq <= ?5 AND c.seq = c.caused_seq AND o.caused_seq = c.seq AND o.alive_since"""
 
 
@@ -54,7 +67,7 @@ class Graph:
 
     def version(self, object_id: str) -> Node | None:
         """An object's newest version, even if that is its removal."""
-        found = self.rows(f"SELECT {OBJECT_COLUMNS} {_OBJECT} AND id = ?3 {NEWEST_FIRST} LIMIT 1", object_id)
+        found = self.rows(_NEWEST_OBJECT, object_id)
         return Node(*found[0]) if found else None
 
     def node(self, object_id: str) -> Node | None:
@@ -81,10 +94,7 @@ class Graph:
         return (Node(*row[1:]) for row in self._paged(sql, kind))
 
     def edge_version(self, src: str, kind: str, dst: str) -> Edge | None:
-        sql = (
-            f"SELECT seq, {_EDGE_COLUMNS} {_EDGES_FROM} AND src = ?3 AND kind = ?4 AND dst = ?5 {NEWEST_FIRST} LIMIT 1"
-        )
-        found = self.rows(sql, src, kind, dst)
+        found = self.rows(_NEWEST_EDGE, src, kind, dst)
         return Edge(*found[0]) if found else None
 
     def edge(self, src: str, kind: str, dst: str) -> Edge | None:
@@ -99,11 +109,12 @@ class Graph:
         return [Edge(*row) for row in self.rows(sql, *values)]
 
     def has_edge_at(self, object_id: str, outgoing: bool, kind: str) -> bool:
-        index, end = ("", "src") if outgoing else ("INDEXED BY edges_by_dst", "dst")
+        index, end = (_EDGES_BY_SRC, "src") if outgoing else ("edges_by_dst", "dst")
         return bool(
             self.rows(
-                f"SELECT 1 FROM lineage s CROSS JOIN edges e {index} ON e.rid = s.rid AND e.seq <= min(s.until, ?2)"
-                f" WHERE s.run = ?1 AND e.{end} = ?3 AND e.kind = ?4 AND e.alive AND {_NO_NEWER_EDGE} LIMIT 1",
+                f"SELECT 1 FROM lineage s CROSS JOIN edges e INDEXED BY {index} ON e.rid = s.rid WHERE s.run = ?1"
+                f" AND e.seq <= min(s.until, ?2) AND e.{end} = ?3 AND e.kind = ?4 AND e.alive"
+                f" AND {_NO_NEWER_EDGE} LIMIT 1",
                 *(object_id, kind),
             )
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 from _json import encode_basestring, make_scanner, scanstring
 
 from activegraph_cli.engine import sqlite
+from activegraph_cli.errors import InvalidError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -142,6 +143,13 @@ def dumps(value: object) -> str:
     if isinstance(value, (list, tuple)):
         return "[" + ",".join([dumps(item) for item in value]) + "]"
     raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def check_length(text: str, max_chars: int) -> None:
+    """Refuse text before it is parsed. White space has its own allowance, so that indentation does not count."""
+    if len(text) > max_chars:
+        if len(text) > 8 * max_chars or len(text) - sum(map(text.count, WHITE_SPACE)) > max_chars:
+            raise InvalidError(f"longer than {max_chars} characters", hint="AG_MAX_PAYLOAD sets the limit")
 
 
 def byte_length(text: str) -> int:

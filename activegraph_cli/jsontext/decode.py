@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import check_length
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,8 +59,7 @@ def read_text(read: Read, max_chars: int) -> str:
     try:
         for chunk in text_chunks(read):
             text += chunk
-            if len(text) > max_chars:
-                raise InvalidError(f"longer than {max_chars} characters", hint="AG_MAX_PAYLOAD sets the limit")
+            check_length(text, max_chars)
     except EncodingError as fault:
         line = text.count("\n") + 1
         raise InvalidError(f"line {line}: {fault}") from None

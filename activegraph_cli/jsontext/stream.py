@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext import MAX_DEPTH, WHITE_SPACE, JsonError, check_depth, value_at
+from activegraph_cli.jsontext import MAX_DEPTH, WHITE_SPACE, JsonError, check_depth, check_length, value_at
 from activegraph_cli.jsontext.decode import EncodingError, text_chunks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from activegraph_cli.jsontext.decode import Read
 
@@ -16,18 +16,22 @@ if TYPE_CHECKING:
 _BETWEEN_VALUES = WHITE_SPACE + "\ufeff\x1e\x1a"
 # No token but a string is longer than this when the scanner trips over its cut-off end.
 _LONGEST_CUT_TOKEN = 16
+_SHORT_VALUE_CHARS = 1 << 16
 
 
 class ValueStream:
     """Yields (line, value, text). Array items count as values; a fault is an error that names its line."""
 
     def __init__(self, read: Read, max_chars: int, max_depth: int = MAX_DEPTH + 1) -> None:
+        self.max_chars = max_chars
+        # Whether to read on in a long value before trying it again. A follower of live input answers no when idle.
+        self.may_read_ahead: Callable[[], bool] = lambda: True
         self._chunks = text_chunks(read)
-        self._max_chars = max_chars
         self._max_depth = max_depth
         self._text = ""
         self._at = 0
         self._line = 1
+        self._undecodable = ""
 
     def __iter__(self) -> Iterator[tuple[int, object, str]]:
         while mark := self._next_mark():
@@ -69,8 +73,8 @@ class ValueStream:
                     self._line += 1
                     blanks = 0
             self._at = at
-            if blanks > self._max_chars:
-                raise self._too_long()
+            if blanks > self.max_chars:
+                raise self._fault(f"more than {self.max_chars} blanks")
             if not self._read_more():
                 return ""
 
@@ -82,10 +86,10 @@ class ValueStream:
                 check_depth(value, text, self._max_depth)
                 break
             except JsonError as fault:
-                if not (self._may_be_cut(fault) and self._read_more()):
+                if not (self._may_be_cut(fault) and self._read_on()):
                     raise self._syntax_fault(fault) from None
-        if len(text) > self._max_chars:
-            raise self._too_long()
+        if len(text) > self.max_chars:
+            self._check_length(text)
         line = self._line
         self._line += text.count("\n")
         self._at = end
@@ -97,14 +101,25 @@ class ValueStream:
             return False
         return fault.reason == "unterminated string" or len(self._text) - fault.position < _LONGEST_CUT_TOKEN
 
+    def _read_on(self) -> bool:
+        """Doubles a long value before it is scanned again, or scanning would take quadratic time."""
+        self._check_length(self._text[self._at :])
+        scanned = len(self._text) - self._at
+        if not self._read_more():
+            return False
+        while _SHORT_VALUE_CHARS < len(self._text) < 2 * scanned and not self._undecodable:
+            if not (self.may_read_ahead() and self._read_more()):
+                break
+        return True
+
     def _read_more(self) -> bool:
-        if len(self._text) - self._at > self._max_chars:
-            raise self._too_long()
+        if self._undecodable:
+            self._line += self._text.count("\n", self._at)
+            raise self._fault(self._undecodable)
         try:
             chunk = next(self._chunks, None)
-        except EncodingError as fault:
-            self._line += self._text.count("\n", self._at)
-            raise self._fault(str(fault)) from None
+        except EncodingError as fault:  # reported once the values before it have been yielded
+            self._undecodable, chunk = str(fault), ""
         if chunk is None:
             return False
         self._text, self._at = self._text[self._at :] + chunk, 0
@@ -115,8 +130,11 @@ class ValueStream:
         below = self._text.count("\n", self._at, fault.position or self._at)
         return self._fault(f"invalid JSON: {fault.reason}" + (f" on line {self._line + below}" if below else ""))
 
-    def _too_long(self) -> InvalidError:
-        return self._fault(f"longer than {self._max_chars} characters", hint="AG_MAX_PAYLOAD sets the limit")
+    def _check_length(self, text: str) -> None:
+        try:
+            check_length(text, self.max_chars)
+        except InvalidError as error:
+            raise error.on_line(self._line) from None
 
-    def _fault(self, reason: str, hint: str | None = None) -> InvalidError:
-        return InvalidError(f"line {self._line}: {reason}", hint=hint)
+    def _fault(self, reason: str) -> InvalidError:
+        return InvalidError(f"line {self._line}: {reason}")

@@ -41,7 +41,7 @@ class BatchReader:
         self, read: Read, settings: Settings, folder: str, warn: Callable[[str], None], skip_receipts: bool = False
     ) -> None:
         self._skip_receipts = skip_receipts
-        self._values = ValueStream(read, max_input_chars(settings))
+        self.values = ValueStream(read, max_input_chars(settings))
         self._settings = settings
         self._warn = warn
         self._names = NameBook(folder)
@@ -49,7 +49,7 @@ class BatchReader:
         self._warnings_left = _MAX_UNKNOWN_FIELDS
 
     def __iter__(self) -> Iterator[Draft]:
-        for line, value, text in self._values:
+        for line, value, text in self.values:
             if self._skip_receipts and text.startswith('{"run":"') and text.endswith(',"deferred":true}'):
                 continue
             try:

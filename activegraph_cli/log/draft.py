@@ -71,8 +71,8 @@ class Draft:
 
 
 def max_input_chars(settings: Settings) -> int:
-    """The limit on a payload as typed. AG_MAX_PAYLOAD counts compact text, so this leaves room for indentation."""
-    return 8 * settings.max_payload + (64 << 10)
+    """The limit on one value of the input: a payload, and room for what stands round it on a batch line."""
+    return settings.max_payload + (64 << 10)
 
 
 def parse_json(text: str, field: str, expected: type = Pairs) -> tuple[Any, str]:

@@ -42,21 +42,29 @@ def compare(log: Log, run: Run, read: Read, max_chars: int, progress: Callable[[
     """The number of events, if the stream repeats the lineage. Raises DivergedError if it does not."""
     head = log.events.head(run)
     recorded = log.events.read(run, until=head)
-    count = 0
-    for line, value, text in ValueStream(read, max_chars, _MAX_STREAM_DEPTH):
+    stream = ValueStream(read, max_chars, _MAX_STREAM_DEPTH)
+
+    def next_recorded() -> Event | None:
+        # A recorded event may be past today's limit, and escapes can make its copy six times as long.
+        event = next(recorded, None)
+        stream.max_chars = max_chars + (6 * len(event.payload) if event else 0)
+        return event
+
+    count, event = 0, next_recorded()
+    for line, value, text in stream:
         try:
             fields = envelope_of(value)
             type = shapes.text(fields.get("type"), "type")
         except InvalidError as error:
             raise error.on_line(line) from None
         count += 1
-        event = next(recorded, None)
         if event is None:
             raise _diverged(count, "stream longer than recorded log")
         payload = evaluate("SELECT ? -> '$.payload'", text)[0]
         if type != event.type or payload != event.payload:
             _compare_values(event, type, fields["payload"], payload)
         progress(count, head)
+        event = next_recorded()
     if count < head:
         raise _diverged(count + 1, f"stream shorter than recorded log ({count} < {head})")
     return count

@@ -30,8 +30,8 @@ def first_fault(log: Log, run: Run, check_chain: bool, progress: Callable[[int, 
             return last_seq + 1, "gap"
         last_seq = seq
         progress(seq, head)
-        if payload is None:
-            return seq, "blob" if filed_under else "hash"
+        if not payload:
+            return seq, "blob" if payload is None else "hash"
         if check_chain or filed_under or type in LABEL_FIELDS or digest:
             actual = sha3(payload)
             if ((digest or type in LABEL_FIELDS) and digest != actual) or (filed_under or actual) != actual:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 _MAX_EVENTS_PER_STREAMED_COMMIT = 5000
+_IDLE_S = 0.05
 
 
 class Ingest:
@@ -37,8 +38,11 @@ class Ingest:
     def _read_all(self) -> None:
         session, count = self._session, 0
         most = session.settings.max_batch
+        reader = BatchReader(self._read, session.settings, session.folder, session.warn)
+        if self._stream:
+            reader.values.may_read_ahead = lambda: session.caller.input_is_waiting(_IDLE_S)
         try:
-            for count, draft in enumerate(BatchReader(self._read, session.settings, session.folder, session.warn), 1):
+            for count, draft in enumerate(reader, 1):
                 if most and count > most and not self._stream:
                     raise InvalidError(f"line {draft.line}: more than {most} events", hint="AG_MAX_BATCH is the limit")
                 self._spool.add(draft)

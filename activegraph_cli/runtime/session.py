@@ -30,8 +30,8 @@ class Caller:
         """Up to `size` bytes of standard input, as soon as there are any, or b"" at its end."""
         return b""
 
-    def input_is_waiting(self) -> bool:
-        """Whether `read` would return at once."""
+    def input_is_waiting(self, within_s: float = 0) -> bool:
+        """Whether `read` would return by then."""
         return True
 
 

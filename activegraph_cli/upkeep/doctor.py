@@ -44,6 +44,8 @@ def examine(folder: str, settings: Settings) -> dict[str, Any]:
     problems = [problem for problem, passed in checks.items() if not passed]
     if has_store and not problems:
         problems += _store_problems(folder, settings)
+    elif exists and not problems and any(name.startswith("seg-") for name in os.listdir(folder)):
+        problems.append(f"{folder} holds segments, and no {layout.CATALOG}")
     return {
         "ok": not problems,
         "sqlite": {"found": True, "version": sqlite.sqlite_version},

@@ -70,8 +70,8 @@ class Streams(Caller):
         except OSError as cause:
             raise StorageError(f"cannot open standard input: {cause.strerror}") from cause
 
-    def input_is_waiting(self) -> bool:
-        return _is_ready(STDIN, False, 0)
+    def input_is_waiting(self, within_s: float = 0) -> bool:
+        return _is_ready(STDIN, False, within_s)
 
     def print(self, text: str) -> None:
         self.end_progress()

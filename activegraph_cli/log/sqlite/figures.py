@@ -81,5 +81,5 @@ def _count(segment: Database, types: Vocabulary, rid: int, after: int, until: in
             for dimension, key in (("type", types[tid]), ("model", model), ("tool", tool)):
                 if key is not None:
                     usage.count(dimension, key, Tally(*figures))
-    answered = f"SELECT count(*) {_REQUESTS} AND EXISTS ({_RESPONSE.format('q.hash')} AND seq <= ?3)"
+    answered = f"SELECT count(*) {_REQUESTS} AND ({_RESPONSE.format('q.hash')} AND seq <= ?3)"
     usage.answered += segment.value(answered, rid, after, until)

@@ -27,7 +27,7 @@ _SUMMARIES = """
 SELECT r.rid, r.seg_id, r.run_id, r.status, json(r.tags), p.run_id, r.fork_seq, r.started_ms, r.ended_ms, r.goal
 FROM runs r LEFT JOIN runs p ON p.rid = r.parent_rid
 WHERE r.rid > ?1 AND (?2 IS NULL OR r.status IN (?2, 'live'))
-  AND (?3 IS NULL OR EXISTS (SELECT 1 FROM json_each(r.tags) WHERE CAST(value AS TEXT) = ?3))
+  AND (?3 IS NULL OR (SELECT 1 FROM json_each(r.tags) WHERE CAST(value AS TEXT) = ?3))
 ORDER BY r.rid"""
 _TAIL = f"""
 SELECT seq, CASE tid WHEN {TYPE_IDS["run.ended"]} THEN

@@ -1,0 +1,34 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support.cli import Cli
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def clean_environment():
+    for name in [name for name in os.environ if name.startswith("AG_") or name == "NO_COLOR"]:
+        del os.environ[name]
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+
+@pytest.fixture
+def ag(tmp_path):
+    """The installed command, in an empty folder."""
+    cli = Cli(tmp_path)
+    yield cli
+    cli.stop_all()
+
+
+@pytest.fixture
+def run(ag):
+    """A live run, which is also the default one."""
+    ag.env["AG_RUN"] = ag.start()
+    return ag.env["AG_RUN"]

@@ -1,0 +1,59 @@
+"""The docs are true: their examples run, and the reference is current."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support.cli import ROOT, created, event, related
+
+from activegraph_cli import commands
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```sh\n(.*?)^```$", re.M | re.S)
+# The examples need no more of jq than this, and the tests need nothing but Python.
+JQ = """jq() { python -c 'import json, sys; [print(json.loads(l)[sys.argv[2][1:]]) for l in sys.stdin]' "$@"; }\n"""
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
+def test_a_pages_examples_run_in_order_and_print_what_they_say(ag, page):
+    script = "\n".join(EXAMPLE.findall(page.read_text()))
+    del ag.env["AG_DIR"]
+    rest = ag.shell("set -eu\n" + ("" if shutil.which("jq") else JQ) + script).out
+    for promised in re.findall(r"^# => (.*)$", script, re.M):
+        for part in filter(None, promised.split("…")):
+            assert part in rest, promised
+            rest = rest.partition(part)[2]
+
+
+@pytest.mark.parametrize("command", commands.every_command(), ids=lambda command: command.name)
+def test_a_commands_page_names_its_options_and_its_example_runs(ag, run, command):
+    page = ag("help", command.name).out
+    assert page.startswith(f"usage: {command.name}")
+    assert all(param.spelling in page for param in command.params)
+    ag.batch(created("task"), created("task"), related("task#1", "blocks", "task#2"), event("x.a"))
+    ag("frame-open")
+    variables = {"R": run, "B": ag.fork(run, 2), "HASH": ag.emit("llm.requested").json["hash"], "AG_RUN": ""}
+    ag.shell(page.partition("Example:\n")[2], env=variables | {"HOME": str(ag.cwd)})
+
+
+def test_the_reference_is_current():
+    made = subprocess.run([sys.executable, ROOT / "scripts" / "reference.py"], capture_output=True, check=True)
+    assert made.stdout == (ROOT / "docs" / "reference.md").read_bytes(), "run scripts/reference.py > docs/reference.md"
+
+
+def test_the_readme_lists_every_page_and_links_lead_somewhere():
+    assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
+    for page in (*PAGES, ROOT / "PLAN.md"):
+        for target in re.findall(
+            r"\]\((?!http)([^)#]+)", re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+        ):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_example_agent_plays(ag):
+    shown = ag.shell(f'bash "{ROOT}/examples/planner/play.sh"').out
+    assert '"to":{"title":"build it","status":"ready"}' in shown
+    assert '{"ok":true,"events":' in shown
+    assert '"expected":"done","got":"dropped"' in shown
