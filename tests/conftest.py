@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 from support.cli import Cli
+from support.stores import TINY, Builder
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -25,6 +26,13 @@ def ag(tmp_path):
     cli = Cli(tmp_path)
     yield cli
     cli.stop_all()
+
+
+@pytest.fixture
+def store(ag):
+    """Builds the store of `ag`, with tiny segments."""
+    ag.env |= TINY
+    return Builder(ag.store)
 
 
 @pytest.fixture

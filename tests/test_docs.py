@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from support.cli import ROOT, created, event, related
+from support.stores import sealed_run
 
 from activegraph_cli import commands
 
@@ -35,6 +36,8 @@ def test_a_commands_page_names_its_options_and_its_example_runs(ag, run, command
     ag.batch(created("task"), created("task"), related("task#1", "blocks", "task#2"), event("x.a"))
     ag("frame-open")
     variables = {"R": run, "B": ag.fork(run, 2), "HASH": ag.emit("llm.requested").json["hash"], "AG_RUN": ""}
+    if "$SEALED_RUN" in page:
+        variables["SEALED_RUN"] = sealed_run(ag)
     ag.shell(page.partition("Example:\n")[2], env=variables | {"HOME": str(ag.cwd)})
 
 

@@ -206,3 +206,47 @@ def test_a_changed_behaviour_looks_at_the_whole_graph_again(ag, run):
     add(ag, "true", "--match", "(x)")
     ag("react")
     assert [key for key, _ in fired(ag)] == ["b|a#1", "b|c#1"]
+
+
+def fire_keys(ag):
+    return [item["payload"]["fire_key"] for item in ag.events("--type", "behavior.started")]
+
+
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_a_match_that_lapsed_never_fires_for_its_event(ag, run, rebuild):
+    ag(
+        "behavior-add",
+        "--name",
+        "b",
+        "--on",
+        "object.updated",
+        "--match",
+        "(a)",
+        "--where",
+        "data ->> 'on'",
+        "--",
+        "true",
+    )
+    ag.batch(created("a"), updated("a#1", {"on": 1}), updated("a#1", {"on": 0}))
+    ag("react")
+    ag.batch(updated("a#1", {"on": 1}), updated("a#1", {"more": 1}))
+    if rebuild:
+        ag("project")
+    ag("react")
+    assert fire_keys(ag) == ["b|@5|a#1", "b|@6|a#1"]
+
+
+def test_a_replaced_behaviour_looks_at_every_event_again(ag, run):
+    ag.batch(created("a"), created("b"), updated("b#1", {}), updated("a#1", {}), event("x.ping", {"id": "PR #12"}))
+    for on, pattern in (("object.updated", "(v:a)"), ("object.updated", "(v:b)"), ("x.ping", "(v:a)")):
+        ag("behavior-add", "--name", "b", "--on", on, "--match", pattern, "--", "true")
+        ag("react")
+    assert fire_keys(ag) == ["b|@5|a#1", "b|@4|b#1", "b|@6|a#1"]
+
+
+def test_a_body_answers_a_request_within_a_frame(ag, run):
+    ag.emit("llm.requested")
+    body = """active-graph frame-open; echo '{"type":"llm.responded","payload":{},"caused_by":2}'"""
+    ag("behavior-add", "--name", "b", "--on", "llm.requested", "--", "sh", "-c", body)
+    ag("react", "--strict")
+    assert ag("replay").json["cache"] == "hit"

@@ -17,9 +17,19 @@ GROUPS = {
     },
     "Read it": {"runs": "runs", "events": "events wait", "graph": "graph query explain"},
     "React to it": {"behaviors": "behavior-add behaviors behavior-remove react"},
-    "Branch, compare and check": {"runs": "fork", "graph": "diff", "replay": "replay cache-lookup", "verify": "verify"},
-    "Count the cost": {"figures": "stats insights"},
-    "Look after the store": {"store": "init doctor", "graph": "project"},
+    "Branch, compare and check": {
+        "runs": "fork",
+        "graph": "diff",
+        "replay": "replay cache-lookup",
+        "verify": "verify digest",
+    },
+    "Count the cost": {"figures": "stats insights", "scan": "scan"},
+    "Look after the store": {
+        "segments": "maintain seal verify-files",
+        "erase": "purge segment-rewrite",
+        "store": "backup restore init doctor migrate",
+        "graph": "project",
+    },
     "About": {"about": "help version"},
 }
 MODULES = {name: module for group in GROUPS.values() for module, names in group.items() for name in names.split()}

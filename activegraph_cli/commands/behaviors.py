@@ -38,6 +38,10 @@ def behavior_add(
     """
     behavior = Behavior.new(name, on, match, where, absent, argv)
     session.store(create=True).behaviors.put(behavior.row)
+    if on == "run.ended":
+        session.warn("it will never fire, since react does not work on a run that has ended")
+    if on == "object.removed" and match:
+        session.warn("it will never fire, since no match contains a removed object: leave --match out")
     return behavior.described()
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.runtime.session import Session
 
-    # One object; or a list, as lines of JSON; or text for people.
+    # One object; or a list, as lines of JSON; or text.
     Result: TypeAlias = "dict[str, object] | Iterable[str] | Text"
     Function: TypeAlias = Callable[..., Result]
 
@@ -23,8 +23,13 @@ DECLARED: dict[str, Command] = {}
 
 
 class Text:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    """Whole lines, in one piece or in many, without the last line end of each piece."""
+
+    def __init__(self, text: str | Iterable[str]) -> None:
+        self.pieces = (text,) if isinstance(text, str) else text
+
+
+NOTHING = Text(())
 
 
 class Param:
@@ -124,7 +129,7 @@ class Command:
 
 
 def command(name: str, *params: Param, example: str, reads_store: bool = False) -> Callable[[Function], Function]:
-    """`reads_store` marks a command that only reads. In `example`, $R and $B are runs, and $HASH is a hash."""
+    """`reads_store` marks a command that creates no store. In `example`, $R, $B and $SEALED_RUN are runs."""
 
     def declare(function: Function) -> Function:
         DECLARED[name] = Command(name, function, params, example, reads_store)

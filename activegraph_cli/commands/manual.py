@@ -72,12 +72,14 @@ def command_page(command: Command) -> str:
             usage.append(" " * len("usage: "))
         usage[-1] += " " + word
     paragraphs = [" ".join(part.split()) for part in (command.function.__doc__ or "").split("\n\n")]
+    options = {param.spelling: param.help for param in command.params}
+    options |= {spelling: text for spelling, text in COMMON_OPTIONS if spelling not in options}
     example = "active-graph " + command.example.strip()
     return "\n\n".join(
         [
             "\n".join(usage),
             *(textwrap.fill(paragraph, WIDTH, break_on_hyphens=False) for paragraph in paragraphs),
-            "Options:\n" + columns([*((param.spelling, param.help) for param in command.params), *COMMON_OPTIONS]),
+            "Options:\n" + columns(options.items()),
             # Only its first line is indented, so that a here-document still ends when it is pasted.
             f"Example:\n  {example}",
         ]

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import command
+from activegraph_cli.commands.declare import Param, command
 from activegraph_cli.errors import Error
 
 TYPE_CHECKING = False
@@ -31,3 +31,53 @@ def doctor(session: Session) -> Result:
     if problems := report["problems"]:
         raise Error("; ".join(problems), result=report)
     return report
+
+
+def _folder(text: str) -> str:
+    if not text:
+        raise ValueError("a folder")
+    return text
+
+
+@command(
+    "backup", Param("DEST", "The backup's folder.", _folder, kind="path", required=True), example="backup ./backup"
+)
+def backup(session: Session, dest: str) -> Result:
+    """Copy the store, while it is in use.
+
+    DEST becomes a consistent store of its own. Sealed files that it already has are checked, and copied only if
+    they differ. The backup that was there stays whole until the new one is complete.
+    """
+    from activegraph_cli.upkeep.backup import back_up
+
+    return back_up(session, dest)
+
+
+@command(
+    "restore",
+    Param("SRC", "The backup's folder. It is only read.", _folder, kind="path", required=True),
+    Param("--force", "Replace the store that is there."),
+    example="backup ./backup && active-graph restore ./backup --dir ./restored",
+)
+def restore(session: Session, src: str, force: bool) -> Result:
+    """Check a backup, and make it the store.
+
+    A damaged or partial backup is refused with exit 5, and the store is left as it was.
+    """
+    from activegraph_cli.upkeep.restore import restore
+
+    return restore(session, src, force)
+
+
+@command("migrate", Param("--dry-run", "Say what it would do, and change nothing."), example="migrate --dry-run")
+def migrate(session: Session, dry_run: bool) -> Result:
+    """Bring a store of format 1 or 2 up to format 3.
+
+    If it is cut short, run it again.
+    """
+    from activegraph_cli.upkeep.migrate import migrate
+
+    result = migrate(session.folder, session.settings, session.warn, dry_run)
+    if not (dry_run and result["from"] != result["to"]) and not session.store().exists:
+        session.warn(f"there is no store in {session.folder}")
+    return result

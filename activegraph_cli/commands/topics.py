@@ -83,7 +83,9 @@ def _files() -> Topic:
             ("ag-proj.db", "The graphs. It is derived, and safe to delete."),
             ("*.db-wal, *.db-shm", "SQLite's own. A -wal file may hold events: never delete one."),
             ("ag-*.lock", "Empty. The OS holds the locks, and frees them when a process dies."),
-            ("*.tmp", "Work in progress."),
+            ("ag-backup.json", "In a backup: the SHA-256 of each file."),
+            ("ag-incoming/", "A backup's or restore's new files. If it was cut short, the next command moves them in."),
+            ("*.tmp", "Work in progress. `maintain` removes what a crash left."),
         ],
     ]
 

@@ -8,7 +8,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.graph.snapshot import Graph
 
-_BY_KEY = visible("firings", "firings_by_key")
 _STATE = "SELECT state " + newest("firings", "firings_by_key", "key = ?3")
 
 
@@ -25,13 +24,6 @@ def unsettled(graph: Graph, behavior: str, after: int) -> dict[str, tuple[str, i
         " GROUP BY key HAVING state <> 'ok'"
     )
     return {key: (state, seq) for key, state, seq, _ in graph.rows(sql, after, *_starting_with(f"{behavior}|"))}
-
-
-def newest_trigger(graph: Graph, behavior: str) -> int:
-    """The seq of the newest event that the behaviour has fired for."""
-    prefix = f"{behavior}|@"
-    sql = f"SELECT max(CAST(substr(key, ?3) AS INTEGER)) {_BY_KEY} AND key >= ?4 AND key < ?5"
-    return graph.rows(sql, len(prefix) + 1, *_starting_with(prefix))[0][0] or 0
 
 
 def handled_until(graph: Graph, behavior: str, definition: str) -> int:

@@ -66,8 +66,8 @@ class Matcher:
             bound = self._bind_id(graph, bound, variable, object_id)
         return bound if bound and all(graph.edge(*edge) for edge in self._edges(bound)) else None
 
-    def completed_at(self, graph: Graph, match: Match) -> int:
-        """The event since which a match of this graph has held without a break."""
+    def completed_at(self, graph: Graph, match: Match, floor: int = 0) -> int:
+        """The event since which a match of this graph has held without a break. It looks no further than `floor`."""
         tested = self._condition.variables if self._condition else ()
         while bound := self.test(graph, match):
             edges = [graph.edge_version(*edge) for edge in self._edges(bound)]
@@ -75,8 +75,8 @@ class Matcher:
                 edges += graph.edge_versions_at(bound[variable].id, outgoing, kind)
             born = max(node.alive_since for node in bound.values())
             changed = max([born, *(bound[name].seq for name in tested), *(edge.seq for edge in edges if edge)])
-            if changed == born:
-                return born
+            if changed == born or changed <= floor:
+                return changed
             graph = graph.at(changed - 1)
         return graph.seq + 1
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from activegraph_cli.errors import DamagedError, InvalidError, PurgedError
+from activegraph_cli.errors import DamagedError, InvalidError, PurgedError, StorageError
 from activegraph_cli.graph.snapshot import Graph
 from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.database import Database
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run, Slice
     from activegraph_cli.settings import Settings
 
-FILE_NAME = "ag-proj.db"
 # Never 3, which is the Bash port's layout.
 LAYOUT_VERSION = 100
 _TABLES = (
@@ -47,7 +46,7 @@ class Projection:
     def __init__(self, log: Log, folder: str, settings: Settings, progress: Callable[[int, int], None]) -> None:
         self.log = log
         self.lock = FileLock(folder, "proj", settings.busy_timeout_s)
-        self._path = os.path.join(folder, FILE_NAME)
+        self._path = os.path.join(folder, layout.PROJECTION)
         self._settings = settings
         self._progress = progress
         self._database: Database | None = None
@@ -143,6 +142,7 @@ class Projection:
             if (
                 database.value("PRAGMA user_version") == LAYOUT_VERSION
                 and database.value("SELECT identity FROM store") == self.log.identity
+                and layout.inode(self._path) == self._inode  # or the side files just opened are another file's
             ):
                 # A power cut may then lose the newest rows, with their watermark, and cannot damage the rest.
                 database.run("PRAGMA synchronous = normal")
@@ -151,6 +151,9 @@ class Projection:
                 return True
         except DamagedError:
             pass
+        except StorageError:
+            if layout.inode(self._path) == self._inode:  # or else an erasure has just removed it
+                raise
         self.close()
         return False
 

@@ -35,7 +35,7 @@ def envelope_of(value: object) -> dict[str, object]:
 
 
 class BatchReader:
-    """`skip_receipts` is for a body's output, into which its own `emit` prints unless it is redirected."""
+    """`skip_receipts` is for a body's output, into which its own commands print unless they are redirected."""
 
     def __init__(
         self, read: Read, settings: Settings, folder: str, warn: Callable[[str], None], skip_receipts: bool = False
@@ -50,7 +50,7 @@ class BatchReader:
 
     def __iter__(self) -> Iterator[Draft]:
         for line, value, text in self.values:
-            if self._skip_receipts and text.startswith('{"run":"') and text.endswith(',"deferred":true}'):
+            if self._skip_receipts and text.startswith('{"run":"') and '"payload"' not in text:
                 continue
             try:
                 draft = self._draft(line, value, text)

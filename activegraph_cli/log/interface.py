@@ -73,10 +73,14 @@ class Events(Protocol):
 
     def time_at(self, rid: int, segment: int, seq: int) -> int | None: ...
 
-    def stored(self, run: Run) -> Iterator[StoredRow]:
+    def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
         """The lineage as it lies in the store, damage included."""
 
-    def response_to(self, run: Run, request: Event) -> Event | None: ...
+    def fields(self, run: Run, until: int) -> Iterator[tuple[int | str | bytes | None, ...]]:
+        """Of each event: seq, type, actor, caused_by, ts_ms, idem, model, tool, hash, req_hash, chain, ctx, payload."""
+
+    def responses_to(self, run: Run, requests: Collection[Event]) -> dict[int, int]:
+        """Seq to seq: the response that a request caused; or else the next with its hash; or else the first."""
 
     def cached_response(self, digest: bytes, by_request: bool) -> Event | None: ...
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 from activegraph_cli.jsontext import quote
 
 TYPE_IDS = {
@@ -42,6 +44,10 @@ STATUSES = ("live", "done", "failed", "forked", "purged")
 CHAIN_START = bytes(32)
 # Beyond any seq: where a run's own slice ends.
 END = 1 << 62
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 class Event:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from activegraph_cli.errors import DivergedError, InvalidError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import MAX_DEPTH, Raw, dumps, evaluate, parse
@@ -21,21 +23,30 @@ if TYPE_CHECKING:
 
 # The runtime's own events wrap users' data, so a stream may be deeper than a batch.
 _MAX_STREAM_DEPTH = MAX_DEPTH + 8
+_REQUESTS_PER_PAGE = 1000
 
 
 def plan(log: Log, run: Run) -> Iterator[str]:
-    for request in log.events.read(run, types=REQUESTS):
-        response = log.events.response_to(run, request)
-        yield dumps(
-            {
-                "seq": request.seq,
-                "type": request.type,
-                "request_hash": request.hash,
-                "cache": "hit" if response else "miss",
-                "response_seq": response.seq if response else None,
-                "response": Raw(response.payload) if response else None,
-            }
-        )
+    requests = map(_without_payload, log.events.read(run, types=REQUESTS))
+    while page := list(islice(requests, _REQUESTS_PER_PAGE)):
+        answers = log.events.responses_to(run, page)
+        for request in page:
+            seq = answers.get(request.seq)
+            yield dumps(
+                {
+                    "seq": request.seq,
+                    "type": request.type,
+                    "request_hash": request.hash,
+                    "cache": "hit" if seq else "miss",
+                    "response_seq": seq,
+                    "response": Raw(log.events.at(run, seq).payload) if seq else None,
+                }
+            )
+
+
+def _without_payload(request: Event) -> Event:
+    request.payload = ""  # a page of them could take gigabytes
+    return request
 
 
 def compare(log: Log, run: Run, read: Read, max_chars: int, progress: Callable[[int, int], None]) -> int:

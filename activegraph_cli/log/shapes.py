@@ -91,6 +91,11 @@ def text(value: object, field: str) -> str:
     raise refuse(field, "a string that is not empty", value)
 
 
+def is_object_id(value: object) -> bool:
+    kind, _, rest = str(value).partition("#")
+    return is_text(value) and bool(rest) and _fits(kind, _LOWER, _WORD, 32)
+
+
 def ordinal(object_id: str) -> tuple[str, int] | None:
     """(kind, n) for an id of the minted form `kind#n`."""
     kind, _, n = object_id.partition("#")

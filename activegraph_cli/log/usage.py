@@ -56,6 +56,13 @@ class Usage:
     def count(self, dimension: str, key: str, tally: Tally) -> None:
         self.tallies[dimension].setdefault(key, Tally()).add(tally)
 
+    def add(self, other: Usage) -> None:
+        self.blobs += other.blobs
+        self.answered += other.answered
+        for dimension, tallies in other.tallies.items():
+            for key, tally in tallies.items():
+                self.count(dimension, key, tally)
+
     def total(self) -> Tally:
         total = Tally()
         for tally in self.tallies["type"].values():

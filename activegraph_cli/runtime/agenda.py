@@ -6,7 +6,7 @@ from activegraph_cli.graph import firings
 from activegraph_cli.graph.match import log_order
 from activegraph_cli.jsontext import parse
 from activegraph_cli.log.model import OBJECT_FIELDS
-from activegraph_cli.log.shapes import is_text
+from activegraph_cli.log.shapes import is_object_id, is_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,15 +54,16 @@ class Agenda:
                 yield Due(self.matcher.completed_at(graph, match), match, for_event=False)
 
     def _new_events(self, graph: Graph, handled: int) -> Iterator[Due]:
-        events, on = graph.projection.log.events, self.behavior.on
-        # Without a cursor, the log still shows that the events before the last one fired for have had their turn.
-        if not handled and (newest := firings.newest_trigger(graph, self.behavior.name)):
-            handled = newest - 1 if events.at(graph.run, newest).type == on else 0
-        for event in events.read(graph.run, handled, graph.seq, (on,)):
+        """A match that has stopped holding since its event never fires for it, so the log alone says what is due."""
+        holds_since: dict[Match, int] = {}
+        for event in graph.projection.log.events.read(graph.run, handled, graph.seq, (self.behavior.on,)):
             for match in self._matches_for(graph.at(event.seq), event):
                 due = Due(event.seq, match, for_event=True)
                 if firings.state_of(graph, self.fire_key(due.key)) is None:
-                    yield due
+                    if match not in holds_since:
+                        holds_since[match] = self.matcher.completed_at(graph, match, event.seq) if self.matcher else 0
+                    if holds_since[match] <= event.seq:
+                        yield due
 
     def _matches_for(self, graph: Graph, event: Event) -> Iterable[Match]:
         """From the graph as the event left it, so that what fires does not depend on when `react` is called."""
@@ -70,8 +71,8 @@ class Agenda:
             return [()]
         fields = dict(parse(event.payload))
         named = [fields.get(name) for name in OBJECT_FIELDS.get(event.type, ("id", "src", "dst"))]
-        object_ids = [value for value in named if is_text(value) and (event.type in OBJECT_FIELDS or "#" in value)]  # type: ignore[operator]
-        return self.matcher.containing(graph, map(str, object_ids)) if object_ids else self.matcher.all(graph)
+        object_ids = [str(value) for value in filter(is_text if event.type in OBJECT_FIELDS else is_object_id, named)]
+        return self.matcher.containing(graph, object_ids) if object_ids else self.matcher.all(graph)
 
     def _unsettled(self, graph: Graph, handled: int, retry_failed: bool) -> Iterator[Due]:
         variables = self.matcher.variables if self.matcher else []

@@ -8,6 +8,7 @@ from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.jsontext.decode import reader_of
 from activegraph_cli.log.batch import BatchReader
 from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import RESPONSES
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.runtime import lifecycle
 from activegraph_cli.runtime.body import Body, BodyError
@@ -81,12 +82,19 @@ class _Attempt:
             reader_of(body.output), session.settings, session.folder, session.warn, skip_receipts=True
         )
         for drafts in (firing.joined(), printed):
-            for draft in map(firing.adopt, drafts):
+            for draft in drafts:
+                self._keep_its_request(draft, firing.started_seq)
+                firing.adopt(draft)
                 if draft.type == "run.ended":
                     self._ending = draft
                 else:
                     output.add(draft)
         return output
+
+    def _keep_its_request(self, draft: Draft, started_seq: int) -> None:
+        """The firing is about to become the cause, and a response must still answer the request that it named."""
+        if draft.type in RESPONSES and isinstance(draft.caused_by, int) and draft.caused_by < started_seq:
+            draft.req_hash = draft.req_hash or self._session.log.events.at(self._run, draft.caused_by).hash
 
     def _completed(self, started_seq: int, emitted: int, error: str | None) -> Draft:
         payload = dumps({**self._names, "ok": error is None, "emitted": emitted, "error": error})

@@ -11,7 +11,7 @@ from activegraph_cli.log.sqlite.folder import create_empty, remove
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
@@ -19,14 +19,13 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 
-def outbox_prefix(run_id: str) -> str:
-    return f"ag-firing-{run_id}-"
+_OUTBOX_PREFIX = "ag-firing-"
 
 
-def remove_outboxes(folder: str, run_id: str) -> None:
+def remove_outboxes(folder: str, of_run: Callable[[str], bool]) -> None:
     """Clear up after a reactor that was killed. A body that outlived it then finds its firing over."""
     for name in os.listdir(folder):
-        if name.startswith(outbox_prefix(run_id)):
+        if name.startswith(_OUTBOX_PREFIX) and of_run(name.removeprefix(_OUTBOX_PREFIX).rpartition("-")[0]):
             remove(os.path.join(folder, name))
 
 
@@ -44,7 +43,7 @@ class Firing:
         self.started_seq = started_seq
         self.behavior = behavior
         self.variable = f"{run_id}:{started_seq}:{behavior}:{folder}"
-        self._outbox = os.path.join(folder, f"{outbox_prefix(run_id)}{started_seq}.tmp")
+        self._outbox = os.path.join(folder, f"{_OUTBOX_PREFIX}{run_id}-{started_seq}.tmp")
 
     def __enter__(self) -> Firing:
         create_empty(self._outbox)

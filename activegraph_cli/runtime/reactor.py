@@ -33,7 +33,7 @@ class Reactor:
         with session.log.reactor_lease(run):
             if (status := session.log.runs.status(run)) != "live":
                 raise not_live(run, status)
-            remove_outboxes(session.folder, run.id)
+            remove_outboxes(session.folder, lambda run_id: run_id == run.id)
             agendas = self._agendas()
             self._id = session.log.events.head(run)
             while agendas and self._round(agendas, retry_failed, may_fire=self.rounds < max_rounds):

@@ -12,7 +12,7 @@ from activegraph_cli import __version__
 from activegraph_cli.engine import sqlite
 from activegraph_cli.errors import Error, as_error
 from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.files import UNSEALED, Files
+from activegraph_cli.log.sqlite.files import READABLE, Files
 from activegraph_cli.log.sqlite.fingerprint import check_version
 
 TYPE_CHECKING = False
@@ -44,6 +44,8 @@ def examine(folder: str, settings: Settings) -> dict[str, Any]:
     problems = [problem for problem, passed in checks.items() if not passed]
     if has_store and not problems:
         problems += _store_problems(folder, settings)
+    elif exists and not problems and layout.holds_store(folder):
+        problems.append(f"a restore or backup into {folder} was cut short; `active-graph init` finishes it")
     elif exists and not problems and any(name.startswith("seg-") for name in os.listdir(folder)):
         problems.append(f"{folder} holds segments, and no {layout.CATALOG}")
     return {
@@ -82,7 +84,7 @@ def _store_problems(folder: str, settings: Settings) -> list[str]:
     problems = []
     try:
         for seg_id, state in files.catalog.rows("SELECT seg_id, state FROM segments"):
-            if state in (*UNSEALED, "sealed", "quarantined"):
+            if state in (*READABLE, "quarantined"):
                 try:
                     check_version(files.segment(seg_id))
                 except Error as error:

@@ -60,6 +60,8 @@ class CommandLine:
             from activegraph_cli.doors.cli import typer_app
 
             given = typer_app.bind(command, words)
+        if self.json:
+            given["json"] = True  # for a command that has a text form too
         return given | {rest.name: self.rest} if rest else given
 
 

@@ -103,7 +103,8 @@ def _read_file(param: Param, source: str, session: Session) -> str:
 
 def _show(command: Command, result: Result, streams: Streams) -> None:
     if isinstance(result, Text):
-        streams.print(result.text + "\n")
+        for piece in result.pieces:
+            streams.print_text(piece)
         return
     if streams.for_people:
         from activegraph_cli.doors.cli import terminal

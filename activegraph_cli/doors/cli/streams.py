@@ -77,6 +77,9 @@ class Streams(Caller):
         self.end_progress()
         write(STDOUT, text)
 
+    def print_text(self, text: str) -> None:
+        self.print(("\n".join(map(printable, text.split("\n"))) if os.isatty(STDOUT) else text) + "\n")
+
     def print_lines(self, lines: Iterable[str]) -> None:
         """An empty line is a pause: what has gathered goes out, and a reader that has gone is noticed."""
         gathered: list[str] = []

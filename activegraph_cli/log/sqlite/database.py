@@ -9,7 +9,7 @@ from activegraph_cli.errors import BusyError, DamagedError, Error, StorageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from typing import Any
 
     from activegraph_cli.log.sqlite.locks import FileLock
@@ -101,8 +101,30 @@ class Database:
         except sqlite.Error as cause:
             raise self.translate(cause) from cause
 
-    def transaction(self, lock: FileLock) -> Transaction:
-        return Transaction(self, lock)
+    def transaction(self, lock: FileLock, guard: Callable[[], None] | None = None) -> Transaction:
+        return Transaction(self, lock, guard)
+
+    def overwrite_with(self, source: Database) -> None:
+        """Replace every page, in one transaction."""
+        code = 0
+
+        def note(status: int, *_: int) -> None:
+            nonlocal code
+            code = status
+            if code in (_BUSY, _LOCKED):  # the driver would try again for ever
+                raise sqlite.OperationalError("database is locked")
+
+        try:
+            source.connection.backup(self.connection, progress=note)
+        except sqlite.Error as cause:
+            cause.sqlite_errorcode = code
+            raise self.translate(cause) from cause
+
+    def __enter__(self) -> Database:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
         self.connection.close()
@@ -128,13 +150,16 @@ class Database:
 class Transaction:
     """A write transaction under the file's lock, which also covers the checkpoint that a commit may start."""
 
-    def __init__(self, database: Database, lock: FileLock) -> None:
+    def __init__(self, database: Database, lock: FileLock, guard: Callable[[], None] | None) -> None:
+        self._guard = guard
         self._database = database
         self._lock = lock
 
     def __enter__(self) -> Database:
         self._lock.acquire()
         try:
+            if self._guard:
+                self._guard()
             self._database.run("BEGIN IMMEDIATE")
         except BaseException:
             self._lock.release()

@@ -21,6 +21,10 @@ _STORED_COLUMNS = (
     f"seq, tid, caused_by, hash, chain, body_ref, (SELECT CASE WHEN json_valid(found, 9) THEN CAST(json(found) AS BLOB)"
     f" WHEN found IS NOT NULL THEN x'' END FROM (SELECT {_BODY} AS found))"
 )
+_FIELD_COLUMNS = (
+    "seq, tid, aid, caused_by, ts_ms, idem, model, tool_name, hash, req_hash, chain, CAST(json(ctx) AS BLOB),"
+    f" CAST(json({_BODY}) AS BLOB)"
+)
 _IN_SLICE = "rid = ?1 AND seq > ?2 AND seq <= ?3"
 _SEQS_PER_PAGE = 2000
 _MAX_MERGED_TYPES = 100
@@ -58,26 +62,36 @@ class SqliteEvents:
         ts_ms: int | None = self._files.segment(segment).value(sql, rid, seq)
         return ts_ms
 
-    def stored(self, run: Run) -> Iterator[StoredRow]:
-        for part in run.slices_in(0, self.head(run)):
+    def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
+        for part in run.slices_in(after, self.head(run)):
             for page in self._pages(run, part, _STORED_COLUMNS, _IN_SLICE):
                 for seq, tid, caused_by, digest, chain, body_ref, payload in page:
                     yield seq, self.types[tid], caused_by, digest, chain, body_ref, payload
 
-    def response_to(self, run: Run, request: Event) -> Event | None:
-        """The response that it caused; or else the next one with its hash; or else the lineage's first."""
-        for index, condition, value, after in (
-            ("idx_re_caused", "caused_by = ?4", request.seq, request.seq),
-            ("idx_re_reqhash", "req_hash = ?4", request.hash, request.seq),
-            ("idx_re_reqhash", "req_hash = ?4", request.hash, 0),
+    def fields(self, run: Run, until: int) -> Iterator[tuple[int | str | bytes | None, ...]]:
+        for part in run.slices_in(0, until):
+            for page in self._pages(run, part, _FIELD_COLUMNS, _IN_SLICE):
+                for seq, tid, aid, *others in page:
+                    yield seq, self.types[tid], self.actors[aid], *others
+
+    def responses_to(self, run: Run, requests: Collection[Event]) -> dict[int, int]:
+        found: dict[int, int] = {}
+        for index, column, only_later in (
+            ("idx_re_caused", "caused_by", True),
+            ("idx_re_reqhash", "req_hash", True),
+            ("idx_re_reqhash", "req_hash", False),
         ):
-            sql = (
-                f"SELECT min(seq) FROM run_events INDEXED BY {index} WHERE {_IN_SLICE} AND tid IN (7,9) AND {condition}"
-            )
-            for part in run.slices_in(after, END):
-                if seq := self._files.segment(part.segment).value(sql, part.rid, part.after, part.until, value):
-                    return self.at(run, seq)
-        return None
+            sql = f"SELECT min(seq) FROM run_events INDEXED BY {index} WHERE {_IN_SLICE} AND tid IN (7,9)"
+            sql += f" AND {column} = ?4"
+            # Slice by slice, or a long lineage would open each of its segments for each request.
+            for part in run.slices:
+                for request in requests:
+                    after = max(part.after, request.seq if only_later else 0)
+                    if request.seq not in found and after < part.until:
+                        key = request.hash if column == "req_hash" else request.seq
+                        if seq := self._files.segment(part.segment).value(sql, part.rid, after, part.until, key):
+                            found[request.seq] = seq
+        return found
 
     def cached_response(self, digest: bytes, by_request: bool) -> Event | None:
         index, column = ("idx_re_reqhash", "req_hash") if by_request else ("idx_re_hash", "hash")
@@ -85,15 +99,17 @@ class SqliteEvents:
             f"SELECT rid, seq FROM run_events INDEXED BY {index} WHERE {column} = ? AND tid IN (7,9) AND tid = ?"
             " AND rid > ? ORDER BY rid, seq LIMIT 1"
         )
-        readable = "SELECT seg_id FROM segments WHERE state IN ('active', 'draining', 'sealing', 'sealed')"
-        for (seg_id,) in self._files.catalog.rows(f"{readable} ORDER BY seg_id DESC"):
+
+        def look_in(seg_id: int) -> Event | None:
             segment, rid = self._files.segment(seg_id), 0
             while found := [row for tid in (7, 9) for row in segment.rows(first_of_tid, digest, tid, rid)]:
                 rid, seq = min(found)
                 if not self._is_purged(rid):
                     rows = segment.rows(f"SELECT {_COLUMNS} FROM run_events WHERE rid = ? AND seq = ?", rid, seq)
                     return next(self._events(seg_id, rows), None)
-        return None
+            return None
+
+        return next(filter(None, self._files.ask_each_segment(look_in)), None)
 
     def _condition(self, types: Collection[str] | None, actor: str | None) -> str | None:
         """None if nothing can match. Only numbers from the catalog reach the SQL."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.jsontext import dumps
+from activegraph_cli.log.sqlite import rollups
 from activegraph_cli.log.usage import Tally, Usage
 
 TYPE_CHECKING = False
@@ -27,37 +28,47 @@ def run_usage(files: Files, types: Vocabulary, run: Run, head: int) -> Usage:
     slices = run.slices_in(0, head)
     for part in slices:
         _count(files.segment(part.segment), types, part.rid, part.after, part.until, usage)
-        if others := [other for other in slices if other is not part]:
-            usage.answered += _answered_elsewhere(files, part, others)
+    if len(slices) > 1:
+        usage.answered += _answered_in_other_slices(files, slices)
     return usage
 
 
-def _answered_elsewhere(files: Files, part: Slice, others: list[Slice]) -> int:
+def _answered_in_other_slices(files: Files, slices: list[Slice]) -> int:
     unanswered = f"SELECT q.hash {_REQUESTS} AND NOT EXISTS ({_RESPONSE.format('q.hash')} AND seq <= ?3)"
     response = f"{_RESPONSE.format('?2')} AND seq <= ?3 LIMIT 1"
-    return sum(
-        any(files.segment(other.segment).one(response, other.rid, digest, other.until) for other in others)
+    waiting = [
+        digest
+        for part in slices
         for (digest,) in files.segment(part.segment).rows(unanswered, part.rid, part.after, part.until)
-    )
+    ]
+    asked = len(waiting)
+    for part in slices:
+        segment = files.segment(part.segment)
+        waiting = [digest for digest in waiting if not segment.one(response, part.rid, digest, part.until)]
+    return asked - len(waiting)
 
 
 def store_usage(files: Files, types: Vocabulary) -> Usage:
+    def of_segment(seg_id: int) -> Usage:
+        return rollups.read(files, seg_id) or segment_usage(files, types, seg_id, files.segment(seg_id))
+
     usage = Usage()
     usage.runs = files.catalog.value("SELECT count(*) FROM runs")
-    readable = "SELECT seg_id FROM segments WHERE state IN ('active', 'draining', 'sealing', 'sealed')"
-    for (seg_id,) in files.catalog.rows(readable):
-        scan_segment(files, types, seg_id, usage)
+    for part in files.ask_each_segment(of_segment):
+        usage.add(part)
     return usage
 
 
-def scan_segment(files: Files, types: Vocabulary, seg_id: int, usage: Usage) -> None:
-    """Add a segment's figures, less those of its purged runs."""
-    segment = files.segment(seg_id)
-    runs = files.catalog.rows("SELECT rid, coalesce(fork_seq, 0), status FROM runs WHERE seg_id = ?", seg_id)
+def segment_usage(files: Files, types: Vocabulary, seg_id: int, segment: Database) -> Usage:
+    """A segment's figures, less those of its purged runs."""
+    usage = Usage()
+    runs = files.catalog.rows(
+        "SELECT rid, coalesce(fork_seq, 0), status FROM runs WHERE seg_id = ? ORDER BY rid", seg_id
+    )
     for rid, after, status in runs:
         if status != "purged":
             _count(segment, types, rid, after, _last_seq(segment, rid), usage)
-    usage.blobs += segment.value("SELECT count(*) FROM blobs")
+    usage.blobs = segment.value("SELECT count(*) FROM blobs")
     if tombstoned := [rid for rid, _, status in runs if status == "purged" and _last_seq(segment, rid)]:
         usage.blobs -= segment.value(
             "SELECT count(*) FROM (SELECT body_ref FROM run_events WHERE rid IN (SELECT value FROM json_each(?1))"
@@ -65,6 +76,7 @@ def scan_segment(files: Files, types: Vocabulary, seg_id: int, usage: Usage) -> 
             " WHERE body_ref IS NOT NULL",
             dumps(tombstoned),
         )
+    return usage
 
 
 def _last_seq(segment: Database, rid: int) -> int:

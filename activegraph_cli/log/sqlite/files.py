@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from activegraph_cli.errors import BusyError, SchemaError, StorageError
+from activegraph_cli.errors import BusyError, PurgedError, SchemaError, StorageError
 from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.fingerprint import BASH_PORT_SEGMENT, check_version, fingerprint, mismatch
@@ -12,22 +12,36 @@ from activegraph_cli.log.sqlite.locks import FileLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import TypeVar
+
     from activegraph_cli.log.sqlite.database import Transaction
     from activegraph_cli.settings import Settings
+
+    T = TypeVar("T")
 
 # Each takes up to three descriptors, and macOS allows a process 256.
 _MAX_OPEN_SEGMENTS = 16
 UNSEALED = ("active", "draining", "sealing")
+READABLE = (*UNSEALED, "sealed")
 
 
 class Files:
-    def __init__(self, folder: str, settings: Settings, mend: bool = True) -> None:
+    """Without `check`, any version of the format opens. Without `mend`, opening changes nothing."""
+
+    def __init__(self, folder: str, settings: Settings, check: bool = True, mend: bool = True) -> None:
         self.folder = folder
         self.settings = settings
-        self._locks: dict[int, FileLock] = {}
+        self._locks: dict[int | str, FileLock] = {}
         self._segments: dict[int, tuple[Database, tuple[str, bytes | None]]] = {}  # least recently used first
         self._catalog_path = os.path.join(folder, layout.CATALOG)
         self._catalog_inode = layout.inode(self._catalog_path)
+        if self._catalog_inode is None and layout.holds_store(folder):
+            from activegraph_cli.log.sqlite import swap
+
+            swap.finish(folder, settings.busy_timeout_s)
+            self._catalog_inode = layout.inode(self._catalog_path)
+        self._is_backup = layout.inode(os.path.join(folder, layout.MANIFEST)) is not None
         if self._catalog_inode is None:
             from activegraph_cli.log.sqlite.schema import empty_store
 
@@ -37,19 +51,30 @@ class Files:
             return
         self.catalog = Database.open(self._catalog_path, settings)
         try:
-            self._check_format(mend)
+            has_config = self.catalog.one("SELECT 1 FROM sqlite_schema WHERE name = 'config'")
+            self.config = dict(self.catalog.rows("SELECT key, value FROM config")) if has_config else {}
+            if check:
+                self._check_format(mend and not self._is_backup)
         except BaseException:
             self.close()
             raise
 
-    def lock(self, seg_id: int = 0) -> FileLock:
-        """A segment's lock, or the catalog's."""
-        if seg_id not in self._locks:
-            self._locks[seg_id] = FileLock(self.folder, seg_id, self.settings.busy_timeout_s)
-        return self._locks[seg_id]
+    def lock(self, name: int | str = 0) -> FileLock:
+        """A segment's lock, a job's, or the catalog's."""
+        if name not in self._locks:
+            self._locks[name] = FileLock(self.folder, name, self.settings.busy_timeout_s)
+        return self._locks[name]
 
     def changing_catalog(self) -> Transaction:
-        return self.catalog.transaction(self.lock())
+        return self.catalog.transaction(self.lock(), self.before_writing)
+
+    def before_writing(self) -> None:
+        """Called under the file's lock. A backup that is written to becomes a plain store."""
+        self.require_current()
+        if self._is_backup:
+            layout.remove(os.path.join(self.folder, layout.MANIFEST))
+            layout.sync(self.folder)
+            self._is_backup = False
 
     def path(self, seg_id: int) -> str:
         return os.path.join(self.folder, layout.segment_name(seg_id))
@@ -64,6 +89,21 @@ class Files:
         entry = self._segments.pop(seg_id, None) or self._open_segment(seg_id)
         self._segments[seg_id] = entry
         return entry[0]
+
+    def state(self, seg_id: int) -> str:
+        return self._edition(seg_id)[0]
+
+    def in_states(self, *states: str) -> list[int]:
+        listed = self.catalog.rows("SELECT seg_id, state FROM segments ORDER BY seg_id")
+        return [seg_id for seg_id, state in listed if state in states]
+
+    def ask_each_segment(self, ask: Callable[[int], T]) -> Iterator[T]:
+        """Newest first, passing over any that is dropped meanwhile."""
+        for seg_id in reversed(self.in_states(*READABLE)):
+            try:
+                yield ask(seg_id)
+            except PurgedError:
+                continue
 
     def refresh(self) -> None:
         """Let go of segments that were sealed, rewritten or dropped since they were opened."""
@@ -94,18 +134,27 @@ class Files:
     def _open_segment(self, seg_id: int) -> tuple[Database, tuple[str, bytes | None]]:
         edition = self._edition(seg_id)
         path, state = self.path(seg_id), edition[0]
-        if state not in (*UNSEALED, "sealed"):
+        if state == "dropped":
+            raise PurgedError(f"every run in segment {seg_id} was purged")
+        if state not in READABLE:
             raise StorageError(f"cannot open {path}: the segment is {state}", hint="restore it from a backup")
         idle = [key for key, (database, _) in self._segments.items() if not database.connection.in_transaction]
         if len(idle) >= _MAX_OPEN_SEGMENTS:
             self.forget(idle[0])
-        # A sealed file never changes; a rewrite gives its name to a new one.
-        return Database.open(path, self.settings, "immutable=1&mode=ro" if state == "sealed" else "mode=rw"), edition
+        try:
+            # A sealed file never changes; a rewrite gives its name to a new one.
+            database = Database.open(path, self.settings, "immutable=1&mode=ro" if state == "sealed" else "mode=rw")
+        except StorageError:
+            if self._edition(seg_id) == edition:
+                raise
+            return self._open_segment(seg_id)
+        if not self.is_current():  # the file may belong to the store that replaced this one
+            database.close()
+            self.require_current()
+        return database, edition
 
     def _check_format(self, mend: bool) -> None:
         check_version(self.catalog)
-        has_config = self.catalog.one("SELECT 1 FROM sqlite_schema WHERE name = 'config'")
-        self.config = dict(self.catalog.rows("SELECT key, value FROM config")) if has_config else {}
         if fingerprint(self.catalog) != self.config.get("catalog_schema_sha3"):
             raise mismatch("catalog", self.catalog)
         if (algorithm := self.config.get("file_hash_algo", "sha256")) != "sha256":

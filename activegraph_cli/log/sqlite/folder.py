@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 CATALOG = "ag-catalog.db"
+PROJECTION = "ag-proj.db"
+ACCESS_LOG = "ag-access.log"
+MANIFEST = "ag-backup.json"
+INCOMING = "ag-incoming"
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
 # SQLite's locks and shared memory do not work on the first kind, and may not on the second.
 REFUSED_FILE_SYSTEMS = ("9p", "drvfs")
@@ -19,6 +23,11 @@ NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "smbfs")
 
 def segment_name(seg_id: int) -> str:
     return f"seg-{seg_id:06d}.db"
+
+
+def segment_number(name: str) -> int | None:
+    digits = name.removeprefix("seg-").removesuffix(".db")
+    return int(digits) if digits.isdecimal() and segment_name(int(digits)) == name else None
 
 
 def recorded_path(folder: str, seg_id: int) -> str:
@@ -34,7 +43,8 @@ def inode(path: str) -> int | None:
 
 
 def holds_store(folder: str) -> bool:
-    if inode(os.path.join(folder, CATALOG)) is not None:
+    """During a swap the catalog is on its way from the second place to the first."""
+    if any(inode(os.path.join(folder, place, CATALOG)) is not None for place in ("", INCOMING, "")):
         return True
     if os.path.isdir(folder):
         _check_owner(folder, os.stat(folder))
@@ -91,8 +101,9 @@ def remove_side_files(path: str) -> None:
 
 
 def remove_database(path: str) -> None:
-    remove_side_files(path)
+    """The file goes first, so whoever opened it in time has side files that are about to go too."""
     remove(path)
+    remove_side_files(path)
 
 
 def sync(path: str) -> None:

@@ -1,4 +1,4 @@
-"""Locks that the OS holds, so that they die with their process. Their order is catalog, segment, projection."""
+"""Locks that the OS holds, so that they die with their process. Their order: upkeep, catalog, segment, projection."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def open_lock_file(folder: str, name: object) -> int:
 
 
 class FileLock:
-    """`ag-NAME.lock`, where NAME is a segment's number or 0 for the catalog. Its holder may take it again."""
+    """`ag-NAME.lock`, where NAME is a job, a segment's number, or 0 for the catalog. Its holder may take it again."""
 
     def __init__(self, folder: str, name: int | str, timeout_s: float) -> None:
         self._folder = folder

@@ -19,7 +19,6 @@ class SqliteRegistry:
 
     def put(self, row: BehaviorRow) -> None:
         with self._files.changing_catalog() as catalog:
-            self._files.require_current()
             catalog.run(f"INSERT OR REPLACE INTO behaviors ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
 
     def remove(self, name: str | None) -> int:
@@ -27,5 +26,4 @@ class SqliteRegistry:
         if not self._files.catalog.one(f"SELECT 1 {chosen}", name):
             return 0
         with self._files.changing_catalog() as catalog:
-            self._files.require_current()
             return len(catalog.rows(f"DELETE {chosen} RETURNING 1", name))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import time
 
 from activegraph_cli.errors import Error, NotFoundError, PurgedError, StorageError
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.log.model import TYPE_IDS, Run
+from activegraph_cli.log.model import TYPE_IDS, Run, now_ms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class SqliteRuns:
             for rid, seg_id, run_id, actual, tags, parent, fork_seq, started_ms, ended_ms, goal in page:
                 try:
                     tail = None if actual == "purged" else self.tail(rid, seg_id) or (fork_seq or 0, None, 0, None)
-                except StorageError:  # one lost segment must not hide the other runs
+                except (StorageError, PurgedError):  # one lost segment must not hide the other runs
                     tail = None
                 if tail and tail[1] and actual == "live":
                     actual, ended_ms = tail[1], tail[2]  # noqa: PLW2901
@@ -111,21 +110,35 @@ class SqliteRuns:
                 if status == "purged":
                     raise PurgedError(f"run {parent.id} was purged")
                 if close_parent and status == "live":
-                    self._set_status(parent.rid, "forked", _now_ms())
+                    self.set_status(parent.rid, "forked", now_ms())
                 return self._insert(seg_id, goal, tags, env, parent.rid, seq, chain_seed)
 
     def record_end(self, run: Run) -> None:
         tail = self.tail(run.rid, run.own.segment) if self.listed_status(run) == "live" else None
         if tail and tail[1]:
             with self._files.changing_catalog():
-                self._set_status(run.rid, tail[1], tail[2])
+                self.set_status(run.rid, tail[1], tail[2])
+
+    def active_is_full(self) -> bool:
+        active = self._files.segment(self._files.active_id())
+        pages, free, page_size = (active.value(f"PRAGMA {n}") for n in ("page_count", "freelist_count", "page_size"))
+        return bool((pages - free) * page_size > self._files.settings.seg_max_bytes)
+
+    def roll_over_if_full(self) -> bool:
+        """The caller holds the catalog's lock."""
+        if is_full := self.active_is_full():
+            from activegraph_cli.log.sqlite.schema import add_segment
+
+            add_segment(self._files)
+        return is_full
 
     def _segment_for_new_run(self) -> int:
         self._files.require_current()
         self._files.refresh()
+        self.roll_over_if_full()
         return self._files.active_id()
 
-    def _set_status(self, rid: int, status: str, ended_ms: int) -> None:
+    def set_status(self, rid: int, status: str, ended_ms: int) -> None:
         sql = "UPDATE runs SET status = ?, ended_ms = max(started_ms, ?) WHERE rid = ? AND status = 'live'"
         self._files.catalog.run(sql, status, ended_ms, rid)
 
@@ -133,16 +146,12 @@ class SqliteRuns:
         self, seg_id: int, goal: str, tags: str, env: str, parent_rid: int | None, seq: int | None, seed: bytes | None
     ) -> Run:
         for _ in range(_MAX_ID_DRAWS):
-            now_ms = _now_ms()
-            run_id = f"r{now_ms // 1000}-{os.urandom(2).hex()}"
+            started_ms = now_ms()
+            run_id = f"r{started_ms // 1000}-{os.urandom(2).hex()}"
             if self._files.catalog.rows(
                 "INSERT INTO runs (run_id, seg_id, parent_rid, fork_seq, goal, started_ms, env, tags, chain_seed)"
                 " VALUES (?, ?, ?, ?, ?, ?, jsonb(?), jsonb(?), ?) ON CONFLICT (run_id) DO NOTHING RETURNING rid",
-                *(run_id, seg_id, parent_rid, seq, goal, now_ms, env, tags, seed),
+                *(run_id, seg_id, parent_rid, seq, goal, started_ms, env, tags, seed),
             ):
                 return self.get(run_id)
         raise Error("no run id is free in this second; is the clock stuck?")
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000

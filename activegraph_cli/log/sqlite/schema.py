@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
-import time
 
 from activegraph_cli import __version__
 from activegraph_cli.errors import StorageError
-from activegraph_cli.log.model import TYPE_IDS
+from activegraph_cli.log.model import TYPE_IDS, now_ms
 from activegraph_cli.log.sqlite import folder as files
 from activegraph_cli.log.sqlite.database import Database
-from activegraph_cli.log.sqlite.fingerprint import FORMAT_VERSION, fingerprint
+from activegraph_cli.log.sqlite.fingerprint import FORMAT_VERSION, USERS_SCHEMA, fingerprint
 from activegraph_cli.log.sqlite.locks import FileLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+    from activegraph_cli.log.sqlite.files import Files
+
+PAGE_SIZE = 8192
 _NOW_MS = "(CAST(unixepoch('subsec') * 1000 AS INTEGER))"
 
 
@@ -123,6 +125,27 @@ SEGMENT = (
 )
 
 
+def new_database(path: str) -> Database:
+    """An empty file with no journal, for work that nobody sees until it is whole."""
+    files.remove_database(path)
+    files.create_empty(path)
+    database = Database(path)
+    for pragma in ("journal_mode = OFF", "synchronous = OFF", "secure_delete = ON"):
+        database.run(f"PRAGMA {pragma}")
+    return database
+
+
+def lay_out(database: Database, statements: Iterable[str], version: int, page_size: int = PAGE_SIZE) -> None:
+    for pragma in (f"page_size = {page_size}", "auto_vacuum = INCREMENTAL", f"user_version = {version}"):
+        database.run(f"PRAGMA {pragma}")
+    for statement in statements:
+        database.run(statement)
+
+
+def statements_of(database: Database) -> list[str]:
+    return [sql for (sql,) in database.rows(f"SELECT sql {USERS_SCHEMA} ORDER BY type <> 'table', rowid")]
+
+
 def create_file(
     path: str,
     statements: Iterable[str],
@@ -131,22 +154,13 @@ def create_file(
 ) -> str:
     """Make a database that appears whole or not at all, and return its fingerprint. The caller holds its lock."""
     temporary = path + ".tmp"
-    files.remove_database(temporary)
     try:
-        files.create_empty(temporary)
-        database = Database(temporary)
-        try:
-            for pragma in ("page_size = 8192", "auto_vacuum = INCREMENTAL", "journal_mode = OFF", "synchronous = OFF"):
-                database.run(f"PRAGMA {pragma}")
-            for statement in ("BEGIN", "PRAGMA secure_delete = ON", f"PRAGMA user_version = {version}", *statements):
-                database.run(statement)
+        with new_database(temporary) as database:
+            lay_out(database, statements, version)
             if fill:
                 fill(database)
-            database.run("COMMIT")
             made = fingerprint(database)
             database.run("PRAGMA journal_mode = WAL")
-        finally:
-            database.close()
         files.remove_side_files(path)
         files.publish(temporary, path)
     finally:
@@ -154,15 +168,38 @@ def create_file(
     return made
 
 
+def add_segment(store: Files) -> None:
+    """Roll over. The caller holds the catalog's lock. The file comes first, so a crash leaves one that is empty."""
+    store.before_writing()
+    old_id = store.active_id()
+    new_id: int = store.catalog.value("SELECT max(seg_id) + 1 FROM segments")
+    while _holds_events(store.path(new_id)):  # an older catalog was put back by hand
+        new_id += 1
+    create_file(store.path(new_id), statements_of(store.segment(old_id)))
+    with store.changing_catalog() as catalog:
+        catalog.run("UPDATE segments SET state = 'draining' WHERE state = 'active'")
+        _list_segment(catalog, store.folder, new_id)
+
+
+def _list_segment(catalog: Database, folder: str, seg_id: int) -> None:
+    row = (seg_id, files.recorded_path(folder, seg_id), now_ms())
+    catalog.run("INSERT INTO segments (seg_id, path, created_ms) VALUES (?, ?, ?)", *row)
+
+
+def _holds_events(path: str) -> bool:
+    if files.inode(path) is None:
+        return False
+    with Database(path) as segment:
+        return bool(segment.one("SELECT 1 FROM run_events LIMIT 1"))
+
+
 def fill_catalog(catalog: Database, folder: str, segment_fingerprint: str) -> None:
-    now_ms = time.time_ns() // 1_000_000
     catalog.run_many("INSERT INTO event_types (name, tid) VALUES (?, ?)", TYPE_IDS.items())
     catalog.run("INSERT INTO actors VALUES (1, 'runtime'), (2, 'user'), (3, 'llm')")
-    path = files.recorded_path(folder, 1)
-    catalog.run("INSERT INTO segments (seg_id, path, created_ms) VALUES (1, ?, ?)", path, now_ms)
+    _list_segment(catalog, folder, 1)
     config = {
         "ag_version": __version__,
-        "created_ms": now_ms,
+        "created_ms": now_ms(),
         "file_hash_algo": "sha256",
         "catalog_schema_sha3": fingerprint(catalog),
         "segment_schema_sha3": segment_fingerprint,
@@ -185,23 +222,17 @@ def create_store(folder: str, busy_timeout_s: float, warn: Callable[[str], None]
 
 def _refuse_orphaned_segments(folder: str) -> None:
     for name in sorted(os.listdir(folder)):
-        if name.startswith("seg-") and name.endswith(".db"):
-            segment = Database(os.path.join(folder, name))
-            try:
-                if segment.one("SELECT 1 FROM run_events LIMIT 1"):
-                    raise StorageError(
-                        f"cannot open {os.path.join(folder, files.CATALOG)}: it is missing, and {name} holds events",
-                        hint="put the catalog back, or choose another folder",
-                    )
-            finally:
-                segment.close()
+        if files.segment_number(name) and _holds_events(os.path.join(folder, name)):
+            raise StorageError(
+                f"cannot open {os.path.join(folder, files.CATALOG)}: it is missing, and {name} holds events",
+                hint="put the catalog back, or choose another folder",
+            )
 
 
 def empty_store() -> tuple[Database, Database]:
     """A catalog and a segment in memory, which answer for a store that does not exist."""
     catalog, segment = Database("catalog", "mode=memory"), Database("segment", "mode=memory")
-    for database, statements in ((catalog, CATALOG), (segment, SEGMENT)):
-        for statement in statements:
-            database.run(statement)
+    lay_out(catalog, CATALOG, FORMAT_VERSION)
+    lay_out(segment, SEGMENT, FORMAT_VERSION)
     fill_catalog(catalog, "", "")
     return catalog, segment

@@ -45,7 +45,6 @@ class Vocabulary(dict[int, str]):
         if new := sorted(name for name in names if self.number(name) is None):
             next_free = f"SELECT max(coalesce(max({self._column}), 0) + 1, {self._first_free}) FROM {self._table}"
             with self._files.changing_catalog() as catalog:
-                self._files.require_current()
                 catalog.run_many(
                     f"INSERT OR IGNORE INTO {self._table} VALUES (coalesce(?, ({next_free})), ?)",
                     [(self._fixed.get(name), name) for name in new],

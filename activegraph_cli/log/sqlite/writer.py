@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import time
-
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import byte_length
-from activegraph_cli.log.model import END
+from activegraph_cli.log.model import END, now_ms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,7 +67,7 @@ class SqliteWriter:
 
     def _begin(self) -> None:
         files, run = self._files, self._run
-        files.require_current()
+        files.before_writing()
         self.status = self._runs.listed_status(run)
         if self.status != "live":
             files.refresh()
@@ -80,7 +78,7 @@ class SqliteWriter:
         transaction = segment.transaction(self._lock)
         self._segment = transaction.__enter__()
         self._transaction = transaction
-        self._now_ms = time.time_ns() // 1_000_000
+        self._now_ms = now_ms()
         if tail := self._runs.tail(run.rid, run.own.segment):
             self.last_seq, ended_as, _, self.chain = tail
             self.status = ended_as or "live"

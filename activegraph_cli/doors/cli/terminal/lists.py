@@ -30,8 +30,10 @@ _OPTIONAL_COLUMNS = ("time", "ended", "tags", "started", "created by", "request 
 
 
 def _event(row: dict[str, Any]) -> dict[str, object]:
-    shown = {"seq": row["seq"], "time": moment(row.get("ts_ms"), "%H:%M:%S"), "type": row["type"]}
-    return shown | {"actor": row["actor"], "cause": row.get("caused_by"), "payload": row["payload"]}
+    if "ts_ms" not in row:  # from `wait`
+        return row
+    shown = {"seq": row["seq"], "time": moment(row["ts_ms"], "%H:%M:%S"), "type": row["type"]}
+    return shown | {"actor": row["actor"], "cause": row["caused_by"], "payload": row["payload"]}
 
 
 def _run(row: dict[str, Any]) -> dict[str, object]:

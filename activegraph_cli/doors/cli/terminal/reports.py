@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from os.path import commonprefix
 from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _SIGNS = {"removed": ("-", "red"), "added": ("+", "green"), "changed": ("~", "yellow")}
 _CAUSES_SHOWN = 6
+_CONTEXT_CHARS = 30
 
 
 def _diff(result: dict[str, Any]) -> Iterator[RenderableType]:
@@ -47,6 +49,8 @@ def _changed_field(path: str, old: object, new: object) -> Text:
         return Text.assemble(label, ("+ ", "green"), as_json(new, "green"))
     if new is MISSING:
         return Text.assemble(label, ("- ", "red"), as_json(old, "red"))
+    if type(old) is str and type(new) is str and (same := len(commonprefix([old, new]))) > 2 * _CONTEXT_CHARS:  # noqa: RUF071
+        old, new = ("…" + text[same - _CONTEXT_CHARS :] for text in (old, new))
     return Text.assemble(label, as_json(old, "red"), " → ", as_json(new, "green"))
 
 

@@ -1,0 +1,91 @@
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from activegraph_cli.commands.declare import NOTHING, Param, command, number
+from activegraph_cli.errors import InvalidError
+
+if TYPE_CHECKING:
+    from activegraph_cli.commands.declare import Result
+    from activegraph_cli.runtime.session import Session
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+
+
+def _duration_s(text: str) -> int:
+    if not re.fullmatch(r"0|([0-9]{1,9}[smhdwy]){1,6}", text):
+        raise ValueError("a duration such as 30d or 1d12h, in s, m (minutes), h, d, w or y")
+    return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"([0-9]+)([a-z])", text))
+
+
+@command(
+    "maintain",
+    Param("--older-than AGE", "Also erase the runs that ended this long ago, such as 30d or 12h.", _duration_s),
+    number("--keep-last N", "But keep the N that ended last.", default=None),
+    Param("--keep-tag TAG", "But keep the runs with this tag.", repeats=True),
+    Param("--dry-run", "Print the plan, and change nothing."),
+    Param("--quiet", "Print nothing when all is well."),
+    example="maintain --older-than 30d --keep-last 100 --keep-tag golden --dry-run",
+    reads_store=True,
+)
+def maintain(
+    session: Session, older_than: int | None, keep_last: int | None, keep_tag: list[str], dry_run: bool, quiet: bool
+) -> Result:
+    """Do the routine upkeep, from cron.
+
+    It rolls a full segment over, seals those without live runs, drops those whose runs are all purged, rotates
+    the access log, and finishes whatever a crash cut short. It never ends a run for being idle. Retention keeps
+    the ancestors that a kept run needs, and lists them in `kept`.
+    """
+    from activegraph_cli.upkeep.maintain import Maintenance
+    from activegraph_cli.upkeep.retention import Policy
+
+    if older_than is None and (keep_last is not None or keep_tag):
+        raise InvalidError("--keep-last and --keep-tag need --older-than", hint="--older-than 0 goes by them alone")
+    job = Maintenance(session, None if older_than is None else Policy(older_than, keep_last or 0, keep_tag))
+    if dry_run:
+        return job.rehearse()
+    result = job.run()
+    return NOTHING if quiet else result
+
+
+@command(
+    "seal",
+    number("--seg N", "This segment. It is an error if it cannot be sealed.", 1),
+    Param("--all", "Every segment that can be. This is the default."),
+    example="seal --all",
+    reads_store=True,
+)
+def seal(session: Session, seg: int | None, all: bool) -> Result:
+    """Compact and hash the segments that have no live run.
+
+    A sealed file never changes, unless a run is erased from it. The active segment cannot be sealed.
+    """
+    from activegraph_cli.upkeep import seal
+    from activegraph_cli.upkeep.job import upkeep
+
+    if seg and all:
+        raise InvalidError("give either --seg or --all")
+    log = session.store()
+    with upkeep(log) as files:
+        if seg:
+            seal.seal_one(log, seg)
+            return {"sealed": [seg]}
+        return {"sealed": [n for n in files.in_states("draining", "sealing") if seal.seal_if_ready(log, n)]}
+
+
+@command(
+    "verify-files",
+    Param("--quarantine", "Set a bad segment aside: its runs then fail to read, and the others work."),
+    example="verify-files",
+    reads_store=True,
+)
+def verify_files(session: Session, quarantine: bool) -> Result:
+    """Hash the sealed segments again, and exit 1 at a bad one.
+
+    A quarantined segment whose file has been put right is released.
+    """
+    from activegraph_cli.upkeep.audit import verify_files
+
+    return verify_files(session, quarantine)

@@ -1,0 +1,54 @@
+"""A sealed segment's figures, kept in `seg_stats` so that store-wide figures need not open it."""
+
+from __future__ import annotations
+
+from activegraph_cli.log.usage import Tally, Usage
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.log.sqlite.database import Database
+    from activegraph_cli.log.sqlite.files import Files
+
+# The table has no columns for these, so each is the `n` of a row in a dim such as "model.timed".
+_FURTHER_FIGURES = ("timed", "dur_ms_min", "dur_ms_max")
+
+
+def write(catalog: Database, seg_id: int, usage: Usage) -> None:
+    meta = {"events": usage.total().n, "blobs": usage.blobs, "answered": usage.answered}
+    rows: list[tuple[object, ...]] = []
+    for dimension, tallies in usage.tallies.items():
+        for key, tally in tallies.items():
+            rows.append((dimension, key, tally.n, tally.cost_usd, tally.tokens, tally.dur_ms))
+            if tally.timed:
+                rows += [
+                    (f"{dimension}.{name}", key, getattr(tally, name), None, None, None) for name in _FURTHER_FIGURES
+                ]
+    if all(abs(figure) < 1 << 63 for row in rows for figure in row if isinstance(figure, int)):
+        meta["runs"] = _unpurged_runs(catalog, seg_id)
+    else:  # too large for the table, so this segment is scanned
+        rows = []
+    rows += [("meta", key, n, None, None, None) for key, n in meta.items()]
+    catalog.run("DELETE FROM seg_stats WHERE seg_id = ?", seg_id)
+    catalog.run_many("INSERT INTO seg_stats VALUES (?, ?, ?, ?, ?, ?, ?)", [(seg_id, *row) for row in rows])
+
+
+def read(files: Files, seg_id: int) -> Usage | None:
+    """None if there are none, if they are the Bash port's, which lack some, or if a run has been purged since."""
+    sql = "SELECT dim, key, n, cost_usd, tokens, dur_ms_sum FROM seg_stats WHERE seg_id = ? ORDER BY dim"
+    rows = files.catalog.rows(sql, seg_id)
+    meta = {key: n for dim, key, n, *_ in rows if dim == "meta"}
+    if "runs" not in meta or meta["runs"] != _unpurged_runs(files.catalog, seg_id):
+        return None
+    usage = Usage()
+    usage.blobs, usage.answered = meta["blobs"], meta["answered"]
+    for dim, key, *figures in rows:
+        dimension, _, name = dim.partition(".")
+        if name:
+            setattr(usage.tallies[dimension][key], name, figures[0])
+        elif dimension in usage.tallies:
+            usage.tallies[dimension][key] = Tally(*figures)
+    return usage
+
+
+def _unpurged_runs(catalog: Database, seg_id: int) -> int:
+    return int(catalog.value("SELECT count(*) FROM runs WHERE seg_id = ? AND status <> 'purged'", seg_id))

@@ -1,0 +1,151 @@
+"""Checking a whole store, beside its writers. It takes no lock unless it has something to confirm."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import Error, NotFoundError, StorageError
+from activegraph_cli.log.model import CHAIN_START
+from activegraph_cli.log.sqlite.files import READABLE
+from activegraph_cli.log.sqlite.fingerprint import check_version
+from activegraph_cli.log.verify import FAULTS, first_fault
+from activegraph_cli.upkeep import copies
+from activegraph_cli.upkeep.job import upkeep
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.sqlite.backend import SqliteLog
+    from activegraph_cli.log.sqlite.files import Files
+    from activegraph_cli.runtime.session import Session
+
+    Problem = dict[str, object]
+
+_MAX_PROBLEMS_PER_SEGMENT = 20
+_RUNS = """
+SELECT r.run_id, r.status, r.chain_seed, p.run_id, p.status FROM runs r LEFT JOIN runs p ON p.rid = r.parent_rid
+WHERE r.seg_id = ? AND r.status <> 'purged' ORDER BY r.rid"""
+
+
+def matches_hash(files: Files, seg_id: int) -> bool:
+    return copies.has_hash(
+        files.path(seg_id), files.catalog.value("SELECT file_sha3 FROM segments WHERE seg_id = ?", seg_id)
+    )
+
+
+def verify_files(session: Session, quarantine: bool) -> dict[str, object]:
+    log = session.store()
+    sealed = log.files.in_states("sealed")
+    suspects = []
+    for done, seg_id in enumerate(sealed):
+        session.caller.progress(done, len(sealed))
+        if not matches_hash(log.files, seg_id):
+            suspects.append(seg_id)
+    result: dict[str, object] = {"checked": len(sealed), "corrupt": []}
+    if not suspects and not log.files.in_states("quarantined"):
+        return result
+    with upkeep(log) as files:  # a rewrite may have been under way
+        corrupt = [n for n in suspects if files.state(n) == "sealed" and not matches_hash(files, n)]
+        released = [n for n in files.in_states("quarantined") if matches_hash(files, n)]
+        changes = [("sealed", n) for n in released] + [("quarantined", n) for n in corrupt if quarantine]
+        if changes:
+            with files.changing_catalog() as catalog:
+                catalog.run_many("UPDATE segments SET state = ? WHERE seg_id = ?", changes)
+        result |= {"corrupt": corrupt, "quarantined": files.in_states("quarantined"), "released": released}
+    if corrupt:
+        names = ", ".join(map(files.path, corrupt))
+        raise Error(f"missing, or not as it was sealed: {names}", hint="put back a backup's copy", result=result)
+    for seg_id in files.in_states("quarantined"):
+        session.warn(f"{files.path(seg_id)} is quarantined; put back a backup's copy, and run verify-files again")
+    return result
+
+
+def verify_store(session: Session, require_chain: bool) -> dict[str, object]:
+    audit = Audit(session.store(), session.caller.progress, require_chain)
+    problems = audit.problems()
+    result: dict[str, object] = {"ok": not problems, **audit.counts(), "problems": problems}
+    if problems:
+        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        raise Error(f"{problems[0]['message']}{more}", result=result)
+    return result
+
+
+class Audit:
+    def __init__(self, log: SqliteLog, progress: Callable[[int, int], None], require_chain: bool = False) -> None:
+        self._log = log
+        self._files = log.files
+        self._progress = progress
+        self._chain = "required" if require_chain else "optional"
+        self._segments = 0
+        self._events: dict[str, int] = {}
+
+    def counts(self) -> dict[str, int]:
+        return {"segments": self._segments, "runs": len(self._events), "events": sum(self._events.values())}
+
+    def problems(self) -> list[Problem]:
+        catalog = self._files.catalog
+        if fault := copies.integrity_fault(catalog):
+            return [{"kind": "integrity", "message": f"{catalog.path} is damaged: {fault}"}]
+        found: list[Problem] = []
+        if catalog.one("PRAGMA foreign_key_check"):
+            found.append({"kind": "catalog", "message": f"{catalog.path} has lost a run's parent or segment"})
+        for seg_id in self._files.in_states(*READABLE, "quarantined"):
+            self._segments += 1
+            if self._segment_problems(seg_id):
+                with upkeep(self._log):  # a purge or a rewrite may have been under way
+                    found += self._segment_problems(seg_id)
+        return found
+
+    def _segment_problems(self, seg_id: int) -> list[Problem]:
+        found: list[Problem] = []
+        try:
+            for problem in self._look_at_segment(seg_id):
+                found.append(problem)
+                if len(found) == _MAX_PROBLEMS_PER_SEGMENT:
+                    break
+        except Error as error:
+            found.append({"kind": "unreadable", "message": error.message})
+        return [{"segment": seg_id, **problem} for problem in found]
+
+    def _look_at_segment(self, seg_id: int) -> Iterator[Problem]:
+        files = self._files
+        state, path = files.state(seg_id), files.path(seg_id)
+        if state == "quarantined":
+            yield {"kind": "quarantined", "message": f"{path} is quarantined"}
+        if state not in READABLE:
+            return
+        segment = files.segment(seg_id)
+        if state == "sealed" and not matches_hash(files, seg_id):
+            yield {"kind": "file_hash", "message": f"{path} does not match its hash"}
+        check_version(segment)
+        if fault := copies.integrity_fault(segment):
+            yield {"kind": "integrity", "message": f"{path} is damaged: {fault}"}
+            return
+        rid = -1
+        while (rid := segment.value("SELECT min(rid) FROM run_events WHERE rid > ?", rid)) is not None:
+            if files.catalog.value("SELECT seg_id FROM runs WHERE rid = ?", rid) != seg_id:
+                yield {"kind": "stray", "message": f"{path} holds events of rid {rid}, which the catalog does not list"}
+        for run_id, *listed in files.catalog.rows(_RUNS, seg_id):
+            if bad := self._run_fault(self._log.runs.get(run_id), *listed):
+                seq, kind = bad
+                yield {"kind": kind, "run": run_id, "seq": seq, "message": f"run {run_id}: seq {seq} {FAULTS[kind]}"}
+
+    def _run_fault(
+        self, run: Run, status: str, seed: bytes | None, parent_id: str | None, parent_status: str | None
+    ) -> tuple[int, str] | None:
+        """Only the run's own events are read, so a deep family costs no more than its size."""
+        log, after = self._log, run.own.after
+        seeds = [seed or CHAIN_START]
+        if parent_id and after:
+            try:
+                if parent_status == "purged" or log.events.head(log.runs.get(parent_id)) < after:
+                    return after, "gap"
+                seeds.append(log.events.at(run, after).chain or CHAIN_START)
+            except (StorageError, NotFoundError):
+                pass  # reported with the ancestor's own segment
+        tail = log.runs.tail(run.rid, run.own.segment)
+        self._events[run.id] = tail[0] - after if tail else 0
+        if status == "done" and not (tail and tail[1]):
+            return after + self._events[run.id] + 1, "gap"
+        return first_fault(log, run, self._progress, self._chain, after, tuple(seeds))

@@ -1,0 +1,135 @@
+"""A backup: a consistent store of its own, which replaces the one before it in one step."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import DamagedError, InvalidError, StorageError
+from activegraph_cli.log.sqlite import folder as layout
+from activegraph_cli.log.sqlite import schema, swap
+from activegraph_cli.log.sqlite.database import Database
+from activegraph_cli.log.sqlite.files import UNSEALED, record_paths
+from activegraph_cli.log.sqlite.locks import FileLock
+from activegraph_cli.upkeep import copies, manifest
+from activegraph_cli.upkeep.job import upkeep
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.sqlite.files import Files
+    from activegraph_cli.runtime.session import Session
+
+
+def back_up(session: Session, dest: str) -> dict[str, object]:
+    log, folder, timeout_s = session.store(), os.path.abspath(dest), session.settings.busy_timeout_s
+    if not log.exists:
+        raise StorageError(f"cannot open {os.path.join(session.folder, layout.CATALOG)}: there is no store to back up")
+    if os.path.commonpath([os.path.realpath(folder), store := os.path.realpath(session.folder)]) == store:
+        raise InvalidError(f"{dest} is the store's own folder, or lies inside it")
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    layout.admit(folder, lambda _: None)  # a network share is a fine place for a backup
+    with upkeep(log) as files, FileLock(folder, "upkeep", timeout_s):
+        swap.finish(folder, timeout_s)
+        _check_destination(session, folder, log.identity)
+        with swap.staging(folder) as staged:
+            copy = _Copy(session, files, folder, staged)
+            copy.make()
+            manifest.write(staged, manifest.Manifest(log.identity, copy.hashes))
+            swap.commit(folder, staged, [*copy.hashes, layout.MANIFEST], timeout_s)
+    layout.sync(os.path.dirname(folder))
+    return {
+        "dest": dest,
+        "sealed_copied": copy.sealed_copied,
+        "catalog_snapshot": True,
+        "active_snapshot": copy.active,
+        "draining_snapshots": copy.draining,
+    }
+
+
+def _check_destination(session: Session, folder: str, identity: str) -> None:
+    catalog_path, found = os.path.join(folder, layout.CATALOG), None
+    with suppress(DamagedError):
+        found = (earlier := manifest.read(os.path.join(folder, layout.MANIFEST))) and earlier.store
+    if not found and os.path.exists(catalog_path):
+        with suppress(StorageError), Database(catalog_path, "immutable=1&mode=ro") as catalog:
+            found = str(catalog.value("SELECT value FROM config WHERE key = 'created_ms'"))
+        if found == identity:
+            session.warn(f"{folder} has no sound {layout.MANIFEST}; whatever was written to it is being replaced")
+    if found and found != identity:
+        raise InvalidError(f"{folder} holds another store", hint="choose another folder, or remove that one first")
+
+
+class _Copy:
+    """The upkeep lock is held, so nothing is sealed or erased meanwhile: segments only grow."""
+
+    def __init__(self, session: Session, files: Files, folder: str, staged: str) -> None:
+        self.hashes: dict[str, bytes] = {}
+        self.sealed_copied: list[int] = []
+        self.draining: list[int] = []
+        self.active = 0
+        self._session = session
+        self._files = files
+        self._folder = folder
+        self._staged = staged
+
+    def make(self) -> None:
+        catalog_path = os.path.join(self._staged, layout.CATALOG)
+        self._snapshot_catalog_and_active()
+        with Database(catalog_path) as catalog:
+            listed = catalog.rows("SELECT seg_id, state, file_sha3 FROM segments WHERE state <> 'active' ORDER BY 1")
+            for done, (seg_id, state, file_hash) in enumerate(listed):
+                self._session.caller.progress(done, len(listed))
+                if state in UNSEALED:
+                    self._snapshot(self._files.segment(seg_id))
+                    self.draining.append(seg_id)
+                elif state in ("sealed", "quarantined") and self._copy_sealed(seg_id, state, file_hash):
+                    catalog.run("UPDATE segments SET state = 'sealed' WHERE seg_id = ?", seg_id)
+            catalog.run("BEGIN")
+            # The draining segments were read later, and may use newer names.
+            for table in ("event_types", "actors"):
+                catalog.run_many(
+                    f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", self._files.catalog.rows(f"SELECT * FROM {table}")
+                )
+            record_paths(catalog, self._folder)
+            catalog.run("COMMIT")
+            catalog.run("PRAGMA wal_checkpoint(TRUNCATE)")  # closing would do it too, but would not say if it failed
+        self.hashes[layout.CATALOG] = copies.sha256_of(catalog_path)
+
+    def _snapshot_catalog_and_active(self) -> None:
+        """Both as of one moment, at which no run is half started. Runs start nowhere else, so none is left out."""
+        files, reading = self._files, []
+        try:
+            with files.lock():
+                self.active = files.active_id()
+                for database in (files.catalog, files.segment(self.active)):
+                    database.run("BEGIN")
+                    reading.append(database)
+                    database.run("PRAGMA user_version")
+            while reading:
+                self._snapshot(reading[0])
+                reading.pop(0).run("COMMIT")
+        finally:
+            for database in reading:
+                database.connection.rollback()
+
+    def _snapshot(self, source: Database) -> None:
+        name = os.path.basename(source.path)
+        path = os.path.join(self._staged, name)
+        with schema.new_database(path) as copy:
+            copy.overwrite_with(source)
+        with Database(path, "immutable=1&mode=ro") as copy:
+            copies.require_sound(copy, source.path)  # or a damaged file would replace its good backup
+        self.hashes[name] = copies.sha256_of(path)
+
+    def _copy_sealed(self, seg_id: int, state: str, file_hash: bytes) -> bool:
+        name, source = layout.segment_name(seg_id), self._files.path(seg_id)
+        if not copies.has_hash(os.path.join(self._folder, name), file_hash):
+            if state == "quarantined":
+                self._session.warn(f"{source} is quarantined, and the backup has no sound copy of it")
+                return False
+            if copies.copy_bytes(source, os.path.join(self._staged, name), 0o400) != file_hash:
+                hint = "put back a sound copy, or set it aside with `active-graph verify-files --quarantine`"
+                raise DamagedError(f"cannot open {source}: it does not match its hash", hint=hint)
+            self.sealed_copied.append(seg_id)
+        self.hashes[name] = file_hash
+        return True

@@ -1,0 +1,142 @@
+"""The routine job. A step that fails does not keep the later ones from their work."""
+
+from __future__ import annotations
+
+import os
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import Error, as_error
+from activegraph_cli.log.model import now_ms
+from activegraph_cli.log.sqlite import folder as layout
+from activegraph_cli.upkeep import erase, retention, seal
+from activegraph_cli.upkeep.job import remove_leftovers, upkeep
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.runtime.session import Session
+
+_KEPT_ACCESS_LOGS = 3
+_UNSTARTED = (
+    "SELECT rid, run_id FROM runs WHERE seg_id = ? AND status = 'live' AND parent_rid IS NULL AND started_ms <= ?"
+)
+
+
+class Maintenance:
+    def __init__(self, session: Session, policy: retention.Policy | None) -> None:
+        self._session = session
+        self._log = session.store()
+        self._files = self._log.files
+        self._policy = policy
+        self._faults: list[Error] = []
+        self._sealed: list[int] = []
+        self._dropped: list[int] = []
+        self._failed: list[str] = []
+        self._rolled_over = False
+        self._plan = retention.Plan([], [])
+
+    def run(self) -> dict[str, object]:
+        if self._log.exists:
+            with upkeep(self._log):
+                self._steps()
+        if self._faults:
+            first = self._faults[0]
+            first.message = "; ".join(dict.fromkeys(fault.message for fault in self._faults))
+            first.result = self._result()
+            raise first
+        return self._result()
+
+    def rehearse(self) -> dict[str, object]:
+        files = self._files
+        if self._policy:
+            self._plan = retention.plan(files.catalog, self._policy)
+        going = {run.rid for run in self._plan.erased}
+        self._rolled_over = self._log.runs.active_is_full()
+        for seg_id in files.in_states("draining", "sealing", "sealed", "quarantined", "active" * self._rolled_over):
+            runs = files.catalog.rows("SELECT rid, status FROM runs WHERE seg_id = ?", seg_id)
+            staying = {status for rid, status in runs if rid not in going} - {"purged"}
+            if not staying:
+                self._dropped.append(seg_id)
+            elif "live" not in staying and files.state(seg_id) not in ("sealed", "quarantined"):
+                self._sealed.append(seg_id)
+        return self._result() | {"dry_run": True}
+
+    def _result(self) -> dict[str, object]:
+        result: dict[str, object] = {
+            "sealed": self._sealed,
+            "dropped": self._dropped,
+            "rolled_over": self._rolled_over,
+            "failed_runs": self._failed,
+        }
+        if self._policy:
+            result |= {"erased": [run.id for run in self._plan.erased], "kept": self._plan.kept}
+        return result
+
+    def _steps(self) -> None:
+        files = self._files
+        with self._step():
+            remove_leftovers(files)
+            self._rotate_access_log()
+        with self._step():
+            if self._log.runs.active_is_full():
+                with files.lock():
+                    self._rolled_over = self._log.runs.roll_over_if_full()
+        for seg_id in files.in_states("active", "draining"):
+            with self._step():
+                self._settle_runs(seg_id)
+        if self._policy:
+            with self._step():
+                self._mark_expired(self._policy)
+        # Dropping comes first: it needs no room, and makes some.
+        for seg_id in files.in_states("draining", "sealing", "sealed", "quarantined"):
+            with self._step():
+                if seal.drop_if_purged(files, seg_id):
+                    self._dropped.append(seg_id)
+        sealable = files.in_states("draining", "sealing")
+        for done, seg_id in enumerate(sealable):
+            self._session.caller.progress(done, len(sealable))
+            with self._step():
+                if seal.seal_if_ready(self._log, seg_id):
+                    self._sealed.append(seg_id)
+        with self._step():
+            if segments := erase.unfinished(files):
+                erase.finish(self._session, files, segments)
+
+    @contextmanager
+    def _step(self) -> Iterator[None]:
+        try:
+            yield
+        except (Error, OSError) as cause:
+            self._faults.append(as_error(cause))
+
+    def _settle_runs(self, seg_id: int) -> None:
+        """Record the ends that a crash kept from the catalog, and fail the runs that one kept from starting."""
+        files, runs = self._files, self._log.runs
+        seal.live_runs(self._log, seg_id)
+        for rid, run_id in files.catalog.rows(_UNSTARTED, seg_id, max(0, now_ms() - 1000 * files.settings.run_grace_s)):
+            if runs.tail(rid, seg_id) is None:
+                with files.lock(), files.lock(seg_id), files.changing_catalog():
+                    if runs.tail(rid, seg_id) is None:
+                        runs.set_status(rid, "failed", now_ms())
+                        self._failed.append(run_id)
+
+    def _mark_expired(self, policy: retention.Policy) -> None:
+        files = self._files
+        tombstoned = set()
+        for seg_id in files.in_states("sealed"):
+            with self._step():
+                if erase.holds_purged_events(files, seg_id):
+                    tombstoned.add(seg_id)
+        with files.changing_catalog() as catalog:  # planned under the lock, so that no fork slips in
+            plan = retention.plan(catalog, policy)
+            if segments := tombstoned | {run.segment for run in plan.erased}:
+                erase.mark(catalog, plan.erased, segments)
+        self._plan = plan
+
+    def _rotate_access_log(self) -> None:
+        path = os.path.join(self._files.folder, layout.ACCESS_LOG)
+        if os.path.exists(path) and os.path.getsize(path) > self._files.settings.access_log_max:
+            for n in range(_KEPT_ACCESS_LOGS, 0, -1):
+                with suppress(FileNotFoundError):
+                    os.replace(f"{path}.{n - 1}" if n > 1 else path, f"{path}.{n}")

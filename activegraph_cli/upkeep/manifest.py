@@ -1,0 +1,43 @@
+"""`ag-backup.json`: the SHA-256 of each file of a backup. SQLite alone would miss a changed byte in a payload."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import NamedTuple
+
+from activegraph_cli.errors import DamagedError, SchemaError
+from activegraph_cli.log.model import now_ms
+from activegraph_cli.log.sqlite import folder as layout
+
+FORMAT = 1
+_MAX_BYTES = 64 << 20
+
+
+class Manifest(NamedTuple):
+    store: str
+    hashes: dict[str, bytes]
+
+
+def write(folder: str, manifest: Manifest) -> None:
+    hashes = {name: digest.hex() for name, digest in sorted(manifest.hashes.items())}
+    path = os.path.join(folder, layout.MANIFEST)
+    layout.create_empty(path)
+    with open(path, "w", encoding="ascii") as file:
+        json.dump({"format": FORMAT, "store": manifest.store, "taken_ms": now_ms(), "sha256": hashes}, file, indent=1)
+
+
+def read(path: str) -> Manifest | None:
+    try:
+        with open(path, "rb") as file:
+            fields = json.loads(file.read(_MAX_BYTES))
+        if fields["format"] > FORMAT:
+            raise SchemaError(f"{path} has format {fields['format']}, which is NEWER than this version can read")
+        hashes = {name: bytes.fromhex(digest) for name, digest in fields["sha256"].items()}
+        if layout.CATALOG in hashes and all(name == layout.CATALOG or layout.segment_number(name) for name in hashes):
+            return Manifest(str(fields["store"]), hashes)
+    except FileNotFoundError:
+        return None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise DamagedError(f"cannot open {path}: it is not a backup's list of files")

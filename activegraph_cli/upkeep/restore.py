@@ -1,0 +1,101 @@
+"""Restoring: the backup is copied, the copy is checked, and only then is the store replaced."""
+
+from __future__ import annotations
+
+import os
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import DamagedError, Error, InvalidError, SchemaError, StorageError, as_error
+from activegraph_cli.log.sqlite import folder as layout
+from activegraph_cli.log.sqlite import swap
+from activegraph_cli.log.sqlite.backend import SqliteLog
+from activegraph_cli.log.sqlite.locks import FileLock
+from activegraph_cli.upkeep import copies, manifest
+from activegraph_cli.upkeep.audit import Audit
+from activegraph_cli.upkeep.migrate import migrate
+
+if TYPE_CHECKING:
+    from activegraph_cli.runtime.session import Session
+
+
+def restore(session: Session, src: str, force: bool) -> dict[str, object]:
+    source, folder, timeout_s = os.path.abspath(src), session.folder, session.settings.busy_timeout_s
+    if not os.path.isdir(source):
+        raise InvalidError(f"there is no backup in {src}: it is not a folder")
+    if os.path.realpath(source) == os.path.realpath(folder):
+        raise InvalidError(f"{src} is the store itself", hint="--dir names the store to restore into")
+    session.close()
+    is_new = not os.path.exists(folder)
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    try:
+        _require_room(folder, force)
+        layout.admit(folder, session.warn)
+        with swap.staging(folder) as staged:
+            names, counts = _checked_copy(session, source, staged)
+            with FileLock(folder, "upkeep", timeout_s):
+                swap.commit(folder, staged, names, timeout_s, lambda: _require_room(folder, force))
+    finally:
+        if is_new:
+            with suppress(OSError):
+                os.rmdir(folder)  # only if it is still empty
+    layout.sync(os.path.dirname(folder))
+    session.store()  # which records where its segments now are
+    return {"ok": True, "src": src, "dir": folder, **counts}
+
+
+def _require_room(folder: str, force: bool) -> None:
+    # With the catalog gone and a swap under way, what was here is already lost.
+    if force or (layout.holds_store(folder) and not os.path.exists(os.path.join(folder, layout.CATALOG))):
+        return
+    if any(name == layout.CATALOG or layout.segment_number(name) for name in os.listdir(folder)):
+        raise InvalidError(f"{folder} already holds a store", hint="--force replaces it; --dir names another folder")
+
+
+def _checked_copy(session: Session, source: str, staged: str) -> tuple[list[str], dict[str, int]]:
+    try:
+        is_exact = _copy(session, source, staged)
+        migrate(staged, session.settings, session.warn, dry_run=False)
+        with closing(SqliteLog(staged, session.settings, lambda _: None)) as log:
+            audit = Audit(log, session.caller.progress)
+            for problem in audit.problems():
+                # Hashes that match prove that the store had this fault itself, and there may be no better copy.
+                if not is_exact and problem["kind"] != "quarantined":
+                    raise DamagedError(str(problem["message"]))
+                session.warn(str(problem["message"]).replace(staged, source))
+            files = log.files
+            for seg_id in files.in_states("sealed"):
+                os.chmod(files.path(seg_id), 0o400)
+            for seg_id in (*files.in_states("active", "draining", "sealing"), 0):
+                copies.empty_wal(files, seg_id)
+            kept = files.in_states("active", "draining", "sealing", "sealed")
+        return [layout.CATALOG, *map(layout.segment_name, kept)], audit.counts()
+    except (StorageError, SchemaError, OSError) as cause:
+        error: Error = as_error(cause)
+        if not error.message.startswith(("cannot copy", "cannot write")):  # else the fault is at our end
+            error.message, error.hint = error.message.replace(staged, source), None
+        raise error.at("nothing was restored") from None
+
+
+def _copy(session: Session, source: str, staged: str) -> bool:
+    """Whether the backup has hashes, all of which match. The backup is only read."""
+    folders = [source]
+    if not os.path.exists(os.path.join(source, layout.CATALOG)):
+        folders.append(os.path.join(source, layout.INCOMING))  # it was cut short after its commit
+    paths = {name: os.path.join(place, name) for place in folders if os.path.isdir(place) for name in os.listdir(place)}
+    listed = manifest.read(paths[layout.MANIFEST]) if layout.MANIFEST in paths else None
+    if listed is None:
+        names = [layout.CATALOG, *filter(layout.segment_number, paths)]
+        names += [f"{name}-wal" for name in names if f"{name}-wal" in paths]
+    else:
+        names = list(listed.hashes)
+    if missing := [name for name in names if name not in paths]:
+        raise DamagedError(f"cannot open {os.path.join(source, missing[0])}: it is missing")
+    for done, name in enumerate(names):
+        session.caller.progress(done, len(names))
+        found = copies.copy_bytes(paths[name], os.path.join(staged, name))
+        if listed and found != listed.hashes[name]:
+            raise DamagedError(f"cannot open {paths[name]}: it does not match its hash in {layout.MANIFEST}")
+    if listed is None:
+        session.warn(f"{source} has no {layout.MANIFEST}, so only its structure and its events' hashes can be checked")
+    return listed is not None
