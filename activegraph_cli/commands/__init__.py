@@ -15,7 +15,7 @@ GROUPS = {
         "emit": "emit emit-batch",
         "frames": "frame-open frame-close",
     },
-    "Read it": {"runs": "runs", "events": "events wait", "graph": "graph query explain"},
+    "Read it": {"runs": "runs", "events": "events wait", "graph": "graph query explain", "report": "report"},
     "React to it": {"behaviors": "behavior-add behaviors behavior-remove react"},
     "Branch, compare and check": {
         "runs": "fork",
@@ -30,13 +30,13 @@ GROUPS = {
         "store": "backup restore init doctor migrate",
         "graph": "project",
     },
-    "About": {"about": "help version"},
+    "About": {"about": "help version", "setup": "setup completion"},
 }
 MODULES = {name: module for group in GROUPS.values() for module, names in group.items() for name in names.split()}
 
 
 def find(name: str) -> Command | None:
-    if name in MODULES:
+    if name in MODULES and name not in DECLARED:
         __import__(f"{__name__}.{MODULES[name]}")
     return DECLARED.get(name)
 

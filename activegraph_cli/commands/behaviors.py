@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Param, command, number, run_option
+from activegraph_cli.commands.declare import LOCAL, WITH_RPC, Param, command, number, run_option
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import shapes
@@ -26,6 +26,7 @@ def _name(text: str) -> str:
     Param("-- ARGV...", "The body: a program and its arguments, started without a shell."),
     example="""behavior-add --name noter --on object.created --match '(t:task)' \\
     -- echo '{"type":"x.seen","payload":{}}'""",
+    doors=LOCAL,
 )
 def behavior_add(
     session: Session, name: str, on: str, match: str | None, where: str | None, absent: list[str], argv: list[str]
@@ -45,7 +46,7 @@ def behavior_add(
     return behavior.described()
 
 
-@command("behaviors", example="behaviors", reads_store=True)
+@command("behaviors", example="behaviors", reads_store=True, doors=WITH_RPC, lists="behaviors")
 def behaviors(session: Session) -> Result:
     """List the behaviours, by name."""
     return [dumps(Behavior(row).described()) for row in session.log.behaviors.rows()]
@@ -56,6 +57,7 @@ def behaviors(session: Session) -> Result:
     Param("--name NAME", "The behaviour to remove.", _name),
     Param("--all", "Remove every behaviour."),
     example="behavior-remove --all",
+    doors=LOCAL,
 )
 def behavior_remove(session: Session, name: str | None, all: bool) -> Result:
     """Remove one behaviour, or all. What they wrote stays in the log."""
@@ -76,6 +78,8 @@ def behavior_remove(session: Session, name: str | None, all: bool) -> Result:
     Param("--retry-failed", "Run the firings that failed before once more."),
     Param("--strict", "Exit 1 if a body failed, or the run did not settle."),
     example="react --run $R --strict",
+    # Bodies need the caller's environment and signals, which the shell library's resident process lacks.
+    doors=("cli", "python", "rpc", "mcp"),
 )
 def react(session: Session, run: str, once: bool, max_rounds: int, retry_failed: bool, strict: bool) -> Result:
     """Fire behaviours, round after round, until none is due.

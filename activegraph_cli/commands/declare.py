@@ -13,13 +13,19 @@ if TYPE_CHECKING:
 
     from activegraph_cli.runtime.session import Session
 
-    # One object; or a list, as lines of JSON; or text.
-    Result: TypeAlias = "dict[str, object] | Iterable[str] | Text"
+    # One object; or a list, as lines of JSON; or text; or a door to open.
+    Result: TypeAlias = "dict[str, object] | Iterable[str] | Text | Handover"
     Function: TypeAlias = Callable[..., Result]
 
 # In a list: nothing more for now, so the door should pass on what it has.
 PAUSE = ""
 DECLARED: dict[str, Command] = {}
+
+# Sets of doors. The command line offers every command, and "shell" means the shell library's resident process.
+ARGV = ("cli", "shell")
+LOCAL = (*ARGV, "python")
+WITH_RPC = (*LOCAL, "rpc")
+EVERY_DOOR = (*WITH_RPC, "mcp")
 
 
 class Text:
@@ -32,10 +38,19 @@ class Text:
 NOTHING = Text(())
 
 
+class Handover:
+    """The rest is a door's work: the command line calls `enter(session, **options)` in the module `doors.DOOR`."""
+
+    def __init__(self, door: str, **options: object) -> None:
+        self.door = door
+        self.options = options
+
+
 class Param:
     """
     `spelling` is "--option METAVAR", "--flag", "ARGUMENT", or "-- REST". `parse` checks one value, given as text.
     `kind` is the value's JSON type, for doors that have types. `setting` names the setting that stands in for it.
+    `field` is its name in those doors, and `doors` are the ones that may be given it.
     """
 
     def __init__(
@@ -46,6 +61,8 @@ class Param:
         *,
         kind: str = "string",
         name: str | None = None,
+        field: str | None = None,
+        doors: tuple[str, ...] = EVERY_DOOR,
         default: object = None,
         required: bool = False,
         repeats: bool = False,
@@ -59,6 +76,8 @@ class Param:
         self.is_flag = bool(self.option) and not metavar
         self.metavar = metavar or first
         self.name = name or (self.option or self.metavar).strip("-.").lower().replace("-", "_")
+        self.field = field or self.name
+        self.doors = doors
         self.help = help
         self.parse = parse
         self.kind = "boolean" if self.is_flag else kind
@@ -73,23 +92,24 @@ class Param:
     def label(self) -> str:
         return self.option or self.metavar
 
-    def value(self, given: Any, session: Session) -> object:
+    def value(self, given: Any, session: Session, door: str) -> object:
+        label = self.label if door in ARGV else self.field
         if given is None and self.setting:
             given = str(getattr(session.settings, self.setting) or "") or None
         if self.is_flag:
             return bool(given)
         if self.repeats:
-            return [self._checked(item) for item in given or ()]
+            return [self._checked(item, label) for item in given or ()]
         if given is None and self.required:
-            hint = f"give it, or set AG_{self.setting.upper()}" if self.setting else None
-            raise InvalidError(f"{self.label} is missing", hint=hint)
-        return self.default if given is None else self._checked(given)
+            hint = f"give it, or set AG_{self.setting.upper()}" if self.setting and door in ARGV else None
+            raise InvalidError(f"{label} is missing", hint=hint)
+        return self.default if given is None else self._checked(given, label)
 
-    def _checked(self, text: str) -> object:
+    def _checked(self, text: str, label: str) -> object:
         try:
             return self.parse(text)
         except ValueError as expected:
-            raise InvalidError(f"{self.label} must be {expected}, not {quoted(text)}") from None
+            raise InvalidError(f"{label} must be {expected}, not {quoted(text)}") from None
 
 
 def number(spelling: str, help: str, low: int = 0, high: int = 1 << 62, **more: Any) -> Param:
@@ -105,34 +125,51 @@ def run_option(help: str = "The run. The default is AG_RUN.") -> Param:
 
 
 class Command:
-    """The function's docstring is the help: its first line the summary, and the rest the details."""
+    """
+    The function's docstring is the help: its first line the summary, and the rest the details. In `example`, $R, $B
+    and $SEALED_RUN are runs. `reads_store` marks a command that only reads, and so creates no store. In doors that
+    have fields, a list is the result's field `lists`, and the field `stdin` holds the lines of standard input.
+    """
+
+    function: Function
 
     def __init__(
-        self, name: str, function: Function, params: tuple[Param, ...], example: str, reads_store: bool
+        self,
+        name: str,
+        *params: Param,
+        example: str,
+        reads_store: bool = False,
+        doors: tuple[str, ...] = ("cli",),
+        lists: str = "items",
+        stdin: str | None = None,
     ) -> None:
         self.name = name
-        self.function = function
-        self.params = params
+        self._params = params
+        self.params = self.params_at("cli")
         self.example = example
         self.reads_store = reads_store
+        self.doors = doors
+        self.lists = lists
+        self.stdin = stdin
+
+    def __call__(self, function: Function) -> Function:
+        self.function = function
+        DECLARED[self.name] = self
+        return function
 
     @property
     def summary(self) -> str:
         return (self.function.__doc__ or "").strip().partition("\n")[0]
 
-    def call(self, session: Session, given: Mapping[str, object]) -> Result:
+    def params_at(self, door: str) -> list[Param]:
+        return [param for param in self._params if door in param.doors]
+
+    def call(self, session: Session, given: Mapping[str, object], door: str = "cli") -> Result:
         """`given` holds text, or a list of texts, or True for a flag, by parameter name."""
-        values = {param.name: param.value(given.get(param.name), session) for param in self.params}
+        values = {param.name: param.value(given.get(param.name), session, door) for param in self._params}
         if self.reads_store and not session.store().exists:
             session.warn(f"there is no store in {session.folder}, so this is the answer of an empty one")
         return self.function(session, **values)
 
 
-def command(name: str, *params: Param, example: str, reads_store: bool = False) -> Callable[[Function], Function]:
-    """`reads_store` marks a command that creates no store. In `example`, $R, $B and $SEALED_RUN are runs."""
-
-    def declare(function: Function) -> Function:
-        DECLARED[name] = Command(name, function, params, example, reads_store)
-        return function
-
-    return declare
+command = Command

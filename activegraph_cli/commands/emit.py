@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Param, command, number, run_option
+from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, Param, command, number, run_option
 from activegraph_cli.log.draft import draft_from_text
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.runtime.gate import Gate
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     Param("--ctx JSON", "Up to 4 KiB that is never hashed, such as cost, tokens and duration.", kind="object"),
     Param("--idem KEY", "Makes a retry safe: a second emit with this key writes nothing."),
     example="""emit --run $R --type object.created --payload '{"kind":"task","data":{"title":"write the tests"}}'""",
+    doors=EVERY_DOOR,
 )
 def emit(
     session: Session,
@@ -58,12 +59,18 @@ def emit(
 @command(
     "emit-batch",
     run_option(),
-    Param("--stream", "Commit lines as they arrive, for `tail -f`. A bad line stops it; the lines before it stay."),
+    Param(
+        "--stream",
+        "Commit lines as they arrive, for `tail -f`. A bad line stops it; the lines before it stay.",
+        doors=ARGV,
+    ),
     example="""emit-batch --run $R <<'EOF'
 {"type":"object.created","payload":{"kind":"task"},"as":"first"}
 {"type":"object.created","payload":{"kind":"task"},"as":"second"}
 {"type":"relation.created","payload":{"src":"$first","kind":"blocks","dst":"$second"}}
 EOF""",
+    doors=EVERY_DOOR,
+    stdin="events",
 )
 def emit_batch(session: Session, run: str, stream: bool) -> Result:
     """Append the events on stdin, all or nothing.

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from itertools import islice
 
-from activegraph_cli.commands.declare import PAUSE, Param, command, number, run_option
+from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, PAUSE, WITH_RPC, Param, command, number, run_option
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.log import shapes
 from activegraph_cli.log.model import END
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 _MAX_EVENTS_PER_WAIT = 100
-_SINCE = number("--since SEQ", "Only events after this seq.", default=0)
+_SINCE = number("--since SEQ", "Only events after this seq.", default=0, field="since_seq")
 
 
 @command(
@@ -26,11 +26,13 @@ _SINCE = number("--since SEQ", "Only events after this seq.", default=0)
     Param("--type TYPE", "Only events of this type.", shapes.event_type),
     Param("--actor ACTOR", "Only events by this actor.", shapes.actor),
     _SINCE,
-    number("--until SEQ", "Only events up to and including this seq.", default=END),
+    number("--until SEQ", "Only events up to and including this seq.", default=END, field="until_seq"),
     number("--limit N", "At most this many. The default is AG_LIMIT_DEFAULT, or all.", 1, setting="limit_default"),
-    Param("--follow", "Keep printing new events until the run ends."),
+    Param("--follow", "Keep printing new events until the run ends.", doors=LOCAL),
     example="events --run $R --type object.created --since 1",
     reads_store=True,
+    doors=EVERY_DOOR,
+    lists="events",
 )
 def events(
     session: Session,
@@ -64,11 +66,20 @@ def _type_list(text: str) -> list[str] | None:
 @command(
     "wait",
     run_option(),
-    Param("--types A,B", "Only events of these types.", _type_list),
+    Param("--types A,B", "Only events of these types.", _type_list, kind="names"),
     _SINCE,
-    number("--timeout MS", "Give up after this long, from 0 to 60000. The default is 30000.", 0, 60000, default=30000),
+    number(
+        "--timeout MS",
+        "Give up after this long, from 0 to 60000. The default is 30000.",
+        0,
+        60000,
+        default=30000,
+        field="timeout_ms",
+    ),
     example="wait --run $R --types object.created,object.updated --since 1 --timeout 5000",
     reads_store=True,
+    doors=WITH_RPC,
+    lists="events",
 )
 def wait(session: Session, run: str, types: list[str] | None, since: int, timeout: int) -> Result:
     """Wait for an event, then print up to 100.
@@ -82,5 +93,7 @@ def wait(session: Session, run: str, types: list[str] | None, since: int, timeou
         head = log.events.head(watched)
         if found := list(islice(log.events.read(watched, since, head, types), _MAX_EVENTS_PER_WAIT)):
             return [dumps({"seq": e.seq, "type": e.type, "actor": e.actor, "payload": Raw(e.payload)}) for e in found]
+        if session.caller.has_given_up():
+            break
         since = max(since, head)
     return []

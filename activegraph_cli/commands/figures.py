@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Param, command, number
+from activegraph_cli.commands.declare import EVERY_DOOR, WITH_RPC, Param, command, number
 from activegraph_cli.log import shapes
 
 TYPE_CHECKING = False
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 
-@command("stats", example="stats", reads_store=True)
+@command("stats", example="stats", reads_store=True, doors=WITH_RPC)
 def stats(session: Session) -> Result:
     """Count the store's events, runs and blobs, and its calls by model and tool."""
     return session.log.usage(None).stats()
@@ -21,6 +21,7 @@ def stats(session: Session) -> Result:
     number("--limit N", "At most this many models, and tools. The default is 50.", 1, 10000, default=50),
     example="insights --run $R",
     reads_store=True,
+    doors=EVERY_DOOR,
 )
 def insights(session: Session, run: str | None, limit: int) -> Result:
     """Add up cost, tokens and time, for a run or the whole store.

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Param, command, run_option
+from activegraph_cli.commands.declare import WITH_RPC, Param, command, run_option
 from activegraph_cli.log import shapes
 from activegraph_cli.runtime import lifecycle
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     run_option(),
     Param("--parent FRAME", "The open frame that this one lies in.", shapes.frame_id),
     example="frame-open --run $R",
+    doors=WITH_RPC,
 )
 def frame_open(session: Session, run: str, parent: str | None) -> Result:
     """Mark the start of a sub-task. Frames are numbered f1, f2, and so on."""
@@ -28,6 +29,7 @@ def frame_open(session: Session, run: str, parent: str | None) -> Result:
     Param("--frame FRAME", "The frame.", shapes.frame_id, required=True),
     Param("--result JSON", "What came of it, as a JSON object.", kind="object"),
     example="""frame-close --run $R --frame f1 --result '{"ok":true}'""",
+    doors=WITH_RPC,
 )
 def frame_close(session: Session, run: str, frame: str, result: str | None) -> Result:
     """Mark the end of a sub-task."""

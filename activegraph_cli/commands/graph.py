@@ -1,6 +1,16 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Param, command, number, run_option
+from activegraph_cli.commands.declare import (
+    ARGV,
+    EVERY_DOOR,
+    LOCAL,
+    WITH_RPC,
+    Param,
+    choice,
+    command,
+    number,
+    run_option,
+)
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import shapes
@@ -16,21 +26,24 @@ _AT = number("--at SEQ", "The graph as it was after this event.")
 @command(
     "graph",
     run_option(),
-    Param("--nodes", "List the objects. This is the default."),
-    Param("--edges", "List the edges. --from and --to imply it."),
+    Param("--nodes", "List the objects. This is the default.", doors=ARGV),
+    Param("--edges", "List the edges. --from and --to imply it.", doors=LOCAL),
+    choice("--what", "nodes|edges", "List the objects, which is the default, or the edges.", doors=("rpc", "mcp")),
     Param("--kind KIND", "Only objects, or edges, of this kind."),
     Param("--id OBJ", "Only this object; with --edges, the edges at either end of it."),
-    Param("--from OBJ", "Only edges from this object.", name="src"),
-    Param("--to OBJ", "Only edges to this object.", name="dst"),
+    Param("--from OBJ", "Only edges from this object.", name="src", field="from"),
+    Param("--to OBJ", "Only edges to this object.", name="dst", field="to"),
     _AT,
     example="graph --run $R --kind task",
     reads_store=True,
+    doors=EVERY_DOOR,
 )
 def graph(
     session: Session,
     run: str,
     nodes: bool,
     edges: bool,
+    what: str | None,
     kind: str | None,
     id: str | None,
     src: str | None,
@@ -38,8 +51,8 @@ def graph(
     at: int | None,
 ) -> Result:
     """Print a run's objects or edges, in the order of their creation."""
-    edges = edges or src is not None or dst is not None
-    if nodes and edges:
+    edges = edges or what == "edges" or src is not None or dst is not None
+    if edges and (nodes or what == "nodes"):
         raise InvalidError("--nodes does not go with --edges, --from or --to")
     found = session.graph(run, at)
     if edges:
@@ -52,11 +65,12 @@ def graph(
     "query",
     run_option(),
     Param("PATTERN", "Such as (a:task)-[:blocks]->(b:task). See `help patterns`.", required=True),
-    Param("--where SQL", "A condition on the matched objects."),
+    Param("--where SQL", "A condition on the matched objects.", doors=LOCAL),
     Param("--absent EDGE", "An edge that must not exist, such as a-[:done_by]->.", repeats=True),
     _AT,
     example="""query --run $R '(a:task)-[:blocks]->(b:task)' --where "a.data ->> 'status' = 'open'" """,
     reads_store=True,
+    doors=EVERY_DOOR,
 )
 def query(session: Session, run: str, pattern: str, where: str | None, absent: list[str], at: int | None) -> Result:
     """Print the matches of a pattern, in log order.
@@ -76,6 +90,7 @@ def query(session: Session, run: str, pattern: str, where: str | None, absent: l
     Param("--obj OBJ", "The object. It may have been removed.", required=True),
     example="explain --run $R --obj task#1",
     reads_store=True,
+    doors=EVERY_DOOR,
 )
 def explain(session: Session, run: str, obj: str) -> Result:
     """Show why an object exists, and how it has changed.
@@ -94,6 +109,7 @@ def explain(session: Session, run: str, obj: str) -> Result:
     Param("B", "The run to compare to.", shapes.run_id, required=True),
     example="diff $R $B",
     reads_store=True,
+    doors=EVERY_DOOR,
 )
 def diff(session: Session, a: str, b: str) -> Result:
     """Compare the graphs of two runs, by value.
@@ -105,7 +121,7 @@ def diff(session: Session, a: str, b: str) -> Result:
     return diff(session.graph(a), session.graph(b))
 
 
-@command("project", run_option(), example="project --run $R", reads_store=True)
+@command("project", run_option(), example="project --run $R", reads_store=True, doors=WITH_RPC)
 def project(session: Session, run: str) -> Result:
     """Rebuild a run's graph from the log.
 

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Param, choice, command, run_option
+from activegraph_cli.commands.declare import ARGV, WITH_RPC, Param, choice, command, run_option
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.log import shapes
 
@@ -13,9 +13,13 @@ if TYPE_CHECKING:
 @command(
     "replay",
     run_option(),
-    Param("--strict", "Compare the {type, payload} lines on stdin with the log, and exit 7 if they differ."),
+    Param(
+        "--strict", "Compare the {type, payload} lines on stdin with the log, and exit 7 if they differ.", doors=ARGV
+    ),
     example="events --run $R | active-graph replay --run $R --strict",
     reads_store=True,
+    doors=WITH_RPC,
+    lists="plan",
 )
 def replay(session: Session, run: str, strict: bool) -> Result:
     """Show which requests the log can answer, or check a stream against it.
@@ -38,6 +42,7 @@ def replay(session: Session, run: str, strict: bool) -> Result:
     choice("--by", "request|response|any", "Whose hash it is. The default is any.", default="any"),
     example="cache-lookup $HASH --by request",
     reads_store=True,
+    doors=WITH_RPC,
 )
 def cache_lookup(session: Session, hash: bytes, by: str) -> Result:
     """Find a recorded response anywhere in the store."""

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Param, choice, command, number, run_option
+from activegraph_cli.commands.declare import EVERY_DOOR, Param, choice, command, number, run_option
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import shapes
@@ -25,6 +25,7 @@ _CLOSE_PARENT = Param("--close-parent", "End the parent, with the status forked.
     number("--at-seq SEQ", "The last of the parent's events that the fork shares."),
     _CLOSE_PARENT,
     example="""run-start --goal "pick a database" --tags '["demo"]'""",
+    doors=EVERY_DOOR,
 )
 def run_start(
     session: Session, goal: str, tags: str | None, parent: str | None, at_seq: int | None, close_parent: bool
@@ -46,6 +47,7 @@ def run_start(
     _GOAL,
     _TAGS,
     example="fork $R 2",
+    doors=EVERY_DOOR,
 )
 def fork(session: Session, run: str, seq: int, goal: str, tags: str | None, close_parent: bool) -> Result:
     """Branch off a run at any event.
@@ -62,6 +64,7 @@ def fork(session: Session, run: str, seq: int, goal: str, tags: str | None, clos
     run_option(),
     choice("--status", "done|failed", "How it ended. The default is done.", default="done"),
     example="run-end --run $R",
+    doors=EVERY_DOOR,
 )
 def run_end(session: Session, run: str, status: str) -> Result:
     """End a run. It can still be read and forked.
@@ -78,6 +81,8 @@ def run_end(session: Session, run: str, status: str) -> Result:
     Param("--tag TAG", "Only runs with this tag."),
     example="runs --status live",
     reads_store=True,
+    doors=EVERY_DOOR,
+    lists="runs",
 )
 def runs(session: Session, status: str | None, tag: str | None) -> Result:
     """List the runs, oldest first."""

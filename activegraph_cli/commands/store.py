@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Param, command
+from activegraph_cli.commands.declare import ARGV, Param, command
 from activegraph_cli.errors import Error
 
 TYPE_CHECKING = False
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 
-@command("init", example="init --dir ./agent-store")
+@command("init", example="init --dir ./agent-store", doors=ARGV)
 def init(session: Session) -> Result:
     """Create the store, or check the one that is there.
 

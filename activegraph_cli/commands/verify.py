@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Param, command, number, run_option
+from activegraph_cli.commands.declare import LOCAL, WITH_RPC, Param, command, number, run_option
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.log import shapes
 from activegraph_cli.log.digest import digest_of
@@ -26,9 +26,14 @@ def _seq_and_hash(text: str) -> tuple[int, bytes]:
     Param("--run RUN", "The run. The default is AG_RUN.", shapes.run_id, setting="run"),
     Param("--chain", "Check the hash chain too. A run that has none fails."),
     Param("--digest SEQ:HEX", "Check the run against what `digest` once printed.", _seq_and_hash),
-    Param("--all", "Check the whole store: every run, every chain, each file's hash and SQLite's own integrity."),
+    Param(
+        "--all",
+        "Check the whole store: every run, every chain, each file's hash and SQLite's own integrity.",
+        doors=LOCAL,
+    ),
     example="verify --run $R",
     reads_store=True,
+    doors=WITH_RPC,
 )
 def verify(session: Session, run: str | None, chain: bool, digest: tuple[int, bytes] | None, all: bool) -> Result:
     """Check a run, or the whole store, and exit 1 at a fault.
@@ -63,6 +68,7 @@ def verify(session: Session, run: str | None, chain: bool, digest: tuple[int, by
     number("--until SEQ", "The last event to cover. The default is the run's last."),
     example="digest --run $R",
     reads_store=True,
+    doors=WITH_RPC,
 )
 def digest(session: Session, run: str, until: int | None) -> Result:
     """Print a hash over every field of a run's events.

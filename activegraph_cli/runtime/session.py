@@ -34,6 +34,10 @@ class Caller:
         """Whether `read` would return by then."""
         return True
 
+    def has_given_up(self) -> bool:
+        """Whether waiting for events should end early."""
+        return False
+
 
 class Session:
     def __init__(self, environment: Mapping[str, str], caller: Caller, folder: str | None = None) -> None:

@@ -6,7 +6,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` imports enum, which
 import os
 import sys
 
-from activegraph_cli.commands.declare import Text
+from activegraph_cli.commands.declare import Handover, Text
 from activegraph_cli.doors.cli.argv import CommandLine, as_text
 from activegraph_cli.doors.cli.streams import Streams
 from activegraph_cli.errors import InvalidError, as_error
@@ -42,6 +42,10 @@ def main() -> NoReturn:
         for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
             if _signal.getsignal(number) != _signal.SIG_IGN:
                 _signal.signal(number, _stop)
+        if "_ACTIVE_GRAPH_COMPLETE" in os.environ:
+            from activegraph_cli.doors.cli.completion import answer
+
+            os._exit(answer())
         status = run(sys.argv[1:], os.environ, Streams())
     except Stopped as stopped:
         status = 128 + stopped.args[0]
@@ -63,7 +67,12 @@ def run(argv: list[str], environment: Mapping[str, str], streams: Streams) -> in
         for param in command.params:
             if param.name in given:
                 given[param.name] = _resolved(param, given[param.name], session)
-        _show(command, command.call(session, given), streams)
+        result = command.call(session, given)
+        if isinstance(result, Handover):
+            result = __import__(f"activegraph_cli.doors.{result.door}", fromlist=["enter"]).enter(
+                session, **result.options
+            )
+        _show(command, result, streams)
     except BrokenPipeError:
         return 0
     except Exception as cause:
@@ -102,6 +111,7 @@ def _read_file(param: Param, source: str, session: Session) -> str:
 
 
 def _show(command: Command, result: Result, streams: Streams) -> None:
+    assert not isinstance(result, Handover)
     if isinstance(result, Text):
         for piece in result.pieces:
             streams.print_text(piece)
