@@ -20,6 +20,9 @@ class Error(Exception):
     def __str__(self) -> str:
         return self.message
 
+    def described(self) -> dict[str, object]:
+        return {"code": self.code, "message": self.message, **({"hint": self.hint} if self.hint else {})}
+
     def on_line(self, line: int) -> Error:
         self.line = line
         return self.at(f"line {line}")
@@ -98,6 +101,14 @@ def as_error(cause: Exception) -> Error:
         reason = cause.strerror or str(cause)
         return StorageError(f"cannot open {cause.filename}: {reason}" if cause.filename else f"cannot write: {reason}")
     return Error(f"internal error: {cause!r}", hint="AG_DEBUG=1 prints the traceback")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    from importlib.util import find_spec
+
+    if not all(map(find_spec, modules)):
+        install = f'pip install ".[{extra}]"'
+        raise InvalidError(f"this needs activegraph-cli[{extra}]: run `{install}` in the project's folder")
 
 
 def quoted(text: object) -> str:

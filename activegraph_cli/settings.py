@@ -63,8 +63,8 @@ class Settings:
     chain = _setting("AG_CHAIN", False, _switch, "1 links events in a hash chain. A chained run stays chained.")
     allow_explicit_id = _setting("AG_ALLOW_EXPLICIT_ID", False, _switch, "1 lets object.created give its own id.")
     max_payload = _setting("AG_MAX_PAYLOAD", MIB, whole(1, 256 * MIB), "The largest payload, in bytes.")
-    max_batch = _setting("AG_MAX_BATCH", 0, whole(1), "The most events in a batch. Unset, there is no limit.")
-    limit_default = _setting("AG_LIMIT_DEFAULT", 0, whole(1), "The --limit of events. Unset, there is none.")
+    max_batch = _setting("AG_MAX_BATCH", 0, whole(1), "The most events in a batch. Unset: any, or 1000 over RPC.")
+    limit_default = _setting("AG_LIMIT_DEFAULT", 0, whole(1), "The --limit of events. Unset: none, or 1000 over RPC.")
     blob_min = _setting("AG_BLOB_MIN", 512, whole(), "A payload over this many bytes is stored once per segment.")
     seg_max_bytes = _setting("AG_SEG_MAX_BYTES", 64 * GIB, whole(256 * KIB), "Past this, new runs get a new segment.")
     run_grace_s = _setting("AG_RUN_GRACE_S", 3600, whole(), "When maintain fails a run that never got its first event.")
@@ -73,6 +73,15 @@ class Settings:
     behavior_timeout_s = _setting("AG_BEHAVIOR_TIMEOUT_S", 60.0, _seconds, "How long a body may run. 0 is no limit.")
     behavior_max_output = _setting("AG_BEHAVIOR_MAX_OUTPUT", 16 * MIB, whole(1), "The most bytes a body may print.")
     react_max_rounds = _setting("AG_REACT_MAX_ROUNDS", 100, whole(1), "The --max-rounds of react.")
+    token = _setting("AG_TOKEN", "", str, "What RPC clients must send as params.auth: 16 characters or more.")
+    max_frame = _setting("AG_MAX_FRAME", MIB, whole(1, GIB), "The longest RPC frame, in bytes.")
+    max_resp = _setting("AG_MAX_RESP", 8 * MIB, whole(1), "The longest RPC result, in bytes.")
+    limit_max = _setting("AG_LIMIT_MAX", 10_000, whole(1), "The largest limit of ag.events.")
+    req_deadline_s = _setting("AG_REQ_DEADLINE_S", 30.0, _seconds, "How long an RPC frame or wait may take. 0: any.")
+    max_children = _setting("AG_MAX_CHILDREN", 32, whole(1, 4096), "The most connections that serve has at once.")
+    auth_max_fails = _setting("AG_AUTH_MAX_FAILS", 10, whole(1, MIB), "This many wrong tokens start the lock-out.")
+    auth_window_s = _setting("AG_AUTH_WINDOW_S", 60.0, _seconds, "How long a wrong token counts.")
+    auth_cooldown_s = _setting("AG_AUTH_COOLDOWN_S", 5.0, _seconds, "The pause for a wrong token in a lock-out.")
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
     readers = _setting("AG_READERS", 2, whole(0, 64), "Reported by doctor, for scripts made for the Bash port.")
     debug = _setting("AG_DEBUG", False, _switch, "1 shows tracebacks, and what bodies print on stderr.")
@@ -84,3 +93,7 @@ class Settings:
                     setattr(self, variable[3:].lower(), TABLE[variable][1](text))
                 except ValueError as expected:
                     raise InvalidError(f"{variable} must be {expected}, not {quoted(text)}") from None
+
+    def of_store(self) -> dict[str, object]:
+        """Those that are set, less those that differ from call to call and that no open file depends on."""
+        return {name: value for name, value in vars(self).items() if name not in ("dir", "run", "firing")}

@@ -12,14 +12,15 @@ from support.stores import sealed_run
 from activegraph_cli import commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^```sh\n(.*?)^```$", re.M | re.S)
+EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```$", re.M | re.S)
 # The examples need no more of jq than this, and the tests need nothing but Python.
 JQ = """jq() { python -c 'import json, sys; [print(json.loads(l)[sys.argv[2][1:]]) for l in sys.stdin]' "$@"; }\n"""
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
 def test_a_pages_examples_run_in_order_and_print_what_they_say(ag, page):
-    script = "\n".join(EXAMPLE.findall(page.read_text()))
+    blocks = EXAMPLE.findall(page.read_text())
+    script = "\n".join(code if kind == "sh" else f"python - <<'PYTHON'\n{code}PYTHON" for kind, code in blocks)
     del ag.env["AG_DIR"]
     rest = ag.shell("set -eu\n" + ("" if shutil.which("jq") else JQ) + script).out
     for promised in re.findall(r"^# => (.*)$", script, re.M):

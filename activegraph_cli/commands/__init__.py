@@ -30,6 +30,7 @@ GROUPS = {
         "store": "backup restore init doctor migrate",
         "graph": "project",
     },
+    "Other ways in": {"doors": "shell serve rpc-child mcp"},
     "About": {"about": "help version", "setup": "setup completion"},
 }
 MODULES = {name: module for group in GROUPS.values() for module, names in group.items() for name in names.split()}

@@ -58,6 +58,33 @@ def _patterns() -> Topic:
     ]
 
 
+def _rpc() -> Topic:
+    from activegraph_cli.commands import every_command
+
+    methods = [("ag.ping", "-> {ok, version}")]
+    for command in every_command():
+        if "rpc" in command.doors:
+            params = [param.field for param in command.params_at("rpc")] + ([command.stdin] if command.stdin else [])
+            listed = (
+                f" -> {{{command.lists}}}" if command.lists != "items" or command.name in ("graph", "query") else ""
+            )
+            methods.append(("ag." + command.name.replace("-", "_"), (" ".join(params) + listed).strip() or "-"))
+    return [
+        "JSON-RPC 2.0, one request or batch a line, through `serve` or `rpc-child`.\n"
+        "params is an object. A result is as the command prints it, with a list in the\n"
+        "field shown, and any warnings in `warnings`. The methods and their params:",
+        methods,
+        "With a token (AG_TOKEN or --token-file), every request has it as params.auth.\n"
+        "Errors have the codes of `help exit-codes`, and also:",
+        [
+            ("-32700", "The frame is not JSON."),
+            ("-32600", "It is no request or batch, is over AG_MAX_FRAME, or holds \\u0000."),
+            ("-32601", "No such method. None takes SQL, an argv or a path, or destroys data."),
+        ],
+        """Example:\n  active-graph rpc-child <<< '{"jsonrpc":"2.0","id":1,"method":"ag.runs"}'""",
+    ]
+
+
 def _exit_codes() -> Topic:
     return [
         'A failure prints {"error":{"code":N,"message":"...","hint":"..."}} on stderr.\nExit status and code:',
@@ -83,6 +110,9 @@ def _files() -> Topic:
             ("ag-proj.db", "The graphs. It is derived, and safe to delete."),
             ("*.db-wal, *.db-shm", "SQLite's own. A -wal file may hold events: never delete one."),
             ("ag-*.lock", "Empty. The OS holds the locks, and frees them when a process dies."),
+            ("ag.sock, ag-serve.pid", "While `serve` runs."),
+            ("ag-access.log", "A line for each RPC request: epoch, peer, method, id, code, ms, bytes in, bytes out."),
+            ("ag-auth.fails", "When the last wrong tokens came."),
             ("ag-backup.json", "In a backup: the SHA-256 of each file."),
             ("ag-incoming/", "A backup's or restore's new files. If it was cut short, the next command moves them in."),
             ("*.tmp", "Work in progress. `maintain` removes what a crash left."),
@@ -90,4 +120,11 @@ def _files() -> Topic:
     ]
 
 
-TOPICS = {"event-types": _event_types, "patterns": _patterns, "exit-codes": _exit_codes, "env": _env, "files": _files}
+TOPICS = {
+    "event-types": _event_types,
+    "patterns": _patterns,
+    "rpc": _rpc,
+    "exit-codes": _exit_codes,
+    "env": _env,
+    "files": _files,
+}

@@ -125,6 +125,16 @@ def members(text: str) -> dict[str, Raw]:
     return {key: Raw(value) for key, (_, value) in entries(text).items()}
 
 
+def items(text: str) -> list[str]:
+    """The items of a compact array, as text."""
+    found, start = [], 1
+    while start < len(text) - 1:
+        end = _scan(text, start)[1]
+        found.append(text[start:end])
+        start = end + 1
+    return found
+
+
 def dumps(value: object) -> str:
     """Compact JSON. Bytes become hex."""
     if isinstance(value, str):

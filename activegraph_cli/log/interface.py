@@ -118,7 +118,7 @@ class Log(Protocol):
 
     def usage(self, run: Run | None) -> Usage: ...
 
-    def refresh(self) -> None:
-        """Notice what other processes have done to the store's files."""
+    def refresh(self) -> bool:
+        """Notice what other processes have done to the store's files. False if it must be opened again."""
 
     def close(self) -> None: ...

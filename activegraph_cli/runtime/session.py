@@ -34,6 +34,9 @@ class Caller:
         """Whether `read` would return by then."""
         return True
 
+    def absolute(self, path: str) -> str:
+        return os.path.abspath(path)
+
     def has_given_up(self) -> bool:
         """Whether waiting for events should end early."""
         return False
@@ -41,14 +44,29 @@ class Caller:
 
 class Session:
     def __init__(self, environment: Mapping[str, str], caller: Caller, folder: str | None = None) -> None:
+        self.pid = os.getpid()
         self.environment = environment
         self.settings = Settings(environment)
-        self.caller = caller
-        if folder == "":
-            raise InvalidError("--dir is empty")
-        self.folder = os.path.abspath(folder or self.settings.dir)
         self._log: SqliteLog | None = None
         self._projection: Projection | None = None
+        self.folder = ""
+        self.begin(environment, caller, folder)
+
+    def begin(self, environment: Mapping[str, str], caller: Caller, folder: str | None) -> None:
+        """Get ready for a command. The files of the one before stay open, if they are still the right ones."""
+        self.caller = caller
+        if environment is not self.environment:
+            settings = Settings(environment)
+            if settings.of_store() != self.settings.of_store():
+                self.close()
+            self.environment, self.settings = environment, settings
+        if folder == "":
+            raise InvalidError("--dir is empty")
+        if folder != self.folder and (wanted := caller.absolute(folder or self.settings.dir)) != self.folder:
+            self.close()
+            self.folder = wanted
+        if self._log is not None and not self._log.refresh():
+            self.close()
 
     def warn(self, message: str) -> None:
         self.caller.warn(message)

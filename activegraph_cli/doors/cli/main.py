@@ -19,10 +19,11 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from activegraph_cli.commands.declare import Command, Param, Result
+    from activegraph_cli.doors.sessions import SessionPool
 
 # The Bash port lets a payload be nested as deeply as SQLite does, and reading one takes a frame per level.
 _RECURSION_LIMIT = 3000
-_NEEDS_NO_SETTINGS = ("help", "version")
+_NEEDS_NO_SETTINGS = ("help", "version", "shell", "completion")
 
 
 class Stopped(BaseException):
@@ -55,14 +56,16 @@ def main() -> NoReturn:
     os._exit(status)
 
 
-def run(argv: list[str], environment: Mapping[str, str], streams: Streams) -> int:
+def run(argv: list[str], environment: Mapping[str, str], streams: Streams, pool: SessionPool | None = None) -> int:
     line, session = CommandLine(), None
     try:
         try:
             command = line.read(argv)
         finally:
             streams.json = line.json
-        session = Session({} if command.name in _NEEDS_NO_SETTINGS else environment, streams, line.folder)
+        session = (pool.take if pool else Session)(
+            {} if command.name in _NEEDS_NO_SETTINGS else environment, streams, line.folder
+        )
         given = line.given(command)
         for param in command.params:
             if param.name in given:
@@ -80,7 +83,7 @@ def run(argv: list[str], environment: Mapping[str, str], streams: Streams) -> in
     finally:
         streams.end_progress()
         if session:
-            session.close()
+            pool.give_back(session) if pool else session.close()
     return 0
 
 
@@ -102,7 +105,7 @@ def _read_file(param: Param, source: str, session: Session) -> str:
     try:
         if source == "-":
             return read_text(session.caller.read, limit)
-        with open(source[1:], "rb") as file:
+        with open(session.caller.absolute(source[1:]), "rb") as file:
             return read_text(file.read, limit)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as cause:
         raise InvalidError(f"{param.name}: cannot open {source[1:]}: {cause.strerror}") from None

@@ -11,7 +11,7 @@ from activegraph_cli.runtime.session import Caller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Mapping
 
     from activegraph_cli.doors.cli.terminal.progress import Meter
     from activegraph_cli.errors import Error
@@ -21,7 +21,7 @@ _FLUSH_CHARS = 1 << 16
 _PROGRESS_AFTER_S = 0.5
 
 
-def _is_ready(descriptor: int, writing: bool, timeout_s: float | None) -> bool:
+def is_ready(descriptor: int, writing: bool, timeout_s: float | None) -> bool:
     import select
 
     watched = ([], [descriptor]) if writing else ([descriptor], [])
@@ -34,7 +34,7 @@ def write(descriptor: int, text: str) -> None:
         try:
             unwritten = unwritten[os.write(descriptor, unwritten) :]
         except BlockingIOError:
-            _is_ready(descriptor, True, None)
+            is_ready(descriptor, True, None)
 
 
 def printable(text: str) -> str:
@@ -51,19 +51,21 @@ def _is_control(mark: str) -> bool:
 class Streams(Caller):
     def __init__(self) -> None:
         self.json = False
-        self._error_terminal = os.isatty(STDERR)
+        self.output_is_terminal = os.isatty(STDOUT)
+        self.errors_are_terminal = os.isatty(STDERR)
+        self.environment: Mapping[str, str] = os.environ
         self._meter: Meter | None = None
         self._started = time.monotonic()
 
     @property
     def for_people(self) -> bool:
-        return not self.json and os.isatty(STDOUT)
+        return not self.json and self.output_is_terminal
 
     def read(self, size: int) -> bytes:
         try:
             return os.read(STDIN, size)
         except BlockingIOError:
-            _is_ready(STDIN, False, None)
+            is_ready(STDIN, False, None)
             return self.read(size)
         except IsADirectoryError:
             raise InvalidError("standard input is a folder") from None
@@ -71,21 +73,24 @@ class Streams(Caller):
             raise StorageError(f"cannot open standard input: {cause.strerror}") from cause
 
     def input_is_waiting(self, within_s: float = 0) -> bool:
-        return _is_ready(STDIN, False, within_s)
+        return is_ready(STDIN, False, within_s)
 
     def print(self, text: str) -> None:
         self.end_progress()
-        write(STDOUT, text)
+        self.send(STDOUT, text)
+
+    def send(self, descriptor: int, text: str) -> None:
+        write(descriptor, text)
 
     def print_text(self, text: str) -> None:
-        self.print(("\n".join(map(printable, text.split("\n"))) if os.isatty(STDOUT) else text) + "\n")
+        self.print(("\n".join(map(printable, text.split("\n"))) if self.output_is_terminal else text) + "\n")
 
     def print_lines(self, lines: Iterable[str]) -> None:
         """An empty line is a pause: what has gathered goes out, and a reader that has gone is noticed."""
         gathered: list[str] = []
         size = 0
         try:
-            for line in map(printable, lines) if os.isatty(STDOUT) else lines:
+            for line in map(printable, lines) if self.output_is_terminal else lines:
                 if line:
                     gathered.append(line)
                     size += len(line)
@@ -108,7 +113,7 @@ class Streams(Caller):
             raise BrokenPipeError
 
     def progress(self, done: int, total: int | None = None) -> None:
-        if not self._error_terminal or self.json or os.isatty(STDIN) and total is None:  # noqa: RUF021
+        if not self.errors_are_terminal or self.json or os.isatty(STDIN) and total is None:  # noqa: RUF021
             return
         if self._meter is None and time.monotonic() - self._started > _PROGRESS_AFTER_S:
             from activegraph_cli.doors.cli.terminal.progress import Meter
@@ -126,19 +131,18 @@ class Streams(Caller):
         self._tell({"warning": message}, "Warning", 33, message)
 
     def fail(self, error: Error) -> None:
-        described = {"code": error.code, "message": error.message} | ({"hint": error.hint} if error.hint else {})
-        self._tell({"error": described}, "Error", 31, error.message, error.hint)
+        self._tell({"error": error.described()}, "Error", 31, error.message, error.hint)
 
     def _tell(self, as_json: object, label: str, colour: int, message: str, hint: str | None = None) -> None:
         self.end_progress()
-        if self.json or not self._error_terminal:
+        if self.json or not self.errors_are_terminal:
             lines = [printable(dumps(as_json))]
         else:
-            plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+            plain = self.environment.get("NO_COLOR") or self.environment.get("TERM") == "dumb"
             shown = f"{label}:" if plain else f"\x1b[1;{colour}m{label}:\x1b[0m"
             lines = [f"{shown} {printable(' '.join(message.splitlines()))}{'' if message[-1:] in '.?!' else '.'}"]
             lines += [f"  {printable(line)}" for line in (hint or "").splitlines()]
         try:  # noqa: SIM105 - importing contextlib costs start-up time
-            write(STDERR, "\n".join(lines) + "\n")
+            self.send(STDERR, "\n".join(lines) + "\n")
         except OSError:
             pass  # there is nowhere left to say so

@@ -58,7 +58,7 @@ class SqliteLog:
     def pauses(self, timeout_s: float | None) -> Iterator[None]:
         for _ in attempts(timeout_s, _LONGEST_POLL_S):
             self.files.require_current()
-            self.refresh()
+            self.files.refresh()
             yield
 
     def reactor_lease(self, run: Run) -> Lease:
@@ -73,8 +73,10 @@ class SqliteLog:
             return figures.store_usage(self.files, self.events.types)
         return figures.run_usage(self.files, self.events.types, run, self.events.head(run))
 
-    def refresh(self) -> None:
-        self.files.refresh()
+    def refresh(self) -> bool:
+        if is_current := self.files.is_current():
+            self.files.refresh()
+        return is_current
 
     def close(self) -> None:
         self.files.close()

@@ -1,0 +1,91 @@
+"""Calling a command with named JSON values, as JSON-RPC, MCP and Python do."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from activegraph_cli import commands
+from activegraph_cli.errors import InvalidError, quoted
+from activegraph_cli.jsontext import items, value_at
+from activegraph_cli.jsontext.decode import reader_of
+from activegraph_cli.log import shapes
+from activegraph_cli.runtime.session import Caller
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from activegraph_cli.commands.declare import Command, Param
+    from activegraph_cli.jsontext.decode import Read
+    from activegraph_cli.runtime.session import Session
+
+_MAX_WARNINGS = 25
+_EXPECTED = {"string": "a string", "path": "a string", "names": "an array of strings", "integer": "a whole number"}
+
+
+class Client(Caller):
+    """A caller whose input is a field, and whose warnings are kept for the answer."""
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+        self.input: Read | None = None
+
+    def warn(self, message: str) -> None:
+        if len(self.warnings) < _MAX_WARNINGS:
+            self.warnings.append(message)
+
+    def read(self, size: int) -> bytes:
+        return self.input(size) if self.input else b""
+
+
+def offered(door: str) -> dict[str, Command]:
+    return {command.name.replace("-", "_"): command for command in commands.every_command() if door in command.doors}
+
+
+def call(command: Command, fields: Mapping[str, str], session: Session, door: str) -> dict[str, object] | Iterable[str]:
+    """`fields` holds compact JSON texts, and null counts as not given. The session's caller is a `Client`."""
+    params, given = _by_field(command, door), {}
+    for name, text in fields.items():
+        if name == command.stdin:
+            _feed(session, name, text)
+        elif name not in params:
+            known = ", ".join([*params, *filter(None, [command.stdin])])
+            raise InvalidError(f"unknown param {quoted(name)}", hint=f"it takes {known or 'none'}")
+        elif text != "null":
+            given[params[name].name] = _given(params[name], text)
+    result = command.call(session, given, door)
+    assert isinstance(result, dict) or hasattr(result, "__iter__"), "these doors offer only commands that give JSON"
+    return result
+
+
+@cache
+def _by_field(command: Command, door: str) -> dict[str, Param]:
+    return {param.field: param for param in command.params_at(door)}
+
+
+def _feed(session: Session, name: str, text: str) -> None:
+    assert isinstance(session.caller, Client)
+    if text[0] != "[":
+        raise shapes.refuse(name, "an array", value_at(text, 0)[0])
+    # One a line, so that an error's line is the item's number.
+    session.caller.input = reader_of("\n".join(items(text)).encode())
+
+
+def _given(param: Param, text: str) -> object:
+    if param.kind in ("object", "array"):
+        return text
+    value = value_at(text, 0)[0]
+    if param.kind == "boolean":
+        if not isinstance(value, bool):
+            raise shapes.refuse(param.field, "true or false", value)
+        return value
+    if param.repeats or param.kind == "names":
+        texts = [_text(param, item) for item in (value if isinstance(value, list) else [value])]
+        return texts if param.repeats else ",".join(texts)
+    return _text(param, value)
+
+
+def _text(param: Param, value: object) -> str:
+    if shapes.is_text(value) or (param.kind == "integer" and isinstance(value, str)):
+        return str(value)
+    raise shapes.refuse(param.field, _EXPECTED[param.kind], value)

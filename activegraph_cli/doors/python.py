@@ -1,0 +1,228 @@
+"""`Store`, the Python API."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+from activegraph_cli import commands
+from activegraph_cli.doors import fields
+from activegraph_cli.doors.sessions import SessionPool
+from activegraph_cli.errors import Error, InvalidError, as_error, quoted
+from activegraph_cli.jsontext import Pairs, dumps
+from activegraph_cli.jsontext.native import to_json
+from activegraph_cli.log.draft import parse_json
+from activegraph_cli.runtime.session import Caller, Session
+
+Record: TypeAlias = dict[str, Any]
+# A mapping, or JSON text, whose spelling is then kept.
+JsonObject: TypeAlias = Mapping[str, Any] | str
+
+
+class Store:
+    """A store's commands as methods, which return what the commands print, parsed, and raise `Error`.
+
+    `path` defaults to AG_DIR, and then ./.activegraph. `env` adds to the process's AG_ variables. Warnings go to
+    `on_warning`. Threads may share a store, and a forked process may go on using it.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        on_warning: Callable[[str], object] | None = None,
+    ) -> None:
+        self._environment = {**os.environ, **(env or {})}
+        self._on_warning = on_warning
+        self._sessions = SessionPool()
+        self.path = Session(self._environment, Caller(), None if path is None else os.fspath(path)).folder
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the files. A later call opens them again."""
+        self._sessions.close()
+
+    def run_start(self, goal: str = "", *, tags: Sequence[str] = ()) -> Record:
+        """Start a run, and create the store if there is none. The result's `run` is its id."""
+        return self._record("run-start", goal=goal, tags=tags)
+
+    def fork(
+        self, run: str, seq: int, *, goal: str = "", tags: Sequence[str] = (), close_parent: bool = False
+    ) -> Record:
+        """Branch off after the event `seq`."""
+        return self._record("fork", run=run, seq=seq, goal=goal, tags=tags, close_parent=close_parent)
+
+    def run_end(self, run: str, status: str = "done") -> Record:
+        """End a run as done or failed."""
+        return self._record("run-end", run=run, status=status)
+
+    def runs(self, *, status: str | None = None, tag: str | None = None) -> list[Record]:
+        """The runs, oldest first."""
+        return list(self._records("runs", status=status, tag=tag))
+
+    def emit(
+        self,
+        run: str,
+        type: str,
+        payload: JsonObject,
+        *,
+        actor: str | None = None,
+        caused_by: int | None = None,
+        ctx: JsonObject | None = None,
+        idem: str | None = None,
+    ) -> Record:
+        """Append one event. It is on disk when this returns."""
+        return self._record(
+            "emit", run=run, type=type, payload=payload, actor=actor, caused_by=caused_by, ctx=ctx, idem=idem
+        )
+
+    def emit_batch(self, run: str, events: Iterable[JsonObject]) -> Record:
+        """Append batch lines, all or nothing. They are read one at a time, so there may be any number."""
+        return self._record("emit-batch", run=run, events=events)
+
+    def events(
+        self,
+        run: str,
+        *,
+        type: str | None = None,
+        actor: str | None = None,
+        since: int = 0,
+        until: int | None = None,
+        limit: int | None = None,
+        follow: bool = False,
+    ) -> Iterator[Record]:
+        """A run's events, read as you go. With `follow`, it waits for new ones until the run ends."""
+        return self._records(
+            "events", run=run, type=type, actor=actor, since=since, until=until, limit=limit, follow=follow
+        )
+
+    def graph(
+        self,
+        run: str,
+        *,
+        edges: bool = False,
+        kind: str | None = None,
+        id: str | None = None,
+        src: str | None = None,
+        dst: str | None = None,
+        at: int | None = None,
+    ) -> list[Record]:
+        """A run's objects, or its edges, now or as of a seq."""
+        return list(self._records("graph", run=run, edges=edges, kind=kind, id=id, src=src, dst=dst, at=at))
+
+    def query(
+        self, run: str, pattern: str, *, where: str | None = None, absent: Sequence[str] = (), at: int | None = None
+    ) -> list[Record]:
+        """The matches of a pattern, in log order."""
+        return list(self._records("query", run=run, pattern=pattern, where=where, absent=absent, at=at))
+
+    def explain(self, run: str, obj: str) -> Record:
+        """Why an object exists, and how it has changed."""
+        return self._record("explain", run=run, obj=obj)
+
+    def diff(self, a: str, b: str) -> Record:
+        """How the graphs of two runs differ."""
+        return self._record("diff", a=a, b=b)
+
+    def react(
+        self, run: str, *, once: bool = False, max_rounds: int | None = None, retry_failed: bool = False
+    ) -> Record:
+        """Fire behaviours until none is due."""
+        return self._record("react", run=run, once=once, max_rounds=max_rounds, retry_failed=retry_failed)
+
+    def command(self, name: str, /, **options: Any) -> Any:
+        """Any command that is offered to Python, with its options as keywords. A list comes whole."""
+        result = self._call(name.replace("_", "-"), options)
+        return result if isinstance(result, dict) else list(result)
+
+    def _record(self, name: str, /, **options: object) -> Record:
+        result = self._call(name, options)
+        assert isinstance(result, dict)
+        return result
+
+    def _records(self, name: str, /, **options: object) -> Iterator[Record]:
+        result = self._call(name, options)
+        assert not isinstance(result, dict)
+        return result
+
+    def _call(self, name: str, options: dict[str, Any]) -> Record | Iterator[Record]:
+        steps = self._steps(name, options)
+        # The first step runs the command, so that a mistake is raised here, and not where a list is read.
+        if (record := next(steps)) is None:
+            return filter(None, steps)
+        next(steps, None)
+        return record
+
+    def _steps(self, name: str, options: dict[str, Any]) -> Iterator[Record | None]:
+        """The command's one record, or else None and then its list."""
+        command, client = commands.find(name), fields.Client()
+        if command is None or "python" not in command.doors:
+            raise InvalidError(
+                f"there is no command {quoted(name)} for Python", hint=", ".join(fields.offered("python"))
+            )
+        if self._on_warning:
+            client.warn = self._on_warning  # type: ignore[assignment]
+        lines = _Lines(options.pop(command.stdin, ()) if command.stdin else ())
+        client.input = lines.read
+        params = {param.name: param for param in command.params_at("python")}
+        given = {
+            params[key].field if key in params else key: _field(key, value, key in params and params[key].kind)
+            for key, value in options.items()
+            if value is not None
+        }
+        session = None
+        try:
+            session = self._sessions.take(self._environment, client, self.path)
+            result = fields.call(command, given, session, "python")
+            if isinstance(result, dict):
+                yield json.loads(dumps(result))
+            else:
+                yield None
+                yield from map(json.loads, filter(None, result))
+        except Error as error:
+            error.result = error.result and json.loads(dumps(error.result))
+            raise
+        except Exception as cause:
+            if cause is lines.fault:
+                raise
+            raise as_error(cause) from cause
+        finally:
+            if session:
+                self._sessions.give_back(session)
+
+
+def _field(name: str, value: object, kind: object) -> str:
+    if isinstance(value, str) and kind in ("object", "array"):
+        return parse_json(value.encode(errors="backslashreplace").decode(), name, Pairs if kind == "object" else list)[
+            1
+        ]
+    return to_json(os.fspath(value) if isinstance(value, os.PathLike) else value, name)
+
+
+class _Lines:
+    """The caller's events as standard input. An exception of the caller's own passes through as it is."""
+
+    def __init__(self, events: Iterable[JsonObject]) -> None:
+        self._events = enumerate(events)
+        self.fault: Exception | None = None
+
+    def read(self, size: int) -> bytes:
+        data = bytearray()
+        try:
+            for n, event in self._events:
+                text = event.rstrip("\n") if isinstance(event, str) else to_json(event, f"events[{n}]")
+                data += text.encode(errors="backslashreplace") + b"\n"
+                if len(data) >= size:
+                    break
+        except Exception as cause:
+            self.fault = cause
+            raise
+        return bytes(data)

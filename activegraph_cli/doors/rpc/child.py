@@ -1,0 +1,22 @@
+"""`rpc-child`: one connection, on stdin and stdout."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.commands.declare import NOTHING
+from activegraph_cli.doors.cli.streams import STDIN, STDOUT
+from activegraph_cli.doors.rpc.auth import find_token
+from activegraph_cli.doors.rpc.connection import Connection
+from activegraph_cli.doors.rpc.service import Service
+
+if TYPE_CHECKING:
+    from activegraph_cli.commands.declare import Result
+    from activegraph_cli.runtime.session import Session
+
+
+def enter(session: Session, token_file: str | None) -> Result:
+    service = Service(session, find_token(session.settings, token_file))
+    service.stop_on_signals()
+    Connection(service, STDIN, STDOUT, "stdio").serve()
+    return NOTHING

@@ -1,0 +1,120 @@
+"""One client, from its first frame to its last answer."""
+
+from __future__ import annotations
+
+import select
+import time
+from typing import TYPE_CHECKING
+
+from activegraph_cli.doors.fields import Client
+from activegraph_cli.doors.rpc import auth
+from activegraph_cli.doors.rpc.frames import Request, RequestError, Splitter, requests_in
+from activegraph_cli.doors.rpc.link import Link
+from activegraph_cli.errors import Error, InvalidError, UnauthorizedError, as_error
+from activegraph_cli.jsontext import dumps, members
+
+if TYPE_CHECKING:
+    from activegraph_cli.doors.rpc.service import Service
+
+_MAX_AUTH_FAILURES = 3
+_FLUSH_BYTES = 1 << 16
+
+
+def answer_text(id: str | None, outcome: str | Error) -> bytes:
+    if isinstance(outcome, Error):
+        described = outcome.described() | ({"data": outcome.result} if outcome.result else {})
+        body = f'"error":{dumps(described)}'
+    else:
+        body = f'"result":{outcome}'
+    return f'{{"jsonrpc":"2.0","id":{id},{body}}}'.encode(errors="backslashreplace")
+
+
+class Connection(Client):
+    def __init__(self, service: Service, reading: int, writing: int, peer: str) -> None:
+        super().__init__()
+        self._service = service
+        self._link = Link(reading, writing, service.stop_descriptor, service.settings.req_deadline_s)
+        self._peer = peer
+        self._auth_failures = 0
+        self._is_over = False
+
+    def has_given_up(self) -> bool:
+        return self._service.is_stopping or self._link.is_closed()
+
+    def serve(self) -> None:
+        splitter, deadline = Splitter(self._service.settings.max_frame), self._link.deadline()
+        try:
+            while (chunk := self._link.read(deadline)) is not None:
+                is_last = not chunk or self._service.is_stopping
+                for frame in splitter.feed(chunk):
+                    self._answer_frame(frame)
+                    if self._is_over:
+                        return
+                    deadline = self._link.deadline()
+                if is_last:
+                    return
+        except ConnectionError:
+            pass  # the client has gone, or does not read
+
+    def _answer_frame(self, frame: bytes | None) -> None:
+        settings = self._service.settings
+        try:
+            if frame is None:
+                raise RequestError(f"the frame is too large: the limit is {settings.max_frame} bytes (AG_MAX_FRAME)")
+            texts, is_batch = requests_in(frame, settings.max_batch)
+        except Error as error:
+            # Or a web page could post a request to a port on loopback, as the last line of its HTTP.
+            self._is_over = (frame or b"").endswith((b" HTTP/1.1", b" HTTP/1.0")) or bool(
+                frame and frame.startswith(b"Host: ")
+            )
+            size = settings.max_frame if frame is None else len(frame)
+            self._link.write(self._logged("", "null", error, time.monotonic(), size) + b"\n")
+            return
+        output, answered = bytearray(), False
+        for text in texts:
+            if answer := self._answer(Request(text), len(text.encode()) if is_batch else len(frame)):
+                output += (b"," if answered else b"[") * is_batch + answer
+                answered = True
+            if self._is_over:
+                break
+            if is_batch and len(output) > _FLUSH_BYTES:
+                self._link.write(bytes(output))
+                output.clear()
+        if answered:
+            self._link.write(bytes(output + (b"]\n" if is_batch else b"\n")))
+
+    def _answer(self, request: Request, size: int) -> bytes:
+        started, logged_as = time.monotonic(), request.method
+        self.warnings, self.input = [], None
+        outcome: str | Error
+        try:
+            if request.fault:
+                raise request.fault
+            params = members(request.params) if request.params[0] == "{" else {}
+            if not auth.admits(self._service.token, params.pop("auth", "null")):
+                logged_as, outcome = self._refusal()
+            elif request.params[0] != "{":
+                raise InvalidError("params must be an object")
+            else:
+                outcome = self._service.call(request.method, params, self)
+        except Exception as cause:
+            outcome = as_error(cause)
+        return self._logged(logged_as, request.id, outcome, started, size)
+
+    def _refusal(self) -> tuple[str, Error]:
+        service = self._service
+        self._auth_failures += 1
+        self._is_over = self._auth_failures >= _MAX_AUTH_FAILURES
+        if not auth.count_failure(service.folder, service.settings):
+            return "auth_fail", UnauthorizedError("unauthorized", hint="send the token as params.auth")
+        self._is_over = True
+        select.select([service.stop_descriptor], [], [], service.settings.auth_cooldown_s)
+        return "auth_lockout", UnauthorizedError("unauthorized (rate limited)")
+
+    def _logged(self, method: str, id: str | None, outcome: str | Error, started: float, size: int) -> bytes:
+        answer = b"" if id is None else answer_text(id, outcome)
+        code = outcome.code if isinstance(outcome, Error) else 0
+        self._service.access_log.record(
+            self._peer, method, id or "", code, time.monotonic() - started, size, len(answer)
+        )
+        return answer

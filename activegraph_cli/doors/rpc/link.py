@@ -1,0 +1,57 @@
+"""A client's bytes. Every wait for it has a deadline."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+
+_CHUNK_BYTES = 1 << 16
+_LONGEST_POLL_MS = 1 << 30
+
+
+class Link:
+    def __init__(self, reading: int, writing: int, stop: int, patience_s: float) -> None:
+        self._reading = reading
+        self._writing = writing
+        self._patience_s = patience_s or float("inf")
+        self._arrivals = _watching((reading, select.POLLIN), (stop, select.POLLIN))
+        self._room = _watching((writing, select.POLLOUT))
+        self._hang_up = _watching((writing, 0))
+
+    def deadline(self) -> float:
+        return time.monotonic() + self._patience_s
+
+    def read(self, deadline: float) -> bytes | None:
+        """b"" at the end of the input. None if the time is up, or the server is stopping and nothing has come."""
+        while self._reading in _ready(self._arrivals, deadline):
+            try:
+                return os.read(self._reading, _CHUNK_BYTES)
+            except BlockingIOError:
+                continue
+        return None
+
+    def write(self, data: bytes) -> None:
+        unsent, deadline = memoryview(data), self.deadline()
+        while unsent:
+            try:
+                unsent = unsent[os.write(self._writing, unsent) :]
+            except BlockingIOError:
+                if not _ready(self._room, deadline):
+                    raise ConnectionAbortedError from None
+
+    def is_closed(self) -> bool:
+        """Closed both ways. A client that has only finished sending still waits for its answers."""
+        return bool(self._hang_up.poll(0))
+
+
+def _watching(*watched: tuple[int, int]) -> select.poll:
+    poller = select.poll()
+    for descriptor, events in watched:
+        poller.register(descriptor, events)
+    return poller
+
+
+def _ready(poller: select.poll, deadline: float) -> list[int]:
+    left_ms = min(1000 * (deadline - time.monotonic()), _LONGEST_POLL_MS)
+    return [descriptor for descriptor, _ in poller.poll(left_ms)] if left_ms > 0 else []

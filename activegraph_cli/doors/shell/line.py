@@ -1,0 +1,128 @@
+"""One call from the shell library, over the FIFOs that its ticket names.
+
+The request is a count and that many fields, each ended by NUL: the folder, which streams are terminals, the number of
+variables, those, and argv. The answer is steps: `o` or `e` and text to print, `O` or `I` to copy stdout from the data
+FIFO or stdin to it, `?` to say whether all of stdin was copied, and `x` with the exit status, or with `direct` if the
+call needs a process of its own.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import time
+from contextlib import suppress
+
+from activegraph_cli.doors.cli.streams import STDERR, Streams, is_ready, write
+from activegraph_cli.errors import InvalidError
+
+# Bash reads a FIFO byte by byte, so past this `cat` is quicker.
+_MAX_INLINE_CHARS = 2000
+_CHUNK_BYTES = 1 << 16
+
+
+class Line(Streams):
+    def __init__(self, path: str, request: int, answer: int) -> None:
+        super().__init__()
+        self._data_path = path + ".data"
+        self._request = request
+        self._answer = answer
+        self._copying: dict[str, int] = {}
+        self._has_printed = False
+        self._input_has_ended = False
+        self.folder = ""
+        self.argv: list[str] = []
+
+    def receive(self) -> bool:
+        """False if the caller went before it had sent everything."""
+        data = b""
+        while not (ends := data.count(b"\0")) or ends <= int(data[: data.index(b"\0")]):
+            if not (chunk := os.read(self._request, max(_CHUNK_BYTES, len(data)))):
+                return False
+            data += chunk
+        _, self.folder, terminals, count, *words = os.fsdecode(data[:-1]).split("\0")
+        self.environment = dict(word.split("=", 1) for word in words[: int(count)])
+        self.argv = words[int(count) :]
+        self.output_is_terminal, self.errors_are_terminal = "1" in terminals, "2" in terminals
+        return True
+
+    def finish(self, status: object) -> None:
+        self._stop_copying()
+        with suppress(BrokenPipeError):
+            self._step(f"x{status}")
+
+    def wait_for_hang_up(self) -> None:
+        while os.read(self._request, _CHUNK_BYTES):
+            pass
+
+    def absolute(self, path: str) -> str:
+        return os.path.abspath(path if os.path.isabs(path) else os.path.join(os.path.realpath(self.folder), path))
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        pass
+
+    def has_given_up(self) -> bool:
+        return is_ready(self._request, False, 0)
+
+    def read(self, size: int) -> bytes:
+        if self._input_has_ended:
+            return b""
+        descriptor = self._data("I")
+        self._wait_for(descriptor, select.POLLIN)
+        if data := os.read(descriptor, size):
+            return data
+        self._input_has_ended = True
+        # A `cat` that was killed ends the FIFO too, and half of a batch must not be taken for the whole.
+        self._step("?")
+        if os.read(self._request, 1) != b"y":
+            raise InvalidError("standard input could not be read to its end")
+        return b""
+
+    def send(self, descriptor: int, text: str) -> None:
+        if descriptor == STDERR:
+            self._step("e" + text)
+        elif not self._has_printed and len(text) < _MAX_INLINE_CHARS and text.count("\n") <= 1:
+            # One line only: printf writes line by line, and `| head -1` would end its shell with SIGPIPE.
+            self._step("o" + text)
+            self._has_printed = True
+        else:
+            write(self._data("O"), text)
+
+    def _step(self, text: str) -> None:
+        unsent = memoryview((text.replace("\0", "") + "\0").encode(errors="backslashreplace"))
+        while unsent:
+            try:
+                unsent = unsent[os.write(self._answer, unsent) :]
+            except BlockingIOError:
+                self._wait_for(self._answer, select.POLLOUT)
+
+    def _data(self, step: str) -> int:
+        if step not in self._copying:
+            self._stop_copying()
+            self._step(step)
+            self._copying[step] = (
+                os.open(self._data_path, os.O_RDONLY | os.O_NONBLOCK) if step == "I" else self._open_for_cat()
+            )
+        return self._copying[step]
+
+    def _open_for_cat(self) -> int:
+        while not self.has_given_up():
+            try:
+                return os.open(self._data_path, os.O_WRONLY | os.O_NONBLOCK)
+            except OSError as cause:
+                if cause.errno != errno.ENXIO:
+                    raise
+            time.sleep(0.0002)
+        raise BrokenPipeError
+
+    def _stop_copying(self) -> None:
+        while self._copying:
+            os.close(self._copying.popitem()[1])
+
+    def _wait_for(self, descriptor: int, event: int) -> None:
+        poller = select.poll()
+        poller.register(descriptor, event)
+        poller.register(self._request, select.POLLIN)
+        if descriptor not in dict(poller.poll()):
+            raise BrokenPipeError

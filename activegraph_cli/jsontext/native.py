@@ -1,0 +1,38 @@
+"""Python's own values as JSON text."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import MAX_DEPTH
+
+
+def to_json(value: object, field: str) -> str:
+    """What JSON cannot hold is refused by its path, never converted."""
+    _check(value, field)
+    # Not orjson, which refuses integers past 64 bits.
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _check(value: object, field: str) -> None:
+    pending = [(value, field, 0)]
+    while pending:
+        item, path, depth = pending.pop()
+        if depth > MAX_DEPTH + 2:
+            raise InvalidError(f"{field} is nested more than {MAX_DEPTH} levels deep, or holds itself")
+        if isinstance(item, (dict, Mapping)):
+            for key, member in item.items():
+                if not isinstance(key, str):
+                    raise InvalidError(f"{path} has the key {key!r}, and JSON's keys are strings")
+                if type(member) not in (str, int):
+                    pending.append((member, f"{path}.{key}", depth + 1))
+        elif isinstance(item, (list, tuple)):
+            pending += [(member, f"{path}[{n}]", depth + 1) for n, member in enumerate(item)]
+        elif isinstance(item, float) and not math.isfinite(item):
+            raise InvalidError(f"{path} is {'NaN' if math.isnan(item) else 'infinite'}, which JSON cannot hold")
+        elif item is not None and not isinstance(item, (str, int, float)):
+            raise InvalidError(f"{path} is a {type(item).__name__}, which JSON cannot hold")

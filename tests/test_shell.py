@@ -1,0 +1,99 @@
+"""The shell library."""
+
+import os
+import shlex
+
+import pytest
+from support.cli import created, event, ndjson, until
+
+LOAD = "set -eu; source <(active-graph shell)\n"
+# From here on no call can start a process of its own.
+ONLY_RESIDENT = LOAD + "ag_open; _ag_program=(false)\n"
+
+
+@pytest.fixture(autouse=True)
+def home(ag):
+    (ag.cwd / "tmp").mkdir()
+    ag.env["TMPDIR"] = str(ag.cwd / "tmp")
+    return ag.cwd / "tmp"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "events",
+        "events --limit 1 --type 'x.a'",
+        "events --run r1700000000-abcd",
+        "events --colour",
+        "graph --dir nowhere",
+        "explain --obj \"$(printf 'a\\n\\033[1m%%s é')\"",
+        "emit --type x.a --payload '' --actor ''",
+        "emit --type x.a --idem k --payload@payload.json",
+        "emit --type x.a --idem k --payload - < payload.json",
+        "emit-batch < batch.ndjson",
+        "emit-batch < <(echo '{'; yes)",
+        "replay --strict < /dev/null",
+        "events | head -1",
+        "events --limit 1 > /dev/full",
+    ],
+)
+def test_a_function_prints_and_exits_as_its_command_does(ag, run, line):
+    ag.batch(created("a"), event("x.a", {"text": "é \\ %s\n"}, idem="k"), *[event("x.b", {"n": "x" * 500})] * 500)
+    (ag.cwd / "payload.json").write_text('{"text": "other"}')
+    (ag.cwd / "batch.ndjson").write_text(ndjson([event("x.a", idem="k")] * 3000))
+    name, _, rest = line.partition(" ")
+    report = " && echo ok || echo status $?"
+    process = ag.shell(f"active-graph {line}{report}")
+    function = ag.shell(f"{ONLY_RESIDENT}ag_{name.replace('-', '_')} {rest}{report}")
+    assert function.out == process.out
+    assert function.err == process.err or "/dev/full" in line
+
+
+def test_calls_in_substitutions_pipelines_and_background_jobs_get_their_own_answers(ag, run):
+    script = """
+    for job in $(seq 20); do
+      (for n in $(seq 20); do
+        echo "$job $n $(echo '{"job":'$job',"n":'$n'}' | ag_emit --type x.a --payload -)"
+      done > "out.$job") &
+    done
+    wait
+    ag_events --type x.a --limit 5 | ag_emit_batch > /dev/null
+    cat out.*"""
+    printed = [line.split(" ") for line in ag.shell(ONLY_RESIDENT + script).out.splitlines()]
+    stored = {e["seq"]: e["payload"] for e in ag.events("--since", 1)}
+    assert (len(printed), len(stored)) == (400, 405)
+    for job, n, answer in printed:
+        assert stored[int(answer.split('"seq":')[1].split(",")[0])] == {"job": int(job), "n": int(n)}
+
+
+def test_each_call_sees_the_variables_and_the_folder_of_that_moment(ag):
+    del ag.env["AG_DIR"]
+    script = """
+    mkdir one two
+    cd one; AG_RUN=$(ag_run_start | cut -d'"' -f4); ag_emit --type x.a --payload@<(echo '{}')
+    AG_MAX_PAYLOAD=2 ag_emit --type x.a --payload '{"a":1}' || echo $?
+    cd ../two; ag_runs
+    ag_open ../one/.activegraph; cd /; ag_react; ag_events | wc -l
+    ag_close; cd - > /dev/null; ag_runs"""
+    lines = ag.shell(LOAD + script).lines
+    assert [lines[0]["seq"], lines[1], lines[2]["quiesced"], *lines[3:]] == [2, 2, True, 2]
+
+
+@pytest.mark.parametrize("ending", ['ag_close; test -z "$(ls $TMPDIR)"', "exit", "kill -9 $$"])
+def test_the_resident_process_ends_with_the_shell(ag, run, home, ending):
+    ag.shell(f"{LOAD}ag_runs; test -p $TMPDIR/*/tickets; {ending}", status=-9 if "kill" in ending else 0)
+    until(lambda: not os.listdir(home) and not list(ag.store.glob("*-wal")))
+
+
+def test_a_killed_resident_process_is_replaced_and_a_killed_caller_stores_nothing(ag, run):
+    script = f"""
+    ag_open
+    kill -9 $(ps -ww -o pid=,args= -A | awk -v mine="--resident $$:" 'index($0, mine) && !/awk/ {{print $1}}')
+    sleep 0.2
+    ag_emit --type x.a --payload '{{}}'
+    set -m
+    (echo {shlex.quote(ndjson([event("x.cut")]))}; sleep 60) | ag_emit_batch &
+    sleep 0.5; kill -9 %%; wait 2> /dev/null
+    ag_emit --type x.b --payload '{{}}'; ag_close"""
+    ag.shell(LOAD + script)
+    assert [e["type"] for e in ag.events()] == ["run.started", "x.a", "x.b"]
