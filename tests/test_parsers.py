@@ -35,12 +35,12 @@ def dribbled(data, step):
     st.sampled_from([None, 2]),
     st.sampled_from(["\n", "\r\n", "\n\n \n", "", "array"]),
     st.booleans(),
-    st.integers(1, 40),
+    st.integers(1, 40) | st.just(10_000),
 )
 def test_a_stream_gives_its_values_however_it_is_laid_out_and_cut(values, encoding, indent, between, escaped, step):
     texts = [json.dumps(value, indent=indent, ensure_ascii=escaped) for value in values]
     whole = "[" + ",\n".join(texts) + "]" if between == "array" else between.join(texts)
-    found = list(ValueStream(dribbled(whole.encode(encoding), step), 10**6))
+    found = [item for page in ValueStream(dribbled(whole.encode(encoding), step), 10**6) for item in page]
     assert [text for _, _, text in found] == texts
     lines = whole.split("\n")
     assert all(text.split("\n")[0] in lines[line - 1] for line, _, text in found)
@@ -49,7 +49,7 @@ def test_a_stream_gives_its_values_however_it_is_laid_out_and_cut(values, encodi
 @given(st.binary(max_size=60) | st.text('{}[]",:\\u0 \n1e-tn', max_size=40).map(str.encode), st.integers(1, 9))
 def test_noise_gives_json_or_an_error_that_names_a_line(data, step):
     try:
-        texts = [text for _, _, text in ValueStream(dribbled(data, step), 1000)]
+        texts = [text for page in ValueStream(dribbled(data, step), 1000) for _, _, text in page]
     except InvalidError as error:
         assert error.message.startswith("line ")  # noqa: PT017
     else:

@@ -145,8 +145,8 @@ class Projection:
                 and layout.inode(self._path) == self._inode  # or the side files just opened are another file's
             ):
                 # A power cut may then lose the newest rows, with their watermark, and cannot damage the rest.
-                database.run("PRAGMA synchronous = normal")
-                database.run(f"PRAGMA cache_size = -{self._settings.cache_kb}")
+                database.set("synchronous", "normal")
+                database.set("cache_size", -self._settings.cache_kb)
                 database.run(_LINEAGES)
                 return True
         except DamagedError:

@@ -12,6 +12,7 @@ from activegraph_cli.errors import InvalidError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
 # SQLite stops at 1000 levels, and the runtime wraps users' data in a few levels of its own.
@@ -56,14 +57,14 @@ class _Grammar:
     parse_constant = staticmethod(_refuse_constant)
 
 
-_scan = make_scanner(_Grammar)  # type: ignore[arg-type]
+scan = make_scanner(_Grammar)  # type: ignore[arg-type]
 quote = encode_basestring
 
 
 def value_at(text: str, start: int) -> tuple[Any, int]:
     """The value that begins at `start`, and where it ends."""
     try:
-        return _scan(text, start)
+        return scan(text, start)
     except RecursionError:
         raise too_deep() from None
     except (StopIteration, ValueError, SystemError):
@@ -72,7 +73,7 @@ def value_at(text: str, start: int) -> tuple[Any, int]:
     from json.decoder import JSONDecodeError
 
     try:
-        return _scan(text, start)
+        return scan(text, start)
     except StopIteration as stop:
         raise JsonError("expecting a value", stop.value) from None
     except JSONDecodeError as fault:
@@ -114,7 +115,7 @@ def entries(text: str) -> dict[str, tuple[str, str]]:
     start, last = 1, len(text) - 1
     while start < last:
         key, colon = scanstring(text, start + 1)
-        end = _scan(text, colon + 1)[1]
+        end = scan(text, colon + 1)[1]
         found[key] = (text[start:colon], text[colon + 1 : end])
         start = end + 1
     return found
@@ -129,7 +130,7 @@ def items(text: str) -> list[str]:
     """The items of a compact array, as text."""
     found, start = [], 1
     while start < len(text) - 1:
-        end = _scan(text, start)[1]
+        end = scan(text, start)[1]
         found.append(text[start:end])
         start = end + 1
     return found
@@ -171,17 +172,29 @@ _scratch: list[sqlite.Connection] = []
 
 def evaluate(sql: str, *values: object) -> Any:
     """One row from SQLite's JSON functions, which define a payload's normal form."""
+    return _rows(sql, values)[0]
+
+
+def _rows(sql: str, values: Sequence[object]) -> list[Any]:
     # Taken from a pool, so that no two threads share a connection.
     try:
         connection = _scratch.pop()
     except IndexError:
         connection = sqlite.connect(":memory:", check_same_thread=False, isolation_level=None)
-    row = connection.execute(sql, values).fetchone()
+    rows = connection.execute(sql, values).fetchall()
     _scratch.append(connection)
-    return row
+    return rows
 
 
 def compact(text: str) -> str:
     """Valid JSON text, less its white space."""
+    if " " not in text and text.isprintable():
+        return text
     compacted: str = evaluate("SELECT json(?)", text)[0]
     return compacted
+
+
+def extract(texts: list[str], *paths: str) -> list[Any]:
+    """For each valid JSON text, a row with the compact text at each path, or None."""
+    columns = ", ".join(f"column1 -> '{path}'" for path in paths)
+    return _rows(f"SELECT {columns} FROM (VALUES (?){', (?)' * (len(texts) - 1)})", texts)

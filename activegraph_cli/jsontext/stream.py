@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext import MAX_DEPTH, WHITE_SPACE, JsonError, check_depth, check_length, value_at
+from activegraph_cli.jsontext import MAX_DEPTH, WHITE_SPACE, JsonError, check_depth, check_length, scan, value_at
 from activegraph_cli.jsontext.decode import EncodingError, text_chunks
 
 TYPE_CHECKING = False
@@ -17,10 +17,14 @@ _BETWEEN_VALUES = WHITE_SPACE + "\ufeff\x1e\x1a"
 # No token but a string is longer than this when the scanner trips over its cut-off end.
 _LONGEST_CUT_TOKEN = 16
 _SHORT_VALUE_CHARS = 1 << 16
+PAGE_VALUES = 128
 
 
 class ValueStream:
-    """Yields (line, value, text). Array items count as values; a fault is an error that names its line."""
+    """
+    Yields pages of (line, value, text), and reads no input while it holds one. Array items count as values.
+    A fault is an error that names its line, raised once the values before it have been yielded.
+    """
 
     def __init__(self, read: Read, max_chars: int, max_depth: int = MAX_DEPTH + 1) -> None:
         self.max_chars = max_chars
@@ -33,12 +37,33 @@ class ValueStream:
         self._line = 1
         self._undecodable = ""
 
-    def __iter__(self) -> Iterator[tuple[int, object, str]]:
+    def __iter__(self) -> Iterator[list[tuple[int, object, str]]]:
         while mark := self._next_mark():
             if mark == "[":
-                yield from self._items()
+                yield from ([item] for item in self._items())
             else:
-                yield self._value()
+                yield self._with_next_lines([self._value()])
+
+    def _with_next_lines(self, page: list[tuple[int, object, str]]) -> list[tuple[int, object, str]]:
+        """Adds the lines at hand that are one object each. Whatever is not is left to `_value`."""
+        text, at, line = self._text, self._at, self._line
+        longest = min(self.max_chars, 2 * self._max_depth)  # too short to be too deep
+        try:
+            while len(page) < PAGE_VALUES and text.startswith("\n{", at):
+                value, end = scan(text, at + 1)
+                found = text[at + 1 : end]
+                if "\n" in found or (end - at > longest and not self._is_within_limits(value, found)):
+                    break
+                at, line = end, line + 1
+                page.append((line, value, found))
+        except (ValueError, StopIteration, RecursionError, SystemError):
+            pass
+        self._at, self._line = at, line
+        return page
+
+    def _is_within_limits(self, value: object, text: str) -> bool:
+        check_depth(value, text, self._max_depth)
+        return len(text) <= self.max_chars
 
     def _items(self) -> Iterator[tuple[int, object, str]]:
         opened_on = self._line

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.errors import InvalidError, quoted
-from activegraph_cli.jsontext import Number, Pairs, evaluate
+from activegraph_cli.jsontext import Number, Pairs, extract
 from activegraph_cli.jsontext.stream import ValueStream
 from activegraph_cli.log import shapes
 from activegraph_cli.log.draft import fields_of, max_input_chars, new_draft, set_ctx
@@ -13,6 +13,7 @@ from activegraph_cli.log.names import NameBook
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+    from typing import Any
 
     from activegraph_cli.jsontext.decode import Read
     from activegraph_cli.log.draft import Draft
@@ -24,7 +25,7 @@ _PRINTED_FIELDS = ("seq", "hash", "ts_ms")
 _MAX_UNKNOWN_FIELDS = 10
 
 
-def envelope_of(value: object) -> dict[str, object]:
+def envelope_of(value: object) -> dict[str, Any]:
     """The fields of a line, which has at least a payload."""
     if not isinstance(value, Pairs):
         raise InvalidError('expecting an object such as {"type":"x.note","payload":{}}')
@@ -49,22 +50,22 @@ class BatchReader:
         self._warnings_left = _MAX_UNKNOWN_FIELDS
 
     def __iter__(self) -> Iterator[Draft]:
-        for line, value, text in self.values:
-            if self._skip_receipts and text.startswith('{"run":"') and '"payload"' not in text:
-                continue
-            try:
-                draft = self._draft(line, value, text)
-            except InvalidError as error:
-                raise error.on_line(line) from None
-            yield draft
+        for page in self.values:
+            parts = extract([text for _, _, text in page], "$.payload", "$.ctx")
+            for (line, value, text), (payload, ctx) in zip(page, parts, strict=True):
+                if self._skip_receipts and payload is None and text.startswith('{"run":"'):
+                    continue
+                try:
+                    draft = self._draft(line, value, payload, ctx)
+                except InvalidError as error:
+                    raise error.on_line(line) from None
+                yield draft
 
-    def _draft(self, line: int, value: object, text: str) -> Draft:
+    def _draft(self, line: int, value: object, payload_text: str, ctx_text: str) -> Draft:
         fields = envelope_of(value)
         if not self._known_fields.issuperset(fields):
             self._mention_unknown(line, fields)
         payload, ctx = fields["payload"], fields.get("ctx")
-        assert isinstance(payload, Pairs)
-        payload_text, ctx_text = evaluate("SELECT ?1 -> '$.payload', ?1 -> '$.ctx'", text)
         draft = new_draft(
             self._settings, fields.get("type"), payload, payload_text, fields.get("actor"), fields.get("idem")
         )

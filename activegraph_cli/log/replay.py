@@ -6,7 +6,7 @@ from itertools import islice
 
 from activegraph_cli.errors import DivergedError, InvalidError
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import MAX_DEPTH, Raw, dumps, evaluate, parse
+from activegraph_cli.jsontext import MAX_DEPTH, Raw, dumps, extract, parse
 from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.jsontext.stream import ValueStream
 from activegraph_cli.log import shapes
@@ -62,7 +62,7 @@ def compare(log: Log, run: Run, read: Read, max_chars: int, progress: Callable[[
         return event
 
     count, event = 0, next_recorded()
-    for line, value, text in stream:
+    for (line, value, _), (payload,) in _with_payloads(stream):
         try:
             fields = envelope_of(value)
             type = shapes.text(fields.get("type"), "type")
@@ -71,7 +71,6 @@ def compare(log: Log, run: Run, read: Read, max_chars: int, progress: Callable[[
         count += 1
         if event is None:
             raise _diverged(count, "stream longer than recorded log")
-        payload = evaluate("SELECT ? -> '$.payload'", text)[0]
         if type != event.type or payload != event.payload:
             _compare_values(event, type, fields["payload"], payload)
         progress(count, head)
@@ -79,6 +78,11 @@ def compare(log: Log, run: Run, read: Read, max_chars: int, progress: Callable[[
     if count < head:
         raise _diverged(count + 1, f"stream shorter than recorded log ({count} < {head})")
     return count
+
+
+def _with_payloads(stream: ValueStream) -> Iterator[tuple[tuple[int, object, str], tuple[str]]]:
+    for page in stream:
+        yield from zip(page, extract([text for _, _, text in page], "$.payload"), strict=True)
 
 
 def _compare_values(event: Event, type: str, value: object, payload: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` imports enum, which costs start-up time
+import gc
 import os
 import sys
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 # The Bash port lets a payload be nested as deeply as SQLite does, and reading one takes a frame per level.
 _RECURSION_LIMIT = 3000
+# Rows are tuples without cycles, and at the default of 700 bulk work spends a tenth of its time looking for some.
+_OBJECTS_PER_COLLECTION = 50_000
 _NEEDS_NO_SETTINGS = ("help", "version", "shell", "completion")
 
 
@@ -36,6 +39,7 @@ def _stop(number: int, _: object) -> None:
 
 def main() -> NoReturn:
     sys.setrecursionlimit(_RECURSION_LIMIT)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if stream is None:  # it was closed, and no file of the store may take its number
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)

@@ -22,6 +22,10 @@ _PAGE_CHARS = 4 << 20
 _READING_CACHE_KB = 2000
 _KEPT_WAL_BYTES = 4 << 20
 
+# For these the driver would look for an adapter in three places, raising an exception at each: most of an insert.
+for _kind, _unchanged in ((type(None), {}.get), (bytes, bytes), (bool, int)):
+    sqlite.register_adapter(_kind, _unchanged)
+
 
 def uri(path: str, options: str) -> str:
     safe = b"/._-"
@@ -35,6 +39,7 @@ def uri(path: str, options: str) -> str:
 class Database:
     def __init__(self, path: str, options: str = "mode=rw", busy_timeout_s: float = 0.0) -> None:
         self.path = path
+        self._pragmas: dict[str, object] = {}
         try:
             self.connection = sqlite.connect(
                 uri(path, options), uri=True, timeout=busy_timeout_s, isolation_level=None, check_same_thread=False
@@ -48,9 +53,9 @@ class Database:
         database = cls(path, options, max(settings.busy_timeout_s, 1.0))
         try:
             database.run("PRAGMA secure_delete = ON")
-            database.run(f"PRAGMA cache_size = -{min(settings.cache_kb, _READING_CACHE_KB)}")
+            database.set("cache_size", -min(settings.cache_kb, _READING_CACHE_KB))
             database.run(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
-            database.run(f"PRAGMA synchronous = {settings.sync}")
+            database.set("synchronous", settings.sync)
             # On macOS a plain fsync stops at the drive's cache.
             database.run(f"PRAGMA fullfsync = {settings.sync == 'full'}")
         except Error:
@@ -67,6 +72,11 @@ class Database:
             raise self.translate(cause) from cause
 
     run = rows
+
+    def set(self, pragma: str, value: object) -> None:
+        if self._pragmas.get(pragma) != value:
+            self.run(f"PRAGMA {pragma} = {value}")
+            self._pragmas[pragma] = value
 
     def one(self, sql: str, *values: object) -> Any:
         found = self.rows(sql, *values)

@@ -73,8 +73,8 @@ class SqliteWriter:
             files.refresh()
             return
         segment = files.segment(run.own.segment)
-        segment.run(f"PRAGMA synchronous = {files.settings.sync if self._durable else 'normal'}")
-        segment.run(f"PRAGMA cache_size = -{files.settings.cache_kb}")
+        segment.set("synchronous", files.settings.sync if self._durable else "normal")
+        segment.set("cache_size", -files.settings.cache_kb)
         transaction = segment.transaction(self._lock)
         self._segment = transaction.__enter__()
         self._transaction = transaction

@@ -1,0 +1,169 @@
+"""The jobs, each with its target."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from harness import COMMAND, PEERS, Bench, Cost, Store, in_turns, reported, timed
+
+_SHORT_TURNS = 40
+_TICK = ("--type", "x.tick", "--payload", '{"i":1}')
+_CLAIM = ("--type", "object.created", "--payload", '{"kind":"claim"}')
+
+
+def _fresh_file(bench: Bench) -> Path:
+    for path in bench.folder.glob("peer.db*"):
+        path.unlink()
+    return bench.folder / "peer.db"
+
+
+def start_up(bench: Bench) -> None:
+    store = bench.filled(bench.events)
+    store.time("graph", "--id", "claim#1")
+    sides = {
+        "One `emit`": partial(store.time, "emit", *_TICK),
+        "One `fork`": partial(timed, *store.argv("fork", store.run, 5)),
+        "One warm `graph --id`": partial(store.time, "graph", "--id", "claim#1"),
+    }
+    bare, *costs = in_turns(_SHORT_TURNS, partial(timed, sys.executable, "-c", "pass"), *sides.values())
+    for job, cost in zip(sides, costs, strict=True):
+        bench.row(job, cost._replace(megabytes=0), "`python -c pass`", bare, most=2.5)
+
+
+def shell(bench: Bench) -> None:
+    store = Store(bench.folder / "store")
+
+    def loop(emit: str, count: int) -> Cost:
+        script = f"""export AG_DIR=$1 AG_RUN=$2; source <("$0" shell)
+        for ((i = 0; i < {count}; i++)); do {emit} --type x.tick --payload "{{\\"i\\":$i}}" || exit; done; ag_close"""
+        return Cost(timed("bash", "-c", script, COMMAND, store.folder, store.run).seconds / count)
+
+    ours, theirs = in_turns(bench.turns, partial(loop, "ag_emit", 1000), partial(loop, '"$0" emit', 40))
+    bench.row("`ag_emit` in a loop of 1,000, start included", ours, "a process each", theirs, faster=15)
+
+
+def ingest(bench: Bench) -> None:
+    lines, printed, stores = bench.workload(bench.events), bench.folder / "events.ndjson", []
+
+    def fill() -> Cost:
+        stores.append(Store(bench.folder / "store"))
+        return stores[-1].time("emit-batch", stdin=lines)
+
+    theirs, ours, reading, replaying = in_turns(
+        bench.turns,
+        lambda: timed(*PEERS, "eventsourcing_batch", _fresh_file(bench), stdin=lines),
+        fill,
+        lambda: stores[-1].time("events", stdout=printed),
+        lambda: stores[-1].time("replay", "--strict", stdin=printed),
+    )
+    bench.row(f"`emit-batch`, {bench.events:,} events", ours, "eventsourcing", theirs, most=1.25)
+    bench.row("`events`, the same", reading, "our ingest", ours, most=0.25)
+    bench.row("`replay --strict`, the same", replaying, "our ingest", ours, most=1)
+
+
+def _first_projection(store: Store) -> Cost:
+    store.forget_graph()
+    return store.time("graph", "--id", "claim#1")
+
+
+def projection(bench: Bench) -> None:
+    store, path = bench.filled(bench.events), _fresh_file(bench)
+    timed(*PEERS, "reference_fill", path, stdin=bench.workload(bench.events))
+    ours, theirs = in_turns(
+        bench.turns, partial(_first_projection, store), partial(timed, *PEERS, "reference_load", path)
+    )
+    bench.row(f"First projection of {bench.events:,}", ours, "the reference's load", theirs, faster=8)
+
+
+def forking(bench: Bench) -> None:
+    def what_if(store: Store, seq: int) -> Cost:
+        started = time.perf_counter()
+        fork = store.ask("fork", store.run, seq)["run"]
+        store.ask("emit", "--run", fork, *_CLAIM)
+        store.ask("graph", "--run", fork, "--id", "claim#1")
+        store.ask("diff", store.run, fork)
+        return Cost(time.perf_counter() - started)
+
+    seq = bench.events * 99 // 100
+    large, small = bench.filled(bench.events), bench.filled(10)
+    for store in (large, small):
+        store.time("graph", "--id", "claim#1")
+    ours, theirs = in_turns(_SHORT_TURNS, partial(what_if, large, seq), partial(what_if, small, 9))
+    bench.row(f"Fork at {seq:,}, emit, look-up, diff", ours, "a run of 10", theirs, most=1.25)
+
+
+def _add_behavior(store: Store, *pattern: str) -> None:
+    store.ask("behavior-add", "--name", "b", "--on", "object.created", "--match", *pattern, "--", "true")
+
+
+def react(bench: Bench) -> None:
+    tasks = bench.folder / "tasks.ndjson"
+    tasks.write_text((json.dumps({"type": "object.created", "payload": {"kind": "task"}}) + "\n") * 1000)
+
+    def fire_all() -> Cost:
+        store = Store(bench.folder / "store")
+        store.time("emit-batch", stdin=tasks)
+        _add_behavior(store, "(t:task)")
+        return store.time("react", "--strict")
+
+    ours, theirs = in_turns(bench.turns, fire_all, partial(reported, *PEERS, "spawn_loop", 1000, "true"))
+    bench.row("`react`, 1,000 matches, body `true`", ours, "a bare loop that spawns it", theirs, most=3)
+
+    def fire_one(store: Store) -> Cost:
+        store.time("emit", "--type", "object.created", "--payload", '{"kind":"claim","data":{"confidence":2}}')
+        started = time.perf_counter()
+        assert store.ask("react", "--run", store.run)["fired"] == 1
+        return Cost(time.perf_counter() - started)
+
+    stores = bench.filled(bench.events), bench.filled(10)
+    for store in stores:
+        _add_behavior(store, "(c:claim)", "--where", "c.data ->> 'confidence' > 1", "--absent", "c<-[:supports]-")
+        store.time("react")
+    ours, theirs = in_turns(_SHORT_TURNS, *(partial(fire_one, store) for store in stores))
+    bench.row(f"`react` after one event, on {bench.events:,}", ours, "a run of 10", theirs, most=1.5)
+
+
+def serve(bench: Bench) -> None:
+    store, count = Store(bench.folder / "store"), 4000
+    with (
+        tempfile.TemporaryDirectory() as short,
+        subprocess.Popen(store.argv("serve", "--socket", path := f"{short}/s"), stderr=subprocess.PIPE) as server,
+    ):
+        try:
+            server.stderr.readline()
+            theirs, *costs = in_turns(
+                bench.turns,
+                lambda: reported(*PEERS, "eventsourcing_singles", _fresh_file(bench), count).per(count),
+                lambda: reported(*PEERS, "rpc_clients", path, store.run, 1, count).per(count),
+                lambda: reported(*PEERS, "rpc_clients", path, store.run, 8, count).per(count),
+            )
+        finally:
+            server.terminate()
+    for clients, cost, target in zip(("1 client", "8 clients"), costs, (0.6, 1), strict=True):
+        job = f"`serve`, durable emits, {clients}: {1 / cost.seconds:,.0f}/s"
+        bench.row(job, cost, "eventsourcing in-process", theirs, faster=target)
+
+
+def scale(bench: Bench) -> None:
+    stores: dict[int, Store] = {}
+
+    def fill(count: int) -> Cost:
+        stores[count] = Store(bench.folder / f"store-{count}")
+        return stores[count].time("emit-batch", stdin=bench.workload(count))
+
+    steps = {
+        "ingest": fill,
+        "read": lambda count: stores[count].time("events"),
+        "project": lambda count: _first_projection(stores[count]),
+        "verify": lambda count: stores[count].time("verify"),
+    }
+    for name, step in steps.items():
+        large, small = in_turns(min(bench.turns, 3), partial(step, 10 * bench.events), partial(step, bench.events))
+        bench.row(f"{10 * bench.events:,} events: {name}", large, f"{bench.events:,}", small, most=12, megabytes=150)
+
+
+JOBS = {job.__name__: job for job in (start_up, shell, ingest, projection, forking, react, serve, scale)}
