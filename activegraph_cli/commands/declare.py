@@ -50,7 +50,8 @@ class Param:
     """
     `spelling` is "--option METAVAR", "--flag", "ARGUMENT", or "-- REST". `parse` checks one value, given as text.
     `kind` is the value's JSON type, for doors that have types. `setting` names the setting that stands in for it.
-    `field` is its name in those doors, and `doors` are the ones that may be given it.
+    `field` is its name in those doors, and `doors` are the ones that may be given it. `short` is a second
+    spelling of an option, such as "-o".
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Param:
         parse: Callable[[str], object] = str,
         *,
         kind: str = "string",
+        short: str | None = None,
         name: str | None = None,
         field: str | None = None,
         doors: tuple[str, ...] = EVERY_DOOR,
@@ -73,6 +75,7 @@ class Param:
         self.spelling = spelling
         self.is_rest = first == "--"
         self.option = first if first.startswith("--") and not self.is_rest else None
+        self.short = short
         self.is_flag = bool(self.option) and not metavar
         self.metavar = metavar or first
         self.name = name or (self.option or self.metavar).strip("-.").lower().replace("-", "_")
@@ -91,6 +94,11 @@ class Param:
     @property
     def label(self) -> str:
         return self.option or self.metavar
+
+    @property
+    def options(self) -> list[str]:
+        """Each word that names it on a command line."""
+        return [word for word in (self.option, self.short) if word]
 
     def value(self, given: Any, session: Session, door: str) -> object:
         label = self.label if door in ARGV else self.field

@@ -72,7 +72,7 @@ def command_page(command: Command) -> str:
             usage.append(" " * len("usage: "))
         usage[-1] += " " + word
     paragraphs = [" ".join(part.split()) for part in (command.function.__doc__ or "").split("\n\n")]
-    options = {param.spelling: param.help for param in command.params}
+    options = {", ".join(filter(None, (param.short, param.spelling))): param.help for param in command.params}
     options |= {spelling: text for spelling, text in COMMON_OPTIONS if spelling not in options}
     example = "active-graph " + command.example.strip()
     return "\n\n".join(

@@ -23,7 +23,7 @@ class CommandLine:
         self.rest: list[str] = []
 
     def read(self, argv: list[str]) -> Command:
-        takes_value: set[str | None] = set()
+        takes_value: set[str] = set()
         wants_help = False
         words = iter(argv)
         for word in words:
@@ -37,7 +37,7 @@ class CommandLine:
                 wants_help = True
             elif self.command is None:
                 self.command = _find("version" if word == "--version" else word)
-                takes_value = {param.option for param in self.command.params if not param.is_flag}
+                takes_value = {name for param in self.command.params if not param.is_flag for name in param.options}
             elif word.startswith("--payload@"):
                 self.words += ["--payload", word.removeprefix("--payload")]
             else:
@@ -75,7 +75,7 @@ def _find(name: str) -> Command:
 
 def bind(command: Command, words: list[str]) -> dict[str, object] | None:
     """None if the words do not plainly fit."""
-    options = {param.option: param for param in command.params if param.option}
+    options = {name: param for param in command.params for name in param.options}
     arguments = iter([param for param in command.params if not param.option and not param.is_rest])
     given: dict[str, object] = {}
     lists: dict[str, list[str]] = {}
@@ -88,7 +88,8 @@ def bind(command: Command, words: list[str]) -> dict[str, object] | None:
             continue
         option, equals, attached = word.partition("=")
         param = options.get(option)
-        if param is None or (param.is_flag and equals):
+        # After a short option, an equals sign would be part of the value.
+        if param is None or (equals and (param.is_flag or option == param.short)):
             return None
         if param.is_flag:
             given[param.name] = True
