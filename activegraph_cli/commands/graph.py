@@ -6,6 +6,7 @@ from activegraph_cli.commands.declare import (
     LOCAL,
     WITH_RPC,
     Param,
+    Text,
     choice,
     command,
     number,
@@ -34,6 +35,7 @@ _AT = number("--at SEQ", "The graph as it was after this event.")
     Param("--from OBJ", "Only edges from this object.", name="src", field="from"),
     Param("--to OBJ", "Only edges to this object.", name="dst", field="to"),
     _AT,
+    choice("--format", "json|dot|mermaid", "List as JSON, the default, or draw.", default="json", doors=ARGV),
     example="graph --run $R --kind task",
     reads_store=True,
     doors=EVERY_DOOR,
@@ -49,12 +51,22 @@ def graph(
     src: str | None,
     dst: str | None,
     at: int | None,
+    format: str,
 ) -> Result:
-    """Print a run's objects or edges, in the order of their creation."""
+    """Print a run's objects or edges, in the order of their creation.
+
+    A drawing, for Graphviz or Mermaid, has both: the chosen objects with the edges between them, or the chosen
+    edges with their ends. --id draws an object with its neighbours, and --nodes leaves the edges out.
+    """
     edges = edges or what == "edges" or src is not None or dst is not None
     if edges and (nodes or what == "nodes"):
         raise InvalidError("--nodes does not go with --edges, --from or --to")
     found = session.graph(run, at)
+    if format != "json":
+        from activegraph_cli.pictures import diagram, dot, mermaid
+
+        parts = diagram.of_edges(found, kind, src, dst, id) if edges else diagram.of_objects(found, kind, id, not nodes)
+        return Text(dot.lines(parts) if format == "dot" else mermaid.lines(parts, session.warn))
     if edges:
         return (edge.json() for edge in found.edges(kind, src, dst, id))
     chosen = found.nodes(kind) if id is None else [found.node(id)]

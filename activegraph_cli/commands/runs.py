@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import EVERY_DOOR, Param, choice, command, number, run_option
+from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, Param, Text, choice, command, number, run_option
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import shapes
@@ -79,11 +79,23 @@ def run_end(session: Session, run: str, status: str) -> Result:
     "runs",
     choice("--status", "|".join(STATUSES), "Only runs with this status."),
     Param("--tag TAG", "Only runs with this tag."),
+    Param("--tree", "Draw each fork below its parent, as text.", doors=ARGV),
+    Param("--json", "Print JSON in a terminal too. With --tree, each line also has `depth`.", doors=ARGV),
     example="runs --status live",
     reads_store=True,
     doors=EVERY_DOOR,
     lists="runs",
 )
-def runs(session: Session, status: str | None, tag: str | None) -> Result:
-    """List the runs, oldest first."""
-    return map(dumps, session.log.runs.summaries(status, tag))
+def runs(session: Session, status: str | None, tag: str | None, tree: bool, json: bool) -> Result:
+    """List the runs, oldest first.
+
+    In a tree, a fork whose parent is filtered out hangs below its nearest ancestor that is not.
+    """
+    if not tree:
+        return map(dumps, session.log.runs.summaries(status, tag))
+    from activegraph_cli.pictures import family
+
+    members = family.in_tree_order(session.log.runs, status, tag)
+    if json:
+        return (dumps(member.summary | {"depth": member.depth}) for member in members)
+    return Text(family.lines(members))
