@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from activegraph_cli.commands.declare import Param, Text, command, number, run_option
+from activegraph_cli.log import shapes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.commands.declare import Result
+    from activegraph_cli.runtime.session import Session
+
+
+@command(
+    "report",
+    run_option(),
+    Param("--against RUN", "Also show how the run differs from this one.", shapes.run_id),
+    number("--at SEQ", "End the timeline and the graph at this event."),
+    Param("--output FILE", "The page to write, or - for standard output.", kind="path", short="-o", required=True),
+    example="report --run $R --against $B -o report.html",
+    reads_store=True,
+)
+def report(session: Session, run: str, against: str | None, at: int | None, output: str) -> Result:
+    """Write a run as one HTML page that needs no network.
+
+    It has a timeline, the graph at any seq, each object's history and causes, cost and latency. Of a long run it
+    holds the last 20,000 events. The page and `left_out` in the result say what is missing.
+    """
+    from activegraph_cli.pictures.report import contents, destination, page
+
+    path = None if output == "-" else destination.checked(output, session.folder)
+    found = contents.gather(session, run, against, at)
+    html = page.render(found)
+    if path is None:
+        return Text(html)
+    size = destination.write(path, html)
+    return {"run": run, "against": against, "path": path, "bytes": size, "events": found.events, "left_out": found.gaps}

@@ -1,0 +1,97 @@
+"""All the data of a report. A new panel adds its section here, and its script to `page.SCRIPTS`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.pictures.report import comparison, figures
+from activegraph_cli.pictures.report.history import History
+from activegraph_cli.pictures.report.texts import Texts
+
+if TYPE_CHECKING:
+    from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.interface import Log
+    from activegraph_cli.runtime.session import Session
+
+MAX_EVENTS = 20_000
+
+
+class Contents:
+    """`sections` are what the scripts read. `gaps` say, in sentences, what had to be left out."""
+
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+        self.sections: dict[str, object] = {}
+        self.gaps: list[str] = []
+        self.texts = Texts()
+        self.events = 0
+
+
+def gather(session: Session, run_id: str, against: str | None, at: int | None) -> Contents:
+    log, contents = session.log, Contents(run_id)
+    other = session.graph(against) if against else None
+    graph = session.graph(run_id, at)
+    contents.sections["run"] = _summary(log, run_id)
+    _add_events(contents, session, graph)
+    _add_cost(contents, log, graph)
+    if other:
+        _add_diff(contents, log, other, graph if at is None else session.graph(run_id))
+    if cut := contents.texts.count_cut():
+        contents.gaps.append(
+            f"Payloads and values cut to their first {contents.texts.max_chars:,} characters: {cut:,}."
+        )
+    contents.sections |= {"texts": contents.texts.listed(), "gaps": contents.gaps}
+    return contents
+
+
+def _summary(log: Log, run_id: str) -> dict[str, object]:
+    summary = next(row for row in log.runs.summaries(None, None) if row["run"] == run_id)
+    # A tag may be any JSON value, and a number must keep its digits.
+    return summary | {"tags": [tag if type(tag) is str else str(dumps(tag)) for tag in parse(dumps(summary["tags"]))]}
+
+
+def _add_events(contents: Contents, session: Session, graph: Graph) -> None:
+    after, texts = max(0, graph.seq - MAX_EVENTS), contents.texts
+    history = History(graph.at(after), texts)
+    rows: list[object] = []
+    for event in session.log.events.read(graph.run, after, graph.seq):
+        payload, ctx = texts.add(event.payload), texts.add(event.ctx) if event.ctx else None
+        head = (event.seq, event.type, event.actor, event.caused_by, event.ts_ms)
+        rows.append((*head, payload, ctx, history.note(event), *figures.of_event(event)))
+        session.caller.progress(len(rows), graph.seq - after)
+    objects, edges = history.add_older()
+    contents.events = len(rows)
+    contents.sections |= {"span": (after, graph.seq), "events": rows, **history.listed()}
+    if after:
+        contents.gaps.append(f"Events 1 to {after:,}: a page holds {MAX_EVENTS:,}. `--at {after}` shows earlier ones.")
+    if objects or edges:
+        contents.gaps.append(f"Of the graph as it stood at seq {after:,}: {objects:,} objects and {edges:,} edges.")
+    if session.log.events.head(graph.run) > graph.seq:
+        contents.gaps.append(f"Events after {graph.seq:,}, except in the totals and the diff.")
+    if unknown := history.count_unknown():
+        contents.gaps.append(f"Versions of large objects, of which only the patch is here: {unknown:,}.")
+
+
+def _add_cost(contents: Contents, log: Log, graph: Graph) -> None:
+    usage = log.usage(graph.run)
+    contents.sections |= {"totals": figures.totals(usage), "usage": figures.tables(usage)}
+    if unlisted := figures.count_unlisted(usage):
+        contents.gaps.append(f"Models, tools and event types beyond the {figures.MAX_ROWS} most used: {unlisted:,}.")
+
+
+def _add_diff(contents: Contents, log: Log, old: Graph, new: Graph) -> None:
+    found = comparison.Comparison(old, new, contents.texts)
+    contents.sections["diff"] = {
+        "against": old.run.id,
+        "shared": found.shared,
+        "totals": figures.totals(log.usage(old.run)),
+        "objects": found.objects,
+        "edges": found.edges,
+    }
+    hint = f"`active-graph diff {old.run.id} {new.run.id}` has them all."
+    if found.is_partial:
+        limit = f"the first {comparison.MAX_COMPARED:,} objects, or edges, that each run touched"
+        contents.gaps.append(f"Differences beyond {limit}, or with very long names. {hint}")
+    if found.unlisted:
+        contents.gaps.append(f"Differences that are counted and not listed: {found.unlisted:,}. {hint}")

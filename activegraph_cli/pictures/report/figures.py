@@ -1,0 +1,49 @@
+"""Cost, tokens and latency. They travel as strings, since a browser's numbers end at 53 bits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.jsontext import members
+from activegraph_cli.pictures.report.texts import name
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.model import Event
+    from activegraph_cli.log.usage import Tally, Usage
+
+MAX_ROWS = 50
+
+
+def of_event(event: Event) -> list[str | None]:
+    """Its cost and its duration, where its ctx gives them."""
+    ctx = members(event.ctx) if event.ctx and event.ctx[0] == "{" else {}
+    return [_number(ctx.get(field, "null")) for field in ("estimated_cost_usd", "dur_ms")]
+
+
+def _number(text: str) -> str | None:
+    """The log takes a number, or a string that spells one."""
+    try:
+        return repr(float(text.strip('"')))
+    except ValueError:
+        return None
+
+
+def totals(usage: Usage) -> dict[str, str | None]:
+    return _row(usage.total())
+
+
+def tables(usage: Usage) -> dict[str, list[object]]:
+    return {
+        dimension: [{"name": name(key), **_row(tally)} for key, tally in usage.ranked(dimension)[:MAX_ROWS]]
+        for dimension in usage.tallies
+    }
+
+
+def count_unlisted(usage: Usage) -> int:
+    return sum(max(0, len(tallies) - MAX_ROWS) for tallies in usage.tallies.values())
+
+
+def _row(tally: Tally) -> dict[str, str | None]:
+    row = {"events": tally.n, "cost_usd": tally.cost, "tokens": tally.tokens, "dur_ms": tally.dur_ms}
+    latency = tally.latency() if tally.timed else {}
+    return {key: None if figure is None else str(figure) for key, figure in (row | latency).items()}
