@@ -1,0 +1,44 @@
+"""The names that a store holds. One that is missing, busy or damaged just has none."""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import closing, suppress
+
+from activegraph_cli.errors import Error
+from activegraph_cli.log import shapes
+from activegraph_cli.runtime.session import Caller, Session
+
+_MAX_RUNS = 200
+_MAX_GOAL_CHARS = 60
+_CUSTOM_TYPE_IDS = range(100, 10_000)
+
+
+class Stored:
+    """Names are checked again on the way out, since a shell puts them on the line unquoted."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder or None
+
+    def _open(self) -> closing[Session]:
+        # None of the user's settings: a bad one should not cost the answer, and a Tab should not wait for a lock.
+        return closing(Session({"AG_BUSY_TIMEOUT_S": "0"}, Caller(), self._folder))
+
+    def runs(self, start: str) -> dict[str, str]:
+        """The newest ids that begin so, newest first, each with its status and goal."""
+        newest: deque[tuple[str, str]] = deque(maxlen=_MAX_RUNS)
+        with suppress(Error, OSError), self._open() as session:
+            for run in session.log.runs.summaries(None, None):
+                if run["status"] != "purged" and str(run["run"]).startswith(start):
+                    goal = " ".join(str(run["goal"] or "")[:_MAX_GOAL_CHARS].split())
+                    newest.append((shapes.run_id(str(run["run"])), f"{run['status']} {goal}".strip()))
+        return dict(reversed(newest))
+
+    def custom_types(self) -> list[str]:
+        """They are numbered in a row, and the first number without a name raises."""
+        names: list[str] = []
+        with suppress(Error, OSError), self._open() as session:
+            types = session.store().events.types
+            for number in _CUSTOM_TYPE_IDS:
+                names.append(shapes.event_type(types[number]))  # noqa: PERF401 - those before the error count
+        return names
