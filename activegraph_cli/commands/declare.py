@@ -135,7 +135,7 @@ def run_option(help: str = "The run. The default is AG_RUN.") -> Param:
 class Command:
     """
     The function's docstring is the help: its first line the summary, and the rest the details. In `example`, $R, $B
-    and $SEALED_RUN are runs. `reads_store` marks a command that only reads, and so creates no store. In doors that
+    and $SEALED_RUN are runs. `reads_store` marks a command that adds no event and creates no store. In doors that
     have fields, a list is the result's field `lists`, and the field `stdin` holds the lines of standard input.
     """
 
@@ -148,7 +148,7 @@ class Command:
         example: str,
         reads_store: bool = False,
         doors: tuple[str, ...] = ("cli",),
-        lists: str = "items",
+        lists: str = "",
         stdin: str | None = None,
     ) -> None:
         self.name = name

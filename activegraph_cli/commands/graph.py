@@ -39,6 +39,7 @@ _AT = number("--at SEQ", "The graph as it was after this event.")
     example="graph --run $R --kind task",
     reads_store=True,
     doors=EVERY_DOOR,
+    lists="items",
 )
 def graph(
     session: Session,
@@ -83,6 +84,7 @@ def graph(
     example="""query --run $R '(a:task)-[:blocks]->(b:task)' --where "a.data ->> 'status' = 'open'" """,
     reads_store=True,
     doors=EVERY_DOOR,
+    lists="items",
 )
 def query(session: Session, run: str, pattern: str, where: str | None, absent: list[str], at: int | None) -> Result:
     """Print the matches of a pattern, in log order.

@@ -65,9 +65,7 @@ def _rpc() -> Topic:
     for command in every_command():
         if "rpc" in command.doors:
             params = [param.field for param in command.params_at("rpc")] + ([command.stdin] if command.stdin else [])
-            listed = (
-                f" -> {{{command.lists}}}" if command.lists != "items" or command.name in ("graph", "query") else ""
-            )
+            listed = f" -> {{{command.lists}}}" if command.lists else ""
             methods.append(("ag." + command.name.replace("-", "_"), (" ".join(params) + listed).strip() or "-"))
     return [
         "JSON-RPC 2.0, one request or batch a line, through `serve` or `rpc-child`.\n"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def _parameter(param: Param) -> inspect.Parameter:
     if param.option:
-        declared = typer.Option(param.option, help=param.help)
+        declared = typer.Option(*param.options, help=param.help)
     else:
         declared = typer.Argument(metavar=param.metavar, help=param.help)
     kind: Any = bool if param.is_flag else list[str] | None if param.repeats else str | None

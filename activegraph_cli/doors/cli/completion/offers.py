@@ -62,7 +62,7 @@ class Line:
             self.name, self.command = word, commands.find(word)
             params = self.command.params if self.command else []
             self.options |= {param.option: param for param in params if param.option}
-            self.options |= {short: param for param in params if (short := getattr(param, "short", None))}
+            self.options |= {param.short: param for param in params if param.short}
             self.arguments = [param for param in params if not param.option and not param.is_rest]
         elif self.arguments and not self.arguments[0].repeats:
             del self.arguments[0]
