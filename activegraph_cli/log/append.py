@@ -11,7 +11,7 @@ from activegraph_cli.log.objects import ObjectIndex
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.interface import Log, Writer
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MAX_WARNINGS = 20
 _FRAME_KIND = ""
+_NO_IDS: dict[str, str] = {}
 
 
 def not_live(run: Run, status: str) -> Error:
@@ -60,15 +61,10 @@ class Appender:
 
     def append(self, spool: Spool, durable: bool = True, closing: Callable[[Receipt], Draft] | None = None) -> Receipt:
         """`closing` makes one more draft, of a built-in type, from what the spool's drafts came to."""
-        with self._log.writing(self._run, spool.types, spool.actors, durable) as writer:
-            placing = _Placing(self._run, writer, self._names, self._starts_chain)
-            for draft in spool:
-                try:
-                    placing.place(draft)
-                except InvalidError as error:
-                    raise error.on_line(draft.line) if draft.line and writer.status == "live" else error from None
-            if closing:
-                placing.place(closing(placing.receipt))
+        placing = _Placing(self._run, self._names, self._starts_chain)
+        self._log.write(
+            self._run, spool.types, spool.actors, lambda writer: placing.place_all(writer, spool, closing), durable
+        )
         # Only now, since a full stderr pipe must not hold the lock.
         for warning in placing.warnings:
             self._warn(warning)
@@ -78,33 +74,44 @@ class Appender:
 
 
 class _Placing:
-    def __init__(self, run: Run, writer: Writer, names: NameBook, starts_chain: bool) -> None:
+    def __init__(self, run: Run, names: NameBook, starts_chain: bool) -> None:
         self.receipt = Receipt()
         self.warnings: list[str] = []
         self.warning_count = 0
         self._run = run
-        self._writer = writer
         self._names = names
+        self._starts_chain = starts_chain
+
+    def place_all(self, writer: Writer, drafts: Iterable[Draft], closing: Callable[[Receipt], Draft] | None) -> None:
+        self._writer = writer
         self._objects = ObjectIndex(writer)
         self._seq = writer.last_seq
-        self._chain = writer.chain or (CHAIN_START if starts_chain else None)
+        self._chain = writer.chain or (CHAIN_START if self._starts_chain else None)
+        self._place(drafts)
+        if closing:
+            self._place([closing(self.receipt)])
 
-    def place(self, draft: Draft) -> None:
+    def _place(self, drafts: Iterable[Draft]) -> None:
         writer, receipt = self._writer, self.receipt
-        if draft.ids:
-            self._resolve_ids(draft, draft.ids)
-        if draft.idem and (first := writer.seq_of_idem(draft.idem)):
-            self._repeat(draft, writer.event(first))
-        elif writer.status != "live":
-            raise not_live(self._run, writer.status)
-        else:
-            self._write(draft)
-        if draft.name and receipt.seq:
-            self._names.put(draft.name, receipt.seq, receipt.id)
+        for draft in drafts:
+            try:
+                if draft.ids and draft.line and "$" in "".join(draft.ids.values()):
+                    self._resolve_ids(draft, draft.ids)
+                if draft.idem and (first := writer.seq_of_idem(draft.idem)):
+                    self._repeat(draft, writer.event(first))
+                elif writer.status != "live":
+                    raise not_live(self._run, writer.status)
+                else:
+                    self._write(draft)
+            except InvalidError as error:
+                raise error.on_line(draft.line) if draft.line and writer.status == "live" else error from None
+            if draft.name and receipt.seq:
+                self._names.put(draft.name, receipt.seq, receipt.id)
+        if receipt.count:
+            receipt.first_seq, receipt.last_seq = writer.last_seq + 1, self._seq
 
     def _write(self, draft: Draft) -> None:
-        receipt, type, seq = self.receipt, draft.type, self._seq + 1
-        cause = draft.caused_by
+        receipt, type, seq, cause = self.receipt, draft.type, self._seq + 1, draft.caused_by
         if isinstance(cause, str):
             cause = self._named(cause)[0]
         if cause and cause >= seq:
@@ -117,37 +124,32 @@ class _Placing:
                 req_hash = draft.req_hash or (self._writer.hash_at(cause) if cause else None)
         if self._chain:
             self._chain = sha3(self._chain + (digest or sha3(payload.encode())))
-        self._writer.add(
-            (seq, type, draft.actor, cause, payload, draft.ctx, digest, req_hash, self._chain, draft.idem,
-             draft.label, index_entry)
-        )  # fmt: skip
-        self._seq = receipt.seq = receipt.last_seq = seq
-        receipt.first_seq = receipt.first_seq or seq
+        self._writer.add(seq, draft, cause, payload, digest, req_hash, self._chain, index_entry)
+        self._seq = receipt.seq = seq
         receipt.count += 1
         receipt.hash, receipt.req_hash = digest, req_hash
 
     def _identify(self, draft: Draft) -> tuple[str, str | None, tuple[str, int] | None]:
         """The payload with any minted id, the id that the event is about, and its place in the id index."""
-        type, payload, ids = draft.type, draft.payload, draft.ids or {}
+        type, payload, ids = draft.type, draft.payload, draft.ids or _NO_IDS
         if type == "object.created":
             if ids:
                 return payload, ids["id"], self._objects.claim(ids["id"])
-            kind = draft.label or ""
-            n = self._objects.mint(kind)
-            return f'{payload[:-1]},"id":"{kind}#{n}"}}', f"{kind}#{n}", (kind, n)
+            minted, entry = self._objects.mint(draft.label or "")
+            return f'{payload[:-1]},"id":"{minted}"}}', minted, entry
         if type in OBJECT_FIELDS:
-            entry = None
+            place = None
             for object_id in ids.values():
-                effective, entry = self._objects.touch(object_id, type)
+                effective, place = self._objects.touch(object_id, type)
                 if not effective:
                     self._note(draft, f"{type} names {object_id}, which does not exist")
-            return payload, ids.get("id"), entry
+            return payload, ids.get("id"), place
         if type in ("frame.opened", "frame.closed"):
             for frame in ids.values():
                 self._require_open(frame)
             if type == "frame.opened":
-                n = self._objects.mint(_FRAME_KIND)
-                return f'{payload[:-1]}{"," if ids else ""}"frame":"f{n}"}}', f"f{n}", (_FRAME_KIND, n)
+                _, entry = self._objects.mint(_FRAME_KIND)
+                return f'{payload[:-1]}{"," if ids else ""}"frame":"f{entry[1]}"}}', f"f{entry[1]}", entry
         return payload, None, None
 
     def _require_open(self, frame: str) -> None:
@@ -160,7 +162,7 @@ class _Placing:
 
     def _resolve_ids(self, draft: Draft, ids: dict[str, str]) -> None:
         for field, reference in ids.items():
-            if reference[0] == "$" and draft.line:
+            if reference[0] == "$":
                 ids[field] = self._named(reference)[1] or reference
                 draft.payload = evaluate("SELECT json_set(?, ?, ?)", draft.payload, f"$.{field}", ids[field])[0]
 

@@ -34,6 +34,7 @@ class Draft:
     `caused_by` and the values of `ids` may be "$name", which stands for the earlier draft whose `name` that is.
     """
 
+    # In the order of the arguments.
     __slots__ = ("type", "payload", "actor", "caused_by", "ctx", "idem", "label", "ids", "req_hash", "name", "line")  # noqa: RUF023
 
     def __init__(
@@ -61,13 +62,6 @@ class Draft:
         self.req_hash = req_hash
         self.name = name
         self.line = line
-
-    def as_tuple(self) -> tuple[Any, ...]:
-        """The arguments that make this draft again."""
-        return (
-            self.type, self.payload, self.actor, self.caused_by, self.ctx, self.idem,
-            self.label, self.ids, self.req_hash, self.name, self.line,
-        )  # fmt: skip
 
 
 def max_input_chars(settings: Settings) -> int:
@@ -130,7 +124,8 @@ def new_draft(settings: Settings, type: object, payload: Pairs, text: str, actor
         draft.actor = shapes.actor(actor)
     if idem is not None:
         draft.idem = shapes.key(idem, "idem")
-    check_size(text, "payload", settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
+    if 4 * len(text) > settings.max_payload:
+        check_size(text, "payload", settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
     if read := _FIELDS_READ.get(draft.type):
         fields = fields_of(payload, read, "payload.")
         if draft.type == "object.created":
@@ -158,7 +153,9 @@ def _check_creation(settings: Settings, draft: Draft, fields: dict[str, Any]) ->
 
 
 def _check_change(draft: Draft, fields: dict[str, Any]) -> None:
-    draft.ids = {name: shapes.text(fields.get(name), f"payload.{name}") for name in OBJECT_FIELDS[draft.type]}
+    draft.ids = {}
+    for name in OBJECT_FIELDS[draft.type]:
+        draft.ids[name] = shapes.text(fields.get(name), name, "payload.")
     if "src" in draft.ids:
         shapes.text(fields.get("kind"), "payload.kind")
     elif draft.type == "object.updated" and not isinstance(fields.get("patch"), Pairs):

@@ -6,14 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeAlias
 
+from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import END, Event, Run
 from activegraph_cli.log.usage import Usage
 
-# seq, type, actor, caused_by, payload, ctx, hash, req_hash, chain, idem, label, (kind, n) in the id index
-Row: TypeAlias = tuple[
-    int, str, str, int | None, str, str | None, bytes | None, bytes | None, bytes | None, str | None, str | None,
-    tuple[str, int] | None,
-]  # fmt: skip
 # seq, type, caused_by, hash, chain, the hash that the payload is filed under, the payload if it can be read
 StoredRow: TypeAlias = tuple[int, str, int | None, bytes | None, bytes | None, bytes | None, bytes | None]
 # name, event type, pattern, where, absent, argv as JSON, enabled
@@ -27,7 +23,18 @@ class Writer(Protocol):
     last_seq: int
     chain: bytes | None
 
-    def add(self, row: Row) -> None: ...
+    def add(
+        self,
+        seq: int,
+        draft: Draft,
+        caused_by: int | None,
+        payload: str,
+        digest: bytes | None,
+        req_hash: bytes | None,
+        chain: bytes | None,
+        index_entry: tuple[str, int] | None,
+    ) -> None:
+        """The arguments after `draft` overrule it. `index_entry` is the event's (kind, n) in the id index."""
 
     def event(self, seq: int) -> Event: ...
 
@@ -107,9 +114,10 @@ class Log(Protocol):
     @property
     def identity(self) -> str: ...
 
-    def writing(
-        self, run: Run, types: Collection[str], actors: Collection[str], durable: bool = True
-    ) -> AbstractContextManager[Writer]: ...
+    def write(
+        self, run: Run, types: Collection[str], actors: Collection[str], work: Callable[[Writer], None], durable: bool
+    ) -> None:
+        """Store all that `work` adds, or nothing if it raises. It may be called from another thread."""
 
     def pauses(self, timeout_s: float | None) -> Iterator[None]:
         """Yields at once, and then whenever it is worth looking for new events, until the time is up."""

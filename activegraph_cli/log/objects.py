@@ -12,8 +12,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.log.interface import Writer
 
-_MAX_REMEMBERED = 100_000
+_MAX_REMEMBERED = 400_000
 _UNKNOWN, _ALIVE, _REMOVED = range(3)
+_ENDED_BY = {_UNKNOWN: None, _ALIVE: "object.removed", _REMOVED: "object.replaced"}
 
 
 class ObjectIndex:
@@ -22,16 +23,17 @@ class ObjectIndex:
         self._counters: dict[str, int] = {}
         self._states: dict[str, int] = {}
 
-    def mint(self, kind: str) -> int:
-        n = self._counters[kind] = self._counter(kind) + 1
-        self._remember(f"{kind}#{n}", _ALIVE)
-        return n
+    def mint(self, kind: str) -> tuple[str, tuple[str, int]]:
+        """A new id, and its place in the index."""
+        n = self._counters[kind] = (self._counters.get(kind) or self._writer.highest_ordinal(kind)) + 1
+        self._remember(minted := f"{kind}#{n}", _ALIVE)
+        return minted, (kind, n)
 
     def claim(self, object_id: str) -> tuple[str, int]:
         """Note a creation that gives its own id, and return its place in the index."""
         self._remember(object_id, _ALIVE)
         place = ordinal(object_id)
-        if place and place[1] > self._counter(place[0]):
+        if place and place[1] > (self._counters.get(place[0]) or self._writer.highest_ordinal(place[0])):
             self._counters[place[0]] = place[1]
             return place
         return object_id, 1
@@ -42,13 +44,10 @@ class ObjectIndex:
         if state is None:
             state = self._look_up(object_id)
             self._remember(object_id, state)
-        if (type, state) in (("object.removed", _ALIVE), ("object.replaced", _REMOVED)):
+        if type == _ENDED_BY[state]:
             self._remember(object_id, _REMOVED if state == _ALIVE else _ALIVE)
             return True, (object_id, 1)
         return state == _ALIVE, None
-
-    def _counter(self, kind: str) -> int:
-        return self._counters.get(kind) or self._writer.highest_ordinal(kind)
 
     def _look_up(self, object_id: str) -> int:
         if "#" not in object_id:

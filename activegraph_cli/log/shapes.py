@@ -11,6 +11,7 @@ _DIGITS = "0123456789"
 _HEX = _DIGITS + "abcdef"
 _WORD = _LOWER + _DIGITS + "_"
 _KEY = _WORD + _LOWER.upper() + ".-"
+_WRITABLE = TYPE_IDS.keys() - RESERVED
 
 
 def _fits(text: str, first: str, rest: str, longest: int) -> bool:
@@ -40,6 +41,8 @@ def event_type(value: object, field: str = "type") -> str:
 
 
 def writable_type(value: object) -> str:
+    if type(value) is str and value in _WRITABLE:
+        return value
     name = event_type(value)
     if name in RESERVED:
         raise InvalidError(f"type {name} is reserved for the runtime", hint="see `active-graph help event-types`")
@@ -54,7 +57,7 @@ def actor(value: object, field: str = "actor") -> str:
 
 def word(value: object, field: str) -> str:
     """An object kind or a behaviour's name."""
-    if type(value) is str and _fits(value, _LOWER, _WORD, 32):
+    if type(value) is str and 0 < len(value) <= 32 and value[0] in _LOWER and not value.strip(_WORD):
         return value
     raise refuse(field, "a lower-case name of up to 32 characters from a-z 0-9 _", value)
 
@@ -85,10 +88,10 @@ def is_text(value: object) -> bool:
     return value.isascii() or value.encode(errors="ignore").decode() == value
 
 
-def text(value: object, field: str) -> str:
-    if value and is_text(value):
-        return str(value)
-    raise refuse(field, "a string that is not empty", value)
+def text(value: object, field: str, within: str = "") -> str:
+    if type(value) is str and value and (value.isprintable() or is_text(value)):
+        return value
+    raise refuse(within + field, "a string that is not empty", value)
 
 
 def is_object_id(value: object) -> bool:

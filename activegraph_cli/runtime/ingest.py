@@ -11,9 +11,12 @@ from activegraph_cli.runtime.gate import Gate
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
+    from activegraph_cli.runtime.second_core import SharedInput
     from activegraph_cli.runtime.session import Session
 
 _MAX_EVENTS_PER_STREAMED_COMMIT = 5000
+_EVENTS_PER_PROGRESS = 64
+_LONG_BATCH = 1000
 _IDLE_S = 0.05
 
 
@@ -25,6 +28,8 @@ class Ingest:
         self._stream = stream
         self._gate = Gate(session, run)
         self._spool = Spool(session.folder)
+        self._reader = BatchReader(self._read, session.settings, session.folder, session.warn)
+        self._shared: SharedInput | None = None
 
     def run(self) -> None:
         try:
@@ -38,28 +43,40 @@ class Ingest:
     def _read_all(self) -> None:
         session, count = self._session, 0
         most = session.settings.max_batch
-        reader = BatchReader(self._read, session.settings, session.folder, session.warn)
         if self._stream:
-            reader.values.may_read_ahead = lambda: session.caller.input_is_waiting(_IDLE_S)
+            self._reader.values.may_read_ahead = lambda: session.caller.input_is_waiting(_IDLE_S)
         try:
-            for count, draft in enumerate(reader, 1):
+            for count, draft in enumerate(self._reader, 1):
                 if most and count > most and not self._stream:
                     raise InvalidError(f"line {draft.line}: more than {most} events", hint="AG_MAX_BATCH is the limit")
                 self._spool.add(draft)
                 if self._stream and self._spool.count >= _MAX_EVENTS_PER_STREAMED_COMMIT:
                     self._submit()
-                session.caller.progress(count)
+                if not count % _EVENTS_PER_PROGRESS:
+                    session.caller.progress(self.receipt.count + self._spool.count)
         except InvalidError:
             if self._stream:  # what is stored must not depend on how the input was cut into reads
                 self._submit()
             raise
+        finally:
+            if self._shared:
+                self._shared.close()
         if not count:
             raise InvalidError("the batch is empty", hint='give lines such as {"type":"x.note","payload":{}}')
 
     def _read(self, size: int) -> bytes:
-        if self._stream and not self._session.caller.input_is_waiting():
-            self._submit()
-        return self._session.caller.read(size)
+        session = self._session
+        if self._stream:
+            if not session.caller.input_is_waiting():
+                self._submit()
+        elif self._shared is None and self._spool.count > _LONG_BATCH and self._may_share():
+            from activegraph_cli.runtime.second_core import SharedInput
+
+            self._shared = SharedInput(session, self._reader, self._spool)
+        return (self._shared or session.caller).read(size)
+
+    def _may_share(self) -> bool:
+        return self._session.caller.may_fork and not self._session.settings.max_batch
 
     def _submit(self) -> None:
         spool, self._spool = self._spool, Spool(self._session.folder)

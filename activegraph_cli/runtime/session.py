@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 class Caller:
     """A door's side of a command. This one has no input, and drops what it is told."""
 
+    # Only a process that has no other threads may.
+    may_fork = False
+
     def warn(self, message: str) -> None:
         pass
 

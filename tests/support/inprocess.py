@@ -14,7 +14,7 @@ class Captured(Streams):
         self.read = io.BytesIO(stdin.encode()).read
         self.out = self.err = ""
 
-    for_people = False
+    for_people = may_fork = False
 
     def print(self, text):
         self.out += text

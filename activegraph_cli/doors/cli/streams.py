@@ -49,6 +49,8 @@ def _is_control(mark: str) -> bool:
 
 
 class Streams(Caller):
+    may_fork = True
+
     def __init__(self) -> None:
         self.json = False
         self.output_is_terminal = os.isatty(STDOUT)

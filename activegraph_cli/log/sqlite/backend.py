@@ -12,10 +12,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterator
 
+    from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Run
     from activegraph_cli.log.sqlite.lease import Lease
     from activegraph_cli.log.sqlite.registry import SqliteRegistry
-    from activegraph_cli.log.sqlite.writer import SqliteWriter
     from activegraph_cli.log.usage import Usage
     from activegraph_cli.settings import Settings
 
@@ -48,12 +48,15 @@ class SqliteLog:
     def identity(self) -> str:
         return str(self.files.config.get("created_ms"))
 
-    def writing(self, run: Run, types: Collection[str], actors: Collection[str], durable: bool = True) -> SqliteWriter:
-        from activegraph_cli.log.sqlite.writer import SqliteWriter
+    def write(
+        self, run: Run, types: Collection[str], actors: Collection[str], work: Callable[[Writer], None], durable: bool
+    ) -> None:
+        from activegraph_cli.log.sqlite.commits import Job, commit
 
         self.events.types.register(types)
         self.events.actors.register(actors)
-        return SqliteWriter(self.files, self.runs, self.events, run, durable)
+        settings = self.files.settings
+        commit(self, Job(run, work, settings.sync if durable else "normal", settings.blob_min))
 
     def pauses(self, timeout_s: float | None) -> Iterator[None]:
         for _ in attempts(timeout_s, _LONGEST_POLL_S):

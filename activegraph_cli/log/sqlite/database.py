@@ -20,11 +20,12 @@ _FAILED_WRITES = (778, 1034, 4874)  # SQLITE_IOERR_WRITE, _FSYNC and _SHMSIZE
 _PAGE_ROWS = 2000
 _PAGE_CHARS = 4 << 20
 _READING_CACHE_KB = 2000
-_KEPT_WAL_BYTES = 4 << 20
+# More than a WAL has between checkpoints, since a sync costs twice as much when the file grows.
+_KEPT_WAL_BYTES = 10 << 20
 
 # For these the driver would look for an adapter in three places, raising an exception at each: most of an insert.
 for _kind, _unchanged in ((type(None), {}.get), (bytes, bytes), (bool, int)):
-    sqlite.register_adapter(_kind, _unchanged)
+    sqlite.register_adapter(_kind, _unchanged)  # type: ignore[arg-type]
 
 
 def uri(path: str, options: str) -> str:

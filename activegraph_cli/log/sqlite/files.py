@@ -35,14 +35,14 @@ class Files:
         self._locks: dict[int | str, FileLock] = {}
         self._segments: dict[int, tuple[Database, tuple[str, bytes | None]]] = {}  # least recently used first
         self._catalog_path = os.path.join(folder, layout.CATALOG)
-        self._catalog_inode = layout.inode(self._catalog_path)
-        if self._catalog_inode is None and layout.holds_store(folder):
+        self.catalog_inode = layout.inode(self._catalog_path)
+        if self.catalog_inode is None and layout.holds_store(folder):
             from activegraph_cli.log.sqlite import swap
 
             swap.finish(folder, settings.busy_timeout_s)
-            self._catalog_inode = layout.inode(self._catalog_path)
+            self.catalog_inode = layout.inode(self._catalog_path)
         self._is_backup = layout.inode(os.path.join(folder, layout.MANIFEST)) is not None
-        if self._catalog_inode is None:
+        if self.catalog_inode is None:
             from activegraph_cli.log.sqlite.schema import empty_store
 
             self.catalog, segment = empty_store()
@@ -117,7 +117,7 @@ class Files:
 
     def is_current(self) -> bool:
         """False once the store has been created, replaced or deleted under this process."""
-        return layout.inode(self._catalog_path) == self._catalog_inode
+        return layout.inode(self._catalog_path) == self.catalog_inode
 
     def require_current(self) -> None:
         if not self.is_current():

@@ -44,6 +44,10 @@ class FileLock:
         self._descriptor = -1
         self._depth = 0
 
+    @property
+    def is_held(self) -> bool:
+        return self._depth > 0
+
     def acquire(self) -> None:
         if not self._depth:
             descriptor = open_lock_file(self._folder, self._name)

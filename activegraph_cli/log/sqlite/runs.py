@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.sqlite.files import Files
 
+_RUN = "SELECT rid, run_id, seg_id, 0, status, parent_rid FROM runs WHERE run_id = ?"
 _FAMILY = """
 WITH RECURSIVE family (rid, run_id, seg_id, fork_seq, parent_rid, status) AS (
   SELECT rid, run_id, seg_id, fork_seq, parent_rid, status FROM runs WHERE run_id = ?
@@ -40,7 +41,9 @@ class SqliteRuns:
         self._files = files
 
     def get(self, run_id: str) -> Run:
-        family = self._files.catalog.rows(_FAMILY, run_id)
+        family = self._files.catalog.rows(_RUN, run_id)
+        if family and family[0][5]:  # the recursion needs a temporary table, which costs more than an append
+            family = self._files.catalog.rows(_FAMILY, run_id)
         if not family:
             raise NotFoundError(f"no run {run_id} in {self._files.folder}", hint="`active-graph runs` lists the runs")
         if family[0][4] == "purged":

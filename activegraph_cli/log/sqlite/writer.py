@@ -1,104 +1,105 @@
-"""One write transaction on one run's segment."""
+"""Writing to one run, within a transaction on its segment."""
 
 from __future__ import annotations
 
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import byte_length
+from activegraph_cli.jsontext import byte_length, evaluate
 from activegraph_cli.log.model import END, now_ms
+from activegraph_cli.log.sqlite.inserts import Inserts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator
+    from collections.abc import Callable, Collection, Iterator
     from typing import Any
 
-    from activegraph_cli.log.interface import Row
+    from activegraph_cli.log.draft import Draft
+    from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Event, Run, Slice
-    from activegraph_cli.log.sqlite.database import Transaction
-    from activegraph_cli.log.sqlite.events import SqliteEvents
-    from activegraph_cli.log.sqlite.files import Files
-    from activegraph_cli.log.sqlite.runs import SqliteRuns
+    from activegraph_cli.log.sqlite.backend import SqliteLog
 
-_INSERT = """
-INSERT INTO run_events (rid, seq, tid, aid, caused_by, payload, body_ref, ctx, hash, chain, idem, tool_name, model,
-                        req_hash, obj_kind, obj_n, ts_ms)
-VALUES (?, ?, ?, ?, ?, jsonb(?), ?, jsonb(?), ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 _ID_INDEX = "FROM run_events INDEXED BY idx_re_objn WHERE rid = ? AND obj_kind = ? AND obj_n IS NOT NULL"
-_MAX_PENDING_ROWS = 1000
+_MAX_RECENT = 10_000
+# SQLite binds NaN as NULL, and the driver hands a float over ten times as fast as None.
+_NULL = float("nan")
+_NOT_INDEXED = (_NULL, _NULL)
 
 
 class SqliteWriter:
-    """For a run that is not live there is no transaction, and only the look-ups work."""
+    """For a run that is not live, only the look-ups work."""
 
-    def __init__(self, files: Files, runs: SqliteRuns, events: SqliteEvents, run: Run, durable: bool) -> None:
-        self._files = files
-        self._runs = runs
-        self._events = events
+    def __init__(self, log: SqliteLog, run: Run, status: str, blob_min: int) -> None:
+        self._files = log.files
+        self._runs = log.runs
+        self._events = log.events
+        self._tids, self._aids = log.events.types.numbers, log.events.actors.numbers
         self._run = run
-        self._durable = durable
-        self._lock = files.lock(run.own.segment)
-        self._transaction: Transaction | None = None
-        self._pending: list[tuple[object, ...]] = []
-        self.status = "live"
+        self._blob_min = blob_min
+        # JSONB is never half as long again as its text.
+        self._longest_short_text = (blob_min - 8) * 2 // 3
+        self._inserts: Inserts | None = None
+        # These answer for the newest rows, which need not be waited for then.
+        self._recent_hashes: dict[int, bytes] = {}
+        self._recent_keys: dict[str, int] = {}
+        self._now_ms = now_ms()
+        self.status = status
         self.last_seq = run.own.after
         self.chain: bytes | None = None
 
-    def __enter__(self) -> SqliteWriter:
-        self._lock.acquire()
+    def do(self, work: Callable[[Writer], None]) -> None:
+        self._inserts = Inserts(self._files.segment(self._run.own.segment))
         try:
-            self._begin()
-        except BaseException as cause:
-            self.__exit__(type(cause))
-            raise
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        try:
-            if kind is None:
-                self._flush()
-        except BaseException as cause:
-            kind = type(cause)
-            raise
+            self._find_end()
+            work(self)
+            self._inserts.flush()
         finally:
-            try:
-                if self._transaction:
-                    self._transaction.__exit__(kind)
-            finally:
-                self._lock.release()
+            self._inserts.abandon()
 
-    def _begin(self) -> None:
-        files, run = self._files, self._run
-        files.before_writing()
-        self.status = self._runs.listed_status(run)
-        if self.status != "live":
-            files.refresh()
-            return
-        segment = files.segment(run.own.segment)
-        segment.set("synchronous", files.settings.sync if self._durable else "normal")
-        segment.set("cache_size", -files.settings.cache_kb)
-        transaction = segment.transaction(self._lock)
-        self._segment = transaction.__enter__()
-        self._transaction = transaction
-        self._now_ms = now_ms()
+    def _find_end(self) -> None:
+        run = self._run
         if tail := self._runs.tail(run.rid, run.own.segment):
             self.last_seq, ended_as, _, self.chain = tail
-            self.status = ended_as or "live"
+            self.status = ended_as or self.status
         else:
-            self.chain = files.catalog.value("SELECT chain_seed FROM runs WHERE rid = ?", run.rid)
+            self.chain = self._files.catalog.value("SELECT chain_seed FROM runs WHERE rid = ?", run.rid)
             if self.last_seq:  # the Bash port gets the seed wrong for a fork below its parent's fork point
                 self.chain = self._at("chain", self.last_seq) or self.chain
 
-    def add(self, row: Row) -> None:
-        seq, type, actor, caused_by, payload, ctx, digest, req_hash, chain, idem, label, index_entry = row
-        tid, aid = self._events.types.number(type), self._events.actors.number(actor)
-        body_ref = self._store_blob(payload, digest)
-        kind, n = index_entry or (None, None)
-        tool, model = label if tid in (8, 9) else None, label if tid in (6, 7) else None
-        self._pending.append(
-            (self._run.rid, seq, tid, aid, caused_by, None if body_ref else payload, body_ref, ctx, digest, chain,
-             idem, tool, model, req_hash, kind, n, self._now_ms)
+    def add(
+        self,
+        seq: int,
+        draft: Draft,
+        caused_by: int | None,
+        payload: str,
+        digest: bytes | None,
+        req_hash: bytes | None,
+        chain: bytes | None,
+        index_entry: tuple[str, int] | None,
+    ) -> None:
+        assert self._inserts
+        tid = self._tids.get(draft.type) or self._events.types.number(draft.type)
+        aid = self._aids.get(draft.actor) or self._events.actors.number(draft.actor)
+        tool: object = _NULL
+        model: object = _NULL
+        body_ref = None
+        if digest:
+            tool, model = (draft.label, _NULL) if tid in (8, 9) else (_NULL, draft.label)
+            if len(self._recent_hashes) == _MAX_RECENT:
+                self._recent_hashes.clear()
+            self._recent_hashes[seq] = digest
+        if draft.idem:
+            if len(self._recent_keys) == _MAX_RECENT:
+                self._flush()
+                self._recent_keys.clear()
+            self._recent_keys[draft.idem] = seq
+        if (len(payload) if payload.isascii() else byte_length(payload)) > self._longest_short_text:
+            if len(body := evaluate("SELECT jsonb(?)", payload)[0]) > self._blob_min:
+                self._inserts.add_blob(body_ref := digest or sha3(payload.encode()), body)
+        kind, n = index_entry or _NOT_INDEXED
+        self._inserts.add(
+            (self._run.rid, seq, tid, aid, caused_by or _NULL, _NULL if body_ref else payload, body_ref or _NULL,
+             draft.ctx or _NULL, digest or _NULL, chain or _NULL, draft.idem or _NULL, tool, model, req_hash or _NULL,
+             kind, n, self._now_ms)
         )  # fmt: skip
-        if len(self._pending) >= _MAX_PENDING_ROWS:
-            self._flush()
 
     def event(self, seq: int) -> Event:
         self._flush()
@@ -109,11 +110,16 @@ class SqliteWriter:
         return self._events.read(self._run, after, types=types)
 
     def hash_at(self, seq: int) -> bytes | None:
-        return self._at("hash", seq)
+        return self._recent_hashes.get(seq) or self._at("hash", seq)
 
     def seq_of_idem(self, key: str) -> int | None:
-        found = self._probe(self._run.own, "SELECT seq FROM run_events WHERE rid = ? AND idem = ?", key)
-        return found[0] if found else None
+        if key in self._recent_keys:
+            return self._recent_keys[key]
+        if self._inserts:
+            self._inserts.wait()
+        sql, own = "SELECT seq FROM run_events WHERE rid = ? AND idem = ?", self._run.own
+        seq: int | None = self._files.segment(own.segment).value(sql, own.rid, key)
+        return seq
 
     def highest_ordinal(self, kind: str) -> int:
         return max(self._highest_in(part, kind) for part in self._run.slices)
@@ -149,18 +155,6 @@ class SqliteWriter:
         self._flush()
         return self._files.segment(part.segment).one(sql, part.rid, *values)
 
-    def _store_blob(self, payload: str, digest: bytes | None) -> bytes | None:
-        blob_min = self._files.settings.blob_min
-        if byte_length(payload) * 3 // 2 + 8 <= blob_min:  # JSONB is never that much longer than its text
-            return None
-        body = self._segment.value("SELECT jsonb(?)", payload)
-        if len(body) <= blob_min:
-            return None
-        digest = digest or sha3(payload.encode())
-        self._segment.run("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", digest, len(body), body)
-        return digest
-
     def _flush(self) -> None:
-        if self._pending:
-            self._segment.run_many(_INSERT, self._pending)
-            self._pending = []
+        if self._inserts:
+            self._inserts.flush()

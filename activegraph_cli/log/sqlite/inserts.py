@@ -1,0 +1,79 @@
+"""Rows on their way into a segment. Of a long batch, SQLite stores one page while Python makes the next."""
+
+from __future__ import annotations
+
+from _thread import allocate_lock, start_new_thread
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.log.sqlite.database import Database
+
+COLUMNS = (
+    "rid", "seq", "tid", "aid", "caused_by", "payload", "body_ref", "ctx", "hash", "chain", "idem", "tool_name",
+    "model", "req_hash", "obj_kind", "obj_n", "ts_ms",
+)  # fmt: skip
+_ROW = "(" + ", ".join("jsonb(?)" if name in ("payload", "ctx") else "?" for name in COLUMNS) + ")"
+# FAIL spares SQLite a journal for each statement. The transaction undoes a failure.
+_INSERT_EVENTS = f"INSERT OR FAIL INTO run_events ({', '.join(COLUMNS)}) VALUES "
+_INSERT_BLOB = "INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)"
+_ROWS_PER_PAGE = 500
+_INSERT_PAGE = _INSERT_EVENTS + ", ".join([_ROW] * _ROWS_PER_PAGE)
+_INSERT_ROW = _INSERT_EVENTS + _ROW
+_VALUES_PER_PAGE = _ROWS_PER_PAGE * len(COLUMNS)
+_MAX_BLOB_BYTES = 4 << 20
+
+
+class Inserts:
+    """Until `wait`, `flush` or `abandon` has returned, nobody else may use the segment's connection."""
+
+    def __init__(self, segment: Database) -> None:
+        self._segment = segment
+        self._values: list[object] = []
+        self._blobs: list[tuple[bytes, int, bytes]] = []
+        self._blob_bytes = 0
+        self._storing = allocate_lock()
+        self._fault: BaseException | None = None
+
+    def add(self, row: tuple[object, ...]) -> None:
+        self._values += row
+        if len(self._values) == _VALUES_PER_PAGE:
+            page, self._values = self._values, []
+            self.wait()
+            self._storing.acquire()
+            try:
+                start_new_thread(self._store_page, (page,))
+            except RuntimeError:  # no thread is to be had
+                self._store_page(page)
+
+    def add_blob(self, digest: bytes, body: bytes) -> None:
+        self._blobs.append((digest, len(body), body))
+        self._blob_bytes += len(body)
+        if self._blob_bytes > _MAX_BLOB_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        self.wait()
+        if self._blobs:
+            self._segment.run_many(_INSERT_BLOB, sorted(self._blobs))
+            self._blobs, self._blob_bytes = [], 0
+        if values := self._values:
+            width, self._values = len(COLUMNS), []
+            self._segment.run_many(_INSERT_ROW, [values[n : n + width] for n in range(0, len(values), width)])
+
+    def abandon(self) -> None:
+        with self._storing:
+            self._values, self._blobs = [], []
+
+    def wait(self) -> None:
+        with self._storing:
+            if self._fault:
+                raise self._fault
+
+    def _store_page(self, values: list[object]) -> None:
+        try:
+            # One statement, so that SQLite does all of it without Python's lock.
+            self._segment.run(_INSERT_PAGE, *values)
+        except BaseException as cause:
+            self._fault = cause
+        finally:
+            self._storing.release()
