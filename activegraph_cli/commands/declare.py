@@ -101,6 +101,8 @@ class Param:
         return [word for word in (self.option, self.short) if word]
 
     def value(self, given: Any, session: Session, door: str) -> object:
+        if given is None and not (self.setting or self.required or self.repeats):
+            return self.default
         label = self.label if door in ARGV else self.field
         if given is None and self.setting:
             given = str(getattr(session.settings, self.setting) or "") or None

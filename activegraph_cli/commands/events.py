@@ -5,7 +5,7 @@ from itertools import islice
 from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, PAUSE, WITH_RPC, Param, command, number, run_option
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.log import shapes
-from activegraph_cli.log.model import END
+from activegraph_cli.log.model import END, Event
 from activegraph_cli.runtime.watch import watch
 
 TYPE_CHECKING = False
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.log.model import Event
     from activegraph_cli.runtime.session import Session
 
 _MAX_EVENTS_PER_WAIT = 100
@@ -48,7 +47,7 @@ def events(
     log, types = session.log, (type,) if type else None
     if follow:
         return _followed(watch(log, log.runs.get(run), since, until, types, actor), limit or END)
-    return (event.json() for event in islice(log.events.read(log.runs.get(run), since, until, types, actor), limit))
+    return map(Event.json, islice(log.events.read(log.runs.get(run), since, until, types, actor), limit))
 
 
 def _followed(arriving: Iterable[Event | None], most: int) -> Iterator[str]:

@@ -74,6 +74,8 @@ def _feed(session: Session, name: str, text: str) -> None:
 def _given(param: Param, text: str) -> object:
     if param.kind in ("object", "array"):
         return text
+    if param.kind == "string" and text[0] == '"' and "\\" not in text and not param.repeats:
+        return text[1:-1]
     value = value_at(text, 0)[0]
     if param.kind == "boolean":
         if not isinstance(value, bool):

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from activegraph_cli.graph.snapshot import Graph
 from activegraph_cli.jsontext import Raw, members
 from activegraph_cli.jsontext.compare import same_value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from activegraph_cli.graph.snapshot import Graph
+    from collections.abc import Callable, Iterator
+    from typing import TypeVar
+
+    from activegraph_cli.graph.model import Node
+
+    Key = TypeVar("Key")
+    Found = TypeVar("Found")
+
+_KEYS_PER_QUERY = 100
 
 
 def diff(a: Graph, b: Graph) -> dict[str, object]:
@@ -21,10 +30,23 @@ def diff(a: Graph, b: Graph) -> dict[str, object]:
     }
 
 
+def _both_sides(
+    keys: list[Key], a: Graph, b: Graph, look_up: Callable[[Graph, list[Key]], dict[Key, Found]]
+) -> Iterator[tuple[Key, Found | None, Found | None]]:
+    for start in range(0, len(keys), _KEYS_PER_QUERY):
+        some = keys[start : start + _KEYS_PER_QUERY]
+        old, new = look_up(a, some), look_up(b, some)
+        yield from ((key, old.get(key), new.get(key)) for key in some)
+
+
+def _alive(graph: Graph, object_ids: list[str]) -> dict[str, Node]:
+    return {node.id: node for node in graph.versions(object_ids).values() if node.alive_since}
+
+
 def _objects(a: Graph, b: Graph, shared: int) -> dict[str, list[object]]:
     found: dict[str, list[object]] = {"added": [], "removed": [], "changed": []}
-    for object_id in sorted(a.objects_touched(shared) | b.objects_touched(shared)):
-        old, new = a.node(object_id), b.node(object_id)
+    touched = sorted(a.objects_touched(shared) | b.objects_touched(shared))
+    for object_id, old, new in _both_sides(touched, a, b, _alive):
         if old and new:
             before, after = a.data(old), b.data(new)
             if not same_value(before, after):
@@ -38,8 +60,8 @@ def _objects(a: Graph, b: Graph, shared: int) -> dict[str, list[object]]:
 
 def _relations(a: Graph, b: Graph, shared: int) -> dict[str, list[object]]:
     found: dict[str, list[object]] = {"added": [], "removed": [], "changed": []}
-    for triple in sorted(a.edges_touched(shared) | b.edges_touched(shared)):
-        old, new = a.edge(*triple), b.edge(*triple)
+    touched = sorted(a.edges_touched(shared) | b.edges_touched(shared))
+    for triple, old, new in _both_sides(touched, a, b, Graph.edges_among):
         named: dict[str, object] = dict(zip(("src", "kind", "dst"), triple, strict=True))
         if old and new:
             before, after = old.data or "{}", new.data or "{}"

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 from activegraph_cli.graph.model import Node
-from activegraph_cli.jsontext import entries, value_at
+from activegraph_cli.jsontext import texts, value_at
 from activegraph_cli.jsontext.patch import merge
 from activegraph_cli.log.shapes import is_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import TypeAlias
+    from typing import Any, TypeAlias
 
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.model import Event
     from activegraph_cli.log.sqlite.database import Database
 
-    Fields: TypeAlias = dict[str, tuple[str, str]]
+    Fields: TypeAlias = dict[str, str]
 
 # What a patch costs beyond its text. It also makes every version of a small object a whole copy.
 _PATCH_OVERHEAD_BYTES = 256
-_MAX_HELD_BYTES = 24 << 20
+_MAX_HELD_BYTES = 32 << 20
 _BYTES_PER_ROW = 400
 
 
 def _text(fields: Fields, name: str) -> str | None:
     """None for what the Bash port may have let through, and no object can be called."""
-    spelled = fields[name][1] if name in fields else "null"
+    spelled = fields.get(name, "null")
     if spelled[0] == '"' and "\\" not in spelled:
         return spelled[1:-1]
     value = value_at(spelled, 0)[0]
@@ -33,7 +33,7 @@ def _text(fields: Fields, name: str) -> str | None:
 
 
 def _data(fields: Fields) -> str | None:
-    data = fields["data"][1] if "data" in fields else "null"
+    data = fields.get("data", "null")
     return None if data == "null" else data
 
 
@@ -46,11 +46,17 @@ class Fold:
         self._rid = rid
         self._pending: dict[str, list[tuple[object, ...]]] = {"objects": [], "edges": [], "firings": []}
         # Holds every object with a pending row, so that a look-up that misses it can trust the file.
-        self._recent: dict[str, Node] = {}
+        self._recent: dict[str, tuple[Any, ...]] = {}
+        self._unwritten: set[str] = set()
         self._held_bytes = 0
 
-    def apply(self, event: Event) -> None:
-        _EFFECTS[event.type](self, event, entries(event.payload))
+    def apply(self, page: list[Event]) -> None:
+        parsed = [(event, texts(event.payload)) for event in page]
+        created = {_text(fields, "id") or "" for event, fields in parsed if event.type == "object.created"}
+        # Nearly all are new, and one query says so.
+        self._unwritten = created - self._graph.versions(created).keys() if created else created
+        for event, fields in parsed:
+            _EFFECTS[event.type](self, event, fields)
         if self._held_bytes > _MAX_HELD_BYTES:
             self.flush()
             self._recent.clear()
@@ -59,7 +65,7 @@ class Fold:
     def flush(self) -> None:
         for table, rows in self._pending.items():
             if rows:
-                self._database.run_many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+                self._database.run_many(f"INSERT INTO {table} VALUES ({self._rid}{', ?' * len(rows[0])})", rows)
                 rows.clear()
 
     def _create(self, event: Event, fields: Fields) -> None:
@@ -68,26 +74,26 @@ class Fold:
             return
         old, data = self._current(object_id), _data(fields) or "{}"
         version, alive_since = (old.version + 1, old.alive_since or seq) if old else (1, seq)
-        self._put(Node(seq, object_id, kind, event.actor, seq, version, alive_since, seq, len(data), data))
+        self._put(seq, object_id, kind, event.actor, seq, version, alive_since, seq, len(data), data)
 
     def _update(self, event: Event, fields: Fields) -> None:
         old = self._current(_text(fields, "id"))
         if old is None or not old.alive_since or "patch" not in fields:
             return
-        patch = fields["patch"][1]
+        patch = fields["patch"]
         slack = old.slack - len(patch) - _PATCH_OVERHEAD_BYTES
         if slack >= 0:
-            self._put(_following(old, event.seq, old.base_seq, slack, patch))
+            self._follow(old, event.seq, old.base_seq, slack, patch)
             return
         if old.base_seq != old.seq:
             self.flush()
         data = merge(self._graph.data(old), [patch])
-        self._put(_following(old, event.seq, event.seq, len(data), data))
+        self._follow(old, event.seq, event.seq, len(data), data)
 
     def _replace(self, event: Event, fields: Fields) -> None:
         if old := self._current(_text(fields, "id")):
             data = _data(fields) or "{}"
-            self._put(_following(old, event.seq, event.seq, len(data), data))
+            self._follow(old, event.seq, event.seq, len(data), data)
 
     def _remove(self, event: Event, fields: Fields) -> None:
         old, seq = self._current(_text(fields, "id")), event.seq
@@ -96,45 +102,46 @@ class Fold:
         self.flush()
         edges = [edge for outgoing in (True, False) for edge in self._graph.edge_versions_at(old.id, outgoing)]
         for src, kind, dst in {(edge.src, edge.kind, edge.dst) for edge in edges if edge.alive}:
-            self._add("edges", (self._rid, src, kind, dst, seq, False, None), 0)
-        self._put(Node(seq, old.id, old.kind, old.created_by, old.caused_seq, old.version, 0, seq, 0, "null"))
+            self._add("edges", (src, kind, dst, seq, 0, None), 0)
+        self._put(seq, old.id, old.kind, old.created_by, old.caused_seq, old.version, 0, seq, 0, "null")
 
     def _relate(self, event: Event, fields: Fields) -> None:
         triple = (_text(fields, "src"), _text(fields, "kind"), _text(fields, "dst"))
         if None not in triple:
             alive = event.type == "relation.created"
             self._add(
-                "edges", (self._rid, *triple, event.seq, alive, _data(fields) if alive else None), len(event.payload)
+                "edges",
+                (*triple, event.seq, int(alive), _data(fields) if alive else None),
+                len(event.payload),
             )
 
     def _note_firing(self, event: Event, fields: Fields) -> None:
         if event.type == "behavior.started":
             state, started_seq = "started", event.seq
         else:
-            state, started_seq = "ok" if fields.get("ok", "")[1:] == ("true",) else "failed", event.caused_by or 0
-        self._add("firings", (self._rid, event.seq, _text(fields, "fire_key"), state, started_seq), 0)
+            state, started_seq = "ok" if fields.get("ok") == "true" else "failed", event.caused_by or 0
+        self._add("firings", (event.seq, _text(fields, "fire_key"), state, started_seq), 0)
 
     def _current(self, object_id: str | None) -> Node | None:
-        return None if object_id is None else self._recent.get(object_id) or self._graph.version(object_id)
+        if object_id is None:
+            return None
+        if row := self._recent.get(object_id):
+            return Node(*row)
+        return None if object_id in self._unwritten else self._graph.version(object_id)
 
-    def _put(self, node: Node) -> None:
-        self._recent[node.id] = node
-        row = (
-            self._rid, node.seq, node.id, node.kind, node.created_by, node.caused_seq, node.version,
-            node.alive_since, node.base_seq, node.slack, node.body,
-        )  # fmt: skip
-        self._add("objects", row, len(node.body))
+    def _follow(self, old: Node, seq: int, base_seq: int, slack: int, body: str) -> None:
+        born = (old.id, old.kind, old.created_by, old.caused_seq)
+        self._put(seq, *born, old.version + 1, old.alive_since or seq, base_seq, slack, body)
+
+    def _put(self, *row: Any) -> None:
+        """The arguments of a `Node`."""
+        self._recent[row[1]] = row
+        self._pending["objects"].append(row)
+        self._held_bytes += len(row[-1]) + _BYTES_PER_ROW
 
     def _add(self, table: str, row: tuple[object, ...], size: int) -> None:
         self._pending[table].append(row)
         self._held_bytes += size + _BYTES_PER_ROW
-
-
-def _following(old: Node, seq: int, base_seq: int, slack: int, body: str) -> Node:
-    alive_since = old.alive_since or seq
-    return Node(
-        seq, old.id, old.kind, old.created_by, old.caused_seq, old.version + 1, alive_since, base_seq, slack, body
-    )
 
 
 _EFFECTS = {

@@ -6,6 +6,7 @@ import os
 
 from activegraph_cli.errors import DamagedError, InvalidError, PurgedError, StorageError
 from activegraph_cli.graph.snapshot import Graph
+from activegraph_cli.log.model import GRAPH_TYPES
 from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.locks import FileLock
@@ -63,6 +64,12 @@ class Projection:
             self.close()
         self._healing(graph, lambda: self._catch_up(graph))
         return graph
+
+    def objects_now(self, known: Graph) -> Graph:
+        """A graph with the run's present objects and edges: `known` itself, unless an event has touched one since."""
+        if next(self.log.events.read(known.run, known.seq, types=GRAPH_TYPES), None) is None:
+            return known
+        return self.graph(known.run)
 
     def rebuild(self, run: Run) -> Graph:
         """Fold the run's lineage again, in one transaction, so that other readers never miss a row."""
@@ -200,9 +207,9 @@ class Projection:
         self._require_unpurged(run)
         database = self.database()
         fold = Fold(database, Graph(self, run, until), part.rid)
-        for event in self.log.events.read(run, after, until, FOLDED_TYPES):
-            fold.apply(event)
-            self._progress(event.seq, part.until)
+        for page in self.log.events.pages(run, after, until, FOLDED_TYPES):
+            fold.apply(page)
+            self._progress(page[-1].seq, part.until)
         fold.flush()
         database.run(
             "INSERT INTO watermarks VALUES (?1, ?2, ?3, ?4)"

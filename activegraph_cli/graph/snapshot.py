@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from activegraph_cli.graph.model import OBJECT_COLUMNS, Edge, Node
+from activegraph_cli.jsontext import quote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from activegraph_cli.graph.projection import Projection
@@ -38,6 +39,13 @@ _EDGES_BY_SRC = "sqlite_autoindex_edges_1"
 _OBJECT = visible("objects", "objects_by_id")
 _NEWEST_OBJECT = f"SELECT {OBJECT_COLUMNS} {newest('objects', 'objects_by_id', 't.id = ?3')}"
 _NEWEST_EDGE = f"SELECT seq, {_EDGE_COLUMNS} " + newest("edges", _EDGES_BY_SRC, "src = ?3 AND kind = ?4 AND dst = ?5")
+_NEWEST_OBJECTS = f"""
+SELECT {", ".join(f"o.{column}" for column in OBJECT_COLUMNS.split(", "))} FROM json_each(?3) j
+CROSS JOIN objects o ON o.rowid = (SELECT t.rowid {newest("objects", "objects_by_id", "t.id = j.value")})"""
+_IS_LISTED = "src = j.value ->> 0 AND kind = j.value ->> 1 AND dst = j.value ->> 2"
+_NEWEST_EDGES = f"""
+SELECT seq, {_EDGE_COLUMNS} FROM json_each(?3) j CROSS JOIN edges INDEXED BY {_EDGES_BY_SRC}
+ON {_IS_LISTED} AND (rid, seq) = (SELECT t.rid, t.seq {newest("edges", _EDGES_BY_SRC, _IS_LISTED)}) WHERE alive"""
 _EDGES_FROM, _EDGES_TO = visible("edges", _EDGES_BY_SRC), visible("edges", "edges_by_dst")
 _NO_NEWER_EDGE = (
     f"NOT EXISTS (SELECT 1 {_EDGES_FROM} AND (t.src, t.kind, t.dst) = (e.src, e.kind, e.dst) AND t.seq > e.seq)"
@@ -70,6 +78,10 @@ class Graph:
         found = self.rows(_NEWEST_OBJECT, object_id)
         return Node(*found[0]) if found else None
 
+    def versions(self, object_ids: Iterable[str]) -> dict[str, Node]:
+        """The same for many at once."""
+        return {row[1]: Node(*row) for row in self.rows(_NEWEST_OBJECTS, f"[{','.join(map(quote, object_ids))}]")}
+
     def node(self, object_id: str) -> Node | None:
         node = self.version(object_id)
         return node if node and node.alive_since else None
@@ -96,6 +108,10 @@ class Graph:
     def edge_version(self, src: str, kind: str, dst: str) -> Edge | None:
         found = self.rows(_NEWEST_EDGE, src, kind, dst)
         return Edge(*found[0]) if found else None
+
+    def edges_among(self, triples: list[tuple[str, str, str]]) -> dict[tuple[str, str, str], Edge]:
+        listed = ",".join([f"[{quote(src)},{quote(kind)},{quote(dst)}]" for src, kind, dst in triples])
+        return {row[1:4]: Edge(*row) for row in self.rows(_NEWEST_EDGES, f"[{listed}]")}
 
     def edge(self, src: str, kind: str, dst: str) -> Edge | None:
         edge = self.edge_version(src, kind, dst)

@@ -58,6 +58,15 @@ class _Grammar:
 
 
 scan = make_scanner(_Grammar)  # type: ignore[arg-type]
+
+
+class _Skipping(_Grammar):
+    """Finds where a value ends, and builds as little of it as it can."""
+
+    object_pairs_hook = parse_float = parse_int = len  # type: ignore[assignment]
+
+
+_skip = make_scanner(_Skipping)  # type: ignore[arg-type]
 quote = encode_basestring
 
 
@@ -115,22 +124,33 @@ def entries(text: str) -> dict[str, tuple[str, str]]:
     start, last = 1, len(text) - 1
     while start < last:
         key, colon = scanstring(text, start + 1)
-        end = scan(text, colon + 1)[1]
+        end = _skip(text, colon + 1)[1]
         found[key] = (text[start:colon], text[colon + 1 : end])
         start = end + 1
     return found
 
 
-def members(text: str) -> dict[str, Raw]:
+def texts(text: str) -> dict[str, str]:
     """The values of a compact object, as text."""
-    return {key: Raw(value) for key, (_, value) in entries(text).items()}
+    found = {}
+    end, last = 0, len(text) - 2
+    while end < last:
+        key, colon = scanstring(text, end + 2)
+        end = _skip(text, colon + 1)[1]
+        found[key] = text[colon + 1 : end]
+    return found
+
+
+def members(text: str) -> dict[str, Raw]:
+    """The same, ready for `dumps`."""
+    return {key: Raw(value) for key, value in texts(text).items()}
 
 
 def items(text: str) -> list[str]:
     """The items of a compact array, as text."""
     found, start = [], 1
     while start < len(text) - 1:
-        end = scan(text, start)[1]
+        end = _skip(text, start)[1]
         found.append(text[start:end])
         start = end + 1
     return found
@@ -140,6 +160,8 @@ def dumps(value: object) -> str:
     """Compact JSON. Bytes become hex."""
     if isinstance(value, str):
         return value if isinstance(value, Raw) else quote(value)
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{quote(key)}:{dumps(member)}" for key, member in value.items()]) + "}"
     if value is None:
         return "null"
     if isinstance(value, bool):
@@ -148,9 +170,8 @@ def dumps(value: object) -> str:
         return repr(value)
     if isinstance(value, bytes):
         return f'"{value.hex()}"'
-    if isinstance(value, (dict, Pairs)):
-        members = value.items() if isinstance(value, dict) else value
-        return "{" + ",".join([f"{quote(key)}:{dumps(member)}" for key, member in members]) + "}"
+    if isinstance(value, Pairs):
+        return "{" + ",".join([f"{quote(key)}:{dumps(member)}" for key, member in value]) + "}"
     if isinstance(value, (list, tuple)):
         return "[" + ",".join([dumps(item) for item in value]) + "]"
     raise TypeError(f"{type(value).__name__} is not JSON")

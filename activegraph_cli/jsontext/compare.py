@@ -45,6 +45,8 @@ def _same_scalar(one: object, other: object) -> bool:
         return False
     if one == other or not isinstance(one, Number):
         return one == other
+    if float(one) != float(str(other)):  # which spares most comparisons the import
+        return False
     from decimal import Decimal, InvalidOperation
 
     try:

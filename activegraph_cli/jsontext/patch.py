@@ -39,5 +39,5 @@ def _render(tree: Tree) -> str:
         return tree
     members = []
     for spelling, value in tree.values():
-        members.append(f"{spelling}:{_render(value)}")
+        members.append(f"{spelling}:{value if isinstance(value, str) else _render(value)}")
     return "{" + ",".join(members) + "}"

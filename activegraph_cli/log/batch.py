@@ -6,7 +6,7 @@ from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import Number, Pairs, extract
 from activegraph_cli.jsontext.stream import ValueStream
 from activegraph_cli.log import shapes
-from activegraph_cli.log.draft import fields_of, max_input_chars, new_draft, set_ctx
+from activegraph_cli.log.draft import max_input_chars, new_draft, refuse_repeats, set_ctx
 from activegraph_cli.log.model import END, OBJECT_FIELDS
 from activegraph_cli.log.names import NameBook
 
@@ -29,7 +29,8 @@ def envelope_of(value: object) -> dict[str, Any]:
     """The fields of a line, which has at least a payload."""
     if not isinstance(value, Pairs):
         raise InvalidError('expecting an object such as {"type":"x.note","payload":{}}')
-    fields = fields_of(value, _FIELDS, "")
+    if len(fields := dict(value)) < len(value):
+        refuse_repeats(value, _FIELDS, "")
     if not isinstance(fields.get("payload"), Pairs):
         raise shapes.refuse("payload", "a JSON object", fields.get("payload"))
     return fields
@@ -55,16 +56,20 @@ class BatchReader:
         return self.values.is_between_values and self._names.is_empty
 
     def __iter__(self) -> Iterator[Draft]:
+        return (draft for page in self.pages() for draft in page)
+
+    def pages(self) -> Iterator[list[Draft]]:
+        """The drafts before a bad line come before its error."""
         for page in self.values:
-            parts = extract([text for _, _, text in page], "$.payload", "$.ctx")
+            drafts, parts = [], extract([text for _, _, text in page], "$.payload", "$.ctx")
             for (line, value, text), (payload, ctx) in zip(page, parts, strict=True):
-                if self._skip_receipts and payload is None and text.startswith('{"run":"'):
-                    continue
                 try:
-                    draft = self._draft(line, value, payload, ctx)
+                    if payload or not (self._skip_receipts and text.startswith('{"run":"')):
+                        drafts.append(self._draft(line, value, payload, ctx))
                 except InvalidError as error:
+                    yield drafts
                     raise error.on_line(line) from None
-                yield draft
+            yield drafts
 
     def _draft(self, line: int, value: object, payload_text: str, ctx_text: str) -> Draft:
         fields = envelope_of(value)

@@ -91,14 +91,17 @@ def check_size(text: str, field: str, max_bytes: int, hint: str | None = None) -
 
 
 def fields_of(pairs: Pairs, read: tuple[str, ...], prefix: str) -> dict[str, Any]:
-    """Parsers disagree on which of two equal keys wins, so the keys in `read` must be unique."""
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        keys = [key for key, _ in pairs]
-        for name in read:
-            if keys.count(name) > 1:
-                raise InvalidError(f"{prefix}{name} is given twice")
+    if len(fields := dict(pairs)) < len(pairs):
+        refuse_repeats(pairs, read, prefix)
     return fields
+
+
+def refuse_repeats(pairs: Pairs, read: tuple[str, ...], prefix: str) -> None:
+    """Parsers disagree on which of two equal keys wins, so the keys in `read` must be unique."""
+    keys = [key for key, _ in pairs]
+    for name in read:
+        if keys.count(name) > 1:
+            raise InvalidError(f"{prefix}{name} is given twice")
 
 
 def draft_from_text(

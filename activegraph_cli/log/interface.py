@@ -76,6 +76,11 @@ class Events(Protocol):
     ) -> Iterator[Event]:
         """Events in order, up to the head as it is now. No transaction is held between pages."""
 
+    def pages(
+        self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None
+    ) -> Iterator[list[Event]]:
+        """The same, in lists that are not empty and take bounded memory."""
+
     def at(self, run: Run, seq: int) -> Event: ...
 
     def time_at(self, rid: int, segment: int, seq: int) -> int | None: ...
@@ -114,10 +119,11 @@ class Log(Protocol):
     @property
     def identity(self) -> str: ...
 
-    def write(
-        self, run: Run, types: Collection[str], actors: Collection[str], work: Callable[[Writer], None], durable: bool
-    ) -> None:
+    def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
         """Store all that `work` adds, or nothing if it raises. It may be called from another thread."""
+
+    def sync(self, run: Run) -> None:
+        """Make what was written to the run without `durable` as durable as the rest."""
 
     def pauses(self, timeout_s: float | None) -> Iterator[None]:
         """Yields at once, and then whenever it is worth looking for new events, until the time is up."""

@@ -40,6 +40,7 @@ OBJECT_FIELDS = {
     "relation.created": ("src", "dst"),
     "relation.removed": ("src", "dst"),
 }
+GRAPH_TYPES = ("object.created", *OBJECT_FIELDS)
 STATUSES = ("live", "done", "failed", "forked", "purged")
 CHAIN_START = bytes(32)
 # Beyond any seq: where a run's own slice ends.

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import IO
 
-_MAX_HELD_BYTES = 4 << 20
-_BYTES_PER_DRAFT = 400  # what a draft takes in memory beside its payload
+_MAX_HELD_BYTES = 40 << 20
+_SPILL_BYTES = 1 << 20  # once there is a file anyway
+_BYTES_PER_DRAFT = 300  # what a draft takes in memory beside its payload
 _VERSION_WITHOUT_SHARING = 2  # later ones look every value up among those before it
 _arguments_of = attrgetter(*Draft.__slots__)
 
@@ -37,51 +38,58 @@ class Spool:
         self.count = 0
         self.types: set[str] = set()
         self.actors: set[str] = set()
-        self._held: list[Draft] = []
+        self._held: list[list[Draft] | bytes] = []
         self._held_bytes = 0
         self._file: IO[bytes] | None = None
         for draft in drafts:
-            self.add(draft)
+            self.extend([draft])
 
-    def add(self, draft: Draft) -> None:
-        if self._held_bytes > _MAX_HELD_BYTES:
-            self.spill()
-        self.count += 1
-        self.types.add(draft.type)
-        self.actors.add(draft.actor)
-        self._held.append(draft)
-        self._held_bytes += len(draft.payload) + _BYTES_PER_DRAFT
+    def extend(self, drafts: list[Draft]) -> None:
+        size = 0
+        for draft in drafts:
+            self.types.add(draft.type)
+            self.actors.add(draft.actor)
+            size += len(draft.payload) + len(draft.ctx or "") + _BYTES_PER_DRAFT
+        self._hold(drafts, len(drafts), size)
 
-    def add_packed(self, packed: bytes, count: int, types: set[str], actors: set[str]) -> None:
-        self.spill()
-        self._write(packed)
-        self.count += count
+    def extend_packed(self, packed: bytes, count: int, types: set[str], actors: set[str]) -> None:
         self.types |= types
         self.actors |= actors
+        self._hold(packed, count, len(packed))
 
     def __iter__(self) -> Iterator[Draft]:
+        held = chain.from_iterable(map(_drafts_in, self._held))
         if self._file is None:
-            return iter(self._held)
+            return held
         self._file.seek(0)
-        return chain(unpack(self._file), self._held)
+        return chain(unpack(self._file), held)
 
     def __del__(self) -> None:
         if self._file is not None:
-            self._file.close()
+            try:  # noqa: SIM105 - importing contextlib costs start-up time
+                self._file.close()
+            except OSError:
+                pass  # it tries once more to write what a full disk refused
 
-    def spill(self) -> None:
-        if self._held:
-            self._write(pack(self._held))
-            self._held, self._held_bytes = [], 0
+    def _hold(self, part: list[Draft] | bytes, count: int, size: int) -> None:
+        if self._held_bytes > (_MAX_HELD_BYTES if self._file is None else _SPILL_BYTES):
+            self._spill()
+        self._held.append(part)
+        self._held_bytes += size
+        self.count += count
 
-    def _write(self, packed: bytes) -> None:
+    def _spill(self) -> None:
         import tempfile
 
         try:
             # In the store's folder, because /tmp is often memory, and is not where users expect their data.
-            self._file = self._file or tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115
-            unwritten = memoryview(packed)
-            while unwritten:
-                unwritten = unwritten[self._file.write(unwritten) :]
+            self._file = self._file or tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+            self._file.writelines(part if isinstance(part, bytes) else pack(part) for part in self._held)
+            self._file.flush()
         except OSError as cause:
             raise StorageError(f"cannot spool the batch in {self.folder}: {cause.strerror}") from cause
+        self._held, self._held_bytes = [], 0
+
+
+def _drafts_in(part: list[Draft] | bytes) -> Iterable[Draft]:
+    return starmap(Draft, marshal.loads(memoryview(part)[8:])) if isinstance(part, bytes) else part

@@ -11,7 +11,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
 
 _STDERR_TAIL_BYTES = 2000
 _CHUNK_BYTES = 1 << 16
@@ -38,7 +38,7 @@ class Body:
     def stderr(self) -> str:
         return self._errors.decode(errors="replace").strip()
 
-    def run(self, argv: list[str], stdin: bytes, environment: Mapping[str, str]) -> None:
+    def run(self, argv: list[str], stdin: bytes, environment: Mapping[str, str], meanwhile: Callable[[], None]) -> None:
         pipe = subprocess.PIPE
         try:
             process = subprocess.Popen(
@@ -48,7 +48,7 @@ class Body:
             raise BodyError(f"cannot start {argv[0]}: {getattr(cause, 'strerror', cause)}") from None
         with process:
             try:
-                self._exchange(process, stdin)
+                self._exchange(process, stdin, meanwhile)
                 status = self._wait(process)
             except BaseException:
                 _end_group(process)
@@ -56,13 +56,17 @@ class Body:
         if status:
             raise BodyError(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
 
-    def _exchange(self, process: subprocess.Popen[bytes], stdin: bytes) -> None:
+    def _exchange(self, process: subprocess.Popen[bytes], stdin: bytes, meanwhile: Callable[[], None]) -> None:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018
         into, out = process.stdin.fileno(), process.stdout.fileno()
         reading, unsent = {out, process.stderr.fileno()}, memoryview(stdin)
         os.set_blocking(into, False)
         poller = select.poll()
-        poller.register(into, select.POLLOUT)
+        if unsent := unsent[_send(into, unsent) :]:
+            poller.register(into, select.POLLOUT)
+        else:
+            process.stdin.close()
+        meanwhile()
         for descriptor in reading:
             poller.register(descriptor, select.POLLIN)
         exited_at = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.graph.match import describe
 from activegraph_cli.jsontext import Raw, dumps
@@ -17,20 +19,20 @@ from activegraph_cli.runtime.gate import Gate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.agenda import Agenda, Due
     from activegraph_cli.runtime.session import Session
 
 
-def fire(session: Session, run: Run, agenda: Agenda, due: Due, ctx: dict[str, int]) -> str | None:
+def fire(session: Session, graph: Graph, agenda: Agenda, due: Due, ctx: dict[str, int]) -> str | None:
     """ "ok", "failed", or "ended" if the body ended the run. None if the match no longer holds."""
     bind: dict[str, object] = {}
     if agenda.matcher:
-        graph = session.projection.graph(run)
         if (bound := agenda.matcher.test(graph, due.match)) is None:
             return None
         bind = describe(graph, bound)
-    return _Attempt(session, run, agenda, due, dumps(ctx)).make(Raw(dumps(bind)))
+    return _Attempt(session, graph.run, agenda, due, dumps(ctx)).make(Raw(dumps(bind)))
 
 
 class _Attempt:
@@ -49,20 +51,21 @@ class _Attempt:
         started = Draft(
             "behavior.started", dumps(self._names | {"match": bind}), caused_by=self._due.seq, ctx=self._ctx
         )
-        # Not synced: if a power cut loses it, the firing is simply due again.
+        # One sync, while the body runs, covers this and the firing before it.
         seq = self._gate.commit_one(started, durable=False).seq
         assert seq
         body = Body(settings.behavior_timeout_s, settings.behavior_max_output)
         try:
             with Firing(session.folder, self._run.id, seq, self._behavior.name) as firing:
                 variables = {"AG_DIR": session.folder, "AG_RUN": self._run.id, "AG_FIRING": firing.variable}
-                body.run(self._behavior.argv, self._input(bind), {**session.environment, **variables})
+                sync = partial(session.log.sync, self._run)
+                body.run(self._behavior.argv, self._input(bind), session.variables | variables, meanwhile=sync)
                 output = self._output(firing, body)
-            self._gate.commit(output, closing=lambda receipt: self._completed(seq, receipt.count, None))
+            self._gate.commit(output, durable=False, closing=lambda receipt: self._completed(seq, receipt.count, None))
         except (BodyError, InvalidError) as cause:
             reason = str(cause) if isinstance(cause, BodyError) else f"bad output: {cause}"
             reason += f": {body.stderr}" if body.stderr else ""
-            self._gate.commit_one(self._completed(seq, 0, reason))
+            self._gate.commit_one(self._completed(seq, 0, reason), durable=False)
             session.warn(f"{self._names['fire_key']} failed: {reason}")
             return "failed"
         if settings.debug and body.stderr:
@@ -88,7 +91,7 @@ class _Attempt:
                 if draft.type == "run.ended":
                     self._ending = draft
                 else:
-                    output.add(draft)
+                    output.extend([draft])
         return output
 
     def _keep_its_request(self, draft: Draft, started_seq: int) -> None:

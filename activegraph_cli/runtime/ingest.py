@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 _MAX_EVENTS_PER_STREAMED_COMMIT = 5000
-_EVENTS_PER_PROGRESS = 64
 _LONG_BATCH = 1000
 _IDLE_S = 0.05
 
@@ -46,14 +45,15 @@ class Ingest:
         if self._stream:
             self._reader.values.may_read_ahead = lambda: session.caller.input_is_waiting(_IDLE_S)
         try:
-            for count, draft in enumerate(self._reader, 1):
-                if most and count > most and not self._stream:
-                    raise InvalidError(f"line {draft.line}: more than {most} events", hint="AG_MAX_BATCH is the limit")
-                self._spool.add(draft)
+            for page in self._reader.pages():
+                if most and (count + len(page)) > most and not self._stream:
+                    line = page[most - count].line
+                    raise InvalidError(f"line {line}: more than {most} events", hint="AG_MAX_BATCH is the limit")
+                count += len(page)
+                self._spool.extend(page)
                 if self._stream and self._spool.count >= _MAX_EVENTS_PER_STREAMED_COMMIT:
                     self._submit()
-                if not count % _EVENTS_PER_PROGRESS:
-                    session.caller.progress(self.receipt.count + self._spool.count)
+                session.caller.progress(self.receipt.count + self._spool.count)
         except InvalidError:
             if self._stream:  # what is stored must not depend on how the input was cut into reads
                 self._submit()

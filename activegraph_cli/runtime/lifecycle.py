@@ -57,6 +57,7 @@ def fork(session: Session, parent_id: str, seq: int, goal: str, tags: str | None
         parent = log.runs.get(parent_id)
         if seq > (head := log.events.head(parent)):
             raise InvalidError(f"seq must be from 0 to {head}, the last seq of {parent_id}, not {seq}")
+        log.sync(parent)  # a fork must not outlive the events that it points at
         if seq:
             seed = log.events.at(parent, seq).chain
         else:

@@ -11,6 +11,7 @@ from activegraph_cli.runtime.firing import enclosing_firing, remove_outboxes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.agenda import Due
     from activegraph_cli.runtime.session import Session
@@ -60,21 +61,27 @@ class Reactor:
             for item in agenda.gather(graph, handled, retry_failed)
         ]
         self.quiesced = not due
-        if due and not (may_fire and self._fire_all(due)):
-            return False
+        try:
+            if due and not (may_fire and self._fire_all(graph, due)):
+                return False
+        finally:
+            if due:
+                self._session.log.sync(self._run)
         if min(cursors) < graph.seq or due:
             definitions = {agenda.behavior.name: agenda.behavior.definition for agenda in agendas}
             firings.record_handled(self._session.projection.graph(self._run), graph.seq, definitions)
         return bool(due)
 
-    def _fire_all(self, due: list[tuple[Agenda, Due]]) -> bool:
+    def _fire_all(self, graph: Graph, due: list[tuple[Agenda, Due]]) -> bool:
         """False if a body ended the run."""
         from activegraph_cli.runtime.fire import fire
 
         ctx = {"react": self._id, "round": self.rounds + 1}
         for done, (agenda, item) in enumerate(due):
             self._session.caller.progress(done, len(due))
-            if outcome := fire(self._session, self._run, agenda, item, ctx):
+            if agenda.matcher:
+                graph = self._session.projection.objects_now(graph)
+            if outcome := fire(self._session, graph, agenda, item, ctx):
                 self.rounds = ctx["round"]
                 self.fired += 1
                 self.failed += outcome == "failed"

@@ -9,6 +9,7 @@ from __future__ import annotations
 import marshal
 import os
 import signal
+import sys
 from typing import TYPE_CHECKING, NoReturn
 
 from activegraph_cli.jsontext.decode import reader_of
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 # The helper gets less, since it also has to copy the pages that it touches, and to send its drafts.
-_OUR_BYTES, _THEIR_BYTES = 1280 << 10, 1024 << 10
+_OUR_BYTES, _THEIR_BYTES = 1536 << 10, 1024 << 10
+# The thread that stores the rows later waits this long for Python's lock, several times a page.
+_THREAD_TURN_S = 0.0002
 
 
 class SharedInput:
@@ -33,6 +36,7 @@ class SharedInput:
         self._unread = b""
         self._theirs = b""
         self._helper: tuple[int, int] | None = None
+        sys.setswitchinterval(_THREAD_TURN_S)
         self._is_worthwhile = (os.cpu_count() or 1) > 1
 
     def read(self, size: int) -> bytes:
@@ -95,13 +99,12 @@ class SharedInput:
         try:
             if not (self._reader.stands_alone and self._theirs.endswith(b"\n")):
                 return False
-            self._spool.spill()  # while the helper finishes
             with open(self._helper[1], "rb", closefd=False) as pipe:
                 packed = marshal.loads(pipe.read())
         except (EOFError, ValueError):
             return False
         finally:
             self.close()
-        self._spool.add_packed(*packed)
+        self._spool.extend_packed(*packed)
         self._reader.values.skip_lines(self._theirs.count(b"\n"))
         return True

@@ -71,6 +71,13 @@ class Session:
         if self._log is not None and not self._log.refresh():
             self.close()
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment, as a dict: `os.environ` decodes each entry whenever it is read."""
+        if not isinstance(self.environment, dict):
+            self.environment = dict(self.environment)
+        return self.environment
+
     def warn(self, message: str) -> None:
         self.caller.warn(message)
 

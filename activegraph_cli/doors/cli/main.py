@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 _RECURSION_LIMIT = 3000
 # Rows are tuples without cycles, and at the default of 700 bulk work spends a tenth of its time looking for some.
 _OBJECTS_PER_COLLECTION = 50_000
-# A thread that is back from SQLite waits this long for Python's lock, several times a statement.
-_THREAD_TURN_S = 0.0002
 _NEEDS_NO_SETTINGS = ("help", "version", "shell", "completion")
 
 
@@ -42,7 +40,6 @@ def _stop(number: int, _: object) -> None:
 def main() -> NoReturn:
     sys.setrecursionlimit(_RECURSION_LIMIT)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    sys.setswitchinterval(_THREAD_TURN_S)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if stream is None:  # it was closed, and no file of the store may take its number
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)

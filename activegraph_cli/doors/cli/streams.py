@@ -95,10 +95,10 @@ class Streams(Caller):
             for line in map(printable, lines) if self.output_is_terminal else lines:
                 if line:
                     gathered.append(line)
-                    size += len(line)
-                if size > _FLUSH_CHARS or not line:
-                    full, gathered, size = gathered, [], 0
-                    self._flush(full)
+                    if (size := size + len(line)) < _FLUSH_CHARS:
+                        continue
+                full, gathered, size = gathered, [], 0
+                self._flush(full)
         finally:
             if gathered:
                 self._flush(gathered)

@@ -11,7 +11,7 @@ from activegraph_cli.doors.rpc import auth
 from activegraph_cli.doors.rpc.frames import Request, RequestError, Splitter, requests_in
 from activegraph_cli.doors.rpc.link import Link
 from activegraph_cli.errors import Error, InvalidError, UnauthorizedError, as_error
-from activegraph_cli.jsontext import dumps, members
+from activegraph_cli.jsontext import dumps, texts
 
 if TYPE_CHECKING:
     from activegraph_cli.doors.rpc.service import Service
@@ -61,7 +61,7 @@ class Connection(Client):
         try:
             if frame is None:
                 raise RequestError(f"the frame is too large: the limit is {settings.max_frame} bytes (AG_MAX_FRAME)")
-            texts, is_batch = requests_in(frame, settings.max_batch)
+            requests, is_batch = requests_in(frame, settings.max_batch)
         except Error as error:
             # Or a web page could post a request to a port on loopback, as the last line of its HTTP.
             self._is_over = (frame or b"").endswith((b" HTTP/1.1", b" HTTP/1.0")) or bool(
@@ -71,7 +71,7 @@ class Connection(Client):
             self._link.write(self._logged("", "null", error, time.monotonic(), size) + b"\n")
             return
         output, answered = bytearray(), False
-        for text in texts:
+        for text in requests:
             if answer := self._answer(Request(text), len(text.encode()) if is_batch else len(frame)):
                 output += (b"," if answered else b"[") * is_batch + answer
                 answered = True
@@ -90,7 +90,7 @@ class Connection(Client):
         try:
             if request.fault:
                 raise request.fault
-            params = members(request.params) if request.params[0] == "{" else {}
+            params = texts(request.params) if request.params[0] == "{" else {}
             if not auth.admits(self._service.token, params.pop("auth", "null")):
                 logged_as, outcome = self._refusal()
             elif request.params[0] != "{":

@@ -57,7 +57,7 @@ class Service:
             if handler != signal.SIG_IGN:
                 signal.signal(number, stop)
 
-    def call(self, method: str, params: dict[str, Raw], client: fields.Client) -> str:
+    def call(self, method: str, params: dict[str, str], client: fields.Client) -> str:
         """The result, as JSON text."""
         if method == "ag.ping":
             if params:
@@ -79,14 +79,14 @@ class Service:
             raise self._too_large()
         return text
 
-    def _apply_limits(self, method: str, params: dict[str, Raw]) -> None:
+    def _apply_limits(self, method: str, params: dict[str, str]) -> None:
         settings = self.settings
         if method == "ag.events" and (_number(params.get("limit")) or 0) > settings.limit_max:
             raise InvalidError(f"limit must be from 1 to {settings.limit_max} (AG_LIMIT_MAX), not {params['limit']}")
         if method == "ag.wait" and settings.req_deadline_s:
             asked = _DEFAULT_WAIT_MS if params.get("timeout_ms", "null") == "null" else _number(params["timeout_ms"])
             if asked is not None and asked <= _LONGEST_WAIT_MS:
-                params["timeout_ms"] = Raw(min(asked, int(1000 * settings.req_deadline_s)))
+                params["timeout_ms"] = str(min(asked, int(1000 * settings.req_deadline_s)))
 
     def _array(self, lines: Iterable[str]) -> Raw:
         kept, size = [], 0

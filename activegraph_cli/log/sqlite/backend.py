@@ -10,7 +10,7 @@ from activegraph_cli.log.sqlite.runs import SqliteRuns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterator
+    from collections.abc import Callable, Iterator
 
     from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Run
@@ -48,15 +48,17 @@ class SqliteLog:
     def identity(self) -> str:
         return str(self.files.config.get("created_ms"))
 
-    def write(
-        self, run: Run, types: Collection[str], actors: Collection[str], work: Callable[[Writer], None], durable: bool
-    ) -> None:
-        from activegraph_cli.log.sqlite.commits import Job, commit
+    def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
+        import activegraph_cli.log.sqlite.commits as commits  # readers need not load it
 
         self.events.types.register(types)
         self.events.actors.register(actors)
         settings = self.files.settings
-        commit(self, Job(run, work, settings.sync if durable else "normal", settings.blob_min))
+        commits.commit(self, commits.Job(run, work, settings.sync if durable else "normal", settings.blob_min))
+
+    def sync(self, run: Run) -> None:
+        if self.files.settings.sync == "full":
+            layout.sync_wal(self.files.path(run.own.segment))
 
     def pauses(self, timeout_s: float | None) -> Iterator[None]:
         for _ in attempts(timeout_s, _LONGEST_POLL_S):

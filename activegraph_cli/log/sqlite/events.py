@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 from activegraph_cli.errors import DamagedError, NotFoundError
 from activegraph_cli.log.model import END, Event
 from activegraph_cli.log.sqlite import vocabulary
@@ -44,13 +46,18 @@ class SqliteEvents:
     def read(
         self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None
     ) -> Iterator[Event]:
+        return chain.from_iterable(self.pages(run, after, until, types, actor))
+
+    def pages(
+        self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None
+    ) -> Iterator[list[Event]]:
         # The head comes first: a type that is registered after it was read has no event before it.
         slices = run.slices_in(after, until if until <= run.own.after else min(until, self.head(run)))
         if (condition := self._condition(types, actor)) is None:
             return
         for part in slices:
             for page in self._pages(run, part, _COLUMNS, condition):
-                yield from self._events(part.segment, page)
+                yield self._events(part.segment, page)
 
     def at(self, run: Run, seq: int) -> Event:
         for event in self.read(run, seq - 1, seq):
@@ -65,8 +72,8 @@ class SqliteEvents:
     def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
         for part in run.slices_in(after, self.head(run)):
             for page in self._pages(run, part, _STORED_COLUMNS, _IN_SLICE):
-                for seq, tid, caused_by, digest, chain, body_ref, payload in page:
-                    yield seq, self.types[tid], caused_by, digest, chain, body_ref, payload
+                for seq, tid, caused_by, digest, link, body_ref, payload in page:
+                    yield seq, self.types[tid], caused_by, digest, link, body_ref, payload
 
     def fields(self, run: Run, until: int) -> Iterator[tuple[int | str | bytes | None, ...]]:
         for part in run.slices_in(0, until):
@@ -106,7 +113,7 @@ class SqliteEvents:
                 rid, seq = min(found)
                 if not self._is_purged(rid):
                     rows = segment.rows(f"SELECT {_COLUMNS} FROM run_events WHERE rid = ? AND seq = ?", rid, seq)
-                    return next(self._events(seg_id, rows), None)
+                    return next(iter(self._events(seg_id, rows)), None)
             return None
 
         return next(filter(None, self._files.ask_each_segment(look_in)), None)
@@ -142,12 +149,17 @@ class SqliteEvents:
             after = page[-1][0]
             yield page
 
-    def _events(self, seg_id: int, page: list[Any]) -> Iterator[Event]:
+    def _events(self, seg_id: int, page: list[Any]) -> list[Event]:
         types, actors = self.types, self.actors
-        for seq, tid, aid, caused_by, ctx, digest, req_hash, chain, ts_ms, payload in page:
-            if payload is None:
-                raise DamagedError(f"cannot open {self._files.path(seg_id)}: the payload of seq {seq} is missing")
-            yield Event(seq, types[tid], actors[aid], caused_by, payload, ctx, digest, req_hash, chain, ts_ms)
+        return [
+            Event(
+                seq, types[tid], actors[aid], cause, payload or self._lost(seg_id, seq), ctx, digest, asked, link, ts_ms
+            )
+            for seq, tid, aid, cause, ctx, digest, asked, link, ts_ms, payload in page
+        ]
+
+    def _lost(self, seg_id: int, seq: int) -> str:
+        raise DamagedError(f"cannot open {self._files.path(seg_id)}: the payload of seq {seq} is missing")
 
     def _is_purged(self, rid: int) -> bool:
         return self._files.catalog.value("SELECT status FROM runs WHERE rid = ?", rid) in ("purged", None)

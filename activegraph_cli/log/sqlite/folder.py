@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
+import sys
 
 from activegraph_cli.errors import StorageError, UnauthorizedError
 
@@ -111,6 +113,21 @@ def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_wal(path: str) -> None:
+    """Flush a database's commits. SQLite has no lock on the WAL that closing this descriptor could drop."""
+    try:
+        descriptor = os.open(path + "-wal", os.O_RDONLY)
+    except FileNotFoundError:
+        return  # a checkpoint has flushed them
+    try:
+        if sys.platform == "darwin":
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        else:
+            os.fdatasync(descriptor)
     finally:
         os.close(descriptor)
 

@@ -31,7 +31,7 @@ def busy(what: str, timeout_s: float) -> BusyError:
 
 
 def open_lock_file(folder: str, name: object) -> int:
-    return os.open(os.path.join(folder, f"ag-{name}.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    return os.open(f"{folder}/ag-{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
 
 
 class FileLock:
@@ -71,9 +71,13 @@ class FileLock:
         self.release()
 
     def _wait_for(self, descriptor: int) -> None:
-        for _ in attempts(self._timeout_s, longest_pause_s=0.005):
-            try:
-                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
-        raise busy(f"another process holds ag-{self._name}.lock in {self._folder}", self._timeout_s)
+        if not (_try_to_lock(descriptor) or any(_try_to_lock(descriptor) for _ in attempts(self._timeout_s, 0.005))):
+            raise busy(f"another process holds ag-{self._name}.lock in {self._folder}", self._timeout_s)
+
+
+def _try_to_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -7,8 +7,6 @@ from activegraph_cli.log.model import TYPE_IDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
-
     from activegraph_cli.log.sqlite.files import Files
 
 _FIRST_CUSTOM_TID = 100
@@ -41,8 +39,8 @@ class Vocabulary(dict[int, str]):
             self.numbers[name] = found
         return self.numbers[name]
 
-    def register(self, names: Collection[str]) -> None:
-        if new := sorted(name for name in names if self.number(name) is None):
+    def register(self, names: set[str]) -> None:
+        if not self.numbers.keys() >= names and (new := sorted(name for name in names if self.number(name) is None)):
             next_free = f"SELECT max(coalesce(max({self._column}), 0) + 1, {self._first_free}) FROM {self._table}"
             with self._files.changing_catalog() as catalog:
                 catalog.run_many(
