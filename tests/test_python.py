@@ -104,3 +104,18 @@ def test_each_method_is_documented_and_takes_only_what_its_command_declares():
 def test_the_api_loads_no_command_line_library(ag):
     script = "from activegraph_cli import Store; import sys; Store().run_start(); print(int('typer' in sys.modules))"
     assert ag.spawn("-c", script, program=(sys.executable,)).communicate() == (b"0\n", b"")
+
+
+def test_a_failure_among_writes_that_share_a_commit_undoes_only_its_own(ag, api):
+    runs = [api.run_start()["run"] for _ in range(2)]
+
+    def write(n):
+        try:
+            return api.emit_batch(runs[n % 2], [created("a", {"n": n}), event("x.a", caused_by=10**6 if n % 3 else 1)])
+        except InvalidError:
+            return None
+
+    with ThreadPoolExecutor(8) as pool:
+        assert [bool(receipt) for receipt in pool.map(write, range(300))] == [not n % 3 for n in range(300)]
+    assert sorted(node["data"]["n"] for run in runs for node in api.graph(run)) == list(range(0, 300, 3))
+    assert ag("verify", "--all").json["events"] == 202
