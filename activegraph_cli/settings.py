@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LARGEST = 1 << 62
+PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+# A shorter value would turn up in ordinary text.
+MIN_SECRET_CHARS = 12
 
 # variable -> (default, parser, description)
 TABLE: dict[str, tuple[object, Callable[[str], object], str]] = {}
@@ -42,10 +45,32 @@ def _switch(text: str) -> bool:
     return one_of("0", "1")(text) == "1"
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     if text.isascii() and text.replace(".", "", 1).isdigit() and float(text) <= 1e6:
         return float(text)
     raise ValueError("a number of seconds, at most 1000000")
+
+
+def price(text: str) -> tuple[float, float]:
+    try:
+        used, made = map(seconds, text.split("/"))
+    except ValueError:
+        raise ValueError("dollars for a million tokens, in and out, such as 0.15/0.60") from None
+    return used, made
+
+
+def _prices(text: str) -> dict[str, tuple[float, float]]:
+    try:
+        return {model: price(cost) for model, cost in (item.rsplit("=", 1) for item in text.replace(",", " ").split())}
+    except ValueError:
+        raise ValueError("a list such as small=0.15/0.60,large=3/15") from None
+
+
+def _names(text: str) -> list[str]:
+    names = text.replace(",", " ").replace(":", " ").split()
+    if not all(name.isascii() and name.isidentifier() for name in names):
+        raise ValueError("the names of variables, with commas between them")
+    return names
 
 
 def _setting(variable: str, default: T, parse: Callable[[str], T], description: str) -> T:
@@ -59,7 +84,7 @@ class Settings:
     dir = _setting("AG_DIR", ".activegraph", str, "The store's folder, unless --dir is given.")
     run = _setting("AG_RUN", "", str, "The run, unless --run is given.")
     sync = _setting("AG_SYNC", "full", one_of("full", "normal"), "With normal, a power cut may lose the newest events.")
-    busy_timeout_s = _setting("AG_BUSY_TIMEOUT_S", 30.0, _seconds, "How long to wait for a lock before exit 4.")
+    busy_timeout_s = _setting("AG_BUSY_TIMEOUT_S", 30.0, seconds, "How long to wait for a lock before exit 4.")
     chain = _setting("AG_CHAIN", False, _switch, "1 links events in a hash chain. A chained run stays chained.")
     allow_explicit_id = _setting("AG_ALLOW_EXPLICIT_ID", False, _switch, "1 lets object.created give its own id.")
     max_payload = _setting("AG_MAX_PAYLOAD", MIB, whole(1, 256 * MIB), "The largest payload, in bytes.")
@@ -70,18 +95,28 @@ class Settings:
     run_grace_s = _setting("AG_RUN_GRACE_S", 3600, whole(), "When maintain fails a run that never got its first event.")
     access_log_max = _setting("AG_ACCESS_LOG_MAX", 8 * MIB, whole(1), "Past this, maintain rotates the access log.")
     cache_kb = _setting("AG_CACHE_KB", 32 * KIB, whole(1, GIB), "The most page cache for one file, in KiB.")
-    behavior_timeout_s = _setting("AG_BEHAVIOR_TIMEOUT_S", 60.0, _seconds, "How long a body may run. 0 is no limit.")
+    behavior_timeout_s = _setting("AG_BEHAVIOR_TIMEOUT_S", 60.0, seconds, "How long a body may run. 0 is no limit.")
     behavior_max_output = _setting("AG_BEHAVIOR_MAX_OUTPUT", 16 * MIB, whole(1), "The most bytes a body may print.")
     react_max_rounds = _setting("AG_REACT_MAX_ROUNDS", 100, whole(1), "The --max-rounds of react.")
     token = _setting("AG_TOKEN", "", str, "What RPC clients must send as params.auth: 16 characters or more.")
     max_frame = _setting("AG_MAX_FRAME", MIB, whole(1, GIB), "The longest RPC frame, in bytes.")
     max_resp = _setting("AG_MAX_RESP", 8 * MIB, whole(1), "The longest RPC result, in bytes.")
     limit_max = _setting("AG_LIMIT_MAX", 10_000, whole(1), "The largest limit of ag.events.")
-    req_deadline_s = _setting("AG_REQ_DEADLINE_S", 30.0, _seconds, "How long an RPC frame or wait may take. 0: any.")
+    req_deadline_s = _setting("AG_REQ_DEADLINE_S", 30.0, seconds, "How long an RPC frame or wait may take. 0: any.")
     max_children = _setting("AG_MAX_CHILDREN", 32, whole(1, 4096), "The most connections that serve has at once.")
     auth_max_fails = _setting("AG_AUTH_MAX_FAILS", 10, whole(1, MIB), "This many wrong tokens start the lock-out.")
-    auth_window_s = _setting("AG_AUTH_WINDOW_S", 60.0, _seconds, "How long a wrong token counts.")
-    auth_cooldown_s = _setting("AG_AUTH_COOLDOWN_S", 5.0, _seconds, "The pause for a wrong token in a lock-out.")
+    auth_window_s = _setting("AG_AUTH_WINDOW_S", 60.0, seconds, "How long a wrong token counts.")
+    auth_cooldown_s = _setting("AG_AUTH_COOLDOWN_S", 5.0, seconds, "The pause for a wrong token in a lock-out.")
+    offline = _setting("AG_OFFLINE", False, _switch, "1 makes a call whose answer is not recorded exit 7.")
+    redact = _setting("AG_REDACT", list[str](), _names, "More variables whose values are never stored, as A,B.")
+    model = _setting("AG_MODEL", "", str, "The model, unless --model is given.")
+    llm_via = _setting("AG_LLM_VIA", "", str, "A shell command that answers for every model, as with --via.")
+    llm_timeout_s = _setting("AG_LLM_TIMEOUT_S", 600.0, seconds, "How long a model may take, all tries together.")
+    llm_retries = _setting("AG_LLM_RETRIES", 4, whole(0, 100), "How often a busy or failing provider is tried again.")
+    prices = _setting(
+        "AG_PRICES", dict[str, tuple[float, float]](), _prices, "MODEL=IN/OUT,...: dollars for a million tokens."
+    )
+    exec = _setting("AG_EXEC", "", str, "Set by exec and check for a script, so that its steps are counted.")
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
     readers = _setting("AG_READERS", 2, whole(0, 64), "Reported by doctor, for scripts made for the Bash port.")
     debug = _setting("AG_DEBUG", False, _switch, "1 shows tracebacks, and what bodies print on stderr.")
@@ -92,8 +127,25 @@ class Settings:
                 try:
                     setattr(self, variable[3:].lower(), TABLE[variable][1](text))
                 except ValueError as expected:
-                    raise InvalidError(f"{variable} must be {expected}, not {quoted(text)}") from None
+                    # Someone may have put a secret where its name belongs.
+                    shown = "" if variable == "AG_REDACT" else f", not {quoted(text)}"
+                    raise InvalidError(f"{variable} must be {expected}{shown}") from None
+        found = {value: name for name in (*self.redact, *PROVIDER_KEYS) if (value := environment.get(name, "").strip())}
+        self.too_short = [
+            name for value, name in found.items() if len(value) < MIN_SECRET_CHARS and name in self.redact
+        ]
+        # The longest first, since one may hold another.
+        self.secrets = {
+            value: found[value] for value in sorted(found, key=len, reverse=True) if len(value) >= MIN_SECRET_CHARS
+        }
+
+    def redacted(self, json: str) -> str:
+        if not self.secrets:
+            return json
+        from activegraph_cli.redaction import in_json
+
+        return in_json(json, self.secrets)
 
     def of_store(self) -> dict[str, object]:
         """Those that are set, less those that differ from call to call and that no open file depends on."""
-        return {name: value for name, value in vars(self).items() if name not in ("dir", "run", "firing")}
+        return {name: value for name, value in vars(self).items() if name not in ("dir", "run", "firing", "exec")}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 # By job, the everyday ones first: heading -> module -> commands.
 GROUPS = {
+    "Run an agent, resumably": {"steps": "exec call llm"},
     "Record a run": {
         "runs": "run-start run-end",
         "emit": "emit emit-batch",
@@ -20,6 +21,7 @@ GROUPS = {
     "Branch, compare and check": {
         "runs": "fork",
         "graph": "diff",
+        "recordings": "export import check",
         "replay": "replay cache-lookup",
         "verify": "verify digest",
     },

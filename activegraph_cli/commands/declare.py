@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.log import shapes
-from activegraph_cli.settings import one_of, whole
+from activegraph_cli.settings import MIN_SECRET_CHARS, one_of, whole
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
     from activegraph_cli.runtime.session import Session
 
-    # One object; or a list, as lines of JSON; or text; or a door to open.
-    Result: TypeAlias = "dict[str, object] | Iterable[str] | Text | Handover"
+    # One object; or a list, as lines of JSON; or text; or a status; or a door to open.
+    Result: TypeAlias = "dict[str, object] | Iterable[str] | Text | Exit | Handover"
     Function: TypeAlias = Callable[..., Result]
 
 # In a list: nothing more for now, so the door should pass on what it has.
@@ -36,6 +36,13 @@ class Text:
 
 
 NOTHING = Text(())
+
+
+class Exit:
+    """The command has passed another program's output on, and ends as that did."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 class Handover:
@@ -179,6 +186,8 @@ class Command:
         values = {param.name: param.value(given.get(param.name), session, door) for param in self._params}
         if self.reads_store and not session.store().exists:
             session.warn(f"there is no store in {session.folder}, so this is the answer of an empty one")
+        for name in () if self.reads_store else session.settings.too_short:
+            session.warn(f"{name} is not redacted: its value has under {MIN_SECRET_CHARS} characters")
         return self.function(session, **values)
 
 

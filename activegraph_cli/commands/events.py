@@ -47,7 +47,7 @@ def events(
     log, types = session.log, (type,) if type else None
     if follow:
         return _followed(watch(log, log.runs.get(run), since, until, types, actor), limit or END)
-    return map(Event.json, islice(log.events.read(log.runs.get(run), since, until, types, actor), limit))
+    return map(Event.json, islice(log.events.read(session.seen(run), since, until, types, actor), limit))
 
 
 def _followed(arriving: Iterable[Event | None], most: int) -> Iterator[str]:
@@ -86,11 +86,13 @@ def wait(session: Session, run: str, types: list[str] | None, since: int, timeou
     If the time runs out it prints nothing, and exits 0.
     """
     log = session.log
-    watched = log.runs.get(run)
+    watched, horizon = log.runs.get(run), session.seen(run).horizon
     # An ended run waits too: a loop round `wait` would otherwise spin.
     for _ in log.pauses(timeout / 1000):
         head = log.events.head(watched)
         if found := list(islice(log.events.read(watched, since, head, types), _MAX_EVENTS_PER_WAIT)):
+            if found[-1].seq > horizon:  # a resumed script gets what had come by this step, or else the next one
+                found = [event for event in found if event.seq <= horizon] or found[:1]
             return [dumps({"seq": e.seq, "type": e.type, "actor": e.actor, "payload": Raw(e.payload)}) for e in found]
         if session.caller.has_given_up():
             break

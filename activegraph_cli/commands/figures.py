@@ -28,4 +28,4 @@ def insights(session: Session, run: str | None, limit: int) -> Result:
 
     The figures come from ctx.estimated_cost_usd, ctx.usage.total_tokens and ctx.dur_ms.
     """
-    return session.log.usage(session.log.runs.get(run) if run else None).insights(run or "store", limit)
+    return session.log.usage(session.seen(run) if run else None).insights(run or "store", limit)

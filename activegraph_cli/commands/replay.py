@@ -31,7 +31,7 @@ def replay(session: Session, run: str, strict: bool) -> Result:
 
     log, caller = session.log, session.caller
     if not strict:
-        return replay.plan(log, log.runs.get(run))
+        return replay.plan(log, session.seen(run))
     count = replay.compare(log, log.runs.get(run), caller.read, max_input_chars(session.settings), caller.progress)
     return {"ok": True, "events": count}
 

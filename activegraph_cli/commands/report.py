@@ -24,12 +24,13 @@ def report(session: Session, run: str, against: str | None, at: int | None, outp
     It has a timeline, the graph at any seq, each object's history and causes, cost and latency. Of a long run it
     holds the last 20,000 events. The page and `left_out` in the result say what is missing.
     """
-    from activegraph_cli.pictures.report import contents, destination, page
+    from activegraph_cli.pictures.report import contents, page
+    from activegraph_cli.runtime import outfile
 
-    path = None if output == "-" else destination.checked(output, session.folder)
+    path = None if output == "-" else outfile.checked(output, session.folder)
     found = contents.gather(session, run, against, at)
     html = page.render(found)
     if path is None:
         return Text(html)
-    size = destination.write(path, html)
+    size = outfile.write(path, [html])
     return {"run": run, "against": against, "path": path, "bytes": size, "events": found.events, "left_out": found.gaps}

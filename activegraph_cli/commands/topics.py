@@ -113,6 +113,7 @@ def _files() -> Topic:
             ("ag-auth.fails", "When the last wrong tokens came."),
             ("ag-backup.json", "In a backup: the SHA-256 of each file."),
             ("ag-incoming/", "A backup's or restore's new files. If it was cut short, the next command moves them in."),
+            ("ag-attempt-*.tmp", "How far a script under `exec` has come. The next `exec` on the run replaces it."),
             ("*.tmp", "Work in progress. `maintain` removes what a crash left."),
         ],
     ]

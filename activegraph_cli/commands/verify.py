@@ -77,7 +77,7 @@ def digest(session: Session, run: str, until: int | None) -> Result:
     a changed type, actor, cause, ctx or time, and a cut tail. Later events do not affect it.
     """
     log = session.log
-    hashed = log.runs.get(run)
+    hashed = session.seen(run)
     head = log.events.head(hashed)
     if until is not None and until > head:
         raise InvalidError(f"--until must be from 0 to {head}, the run's last seq, not {until}")

@@ -17,6 +17,11 @@ def state_of(graph: Graph, fire_key: str) -> str | None:
     return found[0][0] if found else None
 
 
+def marks_of(graph: Graph, fire_key: str) -> list[tuple[int, str]]:
+    """The seq and state of each of the key's started and completed events."""
+    return sorted(graph.rows(f"SELECT seq, state {visible('firings', 'firings_by_key')} AND key = ?3", fire_key))
+
+
 def unsettled(graph: Graph, behavior: str, after: int) -> dict[str, tuple[str, int]]:
     """(state, started seq) by key, for the behaviour's firings since `after` that failed or were cut short."""
     sql = (

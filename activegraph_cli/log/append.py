@@ -5,7 +5,7 @@ from __future__ import annotations
 from activegraph_cli.errors import Error, InvalidError, NotFoundError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import evaluate, parse
-from activegraph_cli.log.model import CHAIN_START, LABEL_FIELDS, OBJECT_FIELDS, RESPONSES
+from activegraph_cli.log.model import CHAIN_START, LABEL_FIELDS, OBJECT_FIELDS, RESPONSES, STEP_KEY_PREFIX
 from activegraph_cli.log.names import NameBook
 from activegraph_cli.log.objects import ObjectIndex
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MAX_WARNINGS = 20
 _FRAME_KIND = ""
+_ID_FIELDS = {"object": "id", "frame": "frame"}
 _NO_IDS: dict[str, str] = {}
 
 
@@ -58,10 +59,12 @@ class Appender:
         self._starts_chain = chain
         self._warn = warn
         self._names = NameBook(folder)
+        # A resumed script finds its events by their keys, in a fork too.
+        self.inherits_keys = False
 
     def append(self, spool: Spool, durable: bool = True, closing: Callable[[Receipt], Draft] | None = None) -> Receipt:
         """`closing` makes one more draft, of a built-in type, from what the spool's drafts came to."""
-        placing = _Placing(self._run, self._names, self._starts_chain)
+        placing = _Placing(self._run, self._names, self._starts_chain, self.inherits_keys)
         self._log.write(
             self._run, spool.types, spool.actors, lambda writer: placing.place_all(writer, spool, closing), durable
         )
@@ -74,7 +77,8 @@ class Appender:
 
 
 class _Placing:
-    def __init__(self, run: Run, names: NameBook, starts_chain: bool) -> None:
+    def __init__(self, run: Run, names: NameBook, starts_chain: bool, inherits_keys: bool) -> None:
+        self._inherits_keys = inherits_keys
         self.receipt = Receipt()
         self.warnings: list[str] = []
         self.warning_count = 0
@@ -97,7 +101,10 @@ class _Placing:
             try:
                 if draft.ids and draft.line and "$" in "".join(draft.ids.values()):
                     self._resolve_ids(draft, draft.ids)
-                if draft.idem and (first := writer.seq_of_idem(draft.idem)):
+                first = draft.idem and writer.seq_of_idem(draft.idem, self._inherits_keys)
+                if first and draft.verbatim:  # a fork and its parent both used the key; the digest ends it at the space
+                    draft.idem, first = f"{draft.idem} {self._seq + 1}", None
+                if first:
                     self._repeat(draft, writer.event(first))
                 elif writer.status != "live":
                     raise not_live(self._run, writer.status)
@@ -107,8 +114,6 @@ class _Placing:
                 raise error.on_line(draft.line) if draft.line and writer.status == "live" else error from None
             if draft.name and receipt.seq:
                 self._names.put(draft.name, receipt.seq, receipt.id)
-        if receipt.count:
-            receipt.first_seq, receipt.last_seq = writer.last_seq + 1, self._seq
 
     def _write(self, draft: Draft) -> None:
         receipt, type, seq, cause = self.receipt, draft.type, self._seq + 1, draft.caused_by
@@ -122,10 +127,13 @@ class _Placing:
             digest = sha3(payload.encode())
             if type in RESPONSES:
                 req_hash = draft.req_hash or (self._writer.hash_at(cause) if cause else None)
-        if self._chain:
+        if draft.verbatim:
+            self._chain, req_hash = draft.verbatim[1], draft.req_hash
+        elif self._chain:
             self._chain = sha3(self._chain + (digest or sha3(payload.encode())))
         self._writer.add(seq, draft, cause, payload, digest, req_hash, self._chain, index_entry)
-        self._seq = receipt.seq = seq
+        self._seq = receipt.seq = receipt.last_seq = seq
+        receipt.first_seq = receipt.first_seq or seq
         receipt.count += 1
         receipt.hash, receipt.req_hash = digest, req_hash
 
@@ -135,6 +143,8 @@ class _Placing:
         if type == "object.created":
             if ids:
                 return payload, ids["id"], self._objects.claim(ids["id"])
+            if draft.verbatim:
+                return payload, None, None
             minted, entry = self._objects.mint(draft.label or "")
             return f'{payload[:-1]},"id":"{minted}"}}', minted, entry
         if type in OBJECT_FIELDS:
@@ -144,7 +154,9 @@ class _Placing:
                 if not effective:
                     self._note(draft, f"{type} names {object_id}, which does not exist")
             return payload, ids.get("id"), place
-        if type in ("frame.opened", "frame.closed"):
+        if type == "frame.opened" and draft.verbatim and draft.label:
+            return payload, None, (_FRAME_KIND, max(int(draft.label[1:]), 1))
+        if type in ("frame.opened", "frame.closed") and not draft.verbatim:
             for frame in ids.values():
                 self._require_open(frame)
             if type == "frame.opened":
@@ -175,15 +187,21 @@ class _Placing:
         from activegraph_cli.jsontext.compare import same_value
 
         receipt, stored = self.receipt, first.payload
-        receipt.repeats += 1
         receipt.seq, receipt.hash, receipt.req_hash = first.seq, first.hash, first.req_hash
-        receipt.id = dict(parse(stored)).get("id") if first.type.startswith("object.") else None
+        receipt.id = dict(parse(stored)).get(_ID_FIELDS.get(first.type.partition(".")[0]))
+        if (draft.idem or "").startswith(STEP_KEY_PREFIX):  # a resumed script is told what it was told before
+            receipt.count += 1
+            receipt.first_seq, receipt.last_seq = receipt.first_seq or first.seq, max(receipt.last_seq or 0, first.seq)
+            return
+        receipt.repeats += 1
         if first.type == "object.created" and not draft.ids:
             stored = evaluate("SELECT json_remove(?, '$.id')", stored)[0]
         if first.type != draft.type or not same_value(stored, draft.payload):
             self._note(draft, f"idem key {draft.idem} was used for other content at seq {first.seq}, which stands")
 
     def _note(self, draft: Draft, warning: str) -> None:
+        if draft.verbatim:
+            return
         self.warning_count += 1
         if self.warning_count <= _MAX_WARNINGS:
             self.warnings.append(f"line {draft.line}: {warning}" if draft.line else warning)

@@ -81,7 +81,7 @@ class BatchReader:
         )
         draft.line = line
         if isinstance(ctx, Pairs):
-            set_ctx(draft, ctx, ctx_text)
+            set_ctx(self._settings, draft, ctx, ctx_text)
         elif ctx is not None:
             raise shapes.refuse("ctx", "a JSON object", ctx)
         if (cause := fields.get("caused_by")) is not None:

@@ -32,10 +32,24 @@ class Draft:
     """
     `label` is a call's model or tool, or a new object's kind. `ids` maps payload fields to the ids in them.
     `caused_by` and the values of `ids` may be "$name", which stands for the earlier draft whose `name` that is.
+    `verbatim` is the time and the chain of an imported event, to which the append adds nothing.
     """
 
     # In the order of the arguments.
-    __slots__ = ("type", "payload", "actor", "caused_by", "ctx", "idem", "label", "ids", "req_hash", "name", "line")  # noqa: RUF023
+    __slots__ = (  # noqa: RUF023
+        "type",
+        "payload",
+        "actor",
+        "caused_by",
+        "ctx",
+        "idem",
+        "label",
+        "ids",
+        "req_hash",
+        "name",
+        "line",
+        "verbatim",
+    )
 
     def __init__(
         self,
@@ -50,6 +64,7 @@ class Draft:
         req_hash: bytes | None = None,
         name: str | None = None,
         line: int = 0,
+        verbatim: tuple[int, bytes | None] | None = None,
     ) -> None:
         self.type = type
         self.payload = payload
@@ -62,6 +77,7 @@ class Draft:
         self.req_hash = req_hash
         self.name = name
         self.line = line
+        self.verbatim = verbatim
 
 
 def max_input_chars(settings: Settings) -> int:
@@ -116,12 +132,15 @@ def draft_from_text(
     draft = new_draft(settings, type, *parse_json(payload, "payload"), actor, idem)
     draft.caused_by = caused_by or None
     if ctx is not None:
-        set_ctx(draft, *parse_json(ctx, "ctx"))
+        set_ctx(settings, draft, *parse_json(ctx, "ctx"))
     return draft
 
 
 def new_draft(settings: Settings, type: object, payload: Pairs, text: str, actor: object, idem: object) -> Draft:
     """Check a caller's event. `text` is `payload` in compact form."""
+    if settings.secrets:
+        payload, text = _redacted(settings, payload, text)
+        actor, idem = (_stand_in(settings, name) for name in (actor, idem))
     draft = Draft(shapes.writable_type(type), text)
     if actor is not None:
         draft.actor = shapes.actor(actor)
@@ -138,6 +157,20 @@ def new_draft(settings: Settings, type: object, payload: Pairs, text: str, actor
         elif shapes.is_text(label := fields.get(read[0])):
             draft.label = label
     return draft
+
+
+def _redacted(settings: Settings, value: Pairs, text: str) -> tuple[Pairs, str]:
+    clean = settings.redacted(text)
+    return value if clean == text else jsontext.parse(clean), clean
+
+
+def _stand_in(settings: Settings, name: object) -> object:
+    """A marker would not fit an actor or a key."""
+    if type(name) is not str or (clean := settings.redacted(jsontext.quote(name))) == jsontext.quote(name):
+        return name
+    from activegraph_cli.hashing import sha3
+
+    return f"redacted-{sha3(clean.encode()).hex()[:16]}"
 
 
 def _check_creation(settings: Settings, draft: Draft, fields: dict[str, Any]) -> None:
@@ -167,8 +200,9 @@ def _check_change(draft: Draft, fields: dict[str, Any]) -> None:
         raise shapes.refuse("payload.data", "the object's new data", None)
 
 
-def set_ctx(draft: Draft, ctx: Pairs, text: str) -> None:
+def set_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str) -> None:
     check_size(text, "ctx", MAX_CTX_BYTES)
+    ctx, text = _redacted(settings, ctx, text)
     fields = fields_of(ctx, ("request_hash", "estimated_cost_usd", "dur_ms", "usage"), "ctx.")
     if draft.type in RESPONSES and fields.get("request_hash") is not None:
         draft.req_hash = shapes.digest(fields["request_hash"], "ctx.request_hash")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import END, Event, Run
@@ -40,7 +40,8 @@ class Writer(Protocol):
 
     def hash_at(self, seq: int) -> bytes | None: ...
 
-    def seq_of_idem(self, key: str) -> int | None: ...
+    def seq_of_idem(self, key: str, inherited: bool) -> int | None:
+        """Among the run's own events, or with `inherited` among its lineage's."""
 
     def highest_ordinal(self, kind: str) -> int: ...
 
@@ -55,6 +56,9 @@ class Runs(Protocol):
         """Raises NotFoundError for an unknown run, and its subclass PurgedError for a purged one."""
 
     def status(self, run: Run) -> str: ...
+
+    def labels(self, run: Run) -> tuple[str, str]:
+        """Its goal, and its tags as JSON."""
 
     def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]: ...
 
@@ -88,11 +92,14 @@ class Events(Protocol):
     def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
         """The lineage as it lies in the store, damage included."""
 
-    def fields(self, run: Run, until: int) -> Iterator[tuple[int | str | bytes | None, ...]]:
+    def fields(self, run: Run, until: int) -> Iterator[tuple[Any, ...]]:
         """Of each event: seq, type, actor, caused_by, ts_ms, idem, model, tool, hash, req_hash, chain, ctx, payload."""
 
     def responses_to(self, run: Run, requests: Collection[Event]) -> dict[int, int]:
         """Seq to seq: the response that a request caused; or else the next with its hash; or else the first."""
+
+    def responses(self, run: Run, req_hash: bytes) -> Iterator[Event]:
+        """The lineage's responses to a request, newest first."""
 
     def cached_response(self, digest: bytes, by_request: bool) -> Event | None: ...
 
@@ -128,7 +135,11 @@ class Log(Protocol):
     def pauses(self, timeout_s: float | None) -> Iterator[None]:
         """Yields at once, and then whenever it is worth looking for new events, until the time is up."""
 
-    def reactor_lease(self, run: Run) -> AbstractContextManager[object]: ...
+    def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
+        """Keeps any other `react`, or any other `exec`, off the run."""
+
+    def naming_runs(self) -> AbstractContextManager[object]:
+        """No other process starts a run meanwhile."""
 
     def usage(self, run: Run | None) -> Usage: ...
 

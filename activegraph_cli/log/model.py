@@ -42,6 +42,8 @@ OBJECT_FIELDS = {
 }
 GRAPH_TYPES = ("object.created", *OBJECT_FIELDS)
 STATUSES = ("live", "done", "failed", "forked", "purged")
+# Of the idem keys that `exec` gives. No caller's key can hold a colon.
+STEP_KEY_PREFIX = "step:"
 CHAIN_START = bytes(32)
 # Beyond any seq: where a run's own slice ends.
 END = 1 << 62
@@ -105,7 +107,7 @@ class Slice:
 class Run:
     """A run with its lineage, oldest slice first. Ancestors that add no event have no slice."""
 
-    __slots__ = ("ancestors", "id", "own", "rid", "slices")
+    __slots__ = ("ancestors", "horizon", "id", "own", "rid", "slices")
 
     def __init__(self, family: list[tuple[int, str, int, int]]) -> None:
         """`family` is (rid, run id, segment, fork seq) for the run, its parent, and so on to the root."""
@@ -118,6 +120,7 @@ class Run:
             if fork_seq < until:
                 self.slices.append(Slice(rid, run_id, segment, fork_seq, until))
                 until = fork_seq
+        self.horizon = END  # reads take this for the head, if the run has gone past it
         self.own = self.slices[0]
         self.rid, self.id = self.own.rid, self.own.run_id
         self.slices.reverse()

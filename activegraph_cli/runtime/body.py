@@ -51,7 +51,7 @@ class Body:
                 self._exchange(process, stdin, meanwhile)
                 status = self._wait(process)
             except BaseException:
-                _end_group(process)
+                end_group(process)
                 raise
         if status:
             raise BodyError(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
@@ -62,7 +62,7 @@ class Body:
         reading, unsent = {out, process.stderr.fileno()}, memoryview(stdin)
         os.set_blocking(into, False)
         poller = select.poll()
-        if unsent := unsent[_send(into, unsent) :]:
+        if unsent := unsent[send(into, unsent) :]:
             poller.register(into, select.POLLOUT)
         else:
             process.stdin.close()
@@ -73,7 +73,7 @@ class Body:
         while reading or unsent:
             for descriptor, _ in poller.poll(1000 * min(self._time_left(), _EXIT_POLL_S)):
                 if descriptor == into:
-                    if not (unsent := unsent[_send(into, unsent) :]):
+                    if not (unsent := unsent[send(into, unsent) :]):
                         poller.unregister(into)
                         process.stdin.close()
                 elif chunk := os.read(descriptor, _CHUNK_BYTES):
@@ -84,7 +84,7 @@ class Body:
             if process.poll() is not None:
                 exited_at = exited_at or time.monotonic()
                 if time.monotonic() > min(exited_at + _GRACE_S, self._deadline - 2 * _EXIT_POLL_S) and reading:
-                    _end_group(process)  # what it left in the background holds its pipes open
+                    end_group(process)  # what it left in the background holds its pipes open
                     return
 
     def _wait(self, process: subprocess.Popen[bytes]) -> int:
@@ -109,7 +109,7 @@ class Body:
         return left_s
 
 
-def _send(descriptor: int, data: memoryview) -> int:
+def send(descriptor: int, data: memoryview) -> int:
     try:
         return os.write(descriptor, data)
     except BlockingIOError:
@@ -118,7 +118,7 @@ def _send(descriptor: int, data: memoryview) -> int:
         return len(data)
 
 
-def _end_group(process: subprocess.Popen[bytes]) -> None:
+def end_group(process: subprocess.Popen[bytes]) -> None:
     # macOS answers EPERM for a group that has only zombies left.
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGTERM)

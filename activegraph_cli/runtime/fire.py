@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.graph import firings
 from activegraph_cli.graph.match import describe
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.jsontext.decode import reader_of
@@ -26,16 +28,18 @@ if TYPE_CHECKING:
 
 
 def fire(session: Session, graph: Graph, agenda: Agenda, due: Due, ctx: dict[str, int]) -> str | None:
-    """ "ok", "failed", or "ended" if the body ended the run. None if the match no longer holds."""
+    """Gives ok, failed, or ended if the body ended the run. None if the match no longer holds."""
     bind: dict[str, object] = {}
     if agenda.matcher:
         if (bound := agenda.matcher.test(graph, due.match)) is None:
             return None
         bind = describe(graph, bound)
-    return _Attempt(session, graph.run, agenda, due, dumps(ctx)).make(Raw(dumps(bind)))
+    return _Try(session, graph.run, agenda, due, dumps(ctx)).make(
+        Raw(dumps(bind)), firings.marks_of(graph, agenda.fire_key(due.key))
+    )
 
 
-class _Attempt:
+class _Try:
     def __init__(self, session: Session, run: Run, agenda: Agenda, due: Due, ctx: str) -> None:
         self._session = session
         self._run = run
@@ -46,21 +50,26 @@ class _Attempt:
         self._names = {"behavior": agenda.behavior.name, "fire_key": agenda.fire_key(due.key)}
         self._ending: Draft | None = None
 
-    def make(self, bind: Raw) -> str:
+    def make(self, bind: Raw, earlier: list[tuple[int, str]]) -> str:
         session, settings = self._session, self._session.settings
         started = Draft(
             "behavior.started", dumps(self._names | {"match": bind}), caused_by=self._due.seq, ctx=self._ctx
         )
+        self._gate.fill_gaps()
         # One sync, while the body runs, covers this and the firing before it.
         seq = self._gate.commit_one(started, durable=False).seq
         assert seq
         body = Body(settings.behavior_timeout_s, settings.behavior_max_output)
         try:
-            with Firing(session.folder, self._run.id, seq, self._behavior.name) as firing:
+            with (
+                Firing(session.folder, self._run.id, seq, self._behavior.name) as firing,
+                self._answers(firing, earlier),
+            ):
                 variables = {"AG_DIR": session.folder, "AG_RUN": self._run.id, "AG_FIRING": firing.variable}
                 sync = partial(session.log.sync, self._run)
                 body.run(self._behavior.argv, self._input(bind), session.variables | variables, meanwhile=sync)
                 output = self._output(firing, body)
+            self._gate.fill_gaps()
             self._gate.commit(output, durable=False, closing=lambda receipt: self._completed(seq, receipt.count, None))
         except (BodyError, InvalidError) as cause:
             reason = str(cause) if isinstance(cause, BodyError) else f"bad output: {cause}"
@@ -71,6 +80,14 @@ class _Attempt:
         if settings.debug and body.stderr:
             session.warn(f"{self._names['fire_key']}: {body.stderr}")
         return "ended" if self._ending and lifecycle.end(session, self._run, self._ending) else "ok"
+
+    def _answers(self, firing: Firing, earlier: list[tuple[int, str]]) -> AbstractContextManager[object]:
+        """The calls of the earlier tries, for the body's own to be served from."""
+        if not earlier:
+            return nullcontext()
+        from activegraph_cli.runtime.history import resumed_firing
+
+        return resumed_firing(self._session, self._run, firing.answers_path, self._names["fire_key"], earlier)
 
     def _input(self, bind: Raw) -> bytes:
         given: dict[str, object] = {"key": self._due.key, "seq": self._due.seq, "bind": bind}

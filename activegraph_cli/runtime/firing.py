@@ -6,8 +6,10 @@ import fcntl
 import os
 
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import parse
 from activegraph_cli.log.spool import pack, unpack
 from activegraph_cli.log.sqlite.folder import create_empty, remove
+from activegraph_cli.runtime.attempt import FILE_PREFIX, Attempt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,13 +21,15 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 
-_OUTBOX_PREFIX = "ag-firing-"
+OUTBOX_PREFIX = "ag-firing-"
 
 
-def remove_outboxes(folder: str, of_run: Callable[[str], bool]) -> None:
-    """Clear up after a reactor that was killed. A body that outlived it then finds its firing over."""
+def remove_scratch_files(
+    folder: str, of_run: Callable[[str], bool], prefixes: tuple[str, ...] = (OUTBOX_PREFIX, FILE_PREFIX)
+) -> None:
+    """Clear up after a process that was killed. A body or a script that outlived it then finds its work over."""
     for name in os.listdir(folder):
-        if name.startswith(_OUTBOX_PREFIX) and of_run(name.removeprefix(_OUTBOX_PREFIX).rpartition("-")[0]):
+        if name.startswith(prefixes) and of_run("-".join(name.split("-")[2:4])):
             remove(os.path.join(folder, name))
 
 
@@ -43,7 +47,22 @@ class Firing:
         self.started_seq = started_seq
         self.behavior = behavior
         self.variable = f"{run_id}:{started_seq}:{behavior}:{folder}"
-        self._outbox = os.path.join(folder, f"{_OUTBOX_PREFIX}{run_id}-{started_seq}.tmp")
+        self._outbox = os.path.join(folder, f"{OUTBOX_PREFIX}{run_id}-{started_seq}.tmp")
+        # It is there only if the firing has been tried before.
+        self.answers_path = self._outbox.removesuffix(".tmp") + "-answers.tmp"
+
+    def key(self, session: Session, run: Run) -> str:
+        return str(dict(parse(session.log.events.at(run, self.started_seq).payload))["fire_key"])
+
+    def earlier_tries(self, session: Session) -> Attempt | None:
+        return Attempt(session, self.answers_path) if os.path.exists(self.answers_path) else None
+
+    def require_open(self) -> None:
+        if not os.path.exists(self._outbox):
+            raise self._over()
+
+    def _over(self) -> InvalidError:
+        return InvalidError(f"the firing of {self.behavior} at seq {self.started_seq} is over, so nothing was stored")
 
     def __enter__(self) -> Firing:
         create_empty(self._outbox)
@@ -60,15 +79,14 @@ class Firing:
         return draft
 
     def join(self, spool: Spool) -> None:
-        over = InvalidError(f"the firing of {self.behavior} at seq {self.started_seq} is over, so nothing was stored")
         try:
             descriptor = os.open(self._outbox, os.O_WRONLY | os.O_APPEND)
         except FileNotFoundError:
-            raise over from None
+            raise self._over() from None
         with open(descriptor, "ab") as outbox:
             fcntl.flock(outbox, fcntl.LOCK_EX)
             if not os.fstat(descriptor).st_nlink:
-                raise over
+                raise self._over()
             for draft in spool:
                 outbox.write(pack([draft]))
             # An empty pack closes each command's events, so that a command killed halfway is noticed.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.log.append import Appender
+from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.spool import Spool
 
 TYPE_CHECKING = False
@@ -10,34 +11,47 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from activegraph_cli.log.append import Receipt
-    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
-    from activegraph_cli.runtime.firing import Firing
     from activegraph_cli.runtime.session import Session
+
+# In a check, stands for a recorded event that is ignored, so that the later ones get their recorded seqs.
+FILLER = "x.active_graph.ignored"
 
 
 class Gate:
     def __init__(self, session: Session, run: Run) -> None:
-        self._folder = session.folder
+        self._session = session
+        self._run = run
         self._appender = Appender(session.log, run, session.folder, session.settings.chain, session.warn)
-        # The firing of this run, if any, inside whose body this process runs.
-        self.firing: Firing | None = None
-        if session.settings.firing:
-            from activegraph_cli.runtime.firing import enclosing_firing
-
-            self.firing = enclosing_firing(session, run)
+        self.firing = session.firing_on(run)
+        self._attempt = session.attempt_on(run)
+        self._appender.inherits_keys = self._attempt is not None
 
     def submit(self, spool: Spool) -> Receipt | None:
         """Append a caller's events. Inside a body they join its output instead, and there is no receipt yet."""
         if self.firing:
             self.firing.join(spool)
             return None
-        return self.commit(spool)
+        return self._attempt.submit(spool, self.commit) if self._attempt else self.commit(spool)
+
+    def submit_now(self, draft: Draft) -> Receipt:
+        """A caller's event that cannot wait for the end of a body."""
+        draft.payload = self._session.settings.redacted(draft.payload)
+        receipt = None if self.firing else self.submit(Spool(self._session.folder, [draft]))
+        return receipt or self.commit_one(draft)
 
     def commit(self, spool: Spool, durable: bool = True, closing: Callable[[Receipt], Draft] | None = None) -> Receipt:
         return self._appender.append(spool, durable, closing)
 
     def commit_one(self, draft: Draft, durable: bool = True) -> Receipt:
+        """An event of the runtime's own making."""
+        draft.payload = self._session.settings.redacted(draft.payload)
         if self.firing:
+            self.firing.require_open()
             self.firing.adopt(draft)
-        return self.commit(Spool(self._folder, [draft]), durable)
+        return self.commit(Spool(self._session.folder, [draft]), durable)
+
+    def fill_gaps(self) -> None:
+        if self._attempt and self._attempt.mode == "check":
+            if count := self._attempt.gaps_after(self._session.log.events.head(self._run)):
+                self.commit(Spool(self._session.folder, [Draft(FILLER, "{}") for _ in range(count)]))

@@ -9,7 +9,7 @@ from activegraph_cli import __version__
 from activegraph_cli.build_id import build_id
 from activegraph_cli.engine import sqlite
 from activegraph_cli.errors import BusyError, InvalidError, PurgedError, StorageError
-from activegraph_cli.jsontext import Raw, dumps
+from activegraph_cli.jsontext import Raw, dumps, parse
 from activegraph_cli.log.draft import Draft, check_size, parse_json
 from activegraph_cli.log.model import CHAIN_START
 
@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.log.append import Receipt
     from activegraph_cli.log.model import Run
+    from activegraph_cli.log.spool import Spool
     from activegraph_cli.runtime.gate import Gate
     from activegraph_cli.runtime.session import Session
 
@@ -29,11 +30,12 @@ def _gate(session: Session, run: Run) -> Gate:
     return Gate(session, run)
 
 
-def _description(goal: str, tags: str | None) -> tuple[str, str, str]:
+def _description(session: Session, goal: str, tags: str | None) -> tuple[str, str, str]:
     """A run's goal, tags and env."""
     check_size(goal, "goal", MAX_LABEL_BYTES)
     tags = "[]" if tags is None else parse_json(tags, "tags", list)[1]
     check_size(tags, "tags", MAX_LABEL_BYTES)
+    goal, tags = parse(session.settings.redacted(dumps(goal))), session.settings.redacted(tags)
     system = os.uname()
     env = {
         "harness": __version__,
@@ -46,13 +48,22 @@ def _description(goal: str, tags: str | None) -> tuple[str, str, str]:
 
 
 def start(session: Session, goal: str, tags: str | None) -> Run:
-    described = _description(goal, tags)
+    described = _description(session, goal, tags)
     started = Draft("run.started", dumps({"goal": goal}))
     return session.store(create=True).runs.start(*described, lambda run: _gate(session, run).commit_one(started))
 
 
+def start_as(session: Session, goal: str, tags: str, events: Spool) -> Run:
+    """A run that has just these events."""
+    run = session.store(create=True).runs.start(
+        *_description(session, goal, tags), lambda run: _gate(session, run).commit(events)
+    )
+    record_end(session, run)
+    return run
+
+
 def fork(session: Session, parent_id: str, seq: int, goal: str, tags: str | None, close_parent: bool) -> Run:
-    described, log = _description(goal, tags), session.log
+    described, log = _description(session, goal, tags), session.log
     try:
         parent = log.runs.get(parent_id)
         if seq > (head := log.events.head(parent)):
@@ -90,11 +101,11 @@ def record_end(session: Session, run: Run) -> None:
 
 def open_frame(session: Session, run_id: str, parent: str | None) -> Receipt:
     ids = {"parent_frame": parent} if parent else {}
-    return _gate(session, session.log.runs.get(run_id)).commit_one(Draft("frame.opened", dumps(ids), ids=ids))
+    return _gate(session, session.log.runs.get(run_id)).submit_now(Draft("frame.opened", dumps(ids), ids=ids))
 
 
 def close_frame(session: Session, run_id: str, frame: str, result: str | None) -> Receipt:
     result = "{}" if result is None else parse_json(result, "result")[1]
     check_size(result, "result", session.settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
     draft = Draft("frame.closed", dumps({"frame": frame, "result": Raw(result)}), ids={"frame": frame})
-    return _gate(session, session.log.runs.get(run_id)).commit_one(draft)
+    return _gate(session, session.log.runs.get(run_id)).submit_now(draft)

@@ -6,8 +6,10 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.graph import firings
 from activegraph_cli.log.append import not_live
 from activegraph_cli.runtime.agenda import Agenda
+from activegraph_cli.runtime.attempt import STEP_MARK, Attempt
 from activegraph_cli.runtime.behavior import Behavior
-from activegraph_cli.runtime.firing import enclosing_firing, remove_outboxes
+from activegraph_cli.runtime.firing import OUTBOX_PREFIX, remove_scratch_files
+from activegraph_cli.settings import Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,21 +27,35 @@ class Reactor:
         self.quiesced = False
         self._session = session
         self._run = run
-        self._id = 0
+        self._ctx: dict[str, int] = {}
 
     def react(self, max_rounds: int, retry_failed: bool) -> None:
         session, run = self._session, self._run
-        if session.settings.firing and enclosing_firing(session, run):
+        if session.firing_on(run):
             raise InvalidError("a body cannot react on its own run: the reactor that started it will see its output")
-        with session.log.reactor_lease(run):
+        if (attempt := session.attempt_on(run)) and self._pass_recorded(attempt):
+            return
+        if max_rounds < Settings.react_max_rounds:
+            self._ctx["max_rounds"] = max_rounds
+        with session.log.lease(run, "react"):
             if (status := session.log.runs.status(run)) != "live":
                 raise not_live(run, status)
-            remove_outboxes(session.folder, lambda run_id: run_id == run.id)
+            remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (OUTBOX_PREFIX,))
             agendas = self._agendas()
-            self._id = session.log.events.head(run)
+            self._ctx = {"react": session.log.events.head(run), "round": 0} | self._ctx
             while agendas and self._round(agendas, retry_failed, may_fire=self.rounds < max_rounds):
                 retry_failed = False
             self.quiesced = self.quiesced or not agendas
+
+    def _pass_recorded(self, attempt: Attempt) -> bool:
+        """In a resumed script: whether this step is over already, and its result stands."""
+        self._ctx[STEP_MARK], recorded, had_finished = attempt.pass_react()
+        self.fired = sum(ok or had_finished for _, ok in recorded)
+        if had_finished:
+            self.rounds = max((round for round, _ in recorded), default=0)
+            self.failed = sum(not ok for _, ok in recorded)
+            self.quiesced = True
+        return had_finished
 
     def _agendas(self) -> list[Agenda]:
         agendas = []
@@ -76,7 +92,7 @@ class Reactor:
         """False if a body ended the run."""
         from activegraph_cli.runtime.fire import fire
 
-        ctx = {"react": self._id, "round": self.rounds + 1}
+        ctx = self._ctx | {"round": self.rounds + 1}
         for done, (agenda, item) in enumerate(due):
             self._session.caller.progress(done, len(due))
             if agenda.matcher:

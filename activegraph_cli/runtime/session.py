@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.log.sqlite.backend import SqliteLog
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.projection import Projection
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.runtime.attempt import Attempt
+    from activegraph_cli.runtime.firing import Firing
+    from activegraph_cli.runtime.infile import Input
 
 
 class Caller:
@@ -36,6 +41,13 @@ class Caller:
     def input_is_waiting(self, within_s: float = 0) -> bool:
         """Whether `read` would return by then."""
         return True
+
+    def write(self, data: bytes) -> None:
+        """Another program's output, as it is."""
+
+    def began(self) -> float:
+        """When the command was started, by `time.monotonic`."""
+        return time.monotonic()
 
     def absolute(self, path: str) -> str:
         return os.path.abspath(path)
@@ -101,8 +113,45 @@ class Session:
         return self._projection
 
     def graph(self, run_id: str, at: int | None = None) -> Graph:
+        return self.projection.graph(self.seen(run_id), at)
+
+    def seen(self, run_id: str) -> Run:
+        """A run for reading. A resumed script sees its own as it was at that step."""
         run = self.log.runs.get(run_id)
-        return self.projection.graph(run, at)
+        if (attempt := self.attempt_on(run)) and not self.firing_on(run):
+            run.horizon = attempt.horizon()
+        return run
+
+    def attempt_on(self, run: Run) -> Attempt | None:
+        if not self.settings.exec:
+            return None
+        from activegraph_cli.runtime.attempt import enclosing_attempt
+
+        return enclosing_attempt(self, run)
+
+    def firing_on(self, run: Run) -> Firing | None:
+        """The firing of that run, if any, inside whose body this process runs."""
+        if not self.settings.firing:
+            return None
+        from activegraph_cli.runtime.firing import enclosing_firing
+
+        return enclosing_firing(self, run)
+
+    def reading(self, name: str) -> Input:
+        from activegraph_cli.runtime.infile import Input
+
+        return Input(self.caller, name)
+
+    def read_text(self, name: str, what: str) -> str:
+        """A file, or standard input for -, as far as a payload may be long."""
+        from activegraph_cli.jsontext.decode import read_text
+        from activegraph_cli.log.draft import max_input_chars
+
+        try:
+            with self.reading(name) as read:
+                return read_text(read, max_input_chars(self.settings))
+        except InvalidError as error:
+            raise error.at(what) from None
 
     def close(self) -> None:
         for opened in (self._projection, self._log):

@@ -12,7 +12,7 @@ from activegraph_cli.errors import Error, as_error
 from activegraph_cli.log.model import now_ms
 from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.files import READABLE
-from activegraph_cli.runtime.firing import remove_outboxes
+from activegraph_cli.runtime.firing import remove_scratch_files
 from activegraph_cli.upkeep import copies, seal
 from activegraph_cli.upkeep.job import remove_leftovers
 
@@ -89,7 +89,7 @@ def _clean_unsealed(files: Files, seg_id: int) -> int:
 def clean_rest(session: Session, files: Files) -> None:
     session.projection.close()
     session.projection.discard()
-    remove_outboxes(files.folder, lambda run_id: _status(files, run_id) == "purged")
+    remove_scratch_files(files.folder, lambda run_id: _status(files, run_id) == "purged")
     remove_leftovers(files)
     with copies.scratch(files.catalog.path) as copy, files.lock():
         copies.compact(files.catalog, copy)

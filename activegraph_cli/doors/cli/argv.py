@@ -79,12 +79,15 @@ def bind(command: Command, words: list[str]) -> dict[str, object] | None:
     arguments = iter([param for param in command.params if not param.option and not param.is_rest])
     given: dict[str, object] = {}
     lists: dict[str, list[str]] = {}
-    remaining = iter(words)
+    remaining, argument = iter(words), None
     for word in remaining:
-        if not word.startswith("-"):
-            if (argument := next(arguments, None)) is None:
+        if word == "-" or not word.startswith("-"):
+            if (argument := argument if argument and argument.repeats else next(arguments, None)) is None:
                 return None
-            given[argument.name] = word
+            if argument.repeats:
+                lists.setdefault(argument.name, []).append(word)
+            else:
+                given[argument.name] = word
             continue
         option, equals, attached = word.partition("=")
         param = options.get(option)

@@ -7,10 +7,10 @@ import gc
 import os
 import sys
 
-from activegraph_cli.commands.declare import Handover, Text
+from activegraph_cli.commands.declare import Exit, Handover, Text
 from activegraph_cli.doors.cli.argv import CommandLine, as_text
 from activegraph_cli.doors.cli.streams import Streams
-from activegraph_cli.errors import InvalidError, as_error
+from activegraph_cli.errors import as_error
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.runtime.session import Session
 
@@ -79,6 +79,8 @@ def run(argv: list[str], environment: Mapping[str, str], streams: Streams, pool:
             result = __import__(f"activegraph_cli.doors.{result.door}", fromlist=["enter"]).enter(
                 session, **result.options
             )
+        if isinstance(result, Exit):
+            return result.status
         _show(command, result, streams)
     except BrokenPipeError:
         return 0
@@ -92,36 +94,19 @@ def run(argv: list[str], environment: Mapping[str, str], streams: Streams, pool:
 
 
 def _resolved(param: Param, given: object, session: Session) -> object:
+    if param.kind == "path" or not isinstance(given, (str, list)):
+        return given
     if isinstance(given, list):
         return [as_text(word, param.label) for word in given]
-    if not isinstance(given, str) or param.kind == "path":
-        return given
     if param.from_file and (given == "-" or given.startswith("@")):
-        return _read_file(param, given, session)
+        return session.read_text("./-" if given == "@-" else given.removeprefix("@"), param.name)
     return as_text(given, param.label)
 
 
-def _read_file(param: Param, source: str, session: Session) -> str:
-    from activegraph_cli.jsontext.decode import read_text
-    from activegraph_cli.log.draft import max_input_chars
-
-    limit = max_input_chars(session.settings)
-    try:
-        if source == "-":
-            return read_text(session.caller.read, limit)
-        with open(session.caller.absolute(source[1:]), "rb") as file:
-            return read_text(file.read, limit)
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as cause:
-        raise InvalidError(f"{param.name}: cannot open {source[1:]}: {cause.strerror}") from None
-    except InvalidError as error:
-        raise error.at(param.name) from None
-
-
 def _show(command: Command, result: Result, streams: Streams) -> None:
-    assert not isinstance(result, Handover)
+    assert not isinstance(result, (Exit, Handover))
     if isinstance(result, Text):
-        for piece in result.pieces:
-            streams.print_text(piece)
+        streams.print_text(result.pieces)
         return
     if streams.for_people:
         from activegraph_cli.doors.cli import terminal

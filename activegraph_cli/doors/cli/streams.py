@@ -28,8 +28,8 @@ def is_ready(descriptor: int, writing: bool, timeout_s: float | None) -> bool:
     return any(select.select(*watched, [], timeout_s))
 
 
-def write(descriptor: int, text: str) -> None:
-    unwritten = memoryview(text.encode(errors="backslashreplace"))
+def write(descriptor: int, text: str | bytes) -> None:
+    unwritten = memoryview(text if isinstance(text, bytes) else text.encode(errors="backslashreplace"))
     while unwritten:
         try:
             unwritten = unwritten[os.write(descriptor, unwritten) :]
@@ -58,6 +58,7 @@ class Streams(Caller):
         self.environment: Mapping[str, str] = os.environ
         self._meter: Meter | None = None
         self._started = time.monotonic()
+        self._began = self._started - time.process_time()
 
     @property
     def for_people(self) -> bool:
@@ -84,8 +85,23 @@ class Streams(Caller):
     def send(self, descriptor: int, text: str) -> None:
         write(descriptor, text)
 
-    def print_text(self, text: str) -> None:
-        self.print(("\n".join(map(printable, text.split("\n"))) if self.output_is_terminal else text) + "\n")
+    def write(self, data: bytes) -> None:
+        write(STDOUT, data)
+
+    def began(self) -> float:
+        return self._began
+
+    def print_text(self, pieces: Iterable[str]) -> None:
+        gathered, size = [], 0
+        try:
+            for text in pieces:
+                gathered.append("\n".join(map(printable, text.split("\n"))) if self.output_is_terminal else text)
+                if (size := size + len(text)) > _FLUSH_CHARS or self.output_is_terminal:
+                    full, gathered, size = gathered, [], 0
+                    self._flush(full)
+        finally:
+            if gathered:
+                self._flush(gathered)
 
     def print_lines(self, lines: Iterable[str]) -> None:
         """An empty line is a pause: what has gathered goes out, and a reader that has gone is noticed."""

@@ -14,9 +14,10 @@ def enter(session: Session) -> Result:
     from activegraph_cli.commands import MODULES
     from activegraph_cli.commands.declare import Text
     from activegraph_cli.itself import own_argv
+    from activegraph_cli.settings import PROVIDER_KEYS
 
     with open(os.path.join(os.path.dirname(__file__), "library.bash"), encoding="utf-8") as library:
         shared = library.read()
     program = " ".join("'" + word.replace("'", "'\\''") + "'" for word in own_argv())
     functions = [f'ag_{name.replace("-", "_")}() {{ _ag_call {name} "$@"; }}' for name in MODULES]
-    return Text("\n".join([shared, f"_ag_program=({program})", *functions]))
+    return Text("\n".join([shared, f"_ag_program=({program})", f"_ag_keys=({' '.join(PROVIDER_KEYS)})", *functions]))

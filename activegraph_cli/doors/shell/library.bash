@@ -56,7 +56,10 @@ _ag_ask() {
   local _ag_line=$_ag_home/$_ag_ticket _ag_name _ag_step _ag_terminals=- _ag_variables=() _ag_lost='' _ag_copied=n
   [[ -t 1 ]] && _ag_terminals+=1
   [[ -t 2 ]] && _ag_terminals+=2
-  for _ag_name in "${!AG_@}" NO_COLOR TERM; do _ag_variables+=("$_ag_name=${!_ag_name-}"); done
+  local IFS=$' \t\n' _ag_secrets=${AG_REDACT-}
+  for _ag_name in "${!AG_@}" NO_COLOR TERM "${_ag_keys[@]:?}" ${_ag_secrets//[^A-Za-z0-9_]/ }; do
+    [[ $_ag_name == [0-9]* ]] || _ag_variables+=("$_ag_name=${!_ag_name-}")
+  done
   set -- "$PWD" "$_ag_terminals" "${#_ag_variables[@]}" "${_ag_variables[@]}" ${_ag_dir:+"--dir=$_ag_dir"} "$@"
   _ag_status=
   # shellcheck disable=SC2094

@@ -31,6 +31,7 @@ class Line(Streams):
         self._request = request
         self._answer = answer
         self._copying: dict[str, int] = {}
+        self._began = time.monotonic()
         self._has_printed = False
         self._input_has_ended = False
         self.folder = ""

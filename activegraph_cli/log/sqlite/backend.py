@@ -5,7 +5,7 @@ from __future__ import annotations
 from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.events import SqliteEvents
 from activegraph_cli.log.sqlite.files import Files
-from activegraph_cli.log.sqlite.locks import attempts
+from activegraph_cli.log.sqlite.locks import FileLock, attempts
 from activegraph_cli.log.sqlite.runs import SqliteRuns
 
 TYPE_CHECKING = False
@@ -66,10 +66,13 @@ class SqliteLog:
             self.files.refresh()
             yield
 
-    def reactor_lease(self, run: Run) -> Lease:
+    def lease(self, run: Run, job: str) -> Lease:
         from activegraph_cli.log.sqlite.lease import Lease
 
-        return Lease(self.files.folder, run, self.files.settings.busy_timeout_s)
+        return Lease(self.files.folder, run, job, self.files.settings.busy_timeout_s)
+
+    def naming_runs(self) -> FileLock:
+        return self.files.lock()
 
     def usage(self, run: Run | None) -> Usage:
         from activegraph_cli.log.sqlite import figures

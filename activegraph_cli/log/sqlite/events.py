@@ -24,8 +24,8 @@ _STORED_COLUMNS = (
     f" WHEN found IS NOT NULL THEN x'' END FROM (SELECT {_BODY} AS found))"
 )
 _FIELD_COLUMNS = (
-    "seq, tid, aid, caused_by, ts_ms, idem, model, tool_name, hash, req_hash, chain, CAST(json(ctx) AS BLOB),"
-    f" CAST(json({_BODY}) AS BLOB)"
+    "seq, tid, aid, caused_by, ts_ms, substr(idem, 1, instr(idem || ' ', ' ') - 1), model, tool_name, hash, req_hash,"
+    f" chain, CAST(json(ctx) AS BLOB), CAST(json({_BODY}) AS BLOB)"
 )
 _IN_SLICE = "rid = ?1 AND seq > ?2 AND seq <= ?3"
 _SEQS_PER_PAGE = 2000
@@ -41,7 +41,7 @@ class SqliteEvents:
     def head(self, run: Run) -> int:
         own = run.own
         last = self._files.segment(own.segment).value("SELECT max(seq) FROM run_events WHERE rid = ?", own.rid)
-        return int(last or own.after)
+        return min(int(last or own.after), run.horizon)
 
     def read(
         self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None
@@ -52,7 +52,7 @@ class SqliteEvents:
         self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None
     ) -> Iterator[list[Event]]:
         # The head comes first: a type that is registered after it was read has no event before it.
-        slices = run.slices_in(after, until if until <= run.own.after else min(until, self.head(run)))
+        slices = run.slices_in(after, until if until <= min(run.own.after, run.horizon) else min(until, self.head(run)))
         if (condition := self._condition(types, actor)) is None:
             return
         for part in slices:
@@ -75,7 +75,7 @@ class SqliteEvents:
                 for seq, tid, caused_by, digest, link, body_ref, payload in page:
                     yield seq, self.types[tid], caused_by, digest, link, body_ref, payload
 
-    def fields(self, run: Run, until: int) -> Iterator[tuple[int | str | bytes | None, ...]]:
+    def fields(self, run: Run, until: int) -> Iterator[tuple[Any, ...]]:
         for part in run.slices_in(0, until):
             for page in self._pages(run, part, _FIELD_COLUMNS, _IN_SLICE):
                 for seq, tid, aid, *others in page:
@@ -99,6 +99,19 @@ class SqliteEvents:
                         if seq := self._files.segment(part.segment).value(sql, part.rid, after, part.until, key):
                             found[request.seq] = seq
         return found
+
+    def responses(self, run: Run, req_hash: bytes) -> Iterator[Event]:
+        newest = (
+            f"SELECT max(seq) FROM run_events INDEXED BY idx_re_reqhash WHERE {_IN_SLICE} AND tid IN (7,9) AND tid = ?4"
+        )
+        for part in reversed(run.slices):
+            until, segment = part.until, self._files.segment(part.segment)
+            while seq := max(
+                segment.value(f"{newest} AND req_hash = ?5", part.rid, part.after, until, tid, req_hash) or 0
+                for tid in (7, 9)
+            ):
+                yield self.at(run, seq)
+                until = seq - 1
 
     def cached_response(self, digest: bytes, by_request: bool) -> Event | None:
         index, column = ("idx_re_reqhash", "req_hash") if by_request else ("idx_re_hash", "hash")

@@ -1,4 +1,4 @@
-"""One reactor per run: a lock on the run's own byte of `ag-react.lock`, so that no file per run piles up."""
+"""One `react` or `exec` per run: a lock on the run's own byte of the job's file, so that no file per run piles up."""
 
 from __future__ import annotations
 
@@ -14,14 +14,16 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
 
 # Byte locks belong to the process, and closing any descriptor of the file drops them all.
-# So its threads share one descriptor per folder, and keep each other out by the set of rids.
-_held: dict[str, tuple[int, set[int]]] = {}
+# So its threads share one descriptor per file, and keep each other out by the set of rids.
+_held: dict[tuple[str, str], tuple[int, set[int]]] = {}
 _guard = allocate_lock()
 
 
 class Lease:
-    def __init__(self, folder: str, run: Run, timeout_s: float) -> None:
+    def __init__(self, folder: str, run: Run, job: str, timeout_s: float) -> None:
         self._folder = os.path.realpath(folder)
+        self._key = (self._folder, job)
+        self._job = job
         self._run = run
         self._timeout_s = timeout_s
 
@@ -30,18 +32,21 @@ class Lease:
             with _guard:
                 if self._try_to_take():
                     return
-        raise busy(f"another reactor is at work on run {self._run.id}", self._timeout_s)
+        raise busy(
+            f"another {'reactor' if self._job == 'react' else self._job} is at work on run {self._run.id}",
+            self._timeout_s,
+        )
 
     def __exit__(self, *_: object) -> None:
         with _guard:
-            descriptor, rids = _held[self._folder]
+            descriptor, rids = _held[self._key]
             fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, self._run.rid)
             rids.remove(self._run.rid)
             if not rids:
-                os.close(_held.pop(self._folder)[0])
+                os.close(_held.pop(self._key)[0])
 
     def _try_to_take(self) -> bool:
-        descriptor, rids = _held.get(self._folder) or (open_lock_file(self._folder, "react"), set())
+        descriptor, rids = _held.get(self._key) or (open_lock_file(self._folder, self._job), set())
         if self._run.rid in rids:
             return False
         try:
@@ -52,5 +57,5 @@ class Lease:
             if refusal.errno in (errno.EACCES, errno.EAGAIN):
                 return False
             raise
-        _held[self._folder] = (descriptor, rids | {self._run.rid})
+        _held[self._key] = (descriptor, rids | {self._run.rid})
         return True

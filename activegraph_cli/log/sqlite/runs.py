@@ -63,6 +63,10 @@ class SqliteRuns:
         tail = self.tail(run.rid, run.own.segment) if listed == "live" else None
         return (tail and tail[1]) or listed
 
+    def labels(self, run: Run) -> tuple[str, str]:
+        goal, tags = self._files.catalog.one("SELECT goal, json(tags) FROM runs WHERE rid = ?", run.rid)
+        return goal, Raw(tags)
+
     def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]:
         rid = 0
         while page := self._files.catalog.page(_SUMMARIES, rid, status, tag):

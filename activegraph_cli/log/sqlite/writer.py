@@ -98,7 +98,7 @@ class SqliteWriter:
         self._inserts.add(
             (self._run.rid, seq, tid, aid, caused_by or _NULL, _NULL if body_ref else payload, body_ref or _NULL,
              draft.ctx or _NULL, digest or _NULL, chain or _NULL, draft.idem or _NULL, tool, model, req_hash or _NULL,
-             kind, n, self._now_ms)
+             kind, n, draft.verbatim[0] if draft.verbatim else self._now_ms)
         )  # fmt: skip
 
     def event(self, seq: int) -> Event:
@@ -112,14 +112,16 @@ class SqliteWriter:
     def hash_at(self, seq: int) -> bytes | None:
         return self._recent_hashes.get(seq) or self._at("hash", seq)
 
-    def seq_of_idem(self, key: str) -> int | None:
+    def seq_of_idem(self, key: str, inherited: bool) -> int | None:
         if key in self._recent_keys:
             return self._recent_keys[key]
         if self._inserts:
             self._inserts.wait()
-        sql, own = "SELECT seq FROM run_events WHERE rid = ? AND idem = ?", self._run.own
-        seq: int | None = self._files.segment(own.segment).value(sql, own.rid, key)
-        return seq
+        sql = "SELECT seq FROM run_events INDEXED BY idx_re_idem WHERE rid = ? AND idem = ? AND seq <= ?"
+        for part in reversed(self._run.slices) if inherited else (self._run.own,):
+            if seq := self._files.segment(part.segment).value(sql, part.rid, key, part.until):
+                return int(seq)
+        return None
 
     def highest_ordinal(self, kind: str) -> int:
         return max(self._highest_in(part, kind) for part in self._run.slices)

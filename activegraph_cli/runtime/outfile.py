@@ -1,40 +1,41 @@
-"""Where a page may go, and putting it there whole or not at all."""
+"""Where a user's file may go, and putting it there whole or not at all."""
 
 from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterable
 
 from activegraph_cli.errors import InvalidError, StorageError
 from activegraph_cli.log.sqlite import folder as layout
 
 
 def checked(given: str, store: str) -> str:
-    """The file's real path. This is asked before the work of gathering a report."""
+    """The file's real path. Ask before the work of making it."""
     if not given:
-        raise InvalidError("--output is empty")
+        raise InvalidError("the name of the file to write is empty")
     path = os.path.realpath(given)
     parent, name = os.path.split(path)
     if os.path.isdir(path) or given.endswith(os.sep):
-        raise InvalidError(f"cannot write {given}: it names a folder", hint="name a file, such as report.html")
+        raise InvalidError(f"cannot write {given}: it names a folder")
     if not os.path.isdir(parent):
         raise InvalidError(f"cannot write {given}: there is no folder {parent}")
     # The rename would put a file in the place of a device or a pipe.
     if os.path.exists(given) and not os.path.isfile(given):
-        raise InvalidError(f"cannot write {given}: it is not a regular file", hint="-o - prints the page")
+        raise InvalidError(f"cannot write {given}: it is not a regular file")
     if name.lower().startswith(("ag-", "seg-")) and os.path.isdir(store) and os.path.samefile(parent, store):
         raise InvalidError(f"cannot write {given}: that name belongs to the store")
     return path
 
 
-def write(path: str, html: str) -> int:
+def write(path: str, lines: Iterable[str]) -> int:
     """Returns the size in bytes."""
-    temporary = os.path.join(os.path.dirname(path), f".report-{os.urandom(6).hex()}.tmp")
+    temporary = os.path.join(os.path.dirname(path), f".active-graph-{os.urandom(6).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
-            if os.path.exists(path):  # a page that its owner made private stays so
+            if os.path.exists(path):  # a file that its owner made private stays so
                 os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
-            size = file.write(html.encode()) + file.write(b"\n")
+            size = sum(file.write(line.encode() + b"\n") for line in lines)
         layout.publish(temporary, path)
     except OSError as cause:
         raise StorageError(f"cannot write {path}: {cause.strerror}") from cause

@@ -1,0 +1,93 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.commands.declare import Param, Text, command, run_option
+from activegraph_cli.errors import DivergedError, InvalidError
+from activegraph_cli.jsontext import dumps
+
+if TYPE_CHECKING:
+    from activegraph_cli.commands.declare import Result
+    from activegraph_cli.runtime.session import Session
+
+
+@command("export", run_option(), example="export --run $R > run.jsonl", reads_store=True)
+def export(session: Session, run: str) -> Result:
+    """Print a run as a recording.
+
+    It is NDJSON: a header, the behaviours for reference, the events of the whole lineage, and a closing record
+    with their count and digest.
+    """
+    from activegraph_cli.recording.export import export
+
+    return Text(export(session, session.log.runs.get(run)))
+
+
+@command(
+    "import",
+    Param("FILE", "A recording, or - for standard input.", kind="path", required=True),
+    example="export --run $R | active-graph import -",
+)
+def import_(session: Session, file: str) -> Result:
+    """Make a run of a recording.
+
+    It has the same seqs, ids, hashes and graph. A file that is cut or altered, or holds a secret, is exit 2, and
+    nothing is stored. FILE may also be a JSONL trace or an SQLite store of the reference runtime; each run of a
+    store gets a line.
+    """
+    from activegraph_cli.recording.load import read_runs
+
+    results = []
+    for source in read_runs(session, file):
+        run, count = source.store()
+        results.append({"run": run.id, "rid": run.rid, "events": count} | source.origin)
+    return results[0] if len(results) == 1 else map(dumps, results)
+
+
+def _json_path(text: str) -> str:
+    from activegraph_cli.jsontext.paths import parse_path
+
+    parse_path(text)
+    return text
+
+
+@command(
+    "check",
+    Param("FILE...", "The recordings.", kind="path", repeats=True),
+    Param("--ignore PATH", "A part of payloads that does not count, such as $.data.time.", _json_path, repeats=True),
+    Param("--junit OUT", "Write the results as JUnit XML too.", kind="path"),
+    Param("--update", "Record again, making only the calls that are new."),
+    Param("-- SCRIPT...", "The agent. Without it, the recorded inputs are fed to the behaviours.", kind="path"),
+    example="export --run $R > run.jsonl && active-graph check run.jsonl --junit results.xml",
+)
+def check(
+    session: Session, file: list[str], ignore: list[str], junit: str | None, update: bool, script: list[str]
+) -> Result:
+    """Replay recordings, and exit 7 if today's code does otherwise.
+
+    Each runs offline in a scratch store, with this store's behaviours, and with every call served from the
+    recording. A changed, missing or extra event, firing or call is named. Times and ctx do not count.
+    """
+    from activegraph_cli.recording import reports
+    from activegraph_cli.recording.check import check
+    from activegraph_cli.runtime import outfile
+
+    if not file or (update and "-" in file):
+        raise InvalidError(
+            "--update needs files" if file else "FILE is missing", hint="`active-graph export` makes one"
+        )
+    report = None if junit is None else outfile.checked(junit, session.folder)
+    verdicts = [check(session, name, script, ignore, update) for name in file]
+    if report:
+        outfile.write(report, [reports.junit(verdicts)])
+    if session.environment.get("GITHUB_ACTIONS") == "true":
+        session.caller.write("".join(f"{line}\n" for line in reports.github_lines(verdicts)).encode())
+    failed = [verdict for verdict in verdicts if not verdict.ok]
+    result: dict[str, object] = {"ok": not failed, "files": [verdict.described() for verdict in verdicts]}
+    if error := next((verdict.error for verdict in failed if verdict.error), None):
+        error.result = result
+        raise error
+    if failed:
+        told = "; ".join(f"{verdict.file}: {verdict.divergences[0]}" for verdict in failed)
+        raise DivergedError(told, hint="if the change is meant, `check --update` records again", result=result)
+    return result

@@ -1,0 +1,133 @@
+"""Reading a file for `import` or `check`. All of it is checked before any of it is stored."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import MAX_DEPTH, Pairs, compact, dumps, extract, members, parse
+from activegraph_cli.jsontext.stream import ValueStream
+from activegraph_cli.log import shapes
+from activegraph_cli.log.digest import Digest
+from activegraph_cli.recording.export import FORMAT, VERSION, closing_record
+from activegraph_cli.recording.lines import Lines
+from activegraph_cli.recording.source import Source
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from activegraph_cli.jsontext.decode import Read
+    from activegraph_cli.runtime.session import Session
+
+    # A value's line, fields and text, and the texts of its payload and ctx.
+    Record = tuple[int, dict[str, Any], str, str, str | None]
+
+_SQLITE = b"SQLite format 3\0"
+# The runtime's own events can hold several payloads, and escapes can make a call's output six times as long.
+_PAYLOADS_PER_LINE = 8
+_MAX_BEHAVIORS = 10_000
+
+
+def read_runs(session: Session, name: str, only_recordings: bool = False) -> list[Source]:
+    try:
+        with session.reading(name) as read:
+            start = b""
+            while len(start) < len(_SQLITE) and (more := read(len(_SQLITE))):
+                start += more
+            whole = _rewound(start, read)
+            if start.startswith(_SQLITE) and not only_recordings:
+                from activegraph_cli.recording.reference import read_store
+
+                return read_store(session, whole, None if name == "-" else session.caller.absolute(name))
+            return [_read_text(session, _records(session, whole), only_recordings)]
+    except InvalidError as error:
+        raise error if name == "-" or error.message.startswith("cannot open") else error.at(name) from None
+
+
+def _rewound(start: bytes, read: Read) -> Read:
+    unread = [start]
+    return lambda size: unread.pop() if unread else read(size)
+
+
+def _records(session: Session, read: Read) -> Iterator[Record]:
+    for page in ValueStream(read, _PAYLOADS_PER_LINE * max(session.settings.max_payload, 1 << 20), MAX_DEPTH + 8):
+        parts = extract([text for _, _, text in page], "$.payload", "$.ctx")
+        for (line, value, text), (payload, ctx) in zip(page, parts, strict=True):
+            if not isinstance(value, Pairs) or len(fields := dict(value)) < len(value):
+                raise InvalidError(f"line {line}: expecting a JSON object, with no key twice")
+            yield line, fields, text, payload, ctx
+
+
+def _read_text(session: Session, records: Iterator[Record], only_recordings: bool) -> Source:
+    first = next(records, None)
+    if first is None:
+        raise InvalidError("the file is empty")
+    if first[1].get("format") == FORMAT:
+        return _Recording(session).read(chain([first], records))
+    if not only_recordings and {"id", "type", "payload", "timestamp"} <= first[1].keys():
+        from activegraph_cli.recording.reference import read_trace
+
+        return read_trace(session, ((line, fields, payload) for line, fields, _, payload, _ in chain([first], records)))
+    raise InvalidError(
+        f"line {first[0]}: this is not the header of a recording", hint="`active-graph export` makes one"
+    )
+
+
+class _Recording:
+    def __init__(self, session: Session) -> None:
+        self._source = Source(session)
+        self._lines = Lines()
+        self._digest = Digest()
+        self._preamble: list[str] = []
+        self._is_closed = False
+
+    def read(self, records: Iterable[Record]) -> Source:
+        line = 0
+        for line, fields, text, payload, ctx in records:
+            try:
+                self._source.refuse_secrets(text)
+                self._take(fields, text, payload, ctx)
+            except InvalidError as error:
+                raise error.on_line(line) from None
+        if not self._is_closed:
+            raise InvalidError(f"the recording is cut short: it ends at line {line}, without its closing record")
+        self._source.first_line = len(self._preamble) + 1
+        return self._source
+
+    def _take(self, fields: dict[str, Any], text: str, payload: str, ctx: str | None) -> None:
+        if self._is_closed:
+            raise InvalidError("there is more after the closing record")
+        if not self._preamble:
+            self._take_header(fields, compact(text))
+        elif "behavior" in fields and not self._digest.count and len(self._preamble) <= _MAX_BEHAVIORS:
+            self._preamble.append(compact(text))
+        elif "digest" in fields:
+            self._close(fields)
+        else:
+            event = self._lines.event_of(fields, payload, ctx)
+            self._digest.add(event)
+            self._source.add(event, dict(fields["payload"]))
+
+    def _take_header(self, fields: dict[str, Any], text: str) -> None:
+        if dumps(fields.get("version")) != str(VERSION):
+            raise shapes.refuse(
+                "the recording's version", str(VERSION), fields.get("version"), "is it from a newer release?"
+            )
+        if not shapes.is_text(fields.get("goal")) or not isinstance(fields.get("tags"), list):
+            raise InvalidError("the header has a goal, which is a string, and tags, which are an array")
+        self._source.goal, self._source.tags = fields["goal"], members(text)["tags"]
+        self._preamble.append(text)
+
+    def _close(self, fields: dict[str, Any]) -> None:
+        expected = dict(parse(dumps(closing_record(self._preamble, self._digest))))
+        if fields.get("count") != expected["count"]:
+            raise InvalidError(
+                f"the recording was altered: it has {expected['count']} events, and counts {dumps(fields.get('count'))}"
+            )
+        if fields != expected:
+            part = "its events do" if fields["digest"] != expected["digest"] else "its header does"
+            raise InvalidError(
+                f"the recording was altered: {part} not match the closing record", hint="`check --update` records again"
+            )
+        self._is_closed = True

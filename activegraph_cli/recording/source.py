@@ -1,0 +1,62 @@
+"""A run that has been read from a file and checked, and is not stored yet."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.log import shapes
+from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import OBJECT_FIELDS
+from activegraph_cli.log.spool import Spool
+from activegraph_cli.redaction import first_named
+from activegraph_cli.runtime import lifecycle
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from activegraph_cli.log.digest import Stored
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.runtime.session import Session
+
+_DRAFTS_PER_PAGE = 100
+
+
+class Source:
+    """`origin` is added to the result of the import."""
+
+    def __init__(self, session: Session, origin: dict[str, object] | None = None) -> None:
+        self.goal = ""
+        self.tags = "[]"
+        self.first_line = 1
+        self.origin = origin or {}
+        self._session = session
+        self._spool = Spool(session.folder if os.path.isdir(session.folder) else tempfile.gettempdir())
+        self._page: list[Draft] = []
+
+    def refuse_secrets(self, text: str) -> None:
+        if (secrets := self._session.settings.secrets) and (name := first_named(text, secrets)):
+            raise InvalidError(f"it holds a secret, the value of {name}", hint="record the run again, with that set")
+
+    def add(self, event: Stored, fields: Mapping[str, Any]) -> None:
+        """`fields` are the payload's."""
+        draft = Draft(event.type, event.payload, event.actor, event.caused_by, event.ctx, event.idem)
+        draft.label, draft.req_hash = event.tool if event.model is None else event.model, event.req_hash
+        draft.verbatim = (event.ts_ms, event.chain)
+        named = ("id",) if event.type == "object.created" else OBJECT_FIELDS.get(event.type, ())
+        draft.ids = {name: fields[name] for name in named if shapes.is_text(fields.get(name))} or None
+        if event.type == "frame.opened" and type(fields.get("frame")) is str:
+            draft.label = shapes.frame_id(fields["frame"])
+        if event.type == "run.ended" and fields.get("status") not in ("done", "failed"):
+            raise shapes.refuse("payload.status", "done or failed", fields.get("status"))
+        self._page.append(draft)
+        if len(self._page) == _DRAFTS_PER_PAGE or len(event.payload) > 1 << 16:
+            self._spool.extend(self._page)
+            self._page = []
+
+    def store(self) -> tuple[Run, int]:
+        """The new run, and the number of its events."""
+        self._spool.extend(self._page)
+        return lifecycle.start_as(self._session, self.goal, self.tags, self._spool), self._spool.count

@@ -1,0 +1,68 @@
+"""Replacing secrets by a marker that names their variable. `secrets` maps each value to that name."""
+
+from __future__ import annotations
+
+from activegraph_cli.jsontext import quote, value_at
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import re
+    from collections.abc import Mapping
+
+_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "/": "/", "\\": ""}
+# JSON within a string within JSON, and so on: each level doubles the backslashes.
+_BACKSLASHES = r"\\{1,8}"
+
+
+def in_text(text: str, secrets: Mapping[str, str]) -> str:
+    """Also where the text is JSON, and has escaped some of a secret's characters."""
+    for secret, name in secrets.items():
+        if _may_hold(text, secret):
+            marker = f"[REDACTED:{name}]"
+            text = text.replace(secret, marker)
+            if "\\" in text:
+                text = _spellings(secret).sub(marker, text)
+    return text
+
+
+def in_bytes(data: bytes, secrets: Mapping[str, str]) -> bytes:
+    return in_text(data.decode(errors="surrogateescape"), secrets).encode(errors="surrogateescape") if secrets else data
+
+
+def in_json(text: str, secrets: Mapping[str, str]) -> str:
+    """Valid JSON stays valid, and only the strings and numbers that hold a secret are spelled anew."""
+    if not any(_may_hold(text, secret) for secret in secrets):
+        return text
+    import re
+
+    def clean(token: re.Match[str]) -> str:
+        value = value_at(token[0], 0)[0]
+        cleaned = in_text(value, secrets)
+        return token[0] if cleaned == value else quote(cleaned).encode(errors="backslashreplace").decode()
+
+    return re.sub(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*', clean, text)
+
+
+def first_named(text: str, secrets: Mapping[str, str]) -> str | None:
+    """The name of a secret that JSON text holds."""
+    return next((name for secret, name in secrets.items() if in_json(text, {secret: name}) != text), None)
+
+
+def _may_hold(text: str, secret: str) -> bool:
+    """Spares most texts the import of `re`. Any character can be written as \\u, but few have a shorter escape."""
+    if secret in text or "\\" not in text:
+        return secret in text
+    plain = max("".join(c if c.isascii() and c not in _SHORT_ESCAPES else "\n" for c in secret).split("\n"), key=len)
+    return plain in text or "\\u00" in text
+
+
+def _spellings(secret: str) -> re.Pattern[str]:
+    import re
+
+    def spelled(mark: str) -> str:
+        digits = mark.encode("utf-16-be", "surrogatepass").hex()
+        coded = "".join(f"{_BACKSLASHES}u(?i:{digits[n : n + 4]})" for n in range(0, len(digits), 4))
+        short = [_BACKSLASHES + _SHORT_ESCAPES[mark]] if mark in _SHORT_ESCAPES else []
+        return f"(?:{'|'.join([coded, *short, re.escape(mark)])})"
+
+    return re.compile("".join(map(spelled, secret)))

@@ -1,0 +1,113 @@
+"""A call: served from what is recorded, or else made, between its request and its response."""
+
+from __future__ import annotations
+
+import time
+
+from activegraph_cli.errors import DivergedError, Error
+from activegraph_cli.hashing import sha3
+from activegraph_cli.jsontext import dumps, texts
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeAlias
+
+    from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.runtime.attempt import Attempt
+    from activegraph_cli.runtime.firing import Firing
+    from activegraph_cli.runtime.session import Session
+
+    # The response's fields, and figures for its ctx.
+    Outcome: TypeAlias = tuple[dict[str, object], dict[str, object]]
+
+# In a request's ctx: the attempt that made it, or 0.
+CALL_MARK = "call"
+_LABELS = {"tool": "name", "llm": "model"}
+
+
+def is_success(response: str) -> bool:
+    fields = texts(response)
+    return "error" not in fields and fields.get("exit", "0" if "text" in fields else "") == "0"
+
+
+class Call:
+    """`kind` is tool or llm. The request's first field is its label, which the response repeats."""
+
+    def __init__(self, session: Session, run: Run, kind: str, request: dict[str, object]) -> None:
+        self._session = session
+        self._run = run
+        self._kind = kind
+        self._request = session.settings.redacted(dumps(request))
+        self._firing: Firing | None = session.firing_on(run)
+        self._attempt: Attempt | None = session.attempt_on(run)
+        self.was_made = False
+
+    def answer(self, make: Callable[[], Outcome], fresh: bool, offline: bool) -> str:
+        """The response's payload. An error from `make` is recorded as a failure, and raised."""
+        is_replay = self._attempt is not None and self._attempt.mode != "resume"
+        recorded, was_served = self._look_up(is_replay)
+        if recorded and not is_replay and not fresh:
+            return recorded.payload
+        if recorded and is_replay:
+            if not was_served:
+                self._respond(self._ask(fresh), recorded.payload, recorded.ctx)
+            return recorded.payload
+        if offline or self._session.settings.offline:
+            if is_replay:  # so that the check can say how it differs
+                self._ask(fresh)
+            shown = self._request if len(self._request) < 200 else self._request[:197] + "..."
+            raise DivergedError(f"offline, and no answer is recorded for the request {shown}")
+        return self._make(make, self._ask(fresh))
+
+    def _look_up(self, is_replay: bool) -> tuple[Event | None, bool]:
+        log, firing, attempt = self._session.log, self._firing, self._attempt
+        if firing and not is_replay:
+            attempt = firing.earlier_tries(self._session)
+        elif attempt is None:
+            responses = log.events.responses(self._run, sha3(self._request.encode()))
+            return next((event for event in responses if is_success(event.payload)), None), True
+        if attempt is None:
+            return None, False
+        scope = (firing.behavior, firing.key(self._session, self._run)) if firing else ("", "")
+        if (found := attempt.take_answer(self._request, *scope)) is None:
+            return None, False
+        return log.events.at(log.runs.get(attempt.source), found[0]), found[1]
+
+    def _make(self, make: Callable[[], Outcome], request_seq: int) -> str:
+        started, fault = time.monotonic(), None
+        self.was_made = True
+        try:
+            fields, figures = make()
+        except Error as error:
+            fields, figures, fault = {"exit": error.status, "error": error.message}, {}, error
+        label = _LABELS[self._kind]
+        response = f'{{"{label}":{texts(self._request)[label]},{dumps(fields)[1:]}'.encode(errors="replace").decode()
+        self._respond(request_seq, response, dumps({"dur_ms": round(1000 * (time.monotonic() - started))} | figures))
+        if fault:
+            raise fault
+        return response
+
+    def _ask(self, fresh: bool) -> int:
+        number = self._firing.started_seq if self._firing else self._attempt.number if self._attempt else 0
+        ctx = dumps({CALL_MARK: number} | ({"fresh": True} if fresh else {}))
+        # The response's sync covers it.
+        return self._write("requested", self._request, ctx, None, durable=False)
+
+    def _respond(self, request_seq: int, response: str, ctx: str | None) -> None:
+        self._write("responded", response, ctx, request_seq, durable=True)
+
+    def _write(self, what: str, payload: str, ctx: str | None, cause: int | None, durable: bool) -> int:
+        from activegraph_cli.jsontext import parse
+        from activegraph_cli.log.draft import Draft
+        from activegraph_cli.runtime.gate import Gate  # a call that is served need not load the append
+
+        label = parse(texts(self._request)[_LABELS[self._kind]])
+        gate = Gate(self._session, self._run)
+        if cause is None:
+            gate.fill_gaps()
+        seq = gate.commit_one(
+            Draft(f"{self._kind}.{what}", payload, caused_by=cause, ctx=ctx, label=label), durable
+        ).seq
+        assert seq
+        return seq

@@ -1,0 +1,186 @@
+"""`check`."""
+
+from xml.etree import ElementTree
+
+import pytest
+from support.agents import PRELUDE, behavior, ran, say, script
+from support.cli import created, event, until
+
+AGENT = 'note "$(ask a)"; note "$(ask b x)"; note "$(ask a)"'
+
+
+def record(ag, *agents):
+    """Each script is an attempt, and the last succeeds."""
+    for n, agent in enumerate(agents, 1):
+        ag("exec", "--key", "k", *script(agent), status=0 if n == len(agents) else None)
+    return exported(ag, ag("runs").json["run"])
+
+
+def exported(ag, run):
+    (path := ag.cwd / "run.jsonl").write_text(ag("export", "--run", run).out)
+    (ag.cwd / "ran").unlink(missing_ok=True)
+    return path
+
+
+def divergence(ag, *words):
+    done = ag("check", "run.jsonl", *words, status=7)
+    found = done.json["files"][0]["divergence"]
+    assert f"seq {found['seq']}: {found['kind']}" in done.message
+    return found
+
+
+def test_the_same_script_checks_clean_offline_and_changes_no_store(ag):
+    record(ag, AGENT)
+    assert ag("check", "run.jsonl", "run.jsonl", "--dir", "none", *script(AGENT)).json["ok"]
+    assert ag("check", "run.jsonl").json["ok"]
+    assert (ran(ag), len(ag("runs").lines), (ag.cwd / "none").exists()) == ([], 1, False)
+
+
+@pytest.mark.parametrize(
+    ("agent", "expected"),
+    [
+        (AGENT.rpartition(";")[0], {"seq": 8, "kind": "missing", "type": "tool.requested", "actual": None}),
+        (AGENT + "; ask a", {"seq": 11, "kind": "extra", "type": "tool.requested", "expected": None}),
+        (AGENT.replace("b x", "b y"), {"seq": 5, "path": "$.argv[4]", "expected": "x", "actual": "y"}),
+        (
+            AGENT.replace("x)", "x)!"),
+            {"seq": 7, "kind": "changed", "path": "$.data", "expected": "b 1", "actual": "b 1!"},
+        ),
+        ("note first; " + AGENT, {"seq": 2, "kind": "extra", "type": "object.created"}),
+        ('B=$(ask b x); note "$(ask a)"; note "$B"; note "$(ask a)"', {"seq": 2, "kind": "moved"}),
+        (AGENT + "; exit 3", {"seq": 11, "kind": "missing", "type": "run.ended"}),
+    ],
+)
+def test_a_change_is_named(ag, agent, expected):
+    record(ag, AGENT)
+    assert divergence(ag, *script(agent)).items() >= expected.items()
+    assert ran(ag) == []
+
+
+def test_times_key_order_and_ignored_paths_do_not_count(ag):
+    emit = (
+        "active-graph emit --type x.a --payload '{\"a\":1,\"at\":[{\"t\":'$RANDOM$$'}]}' --ctx '{\"n\":'$$'}'; ask a $$"
+    )
+    record(ag, emit)
+    assert divergence(ag, *script(emit))["path"] == "$.at[0].t"
+    reordered = emit.replace('"a":1,', "").replace("]}'", '],"a":1.0}\'')
+    assert ag("check", "run.jsonl", "--ignore", "$.at[*].t", "--ignore", "payload.argv[4]", *script(reordered)).json[
+        "ok"
+    ]
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "SEQ=$(note one | cut -d, -f2 | tr -dc 0-9); ask flaky; note $(note two | cut -d, -f2 | tr -dc 0-9)$SEQ",
+        "note one; ask flaky || { note sorry; exit 1; }; note two",
+        'for n in a flaky b; do if A=$(ask $n); then note "$A"; else failed=1; fi; done; exit ${failed-0}',
+        "ask flaky || ask flaky; ask never || true",
+    ],
+    ids=["seqs", "apology", "carries on", "retries"],
+)
+def test_a_resumed_run_checks_clean(ag, agent):
+    (ag.cwd / "broken.never").touch()
+    record(ag, f"touch broken.flaky; {agent}", f"rm broken.flaky; {agent}")
+    assert ag("check", "run.jsonl", *script(agent)).json["ok"]
+    assert ag("check", "run.jsonl").json["ok"]
+
+
+def test_a_failure_that_no_later_attempt_ran_again_is_served(ag):
+    agent = 'touch broken.a; ask a || note "status $?"; rm broken.a; ask a'
+    record(ag, agent)
+    assert ag("check", "run.jsonl", *script(agent)).json["ok"]
+
+
+def test_steps_that_ran_side_by_side_may_come_in_any_order(ag):
+    one = """id=$(note "$(ask q$0)" | cut -d\\" -f14)
+    active-graph emit --type object.updated --payload "{\\"id\\":\\"$id\\",\\"patch\\":{\\"n\\":$0}}" """
+    (ag.cwd / "one").write_text(one.replace("$0", "$1"))
+    record(ag, "seq 8 | xargs -n1 -P4 bash one")
+    assert ag("graph", "--run", ag("runs").json["run"]).lines[0]["version"] == 2
+    assert ag("check", "run.jsonl", *script("seq 8 -1 1 | xargs -n1 -P4 bash one")).json["ok"]
+
+
+def test_a_script_that_was_recorded_without_exec_checks_too(ag, run):
+    ag.shell(PRELUDE + AGENT)
+    exported(ag, run)
+    assert ag("check", "run.jsonl", *script(AGENT)).json["ok"]
+
+
+@pytest.fixture
+def reacted(ag, run):
+    behavior(ag, "judge", "ask a >&2; " + say('{"answer":"yes"}'), "--on", "object.created", "--match", "(q:question)")
+    behavior(ag, "after", say("{}").replace("x.said", "x.heard"), "--on", "x.said")
+    ag.batch(created("question"), event("x.other"))
+    ag("react", "--once")
+    ag("frame-open")
+    ag.batch(created("question"), event("x.reply", caused_by=7))
+    ag("react")
+    return exported(ag, run)
+
+
+def test_without_a_script_todays_behaviours_meet_the_recorded_inputs(ag, reacted):
+    assert ag("check", "run.jsonl").json["ok"]
+    assert divergence(ag, "--dir", "none").items() >= {"seq": 4, "kind": "missing", "behavior": "judge"}.items()
+    subscription = ("--on", "object.created", "--match", "(q:question)")
+    behavior(ag, "judge", "ask a >&2; " + say('{"answer":"no"}'), *subscription)
+    flipped = {"seq": 7, "behavior": "judge", "path": "$.answer", "expected": "yes", "actual": "no", "line": 10}
+    assert divergence(ag).items() >= flipped.items()
+    behavior(ag, "judge", "ask a >&2; echo oops >&2; exit 1", *subscription)
+    assert "oops" in divergence(ag)["error"]
+    behavior(ag, "judge", "ask a >&2; " + say('{"answer":"yes"}'), *subscription)
+    behavior(ag, "zeal", "true", "--on", "x.other")
+    assert divergence(ag).items() >= {"kind": "extra", "behavior": "zeal"}.items()
+    assert ran(ag) == []
+
+
+def test_a_firing_that_was_cut_short_or_retried_checks_clean(ag, run):
+    behavior(ag, "b", "ask a >&2; [ -e go ] || exec sleep 100; ask flaky >&2; " + say("{}"))
+    behavior(ag, "keyed", """echo '{"type":"x.key","payload":'$(cut -d, -f1)'}}'""", "--on", "x.said")
+    ag.emit("x.go")
+    reactor = ag.spawn("react")
+    until(lambda: ag.events("--type", "tool.responded"))
+    reactor.terminate()
+    reactor.wait()
+    ag.shell("touch go broken.flaky; active-graph react; rm broken.flaky; active-graph react --retry-failed --strict")
+    exported(ag, run)
+    assert ag("check", "run.jsonl").json["ok"]
+
+
+def test_update_makes_only_new_calls_and_leaves_the_other_lines(ag):
+    path = record(ag, AGENT)
+    before = path.read_text()
+    assert "updated" not in ag("check", path, "--update", *script(AGENT)).json["files"][0]
+    longer = AGENT.replace("; ", "; ask new; ", 1)
+    assert "not updated" in ag("check", path, "--update", *script(longer + "; false"), status=1).message
+    assert path.read_text() == before
+    assert ag("check", path, "--update", *script(longer)).json["files"][0]["updated"]
+    assert ran(ag) == ["new", "new"]
+    assert set(before.splitlines()) - set(path.read_text().splitlines()) == {before.splitlines()[-1]}
+    assert ag("check", path, *script(longer)).json["ok"]
+
+
+def test_update_follows_a_behaviour_that_now_takes_an_inputs_id(ag, reacted):
+    made = """echo '{"type":"object.created","payload":{"kind":"question","data":1}}'"""
+    behavior(ag, "more", made, "--on", "x.other")
+    ag("check", reacted, "--update")
+    assert ag("check", reacted).json["ok"]
+    assert ag.objects("--run", ag("import", reacted).json["run"]) == {
+        "question#1": {},
+        "question#2": 1,
+        "question#3": {},
+    }
+
+
+def test_junit_and_annotations_keep_hostile_text_as_text(ag):
+    record(ag, "note plain")
+    (ag.cwd / "cut, <b>.jsonl").write_text("")
+    words = ("run.jsonl", "cut, <b>.jsonl", "--junit", "out.xml", *script(r"note '</a>&%\n::x\u001b'"))
+    done = ag("check", *words, env={"GITHUB_ACTIONS": "true"}, status=2)
+    first, second, _ = done.out.splitlines()
+    assert first.startswith("::error file=run.jsonl,line=3,title=active-graph check::seq 2: changed")
+    assert "&%25" in first
+    assert second.startswith("::error file=cut%2C <b>.jsonl,line=1,")
+    suite = ElementTree.parse(ag.cwd / "out.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("2", "1", "1")
+    assert "</a>&" in suite.find("testcase/failure").get("message")

@@ -1,0 +1,123 @@
+"""`exec`: resuming a script."""
+
+import os
+import signal
+
+from support.agents import behavior, ran, say, script
+from support.cli import ROOT, until
+
+
+def only_run(ag):
+    (run,) = ag("runs").lines
+    ag.env["AG_RUN"] = run["run"]
+    return run
+
+
+def test_a_resume_serves_calls_in_order_repeats_no_emit_and_runs_what_failed(ag):
+    agent = script("ask poll; ask poll; note same; note same; active-graph frame-open; ask flaky; note end")
+    (ag.cwd / "broken.flaky").touch()
+    first = ag("exec", "--key", "nightly", "--goal", "g", *agent, status=1)
+    run = only_run(ag)
+    assert run["status"] == "live"
+    assert f"active-graph exec --run {run['run']} -- bash" in first.warnings[0]
+    (ag.cwd / "broken.flaky").unlink()
+    second = ag("exec", "--key", "nightly", *agent)
+    assert second.out.startswith(first.out)
+    assert first.out.startswith("poll 1\npoll 2\n")
+    assert ran(ag) == ["poll", "poll", "flaky", "flaky"]
+    assert list(ag.objects().values()) == ["same", "same", "end"]
+    assert only_run(ag)["status"] == "done"
+    assert ag("exec", "--key", "nightly", *agent).out == ""
+    assert not list(ag.store.glob("*.tmp*"))
+
+
+def test_a_fork_resumes_from_its_cut(ag):
+    agent = script("""ask a; note one; active-graph emit --type x.a --payload '{}' --idem mine
+    echo '{"type":"x.b","payload":{}}' | active-graph emit-batch; ask b; note two""")
+    ag("exec", *agent)
+    fork = ag.fork(run := only_run(ag)["run"], 6)
+    ag("exec", "--run", fork, *agent)
+    assert ran(ag) == ["a", "b", "b"]
+    assert [item["type"] for item in ag.events("--run", fork)] == [item["type"] for item in ag.events("--run", run)]
+
+
+def test_reads_see_the_run_as_it_was_at_that_step(ag, run):
+    ag.emit("object.created", {"kind": "given"}, "--idem", "setup")
+    behavior(
+        ag,
+        "echo",
+        """echo '{"type":"object.created","payload":{"kind":"echo"}}'""",
+        "--on",
+        "object.created",
+        "--match",
+        "(n:note)",
+    )
+    agent = script("""source <(active-graph shell)
+    look() { echo $(ag_graph | wc -l) $(active-graph query '(x)' | wc -l) $(ag_events | wc -l); }
+    for n in 1 2; do look; note $n; look; active-graph react; look; ask a; done
+    look; ask flaky; ag_emit --type x.end --payload '{}' > /dev/null; look""")
+    (ag.cwd / "broken.flaky").touch()
+    first = ag("exec", *agent, status=1).out
+    assert first.startswith("1 1 2\n")
+    assert ag("exec", *agent, status=1).out == first
+    (ag.cwd / "broken.flaky").unlink()
+    assert ag("exec", *agent).out == first + "flaky 3\n5 5 21\n"
+
+
+def test_calls_and_emits_under_xargs_survive_a_kill(ag):
+    agent = script(
+        """seq 24 | xargs -P4 -I{} bash -c 'set -e; note "$(ask q$(({} % 12)))" > /dev/null; note same > /dev/null'"""
+    )
+    process = ag.spawn("exec", "--key", "k", *agent, start_new_session=True)
+    until(lambda: len(ran(ag)) >= 12)
+    ag.shell(f"kill -9 -- -{process.pid}")
+    process.wait()
+    only_run(ag)
+    answered = len(ag.events("--type", "tool.responded"))
+    before = len(ran(ag))
+    ag("exec", "--key", "k", *agent)
+    assert len(ran(ag)) - before == 24 - answered
+    notes = list(ag.objects().values())
+    assert (len(notes), notes.count("same")) == (48, 24)
+
+
+def test_a_signal_goes_to_the_script_and_a_second_exec_stays_out(ag, run):
+    process = ag.spawn("exec", *script("trap 'exit 9' TERM; touch started; while sleep 0.05; do :; done"))
+    until((ag.cwd / "started").exists)
+    assert "another exec" in ag("exec", "--", "true", env={"AG_BUSY_TIMEOUT_S": "0"}, status=4).message
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 9
+    ag("exec", "--", "./missing", status=127)
+    assert only_run(ag)["status"] == "live"
+
+
+def test_many_starts_with_one_key_make_one_run(ag):
+    starts = [ag.spawn("exec", "--key", "k", *script("ask a")) for _ in range(6)]
+    assert [process.wait() for process in starts] == [0] * 6
+    assert (only_run(ag)["tags"], ran(ag)) == (["key:k"], ["a"])
+
+
+def test_a_body_under_exec_writes_to_its_firing(ag, run):
+    behavior(ag, "b", "note inside; ask a >&2; " + say("{}"))
+    ag(
+        "exec",
+        *script("""for n in 1 2; do active-graph emit --type x.go --payload '{}'; active-graph react --strict; done"""),
+    )
+    assert (list(ag.objects().values()), ran(ag)) == (["inside"] * 2, ["a"] * 2)
+
+
+def test_the_example_agent_is_killed_at_about_350_of_500_and_repeats_no_finished_call(ag):
+    ledger, agent = ag.cwd / "ledger", ["--", ROOT / "examples" / "quiz" / "agent.sh"]
+    ag.env["LEDGER"] = str(ledger)
+    ledger.touch()
+    process = ag.spawn("exec", "--key", "quiz", *agent, start_new_session=True)
+    for count in (100, 200, 300, 350):
+        until(lambda count=count: ledger.read_text().count("\n") >= count)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    only_run(ag)
+    finished, asked = len(ag.events("--type", "tool.responded")), ledger.read_text().count("\n")
+    assert 349 <= finished < 500
+    assert ag("exec", "--key", "quiz", *agent).out.split() == ["500", "answers"]
+    assert ledger.read_text().splitlines()[asked:] == [f"{n} * {n}" for n in range(finished + 1, 501)]
+    assert [answer["value"] for answer in ag.objects().values()] == [n * n for n in range(1, 501)]
