@@ -113,7 +113,8 @@ def their_store(path):
         store.executescript(
             "CREATE TABLE meta (key, value); INSERT INTO meta VALUES ('schema_version', '1');"
             "CREATE TABLE runs (run_id, parent_run_id); INSERT INTO runs VALUES ('one', NULL);"
-            "CREATE TABLE events (seq INTEGER PRIMARY KEY, id, type, payload, actor, frame_id, caused_by, timestamp, run_id)"
+            "CREATE TABLE events"
+            " (seq INTEGER PRIMARY KEY, id, type, payload, actor, frame_id, caused_by, timestamp, run_id)"
         )
         rows = [[*(item | {"payload": json.dumps(item["payload"])}).values()] for item in their_events()]
         store.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 'one')", rows)

@@ -34,6 +34,13 @@ def start_up(bench: Bench) -> None:
         bench.row(job, cost._replace(megabytes=0), "`python -c pass`", bare, most=2.5)
 
 
+def served(bench: Bench) -> None:
+    store = bench.filled(bench.events)
+    call = partial(store.time, "call", "--name", "t", "--", "true")
+    ours, theirs = in_turns(_SHORT_TURNS, call, partial(store.time, "emit", *_TICK))
+    bench.row("One served `call`", Cost(ours.seconds), "one `emit`", theirs, most=1.25)
+
+
 def shell(bench: Bench) -> None:
     store = Store(bench.folder / "store")
 
@@ -160,10 +167,12 @@ def scale(bench: Bench) -> None:
         "read": lambda count: stores[count].time("events"),
         "project": lambda count: _first_projection(stores[count]),
         "verify": lambda count: stores[count].time("verify"),
+        "export": lambda count: stores[count].time("export", stdout=bench.folder / f"{count}.jsonl"),
+        "import": lambda count: timed(*Store(bench.folder / "store").argv("import", bench.folder / f"{count}.jsonl")),
     }
     for name, step in steps.items():
         large, small = in_turns(min(bench.turns, 3), partial(step, 10 * bench.events), partial(step, bench.events))
         bench.row(f"{10 * bench.events:,} events: {name}", large, f"{bench.events:,}", small, most=12, megabytes=150)
 
 
-JOBS = {job.__name__: job for job in (start_up, shell, ingest, projection, forking, react, serve, scale)}
+JOBS = {job.__name__: job for job in (start_up, served, shell, ingest, projection, forking, react, serve, scale)}

@@ -4,7 +4,9 @@ import shlex
 
 PRELUDE = """set -eu
 # ask NAME [WORD]: the tool notes NAME in `ran`, fails while `broken.NAME` exists, and prints NAME and its turn.
-ask() { active-graph call --name "$1" -- sh -c 'echo $0 >> ran; ! [ -e broken.$0 ] && echo $0 $(grep -cx $0 ran)' "$@"; }
+ask() {
+  active-graph call --name "$1" -- sh -c 'echo $0 >> ran; ! [ -e broken.$0 ] && echo $0 $(grep -cx $0 ran)' "$@"
+}
 note() { active-graph emit --type object.created --payload "{\\"kind\\":\\"note\\",\\"data\\":\\"$1\\"}"; }
 export -f ask note
 """
