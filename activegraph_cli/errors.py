@@ -58,6 +58,10 @@ class BusyError(Error):
     status = 4
 
 
+class MovedError(BusyError):
+    """The run has changed since a write was worked out."""
+
+
 class StorageError(Error):
     """The disk is full, or a file cannot be opened or read."""
 
@@ -70,7 +74,7 @@ class DamagedError(StorageError):
 
 
 class UnauthorizedError(Error):
-    """Unauthorized."""
+    """Unauthorized, or refused by a policy or a budget."""
 
     code = -32003
     status = 6
@@ -83,6 +87,13 @@ class DivergedError(Error):
     status = 7
 
 
+class HeldError(Error):
+    """The change is held, and waits for approval."""
+
+    code = -32008
+    status = 8
+
+
 class SchemaError(Error):
     """The store has another format version, or its schema was changed."""
 
@@ -90,7 +101,17 @@ class SchemaError(Error):
     status = 65
 
 
-BY_STATUS = (Error, InvalidError, NotFoundError, BusyError, StorageError, UnauthorizedError, DivergedError, SchemaError)
+BY_STATUS = (
+    Error,
+    InvalidError,
+    NotFoundError,
+    BusyError,
+    StorageError,
+    UnauthorizedError,
+    DivergedError,
+    HeldError,
+    SchemaError,
+)
 
 
 def as_error(cause: Exception) -> Error:

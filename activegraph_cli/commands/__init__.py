@@ -21,6 +21,7 @@ GROUPS = {
     "Branch, compare and check": {
         "runs": "fork",
         "graph": "diff",
+        "merge": "promote rollback",
         "recordings": "export import check",
         "replay": "replay cache-lookup",
         "verify": "verify digest",

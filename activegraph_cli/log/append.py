@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.errors import Error, InvalidError, NotFoundError
+from activegraph_cli.errors import Error, HeldError, InvalidError, MovedError, NotFoundError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import evaluate, parse
 from activegraph_cli.log.model import CHAIN_START, LABEL_FIELDS, OBJECT_FIELDS, RESPONSES, STEP_KEY_PREFIX
@@ -11,12 +11,15 @@ from activegraph_cli.log.objects import ObjectIndex
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Collection, Iterable
 
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.interface import Log, Writer
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.spool import Spool
+
+    # That the lineage has no event of these types after this seq.
+    Premise = tuple[int, Collection[str]]
 
 _MAX_WARNINGS = 20
 _FRAME_KIND = ""
@@ -42,6 +45,15 @@ class Receipt:
         self.hash: bytes | None = None
         self.req_hash: bytes | None = None
         self.id: str | None = None
+        # The proposal that was stored in the place of the drafts.
+        self.held: str | None = None
+
+    def require_applied(self, run_id: str) -> Receipt:
+        if self.held:
+            result: dict[str, object] = {"run": run_id, "patch": self.held, "seq": self.seq, "status": "pending"}
+            hint = f"`active-graph approve --run {run_id} {self.held} --by NAME` applies it"
+            raise HeldError(f"the change is held as {self.held}, and needs approval", hint=hint, result=result)
+        return self
 
     def add(self, later: Receipt) -> None:
         self.count += later.count
@@ -62,12 +74,23 @@ class Appender:
         # A resumed script finds its events by their keys, in a fork too.
         self.inherits_keys = False
 
-    def append(self, spool: Spool, durable: bool = True, closing: Callable[[Receipt], Draft] | None = None) -> Receipt:
+    def append(
+        self,
+        spool: Spool,
+        durable: bool = True,
+        closing: Callable[[Receipt], Draft] | None = None,
+        premises: Iterable[Premise] = (),
+    ) -> Receipt:
         """`closing` makes one more draft, of a built-in type, from what the spool's drafts came to."""
         placing = _Placing(self._run, self._names, self._starts_chain, self.inherits_keys)
-        self._log.write(
-            self._run, spool.types, spool.actors, lambda writer: placing.place_all(writer, spool, closing), durable
-        )
+
+        def work(writer: Writer) -> None:
+            for seq, types in premises:
+                if writer.has_any(types, seq):
+                    raise MovedError(f"run {self._run.id} kept changing while this write was judged", hint="try again")
+            placing.place_all(writer, spool, closing)
+
+        self._log.write(self._run, spool.types, spool.actors, work, durable)
         # Only now, since a full stderr pipe must not hold the lock.
         for warning in placing.warnings:
             self._warn(warning)

@@ -38,6 +38,9 @@ class Writer(Protocol):
 
     def event(self, seq: int) -> Event: ...
 
+    def has_any(self, types: Collection[str], after: int) -> bool:
+        """Whether the lineage has an event of one of these types past that seq."""
+
     def hash_at(self, seq: int) -> bytes | None: ...
 
     def seq_of_idem(self, key: str, inherited: bool) -> int | None:

@@ -26,8 +26,25 @@ TYPE_IDS = {
     "object.removed": 18,
     "object.replaced": 19,
     "relation.removed": 20,
+    "pack.enabled": 21,
+    "pack.disabled": 22,
+    "budget.set": 23,
+    "budget.exhausted": 24,
+    "patch.proposed": 25,
+    "patch.applied": 26,
+    "patch.rejected": 27,
+    "promote.applied": 28,
 }
-RESERVED = frozenset(name for name in TYPE_IDS if name.startswith(("run.", "behavior.", "frame.")))
+# From here on a store lists a type only once it is used, so one that has no packs knows that from its catalog.
+FIRST_UNLISTED_TID = 21
+RESERVED = frozenset(
+    name
+    for name, tid in TYPE_IDS.items()
+    if name.startswith(("run.", "behavior.", "frame.")) or tid >= FIRST_UNLISTED_TID
+)
+# These decide what the write gate allows.
+RULE_TYPES = ("pack.enabled", "pack.disabled", "budget.set")
+PATCH_TYPES = ("patch.proposed", "patch.applied", "patch.rejected")
 REQUESTS = ("llm.requested", "tool.requested")
 RESPONSES = ("llm.responded", "tool.responded")
 # Calls are hashed, and this field of their payload is indexed.

@@ -8,9 +8,9 @@ from activegraph_cli.log.spool import Spool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
-    from activegraph_cli.log.append import Receipt
+    from activegraph_cli.log.append import Premise, Receipt
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.session import Session
 
@@ -27,12 +27,14 @@ class Gate:
         self._attempt = session.attempt_on(run)
         self._appender.inherits_keys = self._attempt is not None
 
-    def submit(self, spool: Spool) -> Receipt | None:
+    def submit(self, spool: Spool, premises: Iterable[Premise] = ()) -> Receipt | None:
         """Append a caller's events. Inside a body they join its output instead, and there is no receipt yet."""
         if self.firing:
             self.firing.join(spool)
             return None
-        return self._attempt.submit(spool, self.commit) if self._attempt else self.commit(spool)
+        if self._attempt:
+            return self._attempt.submit(spool, lambda keyed: self._appender.append(keyed, premises=premises))
+        return self._appender.append(spool, premises=premises)
 
     def submit_now(self, draft: Draft) -> Receipt:
         """A caller's event that cannot wait for the end of a body."""

@@ -140,7 +140,7 @@ class SqliteEvents:
             condition += f" AND aid = {aid}"
         if types is None:
             return condition
-        tids = sorted({tid for name in types if (tid := self.types.number(name))})
+        tids = self.types.numbers_of(types)
         if len(tids) > _MAX_MERGED_TYPES:
             return f"{condition} AND +tid IN ({', '.join(map(str, tids))})"
         # Merging one index range per type costs the same however many other events lie between.

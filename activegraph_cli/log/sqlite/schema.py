@@ -6,7 +6,7 @@ import os
 
 from activegraph_cli import __version__
 from activegraph_cli.errors import StorageError
-from activegraph_cli.log.model import TYPE_IDS, now_ms
+from activegraph_cli.log.model import FIRST_UNLISTED_TID, TYPE_IDS, now_ms
 from activegraph_cli.log.sqlite import folder as files
 from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.fingerprint import FORMAT_VERSION, USERS_SCHEMA, fingerprint
@@ -194,7 +194,10 @@ def _holds_events(path: str) -> bool:
 
 
 def fill_catalog(catalog: Database, folder: str, segment_fingerprint: str) -> None:
-    catalog.run_many("INSERT INTO event_types (name, tid) VALUES (?, ?)", TYPE_IDS.items())
+    catalog.run_many(
+        "INSERT INTO event_types (name, tid) VALUES (?, ?)",
+        [item for item in TYPE_IDS.items() if item[1] < FIRST_UNLISTED_TID],
+    )
     catalog.run("INSERT INTO actors VALUES (1, 'runtime'), (2, 'user'), (3, 'llm')")
     _list_segment(catalog, folder, 1)
     config = {

@@ -7,6 +7,8 @@ from activegraph_cli.log.model import TYPE_IDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
+
     from activegraph_cli.log.sqlite.files import Files
 
 _FIRST_CUSTOM_TID = 100
@@ -38,6 +40,13 @@ class Vocabulary(dict[int, str]):
                 return None
             self.numbers[name] = found
         return self.numbers[name]
+
+    def numbers_of(self, names: Collection[str]) -> list[int]:
+        """In order, of those that have one."""
+        if unknown := [name for name in names if name not in self.numbers]:
+            sql = f"SELECT name, {self._column} FROM {self._table} WHERE name IN (?{', ?' * (len(unknown) - 1)})"
+            self.numbers.update(self._files.catalog.rows(sql, *unknown))
+        return sorted({self.numbers[name] for name in names if name in self.numbers})
 
     def register(self, names: set[str]) -> None:
         if not self.numbers.keys() >= names and (new := sorted(name for name in names if self.number(name) is None)):

@@ -109,6 +109,15 @@ class SqliteWriter:
         self._flush()
         return self._events.read(self._run, after, types=types)
 
+    def has_any(self, types: Collection[str], after: int) -> bool:
+        if after >= self.last_seq or not (tids := self._events.types.numbers_of(types)):
+            return False
+        sql = f"SELECT 1 FROM run_events INDEXED BY idx_re_type WHERE rid = ? AND tid IN ({', '.join(map(str, tids))})"
+        parts = self._run.slices_in(after, END)
+        return any(
+            self._probe(part, f"{sql} AND seq > ? AND seq <= ? LIMIT 1", part.after, part.until) for part in parts
+        )
+
     def hash_at(self, seq: int) -> bytes | None:
         return self._recent_hashes.get(seq) or self._at("hash", seq)
 
