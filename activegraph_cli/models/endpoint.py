@@ -1,0 +1,115 @@
+"""Where a request goes and what it carries, with the means to keep its secrets out of messages."""
+
+from __future__ import annotations
+
+import re
+from base64 import b64encode
+from collections.abc import Mapping
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from activegraph_cli import jsontext
+from activegraph_cli.errors import InvalidError
+
+_SHOWN_CHARS = 300
+# A shorter secret, such as a local server's placeholder key, also occurs inside ordinary words.
+_DISTINCT_SECRET_CHARS = 8
+
+
+def first_set(environment: Mapping[str, str], *variables: str) -> str | None:
+    """The name of the first variable that is not blank."""
+    return next((variable for variable in variables if environment.get(variable, "").strip()), None)
+
+
+def split_url(text: str, variable: str, schemes: tuple[str, ...]) -> SplitResult:
+    try:
+        url = urlsplit(text.strip())
+        host = (url.hostname or "").encode("idna")
+        # An unescaped slash in a password would move the rest of it into the path, which messages show.
+        is_whole = "@" not in url.path + url.query + url.fragment and text.strip().isprintable()
+        if url.scheme in schemes and host and b" " not in host and url.port != 0 and is_whole:
+            return url
+    except ValueError:
+        pass
+    # The value is not shown, since it may hold a password.
+    raise InvalidError(f"{variable} must be a URL that begins with " + " or ".join(f"{name}://" for name in schemes))
+
+
+def address_of(url: SplitResult) -> str:
+    """The host and port, without the userinfo."""
+    return url.netloc.rpartition("@")[2]
+
+
+class Endpoint:
+    def __init__(self, environment: Mapping[str, str], url_variable: str | None, default_url: str, path: str) -> None:
+        self.environment = environment
+        base = split_url(
+            environment[url_variable] if url_variable else default_url, url_variable or "", ("http", "https")
+        )
+        self.url = base._replace(path=base.path.rstrip("/") + path, fragment="")
+        self.headers = {"content-type": "application/json", "accept": "application/json", "user-agent": "active-graph"}
+        self.key_variable: str | None = None
+        self._secrets: set[str] = set()
+        self._hide(*[unquote(field.partition("=")[2]) for field in base.query.split("&")])
+        self._basic = self.basic_credentials(base)
+
+    @property
+    def name(self) -> str:
+        shown = f"{self.url.scheme}://{address_of(self.url)}{self.url.path}"
+        for secret in self._secrets:
+            if len(secret) >= _DISTINCT_SECRET_CHARS:
+                shown = shown.replace(secret, "***")
+        return shown
+
+    def is_under(self, *domains: str) -> bool:
+        return f".{self.url.hostname}".endswith(tuple(f".{domain}" for domain in domains))
+
+    def header_value(self, variable: str) -> str:
+        return _checked(self.environment[variable], variable)
+
+    def authorize(self, key_variable: str | None, headers_variable: str) -> None:
+        """As in the SDKs, the user's own headers outrank the key, and the URL's userinfo outranks both."""
+        self.key_variable = key_variable
+        if key_variable:
+            key = self.header_value(key_variable)
+            self._hide(key)
+            self.headers["authorization"] = f"Bearer {key}"
+        for line in self.environment.get(headers_variable, "").split("\n"):
+            name, colon, value = (part.strip() for part in line.partition(":"))
+            if colon:
+                if not re.fullmatch(r"[\w-]+", name, re.ASCII):
+                    raise InvalidError(f"each line of {headers_variable} must be NAME: VALUE")
+                self.headers[name.lower()] = _checked(value, headers_variable)
+                self._hide(value, value.rpartition(" ")[2])
+        if self._basic:
+            self.headers["authorization"] = self._basic
+
+    def basic_credentials(self, url: SplitResult) -> str | None:
+        if not (url.username or url.password):
+            return None
+        user, password = unquote(url.username or ""), unquote(url.password or "")
+        token = b64encode(f"{user}:{password}".encode()).decode()
+        self._hide(user, password, token)
+        return f"Basic {token}"
+
+    def shown(self, words: str) -> str:
+        """A server's words, as one short printable line. Secrets go first, so that the cut leaves no part of one."""
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            pattern = re.escape(secret)
+            words = re.sub(
+                pattern if len(secret) >= _DISTINCT_SECRET_CHARS else rf"(?<!\w){pattern}(?!\w)", "***", words
+            )
+        line = " ".join(words[: 8 * _SHOWN_CHARS].split())
+        line = "".join(character if character.isprintable() else "?" for character in line)
+        return line if len(line) <= _SHOWN_CHARS else line[: _SHOWN_CHARS - 3] + "..."
+
+    def _hide(self, *secrets: str) -> None:
+        for secret in filter(None, secrets):
+            in_json = jsontext.quote(secret)[1:-1]
+            self._secrets |= {secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="")}
+
+
+def _checked(value: str, variable: str) -> str:
+    # http.client would refuse it too, in a message that quotes it.
+    if not (value := value.strip()).isascii() or not value.isprintable():
+        raise InvalidError(f"{variable} holds a line break or another character that an HTTP header cannot carry")
+    return value

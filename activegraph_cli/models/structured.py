@@ -1,0 +1,24 @@
+"""A model's answer as JSON that keeps to a schema."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import Error
+from activegraph_cli.jsontext import compact
+from activegraph_cli.jsontext.schema import Schema
+
+_FENCE = "```"
+
+
+def structured(answer_text: str, schema: str) -> str:
+    """Compact JSON text, with the answer's own digits."""
+    text = _unfenced(answer_text.strip())
+    if fault := Schema(schema).fault(text):
+        raise Error(f"the answer does not fit the schema: {fault}")
+    return compact(text)
+
+
+def _unfenced(text: str) -> str:
+    if not (text.startswith(_FENCE) and text.endswith(_FENCE)):
+        return text
+    inner = text.strip("`").strip()
+    return inner[4:].lstrip() if inner[:4].lower() == "json" else inner
