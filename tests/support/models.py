@@ -1,0 +1,161 @@
+"""A scripted model on loopback, which speaks OpenAI's chat completions and Anthropic's messages.
+
+with ModelServer() as server:
+    server.queue(Reply(status=429, headers={"retry-after": "0"}), "Paris")
+    ag.env |= server.openai_env
+"""
+
+import contextlib
+import json
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+KEY = "sk-test-0123456789abcdefghij"
+
+
+@dataclass
+class Reply:
+    text: str | None = "ok"  # with an error's status, its message
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    is_cut_off: bool = False
+    input_tokens: int = 11  # the cached ones included
+    cached_tokens: int = 0
+    output_tokens: int = 7
+    body: bytes | dict | None = None  # sent in place of the provider's shape
+    fault: str | None = None  # "drop", "truncate", "hang", "dribble-headers" or "dribble-body"
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict  # by lower-case name
+    text: str
+
+    @property
+    def body(self):
+        return json.loads(self.text)
+
+    @property
+    def prompt(self):
+        return self.body["messages"][-1]["content"]
+
+
+class ModelServer:
+    """Once the queue is empty, `default` answers: it takes a `Request`, and returns a `Reply` or a text."""
+
+    def __init__(self, default=lambda request: f"echo: {request.prompt}", tls=None):
+        self.default = default
+        self.requests = []
+        self.closing = threading.Event()
+        self._replies = []
+        self._lock = threading.Lock()
+        self._http = _Server(("127.0.0.1", 0), _Handler)
+        self._http.model = self
+        if tls:
+            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
+        self.address = f"127.0.0.1:{self._http.server_port}"
+        self.url = f"{'https' if tls else 'http'}://{self.address}"
+        direct = {"no_proxy": "127.0.0.1"}
+        self.openai_env = {"OPENAI_BASE_URL": f"{self.url}/v1", "OPENAI_API_KEY": KEY, **direct}
+        self.anthropic_env = {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": KEY, **direct}
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+
+    def queue(self, *replies):
+        self._replies += replies
+
+    def reply_to(self, request):
+        with self._lock:
+            self.requests.append(request)
+            reply = self._replies.pop(0) if self._replies else None
+        reply = self.default(request) if reply is None else reply
+        return Reply(reply) if isinstance(reply, str) else reply
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self._http.shutdown()
+        self._http.server_close()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        text = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
+        request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, text)
+        reply = self.server.model.reply_to(request)
+        body = _shaped(request, reply) if reply.body is None else reply.body
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        headers = {"content-type": "application/json", "content-length": len(body), "connection": "close"}
+        lines = [f"HTTP/1.1 {reply.status} Scripted", *(f"{k}: {v}" for k, v in (headers | reply.headers).items())]
+        with contextlib.suppress(OSError):  # the client may have given up
+            self._send("\r\n".join([*lines, "", ""]).encode(), body, reply.fault)
+
+    # So that it can stand in for a proxy, and so that a stray download is recorded too.
+    do_CONNECT = do_GET = do_POST
+
+    def _send(self, head, body, fault):
+        at_once = {
+            None: head + body,
+            "drop": b"",
+            "hang": b"",
+            "truncate": head + body[:-1],
+            "dribble-headers": b"HTTP/1.1 200 OK\r\nx-padding: ",
+            "dribble-body": b"HTTP/1.1 200 OK\r\n\r\n",
+        }
+        self.wfile.write(at_once[fault])
+        while fault not in (None, "drop", "truncate") and not self.server.model.closing.wait(0.02):
+            self.wfile.write(b"" if fault == "hang" else b" ")
+
+    def log_message(self, *_):
+        """Requests are recorded instead."""
+
+
+def _shaped(request, reply):
+    path = request.path.partition("?")[0]
+    if reply.status == 200:
+        return (_message if path.endswith("/messages") else _completion)(request.body["model"], reply)
+    if path.endswith("/messages"):
+        return {"type": "error", "error": {"type": "api_error", "message": reply.text}}
+    return {"error": {"message": reply.text, "type": "server_error", "param": None, "code": None}}
+
+
+def _completion(model, reply):
+    message = {"role": "assistant", "content": reply.text, "refusal": None}
+    return {
+        "id": "chatcmpl-1",
+        "object": "chat.completion",
+        "created": 1,
+        "model": model,
+        "choices": [{"index": 0, "message": message, "finish_reason": "length" if reply.is_cut_off else "stop"}],
+        "usage": {
+            "prompt_tokens": reply.input_tokens,
+            "completion_tokens": reply.output_tokens,
+            "total_tokens": reply.input_tokens + reply.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
+        },
+    }
+
+
+def _message(model, reply):
+    return {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [] if reply.text is None else [{"type": "text", "text": reply.text}],
+        "stop_reason": "max_tokens" if reply.is_cut_off else "end_turn",
+        "stop_sequence": None,
+        "usage": {
+            "input_tokens": reply.input_tokens - reply.cached_tokens,
+            "cache_creation_input_tokens": 0,
+            "cache_read_input_tokens": reply.cached_tokens,
+            "output_tokens": reply.output_tokens,
+        },
+    }
