@@ -1,0 +1,122 @@
+"""What is to be done to a graph, as the events that do it and as a command's result."""
+
+from __future__ import annotations
+
+from activegraph_cli.jsontext import Raw, dumps
+from activegraph_cli.jsontext.delta import patch_between
+from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import OBJECT_FIELDS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from activegraph_cli.graph.snapshot import Graph
+
+Triple = tuple[str, str, str]
+Fields = dict[str, object]
+
+
+def object_data(graph: Graph, object_id: str) -> str | None:
+    node = graph.node(object_id)
+    return graph.data(node) if node else None
+
+
+def edge_data(graph: Graph, triple: Triple) -> str | None:
+    """An edge without data compares as one with an empty object."""
+    edge = graph.edge(*triple)
+    return (edge.data or "{}") if edge else None
+
+
+def edges_at(graph: Graph, object_id: str) -> list[Triple]:
+    return [(edge.src, edge.kind, edge.dst) for edge in graph.edges(end=object_id)]
+
+
+def edge_fields(triple: Triple, data: str | None = None) -> Fields:
+    src, kind, dst = triple
+    return {"src": src, "kind": kind, "dst": dst, **({"data": Raw(data)} if data else {})}
+
+
+class Changes:
+    """A new object has no id until it is stored, so the nth is called "$n"."""
+
+    def __init__(self) -> None:
+        # Name -> the id that the object has where it comes from, its kind and its data.
+        self.created: dict[str, tuple[str, str, str]] = {}
+        self.revived: dict[str, str] = {}
+        self.updated: list[Fields] = []
+        self.removed: list[str] = []
+        self.edges_created: dict[Triple, str | None] = {}
+        self.edges_updated: dict[Triple, str | None] = {}
+        self.edges_removed: list[Triple] = []
+
+    def create(self, source_id: str, kind: str, data: str) -> str:
+        name = f"${len(self.created) + 1}"
+        self.created[name] = (source_id, kind, data)
+        return name
+
+    def change_object(self, object_id: str, old: str | None, new: str | None) -> None:
+        """None is an object that has been removed."""
+        if new is None:
+            self.removed.append(object_id)
+        elif old is None:
+            self.revived[object_id] = new
+        elif patch := patch_between(old, new):
+            self.updated.append({"id": object_id, "patch": Raw(patch)})
+        else:
+            self.updated.append({"id": object_id, "data": Raw(new)})
+
+    def put_edge(self, triple: Triple, data: str | None, exists: bool) -> None:
+        (self.edges_updated if exists else self.edges_created)[triple] = data
+
+    def drafts(self, actor: str) -> Iterator[Draft]:
+        """The creations come first and in order, which is how their ids are found again."""
+        for name, (_, kind, data) in self.created.items():
+            yield Draft("object.created", dumps({"kind": kind, "data": Raw(data)}), actor, label=kind, name=name)
+        for line, (type, payload) in enumerate(self._other_events(), len(self.created) + 1):
+            ids = {field: str(payload[field]) for field in OBJECT_FIELDS[type]}
+            # Names are looked up only on a numbered line, and elsewhere a "$" is the user's own.
+            has_name = any(end in self.created for end in ids.values())
+            yield Draft(type, dumps(payload), actor, ids=ids, line=line if has_name else 0)
+
+    def described(self, minted: Sequence[str] = ()) -> Fields:
+        """`minted` holds the ids that the new objects got, once they have any."""
+        ids = dict(zip(self.created, minted, strict=False))
+
+        def listed(edges: dict[Triple, str | None]) -> list[Fields]:
+            return [
+                edge_fields((ids.get(src, src), kind, ids.get(dst, dst)), data)
+                for (src, kind, dst), data in edges.items()
+            ]
+
+        return {
+            "objects": {
+                "created": [
+                    {"id": ids.get(name, name), "from": source, "kind": kind, "data": Raw(data)}
+                    for name, (source, kind, data) in self.created.items()
+                ],
+                "revived": self._revivals(),
+                "updated": self.updated,
+                "removed": [{"id": object_id} for object_id in self.removed],
+            },
+            "relations": {
+                "created": listed(self.edges_created),
+                "updated": listed(self.edges_updated),
+                "removed": [edge_fields(triple) for triple in self.edges_removed],
+            },
+        }
+
+    def _revivals(self) -> list[Fields]:
+        return [{"id": object_id, "data": Raw(data)} for object_id, data in self.revived.items()]
+
+    def _other_events(self) -> Iterator[tuple[str, Fields]]:
+        for fields in (*self._revivals(), *self.updated):
+            yield "object.updated" if "patch" in fields else "object.replaced", fields
+        # Each has an event of its own even if it would go with its object, so that policies on edges see it.
+        for triple in self.edges_removed:
+            yield "relation.removed", edge_fields(triple)
+        for object_id in self.removed:
+            yield "object.removed", {"id": object_id}
+        # Last, or a removal would take them along.
+        for triple, data in (self.edges_updated | self.edges_created).items():
+            yield "relation.created", edge_fields(triple, data)
