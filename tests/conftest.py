@@ -15,7 +15,9 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def clean_environment():
-    for name in [name for name in os.environ if name.startswith("AG_") or name == "NO_COLOR"]:
+    for name in [
+        name for name in os.environ if name.startswith(("AG_", "OPENAI_", "ANTHROPIC_")) or name == "NO_COLOR"
+    ]:
         del os.environ[name]
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
