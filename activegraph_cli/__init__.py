@@ -1,6 +1,6 @@
 """An agent's history as one append-only log, with a graph and behaviours derived from it.
 
-`Store` and the errors that it raises are the whole public API. Every module below this one is private.
+`Store`, a pack's `Context` and the errors are the whole public API. Every module below this one is private.
 """
 
 from activegraph_cli.errors import (
@@ -18,6 +18,7 @@ from activegraph_cli.errors import (
 __version__ = "0.3.0"
 __all__ = [
     "BusyError",
+    "Context",
     "DivergedError",
     "Error",
     "HeldError",
@@ -31,13 +32,12 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from activegraph_cli.doors.pack.context import Context
     from activegraph_cli.doors.python import Store
 else:
 
     def __getattr__(name: str) -> object:
-        """`Store` is loaded on first use, since every command imports this module."""
-        if name != "Store":
+        """The classes are loaded on first use, since every command imports this module."""
+        if (module := {"Store": "python", "Context": "pack.context"}.get(name)) is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from activegraph_cli.doors.python import Store
-
-        return Store
+        return getattr(__import__(f"{__name__}.doors.{module}", fromlist=[name]), name)

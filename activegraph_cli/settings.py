@@ -118,6 +118,9 @@ class Settings:
     )
     exec = _setting("AG_EXEC", "", str, "Set by exec and check for a script, so that its steps are counted.")
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
+    pack_dir = _setting("AG_PACK_DIR", "", str, "Set for a pack's programs: the folder of its files.")
+    pack_settings = _setting("AG_PACK_SETTINGS", "", str, "Set for a pack's programs: its settings, as JSON.")
+    stand_ins = _setting("AG_STAND_INS", "", str, "Set by check --pack: packs that replace those of their names.")
     readers = _setting("AG_READERS", 2, whole(0, 64), "Reported by doctor, for scripts made for the Bash port.")
     debug = _setting("AG_DEBUG", False, _switch, "1 shows tracebacks, and what bodies print on stderr.")
 
@@ -148,4 +151,5 @@ class Settings:
 
     def of_store(self) -> dict[str, object]:
         """Those that are set, less those that differ from call to call and that no open file depends on."""
-        return {name: value for name, value in vars(self).items() if name not in ("dir", "run", "firing", "exec")}
+        passing = ("dir", "run", "firing", "exec", "pack_dir", "pack_settings")
+        return {name: value for name, value in vars(self).items() if name not in passing}

@@ -16,8 +16,12 @@ GROUPS = {
         "emit": "emit emit-batch",
         "frames": "frame-open frame-close",
     },
-    "Read it": {"runs": "runs", "events": "events wait", "graph": "graph query explain", "report": "report"},
-    "React to it": {"behaviors": "behavior-add behaviors behavior-remove react"},
+    "Read it": {"runs": "runs", "events": "events wait", "graph": "graph query view explain", "report": "report"},
+    "React to it": {"behaviors": "behavior-add behaviors behavior-remove react", "budgets": "budget"},
+    "Packs and approvals": {
+        "packs": "pack-load pack-unload packs pack-new pack-run",
+        "patches": "propose pending approve reject",
+    },
     "Branch, compare and check": {
         "runs": "fork",
         "graph": "diff",

@@ -76,21 +76,28 @@ def behavior_remove(session: Session, name: str | None, all: bool) -> Result:
         "--max-rounds N", "Stop after this many. The default is AG_REACT_MAX_ROUNDS.", 1, setting="react_max_rounds"
     ),
     Param("--retry-failed", "Run the firings that failed before once more."),
-    Param("--strict", "Exit 1 if a body failed, or the run did not settle."),
+    Param("--strict", "Exit 1 if a body failed, or the run did not settle, and 6 if its budget stopped it."),
+    number("--jobs N", "Run this many bodies side by side. They are committed in a fixed order.", 1, 64, default=1),
+    Param("--watch", "Keep reacting to new events, until the run ends, or does not settle.", doors=("cli",)),
     example="react --run $R --strict",
     # Bodies need the caller's environment and signals, which the shell library's resident process lacks.
     doors=("cli", "python", "rpc", "mcp"),
 )
-def react(session: Session, run: str, once: bool, max_rounds: int, retry_failed: bool, strict: bool) -> Result:
+def react(
+    session: Session, run: str, once: bool, max_rounds: int, retry_failed: bool, strict: bool, jobs: int, watch: bool
+) -> Result:
     """Fire behaviours, round after round, until none is due.
 
     A body's output is stored whole, or not at all if it fails. A firing that a crash cut short runs again.
     In the result, `failed` counts the bodies that failed this time, and `quiesced` says that nothing is left.
+    `held` counts those that wait for approval, and `budget` names the limit that stopped the work.
     """
     from activegraph_cli.runtime.reactor import Reactor
 
-    reactor = Reactor(session, session.log.runs.get(run))
-    reactor.react(1 if once else max_rounds, retry_failed)
+    if once and watch:
+        raise InvalidError("give either --once or --watch")
+    reactor = Reactor(session, session.log.runs.get(run), jobs)
+    reactor.react(1 if once else max_rounds, retry_failed, watch)
     result: dict[str, object] = {
         "run": run,
         "rounds": reactor.rounds,
@@ -98,6 +105,11 @@ def react(session: Session, run: str, once: bool, max_rounds: int, retry_failed:
         "quiesced": reactor.quiesced,
         "failed": reactor.failed,
     }
+    result |= {name: value for name, value in (("held", reactor.held), ("budget", reactor.budget)) if value}
+    if strict and reactor.budget:
+        from activegraph_cli.runtime.budget import refusal
+
+        raise refusal(run, reactor.budget, result)
     if strict and reactor.failed:
         hint = "`react --retry-failed` runs them again"
         raise Error(f"{reactor.failed} of {reactor.fired} firings failed", hint=hint, result=result)

@@ -12,12 +12,15 @@ from activegraph_cli.commands.declare import (
     number,
     run_option,
 )
-from activegraph_cli.errors import InvalidError
+from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import shapes
+from activegraph_cli.log.model import RULE_TYPES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from activegraph_cli.commands.declare import Result
     from activegraph_cli.runtime.session import Session
 
@@ -99,6 +102,49 @@ def query(session: Session, run: str, pattern: str, where: str | None, absent: l
 
 
 @command(
+    "view",
+    run_option(),
+    Param("--around OBJ", "An object to start from, as those of a match are.", repeats=True),
+    Param("--behavior PACK.NAME", "Use this behaviour's view. The options below overrule it."),
+    Param(
+        "--kind KIND",
+        "Only objects of these kinds; without --depth, all of them.",
+        name="kinds",
+        field="kind",
+        repeats=True,
+    ),
+    number(
+        "--depth N", "Only objects this many edges from the start. The default is 1, unless kinds are given.", 0, 10**6
+    ),
+    number("--recent N", "So many of the latest events, apart from the runtime's own. The default is 0.", 0, 10**6),
+    number("--max-bytes N", "The bound on its size. The default is 65536.", 100, 64 << 20),
+    _AT,
+    example="view --run $R --around task#1 --depth 2 --recent 5",
+    reads_store=True,
+    doors=EVERY_DOOR,
+)
+def view(session: Session, run: str, around: list[str], behavior: str | None, at: int | None, **chosen: Any) -> Result:
+    """Print a bounded part of a run, as a body with that view is given it.
+
+    It has objects, nearest first, the edges between them, and events. `truncated` says that some did not fit.
+    """
+    from activegraph_cli.graph.overlay import Overlay
+    from activegraph_cli.graph.view import View, view_of
+
+    found, declared = session.graph(run, at), None
+    if behavior:
+        from activegraph_cli.runtime.packs.listing import having
+
+        declared = having(session, run, "behaviors", behavior).pack.behaviors[behavior.partition(".")[2]].view
+        if declared is None:
+            raise InvalidError(f"the behaviour {behavior} has no view")
+    if missing := next((object_id for object_id in around if not found.node(object_id)), None):
+        raise InvalidError(f"run {run} has no object {quoted(missing)}")
+    wanted = (declared or View())._replace(**{name: value for name, value in chosen.items() if value not in (None, [])})
+    return view_of(Overlay(lambda: found), wanted, around)
+
+
+@command(
     "explain",
     run_option(),
     Param("--obj OBJ", "The object. It may have been removed.", required=True),
@@ -110,7 +156,7 @@ def explain(session: Session, run: str, obj: str) -> Result:
     """Show why an object exists, and how it has changed.
 
     `chain` is the creating event and its causes. `history` is the creation and each later change, with its
-    actor and its nearest 100 causes.
+    actor and its nearest 100 causes, and for an approved one `approval`: who asked, and who agreed.
     """
     from activegraph_cli.graph.explain import explain
 
@@ -128,11 +174,16 @@ def explain(session: Session, run: str, obj: str) -> Result:
 def diff(session: Session, a: str, b: str) -> Result:
     """Compare the graphs of two runs, by value.
 
-    If B descends from A, `patches` has B's updates since the fork.
+    If B descends from A, `patches` has B's updates since the fork. If their packs differ, `packs` says how.
     """
     from activegraph_cli.graph.diff import diff
 
-    return diff(session.graph(a), session.graph(b))
+    graphs = session.graph(a), session.graph(b)
+    if not any(session.log.events.last(graph.run, RULE_TYPES) for graph in graphs):
+        return diff(*graphs)
+    from activegraph_cli.runtime.packs.listing import changes_between
+
+    return diff(*graphs) | changes_between(session, a, b)
 
 
 @command("project", run_option(), example="project --run $R", reads_store=True, doors=WITH_RPC)

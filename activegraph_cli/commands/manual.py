@@ -44,11 +44,13 @@ def overview() -> str:
     return "\n\n".join(parts)
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> InvalidError:
+def unknown(
+    what: str, name: str, known: Iterable[str], otherwise: str = "`active-graph help` lists them"
+) -> InvalidError:
     from difflib import get_close_matches
 
     close = get_close_matches(name, list(known), 3)
-    hint = f"did you mean {' or '.join(close)}?" if close else "`active-graph help` lists them"
+    hint = f"did you mean {' or '.join(close)}?" if close else otherwise
     return InvalidError(f"unknown {what} {quoted(name)}", hint=hint)
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 from activegraph_cli.commands.declare import Exit, Param, Text, choice, command, number, run_option
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.log import shapes
+from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.settings import price, seconds
 
 TYPE_CHECKING = False
@@ -67,11 +68,12 @@ def exec_(session: Session, run: str | None, key: str | None, goal: str, script:
     run_option(),
     Param("--name NAME", "The tool's name, for `insights`.", _label, required=True),
     Param("--stdin", "Standard input is part of the request. Otherwise it is left alone."),
-    Param("--timeout S", "End the command after this many seconds, and exit 124.", seconds, default=0.0),
+    Param("--timeout S", "End the command after this many seconds, and exit 124.", seconds, kind="number", default=0.0),
     _FRESH,
     _OFFLINE,
-    Param("-- CMD...", "The program and its arguments, started without a shell."),
+    Param("-- CMD...", "The program and its arguments, started without a shell. Or none, for a pack's tool."),
     example="call --run $R --name clock -- date",
+    doors=("cli", "python"),
 )
 def call(
     session: Session, run: str, name: str, stdin: bool, timeout: float, fresh: bool, offline: bool, cmd: list[str]
@@ -83,9 +85,14 @@ def call(
     """
     from activegraph_cli.runtime.tool import Tool, read_input
 
-    _require_program(cmd, "command")
-    found = session.log.runs.get(run)
-    return Exit(Tool(session, name, cmd, read_input(session) if stdin else None, timeout).call(found, fresh, offline))
+    if cmd or not session.log.events.last(session.log.runs.get(run), RULE_TYPES):
+        _require_program(cmd, "command")
+    found, given = session.log.runs.get(run), read_input(session) if stdin else None
+    if cmd:
+        return Exit(Tool(session, name, cmd, given, timeout).call(found, fresh, offline))
+    from activegraph_cli.runtime.packs.tools import pack_tool
+
+    return Exit(pack_tool(session, run, name, given or b"", timeout).call(found, fresh, offline))
 
 
 @command(
@@ -93,18 +100,25 @@ def call(
     run_option(),
     Param("--model MODEL", "The model. The default is AG_MODEL.", _label, required=True, setting="model"),
     Param("--system TEXT", "The system prompt."),
-    Param("--schema FILE", "A JSON Schema. The answer must fit it, and is printed as one line.", kind="path"),
+    Param(
+        "--schema FILE",
+        "A JSON Schema. The answer must fit it, and is printed as one line.",
+        kind="path",
+        doors=("cli",),
+    ),
+    Param("--schema-json JSON", "The schema itself.", kind="object", doors=("python",)),
     number("--max-tokens N", "The longest answer.", 1),
-    Param("--temperature T", "As the provider has it.", _temperature),
+    Param("--temperature T", "As the provider has it.", _temperature, kind="number"),
     choice("--provider", "openai|anthropic", "The API. The default follows the model's name and the environment."),
     Param("--via CMD", "Ask this shell command instead: prompt on stdin, answer on stdout. Or set AG_LLM_VIA."),
     Param("--price IN/OUT", "Dollars for a million tokens, such as 0.15/0.60. The default is in AG_PRICES.", price),
-    Param("--timeout S", "For all tries together. The default is AG_LLM_TIMEOUT_S.", seconds),
+    Param("--timeout S", "For all tries together. The default is AG_LLM_TIMEOUT_S.", seconds, kind="number"),
     _FRESH,
     _OFFLINE,
     Param("--json", "Print the response's payload, and not only its text."),
     Param("PROMPT", "The prompt, or - for standard input.", required=True),
     example="""llm --run $R --model shouter --via 'tr a-z A-Z' "hello there" """,
+    doors=("cli", "python"),
 )
 def llm(
     session: Session,
@@ -112,6 +126,7 @@ def llm(
     model: str,
     system: str | None,
     schema: str | None,
+    schema_json: str | None,
     max_tokens: int | None,
     temperature: str | None,
     provider: str | None,
@@ -137,7 +152,7 @@ def llm(
     if not prompt.strip():
         raise InvalidError("the prompt is empty")
     check_size(prompt, "the prompt", session.settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
-    schema = None if schema is None else parse_json(session.read_text(schema, "schema"), schema)[1]
+    schema = schema_json if schema is None else parse_json(session.read_text(schema, "schema"), schema)[1]
     question = Question(
         model=model, prompt=prompt, system=system, schema=schema, max_tokens=max_tokens, temperature=temperature
     )

@@ -33,7 +33,9 @@ def _event_types() -> Topic:
         "With any payload: goal.created, finding.recorded, pack.loaded, and your own\n"
         "types, x.NAME, where NAME fits [a-z][a-z0-9_.]{0,62}.",
         "Reserved for the runtime: run.started, run.ended, behavior.started,\n"
-        "behavior.completed, frame.opened, frame.closed.",
+        "behavior.completed, frame.opened, frame.closed, pack.enabled, pack.disabled,\n"
+        "budget.set, budget.exhausted, patch.proposed, patch.applied, patch.rejected,\n"
+        "promote.applied. pack.loaded is only a note, and loads nothing.",
     ]
 
 
@@ -103,9 +105,10 @@ def _files() -> Topic:
     return [
         "A store is one folder (mode 0700, files 0600). It can be moved or copied whole\nwhile nothing writes to it.",
         [
-            ("ag-catalog.db", "Runs, segments, names and behaviours."),
+            ("ag-catalog.db", "Runs, segments, names, behaviours and installed packs."),
             ("seg-NNNNNN.db", "Events. A run lives in the segment that was active when it started."),
             ("ag-proj.db", "The graphs. It is derived, and safe to delete."),
+            ("ag-packs/", "The files of the packs that have run. It is derived, and safe to delete."),
             ("*.db-wal, *.db-shm", "SQLite's own. A -wal file may hold events: never delete one."),
             ("ag-*.lock", "Empty. The OS holds the locks, and frees them when a process dies."),
             ("ag.sock, ag-serve.pid", "While `serve` runs."),

@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from activegraph_cli import commands
+from activegraph_cli.commands.declare import Exit
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import items, value_at
 from activegraph_cli.jsontext.decode import reader_of
@@ -20,7 +21,13 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 _MAX_WARNINGS = 25
-_EXPECTED = {"string": "a string", "path": "a string", "names": "an array of strings", "integer": "a whole number"}
+_EXPECTED = {
+    "string": "a string",
+    "path": "a string",
+    "names": "an array of strings",
+    "integer": "a whole number",
+    "number": "a number",
+}
 
 
 class Client(Caller):
@@ -29,6 +36,10 @@ class Client(Caller):
     def __init__(self) -> None:
         self.warnings: list[str] = []
         self.input: Read | None = None
+        self.output = bytearray()
+
+    def write(self, data: bytes) -> None:
+        self.output += data
 
     def warn(self, message: str) -> None:
         if len(self.warnings) < _MAX_WARNINGS:
@@ -54,6 +65,9 @@ def call(command: Command, fields: Mapping[str, str], session: Session, door: st
         elif text != "null":
             given[params[name].name] = _given(params[name], text)
     result = command.call(session, given, door)
+    if isinstance(result, Exit):
+        assert isinstance(session.caller, Client)
+        return {"exit": result.status, "stdout": session.caller.output.decode(errors="surrogateescape")}
     assert isinstance(result, dict) or hasattr(result, "__iter__"), "these doors offer only commands that give JSON"
     return result
 
@@ -88,6 +102,6 @@ def _given(param: Param, text: str) -> object:
 
 
 def _text(param: Param, value: object) -> str:
-    if shapes.is_text(value) or (param.kind == "integer" and isinstance(value, str)):
+    if shapes.is_text(value) or (param.kind in ("integer", "number") and isinstance(value, str)):
         return str(value)
     raise shapes.refuse(param.field, _EXPECTED[param.kind], value)

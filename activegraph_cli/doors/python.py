@@ -12,6 +12,7 @@ from activegraph_cli.doors import fields
 from activegraph_cli.doors.sessions import SessionPool
 from activegraph_cli.errors import Error, InvalidError, as_error, quoted
 from activegraph_cli.jsontext import Pairs, dumps
+from activegraph_cli.jsontext.decode import reader_of
 from activegraph_cli.jsontext.native import to_json
 from activegraph_cli.log.draft import parse_json
 from activegraph_cli.runtime.session import Caller, Session
@@ -36,6 +37,7 @@ class Store:
         on_warning: Callable[[str], object] | None = None,
     ) -> None:
         self._environment = {**os.environ, **(env or {})}
+        self._firing = os.environ.get("AG_FIRING", "")
         self._on_warning = on_warning
         self._sessions = SessionPool()
         self.path = Session(self._environment, Caller(), None if path is None else os.fspath(path)).folder
@@ -133,18 +135,55 @@ class Store:
         return self._record("diff", a=a, b=b)
 
     def react(
-        self, run: str, *, once: bool = False, max_rounds: int | None = None, retry_failed: bool = False
+        self, run: str, *, once: bool = False, max_rounds: int | None = None, retry_failed: bool = False, jobs: int = 1
     ) -> Record:
         """Fire behaviours until none is due."""
-        return self._record("react", run=run, once=once, max_rounds=max_rounds, retry_failed=retry_failed)
+        return self._record("react", run=run, once=once, max_rounds=max_rounds, retry_failed=retry_failed, jobs=jobs)
+
+    def propose(self, run: str, events: Iterable[JsonObject], *, reason: str = "", actor: str | None = None) -> Record:
+        """Hold batch lines for approval. The result's `patch` is the proposal's id."""
+        return self._record("propose", run=run, events=events, reason=reason, actor=actor)
+
+    def call(
+        self,
+        run: str,
+        name: str,
+        cmd: Sequence[str] = (),
+        *,
+        stdin: str | bytes | None = None,
+        timeout: float | None = None,
+        fresh: bool = False,
+    ) -> Record:
+        """Run a command, or else a pack's tool, as a recorded step. The result has its `exit` and its `stdout`."""
+        data = stdin.encode(errors="surrogateescape") if isinstance(stdin, str) else stdin
+        return self._record(
+            "call", data, run=run, name=name, cmd=cmd, stdin=data is not None, timeout=timeout, fresh=fresh
+        )
+
+    def llm(
+        self,
+        run: str,
+        prompt: str,
+        *,
+        model: str | None = None,
+        system: str | None = None,
+        schema: JsonObject | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        fresh: bool = False,
+    ) -> Record:
+        """Ask a model, as a recorded step. The result's `text` is the answer."""
+        options = {"system": system, "schema_json": schema, "max_tokens": max_tokens, "temperature": temperature}
+        # A prompt of one dash means standard input.
+        return self._record("llm", b"-", run=run, prompt=prompt, model=model, fresh=fresh, json=True, **options)
 
     def command(self, name: str, /, **options: Any) -> Any:
         """Any command that is offered to Python, with its options as keywords. A list comes whole."""
         result = self._call(name.replace("_", "-"), options)
         return result if isinstance(result, dict) else list(result)
 
-    def _record(self, name: str, /, **options: object) -> Record:
-        result = self._call(name, options)
+    def _record(self, name: str, stdin: bytes | None = None, /, **options: object) -> Record:
+        result = self._call(name, options, stdin)
         assert isinstance(result, dict)
         return result
 
@@ -153,15 +192,15 @@ class Store:
         assert not isinstance(result, dict)
         return result
 
-    def _call(self, name: str, options: dict[str, Any]) -> Record | Iterator[Record]:
-        steps = self._steps(name, options)
+    def _call(self, name: str, options: dict[str, Any], stdin: bytes | None = None) -> Record | Iterator[Record]:
+        steps = self._steps(name, options, stdin)
         # The first step runs the command, so that a mistake is raised here, and not where a list is read.
         if (record := next(steps)) is None:
             return filter(None, steps)
         next(steps, None)
         return record
 
-    def _steps(self, name: str, options: dict[str, Any]) -> Iterator[Record | None]:
+    def _steps(self, name: str, options: dict[str, Any], stdin: bytes | None) -> Iterator[Record | None]:
         """The command's one record, or else None and then its list."""
         command, client = commands.find(name), fields.Client()
         if command is None or "python" not in command.doors:
@@ -171,13 +210,15 @@ class Store:
         if self._on_warning:
             client.warn = self._on_warning  # type: ignore[assignment]
         lines = _Lines(options.pop(command.stdin, ()) if command.stdin else ())
-        client.input = lines.read
+        client.input = lines.read if stdin is None else reader_of(stdin)
         params = {param.name: param for param in command.params_at("python")}
         given = {
             params[key].field if key in params else key: _field(key, value, key in params and params[key].kind)
             for key, value in options.items()
             if value is not None
         }
+        if self._firing != (firing := os.environ.get("AG_FIRING", "")):  # a pack's worker goes from one to the next
+            self._firing, self._environment = firing, self._environment | {"AG_FIRING": firing}
         session = None
         try:
             session = self._sessions.take(self._environment, client, self.path)

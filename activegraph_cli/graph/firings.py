@@ -12,7 +12,7 @@ _STATE = "SELECT state " + newest("firings", "firings_by_key", "key = ?3")
 
 
 def state_of(graph: Graph, fire_key: str) -> str | None:
-    """Of the key's newest attempt: "started", "ok" or "failed"."""
+    """Of the key's newest attempt: "started", "ok", "failed", or "waiting" for an approval."""
     found = graph.rows(_STATE, fire_key)
     return found[0][0] if found else None
 
@@ -37,9 +37,9 @@ def handled_until(graph: Graph, behavior: str, definition: str) -> int:
     return graph.rows(sql, behavior, definition)[0][0] or 0
 
 
-def record_handled(graph: Graph, handled: int, definitions: dict[str, str]) -> None:
-    """`graph` is the run as it stands once the firings for all up to `handled` are in it."""
-    rows: list[tuple[object, ...]] = [(graph.run.rid, *item, handled, graph.seq) for item in definitions.items()]
+def record_handled(graph: Graph, cursors: list[tuple[str, str, int]]) -> None:
+    """Each is a behaviour, its definition and a seq. `graph` has the firings for all up to that seq."""
+    rows: list[tuple[object, ...]] = [(graph.run.rid, *cursor, graph.seq) for cursor in cursors]
     graph.projection.write(graph, "INSERT OR REPLACE INTO cursors VALUES (?, ?, ?, ?, ?)", rows)
 
 

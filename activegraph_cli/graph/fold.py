@@ -119,7 +119,8 @@ class Fold:
         if event.type == "behavior.started":
             state, started_seq = "started", event.seq
         else:
-            state, started_seq = "ok" if fields.get("ok") == "true" else "failed", event.caused_by or 0
+            state = "ok" if fields.get("ok") == "true" else "waiting" if "waiting" in fields else "failed"
+            started_seq = event.caused_by or 0
         self._add("firings", (event.seq, _text(fields, "fire_key"), state, started_seq), 0)
 
     def _current(self, object_id: str | None) -> Node | None:

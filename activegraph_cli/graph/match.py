@@ -23,6 +23,7 @@ class Matcher:
     def __init__(self, pattern: str, where: str | None = None, absent: Iterable[str] = ()) -> None:
         self._pattern = Pattern(pattern, absent)
         self.variables = list(self._pattern.kinds)
+        self.edge_kinds = {kind for kind, _ in self._pattern.links} | {kind for _, kind, _ in self._pattern.absent}
         self._condition = Condition(where, self.variables) if where and where.strip() else None
         # If set, a `where` that fails on some data goes here and counts as false.
         self.on_fault: Callable[[InvalidError], None] | None = None

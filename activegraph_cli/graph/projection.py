@@ -6,7 +6,6 @@ import os
 
 from activegraph_cli.errors import DamagedError, InvalidError, PurgedError, StorageError
 from activegraph_cli.graph.snapshot import Graph
-from activegraph_cli.log.model import GRAPH_TYPES
 from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.locks import FileLock
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from activegraph_cli.settings import Settings
 
 # Never 3, which is the Bash port's layout.
-LAYOUT_VERSION = 100
+LAYOUT_VERSION = 101
 _TABLES = (
     "CREATE TABLE store (identity)",
     # The last event folded in, with enough about it to notice another log under the same rid.
@@ -36,8 +35,9 @@ _TABLES = (
     "CREATE TABLE firings (rid, seq, key, state, started_seq, PRIMARY KEY (rid, seq)) WITHOUT ROWID",
     "CREATE INDEX firings_by_key ON firings (rid, key, seq)",
     "CREATE TABLE cursors (rid, behavior, definition, handled, seq, PRIMARY KEY (rid, behavior)) WITHOUT ROWID",
+    "CREATE TABLE spending (rid, seq, firings, calls, tokens, cost, time, PRIMARY KEY (rid, seq)) WITHOUT ROWID",
 )
-TABLES_BY_RUN = ("objects", "edges", "firings", "cursors")
+TABLES_BY_RUN = ("objects", "edges", "firings", "cursors", "spending")
 _LINEAGES = "CREATE TEMP TABLE lineage (run, after, until, rid, PRIMARY KEY (run, after)) WITHOUT ROWID"
 # The lock is given up between steps, so that a long first projection keeps nobody out for long.
 _EVENTS_PER_STEP = 100_000
@@ -64,12 +64,6 @@ class Projection:
             self.close()
         self._healing(graph, lambda: self._catch_up(graph))
         return graph
-
-    def objects_now(self, known: Graph) -> Graph:
-        """A graph with the run's present objects and edges: `known` itself, unless an event has touched one since."""
-        if next(self.log.events.read(known.run, known.seq, types=GRAPH_TYPES), None) is None:
-            return known
-        return self.graph(known.run)
 
     def rebuild(self, run: Run) -> Graph:
         """Fold the run's lineage again, in one transaction, so that other readers never miss a row."""

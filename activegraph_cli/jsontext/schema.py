@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 _MAX_DIGITS = 4000
 # The validator recurses, with several frames for each level.
 _MAX_DEPTH = 64
+# The validator has no function for these: they are notes, or other keywords read them.
+_PASSIVE_KEYWORDS = (
+    "$schema $id $anchor $dynamicAnchor $recursiveAnchor $vocabulary $comment $defs title description default examples"
+    " deprecated readOnly writeOnly then else minContains maxContains contentEncoding contentMediaType contentSchema"
+)
 _SHOWN_VALUE_CHARS = 60
 _SHOWN_REASON_CHARS = 300
 
@@ -40,6 +45,24 @@ class Schema:
             raise InvalidError(f"not a valid JSON Schema: {_encodable(str(fault))}") from None
         # The default registry would download what it lacks.
         self._validator = draft(root, registry=Registry())
+        self._draft, self._root = draft, root
+
+    def refuse_unknown_keywords(self) -> None:
+        """The standard ignores them, so a misspelt one would check nothing. One that starts with x- is a note."""
+        from difflib import get_close_matches
+
+        from referencing.jsonschema import specification_with
+
+        rules = specification_with(self._draft.ID_OF(self._draft.META_SCHEMA))
+        known = {*self._draft.VALIDATORS, *self._draft.META_SCHEMA.get("properties", ()), *_PASSIVE_KEYWORDS.split()}
+        places, pending = dict(_places(self._root, "$")), [self._root]
+        while pending:
+            if isinstance(schema := pending.pop(), dict):
+                pending += rules.subresources_of(schema)
+                for keyword in schema.keys() - known:
+                    if not keyword.startswith("x-"):
+                        hint = next((f"did you mean {word}?" for word in get_close_matches(keyword, known)), None)
+                        raise InvalidError(f"{places[id(schema)]}: unknown keyword {quoted(keyword)}", hint=hint)
 
     def fault(self, value_text: str) -> str | None:
         """Why the value breaks the schema, as `$.path: reason`."""

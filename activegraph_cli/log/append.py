@@ -98,6 +98,11 @@ class Appender:
             self._warn(f"and {placing.warning_count - _MAX_WARNINGS} more warnings")
         return placing.receipt
 
+    def rehearse(self, writer: Writer, drafts: Iterable[Draft]) -> None:
+        """Give `writer` what an append would. The names that this defines are defined again by the real one."""
+        copies = (draft.copy() for draft in drafts)
+        _Placing(self._run, self._names, False, self.inherits_keys).place_all(writer, copies, None)
+
 
 class _Placing:
     def __init__(self, run: Run, names: NameBook, starts_chain: bool, inherits_keys: bool) -> None:

@@ -43,6 +43,7 @@ class BatchReader:
         self, read: Read, settings: Settings, folder: str, warn: Callable[[str], None], skip_receipts: bool = False
     ) -> None:
         self._skip_receipts = skip_receipts
+        self.default_actor: str | None = None
         self.values = ValueStream(read, max_input_chars(settings))
         self._settings = settings
         self._warn = warn
@@ -76,9 +77,8 @@ class BatchReader:
         if not self._known_fields.issuperset(fields):
             self._mention_unknown(line, fields)
         payload, ctx = fields["payload"], fields.get("ctx")
-        draft = new_draft(
-            self._settings, fields.get("type"), payload, payload_text, fields.get("actor"), fields.get("idem")
-        )
+        actor = fields.get("actor", self.default_actor)
+        draft = new_draft(self._settings, fields.get("type"), payload, payload_text, actor, fields.get("idem"))
         draft.line = line
         if isinstance(ctx, Pairs):
             set_ctx(self._settings, draft, ctx, ctx_text)

@@ -79,6 +79,11 @@ class Draft:
         self.line = line
         self.verbatim = verbatim
 
+    def copy(self) -> Draft:
+        twin = Draft(*[getattr(self, name) for name in self.__slots__])
+        twin.ids = self.ids and dict(self.ids)
+        return twin
+
 
 def max_input_chars(settings: Settings) -> int:
     """The limit on one value of the input: a payload, and room for what stands round it on a batch line."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
@@ -90,6 +90,9 @@ class Events(Protocol):
 
     def at(self, run: Run, seq: int) -> Event: ...
 
+    def last(self, run: Run, types: Collection[str]) -> int:
+        """The seq of the lineage's newest event of one of these types, or 0."""
+
     def time_at(self, rid: int, segment: int, seq: int) -> int | None: ...
 
     def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
@@ -116,6 +119,20 @@ class Registry(Protocol):
         """Remove one behaviour, or all. Returns how many went."""
 
 
+class Shelf(Protocol):
+    """The packs that the operator has installed, by content hash."""
+
+    def put(self, name: str, content_hash: str, files: Mapping[str, bytes]) -> None: ...
+
+    def paths(self, content_hash: str) -> list[str]:
+        """Empty if the pack is not there."""
+
+    def read(self, content_hash: str, path: str) -> bytes: ...
+
+    def newest(self) -> dict[str, str]:
+        """By name, the hash that was put last."""
+
+
 class Log(Protocol):
     @property
     def runs(self) -> Runs: ...
@@ -127,10 +144,16 @@ class Log(Protocol):
     def behaviors(self) -> Registry: ...
 
     @property
+    def packs(self) -> Shelf: ...
+
+    @property
     def identity(self) -> str: ...
 
     def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
         """Store all that `work` adds, or nothing if it raises. It may be called from another thread."""
+
+    def preview(self, run: Run) -> Writer:
+        """A writer's look-ups, with no lock and no `add`."""
 
     def sync(self, run: Run) -> None:
         """Make what was written to the run without `durable` as durable as the rest."""
@@ -139,7 +162,7 @@ class Log(Protocol):
         """Yields at once, and then whenever it is worth looking for new events, until the time is up."""
 
     def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
-        """Keeps any other `react`, or any other `exec`, off the run."""
+        """Keeps any other process or thread that does the same job, such as `react`, off the run."""
 
     def naming_runs(self) -> AbstractContextManager[object]:
         """No other process starts a run meanwhile."""

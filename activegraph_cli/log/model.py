@@ -44,7 +44,7 @@ RESERVED = frozenset(
 )
 # These decide what the write gate allows.
 RULE_TYPES = ("pack.enabled", "pack.disabled", "budget.set")
-PATCH_TYPES = ("patch.proposed", "patch.applied", "patch.rejected")
+PATCH_TYPES = PROPOSED, APPLIED, REJECTED = ("patch.proposed", "patch.applied", "patch.rejected")
 REQUESTS = ("llm.requested", "tool.requested")
 RESPONSES = ("llm.responded", "tool.responded")
 # Calls are hashed, and this field of their payload is indexed.

@@ -8,7 +8,10 @@ from activegraph_cli.jsontext import Raw, compact, dumps, parse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from activegraph_cli.graph.view import View
     from activegraph_cli.log.interface import BehaviorRow
+    from activegraph_cli.runtime.packs.loaded import Loaded
+    from activegraph_cli.runtime.packs.model import Program
 
 # The Bash port's table also allows '', for any event.
 _SHAPE_TYPES = ("object.created", "relation.created", "")
@@ -16,6 +19,12 @@ _SHAPE_TYPES = ("object.created", "relation.created", "")
 
 class Behavior:
     """Several absent edges share one column, with commas between them."""
+
+    # Only a pack's behaviours have these.
+    after = 0
+    view: View | None = None
+    loaded: Loaded | None = None
+    program: Program | None = None
 
     def __init__(self, row: BehaviorRow) -> None:
         self.row = row
@@ -38,8 +47,18 @@ class Behavior:
             raise InvalidError("--where and --absent need --match")
         return cls((name, on, pattern or "", where or "", ", ".join(absent), dumps(argv), 1))
 
+    @classmethod
+    def of_pack(cls, loaded: Loaded, name: str) -> Behavior:
+        spec = loaded.pack.behaviors[name]
+        row = (f"{loaded.pack.name}.{name}", spec.on, spec.match, spec.where, ", ".join(spec.absent), "[]", 1)
+        behavior = cls(row)
+        behavior.after, behavior.view, behavior.loaded, behavior.program = spec.after, spec.view, loaded, spec.program
+        return behavior
+
     @property
     def argv(self) -> list[str]:
+        if self.loaded and self.program:
+            return self.loaded.argv(self.program, "body")
         return [str(argument) for argument in parse(self._argv)]
 
     def matcher(self) -> Matcher | None:

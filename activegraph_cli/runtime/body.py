@@ -21,7 +21,11 @@ _EXIT_POLL_S = 0.05
 
 
 class BodyError(Exception):
-    """Why a firing failed."""
+    """Why a firing failed. `status` is the body's exit status, if it got that far."""
+
+    def __init__(self, reason: str, status: int = 0) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
 class Body:
@@ -54,7 +58,11 @@ class Body:
                 end_group(process)
                 raise
         if status:
-            raise BodyError(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
+            raise BodyError(f"exit status {status}" if status > 0 else f"killed by signal {-status}", status)
+
+    def cancel(self) -> None:
+        """From another thread: end it as the timeout would."""
+        self._deadline = 0
 
     def _exchange(self, process: subprocess.Popen[bytes], stdin: bytes, meanwhile: Callable[[], None]) -> None:
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018

@@ -7,6 +7,7 @@ import os
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import parse
+from activegraph_cli.log.model import END
 from activegraph_cli.log.spool import pack, unpack
 from activegraph_cli.log.sqlite.folder import create_empty, remove
 from activegraph_cli.runtime.attempt import FILE_PREFIX, Attempt
@@ -35,18 +36,22 @@ def remove_scratch_files(
 
 def enclosing_firing(session: Session, run: Run) -> Firing | None:
     run_id, seq, behavior, folder = [*session.settings.firing.split(":", 3), "", "", ""][:4]
-    if not seq.isdecimal() or not folder:
+    seq, _, horizon = seq.partition("@")
+    if not (seq + horizon).isdecimal() or not seq or not folder:
         raise InvalidError("AG_FIRING is not as react sets it", hint="unset it")
     if run_id != run.id or os.path.realpath(folder) != os.path.realpath(session.folder):
         return None
-    return Firing(session.folder, run_id, int(seq), behavior)
+    return Firing(session.folder, run_id, int(seq), behavior, int(horizon or END))
 
 
 class Firing:
-    def __init__(self, folder: str, run_id: str, started_seq: int, behavior: str) -> None:
+    """`horizon` is the last seq that the body's reads may see."""
+
+    def __init__(self, folder: str, run_id: str, started_seq: int, behavior: str, horizon: int = END) -> None:
+        self.horizon = horizon
         self.started_seq = started_seq
         self.behavior = behavior
-        self.variable = f"{run_id}:{started_seq}:{behavior}:{folder}"
+        self.variable = f"{run_id}:{started_seq}{f'@{horizon}' * (horizon < END)}:{behavior}:{folder}"
         self._outbox = os.path.join(folder, f"{OUTBOX_PREFIX}{run_id}-{started_seq}.tmp")
         # It is there only if the firing has been tried before.
         self.answers_path = self._outbox.removesuffix(".tmp") + "-answers.tmp"

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from activegraph_cli.errors import MovedError
 from activegraph_cli.log.append import Appender
 from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import PROPOSED, REQUESTS, RESERVED, RULE_TYPES
 from activegraph_cli.log.spool import Spool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Sequence
 
     from activegraph_cli.log.append import Premise, Receipt
     from activegraph_cli.log.model import Run
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 # In a check, stands for a recorded event that is ignored, so that the later ones get their recorded seqs.
 FILLER = "x.active_graph.ignored"
+_NEVER_JUDGED = RESERVED - {PROPOSED}
 
 
 class Gate:
@@ -27,14 +30,16 @@ class Gate:
         self._attempt = session.attempt_on(run)
         self._appender.inherits_keys = self._attempt is not None
 
-    def submit(self, spool: Spool, premises: Iterable[Premise] = ()) -> Receipt | None:
+    def submit(self, spool: Spool, premises: Sequence[Premise] = ()) -> Receipt | None:
         """Append a caller's events. Inside a body they join its output instead, and there is no receipt yet."""
         if self.firing:
             self.firing.join(spool)
             return None
         if self._attempt:
-            return self._attempt.submit(spool, lambda keyed: self._appender.append(keyed, premises=premises))
-        return self._appender.append(spool, premises=premises)
+            receipt = self._attempt.submit(spool, lambda keyed: self.commit(keyed, premises=premises))
+        else:
+            receipt = self.commit(spool, premises=premises)
+        return receipt.require_applied(self._run.id)
 
     def submit_now(self, draft: Draft) -> Receipt:
         """A caller's event that cannot wait for the end of a body."""
@@ -42,18 +47,42 @@ class Gate:
         receipt = None if self.firing else self.submit(Spool(self._session.folder, [draft]))
         return receipt or self.commit_one(draft)
 
-    def commit(self, spool: Spool, durable: bool = True, closing: Callable[[Receipt], Draft] | None = None) -> Receipt:
-        return self._appender.append(spool, durable, closing)
+    def commit(
+        self,
+        spool: Spool,
+        durable: bool = True,
+        closing: Callable[[Receipt], Draft] | None = None,
+        premises: Sequence[Premise] = (),
+        is_call: bool = False,
+    ) -> Receipt:
+        """Under the run's rules, which may refuse the events or hold them."""
+        if spool.types <= _NEVER_JUDGED:
+            return self._appender.append(spool, durable, closing, premises)
+        if self._run.rid not in self._session.rules and PROPOSED not in spool.types:
+            try:
+                return self._appender.append(spool, durable, closing, [*premises, (0, RULE_TYPES)])
+            except MovedError:
+                pass  # it may have rules after all
+        from activegraph_cli.runtime.policy.judge import Judge
+
+        return Judge(self._session, self._run, self._appender, spool, durable, closing, is_call).write(premises)
 
     def commit_one(self, draft: Draft, durable: bool = True) -> Receipt:
-        """An event of the runtime's own making."""
+        """An event of the runtime's own making. Of these, only a call's request meets the rules."""
         draft.payload = self._session.settings.redacted(draft.payload)
         if self.firing:
             self.firing.require_open()
             self.firing.adopt(draft)
-        return self.commit(Spool(self._session.folder, [draft]), durable)
+        spool = Spool(self._session.folder, [draft])
+        if draft.type in REQUESTS:
+            return self.commit(spool, durable, is_call=True).require_applied(self._run.id)
+        return self.restate(spool, durable)
+
+    def restate(self, spool: Spool, durable: bool = True) -> Receipt:
+        """What has happened already, and so is past judging."""
+        return self._appender.append(spool, durable)
 
     def fill_gaps(self) -> None:
         if self._attempt and self._attempt.mode == "check":
             if count := self._attempt.gaps_after(self._session.log.events.head(self._run)):
-                self.commit(Spool(self._session.folder, [Draft(FILLER, "{}") for _ in range(count)]))
+                self.restate(Spool(self._session.folder, [Draft(FILLER, "{}") for _ in range(count)]))

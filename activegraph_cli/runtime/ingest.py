@@ -5,11 +5,15 @@ from __future__ import annotations
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.log.append import Receipt
 from activegraph_cli.log.batch import BatchReader
+from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.runtime.gate import Gate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.second_core import SharedInput
     from activegraph_cli.runtime.session import Session
@@ -20,14 +24,17 @@ _IDLE_S = 0.05
 
 
 class Ingest:
-    def __init__(self, session: Session, run: Run, stream: bool) -> None:
+    """`first` goes in front of the batch."""
+
+    def __init__(self, session: Session, run: Run, stream: bool, first: Iterable[Draft] = ()) -> None:
         self.receipt = Receipt()
         self.deferred = 0
         self._session = session
         self._stream = stream
         self._gate = Gate(session, run)
-        self._spool = Spool(session.folder)
-        self._reader = BatchReader(self._read, session.settings, session.folder, session.warn)
+        self._run = run
+        self._spool = Spool(session.folder, first)
+        self.reader = BatchReader(self._read, session.settings, session.folder, session.warn)
         self._shared: SharedInput | None = None
 
     def run(self) -> None:
@@ -43,9 +50,9 @@ class Ingest:
         session, count = self._session, 0
         most = session.settings.max_batch
         if self._stream:
-            self._reader.values.may_read_ahead = lambda: session.caller.input_is_waiting(_IDLE_S)
+            self.reader.values.may_read_ahead = lambda: session.caller.input_is_waiting(_IDLE_S)
         try:
-            for page in self._reader.pages():
+            for page in self.reader.pages():
                 if most and (count + len(page)) > most and not self._stream:
                     line = page[most - count].line
                     raise InvalidError(f"line {line}: more than {most} events", hint="AG_MAX_BATCH is the limit")
@@ -72,15 +79,20 @@ class Ingest:
         elif self._shared is None and self._spool.count > _LONG_BATCH and self._may_share():
             from activegraph_cli.runtime.second_core import SharedInput
 
-            self._shared = SharedInput(session, self._reader, self._spool)
+            self._shared = SharedInput(session, self.reader, self._spool)
         return (self._shared or session.caller).read(size)
 
     def _may_share(self) -> bool:
-        return self._session.caller.may_fork and not self._session.settings.max_batch
+        return self._session.caller.may_fork and not (self._session.settings.max_batch or self.reader.default_actor)
 
     def _submit(self) -> None:
         spool, self._spool = self._spool, Spool(self._session.folder)
         if not spool.count:
+            return
+        # What is held or refused must not depend on how the input was cut into reads.
+        if self._stream and self._session.log.events.last(self._run, RULE_TYPES):
+            for draft in spool:
+                self._add(Spool(spool.folder, [draft]))
             return
         try:
             self._add(spool)

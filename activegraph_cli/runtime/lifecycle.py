@@ -56,7 +56,7 @@ def start(session: Session, goal: str, tags: str | None) -> Run:
 def start_as(session: Session, goal: str, tags: str, events: Spool) -> Run:
     """A run that has just these events."""
     run = session.store(create=True).runs.start(
-        *_description(session, goal, tags), lambda run: _gate(session, run).commit(events)
+        *_description(session, goal, tags), lambda run: _gate(session, run).restate(events)
     )
     record_end(session, run)
     return run

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.graph import firings
+from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.append import not_live
+from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.runtime.agenda import Agenda
 from activegraph_cli.runtime.attempt import STEP_MARK, Attempt
 from activegraph_cli.runtime.behavior import Behavior
@@ -16,36 +18,71 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.agenda import Due
+    from activegraph_cli.runtime.rules import Rules
     from activegraph_cli.runtime.session import Session
+    from activegraph_cli.runtime.worker import Workers
 
 
 class Reactor:
-    def __init__(self, session: Session, run: Run) -> None:
+    """`budget` is the measure that stopped it, if one did."""
+
+    def __init__(self, session: Session, run: Run, jobs: int = 1) -> None:
         self.rounds = 0
         self.fired = 0
         self.failed = 0
+        self.held = 0
         self.quiesced = False
+        self.budget: str | None = None
         self._session = session
         self._run = run
-        self._ctx: dict[str, int] = {}
+        self._jobs = jobs
+        self._ctx: dict[str, int] = {"jobs": jobs} if jobs > 1 else {}
+        self._workers: Workers | None = None
+        self._rules_seq = self._rounds_before = 0
 
-    def react(self, max_rounds: int, retry_failed: bool) -> None:
-        session, run = self._session, self._run
+    def react(self, max_rounds: int, retry_failed: bool, watch: bool = False) -> None:
+        session, run, log = self._session, self._run, self._session.log
         if session.firing_on(run):
             raise InvalidError("a body cannot react on its own run: the reactor that started it will see its output")
         if (attempt := session.attempt_on(run)) and self._pass_recorded(attempt):
             return
         if max_rounds < Settings.react_max_rounds:
             self._ctx["max_rounds"] = max_rounds
-        with session.log.lease(run, "react"):
-            if (status := session.log.runs.status(run)) != "live":
+        with log.lease(run, "react"):
+            if (status := log.runs.status(run)) != "live":
                 raise not_live(run, status)
             remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (OUTBOX_PREFIX,))
-            agendas = self._agendas()
-            self._ctx = {"react": session.log.events.head(run), "round": 0} | self._ctx
-            while agendas and self._round(agendas, retry_failed, may_fire=self.rounds < max_rounds):
+            try:
+                self._watch(max_rounds, retry_failed) if watch else self._settle(max_rounds, retry_failed)
+            finally:
+                if self._workers:
+                    self._workers.close()
+
+    def _watch(self, max_rounds: int, retry_failed: bool) -> None:
+        """Until the run ends, or does not settle."""
+        log, seen = self._session.log, None
+        for _ in log.pauses(None):
+            if log.runs.status(self._run) != "live":
+                return
+            if seen != (seen := (log.events.head(self._run), log.behaviors.rows())):
+                try:
+                    self._settle(max_rounds, retry_failed)
+                except InvalidError:
+                    if log.runs.status(self._run) == "live":
+                        raise
+                    return
+                if not self.quiesced:
+                    return
                 retry_failed = False
-            self.quiesced = self.quiesced or not agendas
+
+    def _settle(self, max_rounds: int, retry_failed: bool) -> None:
+        agendas, self._rounds_before = self._agendas(), self.rounds
+        self._ctx = {"react": 0, "round": 0} | self._ctx | {"react": self._session.log.events.head(self._run)}
+        while agendas and self._round(agendas, retry_failed, may_fire=self.rounds - self._rounds_before < max_rounds):
+            retry_failed = False
+            if self._session.log.events.last(self._run, RULE_TYPES) > self._rules_seq:
+                agendas = self._agendas()
+        self.quiesced = self.quiesced or not agendas
 
     def _pass_recorded(self, attempt: Attempt) -> bool:
         """In a resumed script: whether this step is over already, and its result stands."""
@@ -57,9 +94,21 @@ class Reactor:
             self.quiesced = True
         return had_finished
 
+    def _rules(self) -> Rules | None:
+        """None, at the cost of no import, for a run without any."""
+        if not self._session.log.events.last(self._run, RULE_TYPES):
+            return None
+        from activegraph_cli.runtime.rules import rules_of
+
+        return rules_of(self._session, self._run)
+
     def _agendas(self) -> list[Agenda]:
-        agendas = []
-        for behavior in map(Behavior, self._session.log.behaviors.rows()):
+        agendas, rules = [], self._rules()
+        self._rules_seq = rules.seq if rules else 0
+        behaviors = [*map(Behavior, self._session.log.behaviors.rows())]
+        for loaded in rules.packs if rules else ():
+            behaviors += [Behavior.of_pack(loaded, name) for name in loaded.pack.behaviors]
+        for behavior in sorted(behaviors, key=lambda behavior: behavior.name):
             try:
                 if behavior.enabled:
                     agendas.append(Agenda(behavior, self._session.warn))
@@ -83,25 +132,42 @@ class Reactor:
         finally:
             if due:
                 self._session.log.sync(self._run)
-        if min(cursors) < graph.seq or due:
-            definitions = {agenda.behavior.name: agenda.behavior.definition for agenda in agendas}
-            firings.record_handled(self._session.projection.graph(self._run), graph.seq, definitions)
+        if due or any(handled < agenda.ripe_until for agenda, handled in zip(agendas, cursors, strict=True)):
+            moved = [(a.behavior.name, a.behavior.definition, a.ripe_until) for a in agendas]
+            firings.record_handled(self._session.projection.graph(self._run), moved)
         return bool(due)
 
     def _fire_all(self, graph: Graph, due: list[tuple[Agenda, Due]]) -> bool:
-        """False if a body ended the run."""
-        from activegraph_cli.runtime.fire import fire
+        """False if a body ended the run, or the budget is reached."""
+        from contextlib import closing
 
-        ctx = self._ctx | {"round": self.rounds + 1}
-        for done, (agenda, item) in enumerate(due):
-            self._session.caller.progress(done, len(due))
-            if agenda.matcher:
-                graph = self._session.projection.objects_now(graph)
-            if outcome := fire(self._session, graph, agenda, item, ctx):
-                self.rounds = ctx["round"]
-                self.fired += 1
-                self.failed += outcome == "failed"
+        from activegraph_cli.runtime.round import Round
+
+        number = self.rounds + 1
+        ctx = dumps(self._ctx | {"round": number - self._rounds_before})
+        with closing(
+            Round(self._session, graph, ctx, self._pool, self._is_over_budget).fire(due, self._jobs)
+        ) as outcomes:
+            for outcome in outcomes:
+                if outcome != "stopped":
+                    self.rounds = number
+                    self.fired += 1
+                    self.failed += outcome == "failed"
+                    self.held += outcome == "held"
                 if outcome == "ended":
                     self.quiesced = True
                     return False
-        return True
+        return self.budget is None
+
+    def _is_over_budget(self) -> bool:
+        if self.budget is None and (rules := self._rules()) and rules.limits:
+            from activegraph_cli.runtime.budget import Budget
+
+            self.budget = Budget(self._session, self._run).stop()
+        return self.budget is not None
+
+    def _pool(self) -> Workers:
+        from activegraph_cli.runtime.worker import Workers
+
+        self._workers = self._workers or Workers()
+        return self._workers

@@ -46,5 +46,4 @@ def write(session: Session, run: Run, seq: int, drafts: Iterable[Draft], dry_run
     receipt = Gate(session, run).submit(spool, premises=[(seq, (*GRAPH_TYPES, PROMOTED))])
     if receipt is None:
         return unwritten | {"count": spool.count, "deferred": True}
-    receipt.require_applied(run.id)
     return {"count": receipt.count, "first_seq": receipt.first_seq, "last_seq": receipt.last_seq}

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.attempt import Attempt
     from activegraph_cli.runtime.firing import Firing
     from activegraph_cli.runtime.infile import Input
+    from activegraph_cli.runtime.rules import Rules
+
+_MAX_KEPT_RULES = 64
 
 
 class Caller:
@@ -64,6 +67,8 @@ class Session:
         self.settings = Settings(environment)
         self._log: SqliteLog | None = None
         self._projection: Projection | None = None
+        # By rid, for the runs that are known to have packs or a budget.
+        self.rules: dict[int, Rules] = {}
         self.folder = ""
         self.begin(environment, caller, folder)
 
@@ -116,9 +121,11 @@ class Session:
         return self.projection.graph(self.seen(run_id), at)
 
     def seen(self, run_id: str) -> Run:
-        """A run for reading. A resumed script sees its own as it was at that step."""
+        """A run for reading. A resumed script sees it as at that step, and bodies side by side as at their round."""
         run = self.log.runs.get(run_id)
-        if (attempt := self.attempt_on(run)) and not self.firing_on(run):
+        if firing := self.firing_on(run):
+            run.horizon = firing.horizon
+        elif attempt := self.attempt_on(run):
             run.horizon = attempt.horizon()
         return run
 
@@ -136,6 +143,11 @@ class Session:
         from activegraph_cli.runtime.firing import enclosing_firing
 
         return enclosing_firing(self, run)
+
+    def keep_rules(self, run: Run, rules: Rules) -> None:
+        if len(self.rules) >= _MAX_KEPT_RULES:
+            self.rules.clear()
+        self.rules[run.rid] = rules
 
     def reading(self, name: str) -> Input:
         from activegraph_cli.runtime.infile import Input
@@ -158,6 +170,7 @@ class Session:
             if opened is not None:
                 opened.close()
         self._log = self._projection = None
+        self.rules.clear()
 
     def _progress(self, done: int, total: int) -> None:
         self.caller.progress(done, total)

@@ -8,6 +8,8 @@ from activegraph_cli.runtime.calls import Call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.calls import Outcome
     from activegraph_cli.runtime.session import Session
@@ -25,6 +27,8 @@ class Tool:
         self._argv = argv
         self._stdin = stdin
         self._timeout_s = timeout_s
+        # What is really started, and what is added to its environment. Neither is part of the request.
+        self.started_as: Callable[[], tuple[list[str], dict[str, str]]] = lambda: (argv, {})
 
     def call(self, run: Run, fresh: bool = False, offline: bool = False) -> int:
         """Passes the output on to the caller, and returns the exit status."""
@@ -49,7 +53,8 @@ class Tool:
         from activegraph_cli.runtime.command import Command
 
         session, most = self._session, self._session.settings.max_payload
-        command = Command(self._argv, session.variables, self._timeout_s, most)
+        argv, more = self.started_as()
+        command = Command(argv, session.variables | more, self._timeout_s, most)
         command.run(self._stdin, session.caller.write)
         fields: dict[str, object] = {"exit": command.status}
         if command.size > most:

@@ -9,6 +9,8 @@ from activegraph_cli.errors import InvalidError, quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from activegraph_cli.commands.declare import Command
 
 
@@ -35,6 +37,9 @@ class CommandLine:
                 self.json = True
             elif word in ("-h", "--help"):
                 wants_help = True
+            elif self.command is None and word not in commands.MODULES and word[:1].isalpha():
+                self.command = _find("pack-run")
+                self._read_pack_line(word, words)
             elif self.command is None:
                 self.command = _find("version" if word == "--version" else word)
                 takes_value = {name for param in self.command.params if not param.is_flag for name in param.options}
@@ -50,6 +55,18 @@ class CommandLine:
         if self.command is None:
             raise InvalidError("no command given", hint="`active-graph help` lists them")
         return self.command
+
+    def _read_pack_line(self, pack: str, words: Iterator[str]) -> None:
+        """All is the pack's command's own, but for the store and the run."""
+        self.words = [pack]
+        for word in words:
+            option, equals, value = word.partition("=")
+            if option == "--dir":
+                self.folder = value if equals else next(words, "")
+            elif option == "--run":
+                self.words += [option, value if equals else next(words, "")]
+            elif word != "--json":
+                self.rest += [word, *words] if word == "--" else [word]
 
     def given(self, command: Command) -> dict[str, object]:
         """The text of each parameter on the line, by name."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.log.sqlite.lease import Lease
     from activegraph_cli.log.sqlite.registry import SqliteRegistry
+    from activegraph_cli.log.sqlite.shelf import SqliteShelf
     from activegraph_cli.log.usage import Usage
     from activegraph_cli.settings import Settings
 
@@ -45,6 +46,12 @@ class SqliteLog:
         return SqliteRegistry(self.files)
 
     @property
+    def packs(self) -> SqliteShelf:
+        from activegraph_cli.log.sqlite.shelf import SqliteShelf
+
+        return SqliteShelf(self.files)
+
+    @property
     def identity(self) -> str:
         return str(self.files.config.get("created_ms"))
 
@@ -55,6 +62,13 @@ class SqliteLog:
         self.events.actors.register(actors)
         settings = self.files.settings
         commits.commit(self, commits.Job(run, work, settings.sync if durable else "normal", settings.blob_min))
+
+    def preview(self, run: Run) -> Writer:
+        from activegraph_cli.log.sqlite.writer import SqliteWriter
+
+        writer = SqliteWriter(self, run, self.runs.listed_status(run), self.files.settings.blob_min)
+        writer.find_end()
+        return writer
 
     def sync(self, run: Run) -> None:
         if self.files.settings.sync == "full":

@@ -64,6 +64,19 @@ class SqliteEvents:
             return event
         raise DamagedError(f"run {run.id} has lost seq {seq}", hint=f"`active-graph verify --run {run.id}` checks it")
 
+    def last(self, run: Run, types: Collection[str]) -> int:
+        tids = self.types.numbers_of(types)
+        newest = [
+            f"(SELECT max(seq) FROM run_events INDEXED BY idx_re_type WHERE tid = {t} AND {_IN_SLICE})" for t in tids
+        ]
+        for part in reversed(run.slices_in(0, run.horizon)) if tids else ():
+            found = self._files.segment(part.segment).one(
+                f"SELECT {', '.join(newest)}", part.rid, part.after, part.until
+            )
+            if seq := max(seq or 0 for seq in found):
+                return int(seq)
+        return 0
+
     def time_at(self, rid: int, segment: int, seq: int) -> int | None:
         sql = "SELECT ts_ms FROM run_events WHERE rid = ? AND seq = ?"
         ts_ms: int | None = self._files.segment(segment).value(sql, rid, seq)

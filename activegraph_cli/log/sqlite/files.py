@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # Each takes up to three descriptors, and macOS allows a process 256.
 _MAX_OPEN_SEGMENTS = 16
+# The keys that start with a tilde hold packs, and sort last.
+_CONFIG = "SELECT key, value FROM config WHERE key < '~'"
 UNSEALED = ("active", "draining", "sealing")
 READABLE = (*UNSEALED, "sealed")
 
@@ -47,12 +49,12 @@ class Files:
 
             self.catalog, segment = empty_store()
             self._segments[1] = (segment, ("active", None))
-            self.config = dict(self.catalog.rows("SELECT key, value FROM config"))
+            self.config = dict(self.catalog.rows(_CONFIG))
             return
         self.catalog = Database.open(self._catalog_path, settings)
         try:
             has_config = self.catalog.one("SELECT 1 FROM sqlite_schema WHERE name = 'config'")
-            self.config = dict(self.catalog.rows("SELECT key, value FROM config")) if has_config else {}
+            self.config = dict(self.catalog.rows(_CONFIG)) if has_config else {}
             if check:
                 self._check_format(mend and not self._is_backup)
         except BaseException:

@@ -28,14 +28,12 @@ class Lease:
         self._timeout_s = timeout_s
 
     def __enter__(self) -> None:
-        for _ in attempts(self._timeout_s, longest_pause_s=0.05):
+        for _ in attempts(self._timeout_s, longest_pause_s=0.01):
             with _guard:
                 if self._try_to_take():
                     return
-        raise busy(
-            f"another {'reactor' if self._job == 'react' else self._job} is at work on run {self._run.id}",
-            self._timeout_s,
-        )
+        worker = {"react": "reactor", "judge": "writer"}.get(self._job, self._job)
+        raise busy(f"another {worker} is at work on run {self._run.id}", self._timeout_s)
 
     def __exit__(self, *_: object) -> None:
         with _guard:

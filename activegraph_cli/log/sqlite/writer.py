@@ -48,13 +48,13 @@ class SqliteWriter:
     def do(self, work: Callable[[Writer], None]) -> None:
         self._inserts = Inserts(self._files.segment(self._run.own.segment))
         try:
-            self._find_end()
+            self.find_end()
             work(self)
             self._inserts.flush()
         finally:
             self._inserts.abandon()
 
-    def _find_end(self) -> None:
+    def find_end(self) -> None:
         run = self._run
         if tail := self._runs.tail(run.rid, run.own.segment):
             self.last_seq, ended_as, _, self.chain = tail

@@ -13,7 +13,11 @@ _REPORTS = ("diff", "explain", "stats", "insights", "doctor")
 
 def draw(command: str, result: dict[str, object] | Iterable[str], streams: Streams) -> bool:
     """False if the result has no drawing."""
-    if not isinstance(result, dict):
+    if command == "pending" and not isinstance(result, dict):
+        from activegraph_cli.doors.cli.terminal.reports import draw_patches
+
+        draw_patches(result, streams)
+    elif not isinstance(result, dict):
         from activegraph_cli.doors.cli.terminal.lists import draw_list
 
         draw_list(result, streams)

@@ -24,7 +24,7 @@ _WIDEST_FIXED = 28
 _STYLES = {"type": "cyan", "id": "bold", "run": "bold", "behavior": "bold", "kind": "cyan", "actor": "magenta"}
 _VALUE_STYLES = {"live": "green", "hit": "green", "failed": "red", "miss": "red", "purged": "dim", "forked": "yellow"}
 # These take the width that is left, and wrap.
-_TEXT_COLUMNS = ("payload", "data", "goal", "response", "match", "body", "objects", "row")
+_TEXT_COLUMNS = ("payload", "data", "goal", "response", "match", "body", "objects", "row", "description", "settings")
 # In a narrow terminal these give way, in this order.
 _OPTIONAL_COLUMNS = ("time", "ended", "tags", "started", "created by", "request hash", "actor", "cause")
 
@@ -72,10 +72,15 @@ def _request(row: dict[str, Any]) -> dict[str, object]:
     return row | {"request_hash": (row["request_hash"] or "")[:12]}
 
 
+def _pack(row: dict[str, Any]) -> dict[str, object]:
+    shown = {"pack": row["pack"], "version": row["version"], "hash": row["hash"][:12]}
+    return shown | {"description": row.get("description", "(not installed)"), "settings": dumps(row["settings"])}
+
+
 # A row is known by a field that only its kind has.
 _LAYOUTS = {
     "payload": _event, "fork_seq": _run, "argv": _behavior, "bind": _match, "created_by": _node, "dst": _edge,
-    "request_hash": _request,
+    "request_hash": _request, "pack": _pack,
 }  # fmt: skip
 
 

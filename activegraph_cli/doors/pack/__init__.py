@@ -1,0 +1,45 @@
+"""Where a pack's own code is called: its commands here, and its other functions in `__main__`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from activegraph_cli.commands.declare import NOTHING, Exit, Text
+from activegraph_cli.errors import Error
+
+if TYPE_CHECKING:
+    from activegraph_cli.commands.declare import Result
+    from activegraph_cli.runtime.packs.loaded import Loaded
+    from activegraph_cli.runtime.session import Session
+
+
+def enter(session: Session, loaded: Loaded, name: str, args: list[str]) -> Result:
+    program = loaded.pack.commands[name].program
+    if not program.function:
+        from activegraph_cli.runtime.execution import run_script
+
+        return Exit(
+            run_script([*loaded.argv(program, ""), *args], session.variables | loaded.variables(), session.warn)
+        )
+    from activegraph_cli.doors.pack.code import Code, described
+    from activegraph_cli.jsontext.native import to_json
+
+    os.environ.update(loaded.variables())
+    code = Code(loaded.pack, session.warn)
+    try:
+        result = code.function(program.function)(code.context({"args": args}))
+        if result is None or isinstance(result, (int, str)):
+            return Text(result) if isinstance(result, str) else Exit(result) if result else NOTHING
+        lines = [to_json(item, "the result") for item in ([result] if isinstance(result, dict) else result)]
+    except SystemExit as stop:  # as argparse ends
+        if isinstance(stop.code, str):
+            raise Error(stop.code) from None
+        return Exit(int(stop.code or 0))
+    except (Error, BrokenPipeError):
+        raise
+    except Exception as cause:
+        raise Error(f"{loaded.pack.name} {name}: {described(cause)}") from cause
+    finally:
+        code.close()
+    return Text(lines)

@@ -1,0 +1,82 @@
+"""The process in which a pack's functions run: a resident `worker`, or one `tool` or `gate`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from activegraph_cli.doors.pack.code import Code, described
+from activegraph_cli.errors import Error, InvalidError
+from activegraph_cli.jsontext.native import to_json
+from activegraph_cli.runtime.packs.sources import in_folder
+
+
+def _serve(code: Code) -> None:
+    """`runtime/worker.py` has the protocol. What a function prints goes to stderr, and it has no stdin."""
+    with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb") as answers:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        for request in requests:
+            name, os.environ["AG_FIRING"], given = json.loads(request)
+            try:
+                status, text = 0, _fire(code, name, given)
+            except (Exception, SystemExit) as cause:
+                status, text = cause.status if isinstance(cause, Error) else 1, described(cause)
+            sys.stdout.flush()
+            data = text.encode(errors="backslashreplace")
+            answers.write(b"%d %d\n%b" % (status, len(data), data))
+            answers.flush()
+
+
+def _fire(code: Code, name: str, given: dict[str, Any]) -> str:
+    spec, context = code.pack.behaviors[name], code.context(given)
+    if spec.llm:
+        from activegraph_cli.doors.pack.llm_body import lines_of
+
+        lines: Any = lines_of(code.pack, spec.llm, context)
+    else:
+        lines = code.function(spec.program.function)(context)
+    if lines is None:
+        return ""
+    if isinstance(lines, (str, set, frozenset)) or not hasattr(lines, "__iter__"):
+        raise InvalidError(f"it returned a {type(lines).__name__}, and not batch lines or None")
+    listed = [lines] if isinstance(lines, Mapping) else lines
+    return "\n".join(to_json(line, f"events[{n}]") for n, line in enumerate(listed))
+
+
+def _use_tool(code: Code, reference: str) -> int:
+    text = sys.stdin.buffer.read().decode(errors="replace")
+    takes_json = any(tool.input for tool in code.pack.tools.values() if tool.program.function == reference)
+    result = code.function(reference)(code.context({"input": json.loads(text) if takes_json else text}))
+    if result is not None:
+        print(result if isinstance(result, str) else to_json(result, "the result"))
+    return 0
+
+
+def _ask_gate(code: Code, reference: str) -> int:
+    verdict = code.function(reference)(code.context(json.load(sys.stdin.buffer)))
+    if verdict is None or verdict is True:
+        return 0
+    print(verdict or "it returned False")
+    return 1
+
+
+def _main(role: str, reference: str = "") -> int:
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    code = Code(in_folder(os.environ["AG_PACK_DIR"]), lambda warning: print(warning, file=sys.stderr))
+    try:
+        if role == "worker":
+            _serve(code)
+            return 0
+        return (_use_tool if role == "tool" else _ask_gate)(code, reference)
+    except Exception as cause:
+        print(described(cause))  # on stdout, where it is recorded, and where a model sees it
+        return cause.status if isinstance(cause, Error) else 1
+    finally:
+        code.close()
+
+
+sys.exit(_main(*sys.argv[1:]))

@@ -1,0 +1,64 @@
+"""`Context`, which every function of a pack is given."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import Error, InvalidError, quoted
+from activegraph_cli.jsontext.native import to_json
+from activegraph_cli.runtime.packs.template import render
+
+if TYPE_CHECKING:
+    from activegraph_cli.doors.python import Store
+    from activegraph_cli.runtime.packs.model import Pack
+
+
+class Context(dict[str, Any]):
+    """The function's input: a firing's key, seq, bind, event and view; a gate's change and view; a tool's input;
+    or a command's args. `run` is empty for a command that was given none, and `folder` holds the pack's files.
+    """
+
+    def __init__(
+        self, given: Mapping[str, Any], store: Store, run: str, settings: dict[str, Any], folder: str, pack: Pack
+    ) -> None:
+        super().__init__(given)
+        self.store = store
+        self.run = run
+        self.settings = settings
+        self.folder = folder
+        self._pack = pack
+
+    def prompt(self, name: str, /, **values: object) -> str:
+        """One of the pack's prompts, filled from `values`, the match's variables, the input and the settings."""
+        if name not in self._pack.prompts:
+            raise InvalidError(f"the pack {self._pack.name} has no prompt {quoted(name)}")
+        return render(self._pack.prompts[name], self.values_for_templates() | values)
+
+    def values_for_templates(self) -> dict[str, Any]:
+        return {**self, "settings": self.settings, **self.get("bind", {})}
+
+    def llm(
+        self,
+        prompt: str,
+        *,
+        system: str | None = None,
+        schema: Mapping[str, Any] | str | None = None,
+        model: str | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+    ) -> Any:
+        """The answer, parsed if there is a schema. The model defaults to the setting `model`, and then AG_MODEL."""
+        model = model or self.settings.get("model") or None
+        text = self.store.llm(
+            self.run, prompt, model=model, system=system, schema=schema, max_tokens=max_tokens, temperature=temperature
+        )["text"]
+        return text if schema is None else json.loads(text)
+
+    def tool(self, name: str, input: object = "") -> str:
+        """The output of a loaded pack's tool. Input that is not a string is sent as JSON."""
+        answer = self.store.call(self.run, name, stdin=input if isinstance(input, str) else to_json(input, "input"))
+        if answer["exit"]:
+            raise Error(f"the tool {name} exited {answer['exit']}: {answer['stdout'].strip()}".removesuffix(": "))
+        return str(answer["stdout"])

@@ -1,0 +1,1 @@
+"""Packs: their files, what `pack.toml` declares, and which of them a run has loaded."""

@@ -1,0 +1,136 @@
+"""A write to a run that has rules. It is judged outside the write lock, and appended only if the run has not moved."""
+
+from __future__ import annotations
+
+import time
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import MovedError
+from activegraph_cli.jsontext import parse
+from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, PROPOSED, REQUESTS, RULE_TYPES
+from activegraph_cli.log.rehearsal import Rehearsal
+from activegraph_cli.runtime.rules import rules_of
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from activegraph_cli.graph.overlay import Change, Overlay
+    from activegraph_cli.log.append import Appender, Premise, Receipt
+    from activegraph_cli.log.draft import Draft
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.rehearsal import Placed
+    from activegraph_cli.log.spool import Spool
+    from activegraph_cli.runtime.packs.loaded import Loaded
+    from activegraph_cli.runtime.policy.gates import Gates
+    from activegraph_cli.runtime.policy.holding import Holding
+    from activegraph_cli.runtime.rules import Rules
+    from activegraph_cli.runtime.session import Session
+
+_FEWEST_TRIES, _MOST_TRIES = 3, 30
+
+
+class _GateIsDue(Exception):
+    """A gate may take long, so it never runs under the lease."""
+
+
+class Judge:
+    """
+    `closing` is given for a firing's output, and `is_call` for the request of a call that is about to be made.
+    A `patch.proposed` among the drafts asks for them to be held, and a `patch.applied` says that they were approved.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        run: Run,
+        appender: Appender,
+        spool: Spool,
+        durable: bool,
+        closing: Callable[[Receipt], Draft] | None,
+        is_call: bool,
+    ) -> None:
+        self._session = session
+        self._run = run
+        self._appender = appender
+        self._spool = spool
+        self._durable = durable
+        self._closing = closing
+        self._is_call = is_call
+        self._gates: Gates | None = None
+        self._is_leased = False
+
+    def write(self, premises: Sequence[Premise]) -> Receipt:
+        log, tries = self._session.log, 0
+        deadline = time.monotonic() + self._session.settings.busy_timeout_s
+        while True:
+            rules = rules_of(self._session, self._run)
+            touches_graph = not self._spool.types.isdisjoint(GRAPH_TYPES) and rules.policies.watch_graph
+            # Writers that take turns do not spoil each other's premises.
+            self._is_leased = (touches_graph or PROPOSED in self._spool.types) and self._gates is None
+            try:
+                with log.lease(self._run, "judge") if self._is_leased else nullcontext():
+                    return self._try(rules, touches_graph, [*premises, (rules.seq, RULE_TYPES)])
+            except _GateIsDue:
+                continue
+            except MovedError:
+                tries += 1
+                is_spent = tries >= _MOST_TRIES or (tries >= _FEWEST_TRIES and time.monotonic() > deadline)
+                if is_spent or any(log.events.last(self._run, types) > seq for seq, types in premises):
+                    raise
+
+    def _try(self, rules: Rules, touches_graph: bool, premises: list[Premise]) -> Receipt:
+        from activegraph_cli.runtime.policy.review import Review
+
+        spool, policies = self._spool, rules.policies
+        if not (touches_graph or rules.limits or not spool.types.isdisjoint((PROPOSED, "tool.requested"))):
+            return self._appender.append(spool, self._durable, self._closing, premises)
+        stored = self._session.log.preview(self._run)
+        head, fresh = stored.last_seq, list[str]()
+        if (
+            not self._is_call
+            and self._may_repeat_a_proposal()
+            and (earlier := self._holding(head).earlier_outcome(stored))
+        ):
+            return earlier
+        review = Review(self._session, self._run, head, policies, self._ask_gate)
+
+        def see(placed: Placed) -> None:
+            fresh.append(placed.draft.type)
+            review.see(placed)
+
+        self._appender.rehearse(Rehearsal(stored, see), spool)
+        if fresh and rules.limits and not self._closing and APPLIED not in spool.types:
+            from activegraph_cli.runtime.budget import Budget
+
+            calls = sum(type in REQUESTS for type in fresh)
+            Budget(self._session, self._run).require_room(len(fresh), calls)
+            premises += [(head, REQUESTS)] if calls and "calls" in rules.limits else []
+        if touches_graph or self._gates:
+            premises.append((head, GRAPH_TYPES))
+        asked = next((draft for draft in spool if draft.type == PROPOSED), None) if PROPOSED in spool.types else None
+        if (review.held_for or (asked and set(fresh) - {PROPOSED})) and APPLIED not in spool.types:
+            premises.append((head, (*GRAPH_TYPES, *PATCH_TYPES, *("tool.requested",) * self._is_call)))
+            holding = self._holding(head)
+            if not (self._is_call and holding.is_granted()):
+                reason = dict(parse(asked.payload))["reason"] if asked else ""
+                return holding.hold(reason or review.held_for, self._is_call, self._durable, self._closing, premises)
+        if asked:  # every line is a repeat, so there is nothing to hold
+            spool = type(spool)(spool.folder, (draft for draft in spool if draft.type != PROPOSED))
+        return self._appender.append(spool, self._durable, self._closing, premises)
+
+    def _may_repeat_a_proposal(self) -> bool:
+        return not self._closing and bool(self._session.log.events.last(self._run, (PROPOSED,)))
+
+    def _holding(self, head: int) -> Holding:
+        from activegraph_cli.runtime.policy.holding import Holding
+
+        return Holding(self._session, self._run, self._appender, self._spool, head)
+
+    def _ask_gate(self, loaded: Loaded, name: str, change: Change, actor: str, overlay: Overlay) -> None:
+        from activegraph_cli.runtime.policy.gates import Gates
+
+        self._gates = self._gates or Gates(self._session)
+        if self._is_leased:
+            raise _GateIsDue
+        self._gates.require_pass(loaded, name, change, actor, overlay)
