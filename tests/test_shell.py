@@ -97,3 +97,23 @@ def test_a_killed_resident_process_is_replaced_and_a_killed_caller_stores_nothin
     ag_emit --type x.b --payload '{{}}'; ag_close"""
     ag.shell(LOAD + script)
     assert [e["type"] for e in ag.events()] == ["run.started", "x.a", "x.b"]
+
+
+def test_secrets_that_are_not_exported_are_redacted_by_a_process_of_its_own_too(ag, run):
+    script = """OPENAI_API_KEY=sk-0123456789abcdef PASSWORD=correct-horse-battery AG_REDACT=UNSET,PASSWORD
+    IFS=x; ag_call --name t -- echo "$OPENAI_API_KEY $PASSWORD" """
+    assert ag.shell(LOAD + script).out == "sk-0123456789abcdef correct-horse-battery\n"
+    assert ag.events()[-1]["payload"]["stdout"] == "[REDACTED:OPENAI_API_KEY] [REDACTED:PASSWORD]\n"
+
+
+def test_tracing_shows_no_key_and_stays_on(ag, run):
+    script = "set -x; ag_emit --type x.a --payload '{}'; ag_call --name t -- true; ag_close; : still"
+    traced = ag.shell(LOAD + script, env={"OPENAI_API_KEY": "sk-0123456789abcdef"}).err
+    assert "sk-0123" not in traced
+    assert traced.endswith("+ : still\n")
+
+
+@pytest.mark.parametrize("option", ["nocasematch", "nocaseglob", "failglob", "extglob"])
+def test_the_shells_options_change_nothing(ag, run, option):
+    script = """echo '{"type":"x.a","payload":{}}' | ag_emit_batch > /dev/null; ag_events"""
+    assert len(ag.shell(f"shopt -s {option}; {ONLY_RESIDENT}{script}").lines) == 2

@@ -34,10 +34,19 @@ _ag_call() {
   if [[ $_ag_status == direct ]]; then _ag_direct "$@"; else return "$_ag_status"; fi
 }
 
-# As a process of its own. Like the resident one, it sees AG_ variables that are not exported too.
+# Sets _ag_names to the variables that a command sees even if they are not exported: its settings, and the secrets.
+_ag_list_names() {
+  local IFS=$' \t\n' _ag_name _ag_secrets=${AG_REDACT-}
+  _ag_names=()
+  for _ag_name in "${!AG_@}" NO_COLOR TERM "${_ag_keys[@]:?}" ${_ag_secrets//[^A-Za-z0-9_]/ }; do
+    [[ $_ag_name == [0-9]* ]] || _ag_names+=("$_ag_name")
+  done
+}
+
+# As a process of its own.
 _ag_direct() (
-  # shellcheck disable=SC2163
-  for _ag_name in "${!AG_@}"; do export "$_ag_name"; done
+  _ag_list_names
+  export "${_ag_names[@]}"
   exec "${_ag_program[@]:?}" ${_ag_dir:+"--dir=$_ag_dir"} "$@"
 )
 
@@ -52,14 +61,24 @@ _ag_take_ticket() {
     IFS= read -r -n 1 -t 1 _ag_ticket 2>/dev/null 9<>"$_ag_home/tickets" <"$_ag_home/tickets" 9>&-
 }
 
+# The request holds the secrets' values, which `set -x` would print.
 _ag_ask() {
+  if [[ $- == *x* ]]; then
+    set +x
+    _ag_exchange "$@"
+    set -x
+  else
+    _ag_exchange "$@"
+  fi
+}
+
+_ag_exchange() {
   local _ag_line=$_ag_home/$_ag_ticket _ag_name _ag_step _ag_terminals=- _ag_variables=() _ag_lost='' _ag_copied=n
+  local IFS=$' \t\n' _ag_names
   [[ -t 1 ]] && _ag_terminals+=1
   [[ -t 2 ]] && _ag_terminals+=2
-  local IFS=$' \t\n' _ag_secrets=${AG_REDACT-}
-  for _ag_name in "${!AG_@}" NO_COLOR TERM "${_ag_keys[@]:?}" ${_ag_secrets//[^A-Za-z0-9_]/ }; do
-    [[ $_ag_name == [0-9]* ]] || _ag_variables+=("$_ag_name=${!_ag_name-}")
-  done
+  _ag_list_names
+  for _ag_name in "${_ag_names[@]}"; do _ag_variables+=("$_ag_name=${!_ag_name-}"); done
   set -- "$PWD" "$_ag_terminals" "${#_ag_variables[@]}" "${_ag_variables[@]}" ${_ag_dir:+"--dir=$_ag_dir"} "$@"
   _ag_status=
   # shellcheck disable=SC2094
@@ -69,8 +88,8 @@ _ag_ask() {
       case $_ag_step in
         o*) printf %s "${_ag_step:1}" || _ag_lost=5 ;;
         e*) printf %s "${_ag_step:1}" >&2 || : ;;
-        O) command cat "$_ag_line.data" || [[ $? -gt 128 ]] || _ag_lost=5 ;;
-        I) command cat 2>/dev/null >"$_ag_line.data" && _ag_copied=y ;;
+        '>') command cat "$_ag_line.data" || [[ $? -gt 128 ]] || _ag_lost=5 ;;
+        '<') command cat 2>/dev/null >"$_ag_line.data" && _ag_copied=y ;;
         '?') printf %s "$_ag_copied" >&8 ;;
         x*) _ag_status=${_ag_lost:-${_ag_step:1}} && break ;;
       esac

@@ -1,9 +1,9 @@
 """One call from the shell library, over the FIFOs that its ticket names.
 
 The request is a count and that many fields, each ended by NUL: the folder, which streams are terminals, the number of
-variables, those, and argv. The answer is steps: `o` or `e` and text to print, `O` or `I` to copy stdout from the data
+variables, those, and argv. The answer is steps: `o` or `e` and text to print, `>` or `<` to copy stdout from the data
 FIFO or stdin to it, `?` to say whether all of stdin was copied, and `x` with the exit status, or with `direct` if the
-call needs a process of its own.
+call needs a process of its own. No two codes differ only in case, which `shopt -s nocasematch` would confuse.
 """
 
 from __future__ import annotations
@@ -71,7 +71,7 @@ class Line(Streams):
     def read(self, size: int) -> bytes:
         if self._input_has_ended:
             return b""
-        descriptor = self._data("I")
+        descriptor = self._data("<")
         self._wait_for(descriptor, select.POLLIN)
         if data := os.read(descriptor, size):
             return data
@@ -90,7 +90,7 @@ class Line(Streams):
             self._step("o" + text)
             self._has_printed = True
         else:
-            write(self._data("O"), text)
+            write(self._data(">"), text)
 
     def _step(self, text: str) -> None:
         unsent = memoryview((text.replace("\0", "") + "\0").encode(errors="backslashreplace"))
@@ -105,7 +105,7 @@ class Line(Streams):
             self._stop_copying()
             self._step(step)
             self._copying[step] = (
-                os.open(self._data_path, os.O_RDONLY | os.O_NONBLOCK) if step == "I" else self._open_for_cat()
+                os.open(self._data_path, os.O_RDONLY | os.O_NONBLOCK) if step == "<" else self._open_for_cat()
             )
         return self._copying[step]
 
