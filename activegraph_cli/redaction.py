@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "/": "/", "\\": ""}
 # JSON within a string within JSON, and so on: each level doubles the backslashes.
 _BACKSLASHES = r"\\{1,8}"
+_CUT = "..."
+_TELLING_CHARS = 4
 
 
 def in_text(text: str, secrets: Mapping[str, str]) -> str:
@@ -23,6 +25,17 @@ def in_text(text: str, secrets: Mapping[str, str]) -> str:
             if "\\" in text:
                 text = _spellings(secret).sub(marker, text)
     return text
+
+
+def in_message(message: str, secrets: Mapping[str, str]) -> str:
+    """An error of ours, which may have shortened what it quotes in the middle of a secret."""
+    *pieces, last = in_text(message, secrets).split(_CUT)
+    for n, piece in enumerate(pieces):
+        for secret, name in secrets.items():
+            starts = (secret[:size] for size in range(min(len(secret), len(piece)), _TELLING_CHARS - 1, -1))
+            if start := next(filter(piece.endswith, starts), None):
+                pieces[n] = f"{piece.removesuffix(start)}[REDACTED:{name}]"
+    return _CUT.join([*pieces, last])
 
 
 def in_bytes(data: bytes, secrets: Mapping[str, str]) -> bytes:

@@ -1,7 +1,10 @@
 """`call`, by itself and in a firing, and secrets."""
 
 import json
+import os
+import signal
 import subprocess
+import time
 
 import pytest
 from hypothesis import given
@@ -46,8 +49,7 @@ def test_the_latest_success_of_the_lineage_is_served_and_a_failure_never(ag, run
     ag.shell(PRELUDE + "ask a", status=1)
     assert call(ag, "--", "true", env={"AG_OFFLINE": "1"})[0] == 7
     (ag.cwd / "broken.a").unlink()
-    fresh = PRELUDE.replace("call --name", "call --fresh --name")
-    assert ag.shell(f"{PRELUDE}ask a; ask a\n{fresh}ask a\n{PRELUDE}ask a").out == "a 2\na 2\na 3\na 3\n"
+    assert ag.shell(PRELUDE + "ask a; ask a; FRESH=1 ask a; ask a").out == "a 2\na 2\na 3\na 3\n"
     ag("run-end")
     assert ag.shell(PRELUDE + "ask a", env={"AG_RUN": ag.fork(run, 5)}).out == "a 2\n"
     assert ag.shell(PRELUDE + "ask a").out == "a 3\n"
@@ -142,3 +144,42 @@ def test_a_secret_reaches_no_file_through_any_door(ag):
 def test_redacted_json_is_json_without_the_secret(secret, around, escaped):
     text = json.dumps([around + secret, json.dumps(secret, ensure_ascii=escaped), around, 1.5], ensure_ascii=escaped)
     assert json.loads(in_json(text, {secret: "K"})) == [around + "[REDACTED:K]", '"[REDACTED:K]"', around, 1.5]
+
+
+def test_a_slow_reader_does_not_use_up_the_timeout(ag, run):
+    line = "active-graph call --name t --timeout 1 -- head -c 500000 /dev/zero | { sleep 2; wc -c; }"
+    assert ag.shell(line).json == 500_000
+
+
+@pytest.mark.parametrize("words", [("call", "--name", "t", "--", "sh", "-c"), ("llm", "--model", "m", "hi", "--via")])
+def test_a_command_with_a_timeout_does_not_outlive_a_killed_caller(ag, run, words):
+    process = ag.spawn(words[0], "--timeout", 30, *words[1:], "touch started; sleep 20; :", start_new_session=True)
+    until((ag.cwd / "started").exists)
+    time.sleep(0.2)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate(timeout=10)  # the command holds stderr open
+
+
+def test_what_a_command_with_a_timeout_leaves_in_the_background_lives_on(ag, run):
+    call(ag, "--timeout", "30", "--", "sh", "-c", "(sleep 0.5; touch later) > /dev/null 2>&1 &")
+    until((ag.cwd / "later").exists)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'printf "%s%01980d" "$TOKEN" 0 >&2; exit 1',
+        'printf %.30s "$TOKEN" >&2; sleep 0.1; printf "%s%01980d" "${TOKEN:30}" 0 >&2; exit 1',
+        'for n in $(seq 3000); do printf %s "$TOKEN"; done >&2; exit 1',
+        """echo '{"type":"'"$TOKEN"'","payload":{}}'""",
+    ],
+    ids=["cut", "in two writes", "many", "quoted from bad output"],
+)
+def test_shortening_a_bodys_error_leaves_no_part_of_a_secret(ag, run, body):
+    ag.env |= {"AG_REDACT": "TOKEN", "TOKEN": "hunter2-" * 30 + "end"}
+    behavior(ag, "leaky", body)
+    ag.emit("x.go")
+    ag("react")
+    error = ag.events()[-1]["payload"]["error"]
+    assert "hunter2" not in error
+    assert "TOKEN]" in error

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import select
-import signal
 import subprocess
 import time
 from collections.abc import Mapping
@@ -13,24 +11,22 @@ from collections.abc import Mapping
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.models.deadline import Deadline
 from activegraph_cli.models.question import Answer, Question
+from activegraph_cli.processes import EXIT_POLL_S, GRACE_S, end_group, send, tethered
 
 # Messages do not quote the command line, which may hold a key.
 _NAME = "the --via command"
 _CHUNK_BYTES = 1 << 16
-# For the command to clean up after SIGTERM, and for what it started to finish printing after it has exited.
-_GRACE_S = 1.0
-_EXIT_POLL_S = 0.05
 
 
 def ask_command(
     command: str, question: Question, environment: Mapping[str, str], deadline: Deadline, max_bytes: int
 ) -> Answer:
-    with _start(command, question, environment) as process:
+    with _start(command, question, environment) as process, tethered(process):
         try:
             output = _exchange(process, question.prompt.encode(), deadline, max_bytes)
             status = process.wait(deadline.left_s())
         except BaseException as cause:
-            _end_group(process)
+            end_group(process)
             if isinstance(cause, subprocess.TimeoutExpired):
                 raise deadline.missed(_NAME) from None
             raise
@@ -70,8 +66,8 @@ def _exchange(process: subprocess.Popen[bytes], prompt: bytes, deadline: Deadlin
     poller.register(out, select.POLLIN)
     output, unsent, open_pipes, exited_at = bytearray(), memoryview(prompt), 2, None
     while open_pipes:
-        for descriptor, _ in poller.poll(1000 * min(deadline.left_s(), _EXIT_POLL_S)):
-            if descriptor == into and (unsent := unsent[_send(into, unsent) :]):
+        for descriptor, _ in poller.poll(1000 * min(deadline.left_s(), EXIT_POLL_S)):
+            if descriptor == into and (unsent := unsent[send(into, unsent) :]):
                 continue
             if descriptor == out and (chunk := os.read(out, _CHUNK_BYTES)):
                 output += chunk
@@ -85,27 +81,7 @@ def _exchange(process: subprocess.Popen[bytes], prompt: bytes, deadline: Deadlin
             raise deadline.missed(_NAME)
         if open_pipes and process.poll() is not None:
             exited_at = exited_at or time.monotonic()
-            if time.monotonic() > exited_at + _GRACE_S:
-                _end_group(process)  # what it left in the background holds its pipes open
+            if time.monotonic() > exited_at + GRACE_S:
+                end_group(process)  # what it left in the background holds its pipes open
                 break
     return output
-
-
-def _send(descriptor: int, data: memoryview) -> int:
-    try:
-        return os.write(descriptor, data)
-    except BlockingIOError:
-        return 0
-    except BrokenPipeError:  # the command need not read the prompt
-        return len(data)
-
-
-def _end_group(process: subprocess.Popen[bytes]) -> None:
-    # macOS answers EPERM for a group that has only zombies left.
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGTERM)
-        try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_GRACE_S)
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)

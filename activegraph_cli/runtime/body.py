@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import select
-import signal
 import subprocess
 import time
+
+from activegraph_cli.processes import EXIT_POLL_S, GRACE_S, end_group, send
+from activegraph_cli.redaction import in_bytes
+from activegraph_cli.settings import Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,9 +17,6 @@ if TYPE_CHECKING:
 
 _STDERR_TAIL_BYTES = 2000
 _CHUNK_BYTES = 1 << 16
-# For a body to clean up after SIGTERM, and for what it started to finish printing after it has exited.
-_GRACE_S = 1.0
-_EXIT_POLL_S = 0.05
 
 
 class BodyError(Exception):
@@ -30,16 +29,17 @@ class Body:
     def __init__(self, timeout_s: float, max_output: int) -> None:
         self.output = bytearray()
         self._errors = b""
+        self._environment: Mapping[str, str] = {}
         self._timeout_s = timeout_s
         self._deadline = time.monotonic() + (timeout_s or float("inf"))
         self._max_output = max_output
 
     @property
     def stderr(self) -> str:
-        return self._errors.decode(errors="replace").strip()
+        return self._errors[-_STDERR_TAIL_BYTES:].decode(errors="replace").strip()
 
     def run(self, argv: list[str], stdin: bytes, environment: Mapping[str, str], meanwhile: Callable[[], None]) -> None:
-        pipe = subprocess.PIPE
+        pipe, self._environment = subprocess.PIPE, environment
         try:
             process = subprocess.Popen(
                 argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
@@ -71,7 +71,7 @@ class Body:
             poller.register(descriptor, select.POLLIN)
         exited_at = None
         while reading or unsent:
-            for descriptor, _ in poller.poll(1000 * min(self._time_left(), _EXIT_POLL_S)):
+            for descriptor, _ in poller.poll(1000 * min(self._time_left(), EXIT_POLL_S)):
                 if descriptor == into:
                     if not (unsent := unsent[send(into, unsent) :]):
                         poller.unregister(into)
@@ -83,7 +83,7 @@ class Body:
                     reading.remove(descriptor)
             if process.poll() is not None:
                 exited_at = exited_at or time.monotonic()
-                if time.monotonic() > min(exited_at + _GRACE_S, self._deadline - 2 * _EXIT_POLL_S) and reading:
+                if time.monotonic() > min(exited_at + GRACE_S, self._deadline - 2 * EXIT_POLL_S) and reading:
                     end_group(process)  # what it left in the background holds its pipes open
                     return
 
@@ -91,12 +91,13 @@ class Body:
         pause_s = 0.00002
         while (status := process.poll()) is None:
             time.sleep(min(pause_s, self._time_left()))
-            pause_s = min(2 * pause_s, _EXIT_POLL_S)
+            pause_s = min(2 * pause_s, EXIT_POLL_S)
         return status
 
     def _keep(self, chunk: bytes, is_output: bool) -> None:
         if not is_output:
-            self._errors = (self._errors + chunk)[-_STDERR_TAIL_BYTES:]
+            # Secrets go before any cut, and enough is kept for one that the next chunk completes.
+            self._errors = in_bytes(self._errors[-_CHUNK_BYTES:] + chunk, Settings(self._environment).secrets)
             return
         self.output += chunk
         if len(self.output) > self._max_output:
@@ -107,23 +108,3 @@ class Body:
         if left_s <= 0:
             raise BodyError(f"timeout: timed out after {self._timeout_s:g} s (AG_BEHAVIOR_TIMEOUT_S)")
         return left_s
-
-
-def send(descriptor: int, data: memoryview) -> int:
-    try:
-        return os.write(descriptor, data)
-    except BlockingIOError:
-        return 0
-    except BrokenPipeError:  # a body need not read its input
-        return len(data)
-
-
-def end_group(process: subprocess.Popen[bytes]) -> None:
-    # macOS answers EPERM for a group that has only zombies left.
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGTERM)
-        try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_GRACE_S)
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)

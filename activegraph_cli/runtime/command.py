@@ -7,10 +7,10 @@ import select
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
-from activegraph_cli.runtime.body import end_group, send
+from activegraph_cli.processes import end_group, send, tethered
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -36,6 +36,7 @@ class Command:
         self._argv = argv
         self._environment = environment
         self._timeout_s = timeout_s
+        self._deadline = 0.0
         self._max_bytes = max_bytes
         self.output = bytearray()
         self.size = 0
@@ -57,11 +58,11 @@ class Command:
         except OSError as cause:
             self.status, self.fault = start_failure(self._argv[0], cause)
             return
-        deadline = time.monotonic() + self._timeout_s if self._timeout_s else None
-        with process:
+        self._deadline = time.monotonic() + self._timeout_s
+        with process, tethered(process) if self._timeout_s else nullcontext():
             try:
-                self._exchange(process, stdin or b"", pass_on, deadline)
-                self.status = shell_status(process.wait(_time_left(deadline)))
+                self._exchange(process, stdin or b"", pass_on)
+                self.status = shell_status(process.wait(self._time_left()))
             except subprocess.TimeoutExpired:
                 end_group(process)
                 self.status, self.fault = _TIMED_OUT, f"{self._argv[0]} timed out after {self._timeout_s:g} s"
@@ -74,16 +75,14 @@ class Command:
                 process.kill()
                 raise
 
-    def _exchange(
-        self, process: subprocess.Popen[bytes], stdin: bytes, pass_on: Callable[[bytes], None], deadline: float | None
-    ) -> None:
+    def _exchange(self, process: subprocess.Popen[bytes], stdin: bytes, pass_on: Callable[[bytes], None]) -> None:
         assert process.stdout
         unsent, has_reader = memoryview(stdin), True
         if process.stdin:
             os.set_blocking(process.stdin.fileno(), False)
         while not process.stdout.closed or (process.stdin and not process.stdin.closed):
             reading, writing = ([pipe] if pipe and not pipe.closed else [] for pipe in (process.stdout, process.stdin))
-            readable, writable, _ = select.select(reading, writing, [], _time_left(deadline))
+            readable, writable, _ = select.select(reading, writing, [], self._time_left())
             if writable and not (unsent := unsent[send(writable[0].fileno(), unsent) :]):
                 writable[0].close()
             if not readable:
@@ -92,16 +91,19 @@ class Command:
             self.size += len(chunk)
             if self.size <= self._max_bytes:
                 self.output += chunk
+            passing_since = time.monotonic()
             try:
                 if has_reader:
                     pass_on(chunk)
             except BrokenPipeError:  # as with `| head -1`: the answer is still worth recording
                 has_reader = False
+            self._deadline += time.monotonic() - passing_since  # a slow reader is not the command's fault
             if not chunk or (self.size > self._max_bytes and not has_reader):
                 process.stdout.close()
 
-
-def _time_left(deadline: float | None) -> float | None:
-    if deadline is not None and time.monotonic() >= deadline:
-        raise subprocess.TimeoutExpired("", 0)
-    return None if deadline is None else max(deadline - time.monotonic(), 0)
+    def _time_left(self) -> float | None:
+        if not self._timeout_s:
+            return None
+        if (left_s := self._deadline - time.monotonic()) <= 0:
+            raise subprocess.TimeoutExpired(self._argv, self._timeout_s)
+        return left_s

@@ -14,6 +14,7 @@ from activegraph_cli.log.batch import BatchReader
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import RESPONSES
 from activegraph_cli.log.spool import Spool
+from activegraph_cli.redaction import in_message
 from activegraph_cli.runtime import lifecycle
 from activegraph_cli.runtime.body import Body, BodyError
 from activegraph_cli.runtime.firing import Firing
@@ -72,7 +73,9 @@ class _Try:
             self._gate.fill_gaps()
             self._gate.commit(output, durable=False, closing=lambda receipt: self._completed(seq, receipt.count, None))
         except (BodyError, InvalidError) as cause:
-            reason = str(cause) if isinstance(cause, BodyError) else f"bad output: {cause}"
+            reason = (
+                str(cause) if isinstance(cause, BodyError) else in_message(f"bad output: {cause}", settings.secrets)
+            )
             reason += f": {body.stderr}" if body.stderr else ""
             self._gate.commit_one(self._completed(seq, 0, reason), durable=False)
             session.warn(f"{self._names['fire_key']} failed: {reason}")

@@ -5,10 +5,13 @@ import shlex
 PRELUDE = """set -eu
 # ask NAME [WORD]: the tool notes NAME in `ran`, fails while `broken.NAME` exists, and prints NAME and its turn.
 ask() {
-  active-graph call --name "$1" -- sh -c 'echo $0 >> ran; ! [ -e broken.$0 ] && echo $0 $(grep -cx $0 ran)' "$@"
+  active-graph call ${FRESH:+--fresh} --name "$1" -- \\
+    sh -c 'echo $0 >> ran; ! [ -e broken.$0 ] && echo $0 $(grep -cx $0 ran)' "$@"
 }
 note() { active-graph emit --type object.created --payload "{\\"kind\\":\\"note\\",\\"data\\":\\"$1\\"}"; }
-export -f ask note
+# within TEXT: a call whose command is a script too.
+within() { active-graph call --name within -- bash -ec "$1"; }
+export -f ask note within
 """
 
 
