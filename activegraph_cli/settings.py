@@ -117,6 +117,9 @@ class Settings:
         "AG_PRICES", dict[str, tuple[float, float]](), _prices, "MODEL=IN/OUT,...: dollars for a million tokens."
     )
     exec = _setting("AG_EXEC", "", str, "Set by exec and check for a script, so that its steps are counted.")
+    call = _setting(
+        "AG_CALL", "", str, "Set by call and llm for their command, so that its writes are part of the call."
+    )
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
     readers = _setting("AG_READERS", 2, whole(0, 64), "Reported by doctor, for scripts made for the Bash port.")
     debug = _setting("AG_DEBUG", False, _switch, "1 shows tracebacks, and what bodies print on stderr.")
@@ -148,4 +151,4 @@ class Settings:
 
     def of_store(self) -> dict[str, object]:
         """Those that are set, less those that differ from call to call and that no open file depends on."""
-        return {name: value for name, value in vars(self).items() if name not in ("dir", "run", "firing", "exec")}
+        return {n: value for n, value in vars(self).items() if n not in ("dir", "run", "firing", "exec", "call")}

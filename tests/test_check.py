@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 from support.agents import PRELUDE, behavior, ran, say, script
-from support.cli import created, event, until
+from support.cli import created, event, ndjson, until
 
 AGENT = 'note "$(ask a)"; note "$(ask b x)"; note "$(ask a)"'
 
@@ -184,3 +184,126 @@ def test_junit_and_annotations_keep_hostile_text_as_text(ag):
     suite = ElementTree.parse(ag.cwd / "out.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("2", "1", "1")
     assert "</a>&" in suite.find("testcase/failure").get("message")
+
+
+def is_clean(ag, agent):
+    """With the script and without, and an update finds nothing to do."""
+    for words in (script(agent), (), ("--update", *script(agent))):
+        assert "updated" not in ag("check", "run.jsonl", *words).json["files"][0]
+    return ran(ag) == []
+
+
+def test_steps_after_a_tolerated_failure_still_count(ag):
+    agent = "ask flaky || failed=1; note one; ask a; note two; exit ${failed-0}"
+    record(ag, f"touch broken.flaky; {agent}", f"rm broken.flaky; {agent}")
+    assert is_clean(ag, agent)
+    for step in ("note one;", "ask a;"):
+        assert divergence(ag, *script(agent.replace(step, "")))["kind"] == "missing"
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "trap 'note sorry; ask b' ERR; note one; test -e go; ask a $(note two | cut -d, -f2,5)",
+        "trap 'note sorry' ERR; note one; test -e go; note two; ask a $(active-graph graph | wc -l)",
+        "trap 'note sorry' ERR; note one; test -e go; note two; active-graph react",
+        "trap 'note sorry; active-graph react' ERR; note one; test -e go; note two; active-graph run-end",
+        "test ! -e go || note first; note one; ask a; test -e go",
+        "touch broken.a; ask a || { note again; rm broken.a; ask a; }; test -e go",
+        "FRESH=1 ask a; ask a; note one; test -e go",
+    ],
+    ids=["seqs and ids", "reads", "firings", "trap reacts", "new first step", "retried", "fresh"],
+)
+def test_the_last_attempt_is_the_one_that_is_checked(ag, agent):
+    behavior(ag, "b", say("{}"), "--on", "object.created")
+    record(ag, agent, f"touch go; {agent}")
+    assert ag("check", "run.jsonl", *script(agent)).json["ok"]
+    assert ag("check", "run.jsonl").json["ok"]
+    assert ran(ag) == []
+    longer = f"note new; {agent}"
+    assert ag("check", "run.jsonl", "--update", *script(longer)).json["files"][0]["updated"]
+    assert ag("check", "run.jsonl", *script(longer)).json["ok"]
+
+
+def test_emits_that_hold_the_time_may_be_left_by_an_earlier_attempt(ag):
+    agent = """for n in 1 2; do active-graph emit --type x.at --payload '{"t":'$$$n'}'; note $n; done; test -e go"""
+    record(ag, agent, f"touch go; {agent}")
+    assert ag("check", "run.jsonl", "--ignore", "$.t", *script(agent)).json["ok"]
+    assert divergence(ag, "--ignore", "$.t", *script(agent.replace("1 2", "1")))["kind"] == "missing"
+
+
+def test_a_trap_does_not_excuse_a_change_of_order(ag):
+    agent = "trap 'note sorry' ERR; note one; ask flaky; note two"
+    record(ag, f"touch broken.flaky; {agent}", f"rm broken.flaky; {agent}")
+    assert divergence(ag, *script("note two; ask flaky; note one"))["kind"] == "moved"
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+def test_what_a_calls_command_wrote_is_served_with_it(ag, attempts):
+    agent = """within 'note one; ask a; within "note deep"; ask flaky' > /dev/null
+    ask a $(note one | cut -d, -f2,5) $(active-graph graph | wc -l)"""
+    record(ag, *[f"touch broken.flaky; {agent}", f"rm -f broken.flaky; {agent}"][-attempts:])
+    assert ag("check", "run.jsonl", *script(agent)).json["ok"]
+    assert ag("check", "run.jsonl").json["ok"]
+    assert divergence(ag, *script("true"))["type"] == "tool.requested"
+    longer = f"ask new; {agent}"
+    ag("check", "run.jsonl", "--update", *script(longer))
+    assert ran(ag) == ["new", "a"]
+    (ag.cwd / "ran").unlink()
+    assert is_clean(ag, longer)
+    assert list(ag.objects("--run", ag("import", "run.jsonl").json["run"]).values()) == ["one", "deep", "one"]
+
+
+def test_so_it_is_in_a_firing_and_without_exec(ag, run):
+    behavior(ag, "b", "within 'note inner; ask a' >&2; note outer")
+    agent = """within "active-graph emit --type x.go --payload '{}'"; active-graph react --strict"""
+    ag.shell(PRELUDE + agent)
+    exported(ag, run)
+    assert is_clean(ag, agent)
+
+
+def test_a_script_may_fail_only_where_the_recorded_one_did(ag, run):
+    ag.shell(PRELUDE + "note one")
+    exported(ag, run)
+    assert divergence(ag, *script("note one; exit 3")).items() >= {"kind": "failed", "actual": 3}.items()
+    ag.shell(PRELUDE + "touch broken.a; ask a", status=1)
+    exported(ag, run)
+    assert ag("check", "run.jsonl", *script("note one; ask a")).json["ok"]
+    assert divergence(ag, *script("note one; ask a || ./missing"))["actual"] == 127
+    ag("run-end", "--status", "failed")
+    exported(ag, run)
+    assert ag("check", "run.jsonl", *script("note one; ask a || exit 3")).json["ok"]
+
+
+def test_a_crash_after_the_script_ended_its_run_is_noticed(ag):
+    record(ag, "active-graph run-end")
+    assert divergence(ag, *script("active-graph run-end; exit 3"))["kind"] == "failed"
+
+
+def test_creations_get_their_recorded_ids_in_any_order(ag):
+    (ag.cwd / "one").write_text("""ask a "$(note q$1 | cut -d, -f5)" $1""")
+    record(ag, "seq 8 | xargs -n1 -P4 bash one")
+    assert is_clean(ag, "seq 8 -1 1 | xargs -n1 -P4 bash one")
+
+
+def test_a_recorded_id_is_not_given_twice(ag):
+    record(ag, "note one; note two")
+    batch = ndjson(event("object.created", {"kind": "note", "data": data}) for data in ("new", "one", "two"))
+    for agent in ("note new; note one; note two", f"echo '{batch}' | active-graph emit-batch"):
+        (path := ag.cwd / "copy.jsonl").write_text((ag.cwd / "run.jsonl").read_text())
+        ag("check", path, "--update", *script(agent))
+        assert list(ag.objects("--run", ag("import", path).json["run"]).values()) == ["new", "one", "two"]
+
+
+def test_events_may_mention_their_run(ag):
+    behavior(ag, "b", 'note "by $AG_RUN"')
+    agent = (
+        """note "in $AG_RUN"; ask a "out/$AG_RUN"; active-graph emit --type x.go --payload '{}'; active-graph react"""
+    )
+    path = record(ag, agent)
+    assert is_clean(ag, agent)
+    ag("check", path, "--update", *script(f"note new; {agent}"))
+    assert is_clean(ag, f"note new; {agent}")
+    *lines, closing = path.read_text().splitlines()
+    path.write_text("\n".join([*lines, closing.replace('"run":"r1', '"run":"r2')]))
+    assert "altered" in ag("check", path, status=2).message

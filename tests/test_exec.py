@@ -3,7 +3,7 @@
 import os
 import signal
 
-from support.agents import behavior, ran, say, script
+from support.agents import PRELUDE, behavior, ran, say, script
 from support.cli import ROOT, until
 
 
@@ -121,3 +121,53 @@ def test_the_example_agent_is_killed_at_about_350_of_500_and_repeats_no_finished
     assert ag("exec", "--key", "quiz", *agent).out.split() == ["500", "answers"]
     assert ledger.read_text().splitlines()[asked:] == [f"{n} * {n}" for n in range(finished + 1, 501)]
     assert [answer["value"] for answer in ag.objects().values()] == [n * n for n in range(1, 501)]
+
+
+def test_a_call_that_outlives_a_terminated_exec_is_still_recorded(ag, run):
+    agent = script(
+        "active-graph call --name t -- sh -c 'echo t >> ran; until [ -e go ]; do sleep 0.02; done; echo late'; :"
+    )
+    process = ag.spawn("exec", *agent)
+    until(lambda: ran(ag))
+    process.terminate()
+    assert process.wait() == 143
+    (ag.cwd / "go").touch()
+    process.communicate()
+    assert (ag("exec", *agent).out, ran(ag)) == ("late\n", ["t"])
+
+
+def test_a_fresh_answer_takes_the_place_of_the_one_that_it_renews(ag, run):
+    assert ag("exec", *script("ask a; ask a; exit 1"), status=1).out == "a 1\na 2\n"
+    assert ag("exec", *script("FRESH=1 ask a; ask a; exit 1"), status=1).out == "a 3\na 2\n"
+    assert ag("exec", *script("ask a; ask a; exit 1"), status=1).out == "a 3\na 2\n"
+    assert ag.shell(PRELUDE + "FRESH=1 ask a").out == "a 4\n"
+    assert ag("exec", *script("ask a; ask a; ask a")).out == "a 4\na 2\na 5\n"
+
+
+def test_what_a_served_calls_command_wrote_is_passed_with_it(ag, run):
+    agent = script("""look() { active-graph graph | wc -l; }
+    within 'note same; ask a; within "note deep"'; look; ask flaky; note same; ask a; look""")
+    (ag.cwd / "broken.flaky").touch()
+    first = ag("exec", *agent, status=1).out
+    assert ag("exec", *agent, status=1).out == first
+    (ag.cwd / "broken.flaky").unlink()
+    assert ag("exec", *agent).out.split("\n")[-3:] == ["a 2", "3", ""]
+    assert list(ag.objects().values()) == ["same", "deep", "same"]
+
+
+def test_a_command_that_runs_again_resumes_its_own_steps(ag, run):
+    agent = script("within 'note one; ask a; ask flaky; note two'")
+    (ag.cwd / "broken.flaky").touch()
+    ag("exec", *agent, status=1)
+    (ag.cwd / "broken.flaky").unlink()
+    ag("exec", *agent)
+    assert (list(ag.objects().values()), ran(ag)) == (["one", "two"], ["a", "flaky", "flaky"])
+
+
+def test_a_traps_emit_does_not_pass_for_the_step_after_a_react(ag, run):
+    behavior(ag, "b", say("{}"))
+    agent = "trap 'note sorry' ERR; active-graph emit --type x.go --payload '{}'; test -e go; active-graph react"
+    ag("exec", *script(agent), status=1)
+    (ag.cwd / "go").touch()
+    ag("exec", *script(agent))
+    assert len(ag.events("--type", "x.said")) == 1

@@ -65,7 +65,10 @@ class Runs(Protocol):
 
     def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]: ...
 
-    def start(self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object]) -> Run: ...
+    def start(
+        self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None
+    ) -> Run:
+        """The run gets `run_id` if that is free."""
 
     def fork(
         self, parent: Run, seq: int, goal: str, tags: str, env: str, chain_seed: bytes | None, close_parent: bool

@@ -9,22 +9,25 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import Error
+from activegraph_cli.jsontext import dumps
 from activegraph_cli.jsontext.paths import parse_path
-from activegraph_cli.log.model import CHAIN_START, RESPONSES
-from activegraph_cli.recording.compare import Comparison
+from activegraph_cli.log.model import CHAIN_START, REQUESTS, RESPONSES
+from activegraph_cli.recording.compare import Comparison, Divergence
 from activegraph_cli.recording.export import recording_of
 from activegraph_cli.recording.lines import Lines, chained
 from activegraph_cli.recording.load import read_runs
 from activegraph_cli.recording.replay import Replay
 from activegraph_cli.recording.story import Story
 from activegraph_cli.runtime import outfile
+from activegraph_cli.runtime.attempt import IN_CALL_MARK, UNREACHED_MARK
+from activegraph_cli.runtime.calls import RENEWS_MARK
+from activegraph_cli.runtime.history import fields_in, seqs_in, whole_in
 from activegraph_cli.runtime.session import Session
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from activegraph_cli.log.digest import Stored
-    from activegraph_cli.recording.compare import Divergence
 
 _OUTER_ONLY = ("AG_RUN", "AG_EXEC", "AG_FIRING", "AG_LIMIT_DEFAULT")
 
@@ -87,32 +90,45 @@ def _check_in(scratch: Session, verdict: Verdict, script: list[str], paths: list
     recorded, verdict.events = source.store()
     verdict.first_line = source.first_line
     story = Story(scratch.log, recorded)
-    replay = Replay(scratch, recorded, story)
+    replay = Replay(scratch, recorded, story, source.run_id)
     replay.make(script, paths, live=bool(update))
     replayed = Story(scratch.log, replay.run)
-    comparison = Comparison(story, replayed, [parse_path(text) for text in paths], replay.fed)
-    verdict.divergences = comparison.divergences(replay.in_order)
-    if replay.script_status and not verdict.divergences:
-        scratch.warn(f"{verdict.file}: the script exited {replay.script_status}, after all that is recorded")
+    comparison = Comparison(story, replayed, [parse_path(text) for text in paths], replay)
+    verdict.divergences = comparison.divergences()
+    if (status := replay.script_status) and not verdict.divergences and not _fails_with(story, status):
+        verdict.divergences = [Divergence(max(verdict.events, 1), "failed", replayed.all[-1], "exit", 0, status)]
     if isinstance(update, str) and verdict.divergences:
         if replay.script_status:
             raise Error(f"{verdict.file} is not updated: the script exited {replay.script_status}")
         is_chained = bool(story.all and story.all[-1].event.chain)
-        events = _merged(story, replayed, comparison, is_chained)
-        outfile.write(update, recording_of(scratch, recorded, events))
+        events = _merged(story, replayed, comparison, is_chained, bool(script))
+        outfile.write(update, recording_of(scratch, recorded, events, [replay.run.id]))
         verdict.updated = True
 
 
-def _merged(recorded: Story, replayed: Story, comparison: Comparison, is_chained: bool) -> Iterator[Stored]:
+def _fails_with(story: Story, status: int) -> bool:
+    """Whether the recording ends in failure: it says so, or it stops at a call that gave this status."""
+    if story.ending:
+        return fields_in(story.ending.payload).get("status") == "failed"
+    last = story.entries[-1].event if story.entries else None
+    return last is not None and last.type in RESPONSES and whole_in(fields_in(last.payload), "exit") == status
+
+
+def _merged(
+    recorded: Story, replayed: Story, comparison: Comparison, is_chained: bool, by_script: bool
+) -> Iterator[Stored]:
     """The replay's events, each with what does not count taken from its twin, so that their lines are the same."""
     lines = Lines()
     hashes: dict[int | None, bytes | None] = {}
+    seqs = {twin.event.seq: seq for seq, twin in comparison.twins.items()}
     for new, _ in replayed.all:
         twin = recorded.all[0] if new.seq == 1 and recorded.all else comparison.twins.get(new.seq)
-        old = twin.event if twin and twin.event.type == new.type else new
+        old = twin.event if twin and _place_of(twin.event) == _place_of(new) else new
+        # A script has made it in one attempt.
+        ctx = new.ctx if old is new or (by_script and new.type == "run.ended") else _renumbered(old, seqs)
         # The runtime's payloads hold seqs, and others may hold ids that have moved.
         content = new if comparison.renamed or new.type.startswith(("behavior.", "frame.")) else old
-        event = lines.usual(new.type, new.actor, new.caused_by, old.ts_ms, content.idem, old.ctx, content.payload)
+        event = lines.usual(new.type, new.actor, new.caused_by, old.ts_ms, content.idem, ctx, content.payload)
         hashes[event.seq] = event.hash
         if event.type in RESPONSES:
             event = event._replace(req_hash=hashes.get(event.caused_by) or new.req_hash)
@@ -120,3 +136,18 @@ def _merged(recorded: Story, replayed: Story, comparison: Comparison, is_chained
             event = event._replace(chain=chained(CHAIN_START, event))
         lines.note(event)
         yield event
+
+
+def _place_of(event: Stored) -> tuple[str, object]:
+    return event.type, fields_in(event.ctx).get(IN_CALL_MARK)
+
+
+def _renumbered(event: Stored, seqs: dict[int, int]) -> str | None:
+    """Its ctx, with today's seqs in the runtime's marks."""
+    ctx = fields_in(event.ctx)
+    if event.type in REQUESTS and (renewed := whole_in(ctx, RENEWS_MARK)):
+        del ctx[RENEWS_MARK]
+        return dumps(fields_in(event.ctx) | {RENEWS_MARK: seqs[renewed]} if renewed in seqs else ctx)
+    if event.type == "run.ended" and (unreached := seqs_in(ctx, UNREACHED_MARK)):
+        return dumps(ctx | {UNREACHED_MARK: [seqs[seq] for seq in unreached if seq in seqs]})
+    return event.ctx

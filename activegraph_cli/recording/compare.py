@@ -11,11 +11,13 @@ from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.jsontext.paths import fingerprint, without
 from activegraph_cli.log.model import REQUESTS, RESPONSES
 from activegraph_cli.runtime.history import fields_in
+from activegraph_cli.runtime.redraft import renamed
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
     from activegraph_cli.jsontext.paths import Path
+    from activegraph_cli.recording.replay import Replay
     from activegraph_cli.recording.story import Entry, Story
 
 _SHOWN_CHARS = 120
@@ -23,7 +25,7 @@ _SHOWN_CHARS = 120
 
 @dataclass
 class Divergence:
-    """`kind` is changed, missing, extra or moved. `seq` is the recording's: for an extra event, where it would go."""
+    """`kind` is changed, missing, extra, moved or failed. `seq` is the recording's: for an extra event, its place."""
 
     seq: int
     kind: str
@@ -47,6 +49,8 @@ class Divergence:
         }
 
     def __str__(self) -> str:
+        if self.kind == "failed":
+            return f"seq {self.seq}: failed script: it exited {self.actual}, after all that is recorded"
         type, firing = self.entry.event.type, self.entry.firing
         what = "firing" if type == "behavior.started" else f"call ({type})" if type in REQUESTS else type
         place = f"seq {self.seq}: {self.kind} {what}" + (f" of behaviour {firing.behavior}" if firing else "")
@@ -60,24 +64,26 @@ def _brief(value: object) -> str:
 
 
 class Comparison:
-    """`twins` maps the replay's seqs to the recording's entries. Inputs that were `fed` are not in question."""
+    """`twins` maps the replay's seqs to the recording's entries. What the replay fed in is not in question."""
 
-    def __init__(self, recorded: Story, replayed: Story, ignored: Sequence[Path], fed: dict[int, Entry]) -> None:
+    def __init__(self, recorded: Story, replayed: Story, ignored: Sequence[Path], replay: Replay) -> None:
         self.twins: dict[int, Entry] = {}
         self.renamed: dict[str, str] = {}
         self._recorded = recorded
         self._replayed = replayed
         self._ignored = ignored
-        self._fed = fed
+        self._fed = replay.fed
+        self._given = replay.excused | {entry.event.seq for entry in replay.fed.values()}
+        self._in_order = replay.in_order
         # Each with the recording's seq where it would go.
         self._extra: list[tuple[int, Entry]] = []
         self._pair()
 
-    def divergences(self, in_order: bool) -> list[Divergence]:
-        """The earliest first. Without `in_order`, the replay's inputs came side by side."""
-        paired = {twin.event.seq for twin in self.twins.values()} | self._recorded.optional
+    def divergences(self) -> list[Divergence]:
+        """The earliest first."""
+        paired = {twin.event.seq for twin in self.twins.values()} | self._given
         missing = {e.event.seq: e for e in self._recorded.entries if e.event.seq not in paired}
-        found = [*self._unpaired(missing), *self._moved(in_order), *self._other_causes()]
+        found = [*self._unpaired(missing), *self._moved(), *self._other_causes()]
         failures = {
             self._scope(entry): fields_in(entry.event.payload).get("error")
             for entry in self._replayed.entries
@@ -89,9 +95,8 @@ class Comparison:
 
     def _pair(self) -> None:
         waiting: dict[bytes, deque[Entry]] = defaultdict(deque)
-        fed_seqs = {entry.event.seq for entry in self._fed.values()}
         for entry in self._recorded.entries:
-            if entry.event.seq not in fed_seqs:
+            if entry.event.seq not in self._given:
                 waiting[_identity(entry, entry.scope, self._value(entry))].append(entry)
         reached = 1
         for entry in self._replayed.entries:
@@ -163,12 +168,12 @@ class Comparison:
         changes = differences(self._value(old), self._new_value(new))
         return Divergence(old.event.seq, "changed", old, *next(changes, ("actor", old.event.actor, new.event.actor)))
 
-    def _moved(self, in_order: bool) -> Iterator[Divergence]:
-        unordered = self._recorded.unordered | self._replayed.unordered | (set() if in_order else {""})
+    def _moved(self) -> Iterator[Divergence]:
+        unordered = self._recorded.unordered | self._replayed.unordered | (set() if self._in_order else {""})
         before: dict[str, Entry] = {}
         for twin in self.twins.values():
             # The calls of an earlier try lie before the last one's start.
-            if twin.scope in unordered or twin.event.type == "behavior.started":
+            if twin.scope in unordered or twin.event.type == "behavior.started" or twin.event.seq in self._given:
                 continue
             if (early := before.get(twin.scope)) and early.event.seq > twin.event.seq:
                 yield Divergence(twin.event.seq, "moved", twin, "$", self._shown(twin), self._shown(early))
@@ -192,11 +197,3 @@ class Comparison:
 
 def _identity(entry: Entry, scope: str, value: object) -> bytes:
     return fingerprint([scope, entry.event.type, entry.event.actor, value])
-
-
-def renamed(value: object, ids: dict[str, str]) -> object:
-    if isinstance(value, Pairs):
-        return Pairs((key, renamed(member, ids)) for key, member in value)
-    if isinstance(value, list):
-        return [renamed(item, ids) for item in value]
-    return ids.get(value, value) if type(value) is str else value

@@ -22,26 +22,31 @@ FORMAT, VERSION = "active-graph recording", 1
 
 
 def export(session: Session, run: Run) -> Iterator[str]:
-    return recording_of(session, run, stored_events(session.log, run))
+    return recording_of(session, run, stored_events(session.log, run), [part.run_id for part in run.slices])
 
 
-def recording_of(session: Session, labelled: Run, events: Iterable[Stored]) -> Iterator[str]:
+def recording_of(session: Session, labelled: Run, events: Iterable[Stored], run_ids: list[str]) -> Iterator[str]:
+    """The last of `run_ids` that an event mentions is noted, for a check to give its run that id."""
     settings, (goal, tags) = session.settings, session.log.runs.labels(labelled)
     head = [{"format": FORMAT, "version": VERSION, "goal": goal, "tags": tags}]
     head += [Behavior(row).described() for row in session.log.behaviors.rows()]
     preamble = [settings.redacted(dumps(record)) for record in head]
     yield from preamble
     lines, digest, secrets = Lines(), Digest(), settings.secrets
+    mentioned = None
     for event in events:
+        if found := [run_id for run_id in run_ids if run_id in event.payload]:
+            mentioned, run_ids = found[-1], run_ids[run_ids.index(found[-1]) + 1 :]
         text = lines.text_of(event)
         if secrets and (name := first_named(text, secrets)):
             session.warn(f"seq {event.seq} holds the value of {name}, which was no secret when it was stored")
             secrets = {}
         digest.add(event)
         yield text
-    yield dumps(closing_record(preamble, digest))
+    yield dumps(closing_record(preamble, digest, mentioned))
 
 
-def closing_record(preamble: list[str], digest: Digest) -> dict[str, object]:
+def closing_record(preamble: list[str], digest: Digest, run_id: str | None) -> dict[str, object]:
     count, value = digest.count, digest.value.hex()
-    return {"count": count, "digest": f"{count}:{value}", "header": sha3("\n".join(preamble).encode()).hex()}
+    header = sha3("\n".join([*preamble, run_id] if run_id else preamble).encode()).hex()
+    return {"count": count, "digest": f"{count}:{value}", "header": header} | ({"run": run_id} if run_id else {})

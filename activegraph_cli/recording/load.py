@@ -120,7 +120,8 @@ class _Recording:
         self._preamble.append(text)
 
     def _close(self, fields: dict[str, Any]) -> None:
-        expected = dict(parse(dumps(closing_record(self._preamble, self._digest))))
+        run_id = self._source.run_id = shapes.run_id(shapes.text(fields["run"], "run")) if "run" in fields else None
+        expected = dict(parse(dumps(closing_record(self._preamble, self._digest, run_id))))
         if fields.get("count") != expected["count"]:
             raise InvalidError(
                 f"the recording was altered: it has {expected['count']} events, and counts {dumps(fields.get('count'))}"

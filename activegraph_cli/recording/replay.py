@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import subprocess
+from bisect import bisect_left
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from activegraph_cli.graph import firings
-from activegraph_cli.jsontext import dumps, evaluate, parse
 from activegraph_cli.log import shapes
-from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import OBJECT_FIELDS
-from activegraph_cli.recording.compare import renamed
+from activegraph_cli.log.model import LABEL_FIELDS, STEP_KEY_PREFIX
 from activegraph_cli.runtime import lifecycle
 from activegraph_cli.runtime.attempt import path_of
 from activegraph_cli.runtime.execution import run_script, variables_for
 from activegraph_cli.runtime.gate import Gate
 from activegraph_cli.runtime.history import add_answers, fields_in, new_attempt, whole_in
 from activegraph_cli.runtime.reactor import Reactor
+from activegraph_cli.runtime.redraft import redraft, without_id
+from activegraph_cli.runtime.standins import add_stand_ins, filler_for, placed_stand_ins
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
+    from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
     from activegraph_cli.recording.story import Entry, Story
     from activegraph_cli.runtime.attempt import Attempt
@@ -30,14 +32,18 @@ _ATTEMPT = "replay"
 
 
 class Replay:
-    """`fed` maps the seqs of the inputs that it fed in to the recording's entries."""
+    """
+    `fed` maps the seqs of the events that it took from the recording to their entries.
+    `excused` are the recorded seqs that the script is not expected to write. Without `in_order`, its steps overlapped.
+    """
 
-    def __init__(self, session: Session, recorded: Run, story: Story) -> None:
+    def __init__(self, session: Session, recorded: Run, story: Story, run_id: str | None) -> None:
         self._session = session
         self._recorded = recorded
         self._story = story
-        self.run = lifecycle.start(session, *session.log.runs.labels(recorded))
+        self.run = lifecycle.start(session, *session.log.runs.labels(recorded), run_id)
         self.fed: dict[int, Entry] = {}
+        self.excused: set[int] = set()
         self.script_status = 0
         self.in_order = True
         self._ids: dict[str, str] = {}
@@ -48,7 +54,7 @@ class Replay:
         session, run, outer = self._session, self.run, self._session.environment
         path, mode = path_of(session.folder, run.id, _ATTEMPT), "update" if live else "check"
         with new_attempt(session, path, 2, self._recorded, mode, ignored_paths) as attempt:
-            self._prepare(attempt)
+            self._prepare(attempt, bool(script))
             variables = variables_for(session, run, _ATTEMPT) | ({} if live else {"AG_OFFLINE": "1"})
             if script:
                 self.script_status = run_script(script, variables, session.warn, subprocess.DEVNULL)
@@ -57,27 +63,42 @@ class Replay:
                 session.begin(variables, session.caller, session.folder)
                 self._feed()
                 session.begin(outer, session.caller, session.folder)
+            placed = placed_stand_ins(attempt).items()
+            self.fed |= {new: self._story.all[old - 1] for new, old in placed if old in self.excused}
         self._end_as_recorded(bool(script))
 
-    def _prepare(self, attempt: Attempt) -> None:
+    def _prepare(self, attempt: Attempt, by_script: bool) -> None:
         story = self._story
-        add_answers(
-            attempt,
-            [
-                (
-                    call.seq,
-                    attempt.identity(story.all[call.seq - 1].event.payload),
-                    *((call.firing.behavior, call.firing.key) if call.firing else ("", "")),
-                    call.response_seq,
-                    call.ok and not call.attempt,
-                )
-                for call in story.calls
-                if call.response_seq
-            ],
-        )
-        if attempt.mode == "check":
-            with attempt as database:
-                database.run_many("INSERT INTO gaps VALUES (?)", [(seq,) for seq in story.ignored])
+        answered = [(call, story.all[call.seq - 1].event.payload) for call in story.calls if call.response_seq]
+        add_answers(attempt, [(call, attempt.identity(text), call.ok and not call.attempt) for call, text in answered])
+        add_stand_ins(attempt, ((filler_for(story.all[seq - 1].event), True, None) for seq in story.ignored))
+        add_stand_ins(attempt, self._stand_ins(by_script))
+        ids = [
+            (event.seq, attempt.identity(without_id(event.payload)), object_id)
+            for event, firing in story.entries
+            if event.type == "object.created" and not firing and event.seq not in self.excused
+            if shapes.is_text(object_id := fields_in(event.payload).get("id"))
+        ]
+        with attempt as database:
+            database.run_many("INSERT INTO ids VALUES (?, ?, ?)", ids)
+
+    def _stand_ins(self, by_script: bool) -> Iterator[tuple[Stored, bool, int | None]]:
+        story = self._story
+        served: dict[tuple[str, bytes], list[int]] = defaultdict(list)
+        for call in story.calls:
+            served[call.scope, call.hash].append(call.seq)
+        for event, firing in story.entries:
+            if by_script and event.seq in story.left:
+                self.excused.add(event.seq)
+                # Its key would pass for that of a step which today's script adds.
+                yield event._replace(idem=None) if (event.idem or "").startswith(STEP_KEY_PREFIX) else event, True, None
+            elif (by_script or firing) and (outer := story.inner.get(event.seq)):
+                if not firing or event.type in LABEL_FIELDS:  # the others join the body's output
+                    self.excused.add(event.seq)
+                # What an ignored try wrote, the next one did not repeat.
+                tries = served[outer.scope, outer.hash]
+                at = bisect_left(tries, outer.seq)
+                yield event, outer.seq in story.ignored and not firing, tries[at] if at < len(tries) else None
 
     def _feed(self) -> None:
         session, reacted_in = self._session, None
@@ -103,46 +124,17 @@ class Replay:
             Reactor(session, self.run).react(max_rounds or session.settings.react_max_rounds, retry_failed=False)
 
     def _feed_one(self, gate: Gate, entry: Entry) -> None:
-        event, head = entry.event, self._session.log.events.head(self.run)
-        payload = dumps(renamed(parse(event.payload), self._ids)) if self._ids else event.payload
-        fields, cause = fields_in(payload), event.caused_by
-        cause = cause and self._seqs.get(cause, min(max(cause + head + 1 - event.seq, 1), head))
-        draft = Draft(event.type, payload, event.actor, cause, event.ctx, event.idem, event.model or event.tool)
-        named = OBJECT_FIELDS.get(event.type) or {"frame.opened": ("parent_frame",), "frame.closed": ("frame",)}.get(
-            event.type, ()
-        )
-        draft.ids = {name: fields[name] for name in named if shapes.is_text(fields.get(name))}
-        draft.req_hash, old_id = event.req_hash, fields_in(event.payload).get("id")
-        if event.type == "frame.opened":
-            draft.payload = evaluate("SELECT json_remove(?, '$.frame')", payload)[0]
-        elif event.type == "object.created":
-            self._prepare_creation(draft, str(fields.get("kind")), str(old_id), event.seq)
+        event, cause = entry.event, self._seqs.get(entry.event.caused_by or 0)
+        draft, old_id = redraft(self._session, self.run, self._recorded, event, self._ids, cause)
         receipt = gate.commit_one(draft, durable=False)
         assert receipt.seq
         self.fed[receipt.seq], self._seqs[event.seq] = entry, receipt.seq
-        if event.type == "object.created" and receipt.id != old_id:
-            self._ids[str(old_id)] = str(receipt.id)
-
-    def _prepare_creation(self, draft: Draft, kind: str, old_id: str, seq: int) -> None:
-        """It keeps its id, unless one of today's behaviours has taken that."""
-        taken = self._session.projection.graph(self.run).version(old_id)
-        if (
-            taken
-            and old_id not in self._ids
-            and self._session.projection.graph(self._recorded, seq).history(old_id) == [seq]
-        ):
-            draft.label, draft.payload = kind, evaluate("SELECT json_remove(?, '$.id')", draft.payload)[0]
-        else:
-            draft.ids = {"id": self._ids.get(old_id, old_id)}
+        if old_id and receipt.id != old_id:
+            self._ids[old_id] = str(receipt.id)
 
     def _end_as_recorded(self, by_script: bool) -> None:
-        last = self._story.all[-1] if self._story.all else None
-        if (
-            last
-            and last.event.type == "run.ended"
-            and not last.firing
-            and self._session.log.runs.status(self.run) == "live"
-        ):
-            status = fields_in(last.event.payload)["status"]
+        ending = self._story.ending
+        if ending and not self._story.all[-1].firing and self._session.log.runs.status(self.run) == "live":
+            status = fields_in(ending.payload)["status"]
             if not by_script or (status == "done") == (self.script_status == 0):
                 lifecycle.end(self._session, self.run, lifecycle.ending(status))

@@ -25,12 +25,13 @@ _DRAFTS_PER_PAGE = 100
 
 
 class Source:
-    """`origin` is added to the result of the import."""
+    """`origin` is added to the result of the import. `run_id` is its old id, if its events mention that."""
 
     def __init__(self, session: Session, origin: dict[str, object] | None = None) -> None:
         self.goal = ""
         self.tags = "[]"
         self.first_line = 1
+        self.run_id: str | None = None
         self.origin = origin or {}
         self._session = session
         self._spool = Spool(session.folder if os.path.isdir(session.folder) else tempfile.gettempdir())

@@ -6,8 +6,9 @@ from bisect import bisect_right
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.log.digest import stored_events
-from activegraph_cli.runtime.gate import FILLER
-from activegraph_cli.runtime.history import History
+from activegraph_cli.runtime.attempt import REORDERED_MARK, UNREACHED_MARK
+from activegraph_cli.runtime.history import History, fields_in, seqs_in
+from activegraph_cli.runtime.standins import FILLER
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -30,22 +31,28 @@ class Entry(NamedTuple):
 
 class Story:
     """
-    `optional` are the inputs that followed an ignored failure, which may have been the script's answer to it.
+    `left` are the events of steps that the last attempt did not take, such as a trap's.
+    `inner` are those that a call's command wrote, each with the outermost call.
     `unordered` are the scopes whose steps ran side by side, or were made up for later.
     """
 
     def __init__(self, log: Log, run: Run) -> None:
         history = History()
         self.all = [Entry(*found) for found in history.walk(stored_events(log, run))]
+        self.ending = self.all[-1].event if self.all and self.all[-1].event.type == "run.ended" else None
+        marks = fields_in(self.ending and self.ending.ctx)
+        unreached = set(seqs_in(marks, UNREACHED_MARK))
         self.ignored = {entry.event.seq for entry in self.all if entry.event.type == FILLER}
-        self.optional: set[int] = set()
-        self.unordered: set[str] = set()
-        superseded = list(_superseded(history))
-        for call, _ in superseded:
+        superseded = [*_run_again(history), *_renewed(history)]
+        for call in [*(call for call, _ in superseded), *(c for c in history.calls.values() if c.seq in unreached)]:
             self.ignored |= {call.seq, call.response_seq} - {0}
         self.calls = [call for call in history.calls.values() if call.seq not in self.ignored]
         self._ignore_earlier_tries(history)
         self.entries = [e for e in self.all if e.event.seq not in self.ignored and e.event.type != "run.started"]
+        steps = [entry for entry in self.entries if entry.event is not self.ending]
+        self.left = {event.seq for event, firing in steps if (firing or event).seq in unreached}
+        self.inner = {event.seq: call for event, _ in steps for call in history.enclosing(event.seq)}
+        self.unordered = {""} if marks.get(REORDERED_MARK) is True else set()
         self._note_disorder(superseded)
 
     def _ignore_earlier_tries(self, history: History) -> None:
@@ -57,26 +64,36 @@ class Story:
                 self.ignored.add(event.seq)
 
     def _note_disorder(self, superseded: list[tuple[Call, Call]]) -> None:
-        inputs = [entry.event.seq for entry in self.entries if not entry.firing]
+        others = self.left | self.inner.keys()
+        inputs = [event.seq for event, firing in self.entries if not firing and event.seq not in others]
         for call, again in superseded:
-            if call.firing:
-                self.unordered.add(call.firing.key)
-            elif between := inputs[bisect_right(inputs, call.seq) : bisect_right(inputs, again.seq - 1)]:
-                self.unordered.add("")
-                self.optional.update(seq for seq in between if seq < again.attempt)
+            if call.firing or bisect_right(inputs, call.seq) < bisect_right(inputs, again.seq - 1):
+                self.unordered.add(call.scope)
         answered_at: dict[str, int] = {}
-        for call in self.calls:
-            scope = call.firing.key if call.firing else ""
-            if call.seq < answered_at.get(scope, 0):
-                self.unordered.add(scope)
-            answered_at[scope] = max(answered_at.get(scope, 0), call.response_seq)
+        for call in (call for call in self.calls if call.seq not in others):
+            if call.seq < answered_at.get(call.scope, 0):
+                self.unordered.add(call.scope)
+            answered_at[call.scope] = max(answered_at.get(call.scope, 0), call.response_seq)
 
 
-def _superseded(history: History) -> Iterator[tuple[Call, Call]]:
-    """Each call that was run again, with the last that has its request."""
+def _run_again(history: History) -> Iterator[tuple[Call, Call]]:
+    """Each call that failed or was cut short and was run again, with the next that has its request."""
     last: dict[tuple[str, bytes], Call] = {}
+    following: dict[tuple[str, bytes], Call] = {}
     for call in reversed(history.calls.values()):
-        again = last.setdefault((call.firing.key if call.firing else "", call.hash), call)
+        key = (call.scope, call.hash)
+        again = last.setdefault(key, call)
         in_later_attempt = again.attempt != call.attempt and again.attempt > 0
-        if again is not call and (not call.response_seq or (in_later_attempt and (call.is_fresh or not call.ok))):
-            yield call, again
+        if again is not call and (not call.response_seq or (in_later_attempt and not call.ok)):
+            yield call, following[key]
+        else:
+            following[key] = call
+
+
+def _renewed(history: History) -> Iterator[tuple[Call, Call]]:
+    """Each success whose place --fresh gave to another. Where neither is an attempt's, both are steps."""
+    standing = history.standing()
+    for call in history.calls.values():
+        if call.ok and (again := standing[call.place]) is not call:
+            if again.attempt or history.calls[call.place].attempt:
+                yield call, again

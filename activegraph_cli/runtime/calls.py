@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.runtime.attempt import Attempt
     from activegraph_cli.runtime.firing import Firing
+    from activegraph_cli.runtime.gate import Gate
     from activegraph_cli.runtime.session import Session
 
     # The response's fields, and figures for its ctx.
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 # In a request's ctx: the attempt that made it, or 0.
 CALL_MARK = "call"
+# There too, with --fresh: the seq of the request whose answer it renews.
+RENEWS_MARK = "renews"
 _LABELS = {"tool": "name", "llm": "model"}
 
 
@@ -41,26 +44,36 @@ class Call:
         self._request = session.settings.redacted(dumps(request))
         self._firing: Firing | None = session.firing_on(run)
         self._attempt: Attempt | None = session.attempt_on(run)
+        self._gate: Gate | None = None
         self.was_made = False
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """For a command that makes the call."""
+        from activegraph_cli.runtime.attempt import call_name
+
+        return self._session.variables | {"AG_CALL": f"{self._run.id}:{call_name(sha3(self._request.encode()))}"}
 
     def answer(self, make: Callable[[], Outcome], fresh: bool, offline: bool) -> str:
         """The response's payload. An error from `make` is recorded as a failure, and raised."""
         is_replay = self._attempt is not None and self._attempt.mode != "resume"
-        recorded, was_served = self._look_up(is_replay)
+        recorded, was_served = self._look_up(is_replay, fresh)
         if recorded and not is_replay and not fresh:
             return recorded.payload
-        if recorded and is_replay:
+        if recorded and self._attempt and is_replay:
             if not was_served:
-                self._respond(self._ask(fresh), recorded.payload, recorded.ctx)
+                request_seq = self._ask()
+                self._attempt.write_within(recorded.caused_by or 0)
+                self._respond(request_seq, recorded.payload, recorded.ctx)
             return recorded.payload
         if offline or self._session.settings.offline:
             if is_replay:  # so that the check can say how it differs
-                self._ask(fresh)
+                self._ask()
             shown = self._request if len(self._request) < 200 else self._request[:197] + "..."
             raise DivergedError(f"offline, and no answer is recorded for the request {shown}")
-        return self._make(make, self._ask(fresh))
+        return self._make(make, self._ask(recorded.caused_by if recorded else None))
 
-    def _look_up(self, is_replay: bool) -> tuple[Event | None, bool]:
+    def _look_up(self, is_replay: bool, fresh: bool) -> tuple[Event | None, bool]:
         log, firing, attempt = self._session.log, self._firing, self._attempt
         if firing and not is_replay:
             attempt = firing.earlier_tries(self._session)
@@ -70,7 +83,7 @@ class Call:
         if attempt is None:
             return None, False
         scope = (firing.behavior, firing.key(self._session, self._run)) if firing else ("", "")
-        if (found := attempt.take_answer(self._request, *scope)) is None:
+        if (found := attempt.take_answer(self._request, *scope, renews=fresh)) is None:
             return None, False
         return log.events.at(log.runs.get(attempt.source), found[0]), found[1]
 
@@ -81,6 +94,10 @@ class Call:
             fields, figures = make()
         except Error as error:
             fields, figures, fault = {"exit": error.status, "error": error.message}, {}, error
+        if "error" in fields:
+            from activegraph_cli.redaction import in_message
+
+            fields["error"] = in_message(str(fields["error"]), self._session.settings.secrets)
         label = _LABELS[self._kind]
         response = f'{{"{label}":{texts(self._request)[label]},{dumps(fields)[1:]}'.encode(errors="replace").decode()
         self._respond(request_seq, response, dumps({"dur_ms": round(1000 * (time.monotonic() - started))} | figures))
@@ -88,9 +105,14 @@ class Call:
             raise fault
         return response
 
-    def _ask(self, fresh: bool) -> int:
-        number = self._firing.started_seq if self._firing else self._attempt.number if self._attempt else 0
-        ctx = dumps({CALL_MARK: number} | ({"fresh": True} if fresh else {}))
+    def _ask(self, renews: int | None = None) -> int:
+        from activegraph_cli.runtime.attempt import IN_CALL_MARK, enclosing_call
+
+        attempt = None if self._firing else self._attempt
+        number = self._firing.started_seq if self._firing else attempt.number if attempt else 0
+        marks = {RENEWS_MARK: renews, IN_CALL_MARK: enclosing_call(self._session, self._run)}
+        given = {name: value for name, value in marks.items() if value} | (attempt.step_marks() if attempt else {})
+        ctx = dumps({CALL_MARK: number} | given)
         # The response's sync covers it.
         return self._write("requested", self._request, ctx, None, durable=False)
 
@@ -103,7 +125,8 @@ class Call:
         from activegraph_cli.runtime.gate import Gate  # a call that is served need not load the append
 
         label = parse(texts(self._request)[_LABELS[self._kind]])
-        gate = Gate(self._session, self._run)
+        # One gate for both events, since the `exec` that a new one looks for may be over by the response.
+        gate = self._gate = self._gate or Gate(self._session, self._run)
         if cause is None:
             gate.fill_gaps()
         seq = gate.commit_one(

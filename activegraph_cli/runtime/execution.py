@@ -11,7 +11,7 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log.append import not_live
 from activegraph_cli.runtime import lifecycle
-from activegraph_cli.runtime.attempt import FILE_PREFIX
+from activegraph_cli.runtime.attempt import FILE_PREFIX, marked
 from activegraph_cli.runtime.command import shell_status, start_failure
 from activegraph_cli.runtime.firing import remove_scratch_files
 from activegraph_cli.runtime.history import resumed_script
@@ -44,14 +44,15 @@ def execute(session: Session, run: Run, argv: list[str], by_key: bool) -> int:
             raise not_live(run, status)
         remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (FILE_PREFIX,))
         name = os.urandom(6).hex()
-        with resumed_script(session, run, name):
+        with resumed_script(session, run, name) as attempt:
             exit_status = run_script(argv, variables_for(session, run, name), session.warn)
+            ending = marked(lifecycle.ending("done"), attempt.ending_marks())
         session.begin(session.environment, session.caller, session.folder)
         if session.log.runs.status(run) == "live":
             if exit_status:
                 session.warn(f"the script exited {exit_status}; to resume it: {_resume_line(session, run, argv)}")
             else:
-                lifecycle.end(session, run, lifecycle.ending("done"))
+                lifecycle.end(session, run, ending)
     return exit_status
 
 
@@ -60,6 +61,7 @@ def variables_for(session: Session, run: Run, name: str) -> dict[str, str]:
         "AG_DIR": session.folder,
         "AG_RUN": run.id,
         "AG_EXEC": f"{run.id}:{name}:{session.folder}",
+        "AG_CALL": "",
     }
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from activegraph_cli.log.append import Appender
-from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.spool import Spool
 
 TYPE_CHECKING = False
@@ -11,11 +10,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from activegraph_cli.log.append import Premise, Receipt
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.session import Session
-
-# In a check, stands for a recorded event that is ignored, so that the later ones get their recorded seqs.
-FILLER = "x.active_graph.ignored"
 
 
 class Gate:
@@ -29,6 +26,10 @@ class Gate:
 
     def submit(self, spool: Spool, premises: Iterable[Premise] = ()) -> Receipt | None:
         """Append a caller's events. Inside a body they join its output instead, and there is no receipt yet."""
+        if self._session.settings.call:
+            from activegraph_cli.runtime.attempt import marked_as_in_call
+
+            spool = marked_as_in_call(self._session, self._run, spool)
         if self.firing:
             self.firing.join(spool)
             return None
@@ -54,6 +55,5 @@ class Gate:
         return self.commit(Spool(self._session.folder, [draft]), durable)
 
     def fill_gaps(self) -> None:
-        if self._attempt and self._attempt.mode == "check":
-            if count := self._attempt.gaps_after(self._session.log.events.head(self._run)):
-                self.commit(Spool(self._session.folder, [Draft(FILLER, "{}") for _ in range(count)]))
+        if self._attempt:
+            self._attempt.fill_gaps()

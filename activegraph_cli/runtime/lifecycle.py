@@ -47,10 +47,12 @@ def _description(session: Session, goal: str, tags: str | None) -> tuple[str, st
     return goal, tags, dumps(env)
 
 
-def start(session: Session, goal: str, tags: str | None) -> Run:
+def start(session: Session, goal: str, tags: str | None, run_id: str | None = None) -> Run:
     described = _description(session, goal, tags)
     started = Draft("run.started", dumps({"goal": goal}))
-    return session.store(create=True).runs.start(*described, lambda run: _gate(session, run).commit_one(started))
+    return session.store(create=True).runs.start(
+        *described, lambda run: _gate(session, run).commit_one(started), run_id
+    )
 
 
 def start_as(session: Session, goal: str, tags: str, events: Spool) -> Run:

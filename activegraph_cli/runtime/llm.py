@@ -51,7 +51,7 @@ class Model:
             "temperature": question.temperature and Raw(question.temperature),
         }
         call = Call(self._session, run, "llm", {name: value for name, value in request.items() if value is not None})
-        response = dict(parse(call.answer(self._make, fresh, offline)))
+        response = dict(parse(call.answer(lambda: self._make(call.variables), fresh, offline)))
         if "error" in response:
             kind = next((kind for kind in errors.BY_STATUS if str(kind.status) == response.get("exit")), errors.Error)
             raise kind(response["error"])
@@ -59,17 +59,13 @@ class Model:
             self._session.warn(f"the answer was cut off ({response.get('finish_reason')}); --max-tokens allows more")
         return response
 
-    def _make(self) -> Outcome:
+    def _make(self, variables: dict[str, str]) -> Outcome:
         from activegraph_cli.models.ask import ask
 
         session, question, settings = self._session, self._question, self._session.settings
-        if question.schema:
-            from activegraph_cli.jsontext.schema import Schema
-
-            Schema(question.schema)  # before the model is paid for
         answer = ask(
             question,
-            session.variables,
+            variables,
             provider=self._provider,
             via=self._via,
             timeout_s=self._timeout_s,

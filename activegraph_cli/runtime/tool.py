@@ -36,7 +36,7 @@ class Tool:
             if isinstance(text := request.get("stdin"), str):
                 request["stdin"] = with_sorted_keys(text)
         call = Call(self._session, run, "tool", request)
-        response = dict(parse(call.answer(self._make, fresh, offline)))
+        response = dict(parse(call.answer(lambda: self._make(call.variables), fresh, offline)))
         if not call.was_made:
             self._session.caller.write(_output_in(response))
         if response.get("recorded") is False:
@@ -45,11 +45,11 @@ class Tool:
             self._session.warn(response["error"])
         return int(response["exit"])
 
-    def _make(self) -> Outcome:
+    def _make(self, variables: dict[str, str]) -> Outcome:
         from activegraph_cli.runtime.command import Command
 
         session, most = self._session, self._session.settings.max_payload
-        command = Command(self._argv, session.variables, self._timeout_s, most)
+        command = Command(self._argv, variables, self._timeout_s, most)
         command.run(self._stdin, session.caller.write)
         fields: dict[str, object] = {"exit": command.status}
         if command.size > most:

@@ -90,12 +90,14 @@ class SqliteRuns:
                         "ended_ms": ended_ms,
                     }
 
-    def start(self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object]) -> Run:
+    def start(
+        self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None
+    ) -> Run:
         files = self._files
         # Both locks come first, so that being busy leaves nothing behind.
         with files.lock(), files.lock(seg_id := self._segment_for_new_run()):
             with files.changing_catalog():
-                run = self._insert(seg_id, goal, tags, env, None, None, None)
+                run = self._insert(seg_id, goal, tags, env, None, None, None, run_id)
             try:
                 write_first_event(run)
             except Error:
@@ -150,11 +152,19 @@ class SqliteRuns:
         self._files.catalog.run(sql, status, ended_ms, rid)
 
     def _insert(
-        self, seg_id: int, goal: str, tags: str, env: str, parent_rid: int | None, seq: int | None, seed: bytes | None
+        self,
+        seg_id: int,
+        goal: str,
+        tags: str,
+        env: str,
+        parent_rid: int | None,
+        seq: int | None,
+        seed: bytes | None,
+        wanted_id: str | None = None,
     ) -> Run:
-        for _ in range(_MAX_ID_DRAWS):
+        for draw in range(_MAX_ID_DRAWS):
             started_ms = now_ms()
-            run_id = f"r{started_ms // 1000}-{os.urandom(2).hex()}"
+            run_id = wanted_id if wanted_id and not draw else f"r{started_ms // 1000}-{os.urandom(2).hex()}"
             if self._files.catalog.rows(
                 "INSERT INTO runs (run_id, seg_id, parent_rid, fork_seq, goal, started_ms, env, tags, chain_seed)"
                 " VALUES (?, ?, ?, ?, ?, ?, jsonb(?), jsonb(?), ?) ON CONFLICT (run_id) DO NOTHING RETURNING rid",
