@@ -117,6 +117,9 @@ class Settings:
         "AG_PRICES", dict[str, tuple[float, float]](), _prices, "MODEL=IN/OUT,...: dollars for a million tokens."
     )
     exec = _setting("AG_EXEC", "", str, "Set by exec and check for a script, so that its steps are counted.")
+    call = _setting(
+        "AG_CALL", "", str, "Set by call and llm for their command, so that its writes are part of the call."
+    )
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
     pack_dir = _setting("AG_PACK_DIR", "", str, "Set for a pack's programs: the folder of its files.")
     pack_settings = _setting("AG_PACK_SETTINGS", "", str, "Set for a pack's programs: its settings, as JSON.")
@@ -151,5 +154,5 @@ class Settings:
 
     def of_store(self) -> dict[str, object]:
         """Those that are set, less those that differ from call to call and that no open file depends on."""
-        passing = ("dir", "run", "firing", "exec", "pack_dir", "pack_settings")
+        passing = ("dir", "run", "firing", "exec", "call", "pack_dir", "pack_settings")
         return {name: value for name, value in vars(self).items() if name not in passing}

@@ -13,6 +13,7 @@ from activegraph_cli.log.batch import BatchReader
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import END, PROPOSED, RESPONSES
 from activegraph_cli.log.spool import Spool
+from activegraph_cli.redaction import in_message
 from activegraph_cli.runtime import lifecycle
 from activegraph_cli.runtime.body import Body, BodyError
 from activegraph_cli.runtime.firing import Firing
@@ -172,7 +173,7 @@ class Try:
         kind = (
             "" if isinstance(cause, BodyError) else "bad output: " if isinstance(cause, InvalidError) else "refused: "
         )
-        reason = f"{kind}{cause}" + (f": {self._body.stderr}" if self._body.stderr else "")
+        reason = in_message(f"{kind}{cause}", self._session.settings.secrets) + (f": {self._body.stderr}" if self._body.stderr else "")
         fields: dict[str, object] = {"ok": False, "emitted": 0, "error": reason}
         if is_waiting := status == HeldError.status and events.last(self._run, (PROPOSED,)) > 0:
             fields["waiting"] = True

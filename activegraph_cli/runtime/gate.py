@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from activegraph_cli.errors import MovedError
 from activegraph_cli.log.append import Appender
-from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import PROPOSED, REQUESTS, RESERVED, RULE_TYPES
 from activegraph_cli.log.spool import Spool
 
@@ -13,11 +12,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from activegraph_cli.log.append import Premise, Receipt
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.session import Session
 
-# In a check, stands for a recorded event that is ignored, so that the later ones get their recorded seqs.
-FILLER = "x.active_graph.ignored"
 _NEVER_JUDGED = RESERVED - {PROPOSED}
 
 
@@ -32,6 +30,10 @@ class Gate:
 
     def submit(self, spool: Spool, premises: Sequence[Premise] = ()) -> Receipt | None:
         """Append a caller's events. Inside a body they join its output instead, and there is no receipt yet."""
+        if self._session.settings.call:
+            from activegraph_cli.runtime.attempt import marked_as_in_call
+
+            spool = marked_as_in_call(self._session, self._run, spool)
         if self.firing:
             self.firing.join(spool)
             return None
@@ -83,6 +85,5 @@ class Gate:
         return self._appender.append(spool, durable)
 
     def fill_gaps(self) -> None:
-        if self._attempt and self._attempt.mode == "check":
-            if count := self._attempt.gaps_after(self._session.log.events.head(self._run)):
-                self.restate(Spool(self._session.folder, [Draft(FILLER, "{}") for _ in range(count)]))
+        if self._attempt:
+            self._attempt.fill_gaps()

@@ -14,7 +14,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.itself import pack_runner_argv
-from activegraph_cli.runtime.body import Body, BodyError, end_group, send
+from activegraph_cli.runtime.body import Body, BodyError
+from activegraph_cli.processes import EXIT_POLL_S, end_group, send
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.packs.loaded import Loaded
 
 _CHUNK_BYTES = 1 << 16
-_POLL_S = 0.05
 
 
 class Workers:
@@ -48,6 +48,7 @@ class FunctionBody(Body):
         self._idle = workers.idle[loaded.pack.hash, loaded.settings]
 
     def call(self, request: bytes, environment: Mapping[str, str], meanwhile: Callable[[], None]) -> None:
+        self._environment = environment
         try:
             process = self._idle.pop()
         except IndexError:
@@ -72,7 +73,7 @@ class FunctionBody(Body):
             poller.register(into, select.POLLOUT)
         meanwhile()
         while len(self.output) != size:
-            ready = poller.poll(1000 * min(self._time_left(), _POLL_S))
+            ready = poller.poll(1000 * min(self._time_left(), EXIT_POLL_S))
             if not ready and process.poll() is not None:  # a child of its own holds the pipes open
                 raise _died(process)
             for descriptor, _ in ready:
