@@ -56,12 +56,24 @@ def _json_path(text: str) -> str:
     Param("FILE...", "The recordings.", kind="path", repeats=True),
     Param("--ignore PATH", "A part of payloads that does not count, such as $.data.time.", _json_path, repeats=True),
     Param("--junit OUT", "Write the results as JUnit XML too.", kind="path"),
+    Param(
+        "--pack DIR",
+        "Use this in the place of the recorded pack of its name, or else add it.",
+        kind="path",
+        repeats=True,
+    ),
     Param("--update", "Record again, making only the calls that are new."),
     Param("-- SCRIPT...", "The agent. Without it, the recorded inputs are fed to the behaviours.", kind="path"),
     example="export --run $R > run.jsonl && active-graph check run.jsonl --junit results.xml",
 )
 def check(
-    session: Session, file: list[str], ignore: list[str], junit: str | None, update: bool, script: list[str]
+    session: Session,
+    file: list[str],
+    ignore: list[str],
+    junit: str | None,
+    pack: list[str],
+    update: bool,
+    script: list[str],
 ) -> Result:
     """Replay recordings, and exit 7 if today's code does otherwise.
 
@@ -77,7 +89,12 @@ def check(
             "--update needs files" if file else "FILE is missing", hint="`active-graph export` makes one"
         )
     report = None if junit is None else outfile.checked(junit, session.folder)
-    verdicts = [check(session, name, script, ignore, update) for name in file]
+    packs = []
+    if pack:
+        from activegraph_cli.runtime.packs.sources import fetch
+
+        packs = [fetch(session, source) for source in pack]
+    verdicts = [check(session, name, script, ignore, update, packs) for name in file]
     if report:
         outfile.write(report, [reports.junit(verdicts)])
     if session.environment.get("GITHUB_ACTIONS") == "true":

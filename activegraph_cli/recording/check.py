@@ -16,6 +16,7 @@ from activegraph_cli.recording.compare import Comparison, Divergence
 from activegraph_cli.recording.export import recording_of
 from activegraph_cli.recording.lines import Lines, chained
 from activegraph_cli.recording.load import read_runs
+from activegraph_cli.recording.packs import TodaysPacks, changed_packs
 from activegraph_cli.recording.replay import Replay
 from activegraph_cli.recording.story import Story
 from activegraph_cli.runtime import outfile
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from activegraph_cli.log.digest import Stored
+    from activegraph_cli.runtime.packs.model import Pack
 
 _OUTER_ONLY = ("AG_RUN", "AG_EXEC", "AG_FIRING", "AG_LIMIT_DEFAULT")
 
@@ -40,6 +42,7 @@ class Verdict:
     events: int = 0
     first_line: int = 2
     divergences: list[Divergence] = field(default_factory=list)
+    packs: list[dict[str, object]] = field(default_factory=list)
     updated: bool = False
     error: Error | None = None
     seconds: float = 0.0
@@ -58,6 +61,7 @@ class Verdict:
             }
         return (
             described
+            | ({"packs": self.packs} if self.packs else {})
             | ({"updated": True} if self.updated else {})
             | ({"error": self.error.described()} if self.error else {})
         )
@@ -66,9 +70,12 @@ class Verdict:
         return self.first_line + divergence.seq - 1
 
 
-def check(session: Session, file: str, script: list[str], ignore: list[str], update: bool) -> Verdict:
+def check(
+    session: Session, file: str, script: list[str], ignore: list[str], update: bool, packs: list[Pack]
+) -> Verdict:
     verdict, started = Verdict(file), time.monotonic()
     variables = {name: value for name, value in session.variables.items() if name not in _OUTER_ONLY}
+    variables["AG_STAND_INS"] = " ".join(pack.hash for pack in packs)
     # A path may start at the payload, or at the event.
     paths = [*ignore, *(text.split("payload", 1)[1] for text in ignore if parse_path(text)[:-1][:1] == ("payload",))]
     try:
@@ -78,26 +85,37 @@ def check(session: Session, file: str, script: list[str], ignore: list[str], upd
         ):
             for row in session.log.behaviors.rows():
                 scratch.store(create=True).behaviors.put(row)
-            _check_in(scratch, verdict, script, paths, update and outfile.checked(file, session.folder))
+            _check_in(
+                scratch,
+                verdict,
+                script,
+                paths,
+                TodaysPacks(session, scratch, packs),
+                update and outfile.checked(file, session.folder),
+            )
     except Error as error:
         verdict.error = error
     verdict.seconds = time.monotonic() - started
     return verdict
 
 
-def _check_in(scratch: Session, verdict: Verdict, script: list[str], paths: list[str], update: str | bool) -> None:
+def _check_in(
+    scratch: Session, verdict: Verdict, script: list[str], paths: list[str], packs: TodaysPacks, update: str | bool
+) -> None:
     (source,) = read_runs(scratch, verdict.file, only_recordings=True)
     recorded, verdict.events = source.store()
     verdict.first_line = source.first_line
     story = Story(scratch.log, recorded)
-    replay = Replay(scratch, recorded, story, source.run_id)
+    replay = Replay(scratch, recorded, story, source.run_id, packs)
     replay.make(script, paths, live=bool(update))
     replayed = Story(scratch.log, replay.run)
+    replayed.entries = [entry for entry in replayed.entries if entry.event.seq not in packs.added_seqs]
+    verdict.packs = changed_packs(story, replayed)
     comparison = Comparison(story, replayed, [parse_path(text) for text in paths], replay)
     verdict.divergences = comparison.divergences()
     if (status := replay.script_status) and not verdict.divergences and not _fails_with(story, status):
         verdict.divergences = [Divergence(max(verdict.events, 1), "failed", replayed.all[-1], "exit", 0, status)]
-    if isinstance(update, str) and verdict.divergences:
+    if isinstance(update, str) and (verdict.divergences or verdict.packs):
         if replay.script_status:
             raise Error(f"{verdict.file} is not updated: the script exited {replay.script_status}")
         is_chained = bool(story.all and story.all[-1].event.chain)
@@ -127,7 +145,7 @@ def _merged(
         # A script has made it in one attempt.
         ctx = new.ctx if old is new or (by_script and new.type == "run.ended") else _renumbered(old, seqs)
         # The runtime's payloads hold seqs, and others may hold ids that have moved.
-        content = new if comparison.renamed or new.type.startswith(("behavior.", "frame.")) else old
+        content = new if comparison.renamed or new.type.startswith(("behavior.", "frame.", "pack.")) else old
         event = lines.usual(new.type, new.actor, new.caused_by, old.ts_ms, content.idem, ctx, content.payload)
         hashes[event.seq] = event.hash
         if event.type in RESPONSES:

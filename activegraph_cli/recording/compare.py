@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.jsontext import Pairs, dumps, parse
 from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.jsontext.paths import fingerprint, without
-from activegraph_cli.log.model import REQUESTS, RESPONSES
+from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
 from activegraph_cli.runtime.history import fields_in
 from activegraph_cli.runtime.redraft import renamed
 
@@ -55,7 +55,7 @@ class Divergence:
         what = "firing" if type == "behavior.started" else f"call ({type})" if type in REQUESTS else type
         place = f"seq {self.seq}: {self.kind} {what}" + (f" of behaviour {firing.behavior}" if firing else "")
         told = f"{place}: at {self.path}, expected {_brief(self.expected)}, actual {_brief(self.actual)}"
-        return told + (f"; the body failed: {self.error}" if self.error else "")
+        return told + (f"; {'the body failed' if firing else 'it was refused'}: {self.error}" if self.error else "")
 
 
 def _brief(value: object) -> str:
@@ -74,6 +74,7 @@ class Comparison:
         self._ignored = ignored
         self._fed = replay.fed
         self._given = replay.excused | {entry.event.seq for entry in replay.fed.values()}
+        self._refusals = replay.refusals
         self._in_order = replay.in_order
         # Each with the recording's seq where it would go.
         self._extra: list[tuple[int, Entry]] = []
@@ -90,7 +91,7 @@ class Comparison:
             if entry.event.type == "behavior.completed"
         }
         for divergence in found:
-            divergence.error = failures.get(divergence.entry.scope)
+            divergence.error = failures.get(divergence.entry.scope) or self._refusals.get(divergence.seq)
         return sorted(found, key=lambda divergence: (divergence.seq, divergence.kind == "missing"))
 
     def _pair(self) -> None:
@@ -122,6 +123,12 @@ class Comparison:
         type, value = entry.event.type, parse(entry.event.payload)
         if entry.firing and type in ("behavior.started", "behavior.completed"):
             return Pairs(pair for pair in value if pair[0] in ("behavior", "ok"))
+        if type in ("pack.enabled", "pack.disabled"):  # what a new version changes shows in the other events
+            return Pairs(pair for pair in value if pair[0] in ("name", "given"))
+        if type == PROPOSED:
+            value = without(
+                value, [("events", None, "ctx"), *(("events", None, "payload", *path) for path in self._ignored)]
+            )
         minted = {"object.created": "id", "frame.opened": "frame"}.get(type)
         return without(Pairs(pair for pair in value if pair[0] != minted), self._ignored)
 

@@ -7,15 +7,21 @@ from bisect import bisect_left
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
+from activegraph_cli.errors import InvalidError, UnauthorizedError
 from activegraph_cli.graph import firings
+from activegraph_cli.jsontext import texts
 from activegraph_cli.log import shapes
-from activegraph_cli.log.model import LABEL_FIELDS, STEP_KEY_PREFIX
+from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import LABEL_FIELDS, PROPOSED, RESPONSES, STEP_KEY_PREFIX
+from activegraph_cli.log.spool import Spool
 from activegraph_cli.runtime import lifecycle
-from activegraph_cli.runtime.attempt import path_of
+from activegraph_cli.runtime.attempt import Attempt, path_of
+from activegraph_cli.runtime.calls import CALL_MARK
 from activegraph_cli.runtime.execution import run_script, variables_for
 from activegraph_cli.runtime.gate import Gate
 from activegraph_cli.runtime.history import add_answers, fields_in, new_attempt, whole_in
-from activegraph_cli.runtime.reactor import Reactor
+from activegraph_cli.runtime.policy.patches import drafts_in
+from activegraph_cli.runtime.reactor import MAX_JOBS, Reactor
 from activegraph_cli.runtime.redraft import redraft, without_id
 from activegraph_cli.runtime.standins import add_stand_ins, filler_for, placed_stand_ins
 
@@ -24,8 +30,8 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
+    from activegraph_cli.recording.packs import TodaysPacks
     from activegraph_cli.recording.story import Entry, Story
-    from activegraph_cli.runtime.attempt import Attempt
     from activegraph_cli.runtime.session import Session
 
 _ATTEMPT = "replay"
@@ -37,13 +43,15 @@ class Replay:
     `excused` are the recorded seqs that the script is not expected to write. Without `in_order`, its steps overlapped.
     """
 
-    def __init__(self, session: Session, recorded: Run, story: Story, run_id: str | None) -> None:
+    def __init__(self, session: Session, recorded: Run, story: Story, run_id: str | None, packs: TodaysPacks) -> None:
+        self._packs = packs
         self._session = session
         self._recorded = recorded
         self._story = story
         self.run = lifecycle.start(session, *session.log.runs.labels(recorded), run_id)
         self.fed: dict[int, Entry] = {}
         self.excused: set[int] = set()
+        self.refusals: dict[int, str] = {}
         self.script_status = 0
         self.in_order = True
         self._ids: dict[str, str] = {}
@@ -52,11 +60,14 @@ class Replay:
     def make(self, script: list[str], ignored_paths: Sequence[str], live: bool) -> None:
         """With `live`, calls that are not recorded are made."""
         session, run, outer = self._session, self.run, self._session.environment
+        self._packs.load_unrecorded(run, self._story)
         path, mode = path_of(session.folder, run.id, _ATTEMPT), "update" if live else "check"
         with new_attempt(session, path, 2, self._recorded, mode, ignored_paths) as attempt:
             self._prepare(attempt, bool(script))
             variables = variables_for(session, run, _ATTEMPT) | ({} if live else {"AG_OFFLINE": "1"})
+            variables |= {"AG_MODEL": session.settings.model or self._story.model}
             if script:
+                Attempt(session, path, run).fill_gaps()
                 self.script_status = run_script(script, variables, session.warn, subprocess.DEVNULL)
                 self.in_order = not attempt.steps_overlapped()
             else:
@@ -71,8 +82,15 @@ class Replay:
         story = self._story
         answered = [(call, story.all[call.seq - 1].event.payload) for call in story.calls if call.response_seq]
         add_answers(attempt, [(call, attempt.identity(text), call.ok and not call.attempt) for call, text in answered])
-        add_stand_ins(attempt, ((filler_for(story.all[seq - 1].event), True, None) for seq in story.ignored))
-        add_stand_ins(attempt, self._stand_ins(by_script))
+        keeps_seqs = attempt.mode == "check"  # an update closes the gaps
+        add_stand_ins(attempt, ((filler_for(story.all[seq - 1].event), keeps_seqs, None) for seq in story.ignored))
+        add_stand_ins(
+            attempt, ((event, by_seq and keeps_seqs, request) for event, by_seq, request in self._stand_ins(by_script))
+        )
+        if by_script:
+            operators = [event for event, _ in story.entries if event.seq in story.by_operator - self.excused]
+            self.excused |= story.by_operator
+            add_stand_ins(attempt, ((self._packs.restated(event), True, None) for event in operators))
         ids = [
             (event.seq, attempt.identity(without_id(event.payload)), object_id)
             for event, firing in story.entries
@@ -108,7 +126,7 @@ class Replay:
             if entry.firing and event.type == "behavior.started":
                 ctx = fields_in(event.ctx)
                 if reacted_in != (reacted_in := ctx.get("react", "")):
-                    self._react(entry, whole_in(ctx, "max_rounds"))
+                    self._react(entry, whole_in(ctx, "max_rounds"), min(whole_in(ctx, "jobs"), MAX_JOBS) or 1)
             elif not (entry.firing or event.seq in self._story.ignored or event.type.startswith("run.")):
                 if session.log.runs.status(self.run) != "live":
                     return
@@ -116,21 +134,43 @@ class Replay:
                 self._feed_one(gate, entry)
                 reacted_in = None
 
-    def _react(self, first: Entry, max_rounds: int) -> None:
+    def _react(self, first: Entry, max_rounds: int, jobs: int) -> None:
         session = self._session
         # A react that was cut short is recorded as two, and the first has done the work of both.
         has_fired = firings.state_of(session.projection.graph(self.run), first.scope) is not None
         if (not has_fired or max_rounds == 0) and session.log.runs.status(self.run) == "live":
-            Reactor(session, self.run).react(max_rounds or session.settings.react_max_rounds, retry_failed=False)
+            Reactor(session, self.run, jobs).react(max_rounds or session.settings.react_max_rounds, retry_failed=False)
 
     def _feed_one(self, gate: Gate, entry: Entry) -> None:
-        event, cause = entry.event, self._seqs.get(entry.event.caused_by or 0)
+        """An input meets today's policies. One that they refuse or hold is missing from the replay."""
+        event, cause = self._packs.restated(entry.event), self._seqs.get(entry.event.caused_by or 0)
         draft, old_id = redraft(self._session, self.run, self._recorded, event, self._ids, cause)
-        receipt = gate.commit_one(draft, durable=False)
-        assert receipt.seq
-        self.fed[receipt.seq], self._seqs[event.seq] = entry, receipt.seq
-        if old_id and receipt.id != old_id:
-            self._ids[old_id] = str(receipt.id)
+        draft.payload = self._session.settings.redacted(draft.payload)
+        spool, is_call = Spool(self._session.folder, [draft]), CALL_MARK in fields_in(event.ctx)
+        try:
+            if event.type == PROPOSED:
+                spool, is_call = self._as_first_sent(draft)
+            if event.seq in self._story.approved or event.type in RESPONSES:
+                receipt = gate.restate(spool, durable=False)
+            else:
+                receipt = gate.commit(spool, durable=False, is_call=is_call)
+        except (InvalidError, UnauthorizedError) as refusal:
+            self.refusals[event.seq] = refusal.message
+            return
+        self._seqs[event.seq] = receipt.seq or 0
+        if receipt.seq and not receipt.held and event.type != PROPOSED:
+            self.fed[receipt.seq] = entry
+        if old_id and receipt.id and receipt.id != old_id:
+            self._ids[old_id] = receipt.id
+
+    def _as_first_sent(self, proposal: Draft) -> tuple[Spool, bool]:
+        """The write that was held, and whether it was a call."""
+        fields = texts(proposal.payload)
+        drafts = drafts_in(fields, self._session.settings)
+        for draft in drafts:
+            draft.caused_by = draft.caused_by or proposal.caused_by
+        request = [Draft(PROPOSED, f'{{"reason":{fields.get("reason", "null")}}}')] if "asked" in fields else []
+        return Spool(self._session.folder, [*request, *drafts]), "call" in fields
 
     def _end_as_recorded(self, by_script: bool) -> None:
         ending = self._story.ending

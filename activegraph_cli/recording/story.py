@@ -6,8 +6,9 @@ from bisect import bisect_right
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.log.digest import stored_events
-from activegraph_cli.runtime.attempt import REORDERED_MARK, UNREACHED_MARK
-from activegraph_cli.runtime.history import History, fields_in, seqs_in
+from activegraph_cli.log.model import APPLIED, REJECTED, RULE_TYPES, STEP_KEY_PREFIX
+from activegraph_cli.runtime.attempt import REORDERED_MARK, STEP_MARK, UNREACHED_MARK
+from activegraph_cli.runtime.history import History, fields_in, seqs_in, whole_in
 from activegraph_cli.runtime.standins import FILLER
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Story:
     `left` are the events of steps that the last attempt did not take, such as a trap's.
     `inner` are those that a call's command wrote, each with the outermost call.
     `unordered` are the scopes whose steps ran side by side, or were made up for later.
+    `approved` are the events of applied patches. `by_operator` are the loads, budgets and settlements, with their
+    events, that were no step of a script.
     """
 
     def __init__(self, log: Log, run: Run) -> None:
@@ -54,6 +57,20 @@ class Story:
         self.inner = {event.seq: call for event, _ in steps for call in history.enclosing(event.seq)}
         self.unordered = {""} if marks.get(REORDERED_MARK) is True else set()
         self._note_disorder(superseded)
+        self._note_operators_events()
+        asked = (event.model for event, _ in self.all if event.type == "llm.requested" and event.model)
+        self.model = next(asked, "")
+
+    def _note_operators_events(self) -> None:
+        self.approved: set[int] = set()
+        self.by_operator: set[int] = set()
+        for event, firing in self.entries:
+            if event.type in (*RULE_TYPES, APPLIED, REJECTED) and not firing:
+                count = whole_in(fields_in(event.payload), "events") if event.type == APPLIED else 0
+                following = range(event.seq + 1, min(event.seq + count, len(self.all)) + 1)
+                self.approved.update(following)
+                if not ((event.idem or "").startswith(STEP_KEY_PREFIX) or STEP_MARK in (event.ctx or "")):
+                    self.by_operator.update((event.seq, *following))
 
     def _ignore_earlier_tries(self, history: History) -> None:
         """Their calls stand, since the last try was served them."""

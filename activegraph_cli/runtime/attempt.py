@@ -198,7 +198,7 @@ class Attempt:
         return {name: value for name, value in marks.items() if value}
 
     def fill_gaps(self) -> None:
-        if self.mode == "check" and (stand_ins := self._stand_ins("by_seq AND placed IS NULL")):
+        if self.mode != "resume" and (stand_ins := self._stand_ins("by_seq AND placed IS NULL")):
             stand_ins.fill_gaps()
 
     def write_within(self, request_seq: int) -> None:

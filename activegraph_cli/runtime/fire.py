@@ -173,7 +173,9 @@ class Try:
         kind = (
             "" if isinstance(cause, BodyError) else "bad output: " if isinstance(cause, InvalidError) else "refused: "
         )
-        reason = in_message(f"{kind}{cause}", self._session.settings.secrets) + (f": {self._body.stderr}" if self._body.stderr else "")
+        reason = in_message(f"{kind}{cause}", self._session.settings.secrets) + (
+            f": {self._body.stderr}" if self._body.stderr else ""
+        )
         fields: dict[str, object] = {"ok": False, "emitted": 0, "error": reason}
         if is_waiting := status == HeldError.status and events.last(self._run, (PROPOSED,)) > 0:
             fields["waiting"] = True

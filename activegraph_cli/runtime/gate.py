@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from activegraph_cli.errors import MovedError
 from activegraph_cli.log.append import Appender
-from activegraph_cli.log.model import PROPOSED, REQUESTS, RESERVED, RULE_TYPES
+from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESERVED, RULE_TYPES
 from activegraph_cli.log.spool import Spool
 
 TYPE_CHECKING = False
@@ -37,11 +37,15 @@ class Gate:
         if self.firing:
             self.firing.join(spool)
             return None
-        if self._attempt:
-            receipt = self._attempt.submit(spool, lambda keyed: self.commit(keyed, premises=premises))
-        else:
-            receipt = self.commit(spool, premises=premises)
-        return receipt.require_applied(self._run.id)
+        if not self._attempt:
+            return self.commit(spool, premises=premises).require_applied(self._run.id)
+        keyed: list[Spool] = []
+
+        def commit(steps: Spool) -> Receipt:
+            keyed.append(steps)
+            return self.commit(steps, premises=premises)
+
+        return self._once_settled(self._attempt.submit(spool, commit), lambda: self.commit(keyed[0]))
 
     def submit_now(self, draft: Draft) -> Receipt:
         """A caller's event that cannot wait for the end of a body."""
@@ -77,12 +81,21 @@ class Gate:
             self.firing.adopt(draft)
         spool = Spool(self._session.folder, [draft])
         if draft.type in REQUESTS:
-            return self.commit(spool, durable, is_call=True).require_applied(self._run.id)
+            ask = lambda: self.commit(spool, durable, is_call=True)  # noqa: E731
+            return self._once_settled(ask(), ask)
         return self.restate(spool, durable)
 
     def restate(self, spool: Spool, durable: bool = True) -> Receipt:
         """What has happened already, and so is past judging."""
         return self._appender.append(spool, durable)
+
+    def _once_settled(self, receipt: Receipt, again: Callable[[], Receipt]) -> Receipt:
+        """A replay makes in one go what a script made in two attempts, with an operator's answer between them."""
+        if receipt.held and self._attempt and self._attempt.mode != "resume" and not self.firing:
+            self._attempt.fill_gaps()
+            if self._session.log.events.last(self._run, (APPLIED, REJECTED)) > (receipt.seq or 0):
+                receipt = again()
+        return receipt.require_applied(self._run.id)
 
     def fill_gaps(self) -> None:
         if self._attempt:

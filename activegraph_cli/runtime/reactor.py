@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
     from activegraph_cli.runtime.worker import Workers
 
+MAX_JOBS = 64
+
 
 class Reactor:
     """`budget` is the measure that stopped it, if one did."""
@@ -160,7 +162,9 @@ class Reactor:
         return self.budget is None
 
     def _is_over_budget(self) -> bool:
-        if self.budget is None and (rules := self._rules()) and rules.limits:
+        rules = self._session.rules.get(self._run.rid)
+        # A budget that is set meanwhile is noticed by the next write, or else in the next round.
+        if self.budget is None and rules and rules.limits:
             from activegraph_cli.runtime.budget import Budget
 
             self.budget = Budget(self._session, self._run).stop()

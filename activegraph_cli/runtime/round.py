@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.worker import Workers
 
 # A sync takes longer than a function's firing does.
-_SYNC_EVERY_S = 0.02
+_SYNC_EVERY_S = 0.1
 
 
 class Round:

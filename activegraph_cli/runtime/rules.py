@@ -104,6 +104,11 @@ class Rules:
 
         return Policies(self.packs)
 
+    @property
+    def are_usable(self) -> bool:
+        """Whether its packs have been found."""
+        return "policies" in vars(self)
+
     @cached_property
     def spending(self) -> Spending:
         from activegraph_cli.graph.spending import Spending

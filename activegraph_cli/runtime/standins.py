@@ -1,6 +1,7 @@
 """In a check, writing the recorded events that the script does not, so that it finds the run as it was.
 
-They are what a served call's command wrote, what only an earlier attempt wrote, and fillers for what is ignored.
+They are what a served call's command wrote, what only an earlier attempt wrote, what an operator did between attempts,
+and fillers for what is ignored.
 """
 
 from __future__ import annotations
@@ -74,7 +75,9 @@ class StandIns:
         if in_firing and event.type not in LABEL_FIELDS:
             gate.submit(Spool(session.folder, [draft]))
         else:
-            receipt = gate.commit_one(draft, False) if in_firing else gate.commit(Spool(session.folder, [draft]), False)
+            receipt = (
+                gate.commit_one(draft, False) if in_firing else gate.restate(Spool(session.folder, [draft]), False)
+            )
             placed = receipt.last_seq or 0
             if old_id and receipt.id != old_id:
                 database.run("INSERT OR REPLACE INTO renamed VALUES (?, ?)", old_id, receipt.id)

@@ -14,8 +14,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.itself import pack_runner_argv
-from activegraph_cli.runtime.body import Body, BodyError
 from activegraph_cli.processes import EXIT_POLL_S, end_group, send
+from activegraph_cli.runtime.body import Body, BodyError
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping

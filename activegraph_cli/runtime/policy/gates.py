@@ -8,6 +8,7 @@ from activegraph_cli.errors import UnauthorizedError
 from activegraph_cli.graph.view import MAX_BYTES, View, view_of
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, dumps
+from activegraph_cli.redaction import in_bytes
 from activegraph_cli.runtime.body import Body, BodyError
 
 if TYPE_CHECKING:
@@ -35,12 +36,12 @@ class Gates:
             return
         timeout_s = gate.program.timeout_s
         body = Body(settings.behavior_timeout_s if timeout_s is None else timeout_s, settings.behavior_max_output)
+        # It is no step of a script, whose attempt is locked while this write is judged.
+        variables = self._session.variables | loaded.variables() | {"AG_EXEC": ""}
         try:
-            body.run(
-                loaded.argv(gate.program, "gate"), stdin, self._session.variables | loaded.variables(), lambda: None
-            )
+            body.run(loaded.argv(gate.program, "gate"), stdin, variables, lambda: None)
         except BodyError as cause:
-            said = body.output.decode(errors="replace").strip() or body.stderr
+            said = in_bytes(bytes(body.output), settings.secrets).decode(errors="replace").strip() or body.stderr
             reason = said if said and str(cause) == "exit status 1" else f"{cause}: {said}".removesuffix(": ")
             raise UnauthorizedError(
                 f"the gate {name} of the pack {loaded.pack.name} refuses to {change}: {reason[-_SHOWN_CHARS:]}"

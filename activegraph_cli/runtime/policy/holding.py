@@ -88,9 +88,11 @@ class Holding:
         self._appender.rehearse(Rehearsal(stored, see), self._spool)
         patch_id, author = next_id(self._events, self._run), str(held.lines[0]["actor"])
         payload: dict[str, object] = {"patch": patch_id, "author": author, "reason": reason, "base": base}
+        if PROPOSED in self._spool.types:
+            payload["asked"] = True
         if is_call:
             payload["call"] = self._request_hash
-            del held.lines[0]["ctx"]  # it names the attempt, and the call will be made by another
+            held.lines[0].pop("ctx", None)  # it names the attempt, and the call will be made by another
         proposal = Draft(PROPOSED, dumps(payload | {"events": held.lines}), author, held.cause)
         proposal.idem = None if is_call or closing else self._earlier(stored)[0]
 

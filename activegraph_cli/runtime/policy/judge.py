@@ -64,8 +64,11 @@ class Judge:
         log, tries = self._session.log, 0
         deadline = time.monotonic() + self._session.settings.busy_timeout_s
         while True:
-            rules = rules_of(self._session, self._run)
-            touches_graph = not self._spool.types.isdisjoint(GRAPH_TYPES) and rules.policies.watch_graph
+            # Rules that are out of date fail their premise, but must not refuse anything.
+            rules = None if tries else self._session.rules.get(self._run.rid)
+            if rules is None or not rules.are_usable or self._needs_review(rules):
+                rules = rules_of(self._session, self._run)
+            touches_graph = any(map(rules.policies.watch, self._spool))
             # Writers that take turns do not spoil each other's premises.
             self._is_leased = (touches_graph or PROPOSED in self._spool.types) and self._gates is None
             try:
@@ -80,11 +83,11 @@ class Judge:
                     raise
 
     def _try(self, rules: Rules, touches_graph: bool, premises: list[Premise]) -> Receipt:
+        spool, policies = self._spool, rules.policies
+        if not (touches_graph or self._needs_review(rules)):
+            return self._appender.append(spool, self._durable, self._closing, premises)
         from activegraph_cli.runtime.policy.review import Review
 
-        spool, policies = self._spool, rules.policies
-        if not (touches_graph or rules.limits or not spool.types.isdisjoint((PROPOSED, "tool.requested"))):
-            return self._appender.append(spool, self._durable, self._closing, premises)
         stored = self._session.log.preview(self._run)
         head, fresh = stored.last_seq, list[str]()
         if (
@@ -118,6 +121,13 @@ class Judge:
         if asked:  # every line is a repeat, so there is nothing to hold
             spool = type(spool)(spool.folder, (draft for draft in spool if draft.type != PROPOSED))
         return self._appender.append(spool, self._durable, self._closing, premises)
+
+    def _needs_review(self, rules: Rules) -> bool:
+        return (
+            bool(rules.limits and not self._closing)
+            or not self._spool.types.isdisjoint((PROPOSED, "tool.requested"))
+            or any(map(rules.policies.watch, self._spool))
+        )
 
     def _may_repeat_a_proposal(self) -> bool:
         return not self._closing and bool(self._session.log.events.last(self._run, (PROPOSED,)))

@@ -56,10 +56,8 @@ class Patch:
         return bool(self.settlement and STEP_MARK in (self.settlement.ctx or ""))
 
     def drafts(self, settings: Settings) -> list[Draft]:
-        """They are checked again, since a patch may have been imported."""
-        listed = self.fields.get("events", "")
         try:
-            return _drafts(settings, items(listed) if listed[:1] == "[" else [])
+            return drafts_in(self.fields, settings)
         except InvalidError as error:
             raise error.at(f"patch {self.id}") from None
 
@@ -125,7 +123,9 @@ class HeldLines:
             raise InvalidError(f"it needs approval, and a held batch has at most {self._max_bytes} bytes", hint=hint)
 
 
-def _drafts(settings: Settings, lines: list[str]) -> list[Draft]:
+def drafts_in(proposal: dict[str, str], settings: Settings) -> list[Draft]:
+    """They are checked again, since a patch may have been imported."""
+    lines = items(listed) if (listed := proposal.get("events", ""))[:1] == "[" else []
     drafts: list[Draft] = []
     names: set[object] = set()
     # What the author's settings let through then must not depend on those of whoever looks now.

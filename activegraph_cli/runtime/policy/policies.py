@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from activegraph_cli.log.model import GRAPH_TYPES
 from activegraph_cli.runtime.packs.model import OBJECT_ACTIONS, fits
 
 if TYPE_CHECKING:
     from activegraph_cli.jsontext.schema import Schema
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.runtime.packs.loaded import Loaded
     from activegraph_cli.runtime.packs.model import Policy
 
@@ -18,17 +20,20 @@ class Policies:
         self._limiting = [policy for loaded in packs for policy in loaded.pack.policies if policy.require != "allow"]
         self._schemas: dict[str, list[tuple[str, Schema]]] = {}
         self._kinds = {kind for loaded in packs for kind, schema in loaded.pack.kinds.items() if schema != "{}"}
-        self.watch_graph = bool(self._kinds) or any(policy.actions != ["call"] for policy in self._limiting)
-        self.has_gates = any(policy.gates for policy in self._limiting)
         # A gate's view may show anything, and the removal of any object may take a guarded edge along.
-        self._watch_all = self.has_gates or any({"link", "unlink"} & {*policy.actions} for policy in self._limiting)
+        self._watch_all = any(policy.gates or {"link", "unlink"} & {*policy.actions} for policy in self._limiting)
 
-    def watch(self, object_kind: str | None) -> bool:
-        """Whether changes to objects of a kind, or else to edges, need a look."""
-        if self._watch_all or object_kind is None:
+    def watch(self, draft: Draft) -> bool:
+        """Whether it is a change to the graph that needs a look."""
+        if draft.type not in GRAPH_TYPES:
+            return False
+        if self._watch_all or draft.type.startswith("relation."):
             return self._watch_all
-        return object_kind in self._kinds or any(
-            fits(object_kind, policy.kinds) and any(action in policy.actions for action in OBJECT_ACTIONS)
+        kind = draft.ids["id"].partition("#")[0] if draft.ids else draft.label or ""
+        if kind.startswith("$"):  # a name, which may stand for any kind
+            return bool(self._kinds or self._limiting)
+        return kind in self._kinds or any(
+            fits(kind, policy.kinds) and any(action in policy.actions for action in OBJECT_ACTIONS)
             for policy in self._limiting
         )
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import Error, InvalidError, UnauthorizedError
 from activegraph_cli.graph.overlay import Change, Overlay
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.log.model import GRAPH_TYPES
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -44,12 +43,7 @@ class Review:
         draft = placed.draft
         if draft.type == "tool.requested":
             return [Change("call", draft.label or "", {"request": Raw(placed.payload)})]
-        if draft.type not in GRAPH_TYPES:
-            return ()
-        object_id = placed.minted or (draft.ids or {}).get("id")
-        if not self._policies.watch(object_id and object_id.partition("#")[0]):
-            return ()
-        return self.overlay.changes(draft.type, placed.payload, placed.minted)
+        return self.overlay.changes(draft.type, placed.payload, placed.minted) if self._policies.watch(draft) else ()
 
     def _judge(self, change: Change, actor: str) -> None:
         binding = self._policies.binding(change.action, change.kind, actor)

@@ -1,0 +1,68 @@
+"""The packs with which a recording is checked. The recording names them, and never supplies them."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import UnauthorizedError, quoted
+from activegraph_cli.runtime.rules import Enabled
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.digest import Stored
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.recording.story import Story
+    from activegraph_cli.runtime.packs.model import Pack
+    from activegraph_cli.runtime.session import Session
+
+
+def _loads(story: Story) -> dict[str, Enabled]:
+    found = (Enabled.of(event.payload, event.seq) for event, _ in story.all if event.type == "pack.enabled")
+    return {pack.name: pack for pack in found}
+
+
+def changed_packs(recorded: Story, replayed: Story) -> list[dict[str, object]]:
+    old = {name: {"version": pack.version, "hash": pack.hash} for name, pack in _loads(recorded).items()}
+    new = {name: {"version": pack.version, "hash": pack.hash} for name, pack in _loads(replayed).items()}
+    return [{"pack": name, "from": old.get(name), "to": pack} for name, pack in new.items() if old.get(name) != pack]
+
+
+class TodaysPacks:
+    """`given` are those of --pack. `added_seqs` are the replay's loads of those that the recording lacks."""
+
+    def __init__(self, own: Session, scratch: Session, given: list[Pack]) -> None:
+        self.added_seqs = range(0)
+        self._own = own
+        self._scratch = scratch
+        self._given = {pack.name: pack for pack in given}
+        for pack in given:
+            scratch.store(create=True).packs.put(pack.name, pack.hash, pack.files)
+
+    def load_unrecorded(self, run: Run, story: Story) -> None:
+        if unrecorded := [pack for name, pack in self._given.items() if name not in _loads(story)]:
+            from activegraph_cli.runtime.packs.loading import load
+
+            for pack in unrecorded:
+                load(self._scratch, run.id, pack, {})
+            self.added_seqs = range(2, self._scratch.log.events.head(run) + 1)
+
+    def restated(self, event: Stored) -> Stored:
+        """A load as it would be today. Any other event is left as it is."""
+        if event.type != "pack.enabled":
+            return event
+        from activegraph_cli.runtime.packs import sources
+        from activegraph_cli.runtime.packs.loading import enabling
+
+        old = Enabled.of(event.payload, event.seq)
+        newest = self._own.log.packs.newest().get(old.name, "")
+        pack = (
+            self._given.get(old.name)
+            or sources.installed(self._own, old.hash)
+            or sources.bundled(old.name)
+            or sources.installed(self._own, newest)
+        )
+        if pack is None:
+            raise UnauthorizedError(
+                f"it needs the pack {quoted(old.name)}, which is not installed", hint="give --pack DIR"
+            )
+        return event._replace(payload=enabling(self._scratch, pack, json.loads(old.given)).payload)
