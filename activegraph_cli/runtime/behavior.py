@@ -56,6 +56,11 @@ class Behavior:
         return behavior
 
     @property
+    def is_resident(self) -> bool:
+        """Whether its body is a function or a prompt, and so runs in a worker."""
+        return bool(self.program and not self.program.argv)
+
+    @property
     def argv(self) -> list[str]:
         if self.loaded and self.program:
             return self.loaded.argv(self.program, "body")

@@ -33,7 +33,7 @@ class Body:
     def __init__(self, timeout_s: float, max_output: int) -> None:
         self.output = bytearray()
         self._errors = b""
-        self._environment: Mapping[str, str] = {}
+        self.environment: Mapping[str, str] = {}
         self._timeout_s = timeout_s
         self._deadline = time.monotonic() + (timeout_s or float("inf"))
         self._max_output = max_output
@@ -43,7 +43,7 @@ class Body:
         return self._errors[-_STDERR_TAIL_BYTES:].decode(errors="replace").strip()
 
     def run(self, argv: list[str], stdin: bytes, environment: Mapping[str, str], meanwhile: Callable[[], None]) -> None:
-        pipe, self._environment = subprocess.PIPE, environment
+        pipe, self.environment = subprocess.PIPE, environment
         try:
             process = subprocess.Popen(
                 argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
@@ -79,13 +79,13 @@ class Body:
             poller.register(descriptor, select.POLLIN)
         exited_at = None
         while reading or unsent:
-            for descriptor, _ in poller.poll(1000 * min(self._time_left(), EXIT_POLL_S)):
+            for descriptor, _ in poller.poll(1000 * min(self.time_left(), EXIT_POLL_S)):
                 if descriptor == into:
                     if not (unsent := unsent[send(into, unsent) :]):
                         poller.unregister(into)
                         process.stdin.close()
                 elif chunk := os.read(descriptor, _CHUNK_BYTES):
-                    self._keep(chunk, descriptor == out)
+                    self.keep(chunk, descriptor == out)
                 else:
                     poller.unregister(descriptor)
                     reading.remove(descriptor)
@@ -98,20 +98,20 @@ class Body:
     def _wait(self, process: subprocess.Popen[bytes]) -> int:
         pause_s = 0.00002
         while (status := process.poll()) is None:
-            time.sleep(min(pause_s, self._time_left()))
+            time.sleep(min(pause_s, self.time_left()))
             pause_s = min(2 * pause_s, EXIT_POLL_S)
         return status
 
-    def _keep(self, chunk: bytes, is_output: bool) -> None:
+    def keep(self, chunk: bytes, is_output: bool) -> None:
         if not is_output:
             # Secrets go before any cut, and enough is kept for one that the next chunk completes.
-            self._errors = in_bytes(self._errors[-_CHUNK_BYTES:] + chunk, Settings(self._environment).secrets)
+            self._errors = in_bytes(self._errors[-_CHUNK_BYTES:] + chunk, Settings(self.environment).secrets)
             return
         self.output += chunk
         if len(self.output) > self._max_output:
             raise BodyError(f"more than {self._max_output} bytes of output (AG_BEHAVIOR_MAX_OUTPUT)")
 
-    def _time_left(self) -> float:
+    def time_left(self) -> float:
         left_s = self._deadline - time.monotonic()
         if left_s <= 0:
             raise BodyError(f"timeout: timed out after {self._timeout_s:g} s (AG_BEHAVIOR_TIMEOUT_S)")

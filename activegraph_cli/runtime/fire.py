@@ -11,16 +11,16 @@ from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.jsontext.decode import reader_of
 from activegraph_cli.log.batch import BatchReader
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import END, PROPOSED, RESPONSES
+from activegraph_cli.log.model import END, LABEL_FIELDS, PROPOSED, RESPONSES
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.redaction import in_message
 from activegraph_cli.runtime import lifecycle
 from activegraph_cli.runtime.body import Body, BodyError
-from activegraph_cli.runtime.firing import Firing
+from activegraph_cli.runtime.firing import Firing, new_ticket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from activegraph_cli.graph.match import Bound
     from activegraph_cli.graph.snapshot import Graph
@@ -30,45 +30,90 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
     from activegraph_cli.runtime.worker import Workers
 
+_STARTED_NAME = "$ started"
+
 
 class Try:
-    """`start`, `run`, `finish`, and in any case `close`. Only `run` may be called from another thread."""
+    """
+    `prepare`, `start`, `run`, `finish`, and in any case `close`. Only `run` may be called from another thread.
+    A function may run before its `start`: see `backlog`.
+    """
 
     def __init__(self, session: Session, gate: Gate, agenda: Agenda, due: Due, ctx: str) -> None:
         self.agenda = agenda
         self.due = due
+        self.seq = 0
         self._session = session
         self._gate = gate
         self._behavior = agenda.behavior
         self._ctx = ctx
         self._names = {"behavior": agenda.behavior.name, "fire_key": agenda.fire_key(due.key)}
-        self._files = ExitStack()
+        self._files: ExitStack | None = None
+        self._ticket = ""
         self._ending: Draft | None = None
         self._fault: BaseException | None = None
 
-    def start(self, graph: Graph, bound: Bound, workers: Callable[[], Workers], horizon: int = END) -> None:
-        session, bind = self._session, Raw(dumps(describe(graph, bound)))
-        started = Draft("behavior.started", dumps(self._names | {"match": bind}), caused_by=self.due.seq, ctx=self._ctx)
-        self._run = graph.run
+    def prepare(self, graph: Graph, bound: Bound, workers: Callable[[], Workers], horizon: int = END) -> None:
+        self._graph, self._run, self._horizon = graph, graph.run, horizon
+        self._bind = Raw(dumps(describe(graph, bound)))
+        given, loaded, program = self._input(graph, self._bind), self._behavior.loaded, self._behavior.program
+        settings, own = self._session.settings, program and program.timeout_s
+        self._limits = (settings.behavior_timeout_s if own is None else own, settings.behavior_max_output)
+        self._workers = workers() if self._behavior.is_resident else None
+        if loaded and not self._workers:
+            given |= {"run": self._run.id, "settings": Raw(loaded.settings), "prompts": loaded.pack.prompts}
+        self._given = Raw(dumps(given))
+        self._variables = loaded.variables() if loaded else {"AG_DIR": self._session.folder, "AG_RUN": self._run.id}
+        self._body = Body(*self._limits)
+
+    def start(self) -> None:
+        session, self._files = self._session, ExitStack()
         self._gate.fill_gaps()
         # A sync, while a body runs, covers this and the firings before it.
-        self._seq = self._gate.commit_one(started, durable=False).seq or 0
-        firing = Firing(session.folder, graph.run.id, self._seq, self._behavior.name, horizon)
+        self.seq = self._gate.commit_one(self._started(), durable=False).seq or 0
+        firing = Firing(session.folder, self._run.id, self.seq, self._behavior.name, self._horizon, self._ticket)
         self._firing = self._files.enter_context(firing)
         if self.due.was_tried:
             from activegraph_cli.runtime.history import resumed_firing
 
             # The calls of the earlier tries, for the body's own to be served from.
             key = self._names["fire_key"]
-            marks = firings.marks_of(graph, key)
-            self._files.enter_context(resumed_firing(session, graph.run, firing.answers_path, key, marks))
-        self._prepare(self._input(graph, bind), workers)
+            marks = firings.marks_of(self._graph, key)
+            self._files.enter_context(resumed_firing(session, self._run, firing.answers_path, key, marks))
 
-    def run(self, meanwhile: Callable[[], None]) -> None:
+    def run(self, meanwhile: Callable[[], None], patience_s: float = 0) -> None:
+        """`meanwhile` is called once, if a function has not answered within `patience_s`."""
+        session, behavior = self._session, self._behavior
+        if not self.seq:
+            self._ticket = new_ticket()
+        variable = (
+            self._firing.variable if self.seq else f"{self._run.id}:{self._ticket}:{behavior.name}:{session.folder}"
+        )
         try:
-            self._launch(meanwhile)
-        except Exception as cause:
+            if self._workers and behavior.loaded:
+                request = dumps([behavior.name.partition(".")[2], variable, self._given]).encode() + b"\n"
+                environment = lambda: session.variables | self._variables  # noqa: E731
+                self._workers.call(self._body, behavior.loaded, request, environment, meanwhile, patience_s)
+            else:
+                variables = session.variables | self._variables | {"AG_FIRING": variable}
+                self._body.run(behavior.argv, self._given.encode() + b"\n", variables, meanwhile)
+        except BodyError as cause:
             self._fault = cause
+
+    def as_drafts(self) -> list[Draft] | None:
+        """All of a firing that has run without a start, unless its outcome depends on its place in the log."""
+        try:
+            drafts = [] if self._fault else list(self._printed())
+        except InvalidError:
+            return None
+        if self._fault or any(d.idem or isinstance(d.caused_by, int) or d.type in LABEL_FIELDS for d in drafts):
+            return None
+        started, completed = self._started(), self._completed({"ok": True, "emitted": len(drafts), "error": None})
+        started.name = completed.caused_by = _STARTED_NAME
+        started.payload = self._session.settings.redacted(started.payload)
+        for draft in drafts:
+            draft.actor, draft.caused_by = self._behavior.name, draft.caused_by or _STARTED_NAME
+        return [started, *drafts, completed]
 
     def cancel(self) -> None:
         self._body.cancel()
@@ -95,7 +140,8 @@ class Try:
         return "ended" if self._ending and lifecycle.end(session, self._run, self._ending) else "ok"
 
     def close(self) -> None:
-        self._files.close()
+        if self._files:
+            self._files.close()
 
     def _input(self, graph: Graph, bind: Raw) -> dict[str, object]:
         behavior, due = self._behavior, self.due
@@ -112,41 +158,21 @@ class Try:
             given["view"] = view_of(Overlay(lambda: graph), behavior.view, around)
         return given
 
-    def _prepare(self, given: dict[str, object], workers: Callable[[], Workers]) -> None:
-        session, settings, loaded, program = (
-            self._session,
-            self._session.settings,
-            self._behavior.loaded,
-            self._behavior.program,
+    def _started(self) -> Draft:
+        return Draft(
+            "behavior.started", dumps(self._names | {"match": self._bind}), caused_by=self.due.seq, ctx=self._ctx
         )
-        own = program and program.timeout_s
-        limits = (settings.behavior_timeout_s if own is None else own, settings.behavior_max_output)
-        variables = session.variables | (
-            loaded.variables() if loaded else {"AG_DIR": session.folder, "AG_RUN": self._run.id}
-        )
-        self._launch: Callable[[Callable[[], None]], None]
-        if loaded and program and not program.argv:
-            from activegraph_cli.runtime.worker import FunctionBody
 
-            request = dumps([self._behavior.name.partition(".")[2], self._firing.variable, given]).encode() + b"\n"
-            self._body: Body = (function := FunctionBody(*limits, workers(), loaded))
-            self._launch = lambda meanwhile: function.call(request, variables, meanwhile)
-            return
-        if loaded:
-            given |= {"run": self._run.id, "settings": Raw(loaded.settings), "prompts": loaded.pack.prompts}
-        argv, stdin = self._behavior.argv, dumps(given).encode() + b"\n"
-        self._body = body = Body(*limits)
-        self._launch = lambda meanwhile: body.run(
-            argv, stdin, variables | {"AG_FIRING": self._firing.variable}, meanwhile
-        )
+    def _printed(self) -> Iterable[Draft]:
+        session, output = self._session, self._body.output
+        if not output:
+            return ()
+        return BatchReader(reader_of(output), session.settings, session.folder, session.warn, skip_receipts=True)
 
     def _output(self) -> Spool:
         """What the body's own commands wrote, and then what it printed."""
-        session, firing, output = self._session, self._firing, Spool(self._session.folder)
-        printed = BatchReader(
-            reader_of(self._body.output), session.settings, session.folder, session.warn, skip_receipts=True
-        )
-        for drafts in (firing.joined(), printed if self._body.output else ()):
+        firing, output = self._firing, Spool(self._session.folder)
+        for drafts in (firing.joined(), self._printed()):
             for draft in drafts:
                 self._keep_its_request(draft)
                 firing.adopt(draft)
@@ -158,7 +184,7 @@ class Try:
 
     def _keep_its_request(self, draft: Draft) -> None:
         """The firing is about to become the cause, and a response must still answer the request that it named."""
-        if draft.type in RESPONSES and isinstance(draft.caused_by, int) and draft.caused_by < self._seq:
+        if draft.type in RESPONSES and isinstance(draft.caused_by, int) and draft.caused_by < self.seq:
             draft.req_hash = draft.req_hash or self._session.log.events.at(self._run, draft.caused_by).hash
 
     def _fail(self, cause: Exception, is_over_budget: Callable[[], bool]) -> str:
@@ -166,7 +192,7 @@ class Try:
         # It stays as if it had been interrupted, and so goes on once the budget is raised.
         if (
             isinstance(cause, BodyError)
-            and events.last(self._run, ("budget.exhausted",)) > self._seq
+            and events.last(self._run, ("budget.exhausted",)) > self.seq
             and is_over_budget()
         ):
             return "stopped"
@@ -191,4 +217,4 @@ class Try:
     def _completed(self, fields: dict[str, object]) -> Draft:
         # An error can quote half of a surrogate pair from the body's output.
         payload = dumps({**self._names, **fields}).encode(errors="replace").decode()
-        return Draft("behavior.completed", payload, caused_by=self._seq, ctx=self._ctx)
+        return Draft("behavior.completed", payload, caused_by=self.seq, ctx=self._ctx)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import fcntl
 import os
+import time
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import parse
 from activegraph_cli.log.model import END
 from activegraph_cli.log.spool import pack, unpack
 from activegraph_cli.log.sqlite.folder import create_empty, remove
+from activegraph_cli.log.sqlite.locks import attempts
 from activegraph_cli.runtime.attempt import FILE_PREFIX, Attempt
 
 TYPE_CHECKING = False
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 
 OUTBOX_PREFIX = "ag-firing-"
+_TICKET_MARK = "t"
 
 
 def remove_scratch_files(
@@ -37,22 +40,45 @@ def remove_scratch_files(
 def enclosing_firing(session: Session, run: Run) -> Firing | None:
     run_id, seq, behavior, folder = [*session.settings.firing.split(":", 3), "", "", ""][:4]
     seq, _, horizon = seq.partition("@")
-    if not (seq + horizon).isdecimal() or not seq or not folder:
+    if not (seq.removeprefix(_TICKET_MARK) + horizon).isdecimal() or not seq or not folder:
         raise InvalidError("AG_FIRING is not as react sets it", hint="unset it")
     if run_id != run.id or os.path.realpath(folder) != os.path.realpath(session.folder):
         return None
+    if seq.startswith(_TICKET_MARK):
+        seq = _redeemed(_path_of(session.folder, run_id, seq), session.settings.busy_timeout_s)
     return Firing(session.folder, run_id, int(seq), behavior, int(horizon or END))
+
+
+def new_ticket() -> str:
+    """Stands for the seq of a firing that runs before it is started. The start makes it a link to the outbox."""
+    return f"{_TICKET_MARK}{time.monotonic_ns()}"
+
+
+def _redeemed(link: str, timeout_s: float) -> str:
+    for _ in attempts(timeout_s + 1, 0.002):
+        try:
+            return os.readlink(link).removesuffix(".tmp").rpartition("-")[2]
+        except FileNotFoundError:
+            continue
+    raise InvalidError("the firing that started this command is over, so nothing was stored")
+
+
+def _path_of(folder: str, run_id: str, name: object) -> str:
+    return os.path.join(folder, f"{OUTBOX_PREFIX}{run_id}-{name}.tmp")
 
 
 class Firing:
     """`horizon` is the last seq that the body's reads may see."""
 
-    def __init__(self, folder: str, run_id: str, started_seq: int, behavior: str, horizon: int = END) -> None:
+    def __init__(
+        self, folder: str, run_id: str, started_seq: int, behavior: str, horizon: int = END, ticket: str = ""
+    ) -> None:
+        self._link = ticket and _path_of(folder, run_id, ticket)
         self.horizon = horizon
         self.started_seq = started_seq
         self.behavior = behavior
         self.variable = f"{run_id}:{started_seq}{f'@{horizon}' * (horizon < END)}:{behavior}:{folder}"
-        self._outbox = os.path.join(folder, f"{OUTBOX_PREFIX}{run_id}-{started_seq}.tmp")
+        self._outbox = _path_of(folder, run_id, started_seq)
         # It is there only if the firing has been tried before.
         self.answers_path = self._outbox.removesuffix(".tmp") + "-answers.tmp"
 
@@ -71,10 +97,13 @@ class Firing:
 
     def __enter__(self) -> Firing:
         create_empty(self._outbox)
+        if self._link:
+            os.symlink(os.path.basename(self._outbox), self._link)
         return self
 
     def __exit__(self, *_: object) -> None:
-        remove(self._outbox)
+        for path in filter(None, (self._link, self._outbox)):
+            remove(path)
 
     def adopt(self, draft: Draft) -> Draft:
         """Make the behaviour the actor, and the firing the cause unless one within the firing is given."""

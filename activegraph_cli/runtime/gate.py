@@ -27,6 +27,7 @@ class Gate:
         self.firing = session.firing_on(run)
         self._attempt = session.attempt_on(run)
         self._appender.inherits_keys = self._attempt is not None
+        self.is_replay = self._attempt is not None and self._attempt.mode != "resume"
 
     def submit(self, spool: Spool, premises: Sequence[Premise] = ()) -> Receipt | None:
         """Append a caller's events. Inside a body they join its output instead, and there is no receipt yet."""
@@ -81,8 +82,8 @@ class Gate:
             self.firing.adopt(draft)
         spool = Spool(self._session.folder, [draft])
         if draft.type in REQUESTS:
-            ask = lambda: self.commit(spool, durable, is_call=True)  # noqa: E731
-            return self._once_settled(ask(), ask)
+            receipt = self.commit(spool, durable, is_call=True)
+            return self._once_settled(receipt, lambda: self.commit(spool, durable, is_call=True))
         return self.restate(spool, durable)
 
     def restate(self, spool: Spool, durable: bool = True) -> Receipt:
@@ -91,8 +92,8 @@ class Gate:
 
     def _once_settled(self, receipt: Receipt, again: Callable[[], Receipt]) -> Receipt:
         """A replay makes in one go what a script made in two attempts, with an operator's answer between them."""
-        if receipt.held and self._attempt and self._attempt.mode != "resume" and not self.firing:
-            self._attempt.fill_gaps()
+        if receipt.held and self.is_replay and not self.firing:
+            self.fill_gaps()
             if self._session.log.events.last(self._run, (APPLIED, REJECTED)) > (receipt.seq or 0):
                 receipt = again()
         return receipt.require_applied(self._run.id)

@@ -141,25 +141,19 @@ class Reactor:
 
     def _fire_all(self, graph: Graph, due: list[tuple[Agenda, Due]]) -> bool:
         """False if a body ended the run, or the budget is reached."""
-        from contextlib import closing
-
         from activegraph_cli.runtime.round import Round
 
-        number = self.rounds + 1
-        ctx = dumps(self._ctx | {"round": number - self._rounds_before})
-        with closing(
-            Round(self._session, graph, ctx, self._pool, self._is_over_budget).fire(due, self._jobs)
-        ) as outcomes:
-            for outcome in outcomes:
-                if outcome != "stopped":
-                    self.rounds = number
-                    self.fired += 1
-                    self.failed += outcome == "failed"
-                    self.held += outcome == "held"
-                if outcome == "ended":
-                    self.quiesced = True
-                    return False
-        return self.budget is None
+        ctx = dumps(self._ctx | {"round": self.rounds + 1 - self._rounds_before})
+        round = Round(self._session, graph, ctx, self._pool, self._is_over_budget)
+        round.fire_in_turn(due) if self._jobs == 1 else round.fire_side_by_side(due, self._jobs)
+        outcomes = round.outcomes
+        fired = outcomes.total() - outcomes["stopped"]
+        self.rounds += fired > 0
+        self.fired += fired
+        self.failed += outcomes["failed"]
+        self.held += outcomes["held"]
+        self.quiesced = outcomes["ended"] > 0
+        return not (self.quiesced or self.budget)
 
     def _is_over_budget(self) -> bool:
         rules = self._session.rules.get(self._run.rid)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections import deque
+from collections import Counter, deque
 
-from activegraph_cli.jsontext import parse, texts
-from activegraph_cli.log.model import END, GRAPH_TYPES
+from activegraph_cli.log.model import GRAPH_TYPES
+from activegraph_cli.runtime.backlog import PATIENCE_S, Backlog
 from activegraph_cli.runtime.fire import Try
 from activegraph_cli.runtime.gate import Gate
+from activegraph_cli.runtime.present import Present
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
-    from threading import Thread
+    from collections.abc import Callable, Iterator
 
     from activegraph_cli.graph.match import Bound
     from activegraph_cli.graph.snapshot import Graph
@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
     from activegraph_cli.runtime.worker import Workers
 
-# A sync takes longer than a function's firing does.
+# A sync takes longer than a quick body does.
 _SYNC_EVERY_S = 0.1
 
 
 class Round:
+    """`outcomes` counts those of `Try.finish`."""
+
     def __init__(
         self,
         session: Session,
@@ -34,104 +36,130 @@ class Round:
         workers: Callable[[], Workers],
         is_over_budget: Callable[[], bool],
     ) -> None:
+        self.outcomes: Counter[str] = Counter()
         self._session = session
         self._start = graph
-        self._present = _Present(graph)
+        self._present = Present(graph)
+        self._backlog = Backlog(session.folder)
         self._gate = Gate(session, graph.run)
         self._ctx = ctx
         self._workers = workers
         self._is_over_budget = is_over_budget
         self._synced_at = 0.0
 
-    def fire(self, due: list[tuple[Agenda, Due]], jobs: int) -> Generator[str]:
-        """Each firing's outcome, as `Try.finish` has it. None is started once the budget is reached."""
-        running: deque[tuple[Try, Thread | None]] = deque()
-        try:
-            for done, (agenda, item) in enumerate(due):
-                self._session.caller.progress(done, len(due))
-                if (bound := self._bound(agenda, item)) is None:
+    def fire_in_turn(self, due: list[tuple[Agenda, Due]]) -> None:
+        for firing, bound in self._holding(due):
+            try:
+                firing.prepare(self._present.graph, bound, self._workers)
+                if self._may_wait(firing):
+                    self._run_ahead(firing)
                     continue
-                if self._is_over_budget():
-                    break
-                self._launch(Try(self._session, self._gate, agenda, item, self._ctx), bound, jobs, running)
-                if len(running) == jobs:
-                    yield self._finish(running)
-            while running:
-                yield self._finish(running)
-        finally:
-            for firing, thread in running:
-                if thread:
-                    firing.cancel()
-            for firing, thread in running:
-                if thread:
-                    thread.join()
+                self._start_now(firing)
+                firing.run(self._sync)
+                self._backlog.note(firing.agenda.behavior, self._finish(firing) == "ok")
+            finally:
                 firing.close()
+        self._store_backlog()
 
-    def _launch(self, firing: Try, bound: Bound, jobs: int, running: deque[tuple[Try, Thread | None]]) -> None:
-        running.append((firing, None))
-        if jobs == 1:
-            firing.start(self._present.graph, bound, self._workers, END)
-            firing.run(meanwhile=self._sync)
-            return
-        from threading import Thread
+    def fire_side_by_side(self, due: list[tuple[Agenda, Due]], jobs: int) -> None:
+        from concurrent.futures import Future, ThreadPoolExecutor
 
-        matcher = firing.agenda.matcher
-        firing.start(
-            self._start, (matcher and matcher.test(self._start, firing.due.match)) or {}, self._workers, self._start.seq
-        )
-        (thread := Thread(target=firing.run, args=(lambda: None,))).start()
-        running[-1] = (firing, thread)
+        running: deque[tuple[Try, Future[None]]] = deque()
 
-    def _finish(self, running: deque[tuple[Try, Thread | None]]) -> str:
-        firing, thread = running[0]
-        if thread:
+        def finish_oldest() -> None:
             self._sync()
-            thread.join()
-        outcome = firing.finish(not thread or self._bound(firing.agenda, firing.due) is not None, self._is_over_budget)
-        running.popleft()
-        return outcome
+            firing, future = running[0]
+            future.result()
+            self._finish(firing, still_holds=self._bound(firing.agenda, firing.due) is not None)
+            running.popleft()
+
+        threads = ThreadPoolExecutor(jobs)
+        try:
+            for firing, _ in self._holding(due):
+                matcher = firing.agenda.matcher
+                bound = (matcher and matcher.test(self._start, firing.due.match)) or {}
+                firing.prepare(self._start, bound, self._workers, horizon=self._start.seq)
+                firing.start()
+                running.append((firing, threads.submit(firing.run, lambda: None)))
+                if len(running) == jobs:
+                    finish_oldest()
+            while running and not self.outcomes["ended"]:
+                finish_oldest()
+        finally:
+            for firing, _ in running:
+                firing.cancel()
+                firing.close()
+            threads.shutdown()
+
+    def _holding(self, due: list[tuple[Agenda, Due]]) -> Iterator[tuple[Try, Bound]]:
+        """Those whose matches still hold, until a body ends the run or the budget is reached."""
+        for done, (agenda, item) in enumerate(due):
+            self._session.caller.progress(done, len(due))
+            if self.outcomes["ended"]:
+                return
+            if (bound := self._bound(agenda, item)) is not None:
+                if self._is_over_budget():
+                    return
+                yield Try(self._session, self._gate, agenda, item, self._ctx), bound
 
     def _bound(self, agenda: Agenda, due: Due) -> Bound | None:
         """The match's objects, if it holds now."""
-        if agenda.behavior.view:
-            self._present.catch_up()
-        elif agenda.matcher:
-            self._present.catch_up_for(due.match, agenda.matcher.edge_kinds)
-        return agenda.matcher.test(self._present.graph, due.match) if agenda.matcher else {}
+        present, matcher = self._present, agenda.matcher
+        if matcher and not self._backlog:  # a backlog is stored only if the log has not moved
+            present.note_log()
+        if agenda.behavior.view or (matcher and present.is_stale_for(due.match, matcher.edge_kinds)):
+            self._store_backlog()
+            present.catch_up()
+        return matcher.test(present.graph, due.match) if matcher else {}
+
+    def _may_wait(self, firing: Try) -> bool:
+        rules = self._session.rules.get(self._start.run.rid)
+        counts_events = (rules and rules.limits) or self._gate.is_replay
+        return self._backlog.trusts(firing.agenda.behavior) and not (counts_events or firing.due.was_tried)
+
+    def _run_ahead(self, firing: Try) -> None:
+        if not (self._backlog or firing.agenda.matcher):
+            self._present.note_log()
+        firing.run(lambda: self._start_now(firing), PATIENCE_S)
+        drafts = None if firing.seq else firing.as_drafts()
+        self._backlog.note(firing.agenda.behavior, drafts is not None)
+        if drafts is None:
+            self._start_now(firing)
+            self._finish(firing)
+            return
+        self._backlog.add(firing, drafts)
+        for draft in drafts:
+            if draft.type in GRAPH_TYPES and draft.ids:
+                self._present.note(draft.type, draft.payload)
+        if self._backlog.is_due:
+            self._store_backlog()
+
+    def _start_now(self, firing: Try) -> None:
+        self._store_backlog()
+        if not firing.seq:
+            firing.start()
+
+    def _store_backlog(self) -> None:
+        if not self._backlog:
+            return
+        firings, last_seq = self._backlog.store(self._gate, self._present.noted_until)
+        if last_seq:
+            self._present.noted_until = last_seq
+            self.outcomes["ok"] += len(firings)
+            self._sync()
+            return
+        for firing in firings:
+            self._backlog.note(firing.agenda.behavior, False)
+            if self._bound(firing.agenda, firing.due) is not None:
+                firing.start()
+                self._finish(firing)
+
+    def _finish(self, firing: Try, still_holds: bool = True) -> str:
+        outcome = firing.finish(still_holds, self._is_over_budget)
+        self.outcomes[outcome] += 1
+        return outcome
 
     def _sync(self) -> None:
         if time.monotonic() - self._synced_at > _SYNC_EVERY_S:
             self._session.log.sync(self._start.run)
             self._synced_at = time.monotonic()
-
-
-class _Present:
-    """A graph that is caught up only when something that a match rests on has changed."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._looked_until = graph.seq
-        # An object's id, or the id and the kind of an edge at it.
-        self._touched: set[object] = set()
-
-    def catch_up(self) -> None:
-        self.graph = self.graph.projection.graph(self.graph.run)
-        self._looked_until = self.graph.seq
-        self._touched.clear()
-
-    def catch_up_for(self, object_ids: tuple[str, ...], edge_kinds: set[str]) -> None:
-        touched, events, run = self._touched, self.graph.projection.log.events, self.graph.run
-        for event in events.read(run, self._looked_until, types=GRAPH_TYPES):
-            self._looked_until, fields = event.seq, texts(event.payload)
-            named = {
-                name: str(parse(fields.get(name, "null"))) for name in ("id", "src", "kind", "dst") if name in fields
-            }
-            touched.add(named.get("id"))
-            touched.update((named[end], named.get("kind")) for end in ("src", "dst") if end in named)
-            # Its edges go with it, and a match may have been waiting for one of them to be absent.
-            if event.type == "object.removed":
-                touched.add("removal")
-        if (edge_kinds and "removal" in touched) or any(
-            object_id in touched or any((object_id, kind) in touched for kind in edge_kinds) for object_id in object_ids
-        ):
-            self.catch_up()

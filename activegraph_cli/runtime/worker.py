@@ -29,86 +29,94 @@ class Workers:
     """Each serves one pack, and one firing at a time."""
 
     def __init__(self) -> None:
-        self.idle: dict[tuple[str, str], list[subprocess.Popen[bytes]]] = defaultdict(list)
+        self._idle: dict[tuple[str, str], list[_Worker]] = defaultdict(list)
+
+    def call(
+        self,
+        body: Body,
+        loaded: Loaded,
+        request: bytes,
+        environment: Callable[[], Mapping[str, str]],
+        meanwhile: Callable[[], None],
+        patience_s: float,
+    ) -> None:
+        """`body` holds the limits, and gets the output."""
+        idle = self._idle[loaded.pack.hash, loaded.settings]
+        try:
+            worker = idle.pop()
+        except IndexError:
+            worker = _Worker(environment())
+        try:
+            status = worker.ask(body, memoryview(request), meanwhile, patience_s)
+        except BaseException:
+            worker.end()
+            raise
+        idle.append(worker)
+        if status:
+            raise BodyError(body.output.decode(errors="replace"), status)
 
     def close(self) -> None:
-        for process in (process for idle in self.idle.values() for process in idle):
-            with process:
-                assert process.stdin
-                process.stdin.close()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(1)
-                end_group(process)
-        self.idle.clear()
+        for worker in (worker for idle in self._idle.values() for worker in idle):
+            worker.end(patience_s=1)
+        self._idle.clear()
 
 
-class FunctionBody(Body):
-    def __init__(self, timeout_s: float, max_output: int, workers: Workers, loaded: Loaded) -> None:
-        super().__init__(timeout_s, max_output)
-        self._idle = workers.idle[loaded.pack.hash, loaded.settings]
-
-    def call(self, request: bytes, environment: Mapping[str, str], meanwhile: Callable[[], None]) -> None:
-        self._environment = environment
+class _Worker:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        pipe, argv, self._environment = subprocess.PIPE, [*pack_runner_argv(), "worker"], environment
         try:
-            process = self._idle.pop()
-        except IndexError:
-            process = _start(environment)
-        try:
-            status = self._ask(process, memoryview(request), meanwhile)
-        except BaseException:
-            with process:
-                end_group(process)
-            raise
-        self._idle.append(process)
-        if status:
-            raise BodyError(self.output.decode(errors="replace"), status)
-
-    def _ask(self, process: subprocess.Popen[bytes], unsent: memoryview, meanwhile: Callable[[], None]) -> int:
+            process = subprocess.Popen(
+                argv, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+            )
+        except OSError as cause:
+            raise BodyError(f"cannot start a worker: {cause.strerror}") from None
         assert process.stdin and process.stdout and process.stderr  # noqa: PT018
-        into, out, errors = process.stdin.fileno(), process.stdout.fileno(), process.stderr.fileno()
-        poller, head, size, status = select.poll(), b"", -1, 0
-        poller.register(errors, select.POLLIN)
-        poller.register(out, select.POLLIN)
+        self._process, self._input = process, process.stdin
+        self._out, self._errors = process.stdout.fileno(), process.stderr.fileno()
+        os.set_blocking(self._input.fileno(), False)
+        self._poller = select.poll()
+        for descriptor in (self._errors, self._out):
+            self._poller.register(descriptor, select.POLLIN)
+
+    def ask(self, body: Body, unsent: memoryview, meanwhile: Callable[[], None], patience_s: float) -> int:
+        into, poller, head, size, status = self._input.fileno(), self._poller, b"", -1, 0
+        body.environment = self._environment
         if unsent := unsent[send(into, unsent) :]:
             poller.register(into, select.POLLOUT)
-        meanwhile()
-        while len(self.output) != size:
-            ready = poller.poll(1000 * min(self._time_left(), EXIT_POLL_S))
-            if not ready and process.poll() is not None:  # a child of its own holds the pipes open
-                raise _died(process)
+        impatient_at = time.monotonic() + patience_s
+        while len(body.output) != size:
+            if (patience_s := impatient_at - time.monotonic()) <= 0:
+                impatient_at = patience_s = float("inf")
+                meanwhile()
+            ready = poller.poll(1000 * min(body.time_left(), EXIT_POLL_S, patience_s))
+            if not ready and self._process.poll() is not None:  # a child of its own holds the pipes open
+                raise self._died()
             for descriptor, _ in ready:
                 if descriptor == into:
                     if not (unsent := unsent[send(into, unsent) :]):
                         poller.unregister(into)
                 elif not (chunk := os.read(descriptor, _CHUNK_BYTES)):
-                    if descriptor == out:
-                        raise _died(process)
-                    poller.unregister(errors)
-                elif descriptor == errors or size >= 0:
-                    self._keep(chunk, descriptor == out)
+                    if descriptor == self._out:
+                        raise self._died()
+                    poller.unregister(descriptor)
+                elif descriptor == self._errors or size >= 0:
+                    body.keep(chunk, descriptor == self._out)
                 elif b"\n" in (head := head + chunk):
                     line, _, rest = head.partition(b"\n")
                     status, size = map(int, line.split())
-                    self._keep(rest, True)
+                    body.keep(rest, True)
         return status
 
+    def end(self, patience_s: float = 0) -> None:
+        with self._process:
+            self._input.close()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(patience_s)
+            end_group(self._process)
 
-def _start(environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    pipe, argv = subprocess.PIPE, [*pack_runner_argv(), "worker"]
-    try:
-        process = subprocess.Popen(
-            argv, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
-        )
-    except OSError as cause:
-        raise BodyError(f"cannot start a worker: {cause.strerror}") from None
-    assert process.stdin
-    os.set_blocking(process.stdin.fileno(), False)
-    return process
-
-
-def _died(process: subprocess.Popen[bytes]) -> BodyError:
-    for _ in range(100):
-        if (status := process.poll()) is not None:
-            return BodyError(f"its worker {f'was killed by signal {-status}' if status < 0 else f'exited {status}'}")
-        time.sleep(0.01)
-    return BodyError("its worker closed its output")
+    def _died(self) -> BodyError:
+        try:
+            status = self._process.wait(1)
+        except subprocess.TimeoutExpired:
+            return BodyError("its worker closed its output")
+        return BodyError(f"its worker {f'was killed by signal {-status}' if status < 0 else f'exited {status}'}")

@@ -6,7 +6,7 @@ import time
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import MovedError
+from activegraph_cli.errors import HeldError, MovedError
 from activegraph_cli.jsontext import parse
 from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, PROPOSED, REQUESTS, RULE_TYPES
 from activegraph_cli.log.rehearsal import Rehearsal
@@ -114,6 +114,7 @@ class Judge:
         asked = next((draft for draft in spool if draft.type == PROPOSED), None) if PROPOSED in spool.types else None
         if (review.held_for or (asked and set(fresh) - {PROPOSED})) and APPLIED not in spool.types:
             premises.append((head, (*GRAPH_TYPES, *PATCH_TYPES, *("tool.requested",) * self._is_call)))
+            self._require_one_author()
             holding = self._holding(head)
             if not (self._is_call and holding.is_granted()):
                 reason = dict(parse(asked.payload))["reason"] if asked else ""
@@ -129,6 +130,10 @@ class Judge:
             or any(map(rules.policies.watch, self._spool))
         )
 
+    def _require_one_author(self) -> None:
+        if "behavior.started" in self._spool.types:
+            raise HeldError("the firings of a backlog have to be judged one by one")
+
     def _may_repeat_a_proposal(self) -> bool:
         return not self._closing and bool(self._session.log.events.last(self._run, (PROPOSED,)))
 
@@ -140,6 +145,7 @@ class Judge:
     def _ask_gate(self, loaded: Loaded, name: str, change: Change, actor: str, overlay: Overlay) -> None:
         from activegraph_cli.runtime.policy.gates import Gates
 
+        self._require_one_author()
         self._gates = self._gates or Gates(self._session)
         if self._is_leased:
             raise _GateIsDue
