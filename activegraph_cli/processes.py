@@ -1,4 +1,4 @@
-"""Feeding and ending a program that runs in a process group of its own."""
+"""Starting, feeding and ending a program that runs in a process group of its own."""
 
 from __future__ import annotations
 
@@ -14,6 +14,15 @@ if TYPE_CHECKING:
 # For a program to clean up after SIGTERM, and for what it started to finish printing after it has exited.
 GRACE_S = 1.0
 EXIT_POLL_S = 0.05
+
+
+def passable(text: str) -> str:
+    """An argument or a variable that the locale cannot spell goes to the program as UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    return text
 
 
 def send(descriptor: int, data: memoryview) -> int:

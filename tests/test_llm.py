@@ -120,3 +120,13 @@ def test_a_command_can_be_the_model(ag, run):
     ag.env |= {"AG_MODEL": "m", "AG_LLM_VIA": 'echo "$AG_LLM_MODEL $AG_LLM_SYSTEM $(cat)"'}
     assert ag("llm", "--system", "brief", "hi").out == "m brief hi\n"
     assert "exit status 3" in llm(ag, "--via", "exit 3", "hi", status=1).message
+
+
+def test_commands_get_utf_8_in_any_locale(ag, run):
+    behavior(ag, "b", "echo ø > said")
+    ag.emit("x.go")
+    ag.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert llm(ag, "--system", "é", "--via", 'echo "ø$AG_LLM_SYSTEM"', "hi").out == "øé\n"
+    assert ag("call", "--name", "t", "--", "echo", "ø").out == "ø\n"
+    ag("react", "--strict")
+    assert (ag.cwd / "said").read_bytes() == "ø\n".encode()

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.models.deadline import Deadline
 from activegraph_cli.models.question import Answer, Question
-from activegraph_cli.processes import EXIT_POLL_S, GRACE_S, end_group, send, tethered
+from activegraph_cli.processes import EXIT_POLL_S, GRACE_S, end_group, passable, send, tethered
 
 # Messages do not quote the command line, which may hold a key.
 _NAME = "the --via command"
@@ -47,8 +47,9 @@ def _start(command: str, question: Question, environment: Mapping[str, str]) -> 
         "AG_LLM_MAX_TOKENS": "" if question.max_tokens is None else str(question.max_tokens),
         "AG_LLM_TEMPERATURE": question.temperature or "",
     }
-    argv, pipe = ["/bin/sh", "-c", command], subprocess.PIPE
+    argv, pipe = ["/bin/sh", "-c", passable(command)], subprocess.PIPE
     try:
+        described = {name: passable(text) for name, text in described.items()}
         return subprocess.Popen(
             argv, bufsize=0, stdin=pipe, stdout=pipe, env={**environment, **described}, start_new_session=True
         )

@@ -129,6 +129,7 @@ class _Recording:
         if fields != expected:
             part = "its events do" if fields["digest"] != expected["digest"] else "its header does"
             raise InvalidError(
-                f"the recording was altered: {part} not match the closing record", hint="`check --update` records again"
+                f"the recording was altered: {part} not match the closing record",
+                hint="sorting keys or respelling values alters it too; restore the file, or export the run again",
             )
         self._is_closed = True

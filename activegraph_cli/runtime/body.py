@@ -7,7 +7,7 @@ import select
 import subprocess
 import time
 
-from activegraph_cli.processes import EXIT_POLL_S, GRACE_S, end_group, send
+from activegraph_cli.processes import EXIT_POLL_S, GRACE_S, end_group, passable, send
 from activegraph_cli.redaction import in_bytes
 from activegraph_cli.settings import Settings
 
@@ -41,8 +41,9 @@ class Body:
     def run(self, argv: list[str], stdin: bytes, environment: Mapping[str, str], meanwhile: Callable[[], None]) -> None:
         pipe, self._environment = subprocess.PIPE, environment
         try:
+            words = list(map(passable, argv))
             process = subprocess.Popen(
-                argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+                words, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
             )
         except (OSError, ValueError) as cause:
             raise BodyError(f"cannot start {argv[0]}: {getattr(cause, 'strerror', cause)}") from None

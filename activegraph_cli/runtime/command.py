@@ -10,7 +10,7 @@ import time
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
-from activegraph_cli.processes import end_group, send, tethered
+from activegraph_cli.processes import end_group, passable, send, tethered
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -47,7 +47,7 @@ class Command:
         try:
             # Only a timeout needs a group of its own, which keeps the terminal and a kill of our group from it.
             process = subprocess.Popen(
-                self._argv,
+                list(map(passable, self._argv)),
                 bufsize=0,
                 stdin=None if stdin is None else subprocess.PIPE,
                 stdout=subprocess.PIPE,
