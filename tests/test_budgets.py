@@ -67,6 +67,8 @@ def test_a_body_that_the_budget_cuts_short_goes_on_later_without_repeating_a_cal
     ag("budget", "--calls", 4)
     assert ag("react", "--strict").json["fired"] == 1
     assert (ag.cwd / "made").read_text().split() == ["1", "2", "3"]
+    (ag.cwd / "run.jsonl").write_text(ag("export").out)
+    ag("check", "run.jsonl")
 
 
 def test_running_totals_equal_a_count_from_nothing_in_a_run_and_in_its_forks(ag, run):

@@ -306,7 +306,11 @@ def test_a_call_is_denied_or_runs_once_for_each_approval(ag, run):
 
 def test_a_body_whose_call_waits_goes_on_once_it_is_approved(ag, run):
     tool = '[tools.send]\nrun = ["cat"]\n' + policy("approval", "send", ["call"]) + behavior("send")
-    load(ag, tool, steps="def send(c):\n    return {'type': 'x.sent', 'payload': {'got': c.tool('send', 'hi')}}")
+    load(
+        ag,
+        tool,
+        steps="def send(c):\n    c.store.call(c.run, 'before', ['true'])\n    return {'type': 'x.sent', 'payload': {'got': c.tool('send', 'hi')}}",
+    )
     ag.batch(created("note"))
     assert ag("react", "--strict").json["held"] == 1
     assert ag("react").json["fired"] == 0

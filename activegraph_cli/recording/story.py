@@ -73,11 +73,11 @@ class Story:
                     self.by_operator.update((event.seq, *following))
 
     def _ignore_earlier_tries(self, history: History) -> None:
-        """Their calls stand, since the last try was served them."""
+        """Their calls stand, since the last try was served them. One that waited for approval will wait again."""
         last = {tried.key: tried for tried in history.tries.values()}
         calls = {seq for call in self.calls for seq in (call.seq, call.response_seq)}
         for event, firing in self.all:
-            if firing and last[firing.key] is not firing and event.seq not in calls:
+            if firing and last[firing.key] is not firing and event.seq not in calls and not firing.waits_for_approval:
                 self.ignored.add(event.seq)
 
     def _note_disorder(self, superseded: list[tuple[Call, Call]]) -> None:

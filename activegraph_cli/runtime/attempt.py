@@ -163,6 +163,10 @@ class Attempt:
             self._note_overlap()
         return (response_seq, bool(used)) if seq else None
 
+    def give_back(self, response_seq: int) -> None:
+        """The call was held or refused, and will be asked for again."""
+        self._database.run("UPDATE answers SET used = 0 WHERE response_seq = ?", response_seq)
+
     def identity(self, request: str) -> bytes:
         if self.mode == "resume":
             return sha3(request.encode())
@@ -247,7 +251,9 @@ class Attempt:
             has_own_key = bool(draft.idem)
             draft.idem = draft.idem or self._key_of(draft)
             if is_catching_up:
-                seq = database.value("DELETE FROM unreached WHERE idem = ? RETURNING seq", draft.idem)
+                # A step that was held has its key, and more after a colon.
+                taken = "DELETE FROM unreached WHERE idem = ?1 OR idem BETWEEN ?1 || ':' AND ?1 || ';' RETURNING seq"
+                seq = database.value(taken, draft.idem)
                 if seq or not has_own_key:
                     self._note_order(seq or END)
             # Once the batch mints an id of a kind, nobody knows yet which are free.

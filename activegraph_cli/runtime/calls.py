@@ -62,7 +62,11 @@ class Call:
             return recorded.payload
         if recorded and self._attempt and is_replay:
             if not was_served:
-                request_seq = self._ask()
+                try:
+                    request_seq = self._ask()
+                except Error:
+                    self._attempt.give_back(recorded.seq)
+                    raise
                 self._attempt.write_within(recorded.caused_by or 0)
                 self._respond(request_seq, recorded.payload, recorded.ctx)
             return recorded.payload
@@ -75,17 +79,15 @@ class Call:
 
     def _look_up(self, is_replay: bool, fresh: bool) -> tuple[Event | None, bool]:
         log, firing, attempt = self._session.log, self._firing, self._attempt
-        if firing and not is_replay:
-            attempt = firing.earlier_tries(self._session)
-        elif attempt is None:
+        if not (firing or attempt):
             responses = log.events.responses(self._run, sha3(self._request.encode()))
             return next((event for event in responses if is_success(event.payload)), None), True
-        if attempt is None:
-            return None, False
-        scope = (firing.behavior, firing.key(self._session, self._run)) if firing else ("", "")
-        if (found := attempt.take_answer(self._request, *scope, renews=fresh)) is None:
-            return None, False
-        return log.events.at(log.runs.get(attempt.source), found[0]), found[1]
+        tries = firing.earlier_tries(self._session) if firing else None
+        for source in filter(None, (tries, attempt if is_replay or not firing else None)):
+            scope = (firing.behavior, firing.key(self._session, self._run)) if firing else ("", "")
+            if found := source.take_answer(self._request, *scope, renews=fresh):
+                return log.events.at(log.runs.get(source.source), found[0]), found[1] or source is tries
+        return None, False
 
     def _make(self, make: Callable[[], Outcome], request_seq: int) -> str:
         started, fault = time.monotonic(), None

@@ -32,6 +32,7 @@ class Try:
     behavior: str
     key: str
     ok: bool | None = None
+    waits_for_approval: bool = False
 
 
 @dataclass(slots=True)
@@ -115,7 +116,8 @@ class History:
         cause = event.caused_by or 0
         firing = self.tries.get(cause) or self._within.get(cause)
         if firing and event.type == "behavior.completed":
-            firing.ok = fields_in(event.payload).get("ok") is True
+            fields = fields_in(event.payload)
+            firing.ok, firing.waits_for_approval = fields.get("ok") is True, "waiting" in fields
         elif firing is None or event.actor != firing.behavior or (firing.ok is not None and event.type != "run.ended"):
             return None
         self._within[event.seq] = firing
