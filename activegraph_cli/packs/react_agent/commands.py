@@ -1,0 +1,35 @@
+"""`active-graph react-agent COMMAND`."""
+
+from argparse import ArgumentParser
+
+from activegraph_cli import Context, Error, HeldError, InvalidError, NotFoundError
+
+from .steps import steps_of, worded
+
+
+def ask(context: Context) -> str:
+    parser = ArgumentParser("active-graph react-agent ask", description="Ask a question, and print the answer.")
+    parser.add_argument("question")
+    if not (text := parser.parse_args(context["args"]).question.strip()):
+        raise InvalidError("the question is empty")
+    store, run = context.store, context.run
+    question = store.emit(run, "object.created", {"kind": "question", "data": {"text": text}}, actor="user")["id"]
+    result = store.react(run)
+    for step in steps_of(context, question):
+        if step["kind"] == "answer":
+            return str(step["data"]["text"])
+    then = "and `active-graph react-agent trace` prints the answer"
+    if result.get("held"):
+        hint = f"see `active-graph pending`; after `approve` or `reject`, `active-graph react` goes on, {then}"
+        raise HeldError(f"a step for {question} waits for approval", hint=hint)
+    raise Error(f"{question} has no answer yet", hint=f"`active-graph react --retry-failed` goes on, {then}")
+
+
+def trace(context: Context) -> str:
+    parser = ArgumentParser("active-graph react-agent trace", description="Print the steps taken for a question.")
+    parser.add_argument("question", nargs="?", help="its id, such as question#1; the default is the latest")
+    wanted = parser.parse_args(context["args"]).question
+    found = [node for node in context.store.graph(context.run, kind="question") if wanted in (None, node["id"])]
+    if not found:
+        raise NotFoundError(f"there is no {wanted or 'question'}", hint="`active-graph react-agent ask` adds one")
+    return "\n".join(map(worded, [found[-1], *steps_of(context, found[-1]["id"])]))
