@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser
 
-from activegraph_cli import Context, Error, InvalidError, NotFoundError
+from activegraph_cli import Context, Error, HeldError, InvalidError, NotFoundError, UnauthorizedError
 
-from .steps import blockers_of, tasks_of
+from .steps import Record, blockers_of, tasks_of
 
 
 def plan(context: Context) -> str:
@@ -14,10 +14,9 @@ def plan(context: Context) -> str:
         raise InvalidError("the goal is empty")
     payload = {"kind": "goal", "data": {"text": text, "status": "open"}}
     goal = context.store.emit(context.run, "object.created", payload, actor="user")["id"]
-    context.store.react(context.run)
+    reacted = context.store.react(context.run)
     if not tasks_of(context, goal):
-        hint = "`active-graph react --retry-failed` tries again, and `active-graph planner show` prints the plan"
-        raise Error(f"{goal} has no plan yet", hint=hint)
+        raise _unfinished(f"{goal} has no plan yet", reacted)
     return _outline(context, goal)
 
 
@@ -53,3 +52,12 @@ def _outline(context: Context, goal: str) -> str:
 
 def _awaited(context: Context, task: str) -> str:
     return ", ".join(other["id"] for other in blockers_of(context, task) if other["data"].get("status") != "done")
+
+
+def _unfinished(message: str, reacted: Record) -> Error:
+    then = "and then `active-graph planner show` prints the result"
+    if "budget" in reacted:
+        return UnauthorizedError(f"{message}: the budget is reached", hint=f"raise it with `budget`, `react`, {then}")
+    if "held" in reacted:
+        return HeldError(f"{message}: a step waits for approval", hint=f"settle what is `pending`, `react`, {then}")
+    return Error(message, hint=f"`active-graph react --retry-failed` tries again, {then}")

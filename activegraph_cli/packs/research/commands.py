@@ -6,11 +6,9 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from pathlib import Path
 
-from activegraph_cli import Context, Error, InvalidError, NotFoundError
+from activegraph_cli import Context, Error, HeldError, InvalidError, NotFoundError, UnauthorizedError
 
 from .steps import Record, claims_of, evidence_of
-
-_RETRY = "`active-graph react --retry-failed` goes on"
 
 
 def read(context: Context) -> str:
@@ -31,9 +29,9 @@ def read(context: Context) -> str:
     if new := [data for n, data in enumerate(given) if data not in known + given[:n]]:
         lines = ({"type": "object.created", "actor": "user", "payload": {"kind": "source", "data": d}} for d in new)
         store.emit_batch(run, lines)
-    result = store.react(run)
-    if result["failed"] or not result["quiesced"]:
-        raise Error("the sources are stored, but their reading is not finished", hint=_RETRY)
+    reacted = store.react(run)
+    if reacted["failed"] or "held" in reacted or not reacted["quiesced"]:
+        raise _unfinished("the sources are stored, but not read yet", reacted, "read FILE")
     sources = [source for source in store.graph(run, kind="source") if source["data"] in given]
     return "\n".join(_findings(context, sources))
 
@@ -42,25 +40,26 @@ def memo(context: Context) -> str:
     parser = ArgumentParser("active-graph research memo", description="Print a memo as Markdown.")
     parser.add_argument("question", nargs="?", help="what a new memo is to answer; the default is to print the latest")
     question, store, run = parser.parse_args(context["args"]).question, context.store, context.run
-    inquiry = None if question is None else _inquire(context, question.strip())
-    matches = [match["bind"] for match in store.query(run, "(memo:memo)-[:answers]->(inquiry:inquiry)")]
-    if found := [match for match in matches if inquiry in (None, match["inquiry"]["id"])]:
-        return "\n\n".join(_markdown(context, found[-1]["inquiry"]["data"]["text"], found[-1]["memo"]["data"]))
-    if inquiry:
-        raise Error(f"{inquiry} has no memo yet", hint=f"{_RETRY}, and `active-graph research memo` prints it")
+    if question is not None:
+        _inquire(context, question.strip())
+    if found := store.query(run, "(memo:memo)-[:answers]->(inquiry:inquiry)"):
+        latest = found[-1]["bind"]
+        return "\n\n".join(_markdown(context, latest["inquiry"]["data"]["text"], latest["memo"]["data"]))
     raise NotFoundError("there is no memo", hint="`active-graph research memo QUESTION` writes one")
 
 
-def _inquire(context: Context, question: str) -> str:
+def _inquire(context: Context, question: str) -> None:
     if not question:
         raise InvalidError("the question is empty")
     store, run = context.store, context.run
     store.react(run)  # so that every source has been read
     if not claims_of(context):
         raise InvalidError("there are no claims to write about", hint="`active-graph research read FILE` finds some")
-    inquiry = store.emit(run, "object.created", {"kind": "inquiry", "data": {"text": question}}, actor="user")
-    store.react(run)
-    return str(inquiry["id"])
+    inquiry = store.emit(run, "object.created", {"kind": "inquiry", "data": {"text": question}}, actor="user")["id"]
+    reacted = store.react(run)
+    answers = store.graph(run, edges=True, kind="answers", dst=inquiry)
+    if not any(edge["src"].startswith("memo#") for edge in answers):
+        raise _unfinished(f"{inquiry} has no memo yet", reacted, "memo")
 
 
 def _text_of(name: str) -> str:
@@ -136,3 +135,12 @@ def _escaped(text: str) -> str:
 
 def _inline(text: str) -> str:
     return " ".join(text.split())
+
+
+def _unfinished(message: str, reacted: Record, command: str) -> Error:
+    then = f"and then `active-graph research {command}` prints the result"
+    if "budget" in reacted:
+        return UnauthorizedError(f"{message}: the budget is reached", hint=f"raise it with `budget`, `react`, {then}")
+    if "held" in reacted:
+        return HeldError(f"{message}: a step waits for approval", hint=f"settle what is `pending`, `react`, {then}")
+    return Error(message, hint=f"`active-graph react --retry-failed` tries again, {then}")
