@@ -304,12 +304,19 @@ def test_a_call_is_denied_or_runs_once_for_each_approval(ag, run):
     assert ((ag.cwd / "sent").read_text(), (ag.cwd / "ran").exists()) == ("\n", False)
 
 
+SEND = """
+def send(context):
+    context.store.call(context.run, "before", ["true"])
+    return {"type": "x.sent", "payload": {"got": context.tool("send", "hi")}}
+"""
+
+
 def test_a_body_whose_call_waits_goes_on_once_it_is_approved(ag, run):
     tool = '[tools.send]\nrun = ["cat"]\n' + policy("approval", "send", ["call"]) + behavior("send")
     load(
         ag,
         tool,
-        steps="def send(c):\n    c.store.call(c.run, 'before', ['true'])\n    return {'type': 'x.sent', 'payload': {'got': c.tool('send', 'hi')}}",
+        steps=SEND,
     )
     ag.batch(created("note"))
     assert ag("react", "--strict").json["held"] == 1

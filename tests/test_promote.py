@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from support import agents
 from support.cli import created, event, ndjson, related, updated
 from support.inprocess import call
+from support.packs import load, policy
 from support.rpc import Server
 
-from activegraph_cli.log.append import Receipt
 from activegraph_cli.runtime.gate import Gate
 from activegraph_cli.runtime.rework import MAX_TRIES
 
@@ -181,15 +181,12 @@ def test_a_parent_that_moves_is_merged_again(ag, fork, monkeypatch, moves, statu
     assert ag.objects()["t#2"] == {"turn": moves} | ({} if status else {"n": None})
 
 
-def test_a_batch_that_is_held_and_stored_later_still_maps_its_ids(ag, fork, monkeypatch):
+def test_a_batch_that_is_held_and_stored_later_still_maps_its_ids(ag, fork):
     ag.batch(created("t"), edge("t#1", "t#4"), run=fork)
-    held, receipt, submit = [], Receipt(), Gate.submit
-    receipt.held = "p1"
-    monkeypatch.setattr(Gate, "submit", lambda _, spool, premises: held.append(spool) or receipt)
-    assert call(ag.store, "promote", fork, status=8).json["patch"] == "p1"
+    load(ag, policy("approval", "to", ["link"]))
+    assert ag("promote", fork, status=8).json["patch"] == "p1"
     ag.batch(created("t"), created("t"))
-    monkeypatch.setattr(Gate, "submit", lambda gate, _: submit(gate, held[0]))
-    call(ag.store, "emit", "--run", ag.env["AG_RUN"], "--type", "x.approve", "--payload", "{}")
+    ag("approve", "p1", "--by", "reviewer")
     ag.batch(updated("t#4", {"n": 1}), run=fork)
     assert ag("promote", fork).json["objects"]["updated"] == [{"id": "t#6", "patch": {"n": 1}}]
     assert ("t#1", "to", "t#6") in ag.edges()

@@ -96,7 +96,10 @@ def test_each_method_is_documented_and_takes_only_what_its_command_declares():
     assert all(method.__doc__ for method in methods.values())
     for name in methods.keys() - {"close", "command"}:
         command = commands.find(name.replace("_", "-"))
-        declared = {param.name for param in command.params_at("python")} | {"self", command.stdin}
+        declared = {name for param in command.params_at("python") for name in (param.name, param.field)} | {
+            "self",
+            command.stdin,
+        }
         assert set(inspect.signature(methods[name]).parameters) <= declared
     assert all(getattr(activegraph_cli, name) for name in activegraph_cli.__all__)
 

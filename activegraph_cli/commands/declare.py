@@ -118,7 +118,7 @@ class Param:
         if self.repeats:
             return [self._checked(item, label) for item in given or ()]
         if given is None and self.required:
-            hint = f"give it, or set AG_{self.setting.upper()}" if self.setting and door in ARGV else None
+            hint = f"give it, or set AG_{self.setting.upper()}" if self.setting and door in LOCAL else None
             raise InvalidError(f"{label} is missing", hint=hint)
         return self.default if given is None else self._checked(given, label)
 

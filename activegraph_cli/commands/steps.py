@@ -106,7 +106,7 @@ def call(
         kind="path",
         doors=("cli",),
     ),
-    Param("--schema-json JSON", "The schema itself.", kind="object", doors=("python",)),
+    Param("--schema-json JSON", "The schema itself.", kind="object", field="schema", doors=("python",)),
     number("--max-tokens N", "The longest answer.", 1),
     Param("--temperature T", "As the provider has it.", _temperature, kind="number"),
     choice("--provider", "openai|anthropic", "The API. The default follows the model's name and the environment."),

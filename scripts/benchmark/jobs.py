@@ -120,6 +120,20 @@ def react(bench: Bench) -> None:
     ours, theirs = in_turns(bench.turns, fire_all, partial(reported, *PEERS, "spawn_loop", 1000, "true"))
     bench.row("`react`, 1,000 matches, body `true`", ours, "a bare loop that spawns it", theirs, most=3)
 
+    def fire_functions() -> Cost:
+        store, pack = Store(bench.folder / "store"), bench.folder / "notes"
+        if not pack.exists():
+            store.ask("pack-new", pack)
+        store.time("pack-load", pack)
+        store.time("emit-batch", stdin=notes)
+        return store.time("react", "--strict")
+
+    notes = bench.folder / "notes.ndjson"
+    notes.write_text('{"type":"object.created","payload":{"kind":"note","data":{"text":"a"}}}\n' * 5000)
+    (ours,) = in_turns(bench.turns, fire_functions)
+    job = f"`react`, 5,000 matches, the function of `pack-new`: {5000 / ours.seconds:,.0f}/s"
+    bench.row(job, ours, "1,000 a second", Cost(5.0), most=1)
+
     def fire_one(store: Store) -> Cost:
         store.time("emit", "--type", "object.created", "--payload", '{"kind":"claim","data":{"confidence":2}}')
         started = time.perf_counter()

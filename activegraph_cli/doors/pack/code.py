@@ -57,7 +57,7 @@ class Code:
 def described(cause: BaseException) -> str:
     """An exception in one line, with the last place in the pack that it passed."""
     if isinstance(cause, Error):
-        return cause.message
+        return f"{cause.message} ({cause.hint})" if cause.hint else cause.message
     folder = os.environ["AG_PACK_DIR"] + os.sep
     frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if frame.filename.startswith(folder)]
     place = f" ({frames[-1].filename.removeprefix(folder)}, line {frames[-1].lineno})" if frames else ""

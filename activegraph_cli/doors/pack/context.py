@@ -48,11 +48,19 @@ class Context(dict[str, Any]):
         model: str | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
+        fresh: bool = False,
     ) -> Any:
         """The answer, parsed if there is a schema. The model defaults to the setting `model`, and then AG_MODEL."""
         model = model or self.settings.get("model") or None
         text = self.store.llm(
-            self.run, prompt, model=model, system=system, schema=schema, max_tokens=max_tokens, temperature=temperature
+            self.run,
+            prompt,
+            model=model,
+            system=system,
+            schema=schema,
+            max_tokens=max_tokens,
+            temperature=temperature,
+            fresh=fresh,
         )["text"]
         return text if schema is None else json.loads(text)
 

@@ -151,7 +151,7 @@ class _Reader:
             absent=table.texts("absent"),
             after=table.whole("after", 0),
             view=_view(table, views.DEFAULT_BYTES),
-            program=model.Program([], "", table.number("timeout_s")) if is_llm else self._program(table),
+            program=model.Program([], "", table.number("timeout_s") or 0) if is_llm else self._program(table),
             llm=self._llm(table.table("llm", _LLM)) if is_llm else None,
         )
 
