@@ -26,6 +26,7 @@ GROUPS = {
         "runs": "fork",
         "graph": "diff",
         "merge": "promote rollback",
+        "trials": "trial trials",
         "recordings": "export import check",
         "replay": "replay cache-lookup",
         "verify": "verify digest",

@@ -35,7 +35,8 @@ def _event_types() -> Topic:
         "Reserved for the runtime: run.started, run.ended, behavior.started,\n"
         "behavior.completed, frame.opened, frame.closed, pack.enabled, pack.disabled,\n"
         "budget.set, budget.exhausted, patch.proposed, patch.applied, patch.rejected,\n"
-        "promote.applied. pack.loaded is only a note, and loads nothing.",
+        "promote.applied, trial.started, trial.completed, trial.applied, trial.scored.\n"
+        "pack.loaded is only a note, and loads nothing.",
     ]
 
 

@@ -34,6 +34,10 @@ TYPE_IDS = {
     "patch.applied": 26,
     "patch.rejected": 27,
     "promote.applied": 28,
+    "trial.started": 29,
+    "trial.completed": 30,
+    "trial.applied": 31,
+    "trial.scored": 32,
 }
 # From here on a store lists a type only once it is used, so one that has no packs knows that from its catalog.
 FIRST_UNLISTED_TID = 21
@@ -45,6 +49,14 @@ RESERVED = frozenset(
 # These decide what the write gate allows.
 RULE_TYPES = ("pack.enabled", "pack.disabled", "budget.set")
 PATCH_TYPES = PROPOSED, APPLIED, REJECTED = ("patch.proposed", "patch.applied", "patch.rejected")
+PROMOTED = "promote.applied"
+# The first two are in a trial's parent. In its fork, the third goes before the change, and the scores follow.
+TRIAL_STARTED, TRIAL_COMPLETED, TRIED, TRIAL_SCORED = (
+    "trial.started",
+    "trial.completed",
+    "trial.applied",
+    "trial.scored",
+)
 REQUESTS = ("llm.requested", "tool.requested")
 RESPONSES = ("llm.responded", "tool.responded")
 # Calls are hashed, and this field of their payload is indexed.

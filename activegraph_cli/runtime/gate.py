@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from activegraph_cli.errors import MovedError
 from activegraph_cli.log.append import Appender
-from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESERVED, RULE_TYPES
+from activegraph_cli.log.model import APPLIED, PROMOTED, PROPOSED, REJECTED, REQUESTS, RESERVED, RULE_TYPES
 from activegraph_cli.log.spool import Spool
 
 TYPE_CHECKING = False
@@ -63,7 +63,8 @@ class Gate:
         is_call: bool = False,
     ) -> Receipt:
         """Under the run's rules, which may refuse the events or hold them."""
-        if spool.types <= _NEVER_JUDGED:
+        # An operator's own load of a pack meets no policy, and one that a trial promotes does.
+        if spool.types <= _NEVER_JUDGED and not spool.types >= {PROMOTED, "pack.enabled"}:
             return self._appender.append(spool, durable, closing, premises)
         if self._run.rid not in self._session.rules and PROPOSED not in spool.types:
             try:

@@ -10,14 +10,19 @@ from activegraph_cli.runtime.rework import require_live, until_unmoved, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from activegraph_cli.graph.changes import Fields
     from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.session import Session
 
 
-def promote(session: Session, fork: str, *, actor: str = "runtime", dry_run: bool = False) -> Fields:
-    """Raises an Error whose result lists the conflicts, if there are any."""
+def promote(
+    session: Session, fork: str, *, actor: str = "runtime", dry_run: bool = False, also: Sequence[Draft] = ()
+) -> Fields:
+    """Raises an Error whose result lists the conflicts, if there are any. `also` follow the changes to the graph."""
     shapes.actor(actor)
     run = session.log.runs.get(fork)
     if not run.ancestors:
@@ -28,7 +33,7 @@ def promote(session: Session, fork: str, *, actor: str = "runtime", dry_run: boo
         raise error.at(f"the parent of {fork}") from None
     graph = session.graph(fork)
     session.log.sync(run)  # the marker must not outlive the events that it points at
-    return until_unmoved(lambda: _promote(session, parent, graph, actor, dry_run))
+    return until_unmoved(lambda: _promote(session, parent, graph, actor, dry_run, also))
 
 
 def _parent_id(session: Session, fork: Run) -> str:
@@ -40,7 +45,7 @@ def _parent_id(session: Session, fork: Run) -> str:
     return next(str(run["parent"]) for run in session.log.runs.summaries(None, None) if run["run"] == fork.id)
 
 
-def _promote(session: Session, parent: Run, fork: Graph, actor: str, dry_run: bool) -> Fields:
+def _promote(session: Session, parent: Run, fork: Graph, actor: str, dry_run: bool, also: Sequence[Draft]) -> Fields:
     events, target = session.log.events, session.projection.graph(parent)
     earlier = Promotions(events, parent, target.seq, fork.run)
     if not dry_run:
@@ -55,7 +60,8 @@ def _promote(session: Session, parent: Run, fork: Graph, actor: str, dry_run: bo
             hint="make the two agree, by a change to either run, and promote again",
             result=result | {"count": 0, "conflicts": merge.conflicts},
         )
-    drafts = batch(fork, base_seq, merge.changes, actor) if merge.fork_has_changed else []
+    has_news = merge.fork_has_changed or (also and base_seq < fork.seq)
+    drafts = batch(fork, base_seq, merge.changes, actor, also) if has_news else []
     result |= write(session, parent, target.seq, drafts, dry_run)
     marker_seq = result["first_seq"]
     minted = minted_after(events, parent, marker_seq, len(merge.changes.created)) if isinstance(marker_seq, int) else []

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from activegraph_cli.jsontext import dumps, parse, quote, texts
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.runtime.rework import PROMOTED
+from activegraph_cli.log.model import PROMOTED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from activegraph_cli.graph.changes import Changes
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.interface import Events
@@ -20,9 +22,9 @@ if TYPE_CHECKING:
 _MARKER_NAME = "$promotion"
 
 
-def batch(fork: Graph, base_seq: int, changes: Changes, actor: str) -> list[Draft]:
+def batch(fork: Graph, base_seq: int, changes: Changes, actor: str, also: Sequence[Draft]) -> list[Draft]:
     # No caller's key can hold a colon.
-    key, drafts = f"promote:{fork.run.id}:{fork.seq}", list(changes.drafts(actor))
+    key, drafts = f"promote:{fork.run.id}:{fork.seq}", [*changes.drafts(actor), *(draft.copy() for draft in also)]
     for n, draft in enumerate(drafts, 1):
         # A repeat skips only the lines that have a key, and the marker's alone would let the rest in twice.
         draft.idem, draft.caused_by = f"{key}:{n}", _MARKER_NAME

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from activegraph_cli.errors import MovedError
 from activegraph_cli.log.append import not_live
-from activegraph_cli.log.model import GRAPH_TYPES
+from activegraph_cli.log.model import GRAPH_TYPES, PROMOTED
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.runtime.gate import Gate
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.runtime.session import Session
 
-PROMOTED = "promote.applied"
 MAX_TRIES = 10
 
 

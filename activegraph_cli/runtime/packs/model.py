@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.view import View
 
 OBJECT_ACTIONS, EDGE_ACTIONS = ("create", "update", "remove"), ("link", "unlink")
-ACTIONS = (*OBJECT_ACTIONS, *EDGE_ACTIONS, "call")
+ACTIONS = (*OBJECT_ACTIONS, *EDGE_ACTIONS, "call", "load")
 
 
 class Program(NamedTuple):

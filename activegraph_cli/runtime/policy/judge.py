@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import HeldError, MovedError
 from activegraph_cli.jsontext import parse
-from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, PROPOSED, REQUESTS, RULE_TYPES
+from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, PROPOSED, REQUESTS, RULE_TYPES, TRIED
 from activegraph_cli.log.rehearsal import Rehearsal
 from activegraph_cli.runtime.rules import rules_of
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.session import Session
 
 _FEWEST_TRIES, _MOST_TRIES = 3, 30
+_NEED_NO_APPROVAL = (APPLIED, TRIED)
 
 
 class _GateIsDue(Exception):
@@ -38,6 +39,7 @@ class Judge:
     """
     `closing` is given for a firing's output, and `is_call` for the request of a call that is about to be made.
     A `patch.proposed` among the drafts asks for them to be held, and a `patch.applied` says that they were approved.
+    Those behind a `trial.applied` are only being tried, on a fork.
     """
 
     def __init__(
@@ -103,7 +105,7 @@ class Judge:
             review.see(placed)
 
         self._appender.rehearse(Rehearsal(stored, see), spool)
-        if fresh and rules.limits and not self._closing and APPLIED not in spool.types:
+        if fresh and rules.limits and not self._closing and spool.types.isdisjoint(_NEED_NO_APPROVAL):
             from activegraph_cli.runtime.budget import Budget
 
             calls = sum(type in REQUESTS for type in fresh)
@@ -112,7 +114,7 @@ class Judge:
         if touches_graph or self._gates:
             premises.append((head, GRAPH_TYPES))
         asked = next((draft for draft in spool if draft.type == PROPOSED), None) if PROPOSED in spool.types else None
-        if (review.held_for or (asked and set(fresh) - {PROPOSED})) and APPLIED not in spool.types:
+        if (review.held_for or (asked and set(fresh) - {PROPOSED})) and spool.types.isdisjoint(_NEED_NO_APPROVAL):
             premises.append((head, (*GRAPH_TYPES, *PATCH_TYPES, *("tool.requested",) * self._is_call)))
             self._require_one_author()
             holding = self._holding(head)
@@ -126,7 +128,7 @@ class Judge:
     def _needs_review(self, rules: Rules) -> bool:
         return (
             bool(rules.limits and not self._closing)
-            or not self._spool.types.isdisjoint((PROPOSED, "tool.requested"))
+            or not self._spool.types.isdisjoint((PROPOSED, "tool.requested", "pack.enabled"))
             or any(map(rules.policies.watch, self._spool))
         )
 

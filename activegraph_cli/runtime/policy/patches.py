@@ -10,9 +10,8 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import Pairs, Raw, dumps, evaluate, items, parse, texts
 from activegraph_cli.log import shapes
 from activegraph_cli.log.draft import Draft, draft_from_text
-from activegraph_cli.log.model import APPLIED, PATCH_TYPES, PROPOSED, STEP_KEY_PREFIX
+from activegraph_cli.log.model import APPLIED, PATCH_TYPES, PROMOTED, PROPOSED, STEP_KEY_PREFIX
 from activegraph_cli.runtime.attempt import STEP_MARK
-from activegraph_cli.runtime.rework import PROMOTED
 from activegraph_cli.settings import LARGEST
 
 if TYPE_CHECKING:
@@ -135,10 +134,10 @@ def drafts_in(proposal: dict[str, str], settings: Settings) -> list[Draft]:
         if not isinstance(value := parse(line), Pairs):
             raise shapes.refuse("an event", "a JSON object", value)
         fields, raw = dict(value), texts(line)
-        is_promotion = fields.get("type") == PROMOTED
-        type, actor = "x.promotion" if is_promotion else str(fields.get("type")), str(fields.get("actor"))
-        draft = draft_from_text(settings, type, raw.get("payload", ""), actor, ctx=raw.get("ctx"))
-        draft.type = PROMOTED if is_promotion else draft.type
+        type, actor = str(fields.get("type")), str(fields.get("actor"))
+        checked_as = "x.promotion" if type in (PROMOTED, "pack.enabled") else type  # a promotion has these two
+        draft = draft_from_text(settings, checked_as, raw.get("payload", ""), actor, ctx=raw.get("ctx"))
+        draft.type = type
         if "idem" in fields:
             draft.idem = shapes.text(fields["idem"], "idem")
         if "request_hash" in fields:

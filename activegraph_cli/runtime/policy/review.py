@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import Error, InvalidError, UnauthorizedError
 from activegraph_cli.graph.overlay import Change, Overlay
 from activegraph_cli.jsontext import Raw
+from activegraph_cli.runtime.rules import Enabled
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -43,6 +44,8 @@ class Review:
         draft = placed.draft
         if draft.type == "tool.requested":
             return [Change("call", draft.label or "", {"request": Raw(placed.payload)})]
+        if draft.type == "pack.enabled":
+            return [Change("load", Enabled.of(placed.payload, 0).name, {"pack": Raw(placed.payload)})]
         return self.overlay.changes(draft.type, placed.payload, placed.minted) if self._policies.watch(draft) else ()
 
     def _judge(self, change: Change, actor: str) -> None:

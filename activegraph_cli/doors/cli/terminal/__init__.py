@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.doors.cli.streams import Streams
 
-_REPORTS = ("diff", "explain", "stats", "insights", "doctor")
+_REPORTS = ("diff", "explain", "stats", "insights", "doctor", "trial")
 
 
 def draw(command: str, result: dict[str, object] | Iterable[str], streams: Streams) -> bool:

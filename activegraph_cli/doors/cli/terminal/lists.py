@@ -22,7 +22,17 @@ _ROWS_PER_PAGE = 200
 _NARROWEST_TEXT = 16
 _WIDEST_FIXED = 28
 _STYLES = {"type": "cyan", "id": "bold", "run": "bold", "behavior": "bold", "kind": "cyan", "actor": "magenta"}
-_VALUE_STYLES = {"live": "green", "hit": "green", "failed": "red", "miss": "red", "purged": "dim", "forked": "yellow"}
+_VALUE_STYLES = {
+    "live": "green",
+    "hit": "green",
+    "failed": "red",
+    "miss": "red",
+    "purged": "dim",
+    "forked": "yellow",
+    "promoted": "green",
+    "rejected": "red",
+    "held": "yellow",
+}
 # These take the width that is left, and wrap.
 _TEXT_COLUMNS = ("payload", "data", "goal", "response", "match", "body", "objects", "row", "description", "settings")
 # In a narrow terminal these give way, in this order.
@@ -77,10 +87,17 @@ def _pack(row: dict[str, Any]) -> dict[str, object]:
     return shown | {"description": row.get("description", "(not installed)"), "settings": dumps(row["settings"])}
 
 
+def _trial(row: dict[str, Any]) -> dict[str, object]:
+    figures = dict(row.get("held_out") or row.get("in_sample") or ())
+    shown = {name: row.get(name) for name in ("trial", "verdict", "gate")}
+    measured = {name: f"{float(figures[name]):.3g}" if figures else "" for name in ("baseline", "candidate", "p")}
+    return shown | measured | {"description": ": ".join(filter(None, (row.get("label"), row["reason"])))}
+
+
 # A row is known by a field that only its kind has.
 _LAYOUTS = {
-    "payload": _event, "fork_seq": _run, "argv": _behavior, "bind": _match, "created_by": _node, "dst": _edge,
-    "request_hash": _request, "pack": _pack,
+    "verdict": _trial, "payload": _event, "fork_seq": _run, "argv": _behavior, "bind": _match, "created_by": _node,
+    "dst": _edge, "request_hash": _request, "pack": _pack,
 }  # fmt: skip
 
 
@@ -90,7 +107,9 @@ def cells_of(row: dict[str, Any]) -> dict[str, Text]:
         if name == "objects":
             shown[name] = cell("").join([cell(line).append("\n") for line in value])[:-1]
         else:
-            style = _VALUE_STYLES.get(str(value), "") if name in ("status", "cache") else _STYLES.get(name, "")
+            style = (
+                _VALUE_STYLES.get(str(value), "") if name in ("status", "cache", "verdict") else _STYLES.get(name, "")
+            )
             shown[name.replace("_", " ")] = cell(value, style)
     return shown
 

@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+from activegraph_cli.commands.declare import EVERY_DOOR, Param, choice, command, number, run_option
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import dumps
+from activegraph_cli.log import shapes
+from activegraph_cli.settings import MIB, seconds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from activegraph_cli.commands.declare import Result
+    from activegraph_cli.runtime.session import Session
+
+
+def _gate(text: str) -> tuple[str, str]:
+    name, _, command = text.partition("=")
+    if not (command.strip() and name and name.isprintable() and " " not in name):
+        raise ValueError("NAME=CMD")
+    return name, command
+
+
+def _part(text: str) -> str:
+    if not all(text.split(".")):
+        raise ValueError("KIND or KIND.FIELD")
+    return text
+
+
+def _level(text: str) -> float:
+    if not (text.isascii() and text.replace(".", "", 1).isdigit() and 0 < float(text) < 1):
+        raise ValueError("a number between 0 and 1")
+    return float(text)
+
+
+@command(
+    "trial",
+    run_option(),
+    Param("--change FILE", "The change, as batch lines.", kind="path"),
+    Param("--pack DIR", "Another version of a pack, as the change or beside it.", kind="path"),
+    Param("--set KEY=VALUE", "A setting of that pack. The run's own are kept.", name="settings", repeats=True),
+    Param("--eval CMD", 'A shell command. It reads cases, and prints {"id":ID,"score":N} for each.', required=True),
+    Param("--cases FILE", "NDJSON, with an id in each line.", kind="path", required=True),
+    Param("--holdout FILE", "The same, with other ids.", kind="path", required=True),
+    Param("--gate NAME=CMD", "A shell command that reads the change, and must exit 0.", _gate, repeats=True),
+    Param("--allow KIND[.FIELD]", "All that the change may touch.", _part, repeats=True),
+    choice(
+        "--rule",
+        "significant|non-regression",
+        "What the held-out cases must show: a gain, by default, or no loss.",
+        default="significant",
+    ),
+    Param("--alpha P", "The significance level. The default is 0.05.", _level, kind="number", default=0.05),
+    number("--seed N", "For the permutation test. The default is 0.", default=0),
+    number("--probes N", "How many of the cases the sandbox tries. The default is 3.", 1, default=3),
+    Param(
+        "--timeout S",
+        "The sandbox's limit on time. The default is 30; 0 is none.",
+        seconds,
+        kind="number",
+        default=30.0,
+    ),
+    number(
+        "--memory MB", "Its limit on each process's data. The default is 1024; 0 is none.", 0, 1 << 30, default=1024
+    ),
+    number("--max-output BYTES", "Its limit on output. The default is 1048576.", 1, default=MIB),
+    Param("--label TEXT", "A few words on the change, for the record.", default=""),
+    Param("--actor ACTOR", "The change's author. The default is that of its lines.", shapes.actor),
+    Param("--again", "Try it even if it was rejected on this baseline."),
+    example="""trial --run $R --eval 'sed "s/}/,\\"score\\":1}/"' \\
+    --change <(echo '{"type":"object.updated","payload":{"id":"task#1","patch":{"n":1}}}') \\
+    --cases <(echo '{"id":1}') --holdout <(echo '{"id":2}')""",
+    doors=("cli", "python"),
+)
+def trial(session: Session, run: str, change: str | None, pack: str | None, again: bool, **given: Any) -> Result:
+    """Try a change on forks, and promote it only on evidence.
+
+    It must pass four gates: static, sandbox, in-sample and held-out. The eval command runs with AG_RUN set to a fork of
+    the baseline or of the candidate. The verdict is promoted, rejected or held, and each exits 0. The same command
+    resumes a trial that was cut short.
+    """
+    from activegraph_cli.log.draft import check_size
+    from activegraph_cli.runtime.rules import require_operator
+    from activegraph_cli.trials.cases import Cases
+    from activegraph_cli.trials.change import Change
+    from activegraph_cli.trials.evaluation import Limits
+    from activegraph_cli.trials.trial import Terms, run_trial
+
+    require_operator(session, "run a trial")
+    check_size(given["label"], "--label", 4096)
+    gates = dict(given["gate"])
+    for is_wrong, message in (
+        (not (change or pack), "give --change or --pack"),
+        (given["settings"] and not pack, "--set needs --pack"),
+        (given["allow"] and not change, "--allow needs --change"),
+        (not given["eval"].strip(), "--eval is empty"),
+        (len(gates) < len(given["gate"]), "two gates have one name"),
+    ):
+        if is_wrong:
+            raise InvalidError(message)
+    found = session.log.runs.get(run)
+    terms = Terms(
+        change=Change(session, change, pack, given["settings"], given["actor"]),
+        command=given["eval"],
+        cases=Cases(session, given["cases"]),
+        holdout=Cases(session, given["holdout"]),
+        gates=gates,
+        allowed=given["allow"],
+        limits=Limits(given["timeout"], given["memory"], given["max_output"]),
+        **{name: given[name] for name in ("rule", "alpha", "seed", "probes")},
+    )
+    return run_trial(session, found, terms, given["label"], again)
+
+
+@command("trials", run_option(), example="trials --run $R", reads_store=True, doors=EVERY_DOOR, lists="trials")
+def trials(session: Session, run: str) -> Result:
+    """List a run's trials, oldest first, with their changes, verdicts and figures."""
+    from activegraph_cli.trials.record import listed
+
+    return map(dumps, listed(session.log.events, session.seen(run)))

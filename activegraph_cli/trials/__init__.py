@@ -1,0 +1,1 @@
+"""Trying a change on forks, and promoting it only on evidence."""

@@ -1,0 +1,74 @@
+"""A trial's forks. The candidate holds the change and the scores; each run of a command gets a fork of its own."""
+
+from __future__ import annotations
+
+import json
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import InvalidError, NotFoundError
+from activegraph_cli.jsontext import dumps
+from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import TRIAL_SCORED
+from activegraph_cli.log.spool import Spool
+from activegraph_cli.runtime import lifecycle
+from activegraph_cli.runtime.gate import Gate
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.runtime.session import Session
+
+ARMS = ("baseline", "candidate")
+_SCORES_PER_EVENT = 1000
+
+
+class Forks:
+    """Use it under the parent's lease, since it takes any live fork with its tag for one that a kill left."""
+
+    def __init__(self, session: Session, parent: Run) -> None:
+        self._session = session
+        self._tag = f"trial-of:{parent.id}"
+
+    def of(self, run: Run, seq: int, goal: str) -> Run:
+        return lifecycle.fork(self._session, run.id, seq, goal, dumps(["trial", self._tag]), close_parent=False)
+
+    @contextmanager
+    def scratch(self, run: Run, seq: int, goal: str) -> Iterator[str]:
+        """So that what a command writes reaches neither a later command nor the parent."""
+        fork, status = self.of(run, seq, goal), "failed"
+        try:
+            yield fork.id
+            status = "done"
+        finally:
+            self.end(fork, status)
+
+    def end(self, fork: Run, status: str) -> None:
+        with suppress(InvalidError, NotFoundError):  # a command may have ended it
+            lifecycle.end(self._session, fork, lifecycle.ending(status))
+
+    def end_all_but(self, kept_id: str | None) -> None:
+        runs = self._session.log.runs
+        for run_id in [str(summary["run"]) for summary in runs.summaries("live", self._tag)]:
+            if run_id != kept_id:
+                self.end(runs.get(run_id), "failed")
+
+
+class Scores:
+    """By arm and by case."""
+
+    def __init__(self, session: Session, fork: Run) -> None:
+        self.by_arm: dict[str, dict[str, float]] = {arm: {} for arm in ARMS}
+        self._session = session
+        self._fork = fork
+        for event in session.log.events.read(fork, fork.own.after, types=(TRIAL_SCORED,)):
+            fields = json.loads(event.payload)
+            self.by_arm[fields["arm"]] |= fields["scores"]
+
+    def add(self, arm: str, scores: dict[str, float]) -> None:
+        session, listed = self._session, list(scores.items())
+        pages = (dict(listed[n : n + _SCORES_PER_EVENT]) for n in range(0, len(listed), _SCORES_PER_EVENT))
+        drafts = (Draft(TRIAL_SCORED, session.settings.redacted(dumps({"arm": arm, "scores": page}))) for page in pages)
+        Gate(session, self._fork).restate(Spool(session.folder, drafts))
+        self.by_arm[arm] |= scores
