@@ -144,6 +144,16 @@ def test_a_promotion_waits_for_a_person(ag, trial):
     assert (ag("trials").json["patch_status"], ag.objects()["config#1"]) == ("applied", {"limit": 20})
 
 
+def test_a_gain_that_is_not_approved_still_costs_a_look(ag, trial):
+    load(ag, policy("approval", "config"))
+    allow = ("--allow", "config.limit", "--allow", "note")
+    assert trial({"limit": 20}, *allow).json["patch_status"] == "pending"
+    ag("reject", "p1", "--reason", "too high")
+    again = trial({"limit": 20}, *allow[2:], *allow[:2]).json
+    assert (again["from_record"], again["patch_status"]) == (True, "rejected")
+    assert trial({"limit": 19}).json["held_out"]["look"] == 2
+
+
 def test_a_version_of_a_pack_is_tried_with_the_runs_settings(ag, trial):
     load(ag, "[settings]\nlimit = 5\nword = 'a'", "--set", "word=b", name="agent")
     versions = [write_pack(ag, f"[settings]\nlimit = {n}\nword = 'a'", name="agent", folder=f"v{n}") for n in (12, 20)]

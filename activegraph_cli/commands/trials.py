@@ -105,7 +105,7 @@ def trial(session: Session, run: str, change: str | None, pack: str | None, agai
         cases=Cases(session, given["cases"]),
         holdout=Cases(session, given["holdout"]),
         gates=gates,
-        allowed=given["allow"],
+        allowed=sorted(set(given["allow"])),
         limits=Limits(given["timeout"], given["memory"], given["max_output"]),
         **{name: given[name] for name in ("rule", "alpha", "seed", "probes")},
     )
@@ -115,6 +115,6 @@ def trial(session: Session, run: str, change: str | None, pack: str | None, agai
 @command("trials", run_option(), example="trials --run $R", reads_store=True, doors=EVERY_DOOR, lists="trials")
 def trials(session: Session, run: str) -> Result:
     """List a run's trials, oldest first, with their changes, verdicts and figures."""
-    from activegraph_cli.trials.record import listed
+    from activegraph_cli.trials.record import records_of
 
-    return map(dumps, listed(session.log.events, session.seen(run)))
+    return (dumps(record.described()) for record in records_of(session.log.events, session.seen(run)))

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import members
-from activegraph_cli.log.model import TRIAL_COMPLETED, TRIAL_STARTED
+from activegraph_cli.log.model import END, TRIAL_COMPLETED, TRIAL_STARTED
+from activegraph_cli.runtime.policy.patches import patches_of
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from activegraph_cli.graph.changes import Fields
     from activegraph_cli.log.interface import Events
     from activegraph_cli.log.model import Run
@@ -22,10 +21,11 @@ _NOT_LISTED = ("request", "sketch")
 
 @dataclass
 class Record:
-    """`fields` are those of its events, as text."""
+    """`fields` are those of its events, as text. `patch_status` is what has become of a promotion that was held."""
 
     first_seq: int
     last_seq: int = 0
+    patch_status: str | None = None
     fields: dict[str, Any] = field(default_factory=dict)
 
     def value(self, name: str) -> Any:
@@ -35,36 +35,36 @@ class Record:
     def is_complete(self) -> bool:
         return "verdict" in self.fields
 
+    @property
+    def was_taken(self) -> bool:
+        return self.value("verdict") == "promoted" or self.patch_status == "applied"
+
     def described(self) -> Fields:
         shown = {name: value for name, value in self.fields.items() if name not in _NOT_LISTED}
+        shown |= {"patch_status": self.patch_status} if self.patch_status else {}
         return {"verdict": "unfinished", "trial": None, "gate": None, "reason": None} | shown | {"seq": self.last_seq}
 
 
-def records_of(events: Events, run: Run) -> list[Record]:
+def records_of(events: Events, run: Run, until: int = END) -> list[Record]:
     found: dict[str, Record] = {}
-    for event in events.read(run, types=(TRIAL_STARTED, TRIAL_COMPLETED)):
+    for event in events.read(run, 0, until, types=(TRIAL_STARTED, TRIAL_COMPLETED)):
         fields = members(event.payload)
         record = found.setdefault(fields.get("trial", ""), Record(event.seq))
         record.fields |= fields
         record.last_seq = event.seq
+    held = [record for record in found.values() if "patch" in record.fields]
+    patches = patches_of(events, run) if held else {}
+    for record in held:
+        if patch := patches.get(str(record.value("patch"))):
+            is_later = patch.settlement and patch.settlement.seq > until
+            record.patch_status = "pending" if is_later else patch.status
     return list(found.values())
 
 
-def listed(events: Events, run: Run) -> Iterator[Fields]:
-    """One that was held also says what has become of its patch."""
-    from activegraph_cli.runtime.policy.patches import patches_of
-
-    patches = patches_of(events, run)
-    for record in records_of(events, run):
-        patch = patches.get(str(record.value("patch")))
-        yield record.described() | ({"patch_status": patch.status} if patch else {})
-
-
 def looks_at(holdout: Cases, records: list[Record]) -> int:
-    """How often these cases have been asked since they last showed a significant gain."""
+    """How often these cases have been asked since they last showed a significant gain that was taken."""
     count = 0
     for record in records:
         if isinstance(figures := record.value("held_out"), dict) and holdout.overlaps(record.value("sketch") or []):
-            was_taken = figures.get("significant") and record.value("verdict") != "rejected"
-            count = 0 if was_taken else count + 1
+            count = 0 if figures.get("significant") and record.was_taken else count + 1
     return count
