@@ -231,6 +231,19 @@ def test_cost_and_the_diff(ag, story, visit):
     ]
 
 
+def test_trials_have_a_panel_once_there_are_any(ag, story, visit):
+    expect(visit().get_by_role("tab", name="Trials")).to_have_count(0)
+    for name, text in (("change", json.dumps(created("note"))), ("cases", '{"id":1}'), ("holdout", '{"id":2}')):
+        (ag.cwd / name).write_text(text)
+    files = ("--change", "change", "--cases", "cases", "--holdout", "holdout")
+    ag("trial", *files, "--label", HOSTILE, "--eval", """sed 's/}/,"score":1}/'""")
+    page = visit()
+    page.get_by_role("tab", name="Trials").click()
+    cells = ["t1", "rejected", "held-out", "no significant gain", "baseline 1 (0.207", "candidate 1 (0.207"]
+    expect(page.locator(".trials td")).to_contain_text(cells)
+    assert "trials" not in data_of(ag.cwd / ag("report", "-o", "early.html", "--at", 7).json["path"])
+
+
 def test_the_graph_at_every_seq_is_the_commands(ag, run, visit):
     dice = random.Random(4)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from activegraph_cli.jsontext import dumps, parse
-from activegraph_cli.pictures.report import comparison, figures
+from activegraph_cli.pictures.report import comparison, figures, trials
 from activegraph_cli.pictures.report.history import History
 from activegraph_cli.pictures.report.texts import Texts
+from activegraph_cli.trials.record import records_of
 
 if TYPE_CHECKING:
     from activegraph_cli.graph.snapshot import Graph
@@ -35,6 +36,7 @@ def gather(session: Session, run_id: str, against: str | None, at: int | None) -
     contents.sections["run"] = _summary(log, run_id)
     _add_events(contents, session, graph)
     _add_cost(contents, log, graph)
+    _add_trials(contents, log, graph)
     if other:
         _add_diff(contents, log, other, graph if at is None else session.graph(run_id))
     if cut := contents.texts.count_cut():
@@ -78,6 +80,13 @@ def _add_cost(contents: Contents, log: Log, graph: Graph) -> None:
     contents.sections |= {"totals": figures.totals(usage), "usage": figures.tables(usage)}
     if unlisted := figures.count_unlisted(usage):
         contents.gaps.append(f"Models, tools and event types beyond the {figures.MAX_ROWS} most used: {unlisted:,}.")
+
+
+def _add_trials(contents: Contents, log: Log, graph: Graph) -> None:
+    if records := records_of(log.events, graph.run, graph.seq):
+        contents.sections["trials"] = [trials.row(record) for record in records[-trials.MAX_TRIALS :]]
+    if (unlisted := len(records) - trials.MAX_TRIALS) > 0:
+        contents.gaps.append(f"The first {unlisted:,} trials. `active-graph trials` has them all.")
 
 
 def _add_diff(contents: Contents, log: Log, old: Graph, new: Graph) -> None:

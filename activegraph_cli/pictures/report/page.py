@@ -17,7 +17,7 @@ STYLES = ("theme.css", "frame.css", "explore.css", "panels.css")
 # They share one scope, in this order, which is also that of the tabs.
 SCRIPTS = (
     "dom.js", "format.js", "model.js", "frame.js", "details.js", "timeline.js", "layout.js", "viewport.js", "graph.js",
-    "explore.js", "cost.js", "diff.js", "start.js",
+    "explore.js", "cost.js", "trials.js", "diff.js", "start.js",
 )  # fmt: skip
 
 
