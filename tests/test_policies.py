@@ -167,6 +167,30 @@ def test_a_stale_patch_is_rejected_as_a_conflict(ag, guarded):
     assert [patch["status"] for patch in ag("pending", "--all").lines] == ["applied", "rejected"]
 
 
+@pytest.mark.parametrize("since", [related("note#1", "cites", "prompt#1"), event("x.a", idem="k")], ids=["edge", "key"])
+def test_a_patch_that_would_do_more_or_less_than_its_diff_is_stale(ag, guarded, since):
+    ag.batch(created("note"))
+    ag.batch(event("object.removed", {"id": "prompt#1"}, idem="k"), status=8)
+    ag.batch(since)
+    assert ag("pending").json["stale"]
+    assert ag("approve", "p1", "--by", "reviewer", status=1).json["conflict"]
+    assert "prompt#1" in ag.objects()
+
+
+@pytest.mark.parametrize("order", [("p1", "p2"), ("p2", "p1")])
+def test_two_held_promotions_of_a_fork_create_nothing_twice(ag, run, order):
+    fork = ag.fork(run, 1)
+    load(ag, policy("approval", "fact", ["create"]))
+    for n in (1, 2):
+        ag.batch(created("fact", {"n": n}), run=fork)
+        ag("promote", fork, status=8)
+    ag("approve", order[0], "--by", "reviewer")
+    assert "was promoted" in ag("approve", order[1], "--by", "reviewer", status=1).message
+    if ag("promote", fork, status=None).status == 8:
+        ag("approve", "p3", "--by", "reviewer")
+    assert ag.objects() == {"fact#1": {"n": 1}, "fact#2": {"n": 2}}
+
+
 def test_of_many_who_settle_a_patch_at_once_one_does(ag, guarded):
     ag.batch(created("note"), EDIT, status=8)
     settlers = [ag.spawn(verb, "p1", "--by", "reviewer") for verb in ("approve", "reject") * 4]

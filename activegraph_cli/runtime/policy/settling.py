@@ -14,7 +14,7 @@ from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, REJECTE
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.runtime.gate import Gate
 from activegraph_cli.runtime.policy.patches import applied_count, patches_of
-from activegraph_cli.runtime.rework import require_live, until_unmoved
+from activegraph_cli.runtime.rework import PROMOTED, require_live, until_unmoved
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -58,8 +58,17 @@ def _changes(graph: Graph, drafts: list[Draft]) -> Iterator[Change]:
 
 def _conflict(now: Graph, patch: Patch, drafts: list[Draft]) -> str | None:
     """What the patch rests on that has changed since it was proposed. An edge rests only on its ends being there."""
-    then = now.at(patch.proposal.seq)
+    then, log = now.at(patch.proposal.seq), now.projection.log
+    stored = log.preview(now.run)
     for draft in drafts:
+        # The append would skip the line, and the patch would be applied only in part.
+        if draft.idem and then.seq < (seq := stored.seq_of_idem(draft.idem, True) or 0) <= now.seq:
+            return f"its idem key {draft.idem} was used at seq {seq}"
+        if draft.type == PROMOTED:  # a later promotion of the fork has this one's creations too
+            fork = texts(draft.payload).get("fork")
+            for marker in log.events.read(now.run, then.seq, now.seq, (PROMOTED,)):
+                if texts(marker.payload).get("fork") == fork:
+                    return f"its fork was promoted at seq {marker.seq}"
         if draft.type not in GRAPH_TYPES or not (ids := draft.ids):
             continue
         for field, object_id in ids.items():
@@ -68,6 +77,9 @@ def _conflict(now: Graph, patch: Patch, drafts: list[Draft]) -> str | None:
                 return f"{object_id} was removed"
             if field == "id" and (old and old.seq) != (new and new.seq):
                 return f"{object_id} is at version {new and new.version}, and was at {old.version if old else 0}"
+        for added in now.edges(end=ids["id"]) if draft.type == "object.removed" else ():
+            if added.seq > then.seq:  # it would go with the object, and the diff does not show it
+                return f"{added.src} -[:{added.kind}]-> {added.dst} has changed"
         if "src" in ids:
             triple = (ids["src"], parse(texts(draft.payload)["kind"]), ids["dst"])
             if (edge := now.edge_version(*triple)) and edge.seq > then.seq:
@@ -141,4 +153,5 @@ def _write(
     marker = Draft(type, payload, caused_by=patch.proposal.seq, idem=f"patch:{patch.id}", name=_MARKER_NAME)
     with suppress(InvalidError):  # a name that no actor can have is in the payload alone
         marker.actor = shapes.actor(dict(parse(payload))["by"])
-    Gate(session, run).submit(Spool(session.folder, [marker, *(then or ())]), [(head, (*GRAPH_TYPES, *PATCH_TYPES))])
+    premise = (head, (*GRAPH_TYPES, *PATCH_TYPES, PROMOTED))
+    Gate(session, run).submit(Spool(session.folder, [marker, *(then or ())]), [premise])
