@@ -75,6 +75,16 @@ def test_a_pack_has_only_plain_files_within_its_limit_and_is_the_same_however_it
     assert "16 MiB" in ag("pack-load", folder, status=2).message
 
 
+def test_a_secret_in_a_setting_or_a_file_is_refused(ag, run):
+    secret = "correct-horse-battery"
+    ag.env |= {"AG_REDACT": "TOKEN", "TOKEN": secret}
+    folder = write_pack(ag, '[settings]\ntoken = ""')
+    assert "TOKEN" in ag("pack-load", folder, "--set", f"token={secret}", status=2).message
+    (folder / "config.py").write_text(f"KEY = {secret!r}")
+    assert "config.py" in ag("pack-load", folder, status=2).message
+    assert not any(secret.encode() in path.read_bytes() for path in ag.store.iterdir())
+
+
 def test_a_pack_comes_from_git_at_any_ref(ag, run):
     (ag.cwd / "repo").mkdir()
     write_pack(ag, folder="repo/inner")

@@ -12,6 +12,7 @@ from activegraph_cli.jsontext.native import to_json
 from activegraph_cli.log.draft import Draft, check_size
 from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.log.spool import Spool
+from activegraph_cli.redaction import first_named, in_bytes
 from activegraph_cli.runtime.gate import Gate
 from activegraph_cli.runtime.packs import sources
 from activegraph_cli.runtime.packs.table import did_you_mean
@@ -60,9 +61,21 @@ def enabling(session: Session, pack: Pack, given: Mapping[str, Any]) -> Draft:
     """The event that loads a pack, which is installed first."""
     settings = to_json({key: given.get(key, default) for key, default in pack.settings.items()}, "settings")
     check_size(settings, "settings", _MAX_SETTINGS_BYTES)
+    _refuse_secrets(session.settings.secrets, pack, settings)
     session.store(create=True).packs.put(pack.name, pack.hash, pack.files)
     fields = {"name": pack.name, "version": pack.version, "hash": pack.hash, "settings": Raw(settings)}
     return Draft("pack.enabled", session.settings.redacted(dumps(fields | {"given": Raw(to_json(given, "settings"))})))
+
+
+def _refuse_secrets(secrets: Mapping[str, str], pack: Pack, settings: str) -> None:
+    """Files are stored as they are, and a marker in the place of a setting would break the pack in silence."""
+    hint = "let the pack's programs read it from the environment"
+    for secret, name in secrets.items():
+        for path, data in pack.files.items():
+            if in_bytes(data, {secret: name}) != data:
+                raise InvalidError(f"{path} of the pack {pack.name} holds the value of {name}", hint=hint)
+    if variable := first_named(settings, secrets):
+        raise InvalidError(f"a setting of the pack {pack.name} holds the value of {variable}", hint=hint)
 
 
 def load(session: Session, run_id: str, pack: Pack, given: Mapping[str, Any], replaced: str | None = None) -> Fields:
