@@ -121,6 +121,7 @@ class Settings:
         "AG_CALL", "", str, "Set by call and llm for their command, so that its writes are part of the call."
     )
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
+    gate = _setting("AG_GATE", "", str, "Set for a policy's gate: the gates that wait for this process.")
     pack_dir = _setting("AG_PACK_DIR", "", str, "Set for a pack's programs: the folder of its files.")
     pack_settings = _setting("AG_PACK_SETTINGS", "", str, "Set for a pack's programs: its settings, as JSON.")
     stand_ins = _setting("AG_STAND_INS", "", str, "Set by check --pack: packs that replace those of their names.")
@@ -154,5 +155,5 @@ class Settings:
 
     def of_store(self) -> dict[str, object]:
         """Those that are set, less those that differ from call to call and that no open file depends on."""
-        passing = ("dir", "run", "firing", "exec", "call", "pack_dir", "pack_settings")
+        passing = ("dir", "run", "firing", "exec", "call", "gate", "pack_dir", "pack_settings")
         return {name: value for name, value in vars(self).items() if name not in passing}

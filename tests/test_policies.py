@@ -315,6 +315,36 @@ def test_a_gate_that_hangs_refuses(ag, run):
     assert "timed out" in ag.batch(created("note"), status=6).message
 
 
+@pytest.mark.parametrize(
+    ("command", "told"), [("call --name lint -- true", "its own request"), ("pack-unload guard", "a gate cannot")]
+)
+def test_a_gate_neither_starts_itself_nor_is_an_operator(ag, run, command, told):
+    load(ag, f'[gates.g]\nrun = {["active-graph", *command.split()]}\ntimeout_s = 5\n[[policies]]\ngates = ["g"]')
+    assert told in ag.batch(created("note"), status=6).message
+    assert types(ag) == ["run.started", "pack.enabled"]
+
+
+ASKING = """
+def ask(context):
+    return "no#" in context.llm(str(context["change"].get("to")) + context["change"]["kind"] + "#") and "no" or None
+def copy(context):
+    context.store.call(context.run, "look", ["true"])
+    return {"type": "object.created", "payload": {"kind": "fact", "data": context["bind"]["n"]["data"]}}
+"""
+NOTES = """for kind in note no note; do
+  active-graph emit --type object.created --payload "{\\"kind\\":\\"$kind\\",\\"data\\":{\\"n\\":$((n += 1))}}"
+done; active-graph react --strict"""
+
+
+def test_a_run_whose_gate_asked_a_model_checks_clean(ag, run):
+    load(ag, '[gates.g]\nfunction = "steps:ask"\n[[policies]]\ngates = ["g"]\n' + behavior("copy"), steps=ASKING)
+    ag("exec", "--", "sh", "-c", NOTES, env={"AG_MODEL": "scripted", "AG_LLM_VIA": "cat"})
+    assert list(ag.objects()) == ["note#1", "note#2", "fact#1", "fact#2"]
+    (ag.cwd / "run.jsonl").write_text(ag("export").out)
+    ag("check", "run.jsonl")
+    ag("check", "run.jsonl", "--", "sh", "-c", NOTES)
+
+
 def test_a_call_is_denied_or_runs_once_for_each_approval(ag, run):
     load(ag, policy("deny", "rm*", ["call"]) + policy("approval", "send", ["call"]))
     send = ("call", "--name", "send", "--fresh", "--", "sh", "-c", "echo >>sent")

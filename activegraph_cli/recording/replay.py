@@ -87,10 +87,11 @@ class Replay:
         add_stand_ins(
             attempt, ((event, by_seq and keeps_seqs, request) for event, by_seq, request in self._stand_ins(by_script))
         )
-        if by_script:
-            operators = [event for event, _ in story.entries if event.seq in story.by_operator - self.excused]
-            self.excused |= story.by_operator
-            add_stand_ins(attempt, ((self._packs.restated(event), True, None) for event in operators))
+        # A gate's calls come just before the write that it judges, so today's gate is served from them.
+        seqs = (story.by_gates | (story.by_operator if by_script else set())) - self.excused
+        self.excused |= seqs
+        others = (event for event, _ in story.entries if event.seq in seqs)
+        add_stand_ins(attempt, ((self._packs.restated(event), True, None) for event in others))
         ids = [
             (event.seq, attempt.identity(without_id(event.payload)), object_id)
             for event, firing in story.entries
@@ -120,14 +121,14 @@ class Replay:
 
     def _feed(self) -> None:
         session, reacted_in = self._session, None
-        gate = Gate(session, self.run)
+        gate, placed_by_seq = Gate(session, self.run), self._story.ignored | self._story.by_gates
         for entry in self._story.all:
             event = entry.event
             if entry.firing and event.type == "behavior.started":
                 ctx = fields_in(event.ctx)
                 if reacted_in != (reacted_in := ctx.get("react", "")):
                     self._react(entry, whole_in(ctx, "max_rounds"), min(whole_in(ctx, "jobs"), MAX_JOBS) or 1)
-            elif not (entry.firing or event.seq in self._story.ignored or event.type.startswith("run.")):
+            elif not (entry.firing or event.seq in placed_by_seq or event.type.startswith("run.")):
                 if session.log.runs.status(self.run) != "live":
                     return
                 gate.fill_gaps()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import APPLIED, REJECTED, RULE_TYPES, STEP_KEY_PREFIX
 from activegraph_cli.runtime.attempt import REORDERED_MARK, STEP_MARK, UNREACHED_MARK
+from activegraph_cli.runtime.calls import GATE_MARK
 from activegraph_cli.runtime.history import History, fields_in, seqs_in, whole_in
 from activegraph_cli.runtime.standins import FILLER
 
@@ -36,7 +37,7 @@ class Story:
     `inner` are those that a call's command wrote, each with the outermost call.
     `unordered` are the scopes whose steps ran side by side, or were made up for later.
     `approved` are the events of applied patches. `by_operator` are the loads, budgets and settlements, with their
-    events, that were no step of a script.
+    events, that were no step of a script. `by_gates` are the calls that policies' gates made.
     """
 
     def __init__(self, log: Log, run: Run) -> None:
@@ -58,6 +59,8 @@ class Story:
         self.unordered = {""} if marks.get(REORDERED_MARK) is True else set()
         self._note_disorder(superseded)
         self._note_operators_events()
+        of_gates = (call for call in self.calls if GATE_MARK in fields_in(self.all[call.seq - 1].event.ctx))
+        self.by_gates = {seq for call in of_gates for seq in (call.seq, call.response_seq)}
         asked = (event.model for event, _ in self.all if event.type == "llm.requested" and event.model)
         self.model = next(asked, "")
 

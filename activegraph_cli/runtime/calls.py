@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 CALL_MARK = "call"
 # There too, with --fresh: the seq of the request whose answer it renews.
 RENEWS_MARK = "renews"
+# There too: a policy's gate made it.
+GATE_MARK = "in_gate"
 _LABELS = {"tool": "name", "llm": "model"}
 
 
@@ -112,7 +114,11 @@ class Call:
 
         attempt = None if self._firing else self._attempt
         number = self._firing.started_seq if self._firing else attempt.number if attempt else 0
-        marks = {RENEWS_MARK: renews, IN_CALL_MARK: enclosing_call(self._session, self._run)}
+        marks = {
+            RENEWS_MARK: renews,
+            IN_CALL_MARK: enclosing_call(self._session, self._run),
+            GATE_MARK: bool(self._session.settings.gate),
+        }
         given = {name: value for name, value in marks.items() if value} | (attempt.step_marks() if attempt else {})
         ctx = dumps({CALL_MARK: number} | given)
         # The response's sync covers it.

@@ -54,6 +54,8 @@ def rules_of(session: Session, run: Run) -> Rules:
 def require_operator(session: Session, action: str) -> None:
     if session.settings.firing:
         raise UnauthorizedError(f"a behaviour's body cannot {action}")
+    if session.settings.gate:
+        raise UnauthorizedError(f"a gate cannot {action}")
 
 
 class Rules:

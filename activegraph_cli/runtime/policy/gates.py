@@ -28,6 +28,12 @@ class Gates:
 
     def require_pass(self, loaded: Loaded, name: str, change: Change, actor: str, overlay: Overlay) -> None:
         gate, settings = loaded.pack.gates[name], self._session.settings
+        own = f"{overlay.graph.run.id}:{loaded.pack.name}.{name}"
+        if own in settings.gate.split():  # it would start itself without end
+            raise UnauthorizedError(
+                f"the gate {name} of the pack {loaded.pack.name} cannot judge its own request to {change}",
+                hint="narrow its policy with kind or actions",
+            )
         view = view_of(overlay, gate.view or View(max_bytes=MAX_BYTES), change.ends)
         given = {"run": overlay.graph.run.id, "change": change.described() | {"actor": actor}, "view": view}
         stdin = dumps(given | {"settings": Raw(loaded.settings)}).encode(errors="backslashreplace") + b"\n"
@@ -36,8 +42,9 @@ class Gates:
             return
         timeout_s = gate.program.timeout_s
         body = Body(settings.behavior_timeout_s if timeout_s is None else timeout_s, settings.behavior_max_output)
-        # It is no step of a script, whose attempt is locked while this write is judged.
-        variables = self._session.variables | loaded.variables() | {"AG_EXEC": ""}
+        # It is no part of the writer's work, and a script's attempt is locked while this write is judged.
+        apart = {"AG_EXEC": "", "AG_FIRING": "", "AG_CALL": "", "AG_GATE": f"{settings.gate} {own}".strip()}
+        variables = self._session.variables | loaded.variables() | apart
         try:
             body.run(loaded.argv(gate.program, "gate"), stdin, variables, lambda: None)
         except BodyError as cause:
