@@ -79,3 +79,16 @@ def test_running_totals_equal_a_count_from_nothing_in_a_run_and_in_its_forks(ag,
     early, late = ag.fork(run, 601), ag.fork(run, 701)
     ag.batch(*lines, run=late)
     assert [used(each) for each in (early, late, late, run, early)] == [1200, 2800, 2800, 1400, 1200]
+
+
+@pytest.mark.parametrize("option", ["--calls", "--firings", "--events"])
+def test_a_script_that_the_budget_stopped_checks_clean_before_and_after_it_is_resumed(ag, run, option):
+    ag("behavior-add", "--name", "b", "--on", "tool.responded", "--", "true")
+    ag("budget", option, 4 if option == "--events" else 1)
+    steps = "for n in 1 2; do active-graph call --name $n -- true; done; active-graph react --strict"
+    script = ("--", "sh", "-ec", steps)
+    for status in (6, 0):
+        ag("exec", *script, status=status)
+        (ag.cwd / "run.jsonl").write_text(ag("export").out)
+        ag("check", "run.jsonl", *script)
+        ag("budget", "--clear", status=None)

@@ -396,6 +396,8 @@ def test_a_script_that_is_held_resumes_after_approval_and_checks_clean(ag, run):
         for _ in range(2):
             ag("exec", *script, status=8)
         assert ag("pending").json["patch"] == patch
+        (ag.cwd / "held.jsonl").write_text(ag("export").out)
+        ag("check", "held.jsonl", *script)
         ag("approve", patch, "--by", "reviewer")
     ag("exec", *script)
     assert types(ag).count("object.updated") == types(ag).count("tool.responded") == 1

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from activegraph_cli.runtime.packs.model import Pack
 
 _OUTER_ONLY = ("AG_RUN", "AG_EXEC", "AG_FIRING", "AG_LIMIT_DEFAULT")
+_STOPS = {"budget.exhausted": 6, "patch.proposed": 8}
 
 
 @dataclass
@@ -125,10 +126,12 @@ def _check_in(
 
 
 def _fails_with(story: Story, status: int) -> bool:
-    """Whether the recording ends in failure: it says so, or it stops at a call that gave this status."""
+    """Whether the recording ends in failure: it says so, or it stops at a step that gave this status."""
     if story.ending:
         return fields_in(story.ending.payload).get("status") == "failed"
     last = story.entries[-1].event if story.entries else None
+    if last and last.type in _STOPS:
+        return status == _STOPS[last.type]
     return last is not None and last.type in RESPONSES and whole_in(fields_in(last.payload), "exit") == status
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import APPLIED, REJECTED, RULE_TYPES, STEP_KEY_PREFIX
 from activegraph_cli.runtime.attempt import REORDERED_MARK, STEP_MARK, UNREACHED_MARK
+from activegraph_cli.runtime.budget import EXHAUSTED
 from activegraph_cli.runtime.calls import GATE_MARK
 from activegraph_cli.runtime.history import History, fields_in, seqs_in, whole_in
 from activegraph_cli.runtime.standins import FILLER
@@ -74,6 +76,10 @@ class Story:
                 self.approved.update(following)
                 if not ((event.idem or "").startswith(STEP_KEY_PREFIX) or STEP_MARK in (event.ctx or "")):
                     self.by_operator.update((event.seq, *following))
+        # A replay makes in one go what the script made in two attempts, with a raised limit between them.
+        for event, then in pairwise(event for event, _ in self.entries if event.seq not in self.left):
+            if (event.type, then.type) == (EXHAUSTED, "budget.set") and then.seq in self.by_operator:
+                self.by_operator.add(event.seq)
 
     def _ignore_earlier_tries(self, history: History) -> None:
         """Their calls stand, since the last try was served them. One that waited for approval will wait again."""

@@ -98,6 +98,7 @@ class Round:
             if self.outcomes["ended"]:
                 return
             if (bound := self._bound(agenda, item)) is not None:
+                self._gate.fill_gaps()  # in a replay, the budget may be raised at this point
                 if self._is_over_budget():
                     return
                 yield Try(self._session, self._gate, agenda, item, self._ctx), bound
