@@ -342,3 +342,9 @@ def test_watch_picks_up_events_and_packs_until_the_run_ends(ag, run):
     until(lambda: len(seen(ag)) == 2)
     ag("run-end")
     assert json.loads(watcher.communicate(timeout=20)[0])["fired"] == 2
+
+
+def test_tools_that_share_a_function_each_get_their_own_kind_of_input(ag, run):
+    manifest = '[tools]\ntext.function = "steps:kind"\nvalue = { function = "steps:kind", input.type = "array" }'
+    load(ag, manifest, steps="def kind(context):\n    return type(context['input']).__name__")
+    assert [ag("call", "--name", name, "--stdin", stdin="[]").out for name in ("text", "value")] == ["str\n", "list\n"]

@@ -47,9 +47,9 @@ def _fire(code: Code, name: str, given: dict[str, Any]) -> str:
     return "\n".join(to_json(line, f"events[{n}]") for n, line in enumerate(listed))
 
 
-def _use_tool(code: Code, reference: str) -> int:
+def _use_tool(code: Code, reference: str, name: str) -> int:
     text = sys.stdin.buffer.read().decode(errors="replace")
-    takes_json = any(tool.input for tool in code.pack.tools.values() if tool.program.function == reference)
+    takes_json = code.pack.tools[name].input is not None
     result = code.function(reference)(code.context({"input": json.loads(text) if takes_json else text}))
     if result is not None:
         print(result if isinstance(result, str) else to_json(result, "the result"))
@@ -64,14 +64,14 @@ def _ask_gate(code: Code, reference: str) -> int:
     return 1
 
 
-def _main(role: str, reference: str = "") -> int:
+def _main(role: str, *words: str) -> int:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     code = Code(in_folder(os.environ["AG_PACK_DIR"]), lambda warning: print(warning, file=sys.stderr))
     try:
         if role == "worker":
             _serve(code)
             return 0
-        return (_use_tool if role == "tool" else _ask_gate)(code, reference)
+        return _use_tool(code, *words) if role == "tool" else _ask_gate(code, *words)
     except Exception as cause:
         print(described(cause))  # on stdout, where it is recorded, and where a model sees it
         return cause.status if isinstance(cause, Error) else 1

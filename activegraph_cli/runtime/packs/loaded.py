@@ -37,10 +37,10 @@ class Loaded:
             "AG_PACK_SETTINGS": self.settings,
         }
 
-    def argv(self, program: Program, role: str) -> list[str]:
+    def argv(self, program: Program, role: str, *more: str) -> list[str]:
         """`role` is tool, gate or the like, which decides what a function is given and what its result means."""
         if program.function:
-            return [*pack_runner_argv(), role, program.function]
+            return [*pack_runner_argv(), role, program.function, *more]
         words = [
             os.path.join(self.folder, path) if (path := posixpath.normpath(word)) in self.pack.files else word
             for word in program.argv

@@ -19,5 +19,5 @@ def pack_tool(session: Session, run_id: str, name: str, stdin: bytes, timeout_s:
     if schema and (fault := Schema(schema).fault(stdin.decode(errors="replace"))):
         raise InvalidError(f"the input of the tool {name} does not fit its schema: {fault}")
     tool = Tool(session, name, program.argv or [program.function], stdin, timeout_s or program.timeout_s or 0)
-    tool.started_as = lambda: (loaded.argv(program, "tool"), loaded.variables())
+    tool.started_as = lambda: (loaded.argv(program, "tool", name), loaded.variables())
     return tool
