@@ -348,3 +348,9 @@ def test_tools_that_share_a_function_each_get_their_own_kind_of_input(ag, run):
     manifest = '[tools]\ntext.function = "steps:kind"\nvalue = { function = "steps:kind", input.type = "array" }'
     load(ag, manifest, steps="def kind(context):\n    return type(context['input']).__name__")
     assert [ag("call", "--name", name, "--stdin", stdin="[]").out for name in ("text", "value")] == ["str\n", "list\n"]
+
+
+def test_a_pack_that_is_named_like_a_command_is_told_how_to_reach_its_own(ag, run):
+    ag("pack-new", "graph")
+    assert "pack-run graph" in ag("pack-load", "graph").warnings[0]
+    assert ag("pack-run", "graph", "--", "hello").json == {"greeting": "Noted"}

@@ -312,7 +312,7 @@ def test_a_slow_gate_keeps_nobody_waiting_and_is_asked_again_if_its_view_changes
 
 def test_a_gate_that_hangs_refuses(ag, run):
     load(ag, '[gates.g]\nrun = ["sleep", "30"]\ntimeout_s = 0.1\n[[policies]]\ngates = ["g"]')
-    assert "timed out" in ag.batch(created("note"), status=6).message
+    assert "timed out after 0.1 s (timeout_s in pack.toml)" in ag.batch(created("note"), status=6).message
 
 
 @pytest.mark.parametrize(

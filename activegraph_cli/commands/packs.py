@@ -31,12 +31,15 @@ def pack_load(session: Session, run: str, pack: str, settings: list[str], replac
     The event holds its content hash and its settings, so forks inherit it. It takes the place of another version of
     itself, and brings the bundled packs that it needs. Loading the same again changes nothing.
     """
+    from activegraph_cli.commands import MODULES
     from activegraph_cli.runtime.packs import loading, sources
     from activegraph_cli.runtime.rules import require_operator
 
     require_operator(session, "load a pack")
     session.log.runs.get(run)
     found = sources.fetch(session, pack)
+    if found.commands and found.name in MODULES:
+        session.warn(f"{found.name} is a built-in command, so the pack's own need `pack-run {found.name} -- COMMAND`")
     return loading.load(session, run, found, loading.given_settings(found, settings), replace)
 
 

@@ -28,15 +28,16 @@ class BodyError(Exception):
 
 
 class Body:
-    """`output` and `stderr`, of which only the end is kept, fill as it runs."""
+    """`output` and `stderr`, of which only the end is kept, fill as it runs. `own_timeout_s` is a pack's."""
 
-    def __init__(self, timeout_s: float, max_output: int) -> None:
+    def __init__(self, settings: Settings, own_timeout_s: float | None) -> None:
         self.output = bytearray()
         self._errors = b""
         self.environment: Mapping[str, str] = {}
-        self._timeout_s = timeout_s
-        self._deadline = time.monotonic() + (timeout_s or float("inf"))
-        self._max_output = max_output
+        self._timeout_s = settings.behavior_timeout_s if own_timeout_s is None else own_timeout_s
+        self._timeout_name = "AG_BEHAVIOR_TIMEOUT_S" if own_timeout_s is None else "timeout_s in pack.toml"
+        self._deadline = time.monotonic() + (self._timeout_s or float("inf"))
+        self._max_output = settings.behavior_max_output
 
     @property
     def stderr(self) -> str:
@@ -115,5 +116,5 @@ class Body:
     def time_left(self) -> float:
         left_s = self._deadline - time.monotonic()
         if left_s <= 0:
-            raise BodyError(f"timeout: timed out after {self._timeout_s:g} s (AG_BEHAVIOR_TIMEOUT_S)")
+            raise BodyError(f"timeout: timed out after {self._timeout_s:g} s ({self._timeout_name})")
         return left_s

@@ -57,14 +57,12 @@ class Try:
         self._graph, self._run, self._horizon = graph, graph.run, horizon
         self._bind = Raw(dumps(describe(graph, bound)))
         given, loaded, program = self._input(graph, self._bind), self._behavior.loaded, self._behavior.program
-        settings, own = self._session.settings, program and program.timeout_s
-        self._limits = (settings.behavior_timeout_s if own is None else own, settings.behavior_max_output)
         self._workers = workers() if self._behavior.is_resident else None
         if loaded and not self._workers:
             given |= {"run": self._run.id, "settings": Raw(loaded.settings), "prompts": loaded.pack.prompts}
         self._given = Raw(dumps(given))
         self._variables = loaded.variables() if loaded else {"AG_DIR": self._session.folder, "AG_RUN": self._run.id}
-        self._body = Body(*self._limits)
+        self._body = Body(self._session.settings, program.timeout_s if program else None)
 
     def start(self) -> None:
         session, self._files = self._session, ExitStack()
