@@ -104,7 +104,8 @@ def test_the_agent_observes_mistakes_and_refusals_and_stops_at_its_limit(ag, mod
     rule = '[[policies]]\nkind = "{}"\nactions = ["call"]\nrequire = "{}"\n'
     load_own(ag, "guard", "".join(rule.format(*policy) for policy in policies))
     model.answers(turn("browse", 1), turn("look_up", "x"), turn("Calculate", "1+1"), turn("calculate", "2^3"), "8")
-    ag("react-agent", "ask", "what?", status=8)
+    held = ag("react-agent", "ask", "what?", status=8)
+    assert (held.out, held.message.partition(":")[0]) == ("", "question#1 has no answer yet")
     ag("reject", "p1", "--reason", "too easy")
     ag("react")
     ag("approve", "p2", "--by", "operator")

@@ -373,7 +373,7 @@ def test_a_body_whose_call_waits_goes_on_once_it_is_approved(ag, run):
         steps=SEND,
     )
     ag.batch(created("note"))
-    assert ag("react", "--strict").json["held"] == 1
+    assert ag("react", "--strict", status=8).json["held"] == 1
     assert ag("react").json["fired"] == 0
     ag("approve", "p1", "--by", "reviewer")
     assert ag("react", "--strict").json["fired"] == 1

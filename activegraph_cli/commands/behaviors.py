@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import LOCAL, WITH_RPC, Param, command, number, run_option
-from activegraph_cli.errors import Error, InvalidError
+from activegraph_cli.errors import Error, HeldError, InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import shapes
 from activegraph_cli.runtime.behavior import Behavior
@@ -76,7 +76,7 @@ def behavior_remove(session: Session, name: str | None, all: bool) -> Result:
         "--max-rounds N", "Stop after this many. The default is AG_REACT_MAX_ROUNDS.", 1, setting="react_max_rounds"
     ),
     Param("--retry-failed", "Run the firings that failed before once more."),
-    Param("--strict", "Exit 1 if a body failed, or the run did not settle, and 6 if its budget stopped it."),
+    Param("--strict", "Exit 1 if a body failed or the run did not settle, 6 at its budget, and 8 if a body is held."),
     number("--jobs N", "Run this many bodies side by side. They are committed in a fixed order.", 1, 64, default=1),
     Param("--watch", "Keep reacting to new events, until the run ends, or does not settle.", doors=("cli",)),
     example="react --run $R --strict",
@@ -113,6 +113,9 @@ def react(
     if strict and reactor.failed:
         hint = "`react --retry-failed` runs them again"
         raise Error(f"{reactor.failed} of {reactor.fired} firings failed", hint=hint, result=result)
+    if strict and reactor.held:
+        hint = f"`active-graph pending --run {run}` lists what to settle; then react again"
+        raise HeldError(f"{reactor.held} of {reactor.fired} firings wait for approval", hint=hint, result=result)
     if strict and not reactor.quiesced:
         raise Error(f"the run had not settled after round {reactor.rounds}", result=result)
     return result

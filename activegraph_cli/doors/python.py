@@ -135,10 +135,19 @@ class Store:
         return self._record("diff", a=a, b=b)
 
     def react(
-        self, run: str, *, once: bool = False, max_rounds: int | None = None, retry_failed: bool = False, jobs: int = 1
+        self,
+        run: str,
+        *,
+        once: bool = False,
+        max_rounds: int | None = None,
+        retry_failed: bool = False,
+        jobs: int = 1,
+        strict: bool = False,
     ) -> Record:
-        """Fire behaviours until none is due."""
-        return self._record("react", run=run, once=once, max_rounds=max_rounds, retry_failed=retry_failed, jobs=jobs)
+        """Fire behaviours until none is due. With `strict`, work that is left undone raises, and says why."""
+        return self._record(
+            "react", run=run, once=once, max_rounds=max_rounds, retry_failed=retry_failed, jobs=jobs, strict=strict
+        )
 
     def propose(self, run: str, events: Iterable[JsonObject], *, reason: str = "", actor: str | None = None) -> Record:
         """Hold batch lines for approval. The result's `patch` is the proposal's id."""

@@ -36,7 +36,9 @@ def enter(session: Session, loaded: Loaded, name: str, args: list[str]) -> Resul
         if isinstance(stop.code, str):
             raise Error(stop.code) from None
         return Exit(int(stop.code or 0))
-    except (Error, BrokenPipeError):
+    except (Error, BrokenPipeError) as error:
+        if isinstance(error, Error) and not (error.result or {}).get("patch"):
+            error.result = None  # an inner command's findings are no output of this one, but a held patch's id is
         raise
     except Exception as cause:
         raise Error(f"{loaded.pack.name} {name}: {described(cause)}") from cause

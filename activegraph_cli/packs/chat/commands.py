@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser
 
-from activegraph_cli import Context, Error, HeldError, InvalidError, UnauthorizedError
+from activegraph_cli import Context, Error, InvalidError
 
-from .steps import Record, messages_of, persona_of, transcript
+from .steps import messages_of, persona_of, transcript
 
 
 def say(context: Context) -> str:
@@ -15,9 +15,13 @@ def say(context: Context) -> str:
         raise InvalidError("the message is empty")
     data = {"role": "user", "text": args.text, "user": args.user, "session": args.session}
     message = store.emit(run, "object.created", {"kind": "message", "data": data}, actor="user")["id"]
-    reacted = store.react(run)
+    why = Error("no behaviour wrote one")
+    try:
+        store.react(run, strict=True)
+    except Error as error:  # it may be another pack's step that is left
+        why = error
     if not (replies := store.graph(run, edges=True, kind="replies_to", dst=message)):
-        raise _unfinished(f"{message} has no reply yet", reacted)
+        raise why.at(f"{message} has no reply yet")
     return str(store.graph(run, id=replies[0]["src"])[0]["data"]["text"])
 
 
@@ -45,12 +49,3 @@ def _in_a_session(command: str, description: str) -> ArgumentParser:
     parser.add_argument("--user", default="user", help="whose conversation it is (default: %(default)s)")
     parser.add_argument("--session", default="main", help="which of that user's it is (default: %(default)s)")
     return parser
-
-
-def _unfinished(message: str, reacted: Record) -> Error:
-    then = "and then `active-graph chat history` prints the result"
-    if "budget" in reacted:
-        return UnauthorizedError(f"{message}: the budget is reached", hint=f"raise it with `budget`, `react`, {then}")
-    if "held" in reacted:
-        return HeldError(f"{message}: a step waits for approval", hint=f"settle what is `pending`, `react`, {then}")
-    return Error(message, hint=f"`active-graph react --retry-failed` tries again, {then}")

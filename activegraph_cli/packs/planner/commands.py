@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser
 
-from activegraph_cli import Context, Error, HeldError, InvalidError, NotFoundError, UnauthorizedError
+from activegraph_cli import Context, Error, InvalidError, NotFoundError
 
-from .steps import Record, blockers_of, tasks_of
+from .steps import blockers_of, tasks_of
 
 
 def plan(context: Context) -> str:
@@ -14,9 +14,11 @@ def plan(context: Context) -> str:
         raise InvalidError("the goal is empty")
     payload = {"kind": "goal", "data": {"text": text, "status": "open"}}
     goal = context.store.emit(context.run, "object.created", payload, actor="user")["id"]
-    reacted = context.store.react(context.run)
-    if not tasks_of(context, goal):
-        raise _unfinished(f"{goal} has no plan yet", reacted)
+    try:
+        context.store.react(context.run, strict=True)
+    except Error as error:
+        if not tasks_of(context, goal):  # or else it is another pack's step that is left
+            raise error.at(f"{goal} has no plan yet") from None
     return _outline(context, goal)
 
 
@@ -52,12 +54,3 @@ def _outline(context: Context, goal: str) -> str:
 
 def _awaited(context: Context, task: str) -> str:
     return ", ".join(other["id"] for other in blockers_of(context, task) if other["data"].get("status") != "done")
-
-
-def _unfinished(message: str, reacted: Record) -> Error:
-    then = "and then `active-graph planner show` prints the result"
-    if "budget" in reacted:
-        return UnauthorizedError(f"{message}: the budget is reached", hint=f"raise it with `budget`, `react`, {then}")
-    if "held" in reacted:
-        return HeldError(f"{message}: a step waits for approval", hint=f"settle what is `pending`, `react`, {then}")
-    return Error(message, hint=f"`active-graph react --retry-failed` tries again, {then}")

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser
 
-from activegraph_cli import Context, Error, HeldError, InvalidError, NotFoundError, UnauthorizedError
+from activegraph_cli import Context, Error, InvalidError, NotFoundError
 
-from .steps import Record, steps_of, worded
+from .steps import steps_of, worded
 
 
 def ask(context: Context) -> str:
@@ -14,11 +14,15 @@ def ask(context: Context) -> str:
         raise InvalidError("the question is empty")
     store, run = context.store, context.run
     question = store.emit(run, "object.created", {"kind": "question", "data": {"text": text}}, actor="user")["id"]
-    reacted = store.react(run)
+    why = Error("no behaviour wrote one")
+    try:
+        store.react(run, strict=True)
+    except Error as error:  # it may be another pack's step that is left
+        why = error
     for step in steps_of(context, question):
         if step["kind"] == "answer":
             return str(step["data"]["text"])
-    raise _unfinished(f"{question} has no answer yet", reacted)
+    raise why.at(f"{question} has no answer yet")
 
 
 def trace(context: Context) -> str:
@@ -29,12 +33,3 @@ def trace(context: Context) -> str:
     if not found:
         raise NotFoundError(f"there is no {wanted or 'question'}", hint="`active-graph react-agent ask` adds one")
     return "\n".join(map(worded, [found[-1], *steps_of(context, found[-1]["id"])]))
-
-
-def _unfinished(message: str, reacted: Record) -> Error:
-    then = "and then `active-graph react-agent trace` prints the result"
-    if "budget" in reacted:
-        return UnauthorizedError(f"{message}: the budget is reached", hint=f"raise it with `budget`, `react`, {then}")
-    if "held" in reacted:
-        return HeldError(f"{message}: a step waits for approval", hint=f"settle what is `pending`, `react`, {then}")
-    return Error(message, hint=f"`active-graph react --retry-failed` tries again, {then}")

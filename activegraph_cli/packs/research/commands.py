@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from pathlib import Path
 
-from activegraph_cli import Context, Error, HeldError, InvalidError, NotFoundError, UnauthorizedError
+from activegraph_cli import Context, Error, InvalidError, NotFoundError
 
 from .steps import Record, claims_of, evidence_of
 
@@ -29,9 +29,10 @@ def read(context: Context) -> str:
     if new := [data for n, data in enumerate(given) if data not in known + given[:n]]:
         lines = ({"type": "object.created", "actor": "user", "payload": {"kind": "source", "data": d}} for d in new)
         store.emit_batch(run, lines)
-    reacted = store.react(run)
-    if reacted["failed"] or "held" in reacted or not reacted["quiesced"]:
-        raise _unfinished("the sources are stored, but not read yet", reacted, "read FILE")
+    try:
+        store.react(run, strict=True)
+    except Error as error:
+        raise error.at("the sources are stored, but not read yet") from None
     sources = [source for source in store.graph(run, kind="source") if source["data"] in given]
     return "\n".join(_findings(context, sources))
 
@@ -56,10 +57,14 @@ def _inquire(context: Context, question: str) -> None:
     if not claims_of(context):
         raise InvalidError("there are no claims to write about", hint="`active-graph research read FILE` finds some")
     inquiry = store.emit(run, "object.created", {"kind": "inquiry", "data": {"text": question}}, actor="user")["id"]
-    reacted = store.react(run)
+    why = Error("no behaviour wrote one")
+    try:
+        store.react(run, strict=True)
+    except Error as error:  # it may be another pack's step that is left
+        why = error
     answers = store.graph(run, edges=True, kind="answers", dst=inquiry)
     if not any(edge["src"].startswith("memo#") for edge in answers):
-        raise _unfinished(f"{inquiry} has no memo yet", reacted, "memo")
+        raise why.at(f"{inquiry} has no memo yet")
 
 
 def _text_of(name: str) -> str:
@@ -135,12 +140,3 @@ def _escaped(text: str) -> str:
 
 def _inline(text: str) -> str:
     return " ".join(text.split())
-
-
-def _unfinished(message: str, reacted: Record, command: str) -> Error:
-    then = f"and then `active-graph research {command}` prints the result"
-    if "budget" in reacted:
-        return UnauthorizedError(f"{message}: the budget is reached", hint=f"raise it with `budget`, `react`, {then}")
-    if "held" in reacted:
-        return HeldError(f"{message}: a step waits for approval", hint=f"settle what is `pending`, `react`, {then}")
-    return Error(message, hint=f"`active-graph react --retry-failed` tries again, {then}")
