@@ -14,8 +14,8 @@ CATALOG, SEGMENT = "ag-catalog.db", "seg-000001.db"
 SPECIMENS = ROOT / "tests" / "specimens"
 
 
-def test_the_specimen_of_format_3_opens_whole(ag):
-    with tarfile.open(SPECIMENS / "store-v3.tar.gz") as archive:
+def _opens_whole(ag, specimen):
+    with tarfile.open(SPECIMENS / specimen) as archive:
         for member in archive:
             if member.isfile():
                 (ag.cwd / member.name).parent.mkdir(exist_ok=True)
@@ -25,6 +25,20 @@ def test_the_specimen_of_format_3_opens_whole(ag):
     for command, lines in expected.items():
         for found, wanted in zip(ag(*command.split()).lines, lines, strict=True):
             assert found.items() >= wanted.items()
+
+
+def test_the_specimen_of_format_3_opens_whole(ag):
+    _opens_whole(ag, "store-v3.tar.gz")
+
+
+def test_the_specimen_with_a_pack_and_patches_opens_whole_and_goes_on(ag):
+    _opens_whole(ag, "store-v3-packs.tar.gz")
+    ag.env["AG_RUN"] = ag("runs").json["run"]
+    ag("approve", "p3", "--by", "reviewer")
+    ag("react", "--strict")
+    assert ag.objects("--kind", "reply") == {"reply#1": {"text": "approved"}, "reply#2": {"text": "Seen: b"}}
+    assert ("note#2", "follows", "note#1") in ag.edges()
+    assert ag.emit("object.removed", {"id": "reply#1"}, status=8).json["patch"] == "p4"
 
 
 def test_the_files_are_as_the_bash_port_needs_them(ag, run):
