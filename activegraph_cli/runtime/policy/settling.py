@@ -10,11 +10,11 @@ from activegraph_cli.graph.overlay import Change, Overlay
 from activegraph_cli.jsontext import Raw, dumps, parse, texts
 from activegraph_cli.log import shapes
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, REJECTED
+from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, PROMOTED, REJECTED
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.runtime.gate import Gate
 from activegraph_cli.runtime.policy.patches import applied_count, patches_of
-from activegraph_cli.runtime.rework import PROMOTED, require_live, until_unmoved
+from activegraph_cli.runtime.rework import require_live, until_unmoved
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
