@@ -28,16 +28,22 @@ class BodyError(Exception):
 
 
 class Body:
-    """`output` and `stderr`, of which only the end is kept, fill as it runs. `own_timeout_s` is a pack's."""
+    """`output` and `stderr`, of which only the end is kept, fill as it runs."""
 
-    def __init__(self, settings: Settings, own_timeout_s: float | None) -> None:
+    def __init__(self, timeout_s: float, max_output: int, timeout_name: str = "AG_BEHAVIOR_TIMEOUT_S") -> None:
         self.output = bytearray()
         self._errors = b""
         self.environment: Mapping[str, str] = {}
-        self._timeout_s = settings.behavior_timeout_s if own_timeout_s is None else own_timeout_s
-        self._timeout_name = "AG_BEHAVIOR_TIMEOUT_S" if own_timeout_s is None else "timeout_s in pack.toml"
-        self._deadline = time.monotonic() + (self._timeout_s or float("inf"))
-        self._max_output = settings.behavior_max_output
+        self._timeout_s = timeout_s
+        self._timeout_name = timeout_name
+        self._deadline = time.monotonic() + (timeout_s or float("inf"))
+        self._max_output = max_output
+
+    @classmethod
+    def under(cls, settings: Settings, packs_timeout_s: float | None) -> Body:
+        if packs_timeout_s is None:
+            return cls(settings.behavior_timeout_s, settings.behavior_max_output)
+        return cls(packs_timeout_s, settings.behavior_max_output, "timeout_s in pack.toml")
 
     @property
     def stderr(self) -> str:

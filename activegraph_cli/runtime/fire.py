@@ -62,7 +62,7 @@ class Try:
             given |= {"run": self._run.id, "settings": Raw(loaded.settings), "prompts": loaded.pack.prompts}
         self._given = Raw(dumps(given))
         self._variables = loaded.variables() if loaded else {"AG_DIR": self._session.folder, "AG_RUN": self._run.id}
-        self._body = Body(self._session.settings, program.timeout_s if program else None)
+        self._body = Body.under(self._session.settings, program.timeout_s if program else None)
 
     def start(self) -> None:
         session, self._files = self._session, ExitStack()

@@ -40,7 +40,7 @@ class Gates:
         question = sha3(f"{loaded.pack.hash} {name} ".encode() + stdin)
         if question in self._passed:
             return
-        body = Body(settings, gate.program.timeout_s)
+        body = Body.under(settings, gate.program.timeout_s)
         # It is no part of the writer's work, and a script's attempt is locked while this write is judged.
         apart = {"AG_EXEC": "", "AG_FIRING": "", "AG_CALL": "", "AG_GATE": f"{settings.gate} {own}".strip()}
         variables = self._session.variables | loaded.variables() | apart
