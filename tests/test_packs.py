@@ -75,6 +75,16 @@ def test_a_pack_has_only_plain_files_within_its_limit_and_is_the_same_however_it
     assert "16 MiB" in ag("pack-load", folder, status=2).message
 
 
+def test_a_secret_in_a_setting_or_a_file_is_refused(ag, run):
+    secret = "correct-horse-battery"
+    ag.env |= {"AG_REDACT": "TOKEN", "TOKEN": secret}
+    folder = write_pack(ag, '[settings]\ntoken = ""')
+    assert "TOKEN" in ag("pack-load", folder, "--set", f"token={secret}", status=2).message
+    (folder / "config.py").write_text(f"KEY = {secret!r}")
+    assert "config.py" in ag("pack-load", folder, status=2).message
+    assert not any(secret.encode() in path.read_bytes() for path in ag.store.iterdir())
+
+
 def test_a_pack_comes_from_git_at_any_ref(ag, run):
     (ag.cwd / "repo").mkdir()
     write_pack(ag, folder="repo/inner")
@@ -332,3 +342,15 @@ def test_watch_picks_up_events_and_packs_until_the_run_ends(ag, run):
     until(lambda: len(seen(ag)) == 2)
     ag("run-end")
     assert json.loads(watcher.communicate(timeout=20)[0])["fired"] == 2
+
+
+def test_tools_that_share_a_function_each_get_their_own_kind_of_input(ag, run):
+    manifest = '[tools]\ntext.function = "steps:kind"\nvalue = { function = "steps:kind", input.type = "array" }'
+    load(ag, manifest, steps="def kind(context):\n    return type(context['input']).__name__")
+    assert [ag("call", "--name", name, "--stdin", stdin="[]").out for name in ("text", "value")] == ["str\n", "list\n"]
+
+
+def test_a_pack_that_is_named_like_a_command_is_told_how_to_reach_its_own(ag, run):
+    ag("pack-new", "graph")
+    assert "pack-run graph" in ag("pack-load", "graph").warnings[0]
+    assert ag("pack-run", "graph", "--", "hello").json == {"greeting": "Noted"}

@@ -167,6 +167,30 @@ def test_a_stale_patch_is_rejected_as_a_conflict(ag, guarded):
     assert [patch["status"] for patch in ag("pending", "--all").lines] == ["applied", "rejected"]
 
 
+@pytest.mark.parametrize("since", [related("note#1", "cites", "prompt#1"), event("x.a", idem="k")], ids=["edge", "key"])
+def test_a_patch_that_would_do_more_or_less_than_its_diff_is_stale(ag, guarded, since):
+    ag.batch(created("note"))
+    ag.batch(event("object.removed", {"id": "prompt#1"}, idem="k"), status=8)
+    ag.batch(since)
+    assert ag("pending").json["stale"]
+    assert ag("approve", "p1", "--by", "reviewer", status=1).json["conflict"]
+    assert "prompt#1" in ag.objects()
+
+
+@pytest.mark.parametrize("order", [("p1", "p2"), ("p2", "p1")])
+def test_two_held_promotions_of_a_fork_create_nothing_twice(ag, run, order):
+    fork = ag.fork(run, 1)
+    load(ag, policy("approval", "fact", ["create"]))
+    for n in (1, 2):
+        ag.batch(created("fact", {"n": n}), run=fork)
+        ag("promote", fork, status=8)
+    ag("approve", order[0], "--by", "reviewer")
+    assert "was promoted" in ag("approve", order[1], "--by", "reviewer", status=1).message
+    if ag("promote", fork, status=None).status == 8:
+        ag("approve", "p3", "--by", "reviewer")
+    assert ag.objects() == {"fact#1": {"n": 1}, "fact#2": {"n": 2}}
+
+
 def test_of_many_who_settle_a_patch_at_once_one_does(ag, guarded):
     ag.batch(created("note"), EDIT, status=8)
     settlers = [ag.spawn(verb, "p1", "--by", "reviewer") for verb in ("approve", "reject") * 4]
@@ -288,7 +312,37 @@ def test_a_slow_gate_keeps_nobody_waiting_and_is_asked_again_if_its_view_changes
 
 def test_a_gate_that_hangs_refuses(ag, run):
     load(ag, '[gates.g]\nrun = ["sleep", "30"]\ntimeout_s = 0.1\n[[policies]]\ngates = ["g"]')
-    assert "timed out" in ag.batch(created("note"), status=6).message
+    assert "timed out after 0.1 s (timeout_s in pack.toml)" in ag.batch(created("note"), status=6).message
+
+
+@pytest.mark.parametrize(
+    ("command", "told"), [("call --name lint -- true", "its own request"), ("pack-unload guard", "a gate cannot")]
+)
+def test_a_gate_neither_starts_itself_nor_is_an_operator(ag, run, command, told):
+    load(ag, f'[gates.g]\nrun = {["active-graph", *command.split()]}\ntimeout_s = 5\n[[policies]]\ngates = ["g"]')
+    assert told in ag.batch(created("note"), status=6).message
+    assert types(ag) == ["run.started", "pack.enabled"]
+
+
+ASKING = """
+def ask(context):
+    return "no#" in context.llm(str(context["change"].get("to")) + context["change"]["kind"] + "#") and "no" or None
+def copy(context):
+    context.store.call(context.run, "look", ["true"])
+    return {"type": "object.created", "payload": {"kind": "fact", "data": context["bind"]["n"]["data"]}}
+"""
+NOTES = """for kind in note no note; do
+  active-graph emit --type object.created --payload "{\\"kind\\":\\"$kind\\",\\"data\\":{\\"n\\":$((n += 1))}}"
+done; active-graph react --strict"""
+
+
+def test_a_run_whose_gate_asked_a_model_checks_clean(ag, run):
+    load(ag, '[gates.g]\nfunction = "steps:ask"\n[[policies]]\ngates = ["g"]\n' + behavior("copy"), steps=ASKING)
+    ag("exec", "--", "sh", "-c", NOTES, env={"AG_MODEL": "scripted", "AG_LLM_VIA": "cat"})
+    assert list(ag.objects()) == ["note#1", "note#2", "fact#1", "fact#2"]
+    (ag.cwd / "run.jsonl").write_text(ag("export").out)
+    ag("check", "run.jsonl")
+    ag("check", "run.jsonl", "--", "sh", "-c", NOTES)
 
 
 def test_a_call_is_denied_or_runs_once_for_each_approval(ag, run):
@@ -319,7 +373,7 @@ def test_a_body_whose_call_waits_goes_on_once_it_is_approved(ag, run):
         steps=SEND,
     )
     ag.batch(created("note"))
-    assert ag("react", "--strict").json["held"] == 1
+    assert ag("react", "--strict", status=8).json["held"] == 1
     assert ag("react").json["fired"] == 0
     ag("approve", "p1", "--by", "reviewer")
     assert ag("react", "--strict").json["fired"] == 1
@@ -342,6 +396,8 @@ def test_a_script_that_is_held_resumes_after_approval_and_checks_clean(ag, run):
         for _ in range(2):
             ag("exec", *script, status=8)
         assert ag("pending").json["patch"] == patch
+        (ag.cwd / "held.jsonl").write_text(ag("export").out)
+        ag("check", "held.jsonl", *script)
         ag("approve", patch, "--by", "reviewer")
     ag("exec", *script)
     assert types(ag).count("object.updated") == types(ag).count("tool.responded") == 1

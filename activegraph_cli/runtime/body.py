@@ -30,13 +30,20 @@ class BodyError(Exception):
 class Body:
     """`output` and `stderr`, of which only the end is kept, fill as it runs."""
 
-    def __init__(self, timeout_s: float, max_output: int) -> None:
+    def __init__(self, timeout_s: float, max_output: int, timeout_name: str = "AG_BEHAVIOR_TIMEOUT_S") -> None:
         self.output = bytearray()
         self._errors = b""
         self.environment: Mapping[str, str] = {}
         self._timeout_s = timeout_s
+        self._timeout_name = timeout_name
         self._deadline = time.monotonic() + (timeout_s or float("inf"))
         self._max_output = max_output
+
+    @classmethod
+    def under(cls, settings: Settings, packs_timeout_s: float | None) -> Body:
+        if packs_timeout_s is None:
+            return cls(settings.behavior_timeout_s, settings.behavior_max_output)
+        return cls(packs_timeout_s, settings.behavior_max_output, "timeout_s in pack.toml")
 
     @property
     def stderr(self) -> str:
@@ -115,5 +122,5 @@ class Body:
     def time_left(self) -> float:
         left_s = self._deadline - time.monotonic()
         if left_s <= 0:
-            raise BodyError(f"timeout: timed out after {self._timeout_s:g} s (AG_BEHAVIOR_TIMEOUT_S)")
+            raise BodyError(f"timeout: timed out after {self._timeout_s:g} s ({self._timeout_name})")
         return left_s
