@@ -116,6 +116,7 @@ class Settings:
     prices = _setting(
         "AG_PRICES", dict[str, tuple[float, float]](), _prices, "MODEL=IN/OUT,...: dollars for a million tokens."
     )
+    embeddings = _setting("AG_EMBEDDINGS", "", str, "An ONNX model for recall: a folder, or a hub id to download.")
     exec = _setting("AG_EXEC", "", str, "Set by exec and check for a script, so that its steps are counted.")
     call = _setting(
         "AG_CALL", "", str, "Set by call and llm for their command, so that its writes are part of the call."

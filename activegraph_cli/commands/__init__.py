@@ -16,7 +16,13 @@ GROUPS = {
         "emit": "emit emit-batch",
         "frames": "frame-open frame-close",
     },
-    "Read it": {"runs": "runs", "events": "events wait", "graph": "graph query view explain", "report": "report"},
+    "Read it": {
+        "runs": "runs",
+        "events": "events wait",
+        "graph": "graph query view explain",
+        "recall": "recall",
+        "report": "report",
+    },
     "React to it": {"behaviors": "behavior-add behaviors behavior-remove react", "budgets": "budget"},
     "Packs and approvals": {
         "packs": "pack-load pack-unload packs pack-new pack-run",

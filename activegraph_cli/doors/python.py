@@ -126,6 +126,21 @@ class Store:
         """The matches of a pattern, in log order."""
         return list(self._records("query", run=run, pattern=pattern, where=where, absent=absent, at=at))
 
+    def recall(
+        self,
+        run: str | None,
+        query: str,
+        *,
+        budget: int | None = None,
+        type: str | None = None,
+        only: Sequence[str] = (),
+        at: int | None = None,
+        all_runs: bool = False,
+    ) -> list[Record]:
+        """The events that bear on a query, in log order, within a budget of tokens. `only` holds PATH=VALUE texts."""
+        options = {"budget": budget, "type": type, "only": only, "at": at, "all_runs": all_runs}
+        return list(self._records("recall", run=run, query=query, **options))
+
     def explain(self, run: str, obj: str) -> Record:
         """Why an object exists, and how it has changed."""
         return self._record("explain", run=run, obj=obj)

@@ -13,11 +13,13 @@ from activegraph_cli.log.sqlite.locks import FileLock
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, TypeVar
 
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run, Slice
     from activegraph_cli.settings import Settings
+
+    T = TypeVar("T")
 
 # Never 3, which is the Bash port's layout.
 LAYOUT_VERSION = 101
@@ -49,7 +51,7 @@ class Projection:
         self.lock = FileLock(folder, "proj", settings.busy_timeout_s)
         self._path = os.path.join(folder, layout.PROJECTION)
         self._settings = settings
-        self._progress = progress
+        self.progress = progress
         self._database: Database | None = None
         self._inode: int | None = None
         self._lineages: set[int] = set()
@@ -97,10 +99,17 @@ class Projection:
     def write(self, graph: Graph, sql: str, rows: list[tuple[object, ...]]) -> None:
         def change() -> None:
             with self.database().transaction(self.lock) as database:
-                self._require_unpurged(graph.run)
+                self.require_unpurged(graph.run)
                 database.run_many(sql, rows)
 
         self._healing(graph, change)
+
+    def using_file(self, work: Callable[[], T]) -> T:
+        """For other derived data that lives in this file. If the work finds damage, it starts again on a new one."""
+        if layout.inode(self._path) != self._inode:
+            self.close()
+        done: T = self._healing(None, work)
+        return done
 
     def database(self) -> Database:
         if self._database is None and not self._open():
@@ -198,12 +207,12 @@ class Projection:
     def _fold(self, run: Run, part: Slice, after: int, until: int) -> None:
         from activegraph_cli.graph.fold import FOLDED_TYPES, Fold
 
-        self._require_unpurged(run)
+        self.require_unpurged(run)
         database = self.database()
         fold = Fold(database, Graph(self, run, until), part.rid)
         for page in self.log.events.pages(run, after, until, FOLDED_TYPES):
             fold.apply(page)
-            self._progress(page[-1].seq, part.until)
+            self.progress(page[-1].seq, part.until)
         fold.flush()
         database.run(
             "INSERT INTO watermarks VALUES (?1, ?2, ?3, ?4)"
@@ -211,7 +220,7 @@ class Projection:
             *(part.rid, part.run_id, until, self.log.events.time_at(part.rid, part.segment, until)),
         )
 
-    def _require_unpurged(self, run: Run) -> None:
+    def require_unpurged(self, run: Run) -> None:
         """Asked under the lock, which erasure takes after it marks a run, so nothing erased comes back."""
         if self.log.runs.status(run) == "purged":
             raise PurgedError(f"run {run.id} was purged")
