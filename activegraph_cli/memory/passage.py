@@ -66,7 +66,7 @@ class Scope:
 
 
 class Passage:
-    """An event as the index has it. Its `length` counts the words that are no stop words."""
+    """An event as the index has it. Its `length` leaves out stop words, and its `labels` are its short values."""
 
     __slots__ = ("cause", "labels", "length", "seq", "terms", "traits")
 
@@ -87,7 +87,7 @@ class Passage:
         stop_words = map(term_of, STOP_WORDS.intersection(words))
         self.terms = " ".join({*terms, *families, *stop_words, *[term + REPEATED for term in repeated]})
         self.seq, self.cause, self.length = event.seq, event.caused_by, len(telling)
-        self.labels = ",".join(labels[:_MAX_LABELS])
+        self.labels = ",".join(dict.fromkeys(labels[:_MAX_LABELS]))
         self.traits = IS_ECHO * (event.type in _ECHOES) | TELLS_TIME * (not TIME_WORDS.isdisjoint(words))
 
 

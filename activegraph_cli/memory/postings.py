@@ -28,8 +28,9 @@ class Postings:
         self.counts = dict.fromkeys(self.lengths, 1.0)
         self.holders = float(len(self.lengths))
         self.is_cut = len(self.lengths) == most
-        if self.is_cut:  # the rest of the log is taken to be as dense
-            self.holders *= corpus.count / corpus.count_from(min(self.lengths))
+        if self.is_cut:
+            # The older part may be as dense, or the word may be a recent burst. This is the geometric mean of the two.
+            self.holders *= (corpus.count / corpus.count_from(min(self.lengths))) ** 0.5
         elif family := family_of(term):
             relatives = corpus.matching(f'"{family}" NOT {self.quoted}', most - len(self.lengths))
             self.add(relatives, _FAMILY_COUNT)

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from activegraph_cli.memory.corpus import Corpus
 
 _MAX_TERMS = 32
+# Labels are looked for among so many of the first words.
+_MAX_NAMING_WORDS = 200
 # Of a longer query, so many terms from each end are looked up, to so many postings, to find the rarest.
 _TRIED_FROM_EACH_END, _POSTINGS_TRIED = 500, 32
 # A label is common if a tenth of the latest passages have it, and at least five.
@@ -22,20 +24,18 @@ class Query:
     def __init__(self, text: str, corpus: Corpus) -> None:
         self.text = text
         words = words_of(text)
-        self._spaced = f" {' '.join(words)} "
-        self._named: dict[str, bool] = {}
+        self._spaced = f" {' '.join(words[:_MAX_NAMING_WORDS])} "
         self.has_words = bool(words)
         self.asks_when = self._spaced.startswith(TIME_QUESTIONS, 1)
-        self._common = {word for label in _common_labels(corpus) if self.names(label) for word in label.split()}
+        self.common_labels = set(filter(self.names, _common_labels(corpus)))
+        self._common = {word for label in self.common_labels for word in label.split()}
         telling = [word for word in words if not is_stop_word(word)] or words
         weights = {term_of(word): _COMMON_LABEL_WEIGHT if word in self._common else 1.0 for word in telling}
         # Term to weight.
         self.terms = {term: weights[term] for term in _rarest(list(weights), corpus)}
 
     def names(self, label: str) -> bool:
-        if label not in self._named:
-            self._named[label] = f" {label} " in self._spaced
-        return self._named[label]
+        return f" {label} " in self._spaced
 
     def topic(self) -> str:
         """The text less its common labels, which would outweigh the rest in an embedding."""

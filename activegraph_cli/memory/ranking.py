@@ -23,9 +23,13 @@ _NEAR = ((-2, 0.15), (-1, 0.25), (0, 1.0), (1, 0.4), (2, 0.2))
 _REACH = 6
 _AROUND = [(distance, 1 - abs(distance) / (_REACH + 1)) for distance in range(-_REACH, _REACH + 1)]
 _AROUND_WEIGHT = 0.8
+# So that having a word is always worth more than being among many that have it.
+_OWN_WEIGHT = 0.4
 # For each standard deviation by which an embedding is nearer to the query than the mean is.
 _LIKENESS_WEIGHT, _LIKENESS_AROUND_WEIGHT = 0.9, 0.4
-_NAMED_FACTOR, _TIME_FACTOR, _ECHO_FACTOR = 2.2, 1.6, 0.5
+# For each of its labels that the query names. A rare one has counted as words already.
+_COMMON_LABEL_FACTOR, _LABEL_FACTOR = 2.2, 1.2
+_TIME_FACTOR, _ECHO_FACTOR = 1.6, 0.5
 # The cause of one of the best passages is its neighbour, however far back it lies.
 _BEST_WITH_CAUSES, _CAUSE_SHARE = 20, 0.4
 
@@ -49,6 +53,7 @@ def ranked(corpus: Corpus, query: Query, likeness: dict[int, float], most: int) 
         weight = query.terms[term] * log(1 + (corpus.count - postings.holders + 0.5) / (postings.holders + 0.5))
         _add_saturated(near, _spread(_by_length(postings, corpus), _NEAR), weight)
         _add_saturated(around, _spread(postings.counts, _AROUND), weight * _AROUND_WEIGHT)
+        _add_saturated(near, postings.counts, weight * _OWN_WEIGHT)
     scores = {position: score + around[position] for position, score in near.items()}
     hits = {}
     best = sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True)[:most]
@@ -82,7 +87,9 @@ def _add_saturated(scores: dict[int, float], counts: dict[int, float], weight: f
 
 
 def _factor(query: Query, traits: int, labels: str) -> float:
-    factor = _NAMED_FACTOR if labels and any(map(query.names, labels.split(","))) else 1.0
+    factor = 1.0
+    for label in filter(query.names, labels.split(",") if labels else ()):
+        factor *= _COMMON_LABEL_FACTOR if label in query.common_labels else _LABEL_FACTOR
     if query.asks_when and traits & TELLS_TIME:
         factor *= _TIME_FACTOR
     return factor * _ECHO_FACTOR if traits & IS_ECHO else factor
