@@ -11,7 +11,9 @@ from support.models import ModelServer
 import activegraph_cli
 
 PACKS = sorted(path.parent for path in (ROOT / "activegraph_cli" / "packs").glob("*/pack.toml"))
-OURS = [pack for pack in PACKS if pack.name in ("chat", "memory", "planner", "react_agent", "research")]
+OURS = [
+    pack for pack in PACKS if pack.name in ("chat", "memory", "planner", "react_agent", "recall_memory", "research")
+]
 
 
 class Model(ModelServer):
