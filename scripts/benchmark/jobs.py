@@ -148,6 +148,20 @@ def react(bench: Bench) -> None:
     bench.row(f"`react` after one event, on {bench.events:,}", ours, "a run of 10", theirs, most=1.5)
 
 
+def recall(bench: Bench) -> None:
+    store = bench.filled(bench.events)
+    store.time("recall", "index")
+    queries = {
+        "a rare word": "1234",
+        "a word in every second event": "market",
+        "a question of common words": "Which memo on the market risk did the audit agent log as a source?",
+    }
+    sides = [partial(store.time, "recall", query) for query in queries.values()]
+    emit, *costs = in_turns(_SHORT_TURNS, partial(store.time, "emit", *_TICK), *sides)
+    for name, cost in zip(queries, costs, strict=True):
+        bench.row(f"One warm `recall`, {name}", cost._replace(megabytes=0), "one `emit`", emit, most=3)
+
+
 def serve(bench: Bench) -> None:
     store, count = Store(bench.folder / "store"), 4000
     with (
@@ -189,4 +203,6 @@ def scale(bench: Bench) -> None:
         bench.row(f"{10 * bench.events:,} events: {name}", large, f"{bench.events:,}", small, most=12, megabytes=150)
 
 
-JOBS = {job.__name__: job for job in (start_up, served, shell, ingest, projection, forking, react, serve, scale)}
+JOBS = {
+    job.__name__: job for job in (start_up, served, shell, ingest, projection, forking, react, recall, serve, scale)
+}
