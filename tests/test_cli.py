@@ -14,7 +14,7 @@ from activegraph_cli.doors.cli import argv, typer_app
 @given(st.data())
 def test_the_quick_binder_agrees_with_typer(data):
     command = data.draw(st.sampled_from(commands.every_command()))
-    values = st.sampled_from(["x", "", "a=b", "-", "--run", "-1", "{}"])
+    values = st.sampled_from(["x", "", "a=b", "-", "--", "--run", "-1", "{}"])
     choices = [values.map(lambda value: [value])]
     for param in command.params:
         if param.is_flag:

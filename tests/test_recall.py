@@ -207,7 +207,7 @@ def test_every_door_gives_the_same_items(ag, log):
 
 def test_a_query_imports_nothing_slow(ag, log):
     log.add(said("a café"))
-    loaded = imported(ag, ROOT / "scripts" / "launcher", "recall", "café") - imported(ag, "-c", "pass")
+    loaded = imported(ag, ROOT / "scripts" / "launcher", "recall", "--", "-café") - imported(ag, "-c", "pass")
     assert "activegraph_cli.memory.ranking" in loaded
     assert not loaded & SLOW_IMPORTS
 

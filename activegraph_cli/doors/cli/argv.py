@@ -96,9 +96,12 @@ def bind(command: Command, words: list[str]) -> dict[str, object] | None:
     arguments = iter([param for param in command.params if not param.option and not param.is_rest])
     given: dict[str, object] = {}
     lists: dict[str, list[str]] = {}
-    remaining, argument = iter(words), None
+    remaining, argument, options_ended = iter(words), None, False
     for word in remaining:
-        if word == "-" or not word.startswith("-"):
+        if word == "--" and not options_ended:
+            options_ended = True
+            continue
+        if options_ended or word == "-" or not word.startswith("-"):
             if (argument := argument if argument and argument.repeats else next(arguments, None)) is None:
                 return None
             if argument.repeats:
