@@ -153,7 +153,7 @@ def recall(bench: Bench) -> None:
     store.time("recall", "index")
     queries = {
         "a rare word": "1234",
-        "a word in every second event": "market",
+        "a very common word": "market",
         "a question of common words": "Which memo on the market risk did the audit agent log as a source?",
     }
     sides = [partial(store.time, "recall", query) for query in queries.values()]
