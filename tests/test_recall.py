@@ -135,7 +135,8 @@ def test_an_answer_depends_only_on_the_lineage_up_to_its_seq(log, tmp_path):
 
 def test_a_resumed_script_sees_what_it_saw(ag, log):
     script = """say() { active-graph emit --type x.said --payload "{\\"text\\":\\"$1\\"}" >/dev/null; }
-    say "one fox"; active-graph recall fox >>seen; active-graph recall fox --all-runs >>seen; say "two foxes"; exit $0"""
+    say "one fox"; active-graph recall fox >>seen; active-graph recall fox --all-runs >>seen
+    say "two foxes"; exit $0"""
     ag("exec", "--run", log.run, "--", "bash", "-c", script, "75", status=None)
     first = (ag.cwd / "seen").read_text()
     ag("exec", "--run", log.run, "--", "bash", "-c", script, "75", status=None)
