@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import termios
@@ -104,6 +105,13 @@ def test_every_drawing_keeps_users_text_as_text(ag, hostile):
         shown = on_terminal(ag, *view, env={"NO_COLOR": "1"}, columns=300)
         assert "[bold]x[/bold]" in shown, view
         assert not set(shown) & set("\x1b\x07\x9b"), view
+
+
+def test_a_held_patch_is_shown_whole_and_as_text(ag, hostile):
+    text = "[bold]\x1b\x9b" + "x" * 900 + "THE END"
+    ag("propose", "--reason", text, "--type", "object.updated", "--payload", json.dumps({"id": "a#1", "patch": {"t": text}}))
+    shown = on_terminal(ag, "pending", env={"NO_COLOR": "1"}, columns=1000)
+    assert (shown.count("THE END"), '- t: "new"' in shown, set(shown) & set("\x1b\x9b")) == (2, True, set())
 
 
 def test_a_terminal_gets_tables_colours_trees_and_sentences(ag, hostile):

@@ -15,6 +15,7 @@ from activegraph_cli.log.spool import Spool
 from activegraph_cli.runtime.gate import Gate
 from activegraph_cli.runtime.policy.patches import applied_count, patches_of
 from activegraph_cli.runtime.rework import require_live, until_unmoved
+from activegraph_cli.runtime.rules import Enabled
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -52,6 +53,8 @@ def _changes(graph: Graph, drafts: list[Draft]) -> Iterator[Change]:
             yield from overlay.changes(draft.type, draft.payload, (draft.name or "$new") if is_new else None)
         elif draft.type == "tool.requested":
             yield Change("call", draft.label or "", {"request": Raw(draft.payload)})
+        elif draft.type == "pack.enabled":
+            yield Change("load", Enabled.of(draft.payload, 0).name, {"pack": Raw(draft.payload)})
         else:
             yield Change("emit", draft.type, {"payload": Raw(draft.payload)})
 

@@ -14,7 +14,7 @@ _REPORTS = ("diff", "explain", "stats", "insights", "doctor", "trial")
 def draw(command: str, result: dict[str, object] | Iterable[str], streams: Streams) -> bool:
     """False if the result has no drawing."""
     if command == "pending" and not isinstance(result, dict):
-        from activegraph_cli.doors.cli.terminal.reports import draw_patches
+        from activegraph_cli.doors.cli.terminal.patches import draw_patches
 
         draw_patches(result, streams)
     elif not isinstance(result, dict):

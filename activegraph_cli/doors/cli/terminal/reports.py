@@ -14,7 +14,7 @@ from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.jsontext.compare import MISSING, differences
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterator
 
     from rich.console import RenderableType
 
@@ -47,34 +47,6 @@ def _diff(result: dict[str, Any]) -> Iterator[RenderableType]:
             yield cell(f"{sign} pack {pack['pack']} {pack.get('version', '')}", colour)
             if change == "changed":
                 yield from (_changed_field(*found) for found in differences(pack["from"], pack["to"]))
-
-
-def _patch(patch: dict[str, Any]) -> Iterator[RenderableType]:
-    state = cell("stale", "red") if patch.get("stale") else cell(patch["status"], "yellow")
-    yield Text.assemble(
-        cell(patch["patch"], "bold"), " ", state, " by ", cell(patch["author"], "magenta"), " ", cell(patch["reason"])
-    )
-    for change in records(patch["diff"]):
-        is_edit = "from" in change and "to" in change
-        sign, colour = _SIGNS[
-            "changed" if is_edit else "removed" if change["action"] in ("remove", "unlink") else "added"
-        ]
-        name = change.get("id") or (
-            f"{change['src']} -[:{change['kind']}]-> {change['dst']}" if "src" in change else ""
-        )
-        shown = [as_json(change[part]) for part in ("to", "request", "payload") if part in change and not is_edit]
-        label = (
-            f"{change['kind']} {name}"
-            if name[:1] == "$" and "id" in change
-            else name or f"{change['action']} {change['kind']}"
-        )
-        yield Text.assemble(cell(f"  {sign} {label} ", colour), *shown)
-        if is_edit:
-            yield from (_changed_field(*found) for found in differences(change["from"], change["to"]))
-
-
-def draw_patches(lines: Iterable[str], streams: Streams) -> None:
-    show(streams, *([part for line in lines for part in _patch(record(line))] or [cell("(none)", "dim")]))
 
 
 def _changed_field(path: str, old: object, new: object) -> Text:
