@@ -79,3 +79,13 @@ def _spellings(secret: str) -> re.Pattern[str]:
         return f"(?:{'|'.join([coded, *short, re.escape(mark)])})"
 
     return re.compile("".join(map(spelled, secret)))
+
+
+def passwords_in(url: str) -> set[str]:
+    """As they are spelled there, and as they are meant."""
+    from urllib.parse import unquote
+
+    before, _, query = url.partition("://")[2].partition("?")
+    spelled = [before.rpartition("@")[0].partition(":")[2]]
+    spelled += [part.removeprefix("password=") for part in query.split("&") if part.startswith("password=")]
+    return {*spelled, *map(unquote, spelled)} - {""}

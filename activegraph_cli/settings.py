@@ -66,6 +66,12 @@ def _prices(text: str) -> dict[str, tuple[float, float]]:
         raise ValueError("a list such as small=0.15/0.60,large=3/15") from None
 
 
+def postgres_url(text: str) -> str:
+    if not text.startswith(("postgresql://", "postgres://")):
+        raise ValueError("a URL that starts with postgresql://")
+    return text
+
+
 def _names(text: str) -> list[str]:
     names = text.replace(",", " ").replace(":", " ").split()
     if not all(name.isascii() and name.isidentifier() for name in names):
@@ -82,6 +88,7 @@ class Settings:
     """`AG_SOME_NAME` is the attribute `some_name`. An empty variable counts as unset."""
 
     dir = _setting("AG_DIR", ".activegraph", str, "The store's folder, unless --dir is given.")
+    url = _setting("AG_URL", "", postgres_url, "A postgresql:// URL: the log is there, and the folder is this host's.")
     run = _setting("AG_RUN", "", str, "The run, unless --run is given.")
     sync = _setting("AG_SYNC", "full", one_of("full", "normal"), "With normal, a power cut may lose the newest events.")
     busy_timeout_s = _setting("AG_BUSY_TIMEOUT_S", 30.0, seconds, "How long to wait for a lock before exit 4.")
@@ -134,9 +141,13 @@ class Settings:
                     setattr(self, variable[3:].lower(), TABLE[variable][1](text))
                 except ValueError as expected:
                     # Someone may have put a secret where its name belongs.
-                    shown = "" if variable == "AG_REDACT" else f", not {quoted(text)}"
+                    shown = "" if variable in ("AG_REDACT", "AG_URL") else f", not {quoted(text)}"
                     raise InvalidError(f"{variable} must be {expected}{shown}") from None
         found = {value: name for name in (*self.redact, *PROVIDER_KEYS) if (value := environment.get(name, "").strip())}
+        if self.url:
+            from activegraph_cli.redaction import passwords_in
+
+            found |= dict.fromkeys(passwords_in(self.url), "AG_URL") | {environment.get("PGPASSWORD", ""): "PGPASSWORD"}
         self.too_short = [
             name for value, name in found.items() if len(value) < MIN_SECRET_CHARS and name in self.redact
         ]

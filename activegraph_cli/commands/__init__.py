@@ -35,7 +35,7 @@ GROUPS = {
     "Look after the store": {
         "segments": "maintain seal verify-files",
         "erase": "purge segment-rewrite",
-        "store": "backup restore init doctor migrate",
+        "store": "backup restore copy init doctor migrate",
         "graph": "project",
     },
     "Other ways in": {"doors": "shell serve rpc-child mcp"},

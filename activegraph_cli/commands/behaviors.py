@@ -38,7 +38,7 @@ def behavior_add(
     the object which the event names. The body reads {key, seq, bind, event?} on stdin, and prints batch lines.
     """
     behavior = Behavior.new(name, on, match, where, absent, argv)
-    session.store(create=True).behaviors.put(behavior.row)
+    session.open_log(create=True).behaviors.put(behavior.row)
     if on == "run.ended":
         session.warn("it will never fire, since react does not work on a run that has ended")
     if on == "object.removed" and match:

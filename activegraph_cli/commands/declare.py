@@ -184,7 +184,7 @@ class Command:
     def call(self, session: Session, given: Mapping[str, object], door: str = "cli") -> Result:
         """`given` holds text, or a list of texts, or True for a flag, by parameter name."""
         values = {param.name: param.value(given.get(param.name), session, door) for param in self._params}
-        if self.reads_store and not session.store().exists:
+        if self.reads_store and not session.log.exists:
             session.warn(f"there is no store in {session.folder}, so this is the answer of an empty one")
         for name in () if self.reads_store else session.settings.too_short:
             session.warn(f"{name} is not redacted: its value has under {MIN_SECRET_CHARS} characters")

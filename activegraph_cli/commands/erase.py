@@ -25,6 +25,10 @@ def purge(session: Session, run: str, with_forks: bool, dry_run: bool) -> Result
     """
     from activegraph_cli.upkeep import purge
 
+    if session.settings.url:
+        from activegraph_cli.upkeep.shared import purge_shared
+
+        return purge_shared(session, run, with_forks, dry_run)
     return purge.plan(session.store().files, run, with_forks) if dry_run else purge.purge(session, run, with_forks)
 
 

@@ -15,7 +15,7 @@ def init(session: Session) -> Result:
 
     It is optional: the first run-start creates the store too.
     """
-    session.store(create=True)
+    session.open_log(create=True)
     return {"ok": True, "dir": session.folder}
 
 
@@ -28,6 +28,10 @@ def doctor(session: Session) -> Result:
     from activegraph_cli.upkeep.doctor import examine
 
     report = examine(session.folder, session.settings)
+    if session.settings.url:
+        from activegraph_cli.upkeep.shared import with_server
+
+        report = with_server(session, report)
     if problems := report["problems"]:
         raise Error("; ".join(problems), result=report)
     return report
@@ -50,6 +54,7 @@ def backup(session: Session, dest: str) -> Result:
     """
     from activegraph_cli.upkeep.backup import back_up
 
+    session.require_files()
     return back_up(session, dest)
 
 
@@ -66,6 +71,7 @@ def restore(session: Session, src: str, force: bool) -> Result:
     """
     from activegraph_cli.upkeep.restore import restore
 
+    session.require_files()
     return restore(session, src, force)
 
 
@@ -77,7 +83,24 @@ def migrate(session: Session, dry_run: bool) -> Result:
     """
     from activegraph_cli.upkeep.migrate import migrate
 
+    session.require_files()
     result = migrate(session.folder, session.settings, session.warn, dry_run)
     if not (dry_run and result["from"] != result["to"]) and not session.store().exists:
         session.warn(f"there is no store in {session.folder}")
     return result
+
+
+@command(
+    "copy",
+    Param("--to URL|DIR", "A postgresql:// URL, or a folder.", _folder, kind="path", required=True),
+    example="copy --to ./elsewhere",
+)
+def copy(session: Session, to: str) -> Result:
+    """Copy the whole store to PostgreSQL, or to a folder.
+
+    Runs keep their ids, forks and times, and behaviours and packs go along. Each run's digest is compared at the end.
+    Run it again to go on after an interruption, or to catch up with new events.
+    """
+    from activegraph_cli.upkeep.transfer import copy_store
+
+    return copy_store(session, to)

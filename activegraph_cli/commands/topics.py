@@ -109,6 +109,7 @@ def _files() -> Topic:
             ("ag-catalog.db", "Runs, segments, names, behaviours and installed packs."),
             ("seg-NNNNNN.db", "Events. A run lives in the segment that was active when it started."),
             ("ag-proj.db", "The graphs. It is derived, and safe to delete."),
+            ("ag-host.db", "With AG_URL: this host's packs, and which behaviours were registered here."),
             ("ag-packs/", "The files of the packs that have run. It is derived, and safe to delete."),
             ("*.db-wal, *.db-shm", "SQLite's own. A -wal file may hold events: never delete one."),
             ("ag-*.lock", "Empty. The OS holds the locks, and frees them when a process dies."),

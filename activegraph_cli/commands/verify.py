@@ -42,6 +42,10 @@ def verify(session: Session, run: str | None, chain: bool, digest: tuple[int, by
     """
     if all and digest:
         raise InvalidError("--digest is for one run, and does not go with --all")
+    if all and session.settings.url:
+        from activegraph_cli.upkeep.shared import verify_runs
+
+        return verify_runs(session, chain)
     if all:
         from activegraph_cli.upkeep.audit import verify_store
 

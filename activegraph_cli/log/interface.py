@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import END, Event, Run
+from activegraph_cli.log.roster import Entry
 from activegraph_cli.log.usage import Usage
 
 # seq, type, caused_by, hash, chain, the hash that the payload is filed under, the payload if it can be read
@@ -74,6 +75,15 @@ class Runs(Protocol):
         self, parent: Run, seq: int, goal: str, tags: str, env: str, chain_seed: bytes | None, close_parent: bool
     ) -> Run: ...
 
+    def entries(self) -> Iterator[Entry]:
+        """Of every run, parents first."""
+
+    def adopt(self, entry: Entry) -> None:
+        """List another store's run as it is, unless its id is here already."""
+
+    def close(self, run: Run, status: str, ended_ms: int) -> None:
+        """End a live run without an event."""
+
     def record_end(self, run: Run) -> None:
         """Bring the list of runs in line with the run's `run.ended`."""
 
@@ -116,7 +126,10 @@ class Events(Protocol):
 class Registry(Protocol):
     def rows(self) -> list[BehaviorRow]: ...
 
-    def put(self, row: BehaviorRow) -> None: ...
+    def put(self, row: BehaviorRow, trusted: bool = True) -> None: ...
+
+    def trusts(self, row: BehaviorRow) -> bool:
+        """Whether it was registered on this host, and so may be started here."""
 
     def remove(self, name: str | None) -> int:
         """Remove one behaviour, or all. Returns how many went."""
@@ -132,11 +145,17 @@ class Shelf(Protocol):
 
     def read(self, content_hash: str, path: str) -> bytes: ...
 
+    def hashes(self) -> list[str]: ...
+
     def newest(self) -> dict[str, str]:
         """By name, the hash that was put last."""
 
 
 class Log(Protocol):
+    exists: bool
+    # Whether other hosts write to it.
+    is_shared: bool
+
     @property
     def runs(self) -> Runs: ...
 
@@ -171,6 +190,9 @@ class Log(Protocol):
         """No other process starts a run meanwhile."""
 
     def usage(self, run: Run | None) -> Usage: ...
+
+    def after_erasures(self, forget: Callable[[], None]) -> None:
+        """Call `forget`, which drops what this host has derived, if a run was erased since it last did."""
 
     def refresh(self) -> bool:
         """Notice what other processes have done to the store's files. False if it must be opened again."""

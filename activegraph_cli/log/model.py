@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from activegraph_cli.jsontext import quote
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 TYPE_IDS = {
     "run.started": 1,
@@ -76,10 +81,24 @@ STEP_KEY_PREFIX = "step:"
 CHAIN_START = bytes(32)
 # Beyond any seq: where a run's own slice ends.
 END = 1 << 62
+_MAX_ID_DRAWS = 1000
 
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def new_run_ids(wanted: str | None) -> Iterator[str]:
+    """To be tried in turn, until one is free."""
+    if wanted:
+        yield wanted
+    for _ in range(_MAX_ID_DRAWS):
+        yield f"r{now_ms() // 1000}-{os.urandom(2).hex()}"
+
+
+def at_work(job: str, run: Run) -> str:
+    worker = {"react": "reactor", "judge": "writer"}.get(job, job)
+    return f"another {worker} is at work on run {run.id}"
 
 
 class Event:

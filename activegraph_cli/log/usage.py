@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from activegraph_cli.jsontext import Pairs, parse
+
 
 class Tally:
     """Figures for one type, model or tool. A figure that no event gave is None."""
@@ -99,3 +101,24 @@ class Usage:
             ],
             "cache": {"requests": requests, "answered": self.answered},
         }
+
+
+def figures_in(ctx: str) -> tuple[float | None, int | None, int | None]:
+    """An event's cost, tokens and duration. Each may be a number, or a string that spells one."""
+    fields = dict(parse(ctx))
+    usage = fields.get("usage")
+    tokens = _figure(dict(usage).get("total_tokens")) if isinstance(usage, Pairs) else None
+    dur_ms = _figure(fields.get("dur_ms"))
+    return _figure(fields.get("estimated_cost_usd")), _whole(tokens), _whole(dur_ms)
+
+
+def _figure(value: object) -> float | None:
+    try:
+        number = float(value) if isinstance(value, str) else None
+    except ValueError:
+        return None
+    return number if number is not None and abs(number) < 1e18 else None
+
+
+def _whole(figure: float | None) -> int | None:
+    return None if figure is None else round(figure)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.runtime.packs.model import Pack
 
-_OUTER_ONLY = ("AG_RUN", "AG_EXEC", "AG_FIRING", "AG_LIMIT_DEFAULT")
+_OUTER_ONLY = ("AG_URL", "AG_RUN", "AG_EXEC", "AG_FIRING", "AG_LIMIT_DEFAULT")
 
 
 @dataclass
@@ -84,7 +84,7 @@ def check(
             closing(Session(variables | {"AG_SYNC": "normal", "AG_DIR": folder}, session.caller)) as scratch,
         ):
             for row in session.log.behaviors.rows():
-                scratch.store(create=True).behaviors.put(row)
+                scratch.open_log(create=True).behaviors.put(row, session.log.behaviors.trusts(row))
             _check_in(
                 scratch,
                 verdict,

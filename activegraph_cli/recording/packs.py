@@ -36,7 +36,7 @@ class TodaysPacks:
         self._scratch = scratch
         self._given = {pack.name: pack for pack in given}
         for pack in given:
-            scratch.store(create=True).packs.put(pack.name, pack.hash, pack.files)
+            scratch.open_log(create=True).packs.put(pack.name, pack.hash, pack.files)
 
     def load_unrecorded(self, run: Run, story: Story) -> None:
         if unrecorded := [pack for name, pack in self._given.items() if name not in _loads(story)]:

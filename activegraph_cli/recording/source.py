@@ -7,10 +7,9 @@ import tempfile
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.log import shapes
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import OBJECT_FIELDS
 from activegraph_cli.log.spool import Spool
+from activegraph_cli.log.verbatim import verbatim_draft
 from activegraph_cli.redaction import first_named
 from activegraph_cli.runtime import lifecycle
 
@@ -43,16 +42,7 @@ class Source:
 
     def add(self, event: Stored, fields: Mapping[str, Any]) -> None:
         """`fields` are the payload's."""
-        draft = Draft(event.type, event.payload, event.actor, event.caused_by, event.ctx, event.idem)
-        draft.label, draft.req_hash = event.tool if event.model is None else event.model, event.req_hash
-        draft.verbatim = (event.ts_ms, event.chain)
-        named = ("id",) if event.type == "object.created" else OBJECT_FIELDS.get(event.type, ())
-        draft.ids = {name: fields[name] for name in named if shapes.is_text(fields.get(name))} or None
-        if event.type == "frame.opened" and type(fields.get("frame")) is str:
-            draft.label = shapes.frame_id(fields["frame"])
-        if event.type == "run.ended" and fields.get("status") not in ("done", "failed"):
-            raise shapes.refuse("payload.status", "done or failed", fields.get("status"))
-        self._page.append(draft)
+        self._page.append(verbatim_draft(event, fields))
         if len(self._page) == _DRAFTS_PER_PAGE or len(event.payload) > 1 << 16:
             self._spool.extend(self._page)
             self._page = []

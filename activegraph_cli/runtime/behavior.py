@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.errors import InvalidError
+from activegraph_cli.errors import InvalidError, UnauthorizedError
 from activegraph_cli.graph.match import Matcher
 from activegraph_cli.jsontext import Raw, compact, dumps, parse
 
@@ -68,6 +68,22 @@ class Behavior:
 
     def matcher(self) -> Matcher | None:
         return Matcher(self.pattern, self.where, [self.absent] if self.absent else []) if self.pattern else None
+
+    def refusal(self) -> UnauthorizedError:
+        import shlex
+
+        options = {
+            "--name": self.name,
+            "--on": self.on,
+            "--match": self.pattern,
+            "--where": self.where,
+            "--absent": self.absent,
+        }
+        words = [word for option, value in options.items() if value for word in (option, value)]
+        line = shlex.join(["active-graph", "behavior-add", *words, "--", *self.argv])
+        return UnauthorizedError(
+            f"the behaviour {self.name} is not registered on this host; if you trust it, run: {line}"
+        )
 
     def described(self) -> dict[str, object]:
         return {

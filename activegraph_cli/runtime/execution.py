@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def run_named(session: Session, key: str, goal: str) -> Run:
     """The name is a tag, so that `runs --tag` finds it and erasure removes it."""
-    log, tags = session.store(create=True), session.settings.redacted(dumps([f"key:{key}"]))
+    log, tags = session.open_log(create=True), session.settings.redacted(dumps([f"key:{key}"]))
     with log.naming_runs():
         found = next(log.runs.summaries(None, parse(tags)[0]), None)
         return log.runs.get(str(found["run"])) if found else lifecycle.start(session, goal, tags)

@@ -50,14 +50,14 @@ def _description(session: Session, goal: str, tags: str | None) -> tuple[str, st
 def start(session: Session, goal: str, tags: str | None, run_id: str | None = None) -> Run:
     described = _description(session, goal, tags)
     started = Draft("run.started", dumps({"goal": goal}))
-    return session.store(create=True).runs.start(
+    return session.open_log(create=True).runs.start(
         *described, lambda run: _gate(session, run).commit_one(started), run_id
     )
 
 
 def start_as(session: Session, goal: str, tags: str, events: Spool) -> Run:
     """A run that has just these events."""
-    run = session.store(create=True).runs.start(
+    run = session.open_log(create=True).runs.start(
         *_description(session, goal, tags), lambda run: _gate(session, run).restate(events)
     )
     record_end(session, run)

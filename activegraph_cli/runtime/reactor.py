@@ -107,7 +107,11 @@ class Reactor:
     def _agendas(self) -> list[Agenda]:
         agendas, rules = [], self._rules()
         self._rules_seq = rules.seq if rules else 0
-        behaviors = [*map(Behavior, self._session.log.behaviors.rows())]
+        registry = self._session.log.behaviors
+        behaviors = [*map(Behavior, registry.rows())]
+        for behavior in behaviors:
+            if behavior.enabled and not registry.trusts(behavior.row):
+                raise behavior.refusal()
         for loaded in rules.packs if rules else ():
             behaviors += [Behavior.of_pack(loaded, name) for name in loaded.pack.behaviors]
         for behavior in sorted(behaviors, key=lambda behavior: behavior.name):

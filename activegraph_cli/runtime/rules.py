@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.errors import UnauthorizedError, quoted
-from activegraph_cli.jsontext import Number, Raw, parse, texts
+from activegraph_cli.jsontext import Number, Raw, dumps, parse, texts
 from activegraph_cli.log.model import RULE_TYPES
 
 if TYPE_CHECKING:
@@ -90,11 +90,21 @@ class Rules:
         from activegraph_cli.runtime.packs.loaded import Loaded
 
         enabled, run_id = self.enabled[name], self._run.id
-        pack = sources.installed(self._session, enabled.hash) or sources.bundled(name)
+        pack = sources.installed(self._session, enabled.hash)
+        if pack is None and not self._session.log.is_shared:  # there another host may have loaded it
+            pack = sources.bundled(name)
         if pack is None or (pack.name, pack.hash) != (name, enabled.hash):
+            import shlex
+
+            given = [
+                f"--set={key}={value if type(value) is str else dumps(value)}" for key, value in parse(enabled.given)
+            ]
+            line = shlex.join(
+                ["active-graph", "pack-load", "--run", run_id, name if sources.bundled(name) else "DIR", *given]
+            )
             raise UnauthorizedError(
                 f"run {run_id} has the pack {quoted(name)} ({enabled.hash[:12]}), which is not installed here",
-                hint=f"`active-graph pack-load --run {run_id} DIR` installs it, and `pack-unload` goes on without it",
+                hint=f"`{line}` installs it, and `pack-unload` goes on without it",
             )
         return Loaded(pack, enabled.settings, self._session.folder, run_id)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from activegraph_cli.errors import InvalidError
+from activegraph_cli.errors import InvalidError, require_extra
 from activegraph_cli.log.sqlite.backend import SqliteLog
 from activegraph_cli.settings import Settings
 
@@ -65,7 +65,7 @@ class Session:
         self.pid = os.getpid()
         self.environment = environment
         self.settings = Settings(environment)
-        self._log: SqliteLog | None = None
+        self._log: Log | None = None
         self._projection: Projection | None = None
         # By rid, for the runs that are known to have packs or a budget.
         self.rules: dict[int, Rules] = {}
@@ -87,6 +87,8 @@ class Session:
             self.folder = wanted
         if self._log is not None and not self._log.refresh():
             self.close()
+        elif self._log is not None:
+            self._log.after_erasures(self._forget_derived)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -100,14 +102,38 @@ class Session:
 
     @property
     def log(self) -> Log:
-        return self.store()
+        return self._log or self.open_log()
 
-    def store(self, create: bool = False) -> SqliteLog:
+    def open_log(self, create: bool = False) -> Log:
         if self._log is not None and create and not self._log.exists:
             self.close()
-        if self._log is None:
-            self._log = SqliteLog(self.folder, self.settings, self.warn, create)
+        if self._log is None and self.settings.url:
+            require_extra("postgres", "psycopg")
+            from activegraph_cli.log.postgres.backend import PostgresLog
+
+            self._log = PostgresLog(self.settings.url, self.folder, self.settings, self.warn)
+            self._log.after_erasures(self._forget_derived)
+        self._log = self._log or SqliteLog(self.folder, self.settings, self.warn, create)
         return self._log
+
+    def store(self, create: bool = False) -> SqliteLog:
+        """The log as its files, for their upkeep."""
+        self.require_files()
+        log = self.open_log(create)
+        assert isinstance(log, SqliteLog)
+        return log
+
+    def require_files(self) -> None:
+        if self.settings.url:
+            hint = "use the server's own tools, or `active-graph copy --to DIR`"
+            raise InvalidError(
+                "this command works on segment files, and does not apply to PostgreSQL (AG_URL)", hint=hint
+            )
+
+    def _forget_derived(self) -> None:
+        self.projection.close()
+        self.projection.discard()
+        self.rules.clear()
 
     @property
     def projection(self) -> Projection:

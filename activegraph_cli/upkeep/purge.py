@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import InvalidError, NotFoundError
+from activegraph_cli.log.roster import forks_in_the_way
 from activegraph_cli.upkeep import erase
 from activegraph_cli.upkeep.erase import Listed
 from activegraph_cli.upkeep.job import upkeep
@@ -28,11 +29,8 @@ def _chosen(files: Files, run_id: str, with_forks: bool) -> list[Listed]:
     family = files.catalog.rows(_DESCENDANTS, run_id)
     if not family:
         raise NotFoundError(f"no run {run_id} in {files.folder}", hint="`active-graph runs` lists the runs")
-    forks = [name for _, name, _, status in family[1:] if status != "purged"]
-    if forks and not with_forks:
-        named = ", ".join(forks[:5]) + (f" and {len(forks) - 5} more" if len(forks) > 5 else "")
-        hint = f"purge them first, or use `active-graph purge --run {run_id} --with-forks`"
-        raise InvalidError(f"run {run_id} has forks that need its events: {named}", hint=hint)
+    if not with_forks:
+        forks_in_the_way(run_id, [name for _, name, _, status in family[1:] if status != "purged"])
     return [Listed(*member[:3]) for member in family[: None if with_forks else 1]]
 
 

@@ -27,7 +27,7 @@ _DEFAULT_WAIT_MS = 30_000
 
 class Service:
     def __init__(self, session: Session, token: str) -> None:
-        session.store(create=True)
+        session.open_log(create=True)
         # A client names its run: the one in the server's environment is none of its business.
         self._environment = _DEFAULTS | {
             k: v for k, v in session.environment.items() if k != "AG_RUN" and (v or k[:3] != "AG_")

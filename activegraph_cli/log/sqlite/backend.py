@@ -26,6 +26,8 @@ _LONGEST_POLL_S = 0.05
 class SqliteLog:
     """A folder without a store answers as an empty one, and is left alone unless `create` is set."""
 
+    is_shared = False
+
     def __init__(self, folder: str, settings: Settings, warn: Callable[[str], None], create: bool = False) -> None:
         self.exists = layout.holds_store(folder)
         if self.exists:
@@ -94,6 +96,9 @@ class SqliteLog:
         if run is None:
             return figures.store_usage(self.files, self.events.types)
         return figures.run_usage(self.files, self.events.types, run, self.events.head(run))
+
+    def after_erasures(self, forget: Callable[[], None]) -> None:
+        """An erasure has dealt with the one folder itself."""
 
     def refresh(self) -> bool:
         if is_current := self.files.is_current():

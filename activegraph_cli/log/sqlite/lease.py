@@ -7,6 +7,7 @@ import fcntl
 import os
 from _thread import allocate_lock
 
+from activegraph_cli.log.model import at_work
 from activegraph_cli.log.sqlite.locks import attempts, busy, open_lock_file
 
 TYPE_CHECKING = False
@@ -32,8 +33,7 @@ class Lease:
             with _guard:
                 if self._try_to_take():
                     return
-        worker = {"react": "reactor", "judge": "writer"}.get(self._job, self._job)
-        raise busy(f"another {worker} is at work on run {self._run.id}", self._timeout_s)
+        raise busy(at_work(self._job, self._run), self._timeout_s)
 
     def __exit__(self, *_: object) -> None:
         with _guard:

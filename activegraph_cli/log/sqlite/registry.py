@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
 
 _COLUMNS = "name, on_type, pattern, where_expr, absent, argv, enabled"
+# For one that was copied from a shared log, and that only another host had registered.
+_UNTRUSTED = "untrusted:"
 
 
 class SqliteRegistry:
@@ -17,8 +19,13 @@ class SqliteRegistry:
     def rows(self) -> list[BehaviorRow]:
         return self._files.catalog.rows(f"SELECT {_COLUMNS} FROM behaviors ORDER BY name")
 
-    def put(self, row: BehaviorRow) -> None:
+    def trusts(self, row: BehaviorRow) -> bool:
+        return not self._files.catalog.one("SELECT 1 FROM config WHERE key = ?", _UNTRUSTED + row[0])
+
+    def put(self, row: BehaviorRow, trusted: bool = True) -> None:
         with self._files.changing_catalog() as catalog:
+            mark = "DELETE FROM config WHERE key = ?" if trusted else "INSERT OR REPLACE INTO config VALUES (?, 1)"
+            catalog.run(mark, _UNTRUSTED + row[0])
             catalog.run(f"INSERT OR REPLACE INTO behaviors ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
 
     def remove(self, name: str | None) -> int:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
-
 from activegraph_cli.errors import Error, NotFoundError, PurgedError, StorageError
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.log.model import TYPE_IDS, Run, now_ms
+from activegraph_cli.log.model import TYPE_IDS, Run, new_run_ids, now_ms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from activegraph_cli.log.roster import Entry
     from activegraph_cli.log.sqlite.files import Files
 
 _RUN = "SELECT rid, run_id, seg_id, 0, status, parent_rid FROM runs WHERE run_id = ?"
@@ -33,7 +32,13 @@ _TAIL = f"""
 SELECT seq, CASE tid WHEN {TYPE_IDS["run.ended"]} THEN
   coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref)) ->> '$.status' END, ts_ms, chain
 FROM run_events WHERE rid = ? ORDER BY seq DESC LIMIT 1"""
-_MAX_ID_DRAWS = 1000
+_ENTRIES = """
+SELECT r.rid, r.seg_id, r.run_id, p.run_id, r.fork_seq, r.goal, json(r.tags), json(r.env), r.status, r.started_ms,
+  r.ended_ms, r.chain_seed
+FROM runs r LEFT JOIN runs p ON p.rid = r.parent_rid ORDER BY r.rid"""
+_ADOPT = """
+INSERT INTO runs (seg_id, run_id, parent_rid, fork_seq, goal, tags, env, status, started_ms, ended_ms, chain_seed)
+VALUES (?, ?, (SELECT rid FROM runs WHERE run_id = ?), ?, ?, jsonb(?), jsonb(?), ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 
 
 class SqliteRuns:
@@ -122,6 +127,24 @@ class SqliteRuns:
                     self.set_status(parent.rid, "forked", now_ms())
                 return self._insert(seg_id, goal, tags, env, parent.rid, seq, chain_seed)
 
+    def entries(self) -> Iterator[Entry]:
+        from activegraph_cli.log.roster import Entry
+
+        for rid, seg_id, *fields in self._files.catalog.rows(_ENTRIES):
+            entry = Entry(*fields)
+            tail = self.tail(rid, seg_id) if entry.status == "live" else None
+            yield entry._replace(status=tail[1], ended_ms=tail[2]) if tail and tail[1] else entry
+
+    def adopt(self, entry: Entry) -> None:
+        with self._files.lock():
+            seg_id, ended_ms = self._segment_for_new_run(), entry.ended_ms and max(entry.ended_ms, entry.started_ms)
+            with self._files.changing_catalog() as catalog:
+                catalog.run(_ADOPT, seg_id, *entry._replace(ended_ms=ended_ms))
+
+    def close(self, run: Run, status: str, ended_ms: int) -> None:
+        with self._files.lock(), self._files.lock(run.own.segment), self._files.changing_catalog():
+            self.set_status(run.rid, status, ended_ms)
+
     def record_end(self, run: Run) -> None:
         tail = self.tail(run.rid, run.own.segment) if self.listed_status(run) == "live" else None
         if tail and tail[1]:
@@ -162,9 +185,8 @@ class SqliteRuns:
         seed: bytes | None,
         wanted_id: str | None = None,
     ) -> Run:
-        for draw in range(_MAX_ID_DRAWS):
-            started_ms = now_ms()
-            run_id = wanted_id if wanted_id and not draw else f"r{started_ms // 1000}-{os.urandom(2).hex()}"
+        started_ms = now_ms()
+        for run_id in new_run_ids(wanted_id):
             if self._files.catalog.rows(
                 "INSERT INTO runs (run_id, seg_id, parent_rid, fork_seq, goal, started_ms, env, tags, chain_seed)"
                 " VALUES (?, ?, ?, ?, ?, ?, jsonb(?), jsonb(?), ?) ON CONFLICT (run_id) DO NOTHING RETURNING rid",

@@ -6,13 +6,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from activegraph_cli.log.postgres.host import Host
     from activegraph_cli.log.sqlite.files import Files
 
 _NAME = "~name:"
 
 
 class SqliteShelf:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files | Host) -> None:
         self._files = files
 
     def put(self, name: str, content_hash: str, files: Mapping[str, bytes]) -> None:
@@ -30,6 +31,9 @@ class SqliteShelf:
 
     def newest(self) -> dict[str, str]:
         return {name: content_hash for name, content_hash in self._below(_NAME, ", value")}  # noqa: C416
+
+    def hashes(self) -> list[str]:
+        return [key.partition("/")[0] for (key,) in self._below("~pack:", "") if key.partition("/")[2] == "pack.toml"]
 
     def _below(self, prefix: str, more_columns: str) -> list[tuple[str, ...]]:
         sql = f"SELECT substr(key, length(?1) + 1){more_columns} FROM config WHERE key > ?1 AND key < ?2"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import byte_length, evaluate
+from activegraph_cli.log.bodies import large_body
 from activegraph_cli.log.model import END, now_ms
 from activegraph_cli.log.sqlite.inserts import Inserts
 
@@ -34,8 +34,6 @@ class SqliteWriter:
         self._tids, self._aids = log.events.types.numbers, log.events.actors.numbers
         self._run = run
         self._blob_min = blob_min
-        # JSONB is never half as long again as its text.
-        self._longest_short_text = (blob_min - 8) * 2 // 3
         self._inserts: Inserts | None = None
         # These answer for the newest rows, which need not be waited for then.
         self._recent_hashes: dict[int, bytes] = {}
@@ -91,9 +89,8 @@ class SqliteWriter:
                 self._flush()
                 self._recent_keys.clear()
             self._recent_keys[draft.idem] = seq
-        if (len(payload) if payload.isascii() else byte_length(payload)) > self._longest_short_text:
-            if len(body := evaluate("SELECT jsonb(?)", payload)[0]) > self._blob_min:
-                self._inserts.add_blob(body_ref := digest or sha3(payload.encode()), body)
+        if body := large_body(payload, self._blob_min):
+            self._inserts.add_blob(body_ref := digest or sha3(payload.encode()), body)
         kind, n = index_entry or _NOT_INDEXED
         self._inserts.add(
             (self._run.rid, seq, tid, aid, caused_by or _NULL, _NULL if body_ref else payload, body_ref or _NULL,

@@ -60,7 +60,7 @@ def enabling(session: Session, pack: Pack, given: Mapping[str, Any]) -> Draft:
     """The event that loads a pack, which is installed first."""
     settings = to_json({key: given.get(key, default) for key, default in pack.settings.items()}, "settings")
     check_size(settings, "settings", _MAX_SETTINGS_BYTES)
-    session.store(create=True).packs.put(pack.name, pack.hash, pack.files)
+    session.open_log(create=True).packs.put(pack.name, pack.hash, pack.files)
     fields = {"name": pack.name, "version": pack.version, "hash": pack.hash, "settings": Raw(settings)}
     return Draft("pack.enabled", session.settings.redacted(dumps(fields | {"given": Raw(to_json(given, "settings"))})))
 

@@ -1,0 +1,1 @@
+"""The back end on PostgreSQL, which several hosts share."""

@@ -1,0 +1,99 @@
+"""The log interface, put together from the PostgreSQL parts."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import Error
+from activegraph_cli.log.model import at_work
+from activegraph_cli.log.postgres import figures, schema
+from activegraph_cli.log.postgres.events import PostgresEvents
+from activegraph_cli.log.postgres.host import Host, SharedRegistry
+from activegraph_cli.log.postgres.locks import Locks
+from activegraph_cli.log.postgres.runs import PostgresRuns
+from activegraph_cli.log.postgres.server import Server
+from activegraph_cli.log.postgres.writer import CHANNEL, PostgresWriter
+from activegraph_cli.log.sqlite.shelf import SqliteShelf
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from contextlib import AbstractContextManager
+
+    from activegraph_cli.log.interface import Writer
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.usage import Usage
+    from activegraph_cli.settings import Settings
+
+# A waiter also has to notice what is no event, such as a client that has gone.
+_LONGEST_WAIT_S = 2.0
+
+
+class PostgresLog:
+    exists = is_shared = True
+
+    def __init__(self, url: str, folder: str, settings: Settings, warn: Callable[[str], None]) -> None:
+        self.server = server = Server(url, settings)
+        try:
+            self._config = schema.open_config(server)
+            self._host = Host(folder, settings, warn)
+        except BaseException:
+            server.close()
+            raise
+        self._settings = settings
+        self.identity = self._config["identity"]
+        self._locks = Locks(server, self.identity, settings.busy_timeout_s)
+        self.runs = PostgresRuns(server, self._locks)
+        self.events = PostgresEvents(server)
+        self.behaviors = SharedRegistry(server, self._host)
+        self.packs = SqliteShelf(self._host)
+
+    def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
+        """Always as durable as AG_SYNC says, since other hosts act on what they see."""
+        with self.server.transaction():
+            PostgresWriter(self.server, self.events, run, self._settings.blob_min, lock=True).do(work)
+
+    def preview(self, run: Run) -> Writer:
+        return PostgresWriter(self.server, self.events, run, self._settings.blob_min, lock=False)
+
+    def sync(self, run: Run) -> None:
+        """No write is waiting for one."""
+
+    def pauses(self, timeout_s: float | None) -> Iterator[None]:
+        deadline = float("inf") if timeout_s is None else time.monotonic() + timeout_s
+        self.server.run(f"LISTEN {CHANNEL}")
+        try:
+            yield
+            while (left_s := deadline - time.monotonic()) > 0:
+                with self.server.guarded():
+                    list(self.server.connection.notifies(timeout=min(left_s, _LONGEST_WAIT_S), stop_after=1))
+                yield
+        finally:
+            with suppress(Error):
+                self.server.run(f"UNLISTEN {CHANNEL}")
+
+    def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
+        return self._locks.held(f"{job} {run.rid}", at_work(job, run))
+
+    def naming_runs(self) -> AbstractContextManager[object]:
+        return self._locks.held("naming", "another process is starting a run by name")
+
+    def usage(self, run: Run | None) -> Usage:
+        return figures.usage_of(self.server, run.slices_in(0, self.events.head(run)) if run else None)
+
+    def after_erasures(self, forget: Callable[[], None]) -> None:
+        if self._host.get("erasures") != (state := f"{self.identity} {self._config['erasures']}"):
+            forget()
+            self._host.put("erasures", state)
+
+    def refresh(self) -> bool:
+        try:
+            self._config = schema.read_config(self.server)
+        except Error:
+            return False
+        return self._config.get("identity") == self.identity and self._host.is_there()
+
+    def close(self) -> None:
+        self.server.close()
+        self._host.close()

@@ -1,0 +1,41 @@
+"""Usage figures, counted by the server."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.log.postgres.schema import IS_RESPONSE
+from activegraph_cli.log.usage import Tally, Usage
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.model import Slice
+    from activegraph_cli.log.postgres.server import Server
+
+_TALLIES = """
+SELECT type, model, tool, count(*), sum(cost_usd), sum(tokens), sum(dur_ms), count(dur_ms), min(dur_ms), max(dur_ms)
+FROM ag_events e WHERE {} GROUP BY type, model, tool"""
+_ANSWERED = f"""
+SELECT count(*) FROM ag_events q WHERE type IN ('llm.requested', 'tool.requested') AND {{}}
+AND EXISTS (SELECT 1 FROM ag_events e WHERE {IS_RESPONSE} AND e.req_hash = q.hash AND {{}})"""
+
+
+def _within(slices: list[Slice], table: str) -> str:
+    parts = [f"{table}.rid = {part.rid:d} AND {table}.seq <= {part.until:d}" for part in slices]
+    return f"({' OR '.join(parts) or 'false'})"
+
+
+def usage_of(server: Server, slices: list[Slice] | None) -> Usage:
+    """Of a lineage, or else of the store, where a request counts as answered only within its own run."""
+    usage, events = Usage(), "true" if slices is None else _within(slices, "e")
+    for type, model, tool, count, cost, *others in server.rows(_TALLIES.format(events)):
+        figures = [None if figure is None else int(figure) for figure in others]  # a sum of bigints is a decimal
+        for dimension, key in (("type", type), ("model", model), ("tool", tool)):
+            if key is not None:
+                usage.count(dimension, key, Tally(count, cost, figures[0], figures[1], figures[2] or 0, *figures[3:]))
+    if slices is not None:
+        usage.answered = server.value(_ANSWERED.format(_within(slices, "q"), events))
+        return usage
+    usage.answered = server.value(_ANSWERED.format("true", "e.rid = q.rid"))
+    usage.runs = server.value("SELECT count(*) FROM ag_runs")
+    usage.blobs = server.value("SELECT count(DISTINCT body_hash) FROM ag_events")
+    return usage

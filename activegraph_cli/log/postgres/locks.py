@@ -1,0 +1,40 @@
+"""Advisory locks. The server frees one when its connection ends, so another host can take over from one that died."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import BusyError, Error
+from activegraph_cli.hashing import sha3
+from activegraph_cli.log.sqlite.locks import busy
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.log.postgres.server import Server
+
+
+class Locks:
+    def __init__(self, server: Server, identity: str, timeout_s: float) -> None:
+        self._server = server
+        self._identity = identity
+        self._timeout_s = timeout_s
+
+    def key(self, name: str) -> int:
+        """Stores in other schemas of the database have other keys."""
+        return int.from_bytes(sha3(f"{self._identity} {name}".encode())[:8], signed=True)
+
+    @contextmanager
+    def held(self, name: str, holder: str) -> Iterator[None]:
+        try:
+            self._server.run("SELECT pg_advisory_lock(%s)", self.key(name))
+        except BusyError:
+            if self._server.connection.closed:
+                raise
+            raise busy(holder, self._timeout_s) from None
+        try:
+            yield
+        finally:
+            with suppress(Error):
+                self._server.run("SELECT pg_advisory_unlock(%s)", self.key(name))

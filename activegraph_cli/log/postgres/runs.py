@@ -1,0 +1,141 @@
+"""The runs. A run's row has its status and its last seq, and changes in the transaction that adds its events."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import Error, NotFoundError, PurgedError
+from activegraph_cli.hashing import sha3
+from activegraph_cli.jsontext import Raw, evaluate, parse
+from activegraph_cli.log.model import Run, new_run_ids, now_ms
+from activegraph_cli.log.postgres.writer import CHANNEL
+from activegraph_cli.log.roster import Entry, forks_in_the_way
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from activegraph_cli.log.postgres.locks import Locks
+    from activegraph_cli.log.postgres.server import Server
+
+_FAMILY = """
+WITH RECURSIVE family AS (
+  SELECT * FROM ag_runs WHERE run_id = %s UNION ALL SELECT r.* FROM family f JOIN ag_runs r ON {}
+) SELECT rid, run_id, 0, coalesce(fork_seq, 0), status, last_seq FROM family ORDER BY rid {}"""
+_ANCESTORS, _DESCENDANTS = _FAMILY.format("r.rid = f.parent_rid", "DESC"), _FAMILY.format("r.parent_rid = f.rid", "")
+_PAGE = """
+SELECT r.rid, r.last_seq, r.run_id, p.run_id, r.fork_seq, r.goal, r.tags, r.env, r.status, r.started_ms, r.ended_ms,
+  r.chain_seed
+FROM ag_runs r LEFT JOIN ag_runs p ON p.rid = r.parent_rid
+WHERE r.rid > %s AND r.status = coalesce(%s, r.status) {} ORDER BY r.rid LIMIT 1000"""
+_INSERT = """
+INSERT INTO ag_runs (
+  run_id, parent_rid, fork_seq, goal, tags, env, status, started_ms, ended_ms, chain_seed, last_seq, chain, tag_hashes
+) VALUES (%s, (SELECT rid FROM ag_runs WHERE run_id = %s), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+ON CONFLICT (run_id) DO NOTHING RETURNING rid"""
+_CLOSE = f"""
+WITH closed AS (UPDATE ag_runs SET status = %s, ended_ms = %s WHERE rid = %s AND status = 'live')
+SELECT pg_notify('{CHANNEL}', '')"""
+_ERASE = f"""
+WITH marked AS (
+  UPDATE ag_runs SET status = 'purged', goal = '', tags = '[]', tag_hashes = '{{}}', env = '{{}}', chain_seed = NULL,
+    chain = NULL, ended_ms = coalesce(ended_ms, %s) WHERE rid = ANY(%s)
+), counted AS (UPDATE ag_config SET value = (value::bigint + 1)::text WHERE key = 'erasures')
+SELECT pg_notify('{CHANNEL}', '')"""
+
+
+class PostgresRuns:
+    def __init__(self, server: Server, locks: Locks) -> None:
+        self._server = server
+        # Forks share it, and an erasure takes it alone, so that no fork slips in.
+        self._family_key = locks.key("families")
+
+    def get(self, run_id: str) -> Run:
+        family = self._family(_ANCESTORS, run_id)
+        if family[0][4] == "purged":
+            raise PurgedError(f"run {run_id} was purged")
+        return Run([member[:4] for member in family])
+
+    def status(self, run: Run) -> str:
+        return self._server.value("SELECT status FROM ag_runs WHERE rid = %s", run.rid) or "purged"
+
+    def labels(self, run: Run) -> tuple[str, str]:
+        goal, tags = self._server.one("SELECT goal, tags FROM ag_runs WHERE rid = %s", run.rid)
+        return goal, Raw(tags)
+
+    def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]:
+        for entry, last_seq in self._listed(status, tag):
+            yield entry.summary(None if entry.status == "purged" else last_seq)
+
+    def entries(self) -> Iterator[Entry]:
+        return (entry for entry, _ in self._listed(None, None))
+
+    def start(
+        self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None
+    ) -> Run:
+        with self._server.transaction():
+            run = self._insert_new(Entry("", None, None, goal, tags, env, "live", now_ms(), None, None), run_id)
+            write_first_event(run)
+        return run
+
+    def fork(
+        self, parent: Run, seq: int, goal: str, tags: str, env: str, chain_seed: bytes | None, close_parent: bool
+    ) -> Run:
+        with self._server.transaction():
+            self._server.run("SELECT pg_advisory_xact_lock_shared(%s)", self._family_key)
+            if self.status(parent) == "purged":
+                raise PurgedError(f"run {parent.id} was purged")
+            if close_parent:
+                self.close(parent, "forked", now_ms())
+            return self._insert_new(
+                Entry("", parent.id, seq, goal, tags, env, "live", now_ms(), None, chain_seed), None
+            )
+
+    def adopt(self, entry: Entry) -> None:
+        self._insert(entry)
+
+    def close(self, run: Run, status: str, ended_ms: int) -> None:
+        self._server.run(_CLOSE, status, ended_ms, run.rid)
+
+    def record_end(self, run: Run) -> None:
+        """The append has done so."""
+
+    def erase(self, run_id: str, with_forks: bool, dry_run: bool) -> dict[str, int]:
+        """How many events each run had."""
+        with self._server.transaction():
+            self._server.run("SELECT pg_advisory_xact_lock(%s)", self._family_key)
+            family = self._family(_DESCENDANTS, run_id)
+            if not with_forks:
+                forks_in_the_way(run_id, [member[1] for member in family[1:] if member[4] != "purged"])
+            chosen = {member[0]: member[1] for member in family[: None if with_forks else 1]}
+            if not dry_run:  # this waits for the writers, so the next statement sees all their rows
+                self._server.run(_ERASE, now_ms(), list(chosen))
+            source = (
+                "SELECT rid FROM ag_events WHERE rid = %s"
+                if dry_run
+                else "DELETE FROM ag_events WHERE rid = %s RETURNING rid"
+            )
+            sql = f"WITH gone AS ({source}) SELECT count(*) FROM gone"
+            return {name: self._server.value(sql, rid) for rid, name in chosen.items()}
+
+    def _family(self, sql: str, run_id: str) -> list[tuple[int, str, int, int, str, int]]:
+        if family := self._server.rows(sql, run_id):
+            return family
+        raise NotFoundError(f"no run {run_id} at {self._server.place}", hint="`active-graph runs` lists the runs")
+
+    def _listed(self, status: str | None, tag: str | None) -> Iterator[tuple[Entry, int]]:
+        rid, tagged = 0, () if tag is None else ([sha3(tag.encode())],)
+        while page := self._server.rows(_PAGE.format("AND r.tag_hashes @> %s" * len(tagged)), rid, status, *tagged):
+            rid = page[-1][0]
+            yield from ((Entry(*row[2:]), row[1]) for row in page)
+
+    def _insert_new(self, entry: Entry, wanted_id: str | None) -> Run:
+        for run_id in new_run_ids(wanted_id):
+            if self._insert(entry._replace(id=run_id)):
+                return self.get(run_id)
+        raise Error("no run id is free in this second; is the clock stuck?")
+
+    def _insert(self, entry: Entry) -> bool:
+        # A tag is found by the text that SQLite makes of it.
+        texts = parse(evaluate("SELECT json_group_array(hex(CAST(value AS TEXT))) FROM json_each(?)", entry.tags)[0])
+        hashes = [sha3(bytes.fromhex(text)) for text in texts]
+        return bool(self._server.one(_INSERT, *entry, entry.fork_seq or 0, entry.chain_seed, hashes))

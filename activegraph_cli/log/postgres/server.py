@@ -1,0 +1,107 @@
+"""The connection, whose errors come out as ours, and never hold a password."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from activegraph_cli.errors import BusyError, Error, InvalidError, StorageError, UnauthorizedError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.settings import Settings
+
+# A peer that has gone is noticed within about a minute, from either end.
+_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+# Every query has an index, and a plan that was made for an empty table must not become a scan.
+_SESSION = """
+SET enable_seqscan = off; SET jit = off; SET default_transaction_isolation = 'read committed';
+SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
+SET lock_timeout = {lock_ms};
+SELECT set_config('synchronous_commit', '{sync}', false)
+WHERE '{sync}' = 'off' OR current_setting('synchronous_commit') = 'off'"""
+_REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "permission denied", 'role "')
+
+
+class Server:
+    """One connection, which is never made again: whoever loses it has lost its leases, and must not write on."""
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        try:
+            given: dict[str, Any] = conninfo_to_dict(url)
+        except (psycopg.Error, UnicodeError):  # libpq would quote it
+            hint = "it has the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with % escapes in the password"
+            raise InvalidError("the PostgreSQL URL is malformed", hint=hint) from None
+        # An unescaped @ or / makes libpq take part of the password for the host, and quote it as that.
+        if url.count("@") > 1 or "@" in str(given.get("dbname", "")):
+            raise InvalidError("the PostgreSQL URL is ambiguous", hint="write @ as %40 and / as %2F in the password")
+        self._password = str(given.get("password", ""))
+        options: dict[str, Any] = {"application_name": "active-graph"} | _DEFAULTS | given | {"client_encoding": "UTF8"}
+        try:
+            self.connection = psycopg.connect(autocommit=True, **options)
+        except psycopg.Error as cause:
+            raise self.translate(cause, "cannot connect to PostgreSQL") from None
+        info = self.connection.info
+        self.place = f"{info.host}:{info.port}/{info.dbname}"
+        lock_ms, sync = max(int(1000 * settings.busy_timeout_s), 1), "on" if settings.sync == "full" else "off"
+        self.run(_SESSION.format(lock_ms=lock_ms, sync=sync))
+
+    def run(self, sql: str, *values: object) -> psycopg.Cursor[Any]:
+        with self.guarded():
+            return self.connection.execute(sql, values or None)
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        return self.run(sql, *values).fetchall()
+
+    def one(self, sql: str, *values: object) -> Any:
+        return self.run(sql, *values).fetchone()
+
+    def value(self, sql: str, *values: object) -> Any:
+        found = self.one(sql, *values)
+        return found[0] if found else None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """One within another is part of it."""
+        if self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
+            yield
+            return
+        self.run("BEGIN")
+        try:
+            yield
+        except BaseException:
+            with suppress(Error):
+                self.run("ROLLBACK")
+            raise
+        self.run("COMMIT")
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as cause:
+            raise self.translate(cause, "PostgreSQL") from None
+        except Exception:
+            raise
+        except BaseException:  # a signal leaves the protocol at an unknown point
+            self.connection.close()
+            raise
+
+    def translate(self, cause: psycopg.Error, prefix: str) -> Error:
+        said, state = " ".join(str(cause).split("\nDETAIL")[0].split()), cause.sqlstate or ""
+        message = f"{prefix}: {said.replace(self._password, '…') if self._password else said}"
+        if state == "42501" or state.startswith("28") or (not state and any(sign in said for sign in _REFUSALS)):
+            return UnauthorizedError(message)
+        if state == "55P03":
+            return BusyError(message, hint="try again, or raise AG_BUSY_TIMEOUT_S")
+        is_lost = not state and isinstance(cause, (psycopg.OperationalError, psycopg.InterfaceError))
+        if (is_lost and "does not exist" not in said) or state[:2] in ("08", "40", "57") or state == "53300":
+            return BusyError(message, hint="try again; with the same idem key, a write is not stored twice")
+        return StorageError(message)
+
+    def close(self) -> None:
+        self.connection.close()

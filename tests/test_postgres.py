@@ -1,0 +1,231 @@
+"""What only a shared log does: several hosts, a server that fails, and moving a store."""
+
+import json
+import shlex
+import sys
+import tarfile
+
+import pytest
+from local_postgres import PASSWORD
+from support.cli import ROOT, created, event, until
+from support.inprocess import call
+from support.packs import policy, write_pack
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_store()
+
+
+@pytest.fixture
+def on(ag, url):
+    """Runs a command on the host of that name."""
+    return lambda host, *args, **options: call(ag.cwd / host, *args, **{"AG_URL": url} | options)
+
+
+WRITER = """
+import sys, time
+from activegraph_cli import BusyError, Store
+store, (run, name), busy = Store(), sys.argv[1:], 0
+for n in range(60):
+    while True:
+        try:
+            line = {"type": "object.created", "payload": {"kind": "a", "data": [name, n]}}
+            store.emit_batch(run, [line | {"idem": f"{name}.{n}.{half}"} for half in (0, 1)])
+            break
+        except BusyError:
+            busy += 1
+            time.sleep(0.05)
+    time.sleep(0.02)
+print(busy)
+"""
+
+
+def test_eight_hosts_lose_and_double_nothing_while_the_server_crashes(ag, on, postgres, url):
+    run = on("a", "run-start").json["run"]
+    writers = [
+        ag.spawn("-c", WRITER, run, n, program=(sys.executable,), env={"AG_URL": url, "AG_DIR": f"host{n}"})
+        for n in range(8)
+    ]
+    for seq in (100, 400):
+        until(lambda seq=seq: on("a", "runs").json["last_seq"] > seq)
+        postgres.crash()
+        postgres.start()
+    assert sum(int(writer.communicate(timeout=60)[0]) for writer in writers) > 0
+    nodes = on("a", "graph", "--run", run).lines
+    assert [(node["id"], node["caused_seq"]) for node in nodes] == [(f"a#{n}", n + 1) for n in range(1, 961)]
+    assert sorted(node["data"] for node in nodes) == sorted(
+        [str(w), n] for w in range(8) for n in range(60) for _ in "12"
+    )
+
+
+def test_a_host_runs_only_what_was_registered_there(ag, on):
+    run = on("a", "run-start").json["run"]
+    body = ("--", "echo", '{"type":"x.seen","payload":{}}')
+    on(
+        "a",
+        "behavior-add",
+        "--name",
+        "b",
+        "--on",
+        "object.created",
+        "--match",
+        "(n:note)",
+        "--absent",
+        "n-[:x]->",
+        *body,
+    )
+    on("b", "emit-batch", "--run", run, stdin=json.dumps(created("note")))
+    told = on("b", "react", "--run", run, status=6).message
+    (ag.cwd / "run.jsonl").write_text(on("b", "export", "--run", run).out)
+    on("b", "copy", "--to", ag.cwd / "copied")
+    on("copied", "react", "--run", run, AG_URL="", status=6)
+    on("b", *shlex.split(told.partition("run: ")[2])[1:])
+    assert [on(host, "react", "--run", run).json["fired"] for host in "ba"] == [1, 0]
+    on("b", "behavior-add", "--name", "b", "--on", "x.other", "--", "true")
+    on("a", "react", "--run", run, status=6)
+
+
+def test_a_host_writes_under_a_pack_only_once_it_has_that_pack(ag, on):
+    run, pack = (
+        on("a", "run-start").json["run"],
+        write_pack(ag, "[settings]\nn = 1\n" + policy("deny", "a", ["create"])),
+    )
+    on("a", "pack-load", "--run", run, pack, "--set", "n=2")
+    assert (
+        "DIR --set=n=2" in on("b", "emit-batch", "--run", run, stdin=json.dumps(event("x.a")), status=6).error["hint"]
+    )
+    assert on("b", "pack-load", "--run", run, pack, "--set", "n=2").json["unchanged"]
+    assert "does not allow" in on("b", "emit-batch", "--run", run, stdin=json.dumps(created("a")), status=6).message
+
+
+def test_another_host_takes_over_from_a_reactor_that_died(ag, on, url):
+    run = on("a", "run-start").json["run"]
+    for host in "ab":
+        on(
+            host,
+            "behavior-add",
+            "--name",
+            "b",
+            "--on",
+            "x.go",
+            "--",
+            "sh",
+            "-c",
+            "[ -e began ] || (touch began; sleep 2)",
+        )
+    on("a", "emit", "--run", run, "--type", "x.go", "--payload", "{}")
+    first = ag.spawn("react", "--run", run, env={"AG_URL": url, "AG_DIR": "a"})
+    until((ag.cwd / "began").exists)
+    second = ag.spawn("react", "--run", run, env={"AG_URL": url, "AG_DIR": "b"})
+    first.kill()
+    assert json.loads(second.communicate(timeout=60)[0])["fired"] == 1
+
+
+def test_wait_is_woken_by_a_notification(ag, on, postgres, url):
+    run = on("a", "run-start").json["run"]
+    waiter = ag.spawn("wait", "--run", run, "--since", 1, env={"AG_URL": url})
+    until(
+        lambda: postgres.sql(
+            url, "SELECT 1 FROM pg_stat_activity WHERE application_name = 'active-graph' AND query LIKE '%max(seq)%'"
+        )
+    )
+    on("a", "emit", "--run", run, "--type", "x.a", "--payload", "{}")
+    assert json.loads(waiter.communicate(timeout=60)[0])["seq"] == 2
+
+
+def test_each_host_drops_a_purged_run_at_its_next_command(ag, on):
+    run = on("a", "run-start").json["run"]
+    on("a", "emit-batch", "--run", run, stdin=json.dumps(created("a", {"text": "a telltale"})))
+    on("b", "graph", "--run", run)
+    holds_it = lambda: any(b"a telltale" in path.read_bytes() for path in (ag.cwd / "b").iterdir())  # noqa: E731
+    on("a", "purge", "--run", run)
+    assert holds_it()
+    on("b", "runs")
+    assert not holds_it()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "seal",
+        "maintain",
+        "verify-files",
+        "scan 1",
+        "migrate",
+        "backup b",
+        "restore b",
+        "segment-rewrite r1700000000-abcd",
+    ],
+)
+def test_segment_commands_say_that_they_do_not_apply(on, command):
+    assert "does not apply" in on("a", *command.split(), status=2).message
+
+
+def test_a_failure_has_its_status_and_never_shows_the_password(on, postgres, url):
+    place = f"127.0.0.1:{postgres.port}"
+    for wrong, status in (
+        (f"postgresql://ag:hunter2hunter@{place}/postgres", 6),
+        (f"postgresql://ag@{place}/postgres?password=hunter2hunter", 6),
+        (f"postgresql://ag:hunter2%zz@{place}/postgres", 2),
+        (f"postgresql://ag:x@hunter2@{place}/postgres", 2),
+        (f"postgresql://ag:hunter2/x@{place}/postgres", 2),
+        (f"mysql://ag:hunter2@{place}/postgres", 2),
+        (postgres.url + "_absent", 5),
+    ):
+        on("local", "run-start", AG_URL="")
+        for failed in (
+            on("a", "runs", AG_URL=wrong, status=status),
+            on("local", "copy", "--to", wrong, AG_URL="", status=status),
+        ):
+            assert "hunter2" not in failed.err
+    run = on("a", "run-start", "--goal", f"{url} {PASSWORD}").json["run"]
+    shown = on("a", "events", "--run", run).out + on("a", "doctor").out
+    assert ("AG_URL" in shown, "a-password" in shown) == (True, False)
+    postgres.crash()
+    try:
+        on("a", "runs", status=4)
+    finally:
+        postgres.start()
+
+
+def _contents(ask):
+    runs = ask("runs").lines
+    return runs, ask("behaviors").lines, [ask("export", "--run", found["run"], status=None).out for found in runs]
+
+
+def test_a_store_moves_there_and_back_whole_and_catches_up(ag, on, url):
+    with tarfile.open(ROOT / "tests" / "specimens" / "store-v3.tar.gz") as specimen:
+        specimen.extractall(ag.cwd / "old", filter="data")
+    folder = next((ag.cwd / "old").rglob("ag-catalog.db")).parent
+    local = lambda *args, **options: call(folder, *args, **options)  # noqa: E731
+    run, gone = (local("run-start").json["run"] for _ in range(2))
+    local("pack-load", "--run", run, write_pack(ag, policy("deny", "b", ["create"])))
+    local("purge", "--run", gone)
+    local("fork", run, 2)
+    assert local("copy", "--to", url).json["copied"] > 0
+    local("emit-batch", "--run", run, stdin="".join(json.dumps(created("a")) for _ in range(300)))
+    local("fork", run, 200, "--close-parent")
+    assert local("copy", "--to", url).json["copied"] == 300
+    assert _contents(lambda *args, **options: on("a", *args, **options)) == _contents(local)
+    call(folder, "copy", "--to", ag.cwd / "back", AG_URL=url)
+    back = lambda *args, **options: call(ag.cwd / "back", *args, **options)  # noqa: E731
+    assert _contents(back) == _contents(local)
+    fork = back("runs").lines[-1]["run"]
+    assert back("emit", "--run", fork, "--type", "object.created", "--payload", '{"kind":"a"}').json["id"] == "a#199"
+    back("emit", "--run", fork, "--type", "object.created", "--payload", '{"kind":"b"}', status=6)
+    back("verify", "--all")
+
+
+def test_a_copy_that_is_killed_goes_on_and_one_that_was_written_to_is_noticed(ag, on, url, run):
+    ag.batch(*[event("x.a")] * 25_000)
+    on("a", "init")
+    copier = ag.spawn("copy", "--to", url)
+    until(lambda: any(found["last_seq"] for found in on("a", "runs").lines))
+    copier.kill()
+    copier.wait()
+    assert ag("copy", "--to", url).json["copied"] <= 15_001
+    assert on("a", "digest", "--run", run).json == ag("digest").json
+    on("a", "emit", "--run", run, "--type", "x.b", "--payload", "{}")
+    assert "another digest" in ag("copy", "--to", url, status=1).message
+    assert "itself" in ag("copy", "--to", ag.store, status=2).message
