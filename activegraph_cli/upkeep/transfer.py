@@ -64,7 +64,7 @@ class _Transfer:
         entries, there = list(source.runs.entries()), {entry.id: entry for entry in target.runs.entries()}
         for entry in entries:
             self._require_same_run(entry, there.get(entry.id))
-        newest = source.packs.newest().values()
+        newest = set(source.packs.newest().values())
         for content_hash in sorted(source.packs.hashes(), key=newest.__contains__):
             files = Installed(source.packs, content_hash)
             target.packs.put(read_pack(files, content_hash).name, content_hash, files)

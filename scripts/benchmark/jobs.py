@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import COMMAND, PEERS, Bench, Cost, Store, in_turns, reported, timed
+from shared_log import postgres
 
 _SHORT_TURNS = 40
 _TICK = ("--type", "x.tick", "--payload", '{"i":1}')
@@ -189,4 +190,6 @@ def scale(bench: Bench) -> None:
         bench.row(f"{10 * bench.events:,} events: {name}", large, f"{bench.events:,}", small, most=12, megabytes=150)
 
 
-JOBS = {job.__name__: job for job in (start_up, served, shell, ingest, projection, forking, react, serve, scale)}
+JOBS = {
+    job.__name__: job for job in (start_up, served, shell, ingest, projection, forking, react, serve, postgres, scale)
+}
