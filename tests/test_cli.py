@@ -109,7 +109,15 @@ def test_every_drawing_keeps_users_text_as_text(ag, hostile):
 
 def test_a_held_patch_is_shown_whole_and_as_text(ag, hostile):
     text = "[bold]\x1b\x9b" + "x" * 900 + "THE END"
-    ag("propose", "--reason", text, "--type", "object.updated", "--payload", json.dumps({"id": "a#1", "patch": {"t": text}}))
+    ag(
+        "propose",
+        "--reason",
+        text,
+        "--type",
+        "object.updated",
+        "--payload",
+        json.dumps({"id": "a#1", "patch": {"t": text}}),
+    )
     shown = on_terminal(ag, "pending", env={"NO_COLOR": "1"}, columns=1000)
     assert (shown.count("THE END"), '- t: "new"' in shown, set(shown) & set("\x1b\x9b")) == (2, True, set())
 

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import COMMAND, PEERS, Bench, Cost, Store, in_turns, reported, timed
+from shared_log import postgres
 
 _SHORT_TURNS = 40
 _TICK = ("--type", "x.tick", "--payload", '{"i":1}')
@@ -204,5 +205,6 @@ def scale(bench: Bench) -> None:
 
 
 JOBS = {
-    job.__name__: job for job in (start_up, served, shell, ingest, projection, forking, react, recall, serve, scale)
+    job.__name__: job
+    for job in (start_up, served, shell, ingest, projection, forking, react, recall, serve, postgres, scale)
 }
