@@ -126,6 +126,8 @@ class Settings:
     stand_ins = _setting("AG_STAND_INS", "", str, "Set by check --pack: packs that replace those of their names.")
     readers = _setting("AG_READERS", 2, whole(0, 64), "Reported by doctor, for scripts made for the Bash port.")
     debug = _setting("AG_DEBUG", False, _switch, "1 shows tracebacks, and what bodies print on stderr.")
+    # No variable sets it: it is a pack's, while the output of one of its behaviours is read.
+    own_ids: frozenset[str] = frozenset()
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         for variable in environment:

@@ -332,3 +332,25 @@ def test_watch_picks_up_events_and_packs_until_the_run_ends(ag, run):
     until(lambda: len(seen(ag)) == 2)
     ag("run-end")
     assert json.loads(watcher.communicate(timeout=20)[0])["fired"] == 2
+
+
+def test_a_behaviour_chooses_ids_only_for_kinds_with_own_ids_and_promote_keeps_them(ag, run):
+    code = """def make(context):
+    kind, n = context['event']['payload']['kind'], context['event']['payload']['n']
+    return {'type': 'object.created', 'payload': {'kind': kind, 'id': kind + '#tea', 'data': {'n': n}}}
+"""
+    (ag.cwd / "keys").mkdir()
+    (ag.cwd / "keys" / "steps.py").write_text(code)
+    (ag.cwd / "keys" / "pack.toml").write_text(
+        'pack = { name = "keys", version = "1" }\nkinds = { word.own_ids = true, note.description = "" }\n'
+        'behaviors.make = { on = "x.make", function = "steps:make" }'
+    )
+    ag("pack-load", "keys")
+    ag.emit("object.created", {"kind": "word", "id": "word#tea"}, status=2)
+    forks = [ag.fork(run, 2), ag.fork(run, 2)]
+    for n, fork in enumerate(forks):
+        ag.batch(event("x.make", {"kind": "word", "n": n}), event("x.make", {"kind": "note", "n": n}), run=fork)
+        assert ag("react", "--run", fork).json["failed"] == 1
+    ag("promote", forks[0])
+    assert ag.objects() == {"word#tea": {"n": 0}}
+    assert ag("promote", forks[1], status=1).json["conflicts"][0]["id"] == "word#tea"

@@ -9,7 +9,7 @@ from activegraph_cli.log.model import OBJECT_FIELDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Collection, Iterator, Sequence
 
     from activegraph_cli.graph.snapshot import Graph
 
@@ -40,7 +40,9 @@ def edge_fields(triple: Triple, data: str | None = None) -> Fields:
 class Changes:
     """A new object has no id until it is stored, so the nth is called "$n"."""
 
-    def __init__(self) -> None:
+    def __init__(self, own_ids: Collection[str] = ()) -> None:
+        # The kinds whose objects keep the ids that they come with.
+        self.own_ids = own_ids
         # Name -> the id that the object has where it comes from, its kind and its data.
         self.created: dict[str, tuple[str, str, str]] = {}
         self.revived: dict[str, str] = {}
@@ -71,8 +73,10 @@ class Changes:
 
     def drafts(self, actor: str) -> Iterator[Draft]:
         """The creations come first and in order, which is how their ids are found again."""
-        for name, (_, kind, data) in self.created.items():
-            yield Draft("object.created", dumps({"kind": kind, "data": Raw(data)}), actor, label=kind, name=name)
+        for name, (source_id, kind, data) in self.created.items():
+            ids = {"id": source_id} if kind in self.own_ids else {}
+            payload: Fields = {"kind": kind, "data": Raw(data), **ids}
+            yield Draft("object.created", dumps(payload), actor, label=kind, ids=ids or None, name=name)
         for line, (type, payload) in enumerate(self._other_events(), len(self.created) + 1):
             ids = {field: str(payload[field]) for field in OBJECT_FIELDS[type]}
             # Names are looked up only on a numbered line, and elsewhere a "$" is the user's own.

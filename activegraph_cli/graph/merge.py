@@ -9,7 +9,7 @@ from activegraph_cli.log.shapes import ordinal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection
 
     from activegraph_cli.graph.changes import Fields, Triple
     from activegraph_cli.graph.snapshot import Graph
@@ -18,11 +18,19 @@ if TYPE_CHECKING:
 class Merge:
     """
     The base is the fork's graph at `base_seq`. `promoted_as` gives the parent's id for an object that the fork
-    created and has promoted before. `changes` is of use only if there are no `conflicts`.
+    created and has promoted before. An id of one of the kinds `own_ids` means the same object in both runs.
+    `changes` is of use only if there are no `conflicts`.
     """
 
-    def __init__(self, parent: Graph, fork: Graph, base_seq: int, promoted_as: Callable[[str], str | None]) -> None:
-        self.changes = Changes()
+    def __init__(
+        self,
+        parent: Graph,
+        fork: Graph,
+        base_seq: int,
+        promoted_as: Callable[[str], str | None],
+        own_ids: Collection[str],
+    ) -> None:
+        self.changes = Changes(own_ids)
         self.conflicts: list[Fields] = []
         # True also if the parent has made the same edits, so that nothing is left to change.
         self.fork_has_changed = False
@@ -62,6 +70,8 @@ class Merge:
         """None if the parent does not know the object, whatever it may have under the same id."""
         if object_id not in self._parent_ids:
             is_shared = self._fork_point.version(object_id) is not None
+            if object_id.partition("#")[0] in self.changes.own_ids:
+                is_shared = self._parent.version(object_id) is not None
             self._parent_ids[object_id] = object_id if is_shared else self._promoted_as(object_id)
         return self._parent_ids[object_id]
 

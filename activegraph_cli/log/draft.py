@@ -185,7 +185,7 @@ def _check_creation(settings: Settings, draft: Draft, fields: dict[str, Any]) ->
     if fields["id"] is None:
         draft.payload = evaluate("SELECT json_remove(?, '$.id')", draft.payload)[0]
         return
-    if not settings.allow_explicit_id:
+    if not settings.allow_explicit_id and kind not in settings.own_ids:
         raise InvalidError("payload.id is chosen by the runtime", hint="AG_ALLOW_EXPLICIT_ID=1 lets you give one")
     given = shapes.text(fields["id"], "payload.id")
     if not given.startswith(f"{kind}#"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from copy import copy
 
 from activegraph_cli.errors import HeldError, InvalidError, MovedError, UnauthorizedError
 from activegraph_cli.graph import firings
@@ -167,7 +168,11 @@ class Try:
         session, output = self._session, self._body.output
         if not output:
             return ()
-        return BatchReader(reader_of(output), session.settings, session.folder, session.warn, skip_receipts=True)
+        settings, loaded = session.settings, self._behavior.loaded
+        if loaded and loaded.pack.own_ids:
+            settings = copy(settings)
+            settings.own_ids = loaded.pack.own_ids
+        return BatchReader(reader_of(output), settings, session.folder, session.warn, skip_receipts=True)
 
     def _output(self) -> Spool:
         """What the body's own commands wrote, and then what it printed."""

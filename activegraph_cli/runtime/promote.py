@@ -7,6 +7,7 @@ from activegraph_cli.graph.merge import Merge
 from activegraph_cli.log import shapes
 from activegraph_cli.runtime.promotions import Promotions, batch, minted_after
 from activegraph_cli.runtime.rework import require_live, until_unmoved, write
+from activegraph_cli.runtime.rules import rules_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,7 +53,9 @@ def _promote(session: Session, parent: Run, fork: Graph, actor: str, dry_run: bo
         _pass_recorded_step(session, parent, earlier)
     # A script that is resumed on the fork may see less of it than has been merged.
     base_seq = min(earlier.merged_seq, fork.seq)
-    merge = Merge(target, fork, base_seq, earlier.parent_id)
+    rules = rules_of(session, fork.run)
+    own_ids = {kind for loaded in rules.packs for kind in loaded.pack.own_ids}
+    merge = Merge(target, fork, base_seq, earlier.parent_id, own_ids)
     result: Fields = {"run": parent.id, "fork": fork.run.id, "base_seq": base_seq, "fork_seq": fork.seq}
     if count := len(merge.conflicts):
         raise Error(

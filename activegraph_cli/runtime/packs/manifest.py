@@ -62,7 +62,7 @@ class _Reader:
         if not re.fullmatch(r"[0-9][0-9A-Za-z.+-]{0,63}", head.text("version")):
             raise head.fault('version must be one such as "1.0.0"')
         to_json(settings := self._root.table("settings").values, "settings")
-        kinds = self._root.named("kinds", "schema description")
+        kinds = self._root.named("kinds", "schema description own_ids")
         behaviors = self._named("behaviors", f"on match where absent after view llm {_PROGRAM}")
         return model.Pack(
             name=head.text("name"),
@@ -74,6 +74,7 @@ class _Reader:
             provides=head.texts("provides"),
             settings=settings,
             kinds={shapes.word(name, "a kind"): self._schema(table, "schema") or "{}" for name, table in kinds.items()},
+            own_ids=frozenset(name for name, table in kinds.items() if table.flag("own_ids")),
             prompts=self._prompts,
             tools=self._tools,
             gates=self._gates,

@@ -102,6 +102,7 @@ class Pack(NamedTuple):
     provides: list[str]
     settings: dict[str, Any]
     kinds: dict[str, str]
+    own_ids: frozenset[str]  # the kinds whose ids its behaviours may choose
     prompts: dict[str, str]
     tools: dict[str, ToolSpec]
     gates: dict[str, GateSpec]
