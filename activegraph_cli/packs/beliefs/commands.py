@@ -1,0 +1,213 @@
+"""`active-graph beliefs COMMAND`."""
+
+import json
+import re
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import NoReturn
+
+from activegraph_cli import Context, DivergedError, InvalidError
+
+from . import seeds
+from .belief import FINAL, STATES, Belief
+from .drafts import findings
+from .inbox import submit
+from .judges import has_judge, verdicts
+from .ranking import for_prompt, stack
+from .rules import compare
+from .workspace import DEFAULT_USER, Record, Workspace
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PAIRS_IN_A_CALL = 500
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, command: str, description: str) -> None:
+        super().__init__(f"active-graph beliefs {command}", description=description)
+
+    def error(self, message: str) -> NoReturn:
+        raise InvalidError(message, hint=f"see `{self.prog} --help`")
+
+    def add_scope(self, session: str) -> None:
+        self.add_argument("--user", default=DEFAULT_USER, help="whose beliefs (default: %(default)s)")
+        self.add_argument("--session", help=session)
+
+    def add_time(self) -> None:
+        self.add_argument("--at", metavar="TIME", help="when, as 2027-01-31T09:00Z (default: now)")
+
+    def add_fields(self) -> None:
+        self.add_scope("the session that sees them (default: all)")
+        self.add_time()
+        self.add_argument("--confidence", help="from 0 to 1 (default: 0.8)")
+        self.add_argument("--source", help="where they come from")
+        self.add_argument("--tag", action="append", dest="tags", metavar="TAG", help="may be repeated")
+        self.add_argument("--axiom", action="store_true", help="immune to time and to contradiction, for good")
+
+
+def observe(context: Context) -> Iterator[Record]:
+    parser = _Parser("observe", "Turn a text's statements into beliefs, and print what came of each.")
+    parser.add_argument("text", help="or - for standard input")
+    parser.add_argument("--verbatim", action="store_true", help="take all of it as one belief, as --axiom does")
+    parser.add_fields()
+    args = parser.parse_args(context["args"])
+    given = {"text": _text(args.text)} | ({"verbatim": True} if args.verbatim else {})
+    results, space = submit(context, [_observation(args) | given]), Workspace(context)
+    for result in results:
+        data = space.get(result["id"]) if "id" in result else None
+        yield result | (_described(space, Belief(result["id"], data)) if data else {})
+
+
+def seed(context: Context) -> Record:
+    parser = _Parser("seed", "Add each line or row of a file as a belief. The options are for rows that do not say.")
+    parser.add_argument("file", help="text, Markdown, CSV, TSV, JSON or JSON lines; or - for standard input")
+    parser.add_fields()
+    args = parser.parse_args(context["args"])
+    defaults = {"source": Path(args.file).name, "verbatim": True} | _observation(args)
+    results = submit(context, [defaults | row for row in seeds.read(args.file)])
+    outcomes = Counter(result["outcome"] for result in results)
+    rivals = sum(len(result.get("contradicts", ())) for result in results)
+    return {
+        "read": len(results),
+        "created": outcomes["created"],
+        "merged": outcomes["merged"],
+        "contradictions": rivals,
+    }
+
+
+def show(context: Context) -> Iterator[Record]:
+    parser = _Parser("list", "Print a user's beliefs, as they are at the run's latest time.")
+    parser.add_scope("only those that this session sees")
+    parser.add_argument("--status", action="append", choices=STATES, help="may be repeated (default: the first three)")
+    parser.add_argument("--all", action="store_true", help="the mutated and the deprecated too")
+    parser.add_argument("--tier", type=int, choices=(1, 2, 3))
+    parser.add_argument("--full", action="store_true", help="with the origin, the evidence and the links")
+    args, space, store = parser.parse_args(context["args"]), Workspace(context), context.store
+    states = args.status or [state for state in STATES if args.all or state not in FINAL]
+    for node in store.graph(context.run, kind="belief"):
+        belief = Belief(node["id"], node["data"])
+        if belief.data["user"] != args.user or not belief.is_seen_in(args.session):
+            continue
+        shown = _described(space, belief)
+        if shown["status"] in states and args.tier in (None, shown.get("tier")):
+            if args.full:
+                shown |= {
+                    key: belief.data[key] for key in ("tags", "reason", "origin", "evidence") if key in belief.data
+                }
+                edges = store.graph(context.run, edges=True, id=belief.id)
+                shown["links"] = [
+                    {key: edge[key] for key in ("src", "kind", "dst")} | edge.get("data", {}) for edge in edges
+                ]
+            yield shown
+
+
+def rank(context: Context) -> str | list[Record] | None:
+    parser = _Parser("rank", "Print the beliefs that bear on a query, the best first.")
+    parser.add_argument("query", nargs="?", default="", help="without one, the strongest beliefs")
+    parser.add_scope("only those that this session sees")
+    parser.add_argument("--limit", type=int, default=context.settings["stack"], help="(default: %(default)s)")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="(default: text, for a prompt)")
+    parser.add_argument("--use", action="store_true", help="count a use of each, which wakes the dormant")
+    parser.add_time()
+    args, space = parser.parse_args(context["args"]), Workspace(context)
+    if args.limit < 1:
+        parser.error("--limit must be 1 or more")
+    if args.at or args.use:
+        space.state["clock"] = max(space.now, at := _time(args))
+    items = stack(space, args.user, args.session, args.query, background=not args.query.strip())[: args.limit]
+    if args.use and items:
+        submit(context, [{"action": "use", "at": at, "beliefs": [item.belief.id for item in items]}])
+    if args.format == "text":
+        return for_prompt(space, items) or None
+    return [_described(space, belief) | {"score": score, "relevance": relevance} for belief, score, relevance in items]
+
+
+def tick(context: Context) -> Record:
+    parser = _Parser("tick", "Move the run's clock on, and store each belief's state and tier.")
+    parser.add_time()
+    parser.add_argument("--by", metavar="SPAN", help="or else by so much, as 90m, 48h, 30d or 2w")
+    args = parser.parse_args(context["args"])
+    at = _time(args)
+    if args.by is not None:
+        if args.at or not (span := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", args.by)):
+            parser.error("--by takes a span such as 48h or 30d, and does not go with --at")
+        at = Workspace(context).state.get("clock", at) + round(float(span[1]) * _SECONDS[span[2]])
+    (result,) = submit(context, [{"action": "tick", "at": at}])
+    return {"clock": f"{datetime.fromtimestamp(Workspace(context).now, UTC):%Y-%m-%dT%H:%M:%SZ}", **result}
+
+
+def check(context: Context) -> int:
+    parser = _Parser("check", "Check a drafted answer against the beliefs. It exits 7 if it contradicts one.")
+    parser.add_argument("draft", help="or - for standard input")
+    parser.add_scope("only against those that this session sees")
+    args = parser.parse_args(context["args"])
+    found: Record = {"contradicts": [], "reinforces": []}
+    for finding in findings(Workspace(context), args.user, args.session, _text(args.draft)):
+        found[finding.pop("relation")].append(finding)
+    _print({"ok": not found["contradicts"], **found})
+    return DivergedError.status if found["contradicts"] else 0
+
+
+def judge(context: Context) -> None:
+    parser = _Parser("judge", 'Read {"a":…,"b":…} lines, and print {"relation":…} for each.')
+    parser.add_argument("--why", action="store_true", help="add the score, and the rule that decided")
+    parser.add_argument("--ask", action="store_true", help="put undecided pairs to the run's judge, many at a time")
+    args, pairs = parser.parse_args(context["args"]), _pairs()
+    if args.ask and not has_judge(context):
+        raise InvalidError("--ask needs a run with a judge", hint="see the settings judge_tool and judge_model")
+    while batch := list(islice(pairs, _PAIRS_IN_A_CALL if args.ask else 1)):
+        for verdict in verdicts(context, batch) if args.ask else [compare(*batch[0])]:
+            _print(verdict._asdict() if args.why else {"relation": verdict.relation})
+
+
+def _pairs() -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        if line.strip():
+            try:
+                pair = json.loads(line)
+            except (ValueError, RecursionError):
+                pair = None
+            if not (isinstance(pair, dict) and isinstance(pair.get("a"), str) and isinstance(pair.get("b"), str)):
+                raise InvalidError(f'line {number} is not of the form {{"a":TEXT,"b":TEXT}}')
+            yield pair["a"], pair["b"]
+
+
+def _print(record: Record) -> None:
+    """At once, where a command's result is printed only when it is whole."""
+    sys.stdout.buffer.write(
+        json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n"
+    )
+    sys.stdout.buffer.flush()
+
+
+def _text(given: str) -> str:
+    if not (text := seeds.text_of("-") if given == "-" else given).strip():
+        raise InvalidError("the text is empty")
+    return text
+
+
+def _time(args: Namespace) -> float:
+    try:
+        return int(time.time()) if args.at is None else seeds.moment(args.at)
+    except ValueError as cause:
+        raise InvalidError(f"--at: {cause}") from None
+
+
+def _observation(args: Namespace) -> Record:
+    given = {key: getattr(args, key) for key in ("user", "session", "source", "tags", "axiom")}
+    fields = {"action": "observe", "at": _time(args)} | {
+        key: value for key, value in given.items() if value not in (None, False)
+    }
+    try:
+        return fields if args.confidence is None else fields | {"confidence": seeds.confidence(args.confidence)}
+    except ValueError as cause:
+        raise InvalidError(f"--confidence: {cause}") from None
+
+
+def _described(space: Workspace, belief: Belief) -> Record:
+    return belief.described(space.now, space.settings["unused_days"])

@@ -1,0 +1,35 @@
+"""Checking a drafted answer against a user's beliefs."""
+
+import re
+from collections.abc import Iterator
+
+from . import population
+from .judges import verdicts
+from .perception import clauses
+from .workspace import Record, Workspace
+
+_ASIDE = re.compile(r"\b(?:since|because|as|given that|said|that) (you(?:r)?\b[^,]*)", re.I)
+
+
+def findings(space: Workspace, user: str, session: str | None, draft: str) -> Iterator[Record]:
+    """What contradicts or reinforces a belief."""
+    for clause in clauses(draft):
+        seen = set()
+        for claim in [] if clause.endswith("?") else [*_ASIDE.findall(clause), clause]:
+            # The user's `I` is the answer's `you`.
+            text = re.sub(r"\byou\b", "I", re.sub(r"\byour\b", "my", claim, flags=re.I), flags=re.I)
+            near = population.nearest(space, user, text, space.settings["neighbours"])
+            near = [belief for belief in near if belief.is_seen_in(session) and belief.id not in seen]
+            pairs = [(text, belief.claim) for belief in near]
+            for belief, verdict in zip(near, verdicts(space.context, pairs), strict=True):
+                # An answer need not agree with what is hedged.
+                if verdict.relation != "unrelated" and "claim" not in belief.data:
+                    seen.add(belief.id)
+                    yield {
+                        "relation": verdict.relation,
+                        "claim": claim,
+                        "id": belief.id,
+                        "belief": belief.data["text"],
+                        "confidence": round(belief.at(space.now)[0], 3),
+                        "rule": verdict.rule,
+                    }

@@ -1,0 +1,153 @@
+"""Reading a file of beliefs: a list in text or Markdown, a table, or JSON."""
+
+import csv
+import io
+import json
+import re
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from activegraph_cli import InvalidError, NotFoundError
+
+from .perception import MAX_CHARS, tidy
+from .workspace import Record
+
+_TEXT = ("text", "belief", "content", "statement", "fact")
+_COLUMNS = dict.fromkeys(_TEXT, "text") | {
+    name: name for name in ("confidence", "axiom", "tags", "user", "session", "source", "at")
+}
+_TRUTH = dict.fromkeys(("true", "yes", "y", "x", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+_BULLET = re.compile(r"(?:[-*+•\u2013]|\d+[.)])\s+(?:\[[ xX]\]\s+)?")
+_NO_BELIEF = re.compile(r"#|```|[-=*_\s]*$")
+_TITLE_ROWS = 20
+Rows = Iterator[tuple[str, Any]]
+
+
+def read(name: str) -> list[Record]:
+    """Each belief as the fields of a percept. One bad row refuses the whole file."""
+    text, suffix = text_of(name), Path(name).suffix.lower()
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{|\[\s*[\[\]{"])', text):
+        rows = _json(text)
+    elif delimiter := _delimiter(text, suffix in (".csv", ".tsv")):
+        rows = _table(text, delimiter)
+    elif suffix in (".csv", ".tsv"):
+        raise InvalidError(f"{name} has no header with a column named {', '.join(_TEXT[:-1])} or {_TEXT[-1]}")
+    else:
+        rows = _list(text)
+    beliefs, place = [], ""
+    try:
+        for place, row in rows:  # noqa: B007
+            beliefs.append(_fields(row))
+    except (json.JSONDecodeError, csv.Error, RecursionError) as cause:
+        raise InvalidError(f"{name}: {cause}") from None
+    except ValueError as cause:
+        raise InvalidError(f"{name}, {place}: {cause}") from None
+    if not beliefs:
+        raise InvalidError(f"{name} holds no beliefs")
+    return beliefs
+
+
+def text_of(name: str) -> str:
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as cause:
+        kind = NotFoundError if isinstance(cause, FileNotFoundError) else InvalidError
+        raise kind(f"cannot read {name}: {cause.strerror}") from None
+    except UnicodeDecodeError as cause:
+        line = cause.object[: cause.start].count(b"\n") + 1
+        raise InvalidError(f"{name}, line {line}: this is not UTF-8", hint="save it as UTF-8 text or CSV") from None
+    return re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a")
+
+
+def _list(text: str) -> Rows:
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if not _NO_BELIEF.match(line):
+            yield f"line {number}", line[bullet.end() :] if (bullet := _BULLET.match(line)) else line
+
+
+def _json(text: str) -> Rows:
+    """One value or many, each a belief, a list of beliefs, or an object that wraps such a list."""
+    decoder, blank, place, number = json.JSONDecoder(), re.compile(r"\s*"), 0, 0
+    while (place := blank.match(text, place).end()) < len(text):  # type: ignore[union-attr]
+        value, place = decoder.raw_decode(text, place)
+        if isinstance(value, dict) and "text" not in map(_column, value):
+            lists = [part for part in value.values() if isinstance(part, list)]
+            value = lists[0] if len(lists) == 1 else value
+        for item in value if isinstance(value, list) else [value]:
+            yield f"item {(number := number + 1)}", item
+
+
+def _column(name: str) -> str | None:
+    return _COLUMNS.get(tidy(name).strip('"').lower())
+
+
+def _delimiter(text: str, is_table: bool) -> str | None:
+    """The one under which a line near the top is a header. Without a table's suffix, that takes two known columns."""
+    for line in text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS]:
+        columns = {delimiter: [*filter(None, map(_column, line.split(delimiter)))] for delimiter in ",;\t|"}
+        best = max(columns, key=lambda delimiter: len(columns[delimiter]))
+        if "text" in columns[best] and (is_table or len(columns[best]) > 1):
+            return best if best in line else "\0"
+    return None
+
+
+def _table(text: str, delimiter: str) -> Rows:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    header = next((row for row in reader if "text" in map(_column, row)), [])
+    for row in reader:
+        # A rule under the header, or the header again where two files were joined.
+        if row != header and any(cell.strip(" -:\xa0") for cell in row):
+            if any(cell.strip() for cell in row[len(header) :]):
+                raise csv.Error(f"line {reader.line_num} has more cells than the header: put its text in quotes")
+            yield f"line {reader.line_num}", dict(zip(header, row, strict=False))
+
+
+def _fields(row: Any) -> Record:
+    given = row if isinstance(row, dict) else {"text": row}
+    fields = {
+        column: value.strip() if isinstance(value, str) else value
+        for name, value in given.items()
+        if (column := _column(name)) and value is not None and str(value).strip()
+    }
+    if not isinstance(fields.get("text"), str) or not 0 < len(tidy(fields["text"])) <= MAX_CHARS:
+        raise ValueError(f"a belief needs a text of 1 to {MAX_CHARS} characters")
+    readers = {"text": tidy, "confidence": confidence, "axiom": _truth, "tags": _tags, "at": moment}
+    return {name: readers.get(name, str)(value) for name, value in fields.items()}
+
+
+def confidence(value: object) -> float:
+    found = re.fullmatch(r"\+?(\d*[.,]?\d+(?:[eE][-+]?\d+)?)\s*(%?)", str(value))
+    share = float(found[1].replace(",", ".")) / (100 if found[2] else 1) if found else -1
+    if not 0 <= share <= 1:
+        raise ValueError(f"a confidence is from 0 to 1, or a percentage, not {value!r}")
+    return round(share, 6)
+
+
+def moment(value: object) -> float:
+    """Seconds since 1970, from those or from ISO 8601, which is UTC unless it says otherwise."""
+    try:
+        if re.fullmatch(r"\d{9,10}(\.\d+)?", str(value)):
+            seconds = float(str(value))
+        else:
+            time = datetime.fromisoformat(str(value))
+            seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    except ValueError:
+        seconds = -1
+    if not 0 <= seconds <= 1e11:
+        raise ValueError(f"a time is written as 2027-01-31 or 2027-01-31T09:00Z, from 1970 on, not {value!r}")
+    return int(seconds) if seconds.is_integer() else seconds
+
+
+def _truth(value: object) -> bool:
+    if (truth := _TRUTH.get(str(value).lower())) is None:
+        raise ValueError(f"axiom is yes or no, not {value!r}")
+    return truth
+
+
+def _tags(value: object) -> list[str]:
+    parts = value if isinstance(value, list) else re.split("[,;|]", str(value))
+    return [tag for part in parts if (tag := str(part).strip())]

@@ -1,0 +1,66 @@
+"""The behaviours."""
+
+from collections.abc import Iterator
+
+from activegraph_cli import Context
+
+from . import actions
+from .tools import recalled
+from .workspace import DEFAULT_USER, Record, Workspace
+
+_RESULTS_AT_ONCE = 250
+
+
+def absorb(context: Context) -> Iterator[Record]:
+    """Takes the waiting percepts in order, many in one firing.
+
+    Only the firing of the first one that waits does anything. So `react --jobs` cannot have two write the same index,
+    and the outcome does not depend on when `react` is called.
+    """
+    space, percept_id = Workspace(context), context["bind"]["percept"]["id"]
+    if waiting(space, beside(percept_id, -1)):
+        return
+    room = _RESULTS_AT_ONCE
+    while room > 0 and (percept := waiting(space, percept_id)):
+        space.state["clock"] = max(percept["at"], space.state.get("clock", 0))
+        if (result := _act(space, percept_id, percept)) is None:
+            break
+        percept["result"] = result
+        percept_id = beside(percept_id, 1)
+        room -= _RESULTS_AT_ONCE if percept["action"] == "tick" else max(len(result), 1)
+    yield from space.lines()
+    if waiting(space, percept_id):
+        yield {"type": "x.beliefs.more", "payload": {"id": percept_id}}
+
+
+def _act(space: Workspace, percept_id: str, percept: Record) -> list[Record] | None:
+    if percept["action"] == "observe":
+        return actions.observe(space, percept_id, percept)
+    return actions.use(space, percept) if percept["action"] == "use" else actions.tick(space, percept)
+
+
+def beside(percept_id: str, step: int) -> str:
+    number = percept_id.partition("#")[2]
+    return f"percept#{int(number) + step if number.isdecimal() else 0}"
+
+
+def waiting(space: Workspace, percept_id: str) -> Record | None:
+    percept = space.get(percept_id)
+    return percept if percept and "action" in percept and percept.get("result") is None else None
+
+
+def hear(context: Context) -> Iterator[Record]:
+    """A user's message uses the beliefs that it calls up, and is observed."""
+    node = context["bind"]["message"]
+    message = {"text": "", "user": DEFAULT_USER, "session": "main"} | node["data"]
+    # A message has no time in its payload, and a recorded call gives a replay the same one.
+    at = int(context.tool("beliefs_now"))
+    if used := [item.belief.id for item in recalled(Workspace(context), message) if item.is_relevant]:
+        yield percept_line({"action": "use", "at": at, "beliefs": used})
+    said = {key: message[key] for key in ("text", "user", "session")}
+    yield percept_line({"action": "observe", "at": at, "source": node["id"], **said}) | {"as": "percept"}
+    yield {"type": "relation.created", "payload": {"src": "$percept", "kind": "heard", "dst": node["id"]}}
+
+
+def percept_line(data: Record) -> Record:
+    return {"type": "object.created", "payload": {"kind": "percept", "data": data}}
