@@ -7,9 +7,9 @@ import sys
 import tempfile
 import time
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 
+from beliefs import AT, sentence
 from harness import COMMAND, PEERS, Bench, Cost, Store, in_turns, reported, timed
 
 _SHORT_TURNS = 40
@@ -192,33 +192,23 @@ def scale(bench: Bench) -> None:
 
 
 def beliefs(bench: Bench) -> None:
-    """Made-up sentences, whose words are as unevenly common as a language's, so that each has its 20 neighbours."""
-    chance = random.Random(0)
-    words = ["".join(chance.choices("bcfhkmnprtvz", k=3)) + "o" + chance.choice("kmpt") + "a" for _ in range(20_000)]
-    weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
-    moment = ("--at", "2026-01-01")
+    chance = random.Random(1)
 
-    def sentence() -> str:
-        return "The {} of {} has a {} {}".format(*chance.choices(words, cum_weights=weights, k=4))
-
-    def seeded(count: int) -> Store:
-        store, path = Store(bench.folder / f"beliefs-{count}"), bench.folder / "beliefs.txt"
+    def filled(count: int) -> Store:
+        store, lines = Store(bench.folder / f"beliefs-{count}"), bench.folder / "beliefs.ndjson"
+        timed(sys.executable, Path(__file__).with_name("beliefs.py"), count, stdout=lines)
+        timed("env", "AG_ALLOW_EXPLICIT_ID=1", *store.argv("emit-batch", "--run", store.run), stdin=lines)
         store.time("pack-load", "beliefs")
-        sentences: dict[str, None] = {}
-        while len(sentences) < count:
-            sentences[sentence()] = None
-        path.write_text("\n".join(sentences))
-        cost = timed(*store.argv("beliefs", "seed", "--run", store.run, *moment, path))
-        print(f"`beliefs seed`, {count:,}: {cost}, {cost.megabytes:.0f} MB", file=sys.stderr)
+        observe(store, 1)  # it builds the projection
         return store
 
     def observe(store: Store, count: int) -> Cost:
-        text = ". ".join(sentence() for _ in range(count))
-        return timed(*store.argv("beliefs", "observe", "--run", store.run, *moment, text))
+        text = ". ".join(sentence(chance) for _ in range(count))
+        return timed(*store.argv("beliefs", "observe", "--run", store.run, "--at", AT, text))
 
-    stores = seeded(size := bench.events // 2), seeded(500)
+    stores = filled(size := bench.events // 2), filled(500)
     # The second is few enough to leave the small run small, and shows the work that starting Python hides.
-    for job, count, turns in (("One `beliefs observe`", 1, 15), ("The same, of 40 statements", 40, 3)):
+    for job, count, turns in (("One `beliefs observe`", 1, 9), ("The same, of 40 statements", 40, 3)):
         ours, theirs = in_turns(turns, *(partial(observe, store, count) for store in stores))
         bench.row(f"{job}, at {size:,} beliefs", ours, "at 500", theirs, most=2)
 

@@ -35,7 +35,7 @@ def _believe(space: Workspace, text: str, percept_id: str, percept: Record) -> R
         _merge(space, belief := twin, percept)
         _reinforce(belief, text, source, 1, at)
     else:
-        belief = population.add(space, _new(space, text, percept_id, percept))
+        belief = population.add(space, new_belief(space, text, percept_id, percept))
         belief.note("for", text, source, belief.data["confidence"], at)
     if percept.get("axiom"):
         belief.data |= {"axiom": True, "confidence": 1, "salience": 1, "status": "active"}
@@ -57,7 +57,7 @@ def _believe(space: Workspace, text: str, percept_id: str, percept: Record) -> R
     return result
 
 
-def _new(space: Workspace, text: str, percept_id: str, percept: Record) -> Record:
+def new_belief(space: Workspace, text: str, percept_id: str, percept: Record) -> Record:
     settings, tags = space.settings, percept.get("tags", [])
     rates = [settings["decay_by_tag"][tag] for tag in tags if tag in settings["decay_by_tag"]]
     return {

@@ -47,10 +47,9 @@ def tidy(text: str) -> str:
 
 
 def clauses(text: str) -> Iterator[str]:
-    for sentence in map(tidy, _SENTENCE_END.split(text)):
-        filler = _FILLER.match(sentence)
-        sentence = sentence[filler.end() :] if filler else sentence  # noqa: PLW2901
-        start = 0
+    for whole in map(tidy, _SENTENCE_END.split(text)):
+        filler = _FILLER.match(whole)
+        sentence, start = (filler and whole[filler.end() :]) or whole, 0
         for cut in () if _CONDITION.match(sentence) or _INSTRUCTION.match(sentence) else _NEW_CLAUSE.finditer(sentence):
             # `Ann and I` is one subject, and `I like tea and my garden` one statement.
             before, after = sentence[start : cut.start()], sentence[cut.end() :]
