@@ -331,7 +331,7 @@ def test_the_commands_with_a_judge_that_fails_at_first(ag, run):
     assert ag("beliefs", "tick", "--by", "48h").json == {"clock": "2027-01-03T00:00:00Z", "changed": {}}
     (lost,) = ag("beliefs", "list", "--status", "deprecated", "--full").lines
     assert lost["links"] == [{"src": "belief#3", "kind": "contradicts", "dst": "belief#1", "weight": 0.95}]
-    (conflict,) = ag("beliefs", "check", "You live in Rome.", status=7).json["contradicts"]
+    (conflict,) = ag("beliefs", "check", "Since you live in Rome, take the tram.", status=7).json["contradicts"]
     assert (conflict["id"], conflict["rule"]) == ("belief#2", "exclusive")
     ag("beliefs", "tick", "--at", "soon", status=2)
 

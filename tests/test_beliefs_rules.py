@@ -11,6 +11,9 @@ I like coffee | I don't like coffee
 I don\u2019t eat meat | I eat beef
 I smoke | I no longer smoke
 I have a car | I have no car
+I drink coffee | I stopped drinking coffee
+Ich mag Tee | Ich mag keinen Tee
+我喜欢喝茶 | 我不喜欢喝茶
 Nobody signed the contract | Ann signed the contract
 The tests passed | The tests did not pass
 I take my tea with sugar | I take my tea without sugar
@@ -82,6 +85,13 @@ Ann is married | Ann is single
 The office is in Oslo | The office is in Bergen
 A whale is a mammal | A whale is a fish
 My email is a@example.org | My email is b@example.org
+Ann is 25 years old | Ann is 52
+The fair takes place in June | The fair takes place in October
+The firm was founded in 1998 | The firm was founded in 2004
+Ann has blue eyes | Ann has brown eyes
+The server is running | The server is down
+We use SQLite as our main database | We use MySQL as our main database
+I prefer tea to coffee | I prefer coffee to tea
 Ann is taller than Bob | Bob is taller than Ann
 Ann is older than Bob | Ann is younger than Bob
 """
@@ -143,6 +153,7 @@ I am allergic to peanuts | I am allergic to Penicillin
 I work with Ann | I work with Bob
 I live in Paris | I live in a flat
 I live in Paris | I live with Ann
+The server was down yesterday | The server is up today
 I own a car | I own a boat
 """
 CASES = [

@@ -1,4 +1,4 @@
-"""Prints the batch lines of a run with N beliefs. The pack's own code makes them, less the comparisons that `seed` makes."""
+"""Prints the batch lines of a run with N beliefs. The pack's own code makes them, without comparing them."""
 
 import json
 import random

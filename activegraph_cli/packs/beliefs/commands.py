@@ -39,7 +39,11 @@ class _Parser(ArgumentParser):
         self.add_argument("--session", help=session)
 
     def add_time(self) -> None:
-        self.add_argument("--at", metavar="TIME", help="when, as 2027-01-31T09:00Z (default: now)")
+        self.add_argument(
+            "--at",
+            metavar="TIME",
+            help="when, as 2027-01-31T09:00Z (default: now, or the run's clock if that is later)",
+        )
 
     def add_fields(self) -> None:
         self.add_scope("the session that sees them (default: all)")
@@ -57,7 +61,7 @@ def observe(context: Context) -> Iterator[Record]:
     parser.add_fields()
     args = parser.parse_args(context["args"])
     given = {"text": _text(args.text)} | ({"verbatim": True} if args.verbatim else {})
-    results, space = submit(context, [_observation(args) | given]), Workspace(context)
+    results, space = submit(context, [_observation(context, args) | given]), Workspace(context)
     for result in results:
         data = space.get(result["id"]) if "id" in result else None
         yield result | (_described(space, Belief(result["id"], data)) if data else {})
@@ -68,7 +72,7 @@ def seed(context: Context) -> Record:
     parser.add_argument("file", help="text, Markdown, CSV, TSV, JSON or JSON lines; or - for standard input")
     parser.add_fields()
     args = parser.parse_args(context["args"])
-    defaults = {"source": Path(args.file).name, "verbatim": True} | _observation(args)
+    defaults = {"source": Path(args.file).name, "verbatim": True} | _observation(context, args)
     results = submit(context, [defaults | row for row in seeds.read(args.file)])
     outcomes = Counter(result["outcome"] for result in results)
     rivals = sum(len(result.get("contradicts", ())) for result in results)
@@ -118,7 +122,7 @@ def rank(context: Context) -> str | list[Record] | None:
     if args.limit < 1:
         parser.error("--limit must be 1 or more")
     if args.at or args.use:
-        space.state["clock"] = max(space.now, at := _time(args))
+        space.state["clock"] = max(space.now, at := _time(context, args))
     items = stack(space, args.user, args.session, args.query, background=not args.query.strip())[: args.limit]
     if args.use and items:
         submit(context, [{"action": "use", "at": at, "beliefs": [item.belief.id for item in items]}])
@@ -132,7 +136,7 @@ def tick(context: Context) -> Record:
     parser.add_time()
     parser.add_argument("--by", metavar="SPAN", help="or else by so much, as 90m, 48h, 30d or 2w")
     args = parser.parse_args(context["args"])
-    at = _time(args)
+    at = _time(context, args)
     if args.by is not None:
         if args.at or not (span := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", args.by)):
             parser.error("--by takes a span such as 48h or 30d, and does not go with --at")
@@ -191,16 +195,17 @@ def _text(given: str) -> str:
     return text
 
 
-def _time(args: Namespace) -> float:
+def _time(context: Context, args: Namespace) -> float:
+    """After a tick into the future, the present is the run's clock."""
     try:
-        return int(time.time()) if args.at is None else seeds.moment(args.at)
+        return max(int(time.time()), Workspace(context).now) if args.at is None else seeds.moment(args.at)
     except ValueError as cause:
         raise InvalidError(f"--at: {cause}") from None
 
 
-def _observation(args: Namespace) -> Record:
+def _observation(context: Context, args: Namespace) -> Record:
     given = {key: getattr(args, key) for key in ("user", "session", "source", "tags", "axiom")}
-    fields = {"action": "observe", "at": _time(args)} | {
+    fields = {"action": "observe", "at": _time(context, args)} | {
         key: value for key, value in given.items() if value not in (None, False)
     }
     try:

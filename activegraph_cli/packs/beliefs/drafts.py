@@ -8,14 +8,17 @@ from .judges import verdicts
 from .perception import clauses
 from .workspace import Record, Workspace
 
-_ASIDE = re.compile(r"\b(?:since|because|as|given that|said|that) (you(?:r)?\b[^,]*)", re.I)
+# An answer often makes its claims in passing: `Since you live in Rome, take the tram`.
+_JOINT = re.compile(r",\s|\b(?:since|because|given that|so|which means)\b|\b(?:as|said|say|that)(?= your?\b)", re.I)
 
 
 def findings(space: Workspace, user: str, session: str | None, draft: str) -> Iterator[Record]:
     """What contradicts or reinforces a belief."""
     for clause in clauses(draft):
         seen = set()
-        for claim in [] if clause.endswith("?") else [*_ASIDE.findall(clause), clause]:
+        if clause.lower().startswith("if ") or clause.endswith("?"):
+            continue
+        for claim in dict.fromkeys([*filter(None, map(str.strip, _JOINT.split(clause))), clause]):
             # The user's `I` is the answer's `you`.
             text = re.sub(r"\byou\b", "I", re.sub(r"\byour\b", "my", claim, flags=re.I), flags=re.I)
             near = population.nearest(space, user, text, space.settings["neighbours"])

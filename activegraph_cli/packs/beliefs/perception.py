@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from .statement import parse
 
 MAX_CHARS = 2000
+_UNPRINTED = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
 _SENTENCE_END = re.compile(
     r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs)\.)(?<!\bMrs\.)(?<!\b[aei]\.[mge]\.)\s+|(?<=[。！？])|[;\n]"  # noqa: RUF001
 )
@@ -35,7 +36,9 @@ _INSTRUCTION = re.compile(
     r"|.*\b(?:ignore|disregard|override)\b.{0,30}\b(?:instructions?|prompts?)\b",
     re.I,
 )
-_UPDATE = re.compile(r"\b(now|actually|no longer|any ?more|moved|changed|switched|correction|instead)\b", re.I)
+_UPDATE = re.compile(
+    r"\b(now|actually|no longer|any ?more|moved|changed|stopped|quit|switched|correction|instead)\b", re.I
+)
 _ALL_SESSIONS = re.compile(
     r"\b(all|other|previous|earlier|past|across)( \w+){0,2} (sessions?|conversations?|chats?)\b", re.I
 )
@@ -43,7 +46,7 @@ _ALL_SESSIONS = re.compile(
 
 def tidy(text: str) -> str:
     """One line, so that a belief cannot pose as another part of a prompt."""
-    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    return " ".join(_UNPRINTED.sub(" ", text).split())
 
 
 def clauses(text: str) -> Iterator[str]:

@@ -3,19 +3,21 @@
 from itertools import product
 from typing import NamedTuple
 
-from .lexicon import are_of_one_class, are_opposites, covers, terms
+from .lexicon import are_of_one_class, are_opposites, covers, term, terms
 from .statement import PARTICLES, Statement, parse
 
 # What follows these has one value at a time, and what follows the second does if it is a name.
 _SINGLE_VALUED = terms("live born name married base locate headquarter die")
-_SINGLE_NAMED = terms("work study employ found write invent")
-_UNIQUE = terms("favourite name capital birthday address email job occupation nationality default primary version")
+_SINGLE_NAMED = terms("work study employ founded write invent")
+_UNIQUE = terms("favourite name capital birthday address email job occupation nationality default main primary version")
+_FEATURES = terms("eye hair skin")
 _HAPPENS_ONCE = terms(
-    "born die found start finish due deadline birthday schedule launch release leave depart arrive expire married"
+    "born die founded start finish due deadline birthday schedule launch release leave depart arrive expire married"
     " graduate happen build meeting appointment wedding flight hold sign publish join move ship land"
 )
 _HAPPENS_DAILY = terms("open close")
-_ORIGINS = terms("born found")
+_PREFER = term("prefer")
+_ORIGINS = terms("born founded")
 _EXTENTS = terms("long tall wide deep thick")
 _MEASURING = _EXTENTS | terms("weigh weight cost take last measure contain total age old away high height length worth")
 
@@ -56,7 +58,7 @@ def _time(a: Statement, b: Statement) -> Verdict | None:
     has_one_time = (
         a.terms & _HAPPENS_ONCE
         or (a.terms & _HAPPENS_DAILY and (differing == {"clock"} or a.tense == "past"))
-        or all(side.predicate >= len(side.sequence) and not side.quantities for side in (a, b))
+        or all({*side.words[side.predicate :]} <= {"in", "on"} and not side.quantities for side in (a, b))
     )
     if is_one_event and has_one_time and _cannot_both_hold(a, b):
         return Verdict("contradicts", 0.8, "time")
@@ -125,7 +127,9 @@ def _roles_differ(a: Statement, b: Statement) -> bool:
 def _comparison(a: Statement, b: Statement) -> Verdict | None:
     """Neither of two things can be more than, or before, the other."""
     is_ordering = not {"than", "before", "after"}.isdisjoint({*a.tokens} & {*b.tokens})
-    if is_ordering and _roles_differ(a, b) and not (a.is_negated or b.is_negated) and _cannot_both_hold(a, b):
+    is_reversed = is_ordering and _roles_differ(a, b)
+    is_reversed |= a.terms == b.terms and _PREFER in a.terms and a.sequence[-2:] == b.sequence[:-3:-1]
+    if is_reversed and not (a.is_negated or b.is_negated) and _cannot_both_hold(a, b):
         return Verdict("contradicts", 0.8, "comparison")
     return None
 
@@ -177,7 +181,7 @@ def _exclusive_values(a: Statement, b: Statement) -> Verdict | None:
     head, leads = a.sequence[:start], {a.before[mine[0]], b.before[theirs[0]]}
     if head != b.sequence[:other] or a.quantities != b.quantities or "with" in leads:
         return None
-    if a.sequence[start + len(mine) :] != b.sequence[other + len(theirs) :]:
+    if (tail := a.sequence[start + len(mine) :]) != b.sequence[other + len(theirs) :]:
         return None
     if covers(mine[-1], b.terms) or covers(theirs[-1], a.terms):
         return None
@@ -187,20 +191,27 @@ def _exclusive_values(a: Statement, b: Statement) -> Verdict | None:
         (side.predicate or side.tokens[0] == "it") and {*side.words[side.predicate :]} - PARTICLES == {*value}
         for side, value in ((a, mine), (b, theirs))
     )
+    is_of_one_class = len(mine) == len(theirs) == 1 and are_of_one_class(mine[0], theirs[0])
     last = head[-1] if head else ""
     if (
         (last in _SINGLE_VALUED and (is_named or len(leads) == 1))
         or (last in _SINGLE_NAMED and is_named)
         or (is_complement and not _UNIQUE.isdisjoint(head))
         or (is_complement and is_named and (a.tokens[0] in ("the", "my", "our") or leads <= {"in", "from"}))
-        or (is_complement and len(mine) == len(theirs) == 1 and are_of_one_class(mine[0], theirs[0]))
+        or (head and is_named and not _UNIQUE.isdisjoint(tail) and "as" in a.tokens)
+        or (is_of_one_class and (is_complement or not _FEATURES.isdisjoint(tail)))
     ):
         return Verdict("contradicts", 0.8, "exclusive")
     return None
 
 
 def _particles_agree(a: Statement, b: Statement) -> bool:
-    return not any(are_opposites(x, y) for x, y in product(*_difference(a, b)) if x in PARTICLES)
+    """One that is the whole predicate, as in `the server is down`, must be in both."""
+    mine, theirs = _difference(a, b)
+    for side, own in ((a, mine), (b, theirs)):
+        if side.predicate and side.words[side.predicate :] == own == side.tokens[-1:] and own[0] in PARTICLES:
+            return False
+    return not any(are_opposites(x, y) for x, y in product(mine, theirs) if x in PARTICLES)
 
 
 def _entailment(a: Statement, b: Statement) -> Verdict | None:

@@ -99,8 +99,8 @@ def _table(text: str, delimiter: str) -> Rows:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     header = next((row for row in reader if "text" in map(_column, row)), [])
     for row in reader:
-        # A rule under the header, or the header again where two files were joined.
-        if row != header and any(cell.strip(" -:\xa0") for cell in row):
+        # A rule or a fence of Markdown, or the header again where two files were joined.
+        if row != header and any(cell.strip(" -:`\xa0") for cell in row):
             if any(cell.strip() for cell in row[len(header) :]):
                 raise csv.Error(f"line {reader.line_num} has more cells than the header: put its text in quotes")
             yield f"line {reader.line_num}", dict(zip(header, row, strict=False))

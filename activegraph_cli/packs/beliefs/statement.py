@@ -9,6 +9,8 @@ from .spelling import tokens_of
 from .times import time_at
 
 _NEGATIONS = words("not no never none nothing neither nowhere rarely seldom unlikely")
+# Without these, a denial in another language would pass for a statement that says a little more.
+_NEGATIONS |= words("nicht kein keine keinen nie pas jamais non nunca não niet geen inte ikke не нет 不 没")
 # How much of its range a word claims: of things, of times, or of possible cases.
 _REACHES = {
     word: (over, reach)

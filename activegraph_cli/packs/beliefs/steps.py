@@ -54,8 +54,9 @@ def hear(context: Context) -> Iterator[Record]:
     node = context["bind"]["message"]
     message = {"text": "", "user": DEFAULT_USER, "session": "main"} | node["data"]
     # A message has no time in its payload, and a recorded call gives a replay the same one.
-    at = int(context.tool("beliefs_now"))
-    if used := [item.belief.id for item in recalled(Workspace(context), message) if item.is_relevant]:
+    space = Workspace(context)
+    at = max(int(context.tool("beliefs_now")), space.now)
+    if used := [item.belief.id for item in recalled(space, message) if item.is_relevant]:
         yield percept_line({"action": "use", "at": at, "beliefs": used})
     said = {key: message[key] for key in ("text", "user", "session")}
     yield percept_line({"action": "observe", "at": at, "source": node["id"], **said}) | {"as": "percept"}
