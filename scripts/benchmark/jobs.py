@@ -1,6 +1,7 @@
 """The jobs, each with its target."""
 
 import json
+import random
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from beliefs import AT, sentence
 from harness import COMMAND, PEERS, Bench, Cost, Store, in_turns, reported, timed
 from shared_log import postgres
 
@@ -204,7 +206,29 @@ def scale(bench: Bench) -> None:
         bench.row(f"{10 * bench.events:,} events: {name}", large, f"{bench.events:,}", small, most=12, megabytes=150)
 
 
+def beliefs(bench: Bench) -> None:
+    chance = random.Random(1)
+
+    def filled(count: int) -> Store:
+        store, lines = Store(bench.folder / f"beliefs-{count}"), bench.folder / "beliefs.ndjson"
+        timed(sys.executable, Path(__file__).with_name("beliefs.py"), count, stdout=lines)
+        timed("env", "AG_ALLOW_EXPLICIT_ID=1", *store.argv("emit-batch", "--run", store.run), stdin=lines)
+        store.time("pack-load", "beliefs")
+        observe(store, 1)  # it builds the projection
+        return store
+
+    def observe(store: Store, count: int) -> Cost:
+        text = ". ".join(sentence(chance) for _ in range(count))
+        return timed(*store.argv("beliefs", "observe", "--run", store.run, "--at", AT, text))
+
+    stores = filled(size := bench.events // 2), filled(500)
+    # The second is few enough to leave the small run small, and shows the work that starting Python hides.
+    for job, count, turns in (("One `beliefs observe`", 1, 9), ("The same, of 40 statements", 40, 3)):
+        ours, theirs = in_turns(turns, *(partial(observe, store, count) for store in stores))
+        bench.row(f"{job}, at {size:,} beliefs", ours, "at 500", theirs, most=2)
+
+
 JOBS = {
     job.__name__: job
-    for job in (start_up, served, shell, ingest, projection, forking, react, recall, serve, postgres, scale)
+    for job in (start_up, served, shell, ingest, projection, forking, react, recall, beliefs, serve, postgres, scale)
 }
