@@ -92,6 +92,7 @@ class Settings:
     limit_default = _setting("AG_LIMIT_DEFAULT", 0, whole(1), "The --limit of events. Unset: none, or 1000 over RPC.")
     blob_min = _setting("AG_BLOB_MIN", 512, whole(), "A payload over this many bytes is stored once per segment.")
     seg_max_bytes = _setting("AG_SEG_MAX_BYTES", 64 * GIB, whole(256 * KIB), "Past this, new runs get a new segment.")
+    archive_cache_bytes = _setting("AG_ARCHIVE_CACHE_BYTES", 4 * GIB, whole(), "The room for fetched segments.")
     run_grace_s = _setting("AG_RUN_GRACE_S", 3600, whole(), "When maintain fails a run that never got its first event.")
     access_log_max = _setting("AG_ACCESS_LOG_MAX", 8 * MIB, whole(1), "Past this, maintain rotates the access log.")
     cache_kb = _setting("AG_CACHE_KB", 32 * KIB, whole(1, GIB), "The most page cache for one file, in KiB.")
@@ -128,8 +129,11 @@ class Settings:
     debug = _setting("AG_DEBUG", False, _switch, "1 shows tracebacks, and what bodies print on stderr.")
 
     def __init__(self, environment: Mapping[str, str]) -> None:
+        self.aws: dict[str, str] = {}
         for variable in environment:
-            if variable in TABLE and (text := environment[variable]):
+            if variable.startswith("AWS_") and (text := environment[variable]):
+                self.aws[variable] = text
+            elif variable in TABLE and (text := environment[variable]):
                 try:
                     setattr(self, variable[3:].lower(), TABLE[variable][1](text))
                 except ValueError as expected:

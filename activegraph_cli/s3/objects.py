@@ -1,0 +1,151 @@
+"""Sending, reading and erasing objects. All of it streams."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from activegraph_cli.errors import DamagedError, StorageError
+from activegraph_cli.s3.address import Address
+from activegraph_cli.s3.connection import ChangedError, Connection, MissingError, UnreachableError, UnsupportedError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
+
+# S3 takes at most 10,000 parts, of at least 5 MiB but for the last.
+PART_BYTES = 16 << 20
+_MAX_PARTS = 10_000
+_CHUNK_BYTES = 1 << 20
+_MAX_FRUITLESS_READS = 3
+
+
+class Small(NamedTuple):
+    data: bytes
+    etag: str
+
+
+class Objects:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        connection = Connection(variables)
+        self._s3, self._reaching = connection.client, connection.reaching
+
+    def send(self, path: str, to: Address, sha256: bytes) -> None:
+        """Upload a file, and read it back. The object appears whole or not at all."""
+        part_bytes = max(PART_BYTES, -(-(size := os.path.getsize(path)) // _MAX_PARTS))
+        with open(path, "rb") as file, self._reaching(to):
+            if size <= part_bytes:
+                self._s3.put_object(**_named(to), **_body(file.read()))
+            else:
+                upload = _named(to) | {"UploadId": self._s3.create_multipart_upload(**_named(to))["UploadId"]}
+                parts = [
+                    {"PartNumber": n, "ETag": self._send_part(upload, n, file.read(part_bytes))}
+                    for n in range(1, -(-size // part_bytes) + 1)
+                ]
+                self._s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})
+        if not self.has_hash(to, sha256):
+            raise DamagedError(f"cannot write {to}: what the server gives back is not what was sent")
+
+    def _send_part(self, upload: dict[str, str], number: int, data: bytes) -> str:
+        return str(self._s3.upload_part(**upload, PartNumber=number, **_body(data))["ETag"])
+
+    def has_hash(self, address: Address, sha256: bytes) -> bool:
+        digest = hashlib.sha256()
+        try:
+            for chunk in self._chunks(address):
+                digest.update(chunk)
+        except MissingError:
+            return False
+        return digest.digest() == sha256
+
+    def fetch(self, address: Address, path: str, sha256: bytes, mode: int = 0o400) -> None:
+        """Into a new file, which the caller removes if this fails."""
+        digest = hashlib.sha256()
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                for chunk in self._chunks(address):
+                    digest.update(chunk)
+                    file.write(chunk)
+        except OSError as cause:
+            raise StorageError(f"cannot copy {address} to {path}: {cause.strerror}") from cause
+        if digest.digest() != sha256:
+            raise DamagedError(f"cannot open {address}: it does not match its hash")
+
+    def _chunks(self, address: Address) -> Iterator[bytes]:
+        """boto3 tries a request again, but not a body that breaks off. That goes on from where it was."""
+        at = fruitless = 0
+        while True:
+            with self._reaching(address):
+                answer = self._s3.get_object(**_named(address), **({"Range": f"bytes={at}-"} if at else {}))
+            began_at = at
+            try:
+                with self._reaching(address), closing(answer["Body"]) as body:
+                    while chunk := body.read(_CHUNK_BYTES):
+                        at += len(chunk)
+                        yield chunk
+                return
+            except UnreachableError:
+                if (fruitless := 0 if at > began_at else fruitless + 1) == _MAX_FRUITLESS_READS:
+                    raise
+
+    def read(self, address: Address, max_bytes: int) -> Small | None:
+        with suppress(MissingError), self._reaching(address):
+            answer = self._s3.get_object(**_named(address))
+            with closing(answer["Body"]) as body:
+                # Only a read without a size checks that all of it came.
+                return Small(body.read(max_bytes if answer["ContentLength"] > max_bytes else None), answer["ETag"])
+        return None
+
+    def replace(self, address: Address, data: bytes, old: Small | None) -> None:
+        """Only if the object is still `old`, where the server can tell."""
+        condition = {"IfMatch": old.etag} if old else {"IfNoneMatch": "*"}
+        try:
+            with self._reaching(address):
+                self._s3.put_object(**_named(address), **_body(data), **condition)
+        except UnsupportedError:
+            with self._reaching(address):
+                self._s3.put_object(**_named(address), **_body(data))
+        except ChangedError:
+            # A request whose answer was lost is sent again, and then meets its own work.
+            if not ((now := self.read(address, len(data) + 1)) and now.data == data):
+                raise
+
+    def etags(self, start: Address) -> dict[str, str]:
+        """By key, of the objects whose keys start so."""
+        return {entry["Key"]: entry["ETag"] for entry in self._list("list_objects_v2", start, "Contents")}
+
+    def erase(self, start: Address, is_unwanted: Callable[[str], bool]) -> None:
+        """Of the keys that start so: each version of the unwanted ones, and the parts of uploads that were cut."""
+        for upload in self._list("list_multipart_uploads", start, "Uploads"):
+            with self._reaching(address := Address(start.bucket, upload["Key"])):
+                self._s3.abort_multipart_upload(**_named(address), UploadId=upload["UploadId"])
+        if not (doomed := [entry for entry in self._versions(start) if is_unwanted(entry["Key"])]):
+            return
+        for entry in doomed:
+            version = {"VersionId": entry["VersionId"]} if entry.get("VersionId") else {}
+            with suppress(MissingError), self._reaching(address := Address(start.bucket, entry["Key"])):
+                self._s3.delete_object(**_named(address), **version)
+        if left := {entry["Key"] for entry in doomed} & {entry["Key"] for entry in self._versions(start)}:
+            raise StorageError(f"cannot remove {Address(start.bucket, min(left))}: the server still lists it")
+
+    def _versions(self, start: Address) -> list[dict[str, Any]]:
+        try:
+            return self._list("list_object_versions", start, "Versions", "DeleteMarkers")
+        except UnsupportedError:  # such a server keeps none
+            return self._list("list_objects_v2", start, "Contents")
+
+    def _list(self, operation: str, start: Address, *fields: str) -> list[dict[str, Any]]:
+        with self._reaching(start):
+            pages = self._s3.get_paginator(operation).paginate(Bucket=start.bucket, Prefix=start.key)
+            entries = [entry for page in pages for field in fields for entry in page.get(field, ())]
+        return [entry for entry in entries if entry["Key"].startswith(start.key)]
+
+
+def _named(address: Address) -> dict[str, str]:
+    return {"Bucket": address.bucket, "Key": address.key}
+
+
+def _body(data: bytes) -> dict[str, object]:
+    return {"Body": data, "ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()}
