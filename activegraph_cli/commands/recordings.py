@@ -1,26 +1,64 @@
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
-from activegraph_cli.commands.declare import Param, Text, command, run_option
-from activegraph_cli.errors import DivergedError, InvalidError
+from activegraph_cli.commands.declare import NOTHING, Param, Text, choice, command
+from activegraph_cli.errors import DivergedError, InvalidError, require_extra
 from activegraph_cli.jsontext import dumps
+from activegraph_cli.log import shapes
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
     from activegraph_cli.runtime.session import Session
 
 
-@command("export", run_option(), example="export --run $R > run.jsonl", reads_store=True)
-def export(session: Session, run: str) -> Result:
-    """Print a run as a recording.
+@command(
+    "export",
+    Param("--run RUN", "The run, with what it inherits. The default is AG_RUN.", shapes.run_id, setting="run"),
+    choice("--format", "ndjson|parquet", "A recording, which is the default, or a table.", default="ndjson"),
+    Param("--all", "With parquet: the whole store, even if AG_RUN is set."),
+    Param("--output FILE", "Write this file, whole or not at all, and not standard output.", kind="path", short="-o"),
+    example="export --run $R > run.jsonl",
+    reads_store=True,
+)
+def export(session: Session, run: str | None, format: str, all: bool, output: str | None) -> Result:
+    """Print a run as a recording, or events as Parquet.
 
-    It is NDJSON: a header, the behaviours for reference, the events of the whole lineage, and a closing record
-    with their count and digest.
+    A recording is NDJSON: a header, the behaviours for reference, the events of the whole lineage, and a closing
+    record with their count and digest. Parquet has a row for each event, with typed columns for cost, tokens and
+    latency. Without a run it holds the whole store, each event once.
     """
     from activegraph_cli.recording.export import export
+    from activegraph_cli.runtime import outfile
 
-    return Text(export(session, session.log.runs.get(run)))
+    if all and format != "parquet":
+        raise InvalidError("--all needs --format parquet: a recording holds one run")
+    if all and run and run != session.settings.run:
+        raise InvalidError("give either --run or --all")
+    path = None if output is None or output == "-" else outfile.checked(output, session.folder)
+    if format == "parquet":
+        return _export_parquet(session, None if all else run, path)
+    if not run:
+        raise InvalidError("--run is missing", hint="give it, or set AG_RUN")
+    lines = export(session, session.log.runs.get(run))
+    return {"run": run, "path": path, "bytes": outfile.write(path, lines)} if path else Text(lines)
+
+
+def _export_parquet(session: Session, run: str | None, path: str | None) -> Result:
+    require_extra("parquet", "pyarrow")
+    if not path and os.isatty(1):
+        raise InvalidError("Parquet is binary, and standard output is a terminal", hint="give -o FILE")
+    from activegraph_cli.recording.parquet import Export
+    from activegraph_cli.runtime import outfile
+
+    table = Export(session, session.log.runs.get(run) if run else None)
+    if path:
+        size = outfile.write_bytes(path, table.pieces())
+        return {"run": run, "path": path, "bytes": size, "events": table.events}
+    for piece in table.pieces():
+        session.caller.write(piece)
+    return NOTHING
 
 
 @command(

@@ -30,12 +30,16 @@ def checked(given: str, store: str) -> str:
 
 def write(path: str, lines: Iterable[str]) -> int:
     """Returns the size in bytes."""
+    return write_bytes(path, (line.encode() + b"\n" for line in lines))
+
+
+def write_bytes(path: str, pieces: Iterable[bytes]) -> int:
     temporary = os.path.join(os.path.dirname(path), f".active-graph-{os.urandom(6).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
             if os.path.exists(path):  # a file that its owner made private stays so
                 os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
-            size = sum(file.write(line.encode() + b"\n") for line in lines)
+            size = sum(map(file.write, pieces))
         layout.publish(temporary, path)
     except OSError as cause:
         raise StorageError(f"cannot write {path}: {cause.strerror}") from cause

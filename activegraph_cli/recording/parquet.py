@@ -1,0 +1,141 @@
+"""Events as Parquet, a row for each, written a bounded group of rows at a time."""
+
+from __future__ import annotations
+
+import io
+import math
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from activegraph_cli.errors import PurgedError
+from activegraph_cli.jsontext import evaluate
+from activegraph_cli.log.model import Run
+from activegraph_cli.redaction import first_named
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Slice
+    from activegraph_cli.runtime.session import Session
+
+SCHEMA = pa.schema(
+    [
+        pa.field("run", pa.string(), nullable=False),
+        pa.field("seq", pa.int64(), nullable=False),
+        pa.field("ts", pa.timestamp("ms", "UTC"), nullable=False),
+        pa.field("type", pa.string(), nullable=False),
+        pa.field("actor", pa.string(), nullable=False),
+        ("caused_by", pa.int64()),
+        ("model", pa.string()),
+        ("tool", pa.string()),
+        ("cost_usd", pa.float64()),
+        ("tokens", pa.int64()),
+        ("input_tokens", pa.int64()),
+        ("output_tokens", pa.int64()),
+        ("dur_ms", pa.int64()),
+        ("idem", pa.string()),
+        ("hash", pa.string()),
+        ("req_hash", pa.string()),
+        ("chain", pa.string()),
+        ("ctx", pa.string()),
+        pa.field("payload", pa.string(), nullable=False),
+    ]
+)
+_GROUP_ROWS = 50_000
+_GROUP_BYTES = 16 << 20
+# The footer is kept in memory to the end, and the least and greatest payload of each group would swell it.
+_WITH_STATISTICS = SCHEMA.names[: SCHEMA.get_field_index("idem")]
+_PATHS = ("estimated_cost_usd", "usage.total_tokens", "usage.input_tokens", "usage.output_tokens", "dur_ms")
+_BY_SQLITE = "SELECT " + ", ".join(f"?1 ->> '$.{path}'" for path in _PATHS)
+_NO_FIGURES = (None,) * len(_PATHS)
+
+
+class Export:
+    """Of a run's lineage, or with no run of the whole store, where a fork adds only its own events."""
+
+    def __init__(self, session: Session, run: Run | None) -> None:
+        self.events = 0
+        self._session = session
+        self._run = run
+
+    def pieces(self) -> Iterator[bytes]:
+        """The footer, without which no reader takes the file, comes only after the last event."""
+        sink = _Sink()
+        with pq.ParquetWriter(sink, SCHEMA, compression="zstd", write_statistics=_WITH_STATISTICS) as writer:
+            for rows in self._groups():
+                columns = [
+                    pa.array(column, kind) for column, kind in zip(zip(*rows, strict=True), SCHEMA.types, strict=True)
+                ]
+                writer.write_batch(pa.record_batch(columns, schema=SCHEMA))
+                self.events += len(rows)
+                rows.clear()
+                self._session.caller.progress(self.events)
+                yield sink.take()
+        yield sink.take()
+
+    def _groups(self) -> Iterator[list[tuple[object, ...]]]:
+        log, secrets = self._session.log, self._session.settings.secrets
+        rows: list[tuple[object, ...]] = []
+        size = 0
+        for part in self._run.slices_in(0, log.events.head(self._run)) if self._run else _own_slices(log):
+            alone = Run([(part.rid, part.run_id, part.segment, part.after)])
+            for fields in log.events.fields(alone, part.until):
+                seq, kind, actor, caused_by, ts_ms, idem, model, tool, *hashes, ctx, payload = fields
+                if payload is None:
+                    log.events.at(alone, seq)  # raises the error that names the damage
+                size += len(payload) + len(ctx or b"")
+                ctx, payload = ctx and ctx.decode(errors="replace"), payload.decode(errors="replace")
+                if secrets and (name := first_named(f"{payload}{ctx}", secrets)):
+                    where = f"seq {seq} of run {part.run_id}"
+                    self._session.warn(f"{where} holds the value of {name}, which was no secret when it was stored")
+                    secrets = {}
+                head = (part.run_id, seq, ts_ms, kind, actor, caused_by, model, tool)
+                rows.append((*head, *_figures(ctx), idem, *(value and value.hex() for value in hashes), ctx, payload))
+                if len(rows) == _GROUP_ROWS or size > _GROUP_BYTES:
+                    yield rows
+                    rows, size = [], 0
+        if rows:
+            yield rows
+
+
+def _own_slices(log: Log) -> Iterator[Slice]:
+    for summary in log.runs.summaries(None, None):
+        with suppress(PurgedError):
+            run = log.runs.get(str(summary["run"]))
+            yield from run.slices_in(run.own.after, log.events.head(run))
+
+
+def _figures(ctx: str | None) -> tuple[float | None, ...]:
+    """Read as the log's own typed columns read them, so that totals equal those of `insights`."""
+    if not ctx:
+        return _NO_FIGURES
+    cost, *counts = map(_number, evaluate(_BY_SQLITE, ctx))
+    return cost, *(None if count is None or abs(count) >= 1 << 63 else round(count) for count in counts)
+
+
+def _number(value: object) -> float | None:
+    """A number, or a string that spells one."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = float(value)
+    return value if isinstance(value, (int, float)) and math.isfinite(value) else None
+
+
+class _Sink(io.RawIOBase):
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._pieces.append(bytes(data))
+        return len(data)
+
+    def take(self) -> bytes:
+        taken, self._pieces = self._pieces, []
+        return b"".join(taken)
