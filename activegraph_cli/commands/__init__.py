@@ -33,7 +33,7 @@ GROUPS = {
     },
     "Count the cost": {"figures": "stats insights", "scan": "scan"},
     "Look after the store": {
-        "segments": "maintain seal verify-files",
+        "segments": "maintain seal archive verify-files",
         "erase": "purge segment-rewrite",
         "store": "backup restore init doctor migrate",
         "graph": "project",

@@ -76,16 +76,38 @@ def seal(session: Session, seg: int | None, all: bool) -> Result:
 
 
 @command(
+    "archive",
+    Param("--to URL", "Where they go: s3://BUCKET/PREFIX.", required=True),
+    Param("--older-than AGE", "Only those whose last run ended this long ago, such as 90d.", _duration_s),
+    Param("--dry-run", "Print the plan, and change nothing."),
+    example="archive --to s3://my-bucket/agent --older-than 90d --dry-run",
+    reads_store=True,
+)
+def archive(session: Session, to: str, older_than: int | None, dry_run: bool) -> Result:
+    """Move sealed segments to S3.
+
+    Each copy is read back before the local file goes. Its runs can still be read, forked and erased: the segment
+    is then fetched into a cache of AG_ARCHIVE_CACHE_BYTES. It takes the usual AWS variables, and AWS_ENDPOINT_URL
+    for another server.
+    """
+    from activegraph_cli.s3 import address
+    from activegraph_cli.upkeep.archive import archive
+
+    return archive(session, address.prefix(to), older_than, dry_run)
+
+
+@command(
     "verify-files",
     Param("--quarantine", "Set a bad segment aside: its runs then fail to read, and the others work."),
+    Param("--local", "Leave out the archived segments, each of which is otherwise read from S3."),
     example="verify-files",
     reads_store=True,
 )
-def verify_files(session: Session, quarantine: bool) -> Result:
+def verify_files(session: Session, quarantine: bool, local: bool) -> Result:
     """Hash the sealed segments again, and exit 1 at a bad one.
 
     A quarantined segment whose file has been put right is released.
     """
     from activegraph_cli.upkeep.audit import verify_files
 
-    return verify_files(session, quarantine)
+    return verify_files(session, quarantine, local)

@@ -35,18 +35,21 @@ def doctor(session: Session) -> Result:
 
 def _folder(text: str) -> str:
     if not text:
-        raise ValueError("a folder")
+        raise ValueError("a folder or an s3:// address")
     return text
 
 
 @command(
-    "backup", Param("DEST", "The backup's folder.", _folder, kind="path", required=True), example="backup ./backup"
+    "backup",
+    Param("DEST", "The backup's folder, or s3://BUCKET/PREFIX.", _folder, kind="path", required=True),
+    example="backup ./backup",
 )
 def backup(session: Session, dest: str) -> Result:
     """Copy the store, while it is in use.
 
-    DEST becomes a consistent store of its own. Sealed files that it already has are checked, and copied only if
-    they differ. The backup that was there stays whole until the new one is complete.
+    A folder becomes a consistent store of its own. Sealed files that DEST already has are checked, and copied only
+    if they differ. The backup that was there stays whole until the new one is complete. It has its own copy of
+    each archived segment.
     """
     from activegraph_cli.upkeep.backup import back_up
 
@@ -55,18 +58,20 @@ def backup(session: Session, dest: str) -> Result:
 
 @command(
     "restore",
-    Param("SRC", "The backup's folder. It is only read.", _folder, kind="path", required=True),
+    Param("SRC", "The backup's folder, or s3://BUCKET/PREFIX. It is only read.", _folder, kind="path", required=True),
     Param("--force", "Replace the store that is there."),
+    Param("--archive-to URL", "Move each sealed segment to s3://BUCKET/PREFIX as it arrives, to spare the disk."),
     example="backup ./backup && active-graph restore ./backup --dir ./restored",
 )
-def restore(session: Session, src: str, force: bool) -> Result:
+def restore(session: Session, src: str, force: bool, archive_to: str | None) -> Result:
     """Check a backup, and make it the store.
 
     A damaged or partial backup is refused with exit 5, and the store is left as it was.
     """
+    from activegraph_cli.s3 import address
     from activegraph_cli.upkeep.restore import restore
 
-    return restore(session, src, force)
+    return restore(session, src, force, None if archive_to is None else address.prefix(archive_to))
 
 
 @command("migrate", Param("--dry-run", "Say what it would do, and change nothing."), example="migrate --dry-run")

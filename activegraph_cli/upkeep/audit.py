@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import Error, NotFoundError, StorageError
+from activegraph_cli.errors import Error, InvalidError, NotFoundError, StorageError, UnauthorizedError
 from activegraph_cli.log.model import CHAIN_START
+from activegraph_cli.log.sqlite import archived
+from activegraph_cli.log.sqlite.fetched import Cache
 from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.log.sqlite.fingerprint import check_version
 from activegraph_cli.log.verify import FAULTS, first_fault
-from activegraph_cli.upkeep import copies
+from activegraph_cli.s3.connection import UnreachableError
+from activegraph_cli.upkeep import archive, copies
 from activegraph_cli.upkeep.job import upkeep
 
 if TYPE_CHECKING:
@@ -29,36 +33,55 @@ WHERE r.seg_id = ? AND r.status <> 'purged' ORDER BY r.rid"""
 
 
 def matches_hash(files: Files, seg_id: int) -> bool:
-    return copies.has_hash(
-        files.path(seg_id), files.catalog.value("SELECT file_sha3 FROM segments WHERE seg_id = ?", seg_id)
-    )
+    return copies.has_hash(files.path(seg_id), files.file_hash(seg_id))
 
 
-def verify_files(session: Session, quarantine: bool) -> dict[str, object]:
+def verify_files(session: Session, quarantine: bool, local: bool) -> dict[str, object]:
     log = session.store()
-    sealed = log.files.in_states("sealed")
+    states = ("sealed",) if local else ("sealed", "archived")
+    sealed = log.files.in_states(*states)
     suspects = []
     for done, seg_id in enumerate(sealed):
         session.caller.progress(done, len(sealed))
-        if not matches_hash(log.files, seg_id):
+        if not _is_sound(log.files, seg_id):
             suspects.append(seg_id)
     result: dict[str, object] = {"checked": len(sealed), "corrupt": []}
     if not suspects and not log.files.in_states("quarantined"):
         return result
     with upkeep(log) as files:  # a rewrite may have been under way
-        corrupt = [n for n in suspects if files.state(n) == "sealed" and not matches_hash(files, n)]
-        released = [n for n in files.in_states("quarantined") if matches_hash(files, n)]
-        changes = [("sealed", n) for n in released] + [("quarantined", n) for n in corrupt if quarantine]
-        if changes:
+        corrupt = [n for n in suspects if files.state(n) in states and not _is_sound(files, n)]
+        put_back = [n for n in corrupt if files.state(n) == "archived" and matches_hash(files, n)]
+        released = dict.fromkeys(put_back, "sealed")
+        for seg_id in files.in_states("quarantined"):
+            if matches_hash(files, seg_id):
+                released[seg_id] = "sealed"
+            elif not local and archive.is_sound(files, seg_id):
+                released[seg_id] = "archived"
+        corrupt = [n for n in corrupt if n not in released]
+        names = ", ".join(_place(files, n) for n in corrupt)
+        if changes := released | {n: "quarantined" for n in corrupt if quarantine}:
             with files.changing_catalog() as catalog:
-                catalog.run_many("UPDATE segments SET state = ? WHERE seg_id = ?", changes)
-        result |= {"corrupt": corrupt, "quarantined": files.in_states("quarantined"), "released": released}
+                catalog.run_many("UPDATE segments SET state = ?2 WHERE seg_id = ?1", changes.items())
+        result |= {"corrupt": corrupt, "quarantined": files.in_states("quarantined"), "released": sorted(released)}
     if corrupt:
-        names = ", ".join(map(files.path, corrupt))
         raise Error(f"missing, or not as it was sealed: {names}", hint="put back a backup's copy", result=result)
     for seg_id in files.in_states("quarantined"):
         session.warn(f"{files.path(seg_id)} is quarantined; put back a backup's copy, and run verify-files again")
     return result
+
+
+def _is_sound(files: Files, seg_id: int) -> bool:
+    if files.state(seg_id) != "archived":
+        return matches_hash(files, seg_id)
+    cache, file_hash = Cache(files.folder, files.settings), files.file_hash(seg_id)
+    if os.path.exists(cache.path(seg_id, file_hash)) and not cache.is_sound(seg_id, file_hash):
+        cache.discard(seg_id)
+    return archive.is_sound(files, seg_id)
+
+
+def _place(files: Files, seg_id: int) -> str:
+    stem = archived.stem(files.catalog, seg_id) if files.state(seg_id) == "archived" else None
+    return str(archived.object_at(stem, files.file_hash(seg_id))) if stem else files.path(seg_id)
 
 
 def verify_store(session: Session, require_chain: bool) -> dict[str, object]:
@@ -104,17 +127,22 @@ class Audit:
                 found.append(problem)
                 if len(found) == _MAX_PROBLEMS_PER_SEGMENT:
                     break
+        except (UnreachableError, UnauthorizedError, InvalidError):
+            raise  # an archive that cannot be asked is no finding about the data
         except Error as error:
             found.append({"kind": "unreadable", "message": error.message})
         return [{"segment": seg_id, **problem} for problem in found]
 
     def _look_at_segment(self, seg_id: int) -> Iterator[Problem]:
         files = self._files
-        state, path = files.state(seg_id), files.path(seg_id)
+        state, path = files.state(seg_id), _place(files, seg_id)
         if state == "quarantined":
             yield {"kind": "quarantined", "message": f"{path} is quarantined"}
         if state not in READABLE:
             return
+        if state == "archived":  # the object is what counts, and not a cached copy
+            files.forget(seg_id)
+            Cache(files.folder, files.settings).open(files.catalog, seg_id, afresh=True).close()
         segment = files.segment(seg_id)
         if state == "sealed" and not matches_hash(files, seg_id):
             yield {"kind": "file_hash", "message": f"{path} does not match its hash"}

@@ -7,13 +7,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import DamagedError, InvalidError, StorageError
+from activegraph_cli.log.sqlite import archived, schema, swap
 from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite import schema, swap
 from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.files import UNSEALED, record_paths
 from activegraph_cli.log.sqlite.locks import FileLock
+from activegraph_cli.s3 import address
+from activegraph_cli.s3.objects import Objects
 from activegraph_cli.upkeep import copies, manifest
 from activegraph_cli.upkeep.job import upkeep
+from activegraph_cli.upkeep.remote_backup import RemoteBackup
 
 if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
@@ -21,9 +24,20 @@ if TYPE_CHECKING:
 
 
 def back_up(session: Session, dest: str) -> dict[str, object]:
-    log, folder, timeout_s = session.store(), os.path.abspath(dest), session.settings.busy_timeout_s
-    if not log.exists:
+    if not session.store().exists:
         raise StorageError(f"cannot open {os.path.join(session.folder, layout.CATALOG)}: there is no store to back up")
+    copy = _to_bucket(session, address.prefix(dest)) if address.is_url(dest) else _to_folder(session, dest)
+    return {
+        "dest": dest,
+        "sealed_copied": copy.sealed_copied,
+        "catalog_snapshot": True,
+        "active_snapshot": copy.active,
+        "draining_snapshots": copy.draining,
+    }
+
+
+def _to_folder(session: Session, dest: str) -> _Copy:
+    log, folder, timeout_s = session.store(), os.path.abspath(dest), session.settings.busy_timeout_s
     if os.path.commonpath([os.path.realpath(folder), store := os.path.realpath(session.folder)]) == store:
         raise InvalidError(f"{dest} is the store's own folder, or lies inside it")
     os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -37,13 +51,20 @@ def back_up(session: Session, dest: str) -> dict[str, object]:
             manifest.write(staged, manifest.Manifest(log.identity, copy.hashes))
             swap.commit(folder, staged, [*copy.hashes, layout.MANIFEST], timeout_s)
     layout.sync(os.path.dirname(folder))
-    return {
-        "dest": dest,
-        "sealed_copied": copy.sealed_copied,
-        "catalog_snapshot": True,
-        "active_snapshot": copy.active,
-        "draining_snapshots": copy.draining,
-    }
+    return copy
+
+
+def _to_bucket(session: Session, place: address.Address) -> _Copy:
+    log, remote = session.store(), RemoteBackup(session.settings, place)
+    with upkeep(log) as files, swap.staging(files.folder) as staged:
+        remote.begin(log.identity, session.warn)
+        copy = _CopyToBucket(session, files, remote, staged)
+        copy.make()
+        for name in filter(copy.hashes.__contains__, os.listdir(staged)):
+            if not remote.has(name, copy.hashes[name]):
+                remote.add(name, os.path.join(staged, name), copy.hashes[name])
+        remote.commit(log.identity, copy.hashes, session.warn)
+    return copy
 
 
 def _check_destination(session: Session, folder: str, identity: str) -> None:
@@ -82,7 +103,7 @@ class _Copy:
                 if state in UNSEALED:
                     self._snapshot(self._files.segment(seg_id))
                     self.draining.append(seg_id)
-                elif state in ("sealed", "quarantined") and self._copy_sealed(seg_id, state, file_hash):
+                elif state in ("sealed", "archived", "quarantined") and self._copy_sealed(seg_id, state, file_hash):
                     catalog.run("UPDATE segments SET state = 'sealed' WHERE seg_id = ?", seg_id)
             catalog.run("BEGIN")
             # The draining segments were read later, and may use newer names.
@@ -90,6 +111,8 @@ class _Copy:
                 catalog.run_many(
                     f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", self._files.catalog.rows(f"SELECT * FROM {table}")
                 )
+            for seg_id in archived.stems(catalog):  # the objects stay this store's alone
+                archived.forget(catalog, seg_id)
             record_paths(catalog, self._folder)
             catalog.run("COMMIT")
             catalog.run("PRAGMA wal_checkpoint(TRUNCATE)")  # closing would do it too, but would not say if it failed
@@ -123,13 +146,50 @@ class _Copy:
 
     def _copy_sealed(self, seg_id: int, state: str, file_hash: bytes) -> bool:
         name, source = layout.segment_name(seg_id), self._files.path(seg_id)
-        if not copies.has_hash(os.path.join(self._folder, name), file_hash):
+        if not self._has(name, file_hash):
             if state == "quarantined":
                 self._session.warn(f"{source} is quarantined, and the backup has no sound copy of it")
                 return False
-            if copies.copy_bytes(source, os.path.join(self._staged, name), 0o400) != file_hash:
+            if state == "archived":
+                self._add_archived(seg_id, file_hash)
+            elif not self._add(name, source, file_hash):
                 hint = "put back a sound copy, or set it aside with `active-graph verify-files --quarantine`"
                 raise DamagedError(f"cannot open {source}: it does not match its hash", hint=hint)
             self.sealed_copied.append(seg_id)
         self.hashes[name] = file_hash
         return True
+
+    def _has(self, name: str, file_hash: bytes) -> bool:
+        return copies.has_hash(os.path.join(self._folder, name), file_hash)
+
+    def _add(self, name: str, source: str, file_hash: bytes) -> bool:
+        """False if the source does not match its hash."""
+        return copies.copy_bytes(source, os.path.join(self._staged, name), 0o400) == file_hash
+
+    def _add_archived(self, seg_id: int, file_hash: bytes) -> None:
+        """A backup that only pointed to the object would lose the whole segment to the next erasure in it."""
+        source = archived.object_of(self._files.catalog, seg_id, file_hash)
+        target = os.path.join(self._staged, layout.segment_name(seg_id))
+        Objects(self._files.settings.aws).fetch(source, target, file_hash)
+
+
+class _CopyToBucket(_Copy):
+    """Sealed files are sent at once, so the staging folder holds no more than one of them."""
+
+    def __init__(self, session: Session, files: Files, remote: RemoteBackup, staged: str) -> None:
+        super().__init__(session, files, files.folder, staged)
+        self._remote = remote
+
+    def _has(self, name: str, file_hash: bytes) -> bool:
+        return self._remote.has(name, file_hash)
+
+    def _add(self, name: str, source: str, file_hash: bytes) -> bool:
+        if is_sound := copies.sha256_of(source) == file_hash:
+            self._remote.add(name, source, file_hash)
+        return is_sound
+
+    def _add_archived(self, seg_id: int, file_hash: bytes) -> None:
+        super()._add_archived(seg_id, file_hash)
+        name = layout.segment_name(seg_id)
+        self._remote.add(name, path := os.path.join(self._staged, name), file_hash)
+        layout.remove(path)

@@ -10,9 +10,9 @@ import sys
 
 from activegraph_cli import __version__
 from activegraph_cli.engine import sqlite
-from activegraph_cli.errors import Error, as_error
+from activegraph_cli.errors import Error, as_error, require_extra
 from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.files import READABLE, Files
+from activegraph_cli.log.sqlite.files import LOCAL, Files
 from activegraph_cli.log.sqlite.fingerprint import check_version
 
 TYPE_CHECKING = False
@@ -84,11 +84,25 @@ def _store_problems(folder: str, settings: Settings) -> list[str]:
     problems = []
     try:
         for seg_id, state in files.catalog.rows("SELECT seg_id, state FROM segments"):
-            if state in (*READABLE, "quarantined"):
+            if state in (*LOCAL, "quarantined"):
                 try:
                     check_version(files.segment(seg_id))
                 except Error as error:
                     problems.append(error.message)
+            elif state == "archived" and (problem := _archive_problem(files, seg_id)) and problem not in problems:
+                problems.append(problem)
     finally:
         files.close()
     return problems
+
+
+def _archive_problem(files: Files, seg_id: int) -> str | None:
+    """The server is not asked: that is the work of `verify-files`."""
+    from activegraph_cli.log.sqlite import archived
+
+    try:
+        archived.object_of(files.catalog, seg_id, files.file_hash(seg_id))
+        require_extra("s3", "boto3")
+    except Error as error:
+        return f"archived runs cannot be read: {error.message}"
+    return None

@@ -13,7 +13,7 @@ from activegraph_cli.log.model import now_ms
 from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.runtime.firing import remove_scratch_files
-from activegraph_cli.upkeep import copies, seal
+from activegraph_cli.upkeep import archive, copies, seal
 from activegraph_cli.upkeep.job import remove_leftovers
 
 if TYPE_CHECKING:
@@ -55,15 +55,25 @@ def stored_events(files: Files, rid: int, seg_id: int) -> int:
 
 
 def holds_purged_events(files: Files, seg_id: int) -> bool:
-    probe = "SELECT 1 FROM run_events WHERE rid = ? LIMIT 1"
-    return any(files.segment(seg_id).one(probe, rid) for rid in seal.purged_rids(files, seg_id))
+    if files.state(seg_id) == "archived":
+        return archive.holds_purged_runs(files, seg_id)
+    return seal.holds_purged_events(files, seg_id)
 
 
 def clean_segment(files: Files, seg_id: int) -> int:
     """Returns how many blobs went."""
+    archive.settle(files, seg_id)
+    blobs = _write_anew(files, seg_id)
+    archive.sweep(files, seg_id)  # a sealed segment too may have a copy there, from an upload that was cut
+    return blobs
+
+
+def _write_anew(files: Files, seg_id: int) -> int:
     state = files.state(seg_id)
     if state == "dropped":
         return 0
+    if state == "archived":
+        return archive.rewrite(files, seg_id) if holds_purged_events(files, seg_id) else 0
     if state in ("active", "draining"):
         return _clean_unsealed(files, seg_id)
     before = _blobs(files, seg_id)

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import Error, as_error
 from activegraph_cli.log.model import now_ms
+from activegraph_cli.log.sqlite import archived
 from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.upkeep import erase, retention, seal
+from activegraph_cli.log.sqlite.fetched import Cache
+from activegraph_cli.upkeep import archive, erase, retention, seal
 from activegraph_cli.upkeep.job import remove_leftovers, upkeep
 
 if TYPE_CHECKING:
@@ -53,12 +55,14 @@ class Maintenance:
             self._plan = retention.plan(files.catalog, self._policy)
         going = {run.rid for run in self._plan.erased}
         self._rolled_over = self._log.runs.active_is_full()
-        for seg_id in files.in_states("draining", "sealing", "sealed", "quarantined", "active" * self._rolled_over):
+        for seg_id in files.in_states(
+            "draining", "sealing", "sealed", "archived", "quarantined", "active" * self._rolled_over
+        ):
             runs = files.catalog.rows("SELECT rid, status FROM runs WHERE seg_id = ?", seg_id)
             staying = {status for rid, status in runs if rid not in going} - {"purged"}
             if not staying:
                 self._dropped.append(seg_id)
-            elif "live" not in staying and files.state(seg_id) not in ("sealed", "quarantined"):
+            elif "live" not in staying and files.state(seg_id) not in ("sealed", "archived", "quarantined"):
                 self._sealed.append(seg_id)
         return self._result() | {"dry_run": True}
 
@@ -89,7 +93,7 @@ class Maintenance:
             with self._step():
                 self._mark_expired(self._policy)
         # Dropping comes first: it needs no room, and makes some.
-        for seg_id in files.in_states("draining", "sealing", "sealed", "quarantined"):
+        for seg_id in files.in_states("draining", "sealing", "sealed", "archived", "quarantined"):
             with self._step():
                 if seal.drop_if_purged(files, seg_id):
                     self._dropped.append(seg_id)
@@ -102,6 +106,11 @@ class Maintenance:
         with self._step():
             if segments := erase.unfinished(files):
                 erase.finish(self._session, files, segments)
+        for seg_id in archived.stems(files.catalog):
+            with self._step():
+                archive.tidy(files, seg_id)
+        with self._step():
+            Cache(files.folder, files.settings).trim()
 
     @contextmanager
     def _step(self) -> Iterator[None]:
@@ -124,7 +133,7 @@ class Maintenance:
     def _mark_expired(self, policy: retention.Policy) -> None:
         files = self._files
         tombstoned = set()
-        for seg_id in files.in_states("sealed"):
+        for seg_id in files.in_states("sealed", "archived"):
             with self._step():
                 if erase.holds_purged_events(files, seg_id):
                     tombstoned.add(seg_id)

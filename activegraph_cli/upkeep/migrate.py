@@ -11,7 +11,7 @@ from activegraph_cli.log.shapes import is_text, ordinal
 from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite import schema
 from activegraph_cli.log.sqlite.database import Database
-from activegraph_cli.log.sqlite.files import READABLE, Files
+from activegraph_cli.log.sqlite.files import LOCAL, Files
 from activegraph_cli.log.sqlite.fingerprint import FORMAT_VERSION, check_version, fingerprint, format_version
 from activegraph_cli.log.sqlite.runs import SqliteRuns
 from activegraph_cli.upkeep import copies, seal
@@ -52,7 +52,7 @@ def migrate(folder: str, settings: Settings, warn: Callable[[str], None], dry_ru
 def _versions(files: Files) -> dict[int, int]:
     """By segment, and the catalog's under 0."""
     versions = {}
-    for seg_id in (0, *files.in_states(*READABLE)) if format_version(files.catalog) <= FORMAT_VERSION else (0,):
+    for seg_id in (0, *files.in_states(*LOCAL)) if format_version(files.catalog) <= FORMAT_VERSION else (0,):
         database = files.segment(seg_id) if seg_id else files.catalog
         versions[seg_id] = version = format_version(database)
         if version > FORMAT_VERSION:

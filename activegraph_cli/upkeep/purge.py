@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import InvalidError, NotFoundError
+from activegraph_cli.errors import Error, InvalidError, NotFoundError
 from activegraph_cli.upkeep import erase
 from activegraph_cli.upkeep.erase import Listed
 from activegraph_cli.upkeep.job import upkeep
@@ -50,7 +51,9 @@ def _erase(
         runs = _chosen(files, run_id, with_forks)
         removed = [run for run in runs if _mode(files, run, rewrite) != "tombstone"]
         erase.mark(catalog, runs, {run.segment for run in removed})
-    events = sum(erase.stored_events(files, run.rid, run.segment) for run in removed)
+    events = 0
+    with suppress(Error):  # `finish` meets the same fault, and first erases all that it can reach
+        events = sum(erase.stored_events(files, run.rid, run.segment) for run in removed)
     return runs, events, erase.finish(session, files, {run.segment for run in removed})
 
 
@@ -85,6 +88,8 @@ def purge(session: Session, run_id: str, with_forks: bool) -> dict[str, object]:
 
 def _may_remain(files: Files, run: Listed) -> bool:
     state = files.state(run.segment)
+    if state == "archived":
+        return erase.holds_purged_events(files, run.segment)
     return bool(erase.stored_events(files, run.rid, run.segment)) if state == "sealed" else state != "dropped"
 
 

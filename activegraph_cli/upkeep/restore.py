@@ -3,27 +3,37 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import DamagedError, Error, InvalidError, SchemaError, StorageError, as_error
+from activegraph_cli.log.sqlite import archived, swap
 from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite import swap
 from activegraph_cli.log.sqlite.backend import SqliteLog
+from activegraph_cli.log.sqlite.database import Database
+from activegraph_cli.log.sqlite.files import Files
+from activegraph_cli.log.sqlite.fingerprint import check_version
 from activegraph_cli.log.sqlite.locks import FileLock
-from activegraph_cli.upkeep import copies, manifest
+from activegraph_cli.s3 import address
+from activegraph_cli.s3.objects import Objects
+from activegraph_cli.upkeep import archive, copies, manifest
 from activegraph_cli.upkeep.audit import Audit
 from activegraph_cli.upkeep.migrate import migrate
+from activegraph_cli.upkeep.remote_backup import RemoteBackup
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
     from activegraph_cli.runtime.session import Session
 
 
-def restore(session: Session, src: str, force: bool) -> dict[str, object]:
-    source, folder, timeout_s = os.path.abspath(src), session.folder, session.settings.busy_timeout_s
-    if not os.path.isdir(source):
+def restore(session: Session, src: str, force: bool, archive_to: address.Address | None = None) -> dict[str, object]:
+    folder, timeout_s = session.folder, session.settings.busy_timeout_s
+    if address.is_url(src):
+        source = str(address.prefix(src))
+    elif not os.path.isdir(source := os.path.abspath(src)):
         raise InvalidError(f"there is no backup in {src}: it is not a folder")
-    if os.path.realpath(source) == os.path.realpath(folder):
+    elif os.path.realpath(source) == os.path.realpath(folder):
         raise InvalidError(f"{src} is the store itself", hint="--dir names the store to restore into")
     session.close()
     is_new = not os.path.exists(folder)
@@ -31,17 +41,50 @@ def restore(session: Session, src: str, force: bool) -> dict[str, object]:
     try:
         _require_room(folder, force)
         layout.admit(folder, session.warn)
-        with swap.staging(folder) as staged:
-            names, counts = _checked_copy(session, source, staged)
+        with swap.staging(folder) as staged, _archiving(session, staged, archive_to) as arrived:
+            names, counts = _checked_copy(session, source, staged, arrived)
             with FileLock(folder, "upkeep", timeout_s):
+                left_behind = _archives_of(folder) - _archives_of(staged)
                 swap.commit(folder, staged, names, timeout_s, lambda: _require_room(folder, force))
     finally:
         if is_new:
             with suppress(OSError):
                 os.rmdir(folder)  # only if it is still empty
     layout.sync(os.path.dirname(folder))
+    if left_behind:
+        starts = ", ".join(f"{stem}*" for stem in sorted(left_behind))
+        session.warn(f"the replaced store's archived segments stay, and no erasure reaches them: {starts}")
     session.store()  # which records where its segments now are
     return {"ok": True, "src": src, "dir": folder, **counts}
+
+
+@contextmanager
+def _archiving(session: Session, staged: str, to: address.Address | None) -> Iterator[Callable[[str], None]]:
+    """Gives what to do with each file that has matched its hash, so that the disk need not hold them all."""
+    made: list[address.Address] = []
+
+    def arrived(name: str) -> None:
+        if to and (seg_id := layout.segment_number(name)):
+            with closing(Files(staged, session.settings, check=False)) as files:
+                check_version(files.catalog)
+                if files.state(seg_id) == "sealed":
+                    made.append(archived.new_stem(to, seg_id))
+                    archive.move(files, seg_id, made[-1])
+
+    try:
+        yield arrived
+    except BaseException:
+        # Once the swap has begun the staging folder is gone, and the objects may be the new store's.
+        with suppress(Error):
+            for stem in made if os.path.exists(staged) else ():
+                Objects(session.settings.aws).erase(stem, lambda _: True)
+        raise
+
+
+def _archives_of(folder: str) -> set[address.Address]:
+    with suppress(Error), Database(os.path.join(folder, layout.CATALOG)) as catalog:
+        return set(archived.stems(catalog).values())
+    return set()
 
 
 def _require_room(folder: str, force: bool) -> None:
@@ -52,9 +95,11 @@ def _require_room(folder: str, force: bool) -> None:
         raise InvalidError(f"{folder} already holds a store", hint="--force replaces it; --dir names another folder")
 
 
-def _checked_copy(session: Session, source: str, staged: str) -> tuple[list[str], dict[str, int]]:
+def _checked_copy(
+    session: Session, source: str, staged: str, arrived: Callable[[str], None]
+) -> tuple[list[str], dict[str, int]]:
     try:
-        is_exact = _copy(session, source, staged)
+        is_exact = (_download if address.is_url(source) else _copy)(session, source, staged, arrived)
         migrate(staged, session.settings, session.warn, dry_run=False)
         with closing(SqliteLog(staged, session.settings, lambda _: None)) as log:
             audit = Audit(log, session.caller.progress)
@@ -77,7 +122,18 @@ def _checked_copy(session: Session, source: str, staged: str) -> tuple[list[str]
         raise error.at("nothing was restored") from None
 
 
-def _copy(session: Session, source: str, staged: str) -> bool:
+def _download(session: Session, source: str, staged: str, arrived: Callable[[str], None]) -> bool:
+    remote = RemoteBackup(session.settings, address.parse(source))
+    if not (listed := remote.listed()):
+        raise DamagedError(f"there is no backup in {source}: it has no {layout.MANIFEST}")
+    for done, (name, file_hash) in enumerate(sorted(listed.hashes.items())):
+        session.caller.progress(done, len(listed.hashes))
+        remote.fetch(name, file_hash, os.path.join(staged, name))
+        arrived(name)
+    return True
+
+
+def _copy(session: Session, source: str, staged: str, arrived: Callable[[str], None]) -> bool:
     """Whether the backup has hashes, all of which match. The backup is only read."""
     folders = [source]
     if not os.path.exists(os.path.join(source, layout.CATALOG)):
@@ -88,7 +144,7 @@ def _copy(session: Session, source: str, staged: str) -> bool:
         names = [layout.CATALOG, *filter(layout.segment_number, paths)]
         names += [f"{name}-wal" for name in names if f"{name}-wal" in paths]
     else:
-        names = list(listed.hashes)
+        names = sorted(listed.hashes)  # the catalog comes first
     if missing := [name for name in names if name not in paths]:
         raise DamagedError(f"cannot open {os.path.join(source, missing[0])}: it is missing")
     for done, name in enumerate(names):
@@ -96,6 +152,8 @@ def _copy(session: Session, source: str, staged: str) -> bool:
         found = copies.copy_bytes(paths[name], os.path.join(staged, name))
         if listed and found != listed.hashes[name]:
             raise DamagedError(f"cannot open {paths[name]}: it does not match its hash in {layout.MANIFEST}")
+        if listed:
+            arrived(name)
     if listed is None:
         session.warn(f"{source} has no {layout.MANIFEST}, so only its structure and its events' hashes can be checked")
     return listed is not None

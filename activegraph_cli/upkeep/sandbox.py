@@ -11,6 +11,7 @@ from activegraph_cli.errors import InvalidError, StorageError
 from activegraph_cli.jsontext import Pairs, Raw, dumps, evaluate
 from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.database import Database, uri
+from activegraph_cli.log.sqlite.fetched import Cache
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -55,14 +56,9 @@ class Query:
                         raise InvalidError(f"SQL: {cause}") from None
 
     def run(self, folder: str, seg_id: int, settings: Settings, is_unwanted: Callable[[], bool]) -> Iterator[str]:
-        path = os.path.join(folder, layout.segment_name(seg_id))
         with Database.open(os.path.join(folder, layout.CATALOG), settings) as catalog:
-            try:
-                segment = Database.open(path, settings, "mode=ro")
-            except StorageError:
-                if catalog.value("SELECT state FROM segments WHERE seg_id = ?", seg_id) == "dropped":
-                    return
-                raise
+            if not (segment := _open_segment(folder, catalog, seg_id, settings)):
+                return
             with segment:
                 segment.run("ATTACH ? AS cat", uri(catalog.path, "mode=ro"))
                 segment.run("PRAGMA query_only = ON")
@@ -93,6 +89,17 @@ class Query:
                 lines, size = [], 0
         if lines:
             yield "\n".join(lines)
+
+
+def _open_segment(folder: str, catalog: Database, seg_id: int, settings: Settings) -> Database | None:
+    """None if it has been dropped."""
+    try:
+        return Database.open(os.path.join(folder, layout.segment_name(seg_id)), settings, "mode=ro")
+    except StorageError:
+        state = catalog.value("SELECT state FROM segments WHERE seg_id = ?", seg_id)
+        if state not in ("archived", "dropped"):
+            raise
+    return Cache(folder, settings).open(catalog, seg_id) if state == "archived" else None
 
 
 def _split(sql: str) -> list[str]:

@@ -11,6 +11,7 @@ from collections import deque
 from typing import TYPE_CHECKING, NoReturn
 
 from activegraph_cli import errors
+from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.upkeep.sandbox import Query
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def scan(session: Session, sql: str, parallel: int, sealed_only: bool, as_json: 
     """Pieces of whole lines, in segment order."""
     query = Query(sql, as_json)
     log = session.store()
-    states = ("sealed",) if sealed_only else ("active", "draining", "sealing", "sealed")
+    states = ("sealed", "archived") if sealed_only else READABLE
     waiting = deque(log.files.in_states(*states) if log.exists else ())
     query.check()
     for seg_id in log.files.in_states("quarantined"):

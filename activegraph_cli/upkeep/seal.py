@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.errors import DamagedError, InvalidError
 from activegraph_cli.log.model import now_ms
@@ -16,6 +16,13 @@ from activegraph_cli.upkeep import copies
 if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.backend import SqliteLog
     from activegraph_cli.log.sqlite.files import Files
+    from activegraph_cli.log.usage import Usage
+
+
+class Edition(NamedTuple):
+    size: int
+    file_hash: bytes
+    usage: Usage
 
 
 def live_runs(log: SqliteLog, seg_id: int) -> list[str]:
@@ -28,6 +35,11 @@ def live_runs(log: SqliteLog, seg_id: int) -> list[str]:
 
 def purged_rids(files: Files, seg_id: int) -> list[int]:
     return [rid for (rid,) in files.catalog.rows("SELECT rid FROM runs WHERE seg_id = ? AND status = 'purged'", seg_id)]
+
+
+def holds_purged_events(files: Files, seg_id: int) -> bool:
+    probe = "SELECT 1 FROM run_events WHERE rid = ? LIMIT 1"
+    return any(files.segment(seg_id).one(probe, rid) for rid in purged_rids(files, seg_id))
 
 
 def seal_if_ready(log: SqliteLog, seg_id: int) -> bool:
@@ -65,12 +77,8 @@ def reseal(files: Files, seg_id: int) -> None:
 
 def install_sealed(files: Files, seg_id: int, copy_path: str) -> None:
     """While the state is `sealing` the file is the old one or the new, and no hash is promised."""
-    path = files.path(seg_id)
-    with Database(copy_path, "mode=ro") as copy:
-        copies.require_sound(copy, path)
-        usage = segment_usage(files, vocabulary.event_types(files), seg_id, copy)
+    path, edition = files.path(seg_id), examined(files, seg_id, copy_path)
     os.chmod(copy_path, 0o400)
-    size, file_hash = os.path.getsize(copy_path), copies.sha256_of(copy_path)
     if files.state(seg_id) != "sealed":
         copies.empty_wal(files, seg_id)
     with files.changing_catalog() as catalog:
@@ -80,13 +88,24 @@ def install_sealed(files: Files, seg_id: int, copy_path: str) -> None:
     layout.publish(copy_path, path)
     layout.remove_side_files(path)  # a reader may have opened the old file meanwhile
     with files.changing_catalog() as catalog:
-        rollups.write(catalog, seg_id, usage)
-        catalog.run(
-            "UPDATE segments SET state = 'sealed', sealed_ms = coalesce(sealed_ms, ?2), size_bytes = ?3,"
-            " file_sha3 = ?4, event_count = ?5,"
-            " run_count = (SELECT count(*) FROM runs WHERE seg_id = ?1 AND status <> 'purged') WHERE seg_id = ?1",
-            *(seg_id, now_ms(), size, file_hash, usage.total().n),
-        )
+        record(catalog, seg_id, "sealed", edition)
+
+
+def examined(files: Files, seg_id: int, copy_path: str) -> Edition:
+    with Database(copy_path, "mode=ro") as copy:
+        copies.require_sound(copy, files.path(seg_id))
+        usage = segment_usage(files, vocabulary.event_types(files), seg_id, copy)
+    return Edition(os.path.getsize(copy_path), copies.sha256_of(copy_path), usage)
+
+
+def record(catalog: Database, seg_id: int, state: str, edition: Edition) -> None:
+    rollups.write(catalog, seg_id, edition.usage)
+    catalog.run(
+        "UPDATE segments SET state = ?6, sealed_ms = coalesce(sealed_ms, ?2), size_bytes = ?3,"
+        " file_sha3 = ?4, event_count = ?5,"
+        " run_count = (SELECT count(*) FROM runs WHERE seg_id = ?1 AND status <> 'purged') WHERE seg_id = ?1",
+        *(seg_id, now_ms(), edition.size, edition.file_hash, edition.usage.total().n, state),
+    )
 
 
 def drop_if_purged(files: Files, seg_id: int) -> bool:

@@ -60,6 +60,7 @@ class SqliteLog:
 
         self.events.types.register(types)
         self.events.actors.register(actors)
+        self.files.fetch_ahead(run)
         settings = self.files.settings
         commits.commit(self, commits.Job(run, work, settings.sync if durable else "normal", settings.blob_min))
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import TypeVar
 
+    from activegraph_cli.log.model import Run
     from activegraph_cli.log.sqlite.database import Transaction
     from activegraph_cli.settings import Settings
 
@@ -22,10 +23,13 @@ if TYPE_CHECKING:
 
 # Each takes up to three descriptors, and macOS allows a process 256.
 _MAX_OPEN_SEGMENTS = 16
-# The keys that start with a tilde hold packs, and sort last.
+# A file that has left the cache takes up room for as long as it is open. With none, a fork's reads could thrash.
+_MAX_OPEN_EVICTED = 2
+# The keys that start with a tilde hold packs and archives, and sort last.
 _CONFIG = "SELECT key, value FROM config WHERE key < '~'"
 UNSEALED = ("active", "draining", "sealing")
-READABLE = (*UNSEALED, "sealed")
+LOCAL = (*UNSEALED, "sealed")
+READABLE = (*LOCAL, "archived")
 
 
 class Files:
@@ -95,6 +99,24 @@ class Files:
     def state(self, seg_id: int) -> str:
         return self._edition(seg_id)[0]
 
+    def file_hash(self, seg_id: int) -> bytes:
+        return self._edition(seg_id)[1] or b""
+
+    def archived_tail(self, rid: int, seg_id: int) -> tuple[int, None, int, None] | None:
+        """What a list of runs needs of an archived run's last event, without a download."""
+        if seg_id in self._segments or self.state(seg_id) != "archived":
+            return None
+        from activegraph_cli.log.sqlite.archived import last_seq
+
+        seq = last_seq(self.catalog, seg_id, rid)
+        return None if seq is None else (seq, None, 0, None)
+
+    def fetch_ahead(self, run: Run) -> None:
+        """Before a write, which looks into the lineage under a lock, and must not wait for the network there."""
+        for seg_id in {part.segment for part in run.slices}.difference(self._segments):
+            if self.state(seg_id) == "archived":
+                self.segment(seg_id)
+
     def in_states(self, *states: str) -> list[int]:
         listed = self.catalog.rows("SELECT seg_id, state FROM segments ORDER BY seg_id")
         return [seg_id for seg_id, state in listed if state in states]
@@ -145,7 +167,8 @@ class Files:
             self.forget(idle[0])
         try:
             # A sealed file never changes; a rewrite gives its name to a new one.
-            database = Database.open(path, self.settings, "immutable=1&mode=ro" if state == "sealed" else "mode=rw")
+            options = "immutable=1&mode=ro" if state == "sealed" else "mode=rw"
+            database = self._fetch(seg_id) if state == "archived" else Database.open(path, self.settings, options)
         except StorageError:
             if self._edition(seg_id) == edition:
                 raise
@@ -154,6 +177,18 @@ class Files:
             database.close()
             self.require_current()
         return database, edition
+
+    def _fetch(self, seg_id: int) -> Database:
+        from activegraph_cli.log.sqlite.fetched import Cache
+
+        evicted = [
+            key
+            for key, (database, (state, _)) in self._segments.items()
+            if state == "archived" and layout.inode(database.path) is None
+        ]
+        for key in evicted[: 1 - _MAX_OPEN_EVICTED]:
+            self.forget(key)
+        return Cache(self.folder, self.settings).open(self.catalog, seg_id)
 
     def _check_format(self, mend: bool) -> None:
         check_version(self.catalog)

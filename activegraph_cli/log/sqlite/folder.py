@@ -17,6 +17,7 @@ PROJECTION = "ag-proj.db"
 ACCESS_LOG = "ag-access.log"
 MANIFEST = "ag-backup.json"
 INCOMING = "ag-incoming"
+FETCHED = "ag-fetched"
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
 # SQLite's locks and shared memory do not work on the first kind, and may not on the second.
 REFUSED_FILE_SYSTEMS = ("9p", "drvfs")

@@ -100,6 +100,7 @@ def _move_in(folder: str) -> None:
         if name not in names:
             layout.remove_side_files(os.path.join(folder, name))
             layout.remove(os.path.join(folder, name))
+    shutil.rmtree(os.path.join(folder, layout.FETCHED), ignore_errors=True)  # the old store's archived segments
     for name in sorted(names, key=lambda name: name == layout.CATALOG):
         if os.path.exists(os.path.join(incoming, name)):
             layout.remove_database(os.path.join(folder, name))

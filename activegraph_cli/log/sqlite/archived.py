@@ -1,0 +1,68 @@
+"""What the catalog's `config` says of archived segments.
+
+`~archive-at:SEG` is the stem of the segment's objects, each of which is `STEM-SHA256.db`. It is written before the
+first upload and removed after the last deletion, so there is no object that erasure cannot find.
+`~archive-end:SEG:RID` is a run's last seq, so that listing runs fetches nothing.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import DamagedError
+from activegraph_cli.log.sqlite import folder as layout
+from activegraph_cli.s3 import address
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from activegraph_cli.log.sqlite.database import Database
+    from activegraph_cli.s3.address import Address
+
+_AT, _END = "~archive-at:", "~archive-end:"
+
+
+def new_stem(prefix: Address, seg_id: int) -> Address:
+    """It is random, so that no two stores share an object, even if one was restored from the other's backup."""
+    return prefix / f"{layout.segment_name(seg_id).removesuffix('.db')}-{os.urandom(8).hex()}"
+
+
+def stem(catalog: Database, seg_id: int) -> Address | None:
+    url = catalog.value("SELECT value FROM config WHERE key = ?", f"{_AT}{seg_id}")
+    return address.parse(url) if url else None
+
+
+def stems(catalog: Database) -> dict[int, Address]:
+    rows = catalog.rows(f"SELECT key, value FROM config WHERE key GLOB '{_AT}*'")
+    return dict(sorted((int(key.removeprefix(_AT)), address.parse(url)) for key, url in rows))
+
+
+def object_at(of_stem: Address, file_hash: bytes) -> Address:
+    return of_stem._replace(key=f"{of_stem.key}-{file_hash.hex()}.db")
+
+
+def object_of(catalog: Database, seg_id: int, file_hash: bytes) -> Address:
+    if found := stem(catalog, seg_id):
+        return object_at(found, file_hash)
+    message = f"cannot open {catalog.path}: segment {seg_id} is archived, and it does not say where"
+    raise DamagedError(message, hint="restore it from a backup")
+
+
+def last_seq(catalog: Database, seg_id: int, rid: int) -> int | None:
+    seq: int | None = catalog.value("SELECT value FROM config WHERE key = ?", f"{_END}{seg_id}:{rid}")
+    return seq
+
+
+def note_stem(catalog: Database, seg_id: int, of_stem: Address) -> None:
+    catalog.run("INSERT OR REPLACE INTO config VALUES (?, ?)", f"{_AT}{seg_id}", str(of_stem))
+
+
+def note_ends(catalog: Database, seg_id: int, ends: Iterable[tuple[int, int]]) -> None:
+    catalog.run("DELETE FROM config WHERE key GLOB ?", f"{_END}{seg_id}:*")
+    catalog.run_many("INSERT INTO config VALUES (?, ?)", [(f"{_END}{seg_id}:{rid}", seq) for rid, seq in ends])
+
+
+def forget(catalog: Database, seg_id: int) -> None:
+    note_ends(catalog, seg_id, ())
+    catalog.run("DELETE FROM config WHERE key = ?", f"{_AT}{seg_id}")
