@@ -72,7 +72,7 @@ class SqliteRuns:
         while page := self._files.catalog.page(_SUMMARIES, rid, status, tag):
             for rid, seg_id, run_id, actual, tags, parent, fork_seq, started_ms, ended_ms, goal in page:
                 try:
-                    tail = None if actual == "purged" else self.tail(rid, seg_id) or (fork_seq or 0, None, 0, None)
+                    tail = None if actual == "purged" else self._listed_tail(rid, seg_id, fork_seq)
                 except (StorageError, PurgedError):  # one lost segment must not hide the other runs
                     tail = None
                 if tail and tail[1] and actual == "live":
@@ -89,6 +89,9 @@ class SqliteRuns:
                         "started_ms": started_ms,
                         "ended_ms": ended_ms,
                     }
+
+    def _listed_tail(self, rid: int, seg_id: int, fork_seq: int | None) -> tuple[int, str | None, int, bytes | None]:
+        return self._files.archived_tail(rid, seg_id) or self.tail(rid, seg_id) or (fork_seq or 0, None, 0, None)
 
     def start(
         self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None
