@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import s3
 from support.cli import Cli
+from support.proxy import Proxy
 from support.stores import TINY, Builder
 
 settings.register_profile(
@@ -13,12 +15,18 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        s3.prepare(config)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def clean_environment():
     for name in [
-        name for name in os.environ if name.startswith(("AG_", "OPENAI_", "ANTHROPIC_")) or name == "NO_COLOR"
+        name for name in os.environ if name.startswith(("AG_", "OPENAI_", "ANTHROPIC_", "AWS_")) or name == "NO_COLOR"
     ]:
         del os.environ[name]
+    os.environ |= s3.variables(s3.NO_PORT)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
@@ -42,3 +50,24 @@ def run(ag):
     """A live run, which is also the default one."""
     ag.env["AG_RUN"] = ag.start()
     return ag.env["AG_RUN"]
+
+
+@pytest.fixture(scope="session")
+def s3_server(clean_environment):
+    port = s3.server_port()
+    return s3.client(port), port
+
+
+@pytest.fixture
+def bucket(s3_server, ag, store):
+    """A bucket of this test's own, which `ag` and `store` can reach."""
+    made = s3.Bucket(*s3_server)
+    ag.env |= s3.variables(made.port)
+    store.environment |= s3.variables(made.port)
+    return made
+
+
+@pytest.fixture
+def proxy(bucket):
+    with Proxy(bucket.port) as made:
+        yield made

@@ -1,0 +1,181 @@
+"""A real S3 server on loopback: one SeaweedFS for the whole test run, and a bucket for each test."""
+
+import contextlib
+import fcntl
+import http.client
+import importlib.util
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support.cli import ROOT, TIMEOUT_S
+
+KEY, SECRET = "testing-key-id", "testing-secret-0123456789"
+# Nothing can listen there, so it is the endpoint of the tests that should make no request.
+NO_PORT = 0
+# The first process of a test run sets this, and the workers inherit it.
+_FOLDER = "ACTIVE_GRAPH_TEST_S3"
+_PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+
+
+def lacking(reason):
+    (pytest.fail if "CI" in os.environ else pytest.skip)(reason)
+
+
+def need_modules(*modules):
+    if missing := [module for module in modules if not importlib.util.find_spec(module)]:
+        lacking(f"not installed: {', '.join(missing)}")
+
+
+def variables(port):
+    """Nothing that is given these can reach AWS, a metadata service, a proxy or the user's own profiles."""
+    return {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_MAX_ATTEMPTS": "1",
+        "no_proxy": "127.0.0.1",
+    }
+
+
+def prepare(config):
+    """Called once, before the workers start. The server itself starts when a test first asks for it."""
+    folder = Path(tempfile.mkdtemp(prefix="ag-s3-"))
+    os.environ[_FOLDER] = str(folder)
+
+    def stop():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+        # SeaweedFS has no option for where these go.
+        for name in json.loads((folder / "sockets").read_text()) if (folder / "sockets").exists() else ():
+            Path("/tmp", name).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    config.add_cleanup(stop)
+
+
+def server_port():
+    need_modules("boto3")
+    weed = shutil.which("weed") or shutil.which("weed", path=ROOT / ".tools" / "seaweedfs" / "bin")
+    if not weed:
+        lacking("the S3 tests need SeaweedFS: `weed` is not on PATH, nor in .tools/seaweedfs/bin")
+    folder = Path(os.environ[_FOLDER])
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "pid").exists():
+            (folder / "port").write_text(str(_start(weed, folder)))
+    assert (folder / "port").exists(), "SeaweedFS did not start"
+    return int((folder / "port").read_text())
+
+
+def _start(weed, folder):
+    with contextlib.ExitStack() as held:
+        ports = {name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in _PORTS}
+    sockets = [f"seaweedfs-{name.split('.')[0]}-grpc-{port}.sock" for name, port in ports.items() if "grpc" in name]
+    (folder / "sockets").write_text(json.dumps(sockets))
+    user = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+    options = ports | {
+        "dir": folder,
+        "ip": "127.0.0.1",
+        "ip.bind": "127.0.0.1",
+        "master.telemetry": "false",
+        "master.peers": "none",
+        "master.volumeSizeLimitMB": 1024,
+        "volume.max": 1000,
+        "volume.minFreeSpace": 0,
+        "filer.localSocket": folder / "filer.sock",
+        "s3": "true",
+        "s3.ip.bind": "127.0.0.1",
+        "s3.port.iceberg": 0,
+        "s3.localSocket": folder / "s3.sock",
+        "s3.config": folder / "users.json",
+    }
+    with open(folder / "log", "wb") as log:
+        server = subprocess.Popen(
+            [weed, f"-logdir={folder}", "server", *(f"-{name}={value}" for name, value in options.items())],
+            cwd=folder,
+            env={"HOME": str(folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+    (folder / "pid").write_text(str(server.pid))
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    probe, deadline = client(ports["s3.port"]), time.monotonic() + TIMEOUT_S
+    while server.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(BotoCoreError, ClientError):
+            if not probe.list_buckets().get("Buckets"):
+                _share_one_volume(ports["filer.port"])
+                probe.create_bucket(Bucket="probe")
+            probe.put_object(Bucket="probe", Key="probe", Body=b"x")
+            return ports["s3.port"]
+        time.sleep(0.1)
+    raise AssertionError(f"SeaweedFS did not start:\n{(folder / 'log').read_text()[-3000:]}")
+
+
+def _share_one_volume(filer_port):
+    """Or each bucket would wait for a volume of its own, and the second of them for 15 s."""
+    rules = json.dumps({"locations": [{"locationPrefix": "/buckets/", "collection": "tests"}]})
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", filer_port, timeout=TIMEOUT_S)) as filer:
+        filer.request("PUT", "/etc/seaweedfs/filer.conf", rules)
+        assert filer.getresponse().status == 201
+
+
+def client(port):
+    import boto3
+    from botocore.config import Config
+
+    config = Config(retries={"total_max_attempts": 1}, proxies={})
+    return boto3.Session(KEY, SECRET, region_name="us-east-1").client(
+        "s3", endpoint_url=f"http://127.0.0.1:{port}", config=config
+    )
+
+
+class Bucket:
+    def __init__(self, s3, port):
+        self.s3, self.port, self.name = s3, port, f"test-{os.urandom(6).hex()}"
+        self.url = f"s3://{self.name}"
+        s3.create_bucket(Bucket=self.name)
+
+    def keep_versions(self):
+        self.s3.put_bucket_versioning(Bucket=self.name, VersioningConfiguration={"Status": "Enabled"})
+
+    def names(self, part=""):
+        listed = self.s3.list_objects_v2(Bucket=self.name).get("Contents", [])
+        return [entry["Key"] for entry in listed if part in entry["Key"]]
+
+    def uploads(self):
+        return self.s3.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
+
+    def read(self, key, **version):
+        return self.s3.get_object(Bucket=self.name, Key=key, **version)["Body"].read()
+
+    def write(self, key, data):
+        self.s3.put_object(Bucket=self.name, Key=key, Body=data)
+
+    def remove(self, key):
+        self.s3.delete_object(Bucket=self.name, Key=key)
+
+    def damage(self, key):
+        data = bytearray(self.read(key))
+        data[len(data) // 2] ^= 1
+        self.write(key, bytes(data))
+
+    def holding(self, word):
+        """Old versions included."""
+        versions = self.s3.list_object_versions(Bucket=self.name).get("Versions", [])
+        return [v["Key"] for v in versions if word.encode() in self.read(v["Key"], VersionId=v["VersionId"])]
