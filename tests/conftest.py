@@ -20,6 +20,14 @@ def pytest_configure(config):
         s3.prepare(config)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The tests that need the S3 server go last, so that it gets ready beside the others."""
+    items.sort(key=lambda item: "s3_server" in item.fixturenames)
+    if items and "s3_server" in items[-1].fixturenames:
+        s3.launch()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def clean_environment():
     for name in [

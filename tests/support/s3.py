@@ -51,7 +51,7 @@ def variables(port):
 
 
 def prepare(config):
-    """Called once, before the workers start. The server itself starts when a test first asks for it."""
+    """Called once, before the workers start. The server is launched only if a chosen test needs it."""
     folder = Path(tempfile.mkdtemp(prefix="ag-s3-"))
     os.environ[_FOLDER] = str(folder)
 
@@ -59,32 +59,46 @@ def prepare(config):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
         # SeaweedFS has no option for where these go.
-        for name in json.loads((folder / "sockets").read_text()) if (folder / "sockets").exists() else ():
-            Path("/tmp", name).unlink(missing_ok=True)
+        for name, port in json.loads((folder / "ports").read_text()).items() if (folder / "ports").exists() else ():
+            Path(f"/tmp/seaweedfs-{name.split('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
 
     config.add_cleanup(stop)
 
 
-def server_port():
-    need_modules("boto3")
-    weed = shutil.which("weed") or shutil.which("weed", path=ROOT / ".tools" / "seaweedfs" / "bin")
-    if not weed:
-        lacking("the S3 tests need SeaweedFS: `weed` is not on PATH, nor in .tools/seaweedfs/bin")
+@contextlib.contextmanager
+def _turn():
     folder = Path(os.environ[_FOLDER])
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "pid").exists():
-            (folder / "port").write_text(str(_start(weed, folder)))
-    assert (folder / "port").exists(), "SeaweedFS did not start"
-    return int((folder / "port").read_text())
+        yield folder
+
+
+def launch():
+    """Whether there is a server. It takes no writes for its first 15 s, which other tests can use."""
+    weed = shutil.which("weed") or shutil.which("weed", path=ROOT / ".tools" / "seaweedfs" / "bin")
+    with _turn() as folder:
+        if weed and not (folder / "pid").exists():
+            _start(weed, folder)
+    return bool(weed)
+
+
+def server_port():
+    need_modules("boto3")
+    if not launch():
+        lacking("the S3 tests need SeaweedFS: `weed` is not on PATH, nor in .tools/seaweedfs/bin")
+    with _turn() as folder:
+        ports = json.loads((folder / "ports").read_text())
+        if not (folder / "awaited").exists():
+            (folder / "awaited").touch()
+            _await(ports, folder)
+    return ports["s3.port"]
 
 
 def _start(weed, folder):
     with contextlib.ExitStack() as held:
         ports = {name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in _PORTS}
-    sockets = [f"seaweedfs-{name.split('.')[0]}-grpc-{port}.sock" for name, port in ports.items() if "grpc" in name]
-    (folder / "sockets").write_text(json.dumps(sockets))
+    (folder / "ports").write_text(json.dumps(ports))
     user = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "users.json").write_text(json.dumps({"identities": [user]}))
     options = ports | {
@@ -96,6 +110,7 @@ def _start(weed, folder):
         "master.volumeSizeLimitMB": 1024,
         "volume.max": 1000,
         "volume.minFreeSpace": 0,
+        "filer.collection": "tests",
         "filer.localSocket": folder / "filer.sock",
         "s3": "true",
         "s3.ip.bind": "127.0.0.1",
@@ -113,22 +128,25 @@ def _start(weed, folder):
             stderr=log,
         )
     (folder / "pid").write_text(str(server.pid))
+
+
+def _await(ports, folder):
     from botocore.exceptions import BotoCoreError, ClientError
 
     probe, deadline = client(ports["s3.port"]), time.monotonic() + TIMEOUT_S
-    while server.poll() is None and time.monotonic() < deadline:
+    while time.monotonic() < deadline:
         with contextlib.suppress(BotoCoreError, ClientError):
             if not probe.list_buckets().get("Buckets"):
                 _share_one_volume(ports["filer.port"])
                 probe.create_bucket(Bucket="probe")
             probe.put_object(Bucket="probe", Key="probe", Body=b"x")
-            return ports["s3.port"]
+            return
         time.sleep(0.1)
     raise AssertionError(f"SeaweedFS did not start:\n{(folder / 'log').read_text()[-3000:]}")
 
 
 def _share_one_volume(filer_port):
-    """Or each bucket would wait for a volume of its own, and the second of them for 15 s."""
+    """Or each bucket would wait for a volume of its own."""
     rules = json.dumps({"locations": [{"locationPrefix": "/buckets/", "collection": "tests"}]})
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", filer_port, timeout=TIMEOUT_S)) as filer:
         filer.request("PUT", "/etc/seaweedfs/filer.conf", rules)
