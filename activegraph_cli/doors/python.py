@@ -126,6 +126,21 @@ class Store:
         """The matches of a pattern, in log order."""
         return list(self._records("query", run=run, pattern=pattern, where=where, absent=absent, at=at))
 
+    def recall(
+        self,
+        run: str | None,
+        query: str,
+        *,
+        budget: int | None = None,
+        type: str | None = None,
+        only: Sequence[str] = (),
+        at: int | None = None,
+        all_runs: bool = False,
+    ) -> list[Record]:
+        """The events that bear on a query, in log order, within a budget of tokens. `only` holds PATH=VALUE texts."""
+        options = {"budget": budget, "type": type, "only": only, "at": at, "all_runs": all_runs}
+        return list(self._records("recall", run=run, query=query, **options))
+
     def explain(self, run: str, obj: str) -> Record:
         """Why an object exists, and how it has changed."""
         return self._record("explain", run=run, obj=obj)
@@ -135,10 +150,19 @@ class Store:
         return self._record("diff", a=a, b=b)
 
     def react(
-        self, run: str, *, once: bool = False, max_rounds: int | None = None, retry_failed: bool = False, jobs: int = 1
+        self,
+        run: str,
+        *,
+        once: bool = False,
+        max_rounds: int | None = None,
+        retry_failed: bool = False,
+        jobs: int = 1,
+        strict: bool = False,
     ) -> Record:
-        """Fire behaviours until none is due."""
-        return self._record("react", run=run, once=once, max_rounds=max_rounds, retry_failed=retry_failed, jobs=jobs)
+        """Fire behaviours until none is due. With `strict`, work that is left undone raises, and says why."""
+        return self._record(
+            "react", run=run, once=once, max_rounds=max_rounds, retry_failed=retry_failed, jobs=jobs, strict=strict
+        )
 
     def propose(self, run: str, events: Iterable[JsonObject], *, reason: str = "", actor: str | None = None) -> Record:
         """Hold batch lines for approval. The result's `patch` is the proposal's id."""

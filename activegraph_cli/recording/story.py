@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import APPLIED, REJECTED, RULE_TYPES, STEP_KEY_PREFIX
 from activegraph_cli.runtime.attempt import REORDERED_MARK, STEP_MARK, UNREACHED_MARK
+from activegraph_cli.runtime.budget import EXHAUSTED
+from activegraph_cli.runtime.calls import GATE_MARK
 from activegraph_cli.runtime.history import History, fields_in, seqs_in, whole_in
 from activegraph_cli.runtime.standins import FILLER
 
@@ -36,7 +39,7 @@ class Story:
     `inner` are those that a call's command wrote, each with the outermost call.
     `unordered` are the scopes whose steps ran side by side, or were made up for later.
     `approved` are the events of applied patches. `by_operator` are the loads, budgets and settlements, with their
-    events, that were no step of a script.
+    events, that were no step of a script. `by_gates` are the calls that policies' gates made.
     """
 
     def __init__(self, log: Log, run: Run) -> None:
@@ -58,6 +61,8 @@ class Story:
         self.unordered = {""} if marks.get(REORDERED_MARK) is True else set()
         self._note_disorder(superseded)
         self._note_operators_events()
+        of_gates = (call for call in self.calls if GATE_MARK in fields_in(self.all[call.seq - 1].event.ctx))
+        self.by_gates = {seq for call in of_gates for seq in (call.seq, call.response_seq)}
         asked = (event.model for event, _ in self.all if event.type == "llm.requested" and event.model)
         self.model = next(asked, "")
 
@@ -71,6 +76,10 @@ class Story:
                 self.approved.update(following)
                 if not ((event.idem or "").startswith(STEP_KEY_PREFIX) or STEP_MARK in (event.ctx or "")):
                     self.by_operator.update((event.seq, *following))
+        # A replay makes in one go what the script made in two attempts, with a raised limit between them.
+        for event, then in pairwise(event for event, _ in self.entries if event.seq not in self.left):
+            if (event.type, then.type) == (EXHAUSTED, "budget.set") and then.seq in self.by_operator:
+                self.by_operator.add(event.seq)
 
     def _ignore_earlier_tries(self, history: History) -> None:
         """Their calls stand, since the last try was served them. One that waited for approval will wait again."""
