@@ -6,7 +6,9 @@ from pathlib import Path
 import local_postgres
 import pytest
 from hypothesis import HealthCheck, settings
+from support import s3
 from support.cli import Cli
+from support.proxy import Proxy
 from support.stores import TINY, Builder
 
 settings.register_profile(
@@ -19,12 +21,26 @@ def pytest_addoption(parser):
     parser.addoption("--on-postgres", action="store_true", help="run the chosen tests, if they look at no files, there")
 
 
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        s3.prepare(config)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The tests that need the S3 server go last, so that it gets ready beside the others."""
+    items.sort(key=lambda item: "s3_server" in item.fixturenames)
+    if items and "s3_server" in items[-1].fixturenames:
+        s3.launch()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def clean_environment():
     for name in [
-        name for name in os.environ if name.startswith(("AG_", "OPENAI_", "ANTHROPIC_")) or name == "NO_COLOR"
+        name for name in os.environ if name.startswith(("AG_", "OPENAI_", "ANTHROPIC_", "AWS_")) or name == "NO_COLOR"
     ]:
         del os.environ[name]
+    os.environ |= s3.variables(s3.NO_PORT)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
@@ -59,3 +75,24 @@ def postgres():
         (pytest.fail if "CI" in os.environ else pytest.skip)("PostgreSQL or psycopg is not installed")
     with local_postgres.LocalPostgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def s3_server(clean_environment):
+    port = s3.server_port()
+    return s3.client(port), port
+
+
+@pytest.fixture
+def bucket(s3_server, ag, store):
+    """A bucket of this test's own, which `ag` and `store` can reach."""
+    made = s3.Bucket(*s3_server)
+    ag.env |= s3.variables(made.port)
+    store.environment |= s3.variables(made.port)
+    return made
+
+
+@pytest.fixture
+def proxy(bucket):
+    with Proxy(bucket.port) as made:
+        yield made
