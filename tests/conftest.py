@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import s3
 from support.cli import Cli
+from support.preloaded import Preloaded
 from support.proxy import Proxy
 from support.stores import TINY, Builder
 
@@ -18,6 +20,7 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--exec-each", action="store_true", help="start the installed command anew for every call")
     parser.addoption("--on-postgres", action="store_true", help="run the chosen tests, if they look at no files, there")
 
 
@@ -44,12 +47,22 @@ def clean_environment():
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
+@pytest.fixture(scope="session")
+def preloaded(request, clean_environment):
+    # macOS does not allow a fork without an exec once some system libraries are in use.
+    if request.config.getoption("--exec-each") or sys.platform == "darwin":
+        yield None
+        return
+    with closing(Preloaded()) as made:
+        yield made
+
+
 @pytest.fixture
-def ag(tmp_path, request, monkeypatch):
+def ag(tmp_path, request, monkeypatch, preloaded):
     """The installed command, in an empty folder."""
     if request.config.getoption("--on-postgres"):
         monkeypatch.setenv("AG_URL", request.getfixturevalue("postgres").new_store())
-    cli = Cli(tmp_path)
+    cli = Cli(tmp_path, preloaded)
     yield cli
     cli.stop_all()
 

@@ -77,24 +77,22 @@ class Outcome:
 
 
 class Cli:
-    def __init__(self, cwd):
+    def __init__(self, cwd, preloaded=None):
+        self._preloaded = preloaded
         self.cwd = cwd
         self.store = cwd / "store"
         self.env = {**os.environ, "AG_DIR": str(self.store)}
         self._started = []
 
     def __call__(self, *args, stdin=b"", status=0, env=None, **options):
-        done = subprocess.run(
-            [COMMAND, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)],
-            input=stdin.encode() if isinstance(stdin, str) else stdin,
-            capture_output=True,
-            cwd=self.cwd,
-            env=self.env | (env or {}),
-            timeout=TIMEOUT_S,
-            check=False,
-            **options,
-        )
-        outcome = Outcome(done.returncode, done.stdout.decode(), done.stderr.decode())
+        argv = [COMMAND, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)]
+        stdin, env = stdin.encode() if isinstance(stdin, str) else stdin, self.env | (env or {})
+        ran = self._preloaded.run(argv, stdin, self.cwd, env, TIMEOUT_S) if self._preloaded and not options else None
+        if ran is None:
+            common = {"input": stdin, "capture_output": True, "cwd": self.cwd, "env": env, "timeout": TIMEOUT_S}
+            done = subprocess.run(argv, check=False, **common, **options)
+            ran = done.returncode, done.stdout, done.stderr
+        outcome = Outcome(ran[0], ran[1].decode(), ran[2].decode())
         assert status is None or outcome.status == status, (outcome.status, outcome.out[:500], outcome.err)
         return outcome
 
