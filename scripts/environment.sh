@@ -17,7 +17,7 @@ find_python() {
 
 # use_environment [EXTRAS]: installs again only when the extras, the packaging or the folder have changed.
 use_environment() {
-  local venv="$ROOT/.venv" python wanted
+  local venv="$ROOT/.venv" python wanted extra
   wanted="$ROOT $(cat "$ROOT/pyproject.toml" "$ROOT/scripts/launcher" | cksum) [${1:-}]"
   if ! grep -qxF "$wanted" "$venv/installed" 2>/dev/null; then
     echo "Installing into $venv ..." >&2
@@ -26,7 +26,7 @@ use_environment() {
       "$python" -m venv --clear "$venv"
     fi
     "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$ROOT${1:+[$1]}" >&2
-    echo "$wanted" >>"$venv/installed"
+    for extra in "${1:-}" "" $(tr , ' ' <<<"${1:-}"); do echo "${wanted%\[*}[$extra]"; done >>"$venv/installed"
   fi
   # Without cached bytecode every command would compile its modules anew.
   unset PYTHONDONTWRITEBYTECODE

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from contextlib import closing
@@ -11,10 +12,16 @@ from support import s3
 from support.cli import Cli
 from support.preloaded import Preloaded
 from support.proxy import Proxy
+from support.scale import sized
 from support.stores import TINY, Builder
 
 settings.register_profile(
-    "quick", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=sized(60, 300),
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
 
@@ -35,6 +42,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: "s3_server" in item.fixturenames)
     if items and "s3_server" in items[-1].fixturenames:
         s3.launch()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection, and so each fork, would touch every object of the large libraries
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,6 +5,7 @@ import signal
 
 from support.agents import PRELUDE, behavior, ran, say, script
 from support.cli import ROOT, until
+from support.scale import sized
 
 
 def only_run(ag):
@@ -106,21 +107,22 @@ def test_a_body_under_exec_writes_to_its_firing(ag, run):
     assert (list(ag.objects().values()), ran(ag)) == (["inside"] * 2, ["a"] * 2)
 
 
-def test_the_example_agent_is_killed_at_about_350_of_500_and_repeats_no_finished_call(ag):
+def test_the_example_agent_is_killed_at_seven_tenths_and_repeats_no_finished_call(ag):
+    total = sized(50, 500)
     ledger, agent = ag.cwd / "ledger", ["--", ROOT / "examples" / "quiz" / "agent.sh"]
-    ag.env["LEDGER"] = str(ledger)
+    ag.env |= {"LEDGER": str(ledger), "QUESTIONS": str(total)}
     ledger.touch()
     process = ag.spawn("exec", "--key", "quiz", *agent, start_new_session=True)
-    for count in (100, 200, 300, 350):
+    for count in (total * tenths // 10 for tenths in (2, 4, 6, 7)):
         until(lambda count=count: ledger.read_text().count("\n") >= count)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     only_run(ag)
     finished, asked = len(ag.events("--type", "tool.responded")), ledger.read_text().count("\n")
-    assert 349 <= finished < 500
-    assert ag("exec", "--key", "quiz", *agent).out.split() == ["500", "answers"]
-    assert ledger.read_text().splitlines()[asked:] == [f"{n} * {n}" for n in range(finished + 1, 501)]
-    assert [answer["value"] for answer in ag.objects().values()] == [n * n for n in range(1, 501)]
+    assert total * 7 // 10 - 1 <= finished < total
+    assert ag("exec", "--key", "quiz", *agent).out.split() == [str(total), "answers"]
+    assert ledger.read_text().splitlines()[asked:] == [f"{n} * {n}" for n in range(finished + 1, total + 1)]
+    assert [answer["value"] for answer in ag.objects().values()] == [n * n for n in range(1, total + 1)]
 
 
 def test_a_call_that_outlives_a_terminated_exec_is_still_recorded(ag, run):

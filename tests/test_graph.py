@@ -3,6 +3,7 @@ import shutil
 import pytest
 from support.cli import created, event, related, updated
 from support.inprocess import call
+from support.scale import sized
 
 
 def test_removal_takes_edges_and_replacement_revives_without_them(ag, run):
@@ -106,9 +107,10 @@ def test_a_bad_query_says_where(ag, run, args, message):
     assert ag("query", *args, status=2).message.startswith(message)
 
 
-def test_a_lineage_of_300_forks(tmp_path):
+def test_a_long_lineage_of_forks(tmp_path):
+    seqs = range(1, sized(101, 301))
     run = call(tmp_path, "run-start").json["run"]
-    for seq in range(1, 301):
+    for seq in seqs:
         run = call(tmp_path, "fork", run, seq).json["run"]
         call(tmp_path, "emit", "--run", run, "--type", "object.created", "--payload", '{"kind":"a"}')
-    assert [node["id"] for node in call(tmp_path, "graph", "--run", run).lines] == [f"a#{n}" for n in range(1, 301)]
+    assert [node["id"] for node in call(tmp_path, "graph", "--run", run).lines] == [f"a#{n}" for n in seqs]

@@ -11,6 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from support.cli import event, ndjson
 from support.inprocess import call
 from support.model import fold
+from support.scale import sized
 
 KEYS = st.sampled_from("xyz")
 # The long string makes later versions patches, and its payload a blob.
@@ -164,4 +165,4 @@ class Store(RuleBasedStateMachine):
 
 
 TestStore = Store.TestCase
-TestStore.settings = settings(max_examples=60, stateful_step_count=30)
+TestStore.settings = settings(max_examples=sized(20, 100), stateful_step_count=30)

@@ -12,6 +12,7 @@ from support.cli import created, event, ndjson, related, updated
 from support.inprocess import call
 from support.packs import load, policy
 from support.rpc import Server
+from support.scale import sized
 
 from activegraph_cli.runtime.gate import Gate
 from activegraph_cli.runtime.rework import MAX_TRIES
@@ -290,7 +291,7 @@ def renamed(state, ids):
     return {ids[key] if isinstance(key, str) else (ids[key[0]], ids[key[1]]): data for key, data in state.items()}
 
 
-@settings(max_examples=60)
+@settings(max_examples=sized(20, 100))
 @given(STEPS, st.lists(st.tuples(STEPS, STEPS), min_size=1, max_size=3))
 def test_promotions_equal_a_plain_merge_of_whole_graphs(shared, rounds):
     with tempfile.TemporaryDirectory() as folder:
@@ -316,7 +317,7 @@ def test_promotions_equal_a_plain_merge_of_whole_graphs(shared, rounds):
                 base, ids = theirs, later_ids
 
 
-@settings(max_examples=60)
+@settings(max_examples=sized(20, 100))
 @given(STEPS, STEPS, STEPS)
 def test_a_rollback_gives_the_graph_at_that_seq_dangling_edges_and_all(early, late, later):
     with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.cli import created, event, limited, ndjson, until
+from support.scale import sized
 from support.stores import CATALOG, contents, damage, downgrade, segment
 
 
@@ -207,21 +208,22 @@ def test_upkeep_creates_no_store(ag, command):
     assert (len(ag(*command.split()).warnings), ag.store.exists()) == (1, False)
 
 
-def test_200_segments_and_a_fork_chain_500_deep(ag, store):
+def test_many_segments_and_a_fork_chain_through_them(ag, store):
+    depth = sized(150, 500)
     run, page = ag.start(), event("x.page", {"page": "x" * 200_000})
-    for n in range(500):
+    for n in range(depth):
         run = store("fork", run, 1 + n + (n + 1) * 2 // 5).json["run"]
         first = created("a") if n % 50 == 1 else event("x.a" if n % 10 else "llm.requested", {"n": n})
         store("emit-batch", "--run", run, stdin=ndjson([first, *[page] * ((n + 2) * 2 // 5 > (n + 1) * 2 // 5)]))
-        if n < 499:
+        if n < depth - 1:
             store("run-end", "--run", run)
     ag.env["AG_RUN"] = run
     few = {"preexec_fn": limited(resource.RLIMIT_NOFILE, 128)}
-    assert len(ag("maintain", **few).json["sealed"]) >= 199
-    assert ag.emit("object.created", {"kind": "a"}, **few).json["id"] == "a#11"
-    assert (len(ag("graph", **few).lines), len(ag("replay", **few).lines)) == (11, 50)
-    assert len(ag("scan", "--parallel", 16, "SELECT 1", **few).lines) >= 200
+    assert len(ag("maintain", **few).json["sealed"]) >= depth * 2 // 5 - 1
+    assert ag.emit("object.created", {"kind": "a"}, **few).json["id"] == f"a#{depth // 50 + 1}"
+    assert (len(ag("graph", **few).lines), len(ag("replay", **few).lines)) == (depth // 50 + 1, depth // 10)
+    assert len(ag("scan", "--parallel", 16, "SELECT 1", **few).lines) >= depth * 2 // 5
     for line in ("insights", "verify --all", "backup copy", "restore copy --force", "digest"):
         ag(*line.split(), **few)
-    assert len(ag("purge", "--with-forks", "--run", ag("runs").lines[0]["run"], **few).json["runs"]) == 501
+    assert len(ag("purge", "--with-forks", "--run", ag("runs").lines[0]["run"], **few).json["runs"]) == depth + 1
     shutil.rmtree(ag.cwd)

@@ -8,19 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.cli import TIMEOUT_S, created, event, until
 from support.rpc import Server, request
+from support.scale import sized
 from support.stores import sealed_run
 
 TCP = ("--transport", "tcp", "--port", "0")
 
 
-def test_32_clients_write_100000_events_with_none_lost_or_doubled(ag, run):
-    server = Server(ag, *TCP)
+def test_32_clients_write_many_events_with_none_lost_or_doubled(ag, run):
+    server, each = Server(ag, *TCP), sized(625, 3125)
 
     def write(writer):
         client, seqs = server.client(), {}
         for n in range(125):
             seqs[writer, n] = client("emit", run=run, type="x.a", payload={"w": writer, "n": n})["seq"]
-        for start in range(125, 3125, 100):
+        for start in range(125, each, 100):
             batch = [event("x.a", {"w": writer, "n": n}) for n in range(start, start + 100)]
             first = client("emit_batch", run=run, events=batch)["first_seq"]
             seqs |= {(writer, start + n): first + n for n in range(100)}
@@ -29,7 +30,7 @@ def test_32_clients_write_100000_events_with_none_lost_or_doubled(ag, run):
     with ThreadPoolExecutor(32) as pool:
         acknowledged = {key: seq for seqs in pool.map(write, range(32)) for key, seq in seqs.items()}
     stored = ag.events("--since", 1)
-    assert len(stored) == len(acknowledged) == 100_000
+    assert len(stored) == len(acknowledged) == 32 * each
     assert {(e["payload"]["w"], e["payload"]["n"]): e["seq"] for e in stored} == acknowledged
 
 
