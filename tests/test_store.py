@@ -144,3 +144,12 @@ def test_doctor_needs_no_store(ag):
     ag.store.touch()
     assert ag("doctor", status=1).json["dir_ok"] is False
     ag("run-start", status=5)
+
+
+def test_the_specimen_of_the_format_on_postgresql_opens_whole(ag, postgres):
+    ag.env |= {"AG_URL": postgres.new_store(), "AG_RUN": "r1798216509-c78f"}
+    postgres.sql(ag.env["AG_URL"], (ROOT / "tests" / "specimens" / "postgres-v1.sql").read_text())
+    ag("verify", "--chain", "--digest", "5:1ad776546587de203bd73a6ba2108af89318e2011c0ef9e175ba1cd8b0346ccf")
+    assert ag("call", "--name", "t", "--offline", "--", "echo", "hello").out == "hello\n"
+    assert ag.emit("object.created", {"kind": "a"}).json["id"] == "a#3"
+    assert (ag("runs", "--tag", "kept").json["status"], ag("behaviors").json["behavior"]) == ("done", "b")
