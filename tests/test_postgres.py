@@ -4,12 +4,15 @@ import json
 import shlex
 import sys
 import tarfile
+from contextlib import closing
 
 import pytest
 from local_postgres import PASSWORD
 from support.cli import ROOT, created, event, until
 from support.inprocess import call
 from support.packs import policy, write_pack
+
+from activegraph_cli.runtime.session import Caller, Session
 
 
 @pytest.fixture
@@ -229,3 +232,18 @@ def test_a_copy_that_is_killed_goes_on_and_one_that_was_written_to_is_noticed(ag
     on("a", "emit", "--run", run, "--type", "x.b", "--payload", "{}")
     assert "another digest" in ag("copy", "--to", url, status=1).message
     assert "itself" in ag("copy", "--to", ag.store, status=2).message
+
+
+def test_copies_take_turns_and_say_what_differs(ag, on, url):
+    run = on("local", "run-start", AG_URL="").json["run"]
+    copy = lambda **options: on("local", "copy", "--to", url, AG_URL="", **options)  # noqa: E731
+    copy()
+    with (
+        closing(Session({"AG_URL": url}, Caller(), str(ag.cwd / "a"))) as other,
+        other.log.lease(other.log.runs.get(run), "copy"),
+    ):
+        assert "another copy" in copy(AG_BUSY_TIMEOUT_S="0", status=4).message
+    on("a", "behavior-add", "--name", "stale", "--on", "x.a", "--", "true")
+    on("a", "purge", "--run", run)
+    warnings = copy().err
+    assert ("behaviour stale" in warnings, f"{run} was not copied" in warnings) == (True, True)

@@ -70,6 +70,8 @@ class _Transfer:
             target.packs.put(read_pack(files, content_hash).name, content_hash, files)
         for row in (behaviors := source.behaviors.rows()):
             target.behaviors.put(row, trusted=source.behaviors.trusts(row))
+        for name in sorted({row[0] for row in target.behaviors.rows()} - {row[0] for row in behaviors}):
+            self._session.warn(f"only the target has the behaviour {name}; `behavior-remove` there removes it")
         for done, entry in enumerate(entries):
             self._session.caller.progress(done, len(entries))
             self._copy(entry)
@@ -84,13 +86,24 @@ class _Transfer:
             raise Error(f"run {entry.id} is purged here, and not in the target", hint="purge it there, and copy again")
 
     def _copy(self, entry: Entry) -> None:
-        source, target, after = self._source, self._target, entry.fork_seq or 0
+        source, target = self._source, self._target
         self._counts["runs"] += 1
         target.runs.adopt(entry if entry.status == "purged" else entry._replace(status="live", ended_ms=None))
         try:
             ours, theirs = source.runs.get(entry.id), target.runs.get(entry.id)
         except PurgedError:
+            if entry.status != "purged":
+                self._session.warn(f"run {entry.id} was not copied, since it has been purged here or in the target")
             return
+        # Two copies that found the same head would both append from there.
+        with target.lease(theirs, "copy"):
+            self._catch_up(ours, theirs)
+        target.runs.record_end(theirs)
+        if entry.status != "live":
+            target.runs.close(theirs, entry.status, entry.ended_ms or entry.started_ms)
+
+    def _catch_up(self, ours: Run, theirs: Run) -> None:
+        source, target, after = self._source, self._target, ours.own.after
         if (reached := target.events.head(theirs)) > after:
             self._compare(ours, theirs, reached)
         drafts = (
@@ -101,9 +114,6 @@ class _Transfer:
             self._counts["copied"] += appender.append(spool).count
         if (head := target.events.head(theirs)) > reached:
             self._compare(ours, theirs, head)
-        target.runs.record_end(theirs)
-        if entry.status != "live":
-            target.runs.close(theirs, entry.status, entry.ended_ms or entry.started_ms)
         self._counts["events"] += head - after
 
     def _compare(self, ours: Run, theirs: Run, until: int) -> None:
