@@ -81,11 +81,21 @@ def _spellings(secret: str) -> re.Pattern[str]:
     return re.compile("".join(map(spelled, secret)))
 
 
+def without_url_passwords(message: str) -> str:
+    """A usage error may quote a PostgreSQL URL that was put in the wrong place, whole or cut short."""
+    import re
+
+    message = re.sub(r"(postgres(?:ql)?:/+[^\s:/@]*:)(?:\S*(?=@)|\S*(?=\.\.\.))", r"\1…", message)
+    return re.sub(r"([?&]password=)[^\s&]+", r"\1…", message)
+
+
 def passwords_in(url: str) -> set[str]:
     """As they are spelled there, and as they are meant."""
     from urllib.parse import unquote
 
-    before, _, query = url.partition("://")[2].partition("?")
-    spelled = [before.rpartition("@")[0].partition(":")[2]]
+    rest = url.partition("://")[2]
+    # For libpq, a ? before the @ is part of the password.
+    user, query = rest.partition("/")[0].rpartition("@")[0], rest.partition("?")[2]
+    spelled = [user.partition(":")[2]]
     spelled += [part.removeprefix("password=") for part in query.split("&") if part.startswith("password=")]
     return {*spelled, *map(unquote, spelled)} - {""}

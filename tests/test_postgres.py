@@ -12,6 +12,7 @@ from support.cli import ROOT, created, event, until
 from support.inprocess import call
 from support.packs import policy, write_pack
 
+from activegraph_cli.redaction import passwords_in
 from activegraph_cli.runtime.session import Caller, Session
 
 
@@ -247,3 +248,18 @@ def test_copies_take_turns_and_say_what_differs(ag, on, url):
     on("a", "purge", "--run", run)
     warnings = copy().err
     assert ("behaviour stale" in warnings, f"{run} was not copied" in warnings) == (True, True)
+
+
+def test_a_url_in_the_wrong_place_does_not_show_its_password(ag, on):
+    url, local = "postgresql://ag:hunter2hunter@127.0.0.1:1/db", {"AG_URL": ""}
+    on("a", "run-start", **local)
+    for words in (
+        ("copy", url),
+        ("copy", "postgresql://127.0.0.1:1/db?password=hunter2"),
+        ("copy", "--to", "host=127.0.0.1 password=hunter2"),
+        ("copy", "--to", url.replace("//", "/")),
+        ("init", "--dir", url),
+        ("events", "--run", url.replace("hunter2", "hunter2" * 20)),
+    ):
+        assert "hunter2" not in on("a", *words, status=2, **local).err
+    assert passwords_in(url.replace("2", "?", 1)) == {"hunter?hunter"}

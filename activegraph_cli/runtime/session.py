@@ -82,6 +82,8 @@ class Session:
             self.environment, self.settings = environment, settings
         if folder == "":
             raise InvalidError("--dir is empty")
+        if (folder or self.settings.dir).startswith(("postgresql://", "postgres://")):
+            raise InvalidError("--dir and AG_DIR name a folder", hint="a PostgreSQL URL goes in AG_URL")
         if folder != self.folder and (wanted := caller.absolute(folder or self.settings.dir)) != self.folder:
             self.close()
             self.folder = wanted

@@ -29,7 +29,8 @@ _EVENTS_PER_COMMIT = 10_000
 def copy_store(session: Session, to: str) -> dict[str, object]:
     if not session.log.exists:
         raise InvalidError(f"there is no store in {session.folder}")
-    is_url = "://" in to
+    # A mistyped URL, or libpq's other form, must not become a folder with a password in its name.
+    is_url = "://" in to or "password=" in to or to.startswith(("postgresql:", "postgres:"))
     try:
         url = postgres_url(to) if is_url else ""
     except ValueError as expected:  # the word may hold a password, and is not repeated

@@ -10,7 +10,7 @@ import sys
 from activegraph_cli.commands.declare import Exit, Handover, Text
 from activegraph_cli.doors.cli.argv import CommandLine, as_text
 from activegraph_cli.doors.cli.streams import Streams
-from activegraph_cli.errors import as_error
+from activegraph_cli.errors import InvalidError, as_error
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.runtime.session import Session
 
@@ -118,6 +118,10 @@ def _show(command: Command, result: Result, streams: Streams) -> None:
 
 def _report(cause: Exception, command: Command | None, streams: Streams, debug: bool) -> int:
     error = as_error(cause)
+    if isinstance(error, InvalidError) and "postgres" in error.message:
+        from activegraph_cli.redaction import without_url_passwords
+
+        error.message = without_url_passwords(error.message)
     if debug and error is not cause:
         import traceback
 
