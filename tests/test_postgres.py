@@ -263,3 +263,17 @@ def test_a_url_in_the_wrong_place_does_not_show_its_password(ag, on):
     ):
         assert "hunter2" not in on("a", *words, status=2, **local).err
     assert passwords_in(url.replace("2", "?", 1)) == {"hunter?hunter"}
+
+
+def test_a_reader_can_read_and_is_told_why_it_cannot_write(on, postgres, url):
+    run, schema = on("a", "run-start").json["run"], url.rpartition("%3D")[2]
+    postgres.sql(url, "CREATE ROLE reader LOGIN PASSWORD 'for-reading'")
+    reader = f"postgresql://reader:for-reading@{url.partition('@')[2]}"
+    assert "finds no store" in on("b", "runs", AG_URL=reader, status=6).message
+    postgres.sql(
+        url, f"GRANT USAGE ON SCHEMA {schema} TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO reader"
+    )
+    for limited in (reader, f"{url}%20-cdefault_transaction_read_only%3Don"):
+        on("b", "graph", "--run", run, AG_URL=limited)
+        assert "may write" in on("b", "run-end", "--run", run, AG_URL=limited, status=6).error["hint"]
+    on("b", "runs", AG_URL=f"{url}&sslmode=misspelt", status=2)

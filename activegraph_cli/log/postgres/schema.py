@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import SchemaError
+from activegraph_cli.errors import SchemaError, UnauthorizedError
 
 if TYPE_CHECKING:
     from activegraph_cli.log.postgres.server import Server
@@ -96,6 +96,11 @@ def read_config(server: Server) -> dict[str, str]:
 def _create(server: Server) -> None:
     if (encoding := server.value("SHOW server_encoding")) not in ("UTF8", "SQL_ASCII"):
         raise SchemaError(f"the database at {server.place} is in {encoding}, and cannot hold all of Unicode")
+    if not server.value("SELECT has_schema_privilege(current_schema(), 'CREATE')"):
+        raise UnauthorizedError(
+            f"this role finds no store at {server.place}, and may not create one",
+            hint="the search path must name a schema that exists, on which the role has USAGE, and at first CREATE",
+        )
     server.run(_TABLES)
     sql = "INSERT INTO ag_config VALUES ('format', %s), ('identity', %s), ('erasures', '0')"
     server.run(sql, FORMAT, os.urandom(12).hex())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ SET lock_timeout = {lock_ms};
 SELECT set_config('synchronous_commit', '{sync}', false)
 WHERE '{sync}' = 'off' OR current_setting('synchronous_commit') = 'off'"""
 _REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "permission denied", 'role "')
+_BAD_OPTION = r'invalid "?\w+"? value|bad value for|invalid port number'
 
 
 class Server:
@@ -92,9 +94,13 @@ class Server:
             raise
 
     def translate(self, cause: psycopg.Error, prefix: str) -> Error:
-        said, state = " ".join(str(cause).split("\nDETAIL")[0].split()), cause.sqlstate or ""
+        said, state = " ".join(re.split("\n(?:DETAIL|LINE )", str(cause))[0].split()), cause.sqlstate or ""
         message = f"{prefix}: {said.replace(self._password, '…') if self._password else said}"
-        if state == "42501" or state.startswith("28") or (not state and any(sign in said for sign in _REFUSALS)):
+        if state in ("42501", "25006"):
+            return UnauthorizedError(message, hint="to write, AG_URL must name the primary, and a role that may write")
+        if not state and re.search(_BAD_OPTION, said):
+            return InvalidError(message)
+        if state.startswith("28") or (not state and any(sign in said for sign in _REFUSALS)):
             return UnauthorizedError(message)
         if state == "55P03":
             return BusyError(message, hint="try again, or raise AG_BUSY_TIMEOUT_S")
