@@ -277,3 +277,13 @@ def test_a_reader_can_read_and_is_told_why_it_cannot_write(on, postgres, url):
         on("b", "graph", "--run", run, AG_URL=limited)
         assert "may write" in on("b", "run-end", "--run", run, AG_URL=limited, status=6).error["hint"]
     on("b", "runs", AG_URL=f"{url}&sslmode=misspelt", status=2)
+
+
+def test_doctor_changes_nothing_and_names_a_missing_driver(ag, on, monkeypatch):
+    assert [on("a", "doctor").json["store"] for _ in "12"] == [False, False]
+    assert not (ag.cwd / "a").exists()
+    on("a", "init")
+    assert on("a", "doctor").json["store"]
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    for command, status in (("doctor", 1), ("runs", 2)):
+        assert 'pip install ".[postgres]"' in on("a", command, status=status).message

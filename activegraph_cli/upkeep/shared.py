@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.errors import Error
+from activegraph_cli.errors import Error, require_extra
 from activegraph_cli.log.model import CHAIN_START
 from activegraph_cli.log.verify import FAULTS, first_fault
 
@@ -61,11 +62,21 @@ def verify_runs(session: Session, require_chain: bool) -> dict[str, object]:
 
 
 def with_server(session: Session, report: dict[str, Any]) -> dict[str, Any]:
+    """Without opening the log, which would create the tables and this host's files."""
+    found, has_store = None, False
     try:
-        server = _log(session).server
-        found = {"place": server.place, "version": server.value("SHOW server_version")}
-        problems = ["the server has fsync off, and may lose events"] * (server.value("SHOW fsync") != "on")
+        require_extra("postgres", "psycopg")
+        from activegraph_cli.log.postgres import schema
+        from activegraph_cli.log.postgres.server import Server
+
+        with closing(Server(session.settings.url, session.settings)) as server:
+            found = {"place": server.place, "version": server.value("SHOW server_version")}
+            problems = ["the server has fsync off, and may lose events"] * (server.value("SHOW fsync") != "on")
+            if has_store := schema.exists(server):
+                schema.open_config(server)
+            else:
+                schema.require_creatable(server)
     except Error as error:
-        found, problems = {}, [error.message]
+        problems = [error.message]
     problems = report["problems"] + problems
-    return report | {"ok": not problems, "store": bool(found), "postgres": found or None, "problems": problems}
+    return report | {"ok": not problems, "store": has_store, "postgres": found, "problems": problems}

@@ -75,12 +75,16 @@ CREATE TABLE ag_config (key text PRIMARY KEY, value text NOT NULL)"""
 _EXISTS = "SELECT 1 FROM pg_catalog.pg_tables WHERE schemaname = current_schema() AND tablename = 'ag_config'"
 
 
+def exists(server: Server) -> bool:
+    return bool(server.one(_EXISTS))
+
+
 def open_config(server: Server) -> dict[str, str]:
     """The tables are made if they are not there."""
-    if not server.one(_EXISTS):
+    if not exists(server):
         with server.transaction():
             server.run("SELECT pg_advisory_xact_lock(hashtext('active-graph'), 0)")
-            if not server.one(_EXISTS):
+            if not exists(server):
                 _create(server)
     config = read_config(server)
     if config.get("format") != FORMAT:
@@ -93,7 +97,7 @@ def read_config(server: Server) -> dict[str, str]:
     return dict(server.rows("SELECT key, value FROM ag_config"))
 
 
-def _create(server: Server) -> None:
+def require_creatable(server: Server) -> None:
     if (encoding := server.value("SHOW server_encoding")) not in ("UTF8", "SQL_ASCII"):
         raise SchemaError(f"the database at {server.place} is in {encoding}, and cannot hold all of Unicode")
     if not server.value("SELECT has_schema_privilege(current_schema(), 'CREATE')"):
@@ -101,6 +105,10 @@ def _create(server: Server) -> None:
             f"this role finds no store at {server.place}, and may not create one",
             hint="the search path must name a schema that exists, on which the role has USAGE, and at first CREATE",
         )
+
+
+def _create(server: Server) -> None:
+    require_creatable(server)
     server.run(_TABLES)
     sql = "INSERT INTO ag_config VALUES ('format', %s), ('identity', %s), ('erasures', '0')"
     server.run(sql, FORMAT, os.urandom(12).hex())
