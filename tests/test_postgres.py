@@ -13,6 +13,7 @@ from support.inprocess import call
 from support.packs import policy, write_pack
 
 from activegraph_cli.redaction import passwords_in
+from activegraph_cli.runtime.firing import OUTBOX_PREFIX
 from activegraph_cli.runtime.session import Caller, Session
 
 
@@ -142,6 +143,8 @@ def test_each_host_drops_a_purged_run_at_its_next_command(ag, on):
     run = on("a", "run-start").json["run"]
     on("a", "emit-batch", "--run", run, stdin=json.dumps(created("a", {"text": "a telltale"})))
     on("b", "graph", "--run", run)
+    on("b", "recall", "--run", run, "telltale")
+    (ag.cwd / "b" / f"{OUTBOX_PREFIX}{run}-3").write_text("a telltale, from a body whose reactor was killed")
     holds_it = lambda: any(b"a telltale" in path.read_bytes() for path in (ag.cwd / "b").iterdir())  # noqa: E731
     on("a", "purge", "--run", run)
     assert holds_it()
@@ -159,6 +162,8 @@ def test_each_host_drops_a_purged_run_at_its_next_command(ag, on):
         "migrate",
         "backup b",
         "restore b",
+        "backup s3://bucket/p",
+        "archive --to s3://bucket/p",
         "segment-rewrite r1700000000-abcd",
     ],
 )

@@ -133,9 +133,12 @@ class Session:
             )
 
     def _forget_derived(self) -> None:
+        from activegraph_cli.upkeep.shared import remove_scratch_of_purged
+
         self.projection.close()
         self.projection.discard()
         self.rules.clear()
+        remove_scratch_of_purged(self)
 
     @property
     def projection(self) -> Projection:
