@@ -292,3 +292,13 @@ def test_doctor_changes_nothing_and_names_a_missing_driver(ag, on, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     for command, status in (("doctor", 1), ("runs", 2)):
         assert 'pip install ".[postgres]"' in on("a", command, status=status).message
+
+
+def test_both_ends_give_up_on_a_peer_that_acknowledges_nothing(ag, url):
+    with closing(Session({"AG_URL": url}, Caller(), str(ag.cwd / "a"))) as session:
+        server = session.log.server
+        assert (
+            server.value("SHOW tcp_user_timeout")
+            == server.connection.info.get_parameters()["tcp_user_timeout"]
+            == "60000"
+        )

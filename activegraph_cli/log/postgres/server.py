@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 
     from activegraph_cli.settings import Settings
 
-# A peer that has gone is noticed within about a minute, from either end.
-_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+# A peer that has gone is noticed within about a minute, from either end. Keepalives do that only on an idle
+# connection: once a query or a notification is on its way, it takes the user timeout.
+_DEFAULTS = {
+    "connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}  # fmt: skip
 # Every query has an index, and a plan that was made for an empty table must not become a scan.
 _SESSION = """
 SET enable_seqscan = off; SET jit = off; SET default_transaction_isolation = 'read committed';
 SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
-SET lock_timeout = {lock_ms};
+SET tcp_user_timeout = 60000; SET lock_timeout = {lock_ms};
 SELECT set_config('synchronous_commit', '{sync}', false)
 WHERE '{sync}' = 'off' OR current_setting('synchronous_commit') = 'off'"""
 _REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "permission denied", 'role "')
