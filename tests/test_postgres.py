@@ -302,3 +302,16 @@ def test_both_ends_give_up_on_a_peer_that_acknowledges_nothing(ag, url):
             == server.connection.info.get_parameters()["tcp_user_timeout"]
             == "60000"
         )
+
+
+def test_a_batch_that_is_cut_off_in_its_copy_is_one_error_and_stores_nothing(ag, on, postgres, url):
+    run = on("a", "run-start").json["run"]
+    postgres.sql(
+        url,
+        "CREATE FUNCTION cut() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END';"
+        " CREATE TRIGGER cut BEFORE INSERT ON ag_events FOR EACH ROW EXECUTE FUNCTION cut()",
+    )
+    lines = (json.dumps(event("x.a", {"pad": "x" * 400})) + "\n") * 10_000
+    failed = ag("emit-batch", "--run", run, stdin=lines, env={"AG_URL": url}, status=4)
+    assert (len(failed.err.splitlines()), on("a", "runs").json["last_seq"]) == (1, 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,9 @@ SELECT set_config('synchronous_commit', '{sync}', false)
 WHERE '{sync}' = 'off' OR current_setting('synchronous_commit') = 'off'"""
 _REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "permission denied", 'role "')
 _BAD_OPTION = r'invalid "?\w+"? value|bad value for|invalid port number'
+
+# Or else the driver's warnings, as when a COPY is cut off, land on stderr between our JSON lines.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class Server:
