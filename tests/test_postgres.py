@@ -4,12 +4,17 @@ import json
 import shlex
 import sys
 import tarfile
+from contextlib import closing
 
 import pytest
 from local_postgres import PASSWORD
 from support.cli import ROOT, created, event, until
 from support.inprocess import call
 from support.packs import policy, write_pack
+
+from activegraph_cli.redaction import passwords_in
+from activegraph_cli.runtime.firing import OUTBOX_PREFIX
+from activegraph_cli.runtime.session import Caller, Session
 
 
 @pytest.fixture
@@ -138,6 +143,8 @@ def test_each_host_drops_a_purged_run_at_its_next_command(ag, on):
     run = on("a", "run-start").json["run"]
     on("a", "emit-batch", "--run", run, stdin=json.dumps(created("a", {"text": "a telltale"})))
     on("b", "graph", "--run", run)
+    on("b", "recall", "--run", run, "telltale")
+    (ag.cwd / "b" / f"{OUTBOX_PREFIX}{run}-3").write_text("a telltale, from a body whose reactor was killed")
     holds_it = lambda: any(b"a telltale" in path.read_bytes() for path in (ag.cwd / "b").iterdir())  # noqa: E731
     on("a", "purge", "--run", run)
     assert holds_it()
@@ -155,6 +162,8 @@ def test_each_host_drops_a_purged_run_at_its_next_command(ag, on):
         "migrate",
         "backup b",
         "restore b",
+        "backup s3://bucket/p",
+        "archive --to s3://bucket/p",
         "segment-rewrite r1700000000-abcd",
     ],
 )
@@ -229,3 +238,80 @@ def test_a_copy_that_is_killed_goes_on_and_one_that_was_written_to_is_noticed(ag
     on("a", "emit", "--run", run, "--type", "x.b", "--payload", "{}")
     assert "another digest" in ag("copy", "--to", url, status=1).message
     assert "itself" in ag("copy", "--to", ag.store, status=2).message
+
+
+def test_copies_take_turns_and_say_what_differs(ag, on, url):
+    run = on("local", "run-start", AG_URL="").json["run"]
+    copy = lambda **options: on("local", "copy", "--to", url, AG_URL="", **options)  # noqa: E731
+    copy()
+    with (
+        closing(Session({"AG_URL": url}, Caller(), str(ag.cwd / "a"))) as other,
+        other.log.lease(other.log.runs.get(run), "copy"),
+    ):
+        assert "another copy" in copy(AG_BUSY_TIMEOUT_S="0", status=4).message
+    on("a", "behavior-add", "--name", "stale", "--on", "x.a", "--", "true")
+    on("a", "purge", "--run", run)
+    warnings = copy().err
+    assert ("behaviour stale" in warnings, f"{run} was not copied" in warnings) == (True, True)
+
+
+def test_a_url_in_the_wrong_place_does_not_show_its_password(ag, on):
+    url, local = "postgresql://ag:hunter2hunter@127.0.0.1:1/db", {"AG_URL": ""}
+    on("a", "run-start", **local)
+    for words in (
+        ("copy", url),
+        ("copy", "postgresql://127.0.0.1:1/db?password=hunter2"),
+        ("copy", "--to", "host=127.0.0.1 password=hunter2"),
+        ("copy", "--to", url.replace("//", "/")),
+        ("init", "--dir", url),
+        ("events", "--run", url.replace("hunter2", "hunter2" * 20)),
+    ):
+        assert "hunter2" not in on("a", *words, status=2, **local).err
+    assert passwords_in(url.replace("2", "?", 1)) == {"hunter?hunter"}
+
+
+def test_a_reader_can_read_and_is_told_why_it_cannot_write(on, postgres, url):
+    run, schema = on("a", "run-start").json["run"], url.rpartition("%3D")[2]
+    postgres.sql(url, "CREATE ROLE reader LOGIN PASSWORD 'for-reading'")
+    reader = f"postgresql://reader:for-reading@{url.partition('@')[2]}"
+    assert "finds no store" in on("b", "runs", AG_URL=reader, status=6).message
+    postgres.sql(
+        url, f"GRANT USAGE ON SCHEMA {schema} TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO reader"
+    )
+    for limited in (reader, f"{url}%20-cdefault_transaction_read_only%3Don"):
+        on("b", "graph", "--run", run, AG_URL=limited)
+        assert "may write" in on("b", "run-end", "--run", run, AG_URL=limited, status=6).error["hint"]
+    on("b", "runs", AG_URL=f"{url}&sslmode=misspelt", status=2)
+
+
+def test_doctor_changes_nothing_and_names_a_missing_driver(ag, on, monkeypatch):
+    assert [on("a", "doctor").json["store"] for _ in "12"] == [False, False]
+    assert not (ag.cwd / "a").exists()
+    on("a", "init")
+    assert on("a", "doctor").json["store"]
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    for command, status in (("doctor", 1), ("runs", 2)):
+        assert 'pip install ".[postgres]"' in on("a", command, status=status).message
+
+
+def test_both_ends_give_up_on_a_peer_that_acknowledges_nothing(ag, url):
+    with closing(Session({"AG_URL": url}, Caller(), str(ag.cwd / "a"))) as session:
+        server = session.log.server
+        assert (
+            server.value("SHOW tcp_user_timeout")
+            == server.connection.info.get_parameters()["tcp_user_timeout"]
+            == "60000"
+        )
+
+
+def test_a_batch_that_is_cut_off_in_its_copy_is_one_error_and_stores_nothing(ag, on, postgres, url):
+    run = on("a", "run-start").json["run"]
+    postgres.sql(
+        url,
+        "CREATE FUNCTION cut() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END';"
+        " CREATE TRIGGER cut BEFORE INSERT ON ag_events FOR EACH ROW EXECUTE FUNCTION cut()",
+    )
+    lines = (json.dumps(event("x.a", {"pad": "x" * 400})) + "\n") * 10_000
+    failed = ag("emit-batch", "--run", run, stdin=lines, env={"AG_URL": url}, status=4)
+    assert (len(failed.err.splitlines()), on("a", "runs").json["last_seq"]) == (1, 1)

@@ -82,6 +82,8 @@ class Session:
             self.environment, self.settings = environment, settings
         if folder == "":
             raise InvalidError("--dir is empty")
+        if (folder or self.settings.dir).startswith(("postgresql://", "postgres://")):
+            raise InvalidError("--dir and AG_DIR name a folder", hint="a PostgreSQL URL goes in AG_URL")
         if folder != self.folder and (wanted := caller.absolute(folder or self.settings.dir)) != self.folder:
             self.close()
             self.folder = wanted
@@ -131,9 +133,12 @@ class Session:
             )
 
     def _forget_derived(self) -> None:
+        from activegraph_cli.upkeep.shared import remove_scratch_of_purged
+
         self.projection.close()
         self.projection.discard()
         self.rules.clear()
+        remove_scratch_of_purged(self)
 
     @property
     def projection(self) -> Projection:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.errors import Error
+from activegraph_cli.errors import Error, NotFoundError, PurgedError, require_extra
 from activegraph_cli.log.model import CHAIN_START
 from activegraph_cli.log.verify import FAULTS, first_fault
+from activegraph_cli.runtime.firing import remove_scratch_files
 
 if TYPE_CHECKING:
     from activegraph_cli.log.postgres.backend import PostgresLog
@@ -37,6 +39,19 @@ def purge_shared(session: Session, run_id: str, with_forks: bool, dry_run: bool)
     return result | ({"runs": list(counts)} if with_forks else {}) | {"bytes_remain": True, "hint": hint}
 
 
+def remove_scratch_of_purged(session: Session) -> None:
+    """What a killed reactor or script left on this host may hold the run's text."""
+
+    def is_purged(run_id: str) -> bool:
+        try:
+            session.log.runs.get(run_id)
+        except NotFoundError as error:
+            return isinstance(error, PurgedError)
+        return False
+
+    remove_scratch_files(session.folder, is_purged)
+
+
 def verify_runs(session: Session, require_chain: bool) -> dict[str, object]:
     log, problems, runs, events = session.log, list[dict[str, object]](), 0, 0
     for entry in log.runs.entries():
@@ -61,11 +76,21 @@ def verify_runs(session: Session, require_chain: bool) -> dict[str, object]:
 
 
 def with_server(session: Session, report: dict[str, Any]) -> dict[str, Any]:
+    """Without opening the log, which would create the tables and this host's files."""
+    found, has_store = None, False
     try:
-        server = _log(session).server
-        found = {"place": server.place, "version": server.value("SHOW server_version")}
-        problems = ["the server has fsync off, and may lose events"] * (server.value("SHOW fsync") != "on")
+        require_extra("postgres", "psycopg")
+        from activegraph_cli.log.postgres import schema
+        from activegraph_cli.log.postgres.server import Server
+
+        with closing(Server(session.settings.url, session.settings)) as server:
+            found = {"place": server.place, "version": server.value("SHOW server_version")}
+            problems = ["the server has fsync off, and may lose events"] * (server.value("SHOW fsync") != "on")
+            if has_store := schema.exists(server):
+                schema.open_config(server)
+            else:
+                schema.require_creatable(server)
     except Error as error:
-        found, problems = {}, [error.message]
+        problems = [error.message]
     problems = report["problems"] + problems
-    return report | {"ok": not problems, "store": bool(found), "postgres": found or None, "problems": problems}
+    return report | {"ok": not problems, "store": has_store, "postgres": found, "problems": problems}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -15,16 +17,24 @@ if TYPE_CHECKING:
 
     from activegraph_cli.settings import Settings
 
-# A peer that has gone is noticed within about a minute, from either end.
-_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+# A peer that has gone is noticed within about a minute, from either end. Keepalives do that only on an idle
+# connection: once a query or a notification is on its way, it takes the user timeout.
+_DEFAULTS = {
+    "connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}  # fmt: skip
 # Every query has an index, and a plan that was made for an empty table must not become a scan.
 _SESSION = """
 SET enable_seqscan = off; SET jit = off; SET default_transaction_isolation = 'read committed';
 SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
-SET lock_timeout = {lock_ms};
+SET tcp_user_timeout = 60000; SET lock_timeout = {lock_ms};
 SELECT set_config('synchronous_commit', '{sync}', false)
 WHERE '{sync}' = 'off' OR current_setting('synchronous_commit') = 'off'"""
 _REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "permission denied", 'role "')
+_BAD_OPTION = r'invalid "?\w+"? value|bad value for|invalid port number'
+
+# Or else the driver's warnings, as when a COPY is cut off, land on stderr between our JSON lines.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class Server:
@@ -92,9 +102,13 @@ class Server:
             raise
 
     def translate(self, cause: psycopg.Error, prefix: str) -> Error:
-        said, state = " ".join(str(cause).split("\nDETAIL")[0].split()), cause.sqlstate or ""
+        said, state = " ".join(re.split("\n(?:DETAIL|LINE )", str(cause))[0].split()), cause.sqlstate or ""
         message = f"{prefix}: {said.replace(self._password, '…') if self._password else said}"
-        if state == "42501" or state.startswith("28") or (not state and any(sign in said for sign in _REFUSALS)):
+        if state in ("42501", "25006"):
+            return UnauthorizedError(message, hint="to write, AG_URL must name the primary, and a role that may write")
+        if not state and re.search(_BAD_OPTION, said):
+            return InvalidError(message)
+        if state.startswith("28") or (not state and any(sign in said for sign in _REFUSALS)):
             return UnauthorizedError(message)
         if state == "55P03":
             return BusyError(message, hint="try again, or raise AG_BUSY_TIMEOUT_S")
