@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from activegraph_cli.errors import InvalidError, require_extra
+from activegraph_cli.errors import InvalidError, NotFoundError, PurgedError, require_extra
 from activegraph_cli.log.sqlite.backend import SqliteLog
 from activegraph_cli.settings import Settings
 
@@ -133,12 +133,19 @@ class Session:
             )
 
     def _forget_derived(self) -> None:
-        from activegraph_cli.upkeep.shared import remove_scratch_of_purged
+        from activegraph_cli.runtime.firing import remove_scratch_files
 
         self.projection.close()
         self.projection.discard()
         self.rules.clear()
-        remove_scratch_of_purged(self)
+        remove_scratch_files(self.folder, self._is_purged)  # what a kill left may hold the run's text
+
+    def _is_purged(self, run_id: str) -> bool:
+        try:
+            self.log.runs.get(run_id)
+        except NotFoundError as error:
+            return isinstance(error, PurgedError)
+        return False
 
     @property
     def projection(self) -> Projection:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.errors import Error, NotFoundError, PurgedError, require_extra
+from activegraph_cli.errors import Error, require_extra
 from activegraph_cli.log.model import CHAIN_START
 from activegraph_cli.log.verify import FAULTS, first_fault
-from activegraph_cli.runtime.firing import remove_scratch_files
 
 if TYPE_CHECKING:
     from activegraph_cli.log.postgres.backend import PostgresLog
@@ -37,19 +36,6 @@ def purge_shared(session: Session, run_id: str, with_forks: bool, dry_run: bool)
     }
     hint = "the server keeps deleted rows until VACUUM FULL, and in its WAL and backups"
     return result | ({"runs": list(counts)} if with_forks else {}) | {"bytes_remain": True, "hint": hint}
-
-
-def remove_scratch_of_purged(session: Session) -> None:
-    """What a killed reactor or script left on this host may hold the run's text."""
-
-    def is_purged(run_id: str) -> bool:
-        try:
-            session.log.runs.get(run_id)
-        except NotFoundError as error:
-            return isinstance(error, PurgedError)
-        return False
-
-    remove_scratch_files(session.folder, is_purged)
 
 
 def verify_runs(session: Session, require_chain: bool) -> dict[str, object]:
