@@ -25,7 +25,7 @@ use_environment() {
       python=$(find_python)
       "$python" -m venv --clear "$venv"
     fi
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$ROOT${1:+[$1]}" >&2
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --editable "$ROOT${1:+[$1]}" >&2
     for extra in "${1:-}" "" $(tr , ' ' <<<"${1:-}"); do echo "${wanted%\[*}[$extra]"; done >>"$venv/installed"
   fi
   # Without cached bytecode every command would compile its modules anew.

@@ -7,6 +7,7 @@ import sys
 import pytest
 from support.cli import ROOT, created, updated
 from support.models import ModelServer
+from support.scale import sized
 
 import activegraph_cli
 
@@ -47,7 +48,7 @@ def test_every_pack_has_a_recording_that_passes_check(ag):
     assert ag("check", *(path for paths in listed for path in paths)).json["ok"]
 
 
-@pytest.mark.parametrize("pack", OURS, ids=lambda pack: pack.name)
+@pytest.mark.parametrize("pack", sized(OURS[:1], OURS), ids=lambda pack: pack.name)
 def test_a_recording_is_labelled_and_its_script_makes_it_again(ag, pack):
     recorded = (pack / "recordings" / "demo.jsonl").read_text()
     made = ag.shell(f'bash "{pack}/recordings/demo.sh"').out
