@@ -30,5 +30,6 @@ use_environment() {
   fi
   # Without cached bytecode every command would compile its modules anew.
   unset PYTHONDONTWRITEBYTECODE
+  export SETUPTOOLS_USE_DISTUTILS=stdlib # or Python 3.11 imports a shim at each start
   export PATH="$venv/bin:$PATH"
 }
