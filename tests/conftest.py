@@ -37,11 +37,21 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """The tests that need the S3 server go last, so that it gets ready beside the others."""
+    if left_out := sized([item for item in items if item.get_closest_marker("long")], []):
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
     items.sort(key=lambda item: "s3_server" in item.fixturenames)
     if items and "s3_server" in items[-1].fixturenames:
         s3.launch()
+
+
+def pytest_terminal_summary(terminalreporter):
+    if sized(True, False):
+        terminalreporter.write_line(
+            "Left out: the tests marked long, and the full size of others. THOROUGH=1 runs them."
+        )
 
 
 def pytest_collection_finish():

@@ -99,6 +99,7 @@ def test_a_retried_batch_finds_its_names_and_writes_nothing_twice(ag, run):
     assert ag.edges() == [("a#1", "r", "a#1")]
 
 
+@pytest.mark.long
 def test_a_batch_larger_than_the_memory_it_may_use(ag, run):
     lines = [created("a", {"pad": "x" * 4000, "n": n}, **{"as": f"n{n}"}) for n in range(25_000)]
     memory = limited(resource.RLIMIT_DATA, 90 << 20) if sys.platform == "linux" else None
@@ -157,6 +158,7 @@ def _long_batch(twist):
     ],
     ids=["plain", "names", "warning", "many lines", "late error", "syntax"],
 )
+@pytest.mark.long
 def test_a_second_core_changes_nothing_about_a_long_batch(ag, twist):
     (path := ag.cwd / "batch").write_text(_long_batch(twist))
     outcomes = []

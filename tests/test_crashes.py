@@ -1,4 +1,4 @@
-"""Each upkeep job is killed, and meets a full disk, at the steps that change the disk: all, or every fourth."""
+"""Each upkeep job is killed, and meets a full disk, at the steps that change the disk: all, or every fifth."""
 
 import itertools
 import shutil
@@ -31,7 +31,7 @@ def model(tmp_path_factory):
 
 def attempts(fault, tmp_path, original, *line):
     """Yields a fresh copy of the folder after the command has been interrupted, once for each step."""
-    for step in itertools.count(sized(1 + 2 * (fault == "full"), 1), sized(4, 1)):
+    for step in itertools.count(sized(1 + 2 * (fault == "full"), 1), sized(5, 1)):
         work = tmp_path / "work"
         shutil.rmtree(work, ignore_errors=True)
         shutil.copytree(original, work)

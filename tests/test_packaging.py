@@ -17,6 +17,7 @@ def sh(*argv, **options):
 
 
 @pytest.mark.parametrize(("source", "name"), [("wheel", "plain"), ("git", "with space")])
+@pytest.mark.long
 def test_an_installed_package_runs(tmp_path, source, name):
     project, venv = tmp_path / "project", tmp_path / name
     shutil.copytree(ROOT, project, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist", "build", "tests"))

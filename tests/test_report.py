@@ -123,6 +123,7 @@ def test_a_link_is_followed_and_a_private_page_stays_private(ag, run):
     assert (ag.cwd / "real.html").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.long
 def test_huge_payloads_make_neither_a_huge_page_nor_a_huge_process(ag, run):
     for _ in range(4):
         ag.batch(*(created("a", {"text": "<" * 1_000_000}) for _ in range(40)))
@@ -336,6 +337,7 @@ def test_ten_thousand_events_are_all_there_and_few_are_drawn(ag, run, visit):
     assert seqs(page) == [309]
 
 
+@pytest.mark.long
 def test_a_longer_run_keeps_its_end_and_says_what_is_missing(ag, run, visit):
     ag.batch(*chain(8000))
     page = visit("--against", ag.fork(run, 1))

@@ -1,4 +1,4 @@
-"""Long tests run at a smaller size, so that CI stays within ten minutes. THOROUGH=1 runs them at their full one."""
+"""So that CI stays within ten minutes, slow tests run at a smaller size or not at all, unless THOROUGH=1 is set."""
 
 import os
 
