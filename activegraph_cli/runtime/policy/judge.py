@@ -68,9 +68,9 @@ class Judge:
         while True:
             # Rules that are out of date fail their premise, but must not refuse anything.
             rules = None if tries else self._session.rules.get(self._run.rid)
-            if rules is None or not rules.are_usable or self._needs_review(rules):
+            if rules is None or not rules.are_usable or self._needs_review(rules) or self._touches_graph(rules):
                 rules = rules_of(self._session, self._run)
-            touches_graph = any(map(rules.policies.watch, self._spool))
+            touches_graph = self._touches_graph(rules)
             # Writers that take turns do not spoil each other's premises.
             self._is_leased = (touches_graph or PROPOSED in self._spool.types) and self._gates is None
             try:
@@ -126,11 +126,12 @@ class Judge:
         return self._appender.append(spool, self._durable, self._closing, premises)
 
     def _needs_review(self, rules: Rules) -> bool:
-        return (
-            bool(rules.limits and not self._closing)
-            or not self._spool.types.isdisjoint((PROPOSED, "tool.requested", "pack.enabled"))
-            or any(map(rules.policies.watch, self._spool))
-        )
+        """For a reason other than what it does to the graph."""
+        is_counted = bool(rules.limits and not self._closing)
+        return is_counted or not self._spool.types.isdisjoint((PROPOSED, "tool.requested", "pack.enabled"))
+
+    def _touches_graph(self, rules: Rules) -> bool:
+        return any(map(rules.policies.watch, self._spool))
 
     def _require_one_author(self) -> None:
         if "behavior.started" in self._spool.types:
