@@ -10,7 +10,7 @@ from support.cli import created, event, ndjson
 from support.faults import interrupted
 from support.stores import CATALOG, Builder, damage, holding, segment
 
-from activegraph_cli.log.sqlite.locks import FileLock
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.s3 import objects
 
 AWAY = s3.variables(s3.NO_PORT)

@@ -6,7 +6,7 @@ import pytest
 from support.cli import ROOT, created, event, ndjson, related, updated
 from support.inprocess import call
 
-from activegraph_cli.log.sqlite.database import Database
+from activegraph_cli.db.database import Database
 
 SLOW_IMPORTS = {
     "typer", "rich", "orjson", "dataclasses", "inspect", "typing", "pathlib", "json", "re", "enum", "collections",

@@ -27,7 +27,7 @@ def encoder():
     give_up = pytest.fail if "CI" in os.environ else pytest.skip
     if not find_spec("onnxruntime"):
         give_up("the extra `embeddings` is not installed")
-    from activegraph_cli.memory.encoder import encoder_of
+    from activegraph_cli.recall.encoder import encoder_of
 
     try:
         return encoder_of(MODEL, may_download=True)

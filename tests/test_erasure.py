@@ -5,7 +5,7 @@ import pytest
 from support.cli import created, ndjson
 from support.stores import CATALOG, contents, damage, holding, segment, story
 
-from activegraph_cli.engine import sqlite
+from activegraph_cli.db.driver import sqlite
 
 
 @pytest.fixture(autouse=True)
@@ -125,14 +125,14 @@ def test_retention(ag, store):
 
 
 def test_retention_rewrites_a_segment_once(ag, store, monkeypatch):
-    from activegraph_cli.upkeep import copies
+    from activegraph_cli.upkeep import file_copies
 
     for word in ("a", "b", "c"):
         store.run(word)
     store.run("keep", fill=True)
     ag("maintain")
-    made, copy_events = [], copies.copy_events
-    monkeypatch.setattr(copies, "copy_events", lambda *args: made.append(copy_events(*args)))
+    made, copy_events = [], file_copies.copy_events
+    monkeypatch.setattr(file_copies, "copy_events", lambda *args: made.append(copy_events(*args)))
     assert len(store("maintain", "--older-than", "0s", "--keep-last", 1).json["erased"]) == 3
     assert len(made) == 1
 

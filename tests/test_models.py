@@ -17,11 +17,11 @@ from support.models import KEY, ModelServer, Reply
 
 from activegraph_cli.errors import BusyError, Error, InvalidError, UnauthorizedError
 from activegraph_cli.jsontext.schema import Schema
-from activegraph_cli.models import anthropic, openai, retries
-from activegraph_cli.models.ask import ask, choose_provider
-from activegraph_cli.models.question import Question
-from activegraph_cli.models.structured import structured
-from activegraph_cli.models.subsets import is_strict_for_openai, narrowed_for_anthropic
+from activegraph_cli.llm import anthropic, openai, retries
+from activegraph_cli.llm.ask import ask, choose_provider
+from activegraph_cli.llm.question import Question
+from activegraph_cli.llm.structured import structured
+from activegraph_cli.llm.subsets import is_strict_for_openai, narrowed_for_anthropic
 
 
 def closed(**properties):
@@ -562,7 +562,7 @@ class TestSchema:
 
 @pytest.mark.parametrize(
     ("module", "unwanted"),
-    [("models.question", {"re", "json", "typing", "dataclasses"}), ("models.structured", {"jsonschema"})],
+    [("llm.question", {"re", "json", "typing", "dataclasses"}), ("llm.structured", {"jsonschema"})],
 )
 def test_what_an_import_loads(module, unwanted):
     code = f"import sys; old = set(sys.modules); import activegraph_cli.{module}; print(*sys.modules.keys() - old)"

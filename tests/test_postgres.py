@@ -13,8 +13,8 @@ from support.inprocess import call
 from support.packs import policy, write_pack
 
 from activegraph_cli.redaction import passwords_in
-from activegraph_cli.runtime.firing import OUTBOX_PREFIX
-from activegraph_cli.runtime.session import Caller, Session
+from activegraph_cli.session import Caller, Session
+from activegraph_cli.write.outbox import OUTBOX_PREFIX
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from test_cost import SLOW_IMPORTS, imported
 from test_mcp import talk
 
 from activegraph_cli import Store
-from activegraph_cli.log.sqlite.database import Database
-from activegraph_cli.memory.english import stem
+from activegraph_cli.db.database import Database
+from activegraph_cli.recall.english import stem
 
 
 @pytest.fixture
@@ -209,7 +209,7 @@ def test_every_door_gives_the_same_items(ag, log):
 def test_a_query_imports_nothing_slow(ag, log):
     log.add(said("a café"))
     loaded = imported(ag, ROOT / "scripts" / "launcher", "recall", "--", "-café") - imported(ag, "-c", "pass")
-    assert "activegraph_cli.memory.ranking" in loaded
+    assert "activegraph_cli.recall.ranking" in loaded
     assert not loaded & SLOW_IMPORTS
 
 

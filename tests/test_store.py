@@ -7,8 +7,8 @@ import tarfile
 import pytest
 from support.cli import ROOT, created
 
+from activegraph_cli.db import layout
 from activegraph_cli.errors import StorageError, UnauthorizedError
-from activegraph_cli.log.sqlite import folder
 
 CATALOG, SEGMENT = "ag-catalog.db", "seg-000001.db"
 SPECIMENS = ROOT / "tests" / "specimens"
@@ -88,20 +88,20 @@ def test_modes_are_private_whatever_the_umask(ag):
 def test_another_users_folder_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
     with pytest.raises(UnauthorizedError):
-        folder.holds_store(str(tmp_path))
+        layout.holds_store(str(tmp_path))
 
 
 def test_mounts_without_sound_locks(tmp_path, monkeypatch):
     table = tmp_path / "mountinfo"
     table.write_text("1 0 8:1 / / rw - ext4 /dev/a rw\n2 1 0:7 / /mnt/a\\040b rw shared:1 - 9p drvfs rw\n")
-    assert folder.file_system(os.makedev(0, 7), str(table)) == "9p"
+    assert layout.file_system(os.makedev(0, 7), str(table)) == "9p"
     monkeypatch.setattr(os, "major", lambda _: 0)
-    monkeypatch.setattr(folder, "file_system", lambda _: "9p")
+    monkeypatch.setattr(layout, "file_system", lambda _: "9p")
     with pytest.raises(StorageError, match="9p"):
-        folder.admit(str(tmp_path), print)
-    monkeypatch.setattr(folder, "file_system", lambda _: "nfs4")
+        layout.admit(str(tmp_path), print)
+    monkeypatch.setattr(layout, "file_system", lambda _: "nfs4")
     warnings = []
-    folder.admit(str(tmp_path), warnings.append)
+    layout.admit(str(tmp_path), warnings.append)
     assert "nfs4" in warnings[0]
 
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 # By job, the everyday ones first: heading -> module -> commands.
 GROUPS = {
-    "Run an agent, resumably": {"steps": "exec call llm"},
+    "Run an agent, resumably": {"resume": "exec call llm"},
     "Record a run": {
         "runs": "run-start run-end",
         "emit": "emit emit-batch",
@@ -31,13 +31,13 @@ GROUPS = {
     "Branch, compare and check": {
         "runs": "fork",
         "graph": "diff",
-        "merge": "promote rollback",
+        "promote": "promote rollback",
         "trials": "trial trials",
         "recordings": "export import check",
         "replay": "replay cache-lookup",
         "verify": "verify digest",
     },
-    "Count the cost": {"figures": "stats insights", "scan": "scan"},
+    "Count the cost": {"stats": "stats insights", "scan": "scan"},
     "Look after the store": {
         "segments": "maintain seal archive verify-files",
         "erase": "purge segment-rewrite",

@@ -3,23 +3,23 @@ from __future__ import annotations
 from activegraph_cli.commands.declare import LOCAL, WITH_RPC, Param, command, number, run_option
 from activegraph_cli.errors import Error, HeldError, InvalidError
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log import shapes
-from activegraph_cli.runtime.behavior import Behavior
+from activegraph_cli.log import validate
+from activegraph_cli.reactor.behavior import Behavior
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def _name(text: str) -> str:
-    return shapes.word(text, "name")
+    return validate.word(text, "name")
 
 
 @command(
     "behavior-add",
     Param("--name NAME", "Its name. One that is taken is replaced.", _name, required=True),
-    Param("--on TYPE", "The event type to react to.", lambda text: shapes.event_type(text, "on"), required=True),
+    Param("--on TYPE", "The event type to react to.", lambda text: validate.event_type(text, "on"), required=True),
     Param("--match PATTERN", "The shape to look for. See `help patterns`."),
     Param("--where SQL", "A condition on the matched objects."),
     Param("--absent EDGE", "An edge that must not exist, such as q-[:answered_by]->.", repeats=True),
@@ -92,7 +92,7 @@ def react(
     In the result, `failed` counts the bodies that failed this time, and `quiesced` says that nothing is left.
     `held` counts those that wait for approval, and `budget` names the limit that stopped the work.
     """
-    from activegraph_cli.runtime.reactor import Reactor
+    from activegraph_cli.reactor.reactor import Reactor
 
     if once and watch:
         raise InvalidError("give either --once or --watch")
@@ -107,7 +107,7 @@ def react(
     }
     result |= {name: value for name, value in (("held", reactor.held), ("budget", reactor.budget)) if value}
     if strict and reactor.budget:
-        from activegraph_cli.runtime.budget import refusal
+        from activegraph_cli.write.budget import refusal
 
         raise refusal(run, reactor.budget, result)
     if strict and reactor.failed:

@@ -6,7 +6,7 @@ from activegraph_cli.settings import seconds
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def _dollars(text: str) -> float:
@@ -35,8 +35,8 @@ def budget(session: Session, run: str, clear: bool, **given: float | None) -> Re
     Both are counted from the log, so they survive a restart, and a fork inherits them. Reaching a limit is the
     event `budget.exhausted`: react stops, and a call or an event that does not fit exits 6.
     """
-    from activegraph_cli.runtime.budget import Budget
-    from activegraph_cli.runtime.rules import require_operator
+    from activegraph_cli.write.budget import Budget
+    from activegraph_cli.write.rules import require_operator
 
     if (limits := {name: limit for name, limit in given.items() if limit is not None}) or clear:
         require_operator(session, "set a budget")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.errors import InvalidError, quoted
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.settings import MIN_SECRET_CHARS, one_of, whole
 
 TYPE_CHECKING = False
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, TypeAlias
 
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
     # One object; or a list, as lines of JSON; or text; or a status; or a door to open.
     Result: TypeAlias = "dict[str, object] | Iterable[str] | Text | Exit | Handover"
@@ -138,7 +138,7 @@ def choice(option: str, choices: str, help: str, **more: Any) -> Param:
 
 
 def run_option(help: str = "The run. The default is AG_RUN.") -> Param:
-    return Param("--run RUN", help, shapes.run_id, required=True, setting="run")
+    return Param("--run RUN", help, validate.run_id, required=True, setting="run")
 
 
 class Command:

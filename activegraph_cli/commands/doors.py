@@ -6,7 +6,7 @@ from activegraph_cli.errors import InvalidError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _TOKEN_FILE = Param("--token-file FILE", "A file of mode 0600 with the token. The default is AG_TOKEN.", kind="path")
 _READERS = number("--readers N", "Has no effect: each connection reads for itself.", 0, 64)

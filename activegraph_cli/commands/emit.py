@@ -3,12 +3,12 @@ from __future__ import annotations
 from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, Param, command, number, run_option
 from activegraph_cli.log.draft import draft_from_text
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.runtime.gate import Gate
+from activegraph_cli.write.run_writer import RunWriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 @command(
@@ -45,7 +45,7 @@ def emit(
     body, the event joins the body's output, and has no seq until the body has succeeded.
     """
     draft = draft_from_text(session.settings, type, payload, actor, caused_by, ctx, idem)
-    receipt = Gate(session, session.log.runs.get(run)).submit(Spool(session.folder, [draft]))
+    receipt = RunWriter(session, session.log.runs.get(run)).write_for_caller(Spool(session.folder, [draft]))
     if receipt is None:
         return {"run": run, "seq": None, "hash": None, "req_hash": None, "deferred": True}
     result: dict[str, object] = {"run": run, "seq": receipt.seq, "hash": receipt.hash, "req_hash": receipt.req_hash}
@@ -79,7 +79,7 @@ def emit_batch(session: Session, run: str, stream: bool) -> Result:
     After "as":"name", a line may write "$name" for that object in src, dst or id, or for that event in
     caused_by. A line whose idem key has been used is skipped, and `count` is what was written.
     """
-    from activegraph_cli.runtime.ingest import Ingest
+    from activegraph_cli.write.ingest import Ingest
 
     ingest = Ingest(session, session.log.runs.get(run), stream)
     ingest.run()

@@ -3,11 +3,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from activegraph_cli.commands.declare import Param, command, run_option
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 @command(
@@ -26,15 +26,15 @@ def purge(session: Session, run: str, with_forks: bool, dry_run: bool) -> Result
     from activegraph_cli.upkeep import purge
 
     if session.settings.url:
-        from activegraph_cli.upkeep.shared import purge_shared
+        from activegraph_cli.upkeep.postgres import purge_shared
 
         return purge_shared(session, run, with_forks, dry_run)
-    return purge.plan(session.store().files, run, with_forks) if dry_run else purge.purge(session, run, with_forks)
+    return purge.plan(session.sqlite_log().files, run, with_forks) if dry_run else purge.purge(session, run, with_forks)
 
 
 @command(
     "segment-rewrite",
-    Param("RUN", "A run in a sealed segment. It need not have been purged yet.", shapes.run_id, required=True),
+    Param("RUN", "A run in a sealed segment. It need not have been purged yet.", validate.run_id, required=True),
     example="segment-rewrite $SEALED_RUN",
 )
 def segment_rewrite(session: Session, run: str) -> Result:

@@ -4,16 +4,16 @@ from itertools import islice
 
 from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, PAUSE, WITH_RPC, Param, command, number, run_option
 from activegraph_cli.jsontext import Raw, dumps
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
+from activegraph_cli.log.follow import watch
 from activegraph_cli.log.model import END, Event
-from activegraph_cli.runtime.watch import watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _MAX_EVENTS_PER_WAIT = 100
 _SINCE = number("--since SEQ", "Only events after this seq.", default=0, field="since_seq")
@@ -22,8 +22,8 @@ _SINCE = number("--since SEQ", "Only events after this seq.", default=0, field="
 @command(
     "events",
     run_option(),
-    Param("--type TYPE", "Only events of this type.", shapes.event_type),
-    Param("--actor ACTOR", "Only events by this actor.", shapes.actor),
+    Param("--type TYPE", "Only events of this type.", validate.event_type),
+    Param("--actor ACTOR", "Only events by this actor.", validate.actor),
     _SINCE,
     number("--until SEQ", "Only events up to and including this seq.", default=END, field="until_seq"),
     number("--limit N", "At most this many. The default is AG_LIMIT_DEFAULT, or all.", 1, setting="limit_default"),
@@ -59,7 +59,7 @@ def _followed(arriving: Iterable[Event | None], most: int) -> Iterator[str]:
 
 
 def _type_list(text: str) -> list[str] | None:
-    return [shapes.event_type(name.strip(), "types") for name in text.split(",") if name.strip()] or None
+    return [validate.event_type(name.strip(), "types") for name in text.split(",") if name.strip()] or None
 
 
 @command(

@@ -1,19 +1,19 @@
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import WITH_RPC, Param, command, run_option
-from activegraph_cli.log import shapes
-from activegraph_cli.runtime import lifecycle
+from activegraph_cli.log import validate
+from activegraph_cli.write import lifecycle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 @command(
     "frame-open",
     run_option(),
-    Param("--parent FRAME", "The open frame that this one lies in.", shapes.frame_id),
+    Param("--parent FRAME", "The open frame that this one lies in.", validate.frame_id),
     example="frame-open --run $R",
     doors=WITH_RPC,
 )
@@ -26,7 +26,7 @@ def frame_open(session: Session, run: str, parent: str | None) -> Result:
 @command(
     "frame-close",
     run_option(),
-    Param("--frame FRAME", "The frame.", shapes.frame_id, required=True),
+    Param("--frame FRAME", "The frame.", validate.frame_id, required=True),
     Param("--result JSON", "What came of it, as a JSON object.", kind="object"),
     example="""frame-close --run $R --frame f1 --result '{"ok":true}'""",
     doors=WITH_RPC,

@@ -14,7 +14,7 @@ from activegraph_cli.commands.declare import (
 )
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.model import RULE_TYPES
 
 TYPE_CHECKING = False
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _AT = number("--at SEQ", "The graph as it was after this event.")
 
@@ -133,7 +133,7 @@ def view(session: Session, run: str, around: list[str], behavior: str | None, at
 
     found, declared = session.graph(run, at), None
     if behavior:
-        from activegraph_cli.runtime.packs.listing import having
+        from activegraph_cli.write.pack_listing import having
 
         declared = having(session, run, "behaviors", behavior).pack.behaviors[behavior.partition(".")[2]].view
         if declared is None:
@@ -165,8 +165,8 @@ def explain(session: Session, run: str, obj: str) -> Result:
 
 @command(
     "diff",
-    Param("A", "The run to compare from.", shapes.run_id, required=True),
-    Param("B", "The run to compare to.", shapes.run_id, required=True),
+    Param("A", "The run to compare from.", validate.run_id, required=True),
+    Param("B", "The run to compare to.", validate.run_id, required=True),
     example="diff $R $B",
     reads_store=True,
     doors=EVERY_DOOR,
@@ -181,7 +181,7 @@ def diff(session: Session, a: str, b: str) -> Result:
     graphs = session.graph(a), session.graph(b)
     if not any(session.log.events.last(graph.run, RULE_TYPES) for graph in graphs):
         return diff(*graphs)
-    from activegraph_cli.runtime.packs.listing import changes_between
+    from activegraph_cli.write.pack_listing import changes_between
 
     return diff(*graphs) | changes_between(session, a, b)
 

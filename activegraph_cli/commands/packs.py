@@ -3,12 +3,12 @@ from __future__ import annotations
 from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, Handover, Param, Text, command, run_option
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 @command(
@@ -32,15 +32,16 @@ def pack_load(session: Session, run: str, pack: str, settings: list[str], replac
     itself, and brings the bundled packs that it needs. Loading the same again changes nothing.
     """
     from activegraph_cli.commands import MODULES
-    from activegraph_cli.runtime.packs import loading, sources
-    from activegraph_cli.runtime.rules import require_operator
+    from activegraph_cli.packformat import sources
+    from activegraph_cli.write import pack_loading
+    from activegraph_cli.write.rules import require_operator
 
     require_operator(session, "load a pack")
     session.log.runs.get(run)
     found = sources.fetch(session, pack)
     if found.commands and found.name in MODULES:
         session.warn(f"{found.name} is a built-in command, so the pack's own need `pack-run {found.name} -- COMMAND`")
-    return loading.load(session, run, found, loading.given_settings(found, settings), replace)
+    return pack_loading.load(session, run, found, pack_loading.given_settings(found, settings), replace)
 
 
 @command(
@@ -52,16 +53,16 @@ def pack_load(session: Session, run: str, pack: str, settings: list[str], replac
 )
 def pack_unload(session: Session, run: str, name: str) -> Result:
     """Unload a pack from a run. What it wrote stays in the log."""
-    from activegraph_cli.runtime.packs import loading
-    from activegraph_cli.runtime.rules import require_operator
+    from activegraph_cli.write import pack_loading
+    from activegraph_cli.write.rules import require_operator
 
     require_operator(session, "unload a pack")
-    return loading.unload(session, run, name)
+    return pack_loading.unload(session, run, name)
 
 
 @command(
     "packs",
-    Param("--run RUN", "The run. The default is AG_RUN.", shapes.run_id, setting="run"),
+    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_id, setting="run"),
     Param("--available", "List the bundled and the installed packs instead, as without a run."),
     example="packs --available",
     reads_store=True,
@@ -70,10 +71,11 @@ def pack_unload(session: Session, run: str, name: str) -> Result:
 )
 def packs(session: Session, run: str | None, available: bool) -> Result:
     """List a run's packs, or those that could be loaded."""
-    from activegraph_cli.runtime.packs import listing
+    from activegraph_cli.write import pack_listing
 
     return [
-        dumps(pack) for pack in (listing.of_run(session, run) if run and not available else listing.available(session))
+        dumps(pack)
+        for pack in (pack_listing.of_run(session, run) if run and not available else pack_listing.available(session))
     ]
 
 
@@ -85,7 +87,7 @@ def packs(session: Session, run: str | None, available: bool) -> Result:
 )
 def pack_new(session: Session, folder: str, name: str | None) -> Result:
     """Write a small pack that works as it is."""
-    from activegraph_cli.runtime.packs.scaffold import write_scaffold
+    from activegraph_cli.packformat.scaffold import write_scaffold
 
     return write_scaffold(session.caller.absolute(folder), name)
 
@@ -105,9 +107,10 @@ def pack_new(session: Session, folder: str, name: str | None) -> Result:
 def pack_run(session: Session, pack: str, run: str | None, words: list[str]) -> Result:
     """Run a pack's own command. `active-graph PACK COMMAND` is short for it."""
     from activegraph_cli.commands import MODULES, manual
-    from activegraph_cli.runtime.packs import listing, sources
+    from activegraph_cli.packformat import sources
+    from activegraph_cli.write import pack_listing
 
-    if (found := listing.by_name(session, pack, run or "")) is None:
+    if (found := pack_listing.by_name(session, pack, run or "")) is None:
         raise manual.unknown("command", pack, [*MODULES, *sources.bundled_folders()])
     (loaded, is_in_run), known = found, found[0].pack.commands
     if not words or words[0] in ("-h", "--help"):
@@ -119,6 +122,6 @@ def pack_run(session: Session, pack: str, run: str | None, words: list[str]) -> 
     if known[words[0]].needs_run and not is_in_run and not {"-h", "--help"} & {*words}:
         if not run:
             raise InvalidError("--run is missing", hint="give it, or set AG_RUN")
-        session.log.runs.get(shapes.run_id(run))
+        session.log.runs.get(validate.run_id(run))
         raise InvalidError(f"run {run} has not loaded {pack}", hint=f"`active-graph pack-load --run {run} {pack}` does")
     return Handover("pack", loaded=loaded, name=words[0], args=words[1:])

@@ -3,12 +3,12 @@ from __future__ import annotations
 from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, Param, command, run_option
 from activegraph_cli.errors import HeldError, InvalidError
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _MAX_REASON_CHARS = 4096
 
@@ -41,7 +41,7 @@ _PATCH = Param("PATCH", "Such as p1.", _patch_id, required=True)
     Param("--type TYPE", "With --payload, the one event to propose. Otherwise batch lines are read from stdin."),
     Param("--payload JSON", "As for emit.", kind="object", from_file=True),
     Param(
-        "--actor ACTOR", "The author: the actor of each event that names none. The default is runtime.", shapes.actor
+        "--actor ACTOR", "The author: the actor of each event that names none. The default is runtime.", validate.actor
     ),
     Param("--idem KEY", "With --type: a retry with this key proposes nothing new."),
     example="""propose --run $R --reason "it is done" --actor agent \\
@@ -56,7 +56,7 @@ def propose(
 
     It must still meet the run's schemas and policies. Inside a behaviour's body, it holds the body's whole output.
     """
-    from activegraph_cli.runtime.policy.proposing import propose
+    from activegraph_cli.write.policy.propose import propose
 
     if (type is None) != (payload is None) or (idem and not type):
         raise InvalidError("give both --type and --payload, or else batch lines on stdin")
@@ -78,7 +78,7 @@ def propose(
 )
 def pending(session: Session, run: str, all: bool) -> Result:
     """List the patches that wait for approval, each with its diff."""
-    from activegraph_cli.runtime.policy.settling import listed
+    from activegraph_cli.write.policy.approve import listed
 
     session.log.runs.get(run)
     return map(dumps, listed(session, run, all))
@@ -99,11 +99,11 @@ def approve(session: Session, run: str, patch: str, by: str) -> Result:
     Its events follow `patch.applied`, and must still meet the run's other policies. If what it changes has changed
     meanwhile, it is rejected as a conflict, and the exit status is 1. An approved call may be made once.
     """
-    from activegraph_cli.runtime.policy import settling
-    from activegraph_cli.runtime.rules import require_operator
+    from activegraph_cli.write.policy.approve import approve_patch
+    from activegraph_cli.write.rules import require_operator
 
     require_operator(session, "approve a patch")
-    return settling.approve(session, run, patch, by)
+    return approve_patch(session, run, patch, by)
 
 
 @command(
@@ -118,8 +118,8 @@ def approve(session: Session, run: str, patch: str, by: str) -> Result:
 )
 def reject(session: Session, run: str, patch: str, reason: str, by: str | None) -> Result:
     """Turn a held patch down."""
-    from activegraph_cli.runtime.policy import settling
-    from activegraph_cli.runtime.rules import require_operator
+    from activegraph_cli.write.policy.approve import reject_patch
+    from activegraph_cli.write.rules import require_operator
 
     require_operator(session, "reject a patch")
-    return settling.reject(session, run, patch, by, reason)
+    return reject_patch(session, run, patch, by, reason)

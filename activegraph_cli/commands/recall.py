@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, LOCAL, Param, Text, choice, command, number
 from activegraph_cli.errors import InvalidError, NotFoundError, StorageError
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
     from activegraph_cli.log.model import Run, Slice
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def _field(text: str) -> tuple[str, str]:
@@ -20,12 +20,12 @@ def _field(text: str) -> tuple[str, str]:
 
 @command(
     "recall",
-    Param("--run RUN", "The run. The default is AG_RUN.", shapes.run_id, setting="run"),
+    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_id, setting="run"),
     Param("QUERY", "Any text, such as a question. No character in it is an operator.", required=True),
     number(
         "--budget TOKENS", "The bound on the output, at 4 bytes a token. The default is 2000.", 1, 10**6, default=2000
     ),
-    Param("--type TYPE", "Only events of this type.", shapes.event_type),
+    Param("--type TYPE", "Only events of this type.", validate.event_type),
     # Each choice of these gets an index of its own, which a client must not be able to make without end.
     Param("--only PATH=VALUE", "Only events whose payload has this value there.", _field, repeats=True, doors=LOCAL),
     number("--at SEQ", "The answer as it was after this event."),
@@ -52,8 +52,8 @@ def recall(
     Items are {seq, score, type, payload}, in log order. A payload that is too large is cut down to the parts that
     match, and its item has "truncated". With AG_EMBEDDINGS, events are also found by their meaning.
     """
-    from activegraph_cli.memory.passage import Scope
-    from activegraph_cli.memory.recall import recall
+    from activegraph_cli.recall.passage import Scope
+    from activegraph_cli.recall.recall import recall
 
     if all_runs and at is not None:
         raise InvalidError("--at does not go with --all-runs, since a seq belongs to one run")

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 from activegraph_cli.commands.declare import NOTHING, Param, Text, choice, command
 from activegraph_cli.errors import DivergedError, InvalidError, require_extra
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 @command(
     "export",
-    Param("--run RUN", "The run, with what it inherits. The default is AG_RUN.", shapes.run_id, setting="run"),
+    Param("--run RUN", "The run, with what it inherits. The default is AG_RUN.", validate.run_id, setting="run"),
     choice("--format", "ndjson|parquet", "A recording, which is the default, or a table.", default="ndjson"),
     Param("--all", "With parquet: the whole store, even if AG_RUN is set."),
     Param("--output FILE", "Write this file, whole or not at all, and not standard output.", kind="path", short="-o"),
@@ -30,19 +30,19 @@ def export(session: Session, run: str | None, format: str, all: bool, output: st
     latency. Without a run it holds the whole store, each event once.
     """
     from activegraph_cli.recording.export import export
-    from activegraph_cli.runtime import outfile
+    from activegraph_cli.userfiles.write import checked_path, write_lines
 
     if all and format != "parquet":
         raise InvalidError("--all needs --format parquet: a recording holds one run")
     if all and run and run != session.settings.run:
         raise InvalidError("give either --run or --all")
-    path = None if output is None or output == "-" else outfile.checked(output, session.folder)
+    path = None if output is None or output == "-" else checked_path(output, session.folder)
     if format == "parquet":
         return _export_parquet(session, None if all else run, path)
     if not run:
         raise InvalidError("--run is missing", hint="give it, or set AG_RUN")
     lines = export(session, session.log.runs.get(run))
-    return {"run": run, "path": path, "bytes": outfile.write(path, lines)} if path else Text(lines)
+    return {"run": run, "path": path, "bytes": write_lines(path, lines)} if path else Text(lines)
 
 
 def _export_parquet(session: Session, run: str | None, path: str | None) -> Result:
@@ -50,11 +50,11 @@ def _export_parquet(session: Session, run: str | None, path: str | None) -> Resu
     if not path and os.isatty(1):
         raise InvalidError("Parquet is binary, and standard output is a terminal", hint="give -o FILE")
     from activegraph_cli.recording.parquet import Export
-    from activegraph_cli.runtime import outfile
+    from activegraph_cli.userfiles.write import write_bytes
 
     table = Export(session, session.log.runs.get(run) if run else None)
     if path:
-        size = outfile.write_bytes(path, table.pieces())
+        size = write_bytes(path, table.pieces())
         return {"run": run, "path": path, "bytes": size, "events": table.events}
     for piece in table.pieces():
         session.caller.write(piece)
@@ -120,21 +120,21 @@ def check(
     """
     from activegraph_cli.recording import reports
     from activegraph_cli.recording.check import check
-    from activegraph_cli.runtime import outfile
+    from activegraph_cli.userfiles.write import checked_path, write_lines
 
     if not file or (update and "-" in file):
         raise InvalidError(
             "--update needs files" if file else "FILE is missing", hint="`active-graph export` makes one"
         )
-    report = None if junit is None else outfile.checked(junit, session.folder)
+    report = None if junit is None else checked_path(junit, session.folder)
     packs = []
     if pack:
-        from activegraph_cli.runtime.packs.sources import fetch
+        from activegraph_cli.packformat.sources import fetch
 
         packs = [fetch(session, source) for source in pack]
     verdicts = [check(session, name, script, ignore, update, packs) for name in file]
     if report:
-        outfile.write(report, [reports.junit(verdicts)])
+        write_lines(report, [reports.junit(verdicts)])
     if session.environment.get("GITHUB_ACTIONS") == "true":
         session.caller.write("".join(f"{line}\n" for line in reports.github_lines(verdicts)).encode())
     failed = [verdict for verdict in verdicts if not verdict.ok]

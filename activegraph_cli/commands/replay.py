@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from activegraph_cli.commands.declare import ARGV, WITH_RPC, Param, choice, command, run_option
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 @command(
@@ -38,7 +38,7 @@ def replay(session: Session, run: str, strict: bool) -> Result:
 
 @command(
     "cache-lookup",
-    Param("HASH", "A hash that emit printed.", lambda text: shapes.digest(text, "hash"), required=True),
+    Param("HASH", "A hash that emit printed.", lambda text: validate.digest(text, "hash"), required=True),
     choice("--by", "request|response|any", "Whose hash it is. The default is any.", default="any"),
     example="cache-lookup $HASH --by request",
     reads_store=True,

@@ -1,18 +1,18 @@
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import Param, Text, command, number, run_option
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 @command(
     "report",
     run_option(),
-    Param("--against RUN", "Also show how the run differs from this one.", shapes.run_id),
+    Param("--against RUN", "Also show how the run differs from this one.", validate.run_id),
     number("--at SEQ", "End the timeline and the graph at this event."),
     Param("--output FILE", "The page to write, or - for standard output.", kind="path", short="-o", required=True),
     example="report --run $R --against $B -o report.html",
@@ -25,12 +25,12 @@ def report(session: Session, run: str, against: str | None, at: int | None, outp
     holds the last 20,000 events. The page and `left_out` in the result say what is missing.
     """
     from activegraph_cli.pictures.report import contents, page
-    from activegraph_cli.runtime import outfile
+    from activegraph_cli.userfiles.write import checked_path, write_lines
 
-    path = None if output == "-" else outfile.checked(output, session.folder)
+    path = None if output == "-" else checked_path(output, session.folder)
     found = contents.gather(session, run, against, at)
     html = page.render(found)
     if path is None:
         return Text(html)
-    size = outfile.write(path, [html])
+    size = write_lines(path, [html])
     return {"run": run, "against": against, "path": path, "bytes": size, "events": found.events, "left_out": found.gaps}

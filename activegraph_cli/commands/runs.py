@@ -3,14 +3,14 @@ from __future__ import annotations
 from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, Param, Text, choice, command, number, run_option
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.model import STATUSES
-from activegraph_cli.runtime import lifecycle
+from activegraph_cli.write import lifecycle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _GOAL = Param("--goal TEXT", "What the run is for, up to 4 KiB.", default="")
 _TAGS = Param("--tags JSON", "A JSON array, by which `runs --tag` finds the run.", kind="array")
@@ -21,7 +21,7 @@ _CLOSE_PARENT = Param("--close-parent", "End the parent, with the status forked.
     "run-start",
     _GOAL,
     _TAGS,
-    Param("--parent RUN", "Start as a fork of this run.", shapes.run_id),
+    Param("--parent RUN", "Start as a fork of this run.", validate.run_id),
     number("--at-seq SEQ", "The last of the parent's events that the fork shares."),
     _CLOSE_PARENT,
     example="""run-start --goal "pick a database" --tags '["demo"]'""",
@@ -41,7 +41,7 @@ def run_start(
 
 @command(
     "fork",
-    Param("RUN", "The parent. It may have ended.", shapes.run_id, required=True),
+    Param("RUN", "The parent. It may have ended.", validate.run_id, required=True),
     number("SEQ", "The last of the parent's events that the fork shares, from 0.", required=True),
     _CLOSE_PARENT,
     _GOAL,

@@ -6,7 +6,7 @@ from activegraph_cli.commands.declare import Param, Text, command, number
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 @command(

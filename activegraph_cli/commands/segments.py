@@ -8,7 +8,7 @@ from activegraph_cli.errors import InvalidError
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
@@ -45,7 +45,7 @@ def maintain(
         raise InvalidError("--keep-last and --keep-tag need --older-than", hint="--older-than 0 goes by them alone")
     job = Maintenance(session, None if older_than is None else Policy(older_than, keep_last or 0, keep_tag))
     if dry_run:
-        return job.rehearse()
+        return job.dry_run()
     result = job.run()
     return NOTHING if quiet else result
 
@@ -63,11 +63,11 @@ def seal(session: Session, seg: int | None, all: bool) -> Result:
     A sealed file never changes, unless a run is erased from it. The active segment cannot be sealed.
     """
     from activegraph_cli.upkeep import seal
-    from activegraph_cli.upkeep.job import upkeep
+    from activegraph_cli.upkeep.lock import upkeep
 
     if seg and all:
         raise InvalidError("give either --seg or --all")
-    log = session.store()
+    log = session.sqlite_log()
     with upkeep(log) as files:
         if seg:
             seal.seal_one(log, seg)

@@ -6,7 +6,7 @@ from activegraph_cli.settings import one_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 SHELLS = ("bash", "zsh", "fish")
 

@@ -6,7 +6,7 @@ from activegraph_cli.errors import Error
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 @command("init", example="init --dir ./agent-store", doors=ARGV)
@@ -29,7 +29,7 @@ def doctor(session: Session) -> Result:
 
     report = examine(session.folder, session.settings)
     if session.settings.url:
-        from activegraph_cli.upkeep.shared import with_server
+        from activegraph_cli.upkeep.postgres import with_server
 
         report = with_server(session, report)
     if problems := report["problems"]:
@@ -90,7 +90,7 @@ def migrate(session: Session, dry_run: bool) -> Result:
 
     session.require_files()
     result = migrate(session.folder, session.settings, session.warn, dry_run)
-    if not (dry_run and result["from"] != result["to"]) and not session.store().exists:
+    if not (dry_run and result["from"] != result["to"]) and not session.sqlite_log().exists:
         session.warn(f"there is no store in {session.folder}")
     return result
 
@@ -106,6 +106,6 @@ def copy(session: Session, to: str) -> Result:
     Runs keep their ids, forks and times, and behaviours and packs go along. Each run's digest is compared at the end.
     Run it again to go on after an interruption, or to catch up with new events.
     """
-    from activegraph_cli.upkeep.transfer import copy_store
+    from activegraph_cli.upkeep.copy import copy_store
 
     return copy_store(session, to)

@@ -3,7 +3,7 @@ from __future__ import annotations
 from activegraph_cli.commands.declare import EVERY_DOOR, Param, choice, command, number, run_option
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.settings import MIB, seconds
 
 TYPE_CHECKING = False
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def _gate(text: str) -> tuple[str, str]:
@@ -65,7 +65,7 @@ def _level(text: str) -> float:
     ),
     number("--max-output BYTES", "Its limit on output. The default is 1048576.", 1, default=MIB),
     Param("--label TEXT", "A few words on the change, for the record.", default=""),
-    Param("--actor ACTOR", "The change's author. The default is that of its lines.", shapes.actor),
+    Param("--actor ACTOR", "The change's author. The default is that of its lines.", validate.actor),
     Param("--again", "Try it even if it was rejected on this baseline."),
     example="""trial --run $R --eval 'sed "s/}/,\\"score\\":1}/"' \\
     --change <(echo '{"type":"object.updated","payload":{"id":"task#1","patch":{"n":1}}}') \\
@@ -80,11 +80,11 @@ def trial(session: Session, run: str, change: str | None, pack: str | None, agai
     resumes a trial that was cut short.
     """
     from activegraph_cli.log.draft import check_size
-    from activegraph_cli.runtime.rules import require_operator
     from activegraph_cli.trials.cases import Cases
     from activegraph_cli.trials.change import Change
     from activegraph_cli.trials.evaluation import Limits
     from activegraph_cli.trials.trial import Terms, run_trial
+    from activegraph_cli.write.rules import require_operator
 
     require_operator(session, "run a trial")
     check_size(given["label"], "--label", 4096)

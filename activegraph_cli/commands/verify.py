@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from activegraph_cli.commands.declare import LOCAL, WITH_RPC, Param, command, number, run_option
 from activegraph_cli.errors import Error, InvalidError
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.digest import digest_of
 from activegraph_cli.log.verify import FAULTS, first_fault
 from activegraph_cli.settings import whole
@@ -10,20 +10,20 @@ from activegraph_cli.settings import whole
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def _seq_and_hash(text: str) -> tuple[int, bytes]:
     seq, _, hexadecimal = text.strip().partition(":")
     try:
-        return whole()(seq), shapes.digest(hexadecimal.removeprefix(f"{seq}:"), "digest")
+        return whole()(seq), validate.digest(hexadecimal.removeprefix(f"{seq}:"), "digest")
     except (ValueError, InvalidError):
         raise ValueError("SEQ:HEX, as `digest` prints it") from None
 
 
 @command(
     "verify",
-    Param("--run RUN", "The run. The default is AG_RUN.", shapes.run_id, setting="run"),
+    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_id, setting="run"),
     Param("--chain", "Check the hash chain too. A run that has none fails."),
     Param("--digest SEQ:HEX", "Check the run against what `digest` once printed.", _seq_and_hash),
     Param(
@@ -43,7 +43,7 @@ def verify(session: Session, run: str | None, chain: bool, digest: tuple[int, by
     if all and digest:
         raise InvalidError("--digest is for one run, and does not go with --all")
     if all and session.settings.url:
-        from activegraph_cli.upkeep.shared import verify_runs
+        from activegraph_cli.upkeep.postgres import verify_runs
 
         return verify_runs(session, chain)
     if all:

@@ -10,15 +10,15 @@ from activegraph_cli.commands.declare import Exit
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import items, value_at
 from activegraph_cli.jsontext.decode import reader_of
-from activegraph_cli.log import shapes
-from activegraph_cli.runtime.session import Caller
+from activegraph_cli.log import validate
+from activegraph_cli.session import Caller
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
     from activegraph_cli.commands.declare import Command, Param
     from activegraph_cli.jsontext.decode import Read
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _MAX_WARNINGS = 25
 _EXPECTED = {
@@ -80,7 +80,7 @@ def _by_field(command: Command, door: str) -> dict[str, Param]:
 def _feed(session: Session, name: str, text: str) -> None:
     assert isinstance(session.caller, Client)
     if text[0] != "[":
-        raise shapes.refuse(name, "an array", value_at(text, 0)[0])
+        raise validate.refuse(name, "an array", value_at(text, 0)[0])
     # One a line, so that an error's line is the item's number.
     session.caller.input = reader_of("\n".join(items(text)).encode())
 
@@ -93,7 +93,7 @@ def _given(param: Param, text: str) -> object:
     value = value_at(text, 0)[0]
     if param.kind == "boolean":
         if not isinstance(value, bool):
-            raise shapes.refuse(param.field, "true or false", value)
+            raise validate.refuse(param.field, "true or false", value)
         return value
     if param.repeats or param.kind == "names":
         texts = [_text(param, item) for item in (value if isinstance(value, list) else [value])]
@@ -102,6 +102,6 @@ def _given(param: Param, text: str) -> object:
 
 
 def _text(param: Param, value: object) -> str:
-    if shapes.is_text(value) or (param.kind in ("integer", "number") and isinstance(value, str)):
+    if validate.is_text(value) or (param.kind in ("integer", "number") and isinstance(value, str)):
         return str(value)
-    raise shapes.refuse(param.field, _EXPECTED[param.kind], value)
+    raise validate.refuse(param.field, _EXPECTED[param.kind], value)

@@ -15,7 +15,7 @@ from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.jsontext.decode import reader_of
 from activegraph_cli.jsontext.native import to_json
 from activegraph_cli.log.draft import parse_json
-from activegraph_cli.runtime.session import Caller, Session
+from activegraph_cli.session import Caller, Session
 
 Record: TypeAlias = dict[str, Any]
 # A mapping, or JSON text, whose spelling is then kept.

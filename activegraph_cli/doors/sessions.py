@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from activegraph_cli.runtime.session import Session
+from activegraph_cli.session import Session
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from activegraph_cli.runtime.session import Caller
+    from activegraph_cli.session import Caller
 
 _MAX_IDLE = 32
 

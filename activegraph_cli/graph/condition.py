@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.engine import sqlite
+from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import InvalidError
 
 TYPE_CHECKING = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.graph.snapshot import Graph
-from activegraph_cli.jsontext import Raw, members
+from activegraph_cli.jsontext import Raw, raw_members
 from activegraph_cli.jsontext.compare import same_value
 
 TYPE_CHECKING = False
@@ -80,6 +80,6 @@ def _patches(a: Graph, b: Graph) -> list[object]:
         return []
     patches: list[object] = []
     for event in b.projection.log.events.read(b.run, fork_point, b.seq, ("object.updated",)):
-        fields = members(event.payload)
+        fields = raw_members(event.payload)
         patches.append({"seq": event.seq, "id": fields.get("id"), "patch": fields.get("patch")})
     return patches

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.errors import InvalidError, quoted
-from activegraph_cli.jsontext import Raw, members
+from activegraph_cli.jsontext import Raw, raw_members
 from activegraph_cli.log.model import APPLIED
 
 TYPE_CHECKING = False
@@ -54,13 +54,13 @@ class _Causes:
         change = _step(event) | {"causes": self.leading_to(event.caused_by, MAX_CAUSES_PER_CHANGE)}
         if approval := self._approval(event):
             change["approval"] = approval
-        return change | {"patch": members(event.payload)["patch"]} if event.type == "object.updated" else change
+        return change | {"patch": raw_members(event.payload)["patch"]} if event.type == "object.updated" else change
 
     def _approval(self, event: Event) -> dict[str, object] | None:
         """Who asked and who agreed, if the event is part of an approved patch."""
         for cause in reversed(self.leading_to(event.caused_by, MAX_CAUSES_PER_CHANGE)):
             if cause["type"] == APPLIED and isinstance(seq := cause["seq"], int):
-                fields = members(self._events.at(self._run, seq).payload)
+                fields = raw_members(self._events.at(self._run, seq).payload)
                 if (count := fields.get("events", "")).isdecimal() and event.seq <= seq + int(count):
                     return {name: fields.get(name) for name in ("patch", "author", "reason", "by")}
                 break

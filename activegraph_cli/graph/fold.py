@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from activegraph_cli.graph.model import Node
-from activegraph_cli.jsontext import texts, value_at
+from activegraph_cli.jsontext import member_texts, value_at
 from activegraph_cli.jsontext.patch import merge
-from activegraph_cli.log.shapes import is_text
+from activegraph_cli.log.validate import is_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, TypeAlias
 
+    from activegraph_cli.db.database import Database
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.model import Event
-    from activegraph_cli.log.sqlite.database import Database
 
     Fields: TypeAlias = dict[str, str]
 
@@ -51,7 +51,7 @@ class Fold:
         self._held_bytes = 0
 
     def apply(self, page: list[Event]) -> None:
-        parsed = [(event, texts(event.payload)) for event in page]
+        parsed = [(event, member_texts(event.payload)) for event in page]
         created = {_text(fields, "id") or "" for event, fields in parsed if event.type == "object.created"}
         # Nearly all are new, and one query says so.
         self._unwritten = created - self._graph.versions(created).keys() if created else created

@@ -5,7 +5,7 @@ from __future__ import annotations
 from activegraph_cli.graph.changes import Changes, edge_data, edge_fields, edges_at, object_data
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.jsontext.threeway import merged, same
-from activegraph_cli.log.shapes import ordinal
+from activegraph_cli.log.validate import ordinal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

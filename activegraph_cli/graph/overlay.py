@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.graph.changes import edge_data, edge_fields, object_data
-from activegraph_cli.jsontext import Raw, parse, texts
+from activegraph_cli.jsontext import Raw, member_texts, parse
 from activegraph_cli.jsontext.patch import merge
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Overlay:
 
     def changes(self, type: str, payload: str, new_id: str | None = None) -> Iterator[Change]:
         """What a graph event does. Each change takes effect once the next is asked for. `new_id` is a minted one."""
-        fields = texts(payload)
+        fields = member_texts(payload)
         data = "{}" if fields.get("data", "null") == "null" else fields["data"]
         if type.startswith("relation."):
             triple = (parse(fields["src"]), parse(fields["kind"]), parse(fields["dst"]))

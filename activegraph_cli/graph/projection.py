@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import DamagedError, InvalidError, PurgedError, StorageError
 from activegraph_cli.graph.snapshot import Graph
-from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.database import Database
-from activegraph_cli.log.sqlite.locks import FileLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

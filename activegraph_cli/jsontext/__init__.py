@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from _json import encode_basestring, make_scanner, scanstring
 
-from activegraph_cli.engine import sqlite
+from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import InvalidError
 
 TYPE_CHECKING = False
@@ -118,7 +118,7 @@ def check_depth(value: object, text: str, allowed: int = MAX_DEPTH) -> None:
     raise too_deep()
 
 
-def entries(text: str) -> dict[str, tuple[str, str]]:
+def spelled_members(text: str) -> dict[str, tuple[str, str]]:
     """For a compact object, each key's own spelling and the text of its value."""
     found = {}
     start, last = 1, len(text) - 1
@@ -130,7 +130,7 @@ def entries(text: str) -> dict[str, tuple[str, str]]:
     return found
 
 
-def texts(text: str) -> dict[str, str]:
+def member_texts(text: str) -> dict[str, str]:
     """The values of a compact object, as text."""
     found = {}
     end, last = 0, len(text) - 2
@@ -141,9 +141,9 @@ def texts(text: str) -> dict[str, str]:
     return found
 
 
-def members(text: str) -> dict[str, Raw]:
+def raw_members(text: str) -> dict[str, Raw]:
     """The same, ready for `dumps`."""
-    return {key: Raw(value) for key, value in texts(text).items()}
+    return {key: Raw(value) for key, value in member_texts(text).items()}
 
 
 def items(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.jsontext import entries
+from activegraph_cli.jsontext import spelled_members
 from activegraph_cli.jsontext.compare import same_value
 
 
@@ -10,7 +10,7 @@ def patch_between(old: str, new: str) -> str | None:
     """None if no patch can say it: `new` is no object, or has a new null, which in a patch would delete its key."""
     if new[0] != "{":
         return None
-    before, after = entries(old) if old[0] == "{" else {}, entries(new)
+    before, after = spelled_members(old) if old[0] == "{" else {}, spelled_members(new)
     members = [f"{spelling}:null" for key, (spelling, _) in before.items() if key not in after]
     for key, (spelling, value) in after.items():
         was = before[key][1] if key in before else None

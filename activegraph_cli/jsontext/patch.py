@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.jsontext import entries
+from activegraph_cli.jsontext import spelled_members
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ def _apply(tree: Tree, patch: str) -> Tree:
     if patch[0] != "{":
         return patch
     if isinstance(tree, str):
-        tree = {**entries(tree)} if tree[0] == "{" else {}
-    for key, (spelling, value) in entries(patch).items():
+        tree = {**spelled_members(tree)} if tree[0] == "{" else {}
+    for key, (spelling, value) in spelled_members(patch).items():
         if value == "null":
             tree.pop(key, None)
         else:

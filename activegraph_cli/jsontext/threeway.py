@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.jsontext import entries
+from activegraph_cli.jsontext import spelled_members
 from activegraph_cli.jsontext.compare import same_value
 
 # A path, and what the base, our side and their side have there.
@@ -30,7 +30,11 @@ def _merge(path: str, base: str | None, ours: str | None, theirs: str | None, cl
             return theirs
         clashes.append((path, base, ours, theirs))
         return ours
-    old, our_members, their_members = entries(base) if base and base[0] == "{" else {}, entries(ours), entries(theirs)
+    old, our_members, their_members = (
+        spelled_members(base) if base and base[0] == "{" else {},
+        spelled_members(ours),
+        spelled_members(theirs),
+    )
     members = []
     for key, (spelling, _) in (our_members | their_members).items():
         our_spelling, our_value = our_members.get(key, _ABSENT)

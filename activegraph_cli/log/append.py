@@ -5,8 +5,8 @@ from __future__ import annotations
 from activegraph_cli.errors import Error, HeldError, InvalidError, MovedError, NotFoundError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import evaluate, parse
+from activegraph_cli.log.batch_names import NameBook
 from activegraph_cli.log.model import CHAIN_START, LABEL_FIELDS, OBJECT_FIELDS, RESPONSES, STEP_KEY_PREFIX
-from activegraph_cli.log.names import NameBook
 from activegraph_cli.log.objects import ObjectIndex
 
 TYPE_CHECKING = False
@@ -98,7 +98,7 @@ class Appender:
             self._warn(f"and {placing.warning_count - _MAX_WARNINGS} more warnings")
         return placing.receipt
 
-    def rehearse(self, writer: Writer, drafts: Iterable[Draft]) -> None:
+    def dry_run(self, writer: Writer, drafts: Iterable[Draft]) -> None:
         """Give `writer` what an append would. The names that this defines are defined again by the real one."""
         copies = (draft.copy() for draft in drafts)
         _Placing(self._run, self._names, False, self.inherits_keys).place_all(writer, copies, None)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import Number, Pairs, extract
 from activegraph_cli.jsontext.stream import ValueStream
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
+from activegraph_cli.log.batch_names import NameBook
 from activegraph_cli.log.draft import max_input_chars, new_draft, refuse_repeats, set_ctx
 from activegraph_cli.log.model import END, OBJECT_FIELDS
-from activegraph_cli.log.names import NameBook
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def envelope_of(value: object) -> dict[str, Any]:
     if len(fields := dict(value)) < len(value):
         refuse_repeats(value, _FIELDS, "")
     if not isinstance(fields.get("payload"), Pairs):
-        raise shapes.refuse("payload", "a JSON object", fields.get("payload"))
+        raise validate.refuse("payload", "a JSON object", fields.get("payload"))
     return fields
 
 
@@ -83,13 +83,13 @@ class BatchReader:
         if isinstance(ctx, Pairs):
             set_ctx(self._settings, draft, ctx, ctx_text)
         elif ctx is not None:
-            raise shapes.refuse("ctx", "a JSON object", ctx)
+            raise validate.refuse("ctx", "a JSON object", ctx)
         if (cause := fields.get("caused_by")) is not None:
             draft.caused_by = self._cause(cause)
         if "$" in payload_text or "\\u0024" in payload_text:
             self._link_names(draft, payload)
         if (name := fields.get("as")) is not None:
-            self._define(draft, shapes.key(name, "as"))
+            self._define(draft, validate.key(name, "as"))
         return draft
 
     def _mention_unknown(self, line: int, fields: dict[str, object]) -> None:
@@ -109,7 +109,7 @@ class BatchReader:
             return int(cause) or None
         if isinstance(cause, Number) and float(cause).is_integer() and 0 <= float(cause) < END:
             return int(float(cause)) or None
-        raise shapes.refuse("caused_by", 'an earlier seq or a "$name"', cause)
+        raise validate.refuse("caused_by", 'an earlier seq or a "$name"', cause)
 
     def _link_names(self, draft: Draft, payload: Pairs) -> None:
         if draft.type == "object.created":

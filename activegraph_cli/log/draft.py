@@ -5,7 +5,7 @@ from __future__ import annotations
 from activegraph_cli import jsontext
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import JsonError, Number, Pairs, byte_length, evaluate
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.model import LABEL_FIELDS, OBJECT_FIELDS, RESPONSES
 
 TYPE_CHECKING = False
@@ -95,7 +95,7 @@ def parse_json(text: str, field: str, expected: type = Pairs) -> tuple[Any, str]
     try:
         value = jsontext.parse(text)
         if not isinstance(value, expected):
-            raise shapes.refuse(field, "a JSON object" if expected is Pairs else "a JSON array", text.strip())
+            raise validate.refuse(field, "a JSON object" if expected is Pairs else "a JSON array", text.strip())
         jsontext.check_depth(value, text)
     except JsonError as fault:
         place = ""
@@ -145,12 +145,12 @@ def new_draft(settings: Settings, type: object, payload: Pairs, text: str, actor
     """Check a caller's event. `text` is `payload` in compact form."""
     if settings.secrets:
         payload, text = _redacted(settings, payload, text)
-        actor, idem = (_stand_in(settings, name) for name in (actor, idem))
-    draft = Draft(shapes.writable_type(type), text)
+        actor, idem = (_redacted_name(settings, name) for name in (actor, idem))
+    draft = Draft(validate.writable_type(type), text)
     if actor is not None:
-        draft.actor = shapes.actor(actor)
+        draft.actor = validate.actor(actor)
     if idem is not None:
-        draft.idem = shapes.key(idem, "idem")
+        draft.idem = validate.key(idem, "idem")
     if 4 * len(text) > settings.max_payload:
         check_size(text, "payload", settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
     if read := _FIELDS_READ.get(draft.type):
@@ -159,7 +159,7 @@ def new_draft(settings: Settings, type: object, payload: Pairs, text: str, actor
             _check_creation(settings, draft, fields)
         elif draft.type in OBJECT_FIELDS:
             _check_change(draft, fields)
-        elif shapes.is_text(label := fields.get(read[0])):
+        elif validate.is_text(label := fields.get(read[0])):
             draft.label = label
     return draft
 
@@ -169,7 +169,7 @@ def _redacted(settings: Settings, value: Pairs, text: str) -> tuple[Pairs, str]:
     return value if clean == text else jsontext.parse(clean), clean
 
 
-def _stand_in(settings: Settings, name: object) -> object:
+def _redacted_name(settings: Settings, name: object) -> object:
     """A marker would not fit an actor or a key."""
     if type(name) is not str or (clean := settings.redacted(jsontext.quote(name))) == jsontext.quote(name):
         return name
@@ -179,7 +179,7 @@ def _stand_in(settings: Settings, name: object) -> object:
 
 
 def _check_creation(settings: Settings, draft: Draft, fields: dict[str, Any]) -> None:
-    draft.label = kind = shapes.word(fields.get("kind"), "payload.kind")
+    draft.label = kind = validate.word(fields.get("kind"), "payload.kind")
     if "id" not in fields:
         return
     if fields["id"] is None:
@@ -187,22 +187,22 @@ def _check_creation(settings: Settings, draft: Draft, fields: dict[str, Any]) ->
         return
     if not settings.allow_explicit_id and kind not in settings.own_ids:
         raise InvalidError("payload.id is chosen by the runtime", hint="AG_ALLOW_EXPLICIT_ID=1 lets you give one")
-    given = shapes.text(fields["id"], "payload.id")
+    given = validate.text(fields["id"], "payload.id")
     if not given.startswith(f"{kind}#"):
-        raise shapes.refuse("payload.id", f"an id that starts with {kind}#", given)
+        raise validate.refuse("payload.id", f"an id that starts with {kind}#", given)
     draft.ids = {"id": given}
 
 
 def _check_change(draft: Draft, fields: dict[str, Any]) -> None:
     draft.ids = {}
     for name in OBJECT_FIELDS[draft.type]:
-        draft.ids[name] = shapes.text(fields.get(name), name, "payload.")
+        draft.ids[name] = validate.text(fields.get(name), name, "payload.")
     if "src" in draft.ids:
-        shapes.text(fields.get("kind"), "payload.kind")
+        validate.text(fields.get("kind"), "payload.kind")
     elif draft.type == "object.updated" and not isinstance(fields.get("patch"), Pairs):
-        raise shapes.refuse("payload.patch", "a JSON object", fields.get("patch"))
+        raise validate.refuse("payload.patch", "a JSON object", fields.get("patch"))
     elif draft.type == "object.replaced" and "data" not in fields:
-        raise shapes.refuse("payload.data", "the object's new data", None)
+        raise validate.refuse("payload.data", "the object's new data", None)
 
 
 def set_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str) -> None:
@@ -210,7 +210,7 @@ def set_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str) -> None:
     ctx, text = _redacted(settings, ctx, text)
     fields = fields_of(ctx, ("request_hash", "estimated_cost_usd", "dur_ms", "usage"), "ctx.")
     if draft.type in RESPONSES and fields.get("request_hash") is not None:
-        draft.req_hash = shapes.digest(fields["request_hash"], "ctx.request_hash")
+        draft.req_hash = validate.digest(fields["request_hash"], "ctx.request_hash")
     _figure(fields.get("estimated_cost_usd"), "estimated_cost_usd")
     text = _rounded(text, fields.get("dur_ms"), "dur_ms")
     if isinstance(usage := fields.get("usage"), Pairs):
@@ -229,7 +229,7 @@ def _figure(value: object, path: str) -> float:
         number = None
     if isinstance(number, Number) and abs(float(number)) <= _MAX_FIGURE:
         return float(number)
-    raise shapes.refuse(f"ctx.{path}", "a number of at most 1e15", value)
+    raise validate.refuse(f"ctx.{path}", "a number of at most 1e15", value)
 
 
 def _rounded(ctx: str, value: object, path: str) -> str:

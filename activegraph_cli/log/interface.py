@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import END, Event, Run
-from activegraph_cli.log.roster import Entry
+from activegraph_cli.log.run_record import RunRecord
 from activegraph_cli.log.usage import Usage
 
 # seq, type, caused_by, hash, chain, the hash that the payload is filed under, the payload if it can be read
@@ -75,10 +75,10 @@ class Runs(Protocol):
         self, parent: Run, seq: int, goal: str, tags: str, env: str, chain_seed: bytes | None, close_parent: bool
     ) -> Run: ...
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[RunRecord]:
         """Of every run, parents first."""
 
-    def adopt(self, entry: Entry) -> None:
+    def adopt(self, entry: RunRecord) -> None:
         """List another store's run as it is, unless its id is here already."""
 
     def close(self, run: Run, status: str, ended_ms: int) -> None:

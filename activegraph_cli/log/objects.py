@@ -6,7 +6,7 @@ at any cut-off can be found by bisection. Whatever else begins or ends an object
 
 from __future__ import annotations
 
-from activegraph_cli.log.shapes import ordinal
+from activegraph_cli.log.validate import ordinal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

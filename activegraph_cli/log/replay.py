@@ -9,7 +9,7 @@ from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import MAX_DEPTH, Raw, dumps, extract, parse
 from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.jsontext.stream import ValueStream
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.batch import envelope_of
 from activegraph_cli.log.model import REQUESTS
 
@@ -65,7 +65,7 @@ def compare(log: Log, run: Run, read: Read, max_chars: int, progress: Callable[[
     for (line, value, _), (payload,) in _with_payloads(stream):
         try:
             fields = envelope_of(value)
-            type = shapes.text(fields.get("type"), "type")
+            type = validate.text(fields.get("type"), "type")
         except InvalidError as error:
             raise error.on_line(line) from None
         count += 1

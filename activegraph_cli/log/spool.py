@@ -21,12 +21,12 @@ _VERSION_WITHOUT_SHARING = 2  # later ones look every value up among those befor
 _arguments_of = attrgetter(*Draft.__slots__)
 
 
-def pack(drafts: list[Draft]) -> bytes:
+def serialize(drafts: list[Draft]) -> bytes:
     data = marshal.dumps(list(map(_arguments_of, drafts)), _VERSION_WITHOUT_SHARING)
     return len(data).to_bytes(8) + data
 
 
-def unpack(file: IO[bytes]) -> Iterator[Draft]:
+def deserialize(file: IO[bytes]) -> Iterator[Draft]:
     """The drafts of every `pack` in the file. Raises EOFError if the last one is cut short."""
     packs = (marshal.loads(file.read(int.from_bytes(header))) for header in iter(lambda: file.read(8), b""))
     return starmap(Draft, chain.from_iterable(packs))
@@ -62,7 +62,7 @@ class Spool:
         if self._file is None:
             return held
         self._file.seek(0)
-        return chain(unpack(self._file), held)
+        return chain(deserialize(self._file), held)
 
     def __del__(self) -> None:
         if self._file is not None:
@@ -84,7 +84,7 @@ class Spool:
         try:
             # In the store's folder, because /tmp is often memory, and is not where users expect their data.
             self._file = self._file or tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
-            self._file.writelines(part if isinstance(part, bytes) else pack(part) for part in self._held)
+            self._file.writelines(part if isinstance(part, bytes) else serialize(part) for part in self._held)
             self._file.flush()
         except OSError as cause:
             raise StorageError(f"cannot spool the batch in {self.folder}: {cause.strerror}") from cause

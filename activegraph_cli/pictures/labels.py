@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from itertools import islice
 
-from activegraph_cli.jsontext import entries, parse
+from activegraph_cli.jsontext import parse, spelled_members
 
 MAX_LINE_CHARS = 48
 _MAX_FIELDS = 4
@@ -26,7 +26,7 @@ def fields(data: str) -> list[tuple[str, str]]:
     """The first members of an object's data, as (name, value). A line that is only a value has no name."""
     if data[0] != "{":
         return [("", _value(data))]
-    members = entries(data)
+    members = spelled_members(data)
     shown = [(line(name), _value(value)) for name, (_, value) in islice(members.items(), _MAX_FIELDS)]
     return shown + ([("", f"… {len(members) - _MAX_FIELDS} more")] if len(members) > _MAX_FIELDS else [])
 

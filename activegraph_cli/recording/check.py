@@ -13,23 +13,23 @@ from activegraph_cli.jsontext import dumps
 from activegraph_cli.jsontext.paths import parse_path
 from activegraph_cli.log.model import CHAIN_START, REQUESTS, RESPONSES
 from activegraph_cli.recording.compare import Comparison, Divergence
+from activegraph_cli.recording.effective_run import EffectiveRun
 from activegraph_cli.recording.export import recording_of
 from activegraph_cli.recording.lines import Lines, chained
 from activegraph_cli.recording.load import read_runs
 from activegraph_cli.recording.packs import TodaysPacks, changed_packs
-from activegraph_cli.recording.replay import Replay
-from activegraph_cli.recording.story import Story
-from activegraph_cli.runtime import outfile
-from activegraph_cli.runtime.attempt import IN_CALL_MARK, UNREACHED_MARK
-from activegraph_cli.runtime.calls import RENEWS_MARK
-from activegraph_cli.runtime.history import fields_in, seqs_in, whole_in
-from activegraph_cli.runtime.session import Session
+from activegraph_cli.recording.rerun import Rerun
+from activegraph_cli.resume.attempt import IN_CALL_MARK, UNREACHED_MARK
+from activegraph_cli.resume.call import RENEWS_MARK
+from activegraph_cli.resume.history import fields_in, seqs_in, whole_in
+from activegraph_cli.session import Session
+from activegraph_cli.userfiles.write import checked_path, write_lines
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from activegraph_cli.log.digest import Stored
-    from activegraph_cli.runtime.packs.model import Pack
+    from activegraph_cli.packformat.model import Pack
 
 _OUTER_ONLY = ("AG_URL", "AG_RUN", "AG_EXEC", "AG_FIRING", "AG_LIMIT_DEFAULT")
 _STOPS = {"budget.exhausted": 6, "patch.proposed": 8}
@@ -92,7 +92,7 @@ def check(
                 script,
                 paths,
                 TodaysPacks(session, scratch, packs),
-                update and outfile.checked(file, session.folder),
+                update and checked_path(file, session.folder),
             )
     except Error as error:
         verdict.error = error
@@ -106,10 +106,10 @@ def _check_in(
     (source,) = read_runs(scratch, verdict.file, only_recordings=True)
     recorded, verdict.events = source.store()
     verdict.first_line = source.first_line
-    story = Story(scratch.log, recorded)
-    replay = Replay(scratch, recorded, story, source.run_id, packs)
+    story = EffectiveRun(scratch.log, recorded)
+    replay = Rerun(scratch, recorded, story, source.run_id, packs)
     replay.make(script, paths, live=bool(update))
-    replayed = Story(scratch.log, replay.run)
+    replayed = EffectiveRun(scratch.log, replay.run)
     replayed.entries = [entry for entry in replayed.entries if entry.event.seq not in packs.added_seqs]
     verdict.packs = changed_packs(story, replayed)
     comparison = Comparison(story, replayed, [parse_path(text) for text in paths], replay)
@@ -121,11 +121,11 @@ def _check_in(
             raise Error(f"{verdict.file} is not updated: the script exited {replay.script_status}")
         is_chained = bool(story.all and story.all[-1].event.chain)
         events = _merged(story, replayed, comparison, is_chained, bool(script))
-        outfile.write(update, recording_of(scratch, recorded, events, [replay.run.id]))
+        write_lines(update, recording_of(scratch, recorded, events, [replay.run.id]))
         verdict.updated = True
 
 
-def _fails_with(story: Story, status: int) -> bool:
+def _fails_with(story: EffectiveRun, status: int) -> bool:
     """Whether the recording ends in failure: it says so, or it stops at a step that gave this status."""
     if story.ending:
         return fields_in(story.ending.payload).get("status") == "failed"
@@ -136,7 +136,7 @@ def _fails_with(story: Story, status: int) -> bool:
 
 
 def _merged(
-    recorded: Story, replayed: Story, comparison: Comparison, is_chained: bool, by_script: bool
+    recorded: EffectiveRun, replayed: EffectiveRun, comparison: Comparison, is_chained: bool, by_script: bool
 ) -> Iterator[Stored]:
     """The replay's events, each with what does not count taken from its twin, so that their lines are the same."""
     lines = Lines()

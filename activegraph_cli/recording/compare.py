@@ -10,15 +10,15 @@ from activegraph_cli.jsontext import Pairs, dumps, parse
 from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.jsontext.paths import fingerprint, without
 from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
-from activegraph_cli.runtime.history import fields_in
-from activegraph_cli.runtime.redraft import renamed
+from activegraph_cli.resume.history import fields_in
+from activegraph_cli.resume.redraft import renamed
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
     from activegraph_cli.jsontext.paths import Path
-    from activegraph_cli.recording.replay import Replay
-    from activegraph_cli.recording.story import Entry, Story
+    from activegraph_cli.recording.effective_run import EffectiveRun, Step
+    from activegraph_cli.recording.rerun import Rerun
 
 _SHOWN_CHARS = 120
 
@@ -29,7 +29,7 @@ class Divergence:
 
     seq: int
     kind: str
-    entry: Entry
+    entry: Step
     path: str = "$"
     expected: object = MISSING
     actual: object = MISSING
@@ -66,8 +66,8 @@ def _brief(value: object) -> str:
 class Comparison:
     """`twins` maps the replay's seqs to the recording's entries. What the replay fed in is not in question."""
 
-    def __init__(self, recorded: Story, replayed: Story, ignored: Sequence[Path], replay: Replay) -> None:
-        self.twins: dict[int, Entry] = {}
+    def __init__(self, recorded: EffectiveRun, replayed: EffectiveRun, ignored: Sequence[Path], replay: Rerun) -> None:
+        self.twins: dict[int, Step] = {}
         self.renamed: dict[str, str] = {}
         self._recorded = recorded
         self._replayed = replayed
@@ -77,7 +77,7 @@ class Comparison:
         self._refusals = replay.refusals
         self._in_order = replay.in_order
         # Each with the recording's seq where it would go.
-        self._extra: list[tuple[int, Entry]] = []
+        self._extra: list[tuple[int, Step]] = []
         self._pair()
 
     def divergences(self) -> list[Divergence]:
@@ -95,7 +95,7 @@ class Comparison:
         return sorted(found, key=lambda divergence: (divergence.seq, divergence.kind == "missing"))
 
     def _pair(self) -> None:
-        waiting: dict[bytes, deque[Entry]] = defaultdict(deque)
+        waiting: dict[bytes, deque[Step]] = defaultdict(deque)
         for entry in self._recorded.entries:
             if entry.event.seq not in self._given:
                 waiting[_identity(entry, entry.scope, self._value(entry))].append(entry)
@@ -118,7 +118,7 @@ class Comparison:
         if new != old and isinstance(new, str) and isinstance(old, str):
             self.renamed[new] = old
 
-    def _value(self, entry: Entry) -> object:
+    def _value(self, entry: Step) -> object:
         """What counts of a payload."""
         type, value = entry.event.type, parse(entry.event.payload)
         if entry.firing and type in ("behavior.started", "behavior.completed"):
@@ -132,21 +132,21 @@ class Comparison:
         minted = {"object.created": "id", "frame.opened": "frame"}.get(type)
         return without(Pairs(pair for pair in value if pair[0] != minted), self._ignored)
 
-    def _new_value(self, entry: Entry) -> object:
+    def _new_value(self, entry: Step) -> object:
         value = self._value(entry)
         # A call's text was served as it is recorded.
         is_call = entry.event.type in (*REQUESTS, *RESPONSES)
         return renamed(value, self.renamed) if self.renamed and not is_call else value
 
-    def _scope(self, entry: Entry) -> str:
+    def _scope(self, entry: Step) -> str:
         def recorded(part: str) -> str:
             twin = self.twins.get(int(part[1:])) if part[:1] == "@" and part[1:].isdecimal() else None
             return f"@{twin.event.seq}" if twin else self.renamed.get(part, part)
 
         return "|".join(map(recorded, entry.scope.split("|")))
 
-    def _unpaired(self, missing: dict[int, Entry]) -> Iterator[Divergence]:
-        alike: dict[tuple[str, str], deque[Entry]] = defaultdict(deque)
+    def _unpaired(self, missing: dict[int, Step]) -> Iterator[Divergence]:
+        alike: dict[tuple[str, str], deque[Step]] = defaultdict(deque)
         for entry in missing.values():
             alike[entry.scope, entry.event.type].append(entry)
         for place, entry in self._extra:
@@ -166,10 +166,10 @@ class Comparison:
             yield self._changed(old, entry)
         yield from (Divergence(seq, "missing", entry, expected=self._shown(entry)) for seq, entry in missing.items())
 
-    def _shown(self, entry: Entry) -> object:
+    def _shown(self, entry: Step) -> object:
         return entry.scope if entry.scope and entry.event.type == "behavior.started" else parse(entry.event.payload)
 
-    def _changed(self, old: Entry, new: Entry) -> Divergence:
+    def _changed(self, old: Step, new: Step) -> Divergence:
         if old.event.type != new.event.type:
             return Divergence(old.event.seq, "changed", old, "type", old.event.type, new.event.type)
         changes = differences(self._value(old), self._new_value(new))
@@ -177,7 +177,7 @@ class Comparison:
 
     def _moved(self) -> Iterator[Divergence]:
         unordered = self._recorded.unordered | self._replayed.unordered | (set() if self._in_order else {""})
-        before: dict[str, Entry] = {}
+        before: dict[str, Step] = {}
         for twin in self.twins.values():
             # The calls of an earlier try lie before the last one's start.
             if twin.scope in unordered or twin.event.type == "behavior.started" or twin.event.seq in self._given:
@@ -202,5 +202,5 @@ class Comparison:
                 yield Divergence(twin.event.seq, "changed", twin, "caused_by", twin.event.caused_by, actual)
 
 
-def _identity(entry: Entry, scope: str, value: object) -> bytes:
+def _identity(entry: Step, scope: str, value: object) -> bytes:
     return fingerprint([scope, entry.event.type, entry.event.actor, value])

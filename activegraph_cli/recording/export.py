@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.digest import Digest, stored_events
+from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.recording.lines import Lines
 from activegraph_cli.redaction import first_named
-from activegraph_cli.runtime.behavior import Behavior
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 FORMAT, VERSION = "active-graph recording", 1
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Number, Pairs, dumps, parse, quote
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.digest import Stored
 from activegraph_cli.log.model import CHAIN_START, LABEL_FIELDS, RESPONSES
 
@@ -44,17 +44,17 @@ class Lines:
             raise InvalidError("an event has a payload, and may have a ctx, which are JSON objects")
         back = _whole(fields, "cause_back", 1, self._seq) if "cause_back" in fields else None
         event = self.usual(
-            shapes.event_type(fields.get("type")),
-            shapes.actor(fields.get("actor")),
+            validate.event_type(fields.get("type")),
+            validate.actor(fields.get("actor")),
             back and self._seq + 1 - back,
             _whole(fields, "ts_ms", 0, 1 << 62),
-            shapes.text(fields["idem"], "idem") if "idem" in fields else None,
+            validate.text(fields["idem"], "idem") if "idem" in fields else None,
             ctx,
             payload,
             fields["payload"],
         )
         if "label" in fields:
-            label = fields["label"] and shapes.text(fields["label"], "label")
+            label = fields["label"] and validate.text(fields["label"], "label")
             event = event._replace(model=label) if event.type.startswith("llm.") else event._replace(tool=label)
         if "req_hash" in fields:
             event = event._replace(req_hash=_digest(fields, "req_hash"))
@@ -80,7 +80,7 @@ class Lines:
         model = tool = digest = req_hash = None
         if type in LABEL_FIELDS:
             digest, label = sha3(payload.encode()), dict(parsed or parse(payload)).get(LABEL_FIELDS[type])
-            if shapes.is_text(label):
+            if validate.is_text(label):
                 model, tool = (str(label), None) if type.startswith("llm.") else (None, str(label))
             if type in RESPONSES and cause == self._last_hashed[0]:
                 req_hash = self._last_hashed[1]
@@ -113,8 +113,8 @@ def _whole(fields: Mapping[str, Any], name: str, low: int, high: int) -> int:
     value = fields.get(name)
     if isinstance(value, Number) and value.isdigit() and len(value) < 20 and low <= int(value) <= high:
         return int(value)
-    raise shapes.refuse(name, f"a whole number from {low} to {high}", value)
+    raise validate.refuse(name, f"a whole number from {low} to {high}", value)
 
 
 def _digest(fields: Mapping[str, Any], name: str) -> bytes | None:
-    return None if fields[name] is None else shapes.digest(fields[name], name)
+    return None if fields[name] is None else validate.digest(fields[name], name)

@@ -6,9 +6,9 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext import MAX_DEPTH, Pairs, compact, dumps, extract, members, parse
+from activegraph_cli.jsontext import MAX_DEPTH, Pairs, compact, dumps, extract, parse, raw_members
 from activegraph_cli.jsontext.stream import ValueStream
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.digest import Digest
 from activegraph_cli.recording.export import FORMAT, VERSION, closing_record
 from activegraph_cli.recording.lines import Lines
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from activegraph_cli.jsontext.decode import Read
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
     # A value's line, fields and text, and the texts of its payload and ctx.
     Record = tuple[int, dict[str, Any], str, str, str | None]
@@ -37,7 +37,7 @@ def read_runs(session: Session, name: str, only_recordings: bool = False) -> lis
                 start += more
             whole = _rewound(start, read)
             if start.startswith(_SQLITE) and not only_recordings:
-                from activegraph_cli.recording.reference import read_store
+                from activegraph_cli.recording.activegraph_import import read_store
 
                 return read_store(session, whole, None if name == "-" else session.caller.absolute(name))
             return [_read_text(session, _records(session, whole), only_recordings)]
@@ -66,7 +66,7 @@ def _read_text(session: Session, records: Iterator[Record], only_recordings: boo
     if first[1].get("format") == FORMAT:
         return _Recording(session).read(chain([first], records))
     if not only_recordings and {"id", "type", "payload", "timestamp"} <= first[1].keys():
-        from activegraph_cli.recording.reference import read_trace
+        from activegraph_cli.recording.activegraph_import import read_trace
 
         return read_trace(session, ((line, fields, payload) for line, fields, _, payload, _ in chain([first], records)))
     raise InvalidError(
@@ -111,16 +111,16 @@ class _Recording:
 
     def _take_header(self, fields: dict[str, Any], text: str) -> None:
         if dumps(fields.get("version")) != str(VERSION):
-            raise shapes.refuse(
+            raise validate.refuse(
                 "the recording's version", str(VERSION), fields.get("version"), "is it from a newer release?"
             )
-        if not shapes.is_text(fields.get("goal")) or not isinstance(fields.get("tags"), list):
+        if not validate.is_text(fields.get("goal")) or not isinstance(fields.get("tags"), list):
             raise InvalidError("the header has a goal, which is a string, and tags, which are an array")
-        self._source.goal, self._source.tags = fields["goal"], members(text)["tags"]
+        self._source.goal, self._source.tags = fields["goal"], raw_members(text)["tags"]
         self._preamble.append(text)
 
     def _close(self, fields: dict[str, Any]) -> None:
-        run_id = self._source.run_id = shapes.run_id(shapes.text(fields["run"], "run")) if "run" in fields else None
+        run_id = self._source.run_id = validate.run_id(validate.text(fields["run"], "run")) if "run" in fields else None
         expected = dict(parse(dumps(closing_record(self._preamble, self._digest, run_id))))
         if fields.get("count") != expected["count"]:
             raise InvalidError(

@@ -6,22 +6,22 @@ import json
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import UnauthorizedError, quoted
-from activegraph_cli.runtime.rules import Enabled
+from activegraph_cli.write.rules import Enabled
 
 if TYPE_CHECKING:
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
-    from activegraph_cli.recording.story import Story
-    from activegraph_cli.runtime.packs.model import Pack
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.packformat.model import Pack
+    from activegraph_cli.recording.effective_run import EffectiveRun
+    from activegraph_cli.session import Session
 
 
-def _loads(story: Story) -> dict[str, Enabled]:
+def _loads(story: EffectiveRun) -> dict[str, Enabled]:
     found = (Enabled.of(event.payload, event.seq) for event, _ in story.all if event.type == "pack.enabled")
     return {pack.name: pack for pack in found}
 
 
-def changed_packs(recorded: Story, replayed: Story) -> list[dict[str, object]]:
+def changed_packs(recorded: EffectiveRun, replayed: EffectiveRun) -> list[dict[str, object]]:
     old = {name: {"version": pack.version, "hash": pack.hash} for name, pack in _loads(recorded).items()}
     new = {name: {"version": pack.version, "hash": pack.hash} for name, pack in _loads(replayed).items()}
     return [{"pack": name, "from": old.get(name), "to": pack} for name, pack in new.items() if old.get(name) != pack]
@@ -38,9 +38,9 @@ class TodaysPacks:
         for pack in given:
             scratch.open_log(create=True).packs.put(pack.name, pack.hash, pack.files)
 
-    def load_unrecorded(self, run: Run, story: Story) -> None:
+    def load_unrecorded(self, run: Run, story: EffectiveRun) -> None:
         if unrecorded := [pack for name, pack in self._given.items() if name not in _loads(story)]:
-            from activegraph_cli.runtime.packs.loading import load
+            from activegraph_cli.write.pack_loading import load
 
             for pack in unrecorded:
                 load(self._scratch, run.id, pack, {})
@@ -50,8 +50,8 @@ class TodaysPacks:
         """A load as it would be today. Any other event is left as it is."""
         if event.type != "pack.enabled":
             return event
-        from activegraph_cli.runtime.packs import sources
-        from activegraph_cli.runtime.packs.loading import enabling
+        from activegraph_cli.packformat import sources
+        from activegraph_cli.write.pack_loading import enabling
 
         old = Enabled.of(event.payload, event.seq)
         newest = self._own.log.packs.newest().get(old.name, "")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Slice
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 SCHEMA = pa.schema(
     [

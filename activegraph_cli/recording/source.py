@@ -11,14 +11,14 @@ from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.log.verbatim import verbatim_draft
 from activegraph_cli.redaction import first_named
-from activegraph_cli.runtime import lifecycle
+from activegraph_cli.write import lifecycle
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _DRAFTS_PER_PAGE = 100
 

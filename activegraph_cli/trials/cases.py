@@ -9,11 +9,11 @@ from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Number, Pairs, compact
 from activegraph_cli.jsontext.paths import fingerprint
 from activegraph_cli.jsontext.stream import ValueStream
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.draft import fields_of, max_input_chars
 
 if TYPE_CHECKING:
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 MAX_CASES, MAX_CHARS = 100_000, 256 << 20
 _SKETCH_SIZE = 16
@@ -21,9 +21,9 @@ _SKETCH_SIZE = 16
 
 def id_of(fields: dict[str, object]) -> str:
     """1 and "1" are one id, since a shell script will not keep them apart."""
-    if isinstance(found := fields.get("id"), Number) or (found and shapes.is_text(found)):
+    if isinstance(found := fields.get("id"), Number) or (found and validate.is_text(found)):
         return "".join(str(found))
-    raise shapes.refuse("id", "a string or a number", found)
+    raise validate.refuse("id", "a string or a number", found)
 
 
 class Cases:
@@ -49,7 +49,7 @@ class Cases:
     def _add(self, line: int, value: object, text: str) -> None:
         try:
             if not isinstance(value, Pairs):
-                raise shapes.refuse("a case", "a JSON object with an id", value)
+                raise validate.refuse("a case", "a JSON object with an id", value)
             if (case_id := id_of(fields_of(value, ("id",), ""))) in self.lines:
                 raise InvalidError(f"the id {quoted(case_id)} is there twice")
             self._chars += len(text)

@@ -14,14 +14,15 @@ from activegraph_cli.log.batch import BatchReader
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import GRAPH_TYPES, TRIED
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.runtime.gate import Gate
-from activegraph_cli.runtime.packs import loading, sources
-from activegraph_cli.runtime.rules import rules_of
+from activegraph_cli.packformat import sources
+from activegraph_cli.write import pack_loading
+from activegraph_cli.write.rules import rules_of
+from activegraph_cli.write.run_writer import RunWriter
 
 if TYPE_CHECKING:
     from activegraph_cli.graph import overlay
     from activegraph_cli.log.model import Run
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _MAX_BYTES = 16 << 20
 _MAX_SHOWN_CHARS = 16 << 10
@@ -36,7 +37,7 @@ class Change:
         self._session = session
         self._drafts = _read(session, path) if path else []
         self._pack = sources.fetch(session, pack) if pack else None
-        self._settings = loading.given_settings(self._pack, settings) if self._pack else {}
+        self._settings = pack_loading.given_settings(self._pack, settings) if self._pack else {}
         actors = {draft.actor for draft in self._drafts} - {"runtime"}
         if not actor and len(actors) > 1:
             raise InvalidError(
@@ -71,7 +72,9 @@ class Change:
         try:
             self._load_pack(fork)
             before = session.log.events.head(fork)
-            Gate(session, fork).commit(Spool(session.folder, [Draft(TRIED, "{}"), *(d.copy() for d in self._drafts)]))
+            RunWriter(session, fork).write_judged(
+                Spool(session.folder, [Draft(TRIED, "{}"), *(d.copy() for d in self._drafts)])
+            )
         except (InvalidError, UnauthorizedError) as refusal:
             return refusal.message
         return self._outside(fork, before, allowed) or self._unfit_object(fork)
@@ -88,7 +91,7 @@ class Change:
         if pack := self._pack:
             old = rules_of(self._session, fork).enabled.get(pack.name)
             kept = {key: value for key, value in json.loads(old.given).items() if key in pack.settings} if old else {}
-            loading.load(self._session, fork.id, pack, kept | self._settings)
+            pack_loading.load(self._session, fork.id, pack, kept | self._settings)
 
     def _unfit_object(self, fork: Run) -> str | None:
         """A new version's schemas must hold for the objects that are there."""

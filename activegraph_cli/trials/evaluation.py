@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import JsonError, Number, Pairs, parse
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.draft import fields_of
+from activegraph_cli.process.body import Body, BodyError
 from activegraph_cli.redaction import in_bytes
-from activegraph_cli.runtime.body import Body, BodyError
 from activegraph_cli.trials.cases import id_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 # Sums of these stay exact enough, and finite.
 _LARGEST_SCORE = 1e15
@@ -115,13 +115,13 @@ class Evaluation(Body):
         if not line or (line.startswith('{"run":"') and '"score":' not in line):  # what its own emits answer
             return {}
         if not isinstance(value, Pairs):
-            raise shapes.refuse("it", "a JSON object", value)
+            raise validate.refuse("it", "a JSON object", value)
         fields = fields_of(value, ("id", "score"), "")
         if (case_id := id_of(fields)) not in self._cases:
             raise InvalidError(f"it scores {quoted(case_id)}, which is not among the cases on its stdin")
         if case_id in self._scored:
             raise InvalidError(f"it scores the case {quoted(case_id)} twice")
         if not isinstance(score := fields.get("score"), Number) or abs(float(score)) > _LARGEST_SCORE:
-            raise shapes.refuse(f"the score of {quoted(case_id)}", "a number of at most 1e15", score)
+            raise validate.refuse(f"the score of {quoted(case_id)}", "a number of at most 1e15", score)
         self._scored.add(case_id)
         return {case_id: float(score)}

@@ -11,14 +11,14 @@ from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import TRIAL_SCORED
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.runtime import lifecycle
-from activegraph_cli.runtime.gate import Gate
+from activegraph_cli.write import lifecycle
+from activegraph_cli.write.run_writer import RunWriter
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from activegraph_cli.log.model import Run
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 ARMS = ("baseline", "candidate")
 _SCORES_PER_EVENT = 1000
@@ -70,5 +70,5 @@ class Scores:
         session, listed = self._session, list(scores.items())
         pages = (dict(listed[n : n + _SCORES_PER_EVENT]) for n in range(0, len(listed), _SCORES_PER_EVENT))
         drafts = (Draft(TRIAL_SCORED, session.settings.redacted(dumps({"arm": arm, "scores": page}))) for page in pages)
-        Gate(session, self._fork).restate(Spool(session.folder, drafts))
+        RunWriter(session, self._fork).write_unjudged(Spool(session.folder, drafts))
         self.by_arm[arm] |= scores

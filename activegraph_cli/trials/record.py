@@ -6,9 +6,9 @@ import json
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.jsontext import members
+from activegraph_cli.jsontext import raw_members
 from activegraph_cli.log.model import END, TRIAL_COMPLETED, TRIAL_STARTED
-from activegraph_cli.runtime.policy.patches import patches_of
+from activegraph_cli.write.policy.patches import patches_of
 
 if TYPE_CHECKING:
     from activegraph_cli.graph.changes import Fields
@@ -48,7 +48,7 @@ class Record:
 def records_of(events: Events, run: Run, until: int = END) -> list[Record]:
     found: dict[str, Record] = {}
     for event in events.read(run, 0, until, types=(TRIAL_STARTED, TRIAL_COMPLETED)):
-        fields = members(event.payload)
+        fields = raw_members(event.payload)
         record = found.setdefault(fields.get("trial", ""), Record(event.seq))
         record.fields |= fields
         record.last_seq = event.seq

@@ -6,24 +6,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.branches.promote import promote
 from activegraph_cli.errors import Error, HeldError, InvalidError, NotFoundError, UnauthorizedError, quoted
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import dumps, texts
+from activegraph_cli.jsontext import dumps, member_texts
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import GRAPH_TYPES, PROMOTED, TRIAL_COMPLETED, TRIAL_SCORED, TRIAL_STARTED
-from activegraph_cli.runtime.budget import Budget, refusal
-from activegraph_cli.runtime.gate import Gate
-from activegraph_cli.runtime.promote import promote
-from activegraph_cli.runtime.rework import require_live
 from activegraph_cli.trials import statistics
 from activegraph_cli.trials.evaluation import Evaluation, ScoreError, gate_fault
 from activegraph_cli.trials.forks import ARMS, Forks, Scores
 from activegraph_cli.trials.record import looks_at, records_of
+from activegraph_cli.write.budget import Budget, refusal
+from activegraph_cli.write.optimistic import require_live
+from activegraph_cli.write.run_writer import RunWriter
 
 if TYPE_CHECKING:
     from activegraph_cli.graph.changes import Fields
     from activegraph_cli.log.model import Run
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
     from activegraph_cli.trials.cases import Cases
     from activegraph_cli.trials.change import Change
     from activegraph_cli.trials.evaluation import Limits
@@ -87,7 +87,7 @@ def _has_baseline(session: Session, run: Run, record: Record, baseline_seq: int)
     if record.value("baseline_seq") == baseline_seq or record.is_complete:
         return bool(record.value("baseline_seq") == baseline_seq)
     markers = session.log.events.read(run, record.last_seq, types=(PROMOTED,))
-    return any(texts(marker.payload).get("fork") == record.fields.get("fork") for marker in markers)
+    return any(member_texts(marker.payload).get("fork") == record.fields.get("fork") for marker in markers)
 
 
 def _still_stands(record: Record) -> bool:
@@ -223,4 +223,6 @@ class _Trial:
 
     def _write(self, type: str, fields: Fields) -> None:
         key = f"trial:{self._fork.id}:{type}"
-        Gate(self._session, self._run).submit_now(Draft(type, dumps({"trial": self.id} | fields), idem=key))
+        RunWriter(self._session, self._run).write_for_caller_now(
+            Draft(type, dumps({"trial": self.id} | fields), idem=key)
+        )

@@ -9,20 +9,20 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
 from activegraph_cli.errors import DamagedError, Error, as_error, require_extra
 from activegraph_cli.log.model import now_ms
 from activegraph_cli.log.sqlite import archived, rollups
-from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.database import Database
-from activegraph_cli.log.sqlite.fetched import Cache
+from activegraph_cli.log.sqlite.archive_cache import Cache
 from activegraph_cli.s3.objects import Objects
-from activegraph_cli.upkeep import copies, seal
-from activegraph_cli.upkeep.job import upkeep
+from activegraph_cli.upkeep import file_copies, seal
+from activegraph_cli.upkeep.lock import upkeep
 
 if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
-    from activegraph_cli.runtime.session import Session
     from activegraph_cli.s3.address import Address
+    from activegraph_cli.session import Session
 
 _DUE = """
 SELECT seg_id, size_bytes FROM segments s WHERE state = 'sealed' AND ? >= (
@@ -32,7 +32,7 @@ _KEPT_RUNS = "SELECT rid, coalesce(fork_seq, 0) FROM runs WHERE seg_id = ? AND s
 
 
 def archive(session: Session, to: Address, older_than_s: int | None, dry_run: bool) -> dict[str, object]:
-    log = session.store()
+    log = session.sqlite_log()
     cut_off_ms = now_ms() - 1000 * older_than_s if older_than_s else 1 << 62
     if dry_run:
         return _result(to, log.files.catalog.rows(_DUE, cut_off_ms)) | {"dry_run": True}
@@ -65,7 +65,7 @@ def move(files: Files, seg_id: int, stem: Address) -> None:
     # No purged run's bytes leave this machine, and `stats` will need no download.
     if rollups.read(files, seg_id) is None or seal.holds_purged_events(files, seg_id):
         seal.reseal(files, seg_id)
-    if not copies.has_hash(path, file_hash := files.file_hash(seg_id)):
+    if not file_copies.has_hash(path, file_hash := files.file_hash(seg_id)):
         raise DamagedError(f"cannot open {path}: it does not match its hash", hint="put back a backup's copy of it")
     ends = _ends(files, seg_id, files.segment(seg_id))
     with files.changing_catalog() as catalog:
@@ -102,7 +102,7 @@ def settle(files: Files, seg_id: int) -> None:
         return
     if is_sound(files, seg_id):
         _free(files, seg_id)
-    elif copies.has_hash(files.path(seg_id), files.file_hash(seg_id)):
+    elif file_copies.has_hash(files.path(seg_id), files.file_hash(seg_id)):
         with files.changing_catalog() as catalog:
             catalog.run("UPDATE segments SET state = 'sealed' WHERE seg_id = ?", seg_id)
         files.forget(seg_id)
@@ -117,10 +117,10 @@ def holds_purged_runs(files: Files, seg_id: int) -> bool:
 def rewrite(files: Files, seg_id: int) -> int:
     """Give an archived segment a new object, without its purged runs. Returns how many blobs went."""
     cache, count = Cache(files.folder, files.settings), "SELECT count(*) FROM blobs"
-    with copies.scratch(files.path(seg_id)) as path:
+    with file_copies.scratch(files.path(seg_id)) as path:
         # Hashed again, since a new hash would hide any damage to the cached copy.
         with cache.checked(files.catalog, seg_id) as cached, Database(cached, "immutable=1&mode=ro") as old:
-            copies.copy_events(old, path, seal.purged_rids(files, seg_id))
+            file_copies.copy_events(old, path, seal.purged_rids(files, seg_id))
             before = old.value(count)
         edition = seal.examined(files, seg_id, path)
         with Database(path, "mode=ro") as copy:

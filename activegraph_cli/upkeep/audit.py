@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import Error, InvalidError, NotFoundError, StorageError, UnauthorizedError
 from activegraph_cli.log.model import CHAIN_START
 from activegraph_cli.log.sqlite import archived
-from activegraph_cli.log.sqlite.fetched import Cache
+from activegraph_cli.log.sqlite.archive_cache import Cache
 from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.log.sqlite.fingerprint import check_version
 from activegraph_cli.log.verify import FAULTS, first_fault
 from activegraph_cli.s3.connection import UnreachableError
-from activegraph_cli.upkeep import archive, copies
-from activegraph_cli.upkeep.job import upkeep
+from activegraph_cli.upkeep import archive, file_copies
+from activegraph_cli.upkeep.lock import upkeep
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.log.sqlite.backend import SqliteLog
     from activegraph_cli.log.sqlite.files import Files
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
     Problem = dict[str, object]
 
@@ -33,11 +33,11 @@ WHERE r.seg_id = ? AND r.status <> 'purged' ORDER BY r.rid"""
 
 
 def matches_hash(files: Files, seg_id: int) -> bool:
-    return copies.has_hash(files.path(seg_id), files.file_hash(seg_id))
+    return file_copies.has_hash(files.path(seg_id), files.file_hash(seg_id))
 
 
 def verify_files(session: Session, quarantine: bool, local: bool) -> dict[str, object]:
-    log = session.store()
+    log = session.sqlite_log()
     states = ("sealed",) if local else ("sealed", "archived")
     sealed = log.files.in_states(*states)
     suspects = []
@@ -85,7 +85,7 @@ def _place(files: Files, seg_id: int) -> str:
 
 
 def verify_store(session: Session, require_chain: bool) -> dict[str, object]:
-    audit = Audit(session.store(), session.caller.progress, require_chain)
+    audit = Audit(session.sqlite_log(), session.caller.progress, require_chain)
     problems = audit.problems()
     result: dict[str, object] = {"ok": not problems, **audit.counts(), "problems": problems}
     if problems:
@@ -108,7 +108,7 @@ class Audit:
 
     def problems(self) -> list[Problem]:
         catalog = self._files.catalog
-        if fault := copies.integrity_fault(catalog):
+        if fault := file_copies.integrity_fault(catalog):
             return [{"kind": "integrity", "message": f"{catalog.path} is damaged: {fault}"}]
         found: list[Problem] = []
         if catalog.one("PRAGMA foreign_key_check"):
@@ -147,7 +147,7 @@ class Audit:
         if state == "sealed" and not matches_hash(files, seg_id):
             yield {"kind": "file_hash", "message": f"{path} does not match its hash"}
         check_version(segment)
-        if fault := copies.integrity_fault(segment):
+        if fault := file_copies.integrity_fault(segment):
             yield {"kind": "integrity", "message": f"{path} is damaged: {fault}"}
             return
         rid = -1

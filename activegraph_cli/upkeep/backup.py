@@ -6,25 +6,25 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import DamagedError, InvalidError, StorageError
 from activegraph_cli.log.sqlite import archived, schema, swap
-from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.files import UNSEALED, record_paths
-from activegraph_cli.log.sqlite.locks import FileLock
 from activegraph_cli.s3 import address
 from activegraph_cli.s3.objects import Objects
-from activegraph_cli.upkeep import copies, manifest
-from activegraph_cli.upkeep.job import upkeep
+from activegraph_cli.upkeep import backup_manifest, file_copies
+from activegraph_cli.upkeep.lock import upkeep
 from activegraph_cli.upkeep.remote_backup import RemoteBackup
 
 if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def back_up(session: Session, dest: str) -> dict[str, object]:
-    if not session.store().exists:
+    if not session.sqlite_log().exists:
         raise StorageError(f"cannot open {os.path.join(session.folder, layout.CATALOG)}: there is no store to back up")
     copy = _to_bucket(session, address.prefix(dest)) if address.is_url(dest) else _to_folder(session, dest)
     return {
@@ -37,7 +37,7 @@ def back_up(session: Session, dest: str) -> dict[str, object]:
 
 
 def _to_folder(session: Session, dest: str) -> _Copy:
-    log, folder, timeout_s = session.store(), os.path.abspath(dest), session.settings.busy_timeout_s
+    log, folder, timeout_s = session.sqlite_log(), os.path.abspath(dest), session.settings.busy_timeout_s
     if os.path.commonpath([os.path.realpath(folder), store := os.path.realpath(session.folder)]) == store:
         raise InvalidError(f"{dest} is the store's own folder, or lies inside it")
     os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -48,14 +48,14 @@ def _to_folder(session: Session, dest: str) -> _Copy:
         with swap.staging(folder) as staged:
             copy = _Copy(session, files, folder, staged)
             copy.make()
-            manifest.write(staged, manifest.Manifest(log.identity, copy.hashes))
+            backup_manifest.write(staged, backup_manifest.Manifest(log.identity, copy.hashes))
             swap.commit(folder, staged, [*copy.hashes, layout.MANIFEST], timeout_s)
     layout.sync(os.path.dirname(folder))
     return copy
 
 
 def _to_bucket(session: Session, place: address.Address) -> _Copy:
-    log, remote = session.store(), RemoteBackup(session.settings, place)
+    log, remote = session.sqlite_log(), RemoteBackup(session.settings, place)
     with upkeep(log) as files, swap.staging(files.folder) as staged:
         remote.begin(log.identity, session.warn)
         copy = _CopyToBucket(session, files, remote, staged)
@@ -70,7 +70,7 @@ def _to_bucket(session: Session, place: address.Address) -> _Copy:
 def _check_destination(session: Session, folder: str, identity: str) -> None:
     catalog_path, found = os.path.join(folder, layout.CATALOG), None
     with suppress(DamagedError):
-        found = (earlier := manifest.read(os.path.join(folder, layout.MANIFEST))) and earlier.store
+        found = (earlier := backup_manifest.read(os.path.join(folder, layout.MANIFEST))) and earlier.store
     if not found and os.path.exists(catalog_path):
         with suppress(StorageError), Database(catalog_path, "immutable=1&mode=ro") as catalog:
             found = str(catalog.value("SELECT value FROM config WHERE key = 'created_ms'"))
@@ -116,7 +116,7 @@ class _Copy:
             record_paths(catalog, self._folder)
             catalog.run("COMMIT")
             catalog.run("PRAGMA wal_checkpoint(TRUNCATE)")  # closing would do it too, but would not say if it failed
-        self.hashes[layout.CATALOG] = copies.sha256_of(catalog_path)
+        self.hashes[layout.CATALOG] = file_copies.sha256_of(catalog_path)
 
     def _snapshot_catalog_and_active(self) -> None:
         """Both as of one moment, at which no run is half started. Runs start nowhere else, so none is left out."""
@@ -141,8 +141,8 @@ class _Copy:
         with schema.new_database(path) as copy:
             copy.overwrite_with(source)
         with Database(path, "immutable=1&mode=ro") as copy:
-            copies.require_sound(copy, source.path)  # or a damaged file would replace its good backup
-        self.hashes[name] = copies.sha256_of(path)
+            file_copies.require_sound(copy, source.path)  # or a damaged file would replace its good backup
+        self.hashes[name] = file_copies.sha256_of(path)
 
     def _copy_sealed(self, seg_id: int, state: str, file_hash: bytes) -> bool:
         name, source = layout.segment_name(seg_id), self._files.path(seg_id)
@@ -160,11 +160,11 @@ class _Copy:
         return True
 
     def _has(self, name: str, file_hash: bytes) -> bool:
-        return copies.has_hash(os.path.join(self._folder, name), file_hash)
+        return file_copies.has_hash(os.path.join(self._folder, name), file_hash)
 
     def _add(self, name: str, source: str, file_hash: bytes) -> bool:
         """False if the source does not match its hash."""
-        return copies.copy_bytes(source, os.path.join(self._staged, name), 0o400) == file_hash
+        return file_copies.copy_bytes(source, os.path.join(self._staged, name), 0o400) == file_hash
 
     def _add_archived(self, seg_id: int, file_hash: bytes) -> None:
         """A backup that only pointed to the object would lose the whole segment to the next erasure in it."""
@@ -184,7 +184,7 @@ class _CopyToBucket(_Copy):
         return self._remote.has(name, file_hash)
 
     def _add(self, name: str, source: str, file_hash: bytes) -> bool:
-        if is_sound := copies.sha256_of(source) == file_hash:
+        if is_sound := file_copies.sha256_of(source) == file_hash:
             self._remote.add(name, source, file_hash)
         return is_sound
 

@@ -9,9 +9,9 @@ import stat
 import sys
 
 from activegraph_cli import __version__
-from activegraph_cli.engine import sqlite
+from activegraph_cli.db import layout
+from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import Error, as_error, require_extra
-from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.files import LOCAL, Files
 from activegraph_cli.log.sqlite.fingerprint import check_version
 

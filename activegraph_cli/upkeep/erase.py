@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from activegraph_cli.db import layout
 from activegraph_cli.errors import Error, as_error
 from activegraph_cli.log.model import now_ms
-from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.files import READABLE
-from activegraph_cli.runtime.firing import remove_scratch_files
-from activegraph_cli.upkeep import archive, copies, seal
-from activegraph_cli.upkeep.job import remove_leftovers
+from activegraph_cli.upkeep import archive, file_copies, seal
+from activegraph_cli.upkeep.lock import remove_leftovers
+from activegraph_cli.write.outbox import remove_scratch_files
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable
 
-    from activegraph_cli.log.sqlite.database import Database
+    from activegraph_cli.db.database import Database
     from activegraph_cli.log.sqlite.files import Files
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 # Stands for the catalog and all derived data, among the numbers of the segments that are still to do.
 REST = 0
@@ -87,12 +87,12 @@ def _blobs(files: Files, seg_id: int) -> int:
 
 
 def _clean_unsealed(files: Files, seg_id: int) -> int:
-    with copies.scratch(files.path(seg_id)) as copy, files.lock(seg_id):
+    with file_copies.scratch(files.path(seg_id)) as copy, files.lock(seg_id):
         before = _blobs(files, seg_id)
-        copies.copy_events(files.segment(seg_id), copy, seal.purged_rids(files, seg_id))
-        copies.overwrite(files.segment(seg_id), copy)
+        file_copies.copy_events(files.segment(seg_id), copy, seal.purged_rids(files, seg_id))
+        file_copies.overwrite(files.segment(seg_id), copy)
         gone = before - _blobs(files, seg_id)
-    copies.empty_wal(files, seg_id)
+    file_copies.empty_wal(files, seg_id)
     return gone
 
 
@@ -101,10 +101,10 @@ def clean_rest(session: Session, files: Files) -> None:
     session.projection.discard()
     remove_scratch_files(files.folder, lambda run_id: _status(files, run_id) == "purged")
     remove_leftovers(files)
-    with copies.scratch(files.catalog.path) as copy, files.lock():
-        copies.compact(files.catalog, copy)
-        copies.overwrite(files.catalog, copy)
-    copies.empty_wal(files, REST)
+    with file_copies.scratch(files.catalog.path) as copy, files.lock():
+        file_copies.compact(files.catalog, copy)
+        file_copies.overwrite(files.catalog, copy)
+    file_copies.empty_wal(files, REST)
     layout.sync(files.folder)
 
 

@@ -6,18 +6,18 @@ import os
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
 from activegraph_cli.errors import Error, as_error
 from activegraph_cli.log.model import now_ms
 from activegraph_cli.log.sqlite import archived
-from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.fetched import Cache
+from activegraph_cli.log.sqlite.archive_cache import Cache
 from activegraph_cli.upkeep import archive, erase, retention, seal
-from activegraph_cli.upkeep.job import remove_leftovers, upkeep
+from activegraph_cli.upkeep.lock import remove_leftovers, upkeep
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _KEPT_ACCESS_LOGS = 3
 _UNSTARTED = (
@@ -28,7 +28,7 @@ _UNSTARTED = (
 class Maintenance:
     def __init__(self, session: Session, policy: retention.Policy | None) -> None:
         self._session = session
-        self._log = session.store()
+        self._log = session.sqlite_log()
         self._files = self._log.files
         self._policy = policy
         self._faults: list[Error] = []
@@ -49,7 +49,7 @@ class Maintenance:
             raise first
         return self._result()
 
-    def rehearse(self) -> dict[str, object]:
+    def dry_run(self) -> dict[str, object]:
         files = self._files
         if self._policy:
             self._plan = retention.plan(files.catalog, self._policy)

@@ -5,16 +5,16 @@ from __future__ import annotations
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
 from activegraph_cli.errors import SchemaError
 from activegraph_cli.log.model import TYPE_IDS
-from activegraph_cli.log.shapes import is_text, ordinal
-from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite import schema
-from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.files import LOCAL, Files
 from activegraph_cli.log.sqlite.fingerprint import FORMAT_VERSION, check_version, fingerprint, format_version
 from activegraph_cli.log.sqlite.runs import SqliteRuns
-from activegraph_cli.upkeep import copies, seal
+from activegraph_cli.log.validate import is_text, ordinal
+from activegraph_cli.upkeep import file_copies, seal
 from activegraph_cli.upkeep.audit import matches_hash
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def _versions(files: Files) -> dict[int, int]:
             check_version(database)
         if version < 1:
             raise SchemaError(f"{database.path} has user_version={version}, which migrate does not know")
-        if seg_id and not _SINCE_VERSION_2.issubset(copies.columns_of(database)):
+        if seg_id and not _SINCE_VERSION_2.issubset(file_copies.columns_of(database)):
             versions[seg_id] = 1
     return versions
 
@@ -67,11 +67,11 @@ def _versions(files: Files) -> dict[int, int]:
 def _migrate_segment(files: Files, seg_id: int, version: int, warn: Callable[[str], None]) -> None:
     path, state = files.path(seg_id), files.state(seg_id)
     if state == "sealed" and not matches_hash(files, seg_id):
-        copies.require_sound(files.segment(seg_id), path)
+        file_copies.require_sound(files.segment(seg_id), path)
         warn(f"{path} did not match its recorded hash; SQLite finds it sound, and it gets a new one")
-    with copies.scratch(path) as copy_path:
+    with file_copies.scratch(path) as copy_path:
         # No lock is needed yet: neither tool writes to a store that has an older version.
-        copies.copy_events(files.segment(seg_id), copy_path, seal.purged_rids(files, seg_id), schema.SEGMENT)
+        file_copies.copy_events(files.segment(seg_id), copy_path, seal.purged_rids(files, seg_id), schema.SEGMENT)
         if version == 1:
             with Database(copy_path) as copy:
                 _fill_columns(files, copy)
@@ -79,7 +79,7 @@ def _migrate_segment(files: Files, seg_id: int, version: int, warn: Callable[[st
             seal.install_sealed(files, seg_id, copy_path)
             return
         with files.lock(seg_id):
-            copies.overwrite(files.segment(seg_id), copy_path)
+            file_copies.overwrite(files.segment(seg_id), copy_path)
             files.segment(seg_id).run("PRAGMA journal_mode = WAL")
 
 

@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import Error, InvalidError, NotFoundError
-from activegraph_cli.log.roster import forks_in_the_way
+from activegraph_cli.log.run_record import forks_in_the_way
 from activegraph_cli.upkeep import erase
 from activegraph_cli.upkeep.erase import Listed
-from activegraph_cli.upkeep.job import upkeep
+from activegraph_cli.upkeep.lock import upkeep
 
 if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _DESCENDANTS = """
 WITH RECURSIVE family (rid, run_id, seg_id, status) AS (
@@ -69,7 +69,7 @@ def plan(files: Files, run_id: str, with_forks: bool) -> dict[str, object]:
 
 
 def purge(session: Session, run_id: str, with_forks: bool) -> dict[str, object]:
-    with upkeep(session.store()) as files:
+    with upkeep(session.sqlite_log()) as files:
         run = _chosen(files, run_id, with_forks)[0]
         mode = _mode(files, run, with_forks)
         runs, events, blobs = _erase(session, files, run_id, with_forks, rewrite=with_forks)
@@ -92,7 +92,7 @@ def _may_remain(files: Files, run: Listed) -> bool:
 
 
 def rewrite(session: Session, run_id: str) -> dict[str, object]:
-    with upkeep(session.store()) as files:
+    with upkeep(session.sqlite_log()) as files:
         run = _chosen(files, run_id, with_forks=False)[0]
         if (state := files.state(run.segment)) in ("active", "draining"):
             hint = f"`active-graph purge --run {run_id}` erases it there"

@@ -8,10 +8,10 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
 from activegraph_cli.errors import BusyError, DamagedError, Error, InvalidError
-from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.s3.objects import Objects
-from activegraph_cli.upkeep import manifest
+from activegraph_cli.upkeep import backup_manifest
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -33,15 +33,15 @@ class RemoteBackup:
         self._present: dict[str, str] = {}  # key -> ETag, as listed
         self._trusted: dict[str, str | None] = {}  # key -> ETag, when it was last read back
 
-    def listed(self) -> manifest.Manifest | None:
-        self._seen = self._objects.read(self._manifest, manifest.MAX_BYTES)
-        return manifest.decode(self._seen.data, str(self._manifest)) if self._seen else None
+    def listed(self) -> backup_manifest.Manifest | None:
+        self._seen = self._objects.read(self._manifest, backup_manifest.MAX_BYTES)
+        return backup_manifest.decode(self._seen.data, str(self._manifest)) if self._seen else None
 
     def fetch(self, name: str, file_hash: bytes, path: str) -> None:
         try:
             self._objects.fetch(self._address(name, file_hash), path, file_hash, 0o600)
         except DamagedError:
-            if self._objects.read(self._manifest, manifest.MAX_BYTES) != self._seen:
+            if self._objects.read(self._manifest, backup_manifest.MAX_BYTES) != self._seen:
                 raise BusyError(f"a new backup has replaced the one in {self._place}", hint="try again") from None
             raise
 
@@ -74,8 +74,8 @@ class RemoteBackup:
         present = self._objects.etags(self._files)
         if lost := keys.keys() - present.keys():
             raise BusyError(f"another process has removed {keys[min(lost)]} from {self._place}", hint="try again")
-        made = manifest.Manifest(identity, hashes, {name: present[key] for key, name in keys.items()})
-        self._objects.replace(self._manifest, manifest.encode(made), self._seen)
+        made = backup_manifest.Manifest(identity, hashes, {name: present[key] for key, name in keys.items()})
+        self._objects.replace(self._manifest, backup_manifest.encode(made), self._seen)
         try:
             self._objects.erase(self._files, lambda key: key not in keys and self._is_ours(key))
         except Error as error:

@@ -6,17 +6,17 @@ import os
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import DamagedError, Error, InvalidError, SchemaError, StorageError, as_error
 from activegraph_cli.log.sqlite import archived, swap
-from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite.backend import SqliteLog
-from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.files import Files
 from activegraph_cli.log.sqlite.fingerprint import check_version
-from activegraph_cli.log.sqlite.locks import FileLock
 from activegraph_cli.s3 import address
 from activegraph_cli.s3.objects import Objects
-from activegraph_cli.upkeep import archive, copies, manifest
+from activegraph_cli.upkeep import archive, backup_manifest, file_copies
 from activegraph_cli.upkeep.audit import Audit
 from activegraph_cli.upkeep.migrate import migrate
 from activegraph_cli.upkeep.remote_backup import RemoteBackup
@@ -24,7 +24,7 @@ from activegraph_cli.upkeep.remote_backup import RemoteBackup
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def restore(session: Session, src: str, force: bool, archive_to: address.Address | None = None) -> dict[str, object]:
@@ -54,7 +54,7 @@ def restore(session: Session, src: str, force: bool, archive_to: address.Address
     if left_behind:
         starts = ", ".join(f"{stem}*" for stem in sorted(left_behind))
         session.warn(f"the replaced store's archived segments stay, and no erasure reaches them: {starts}")
-    session.store()  # which records where its segments now are
+    session.sqlite_log()  # which records where its segments now are
     return {"ok": True, "src": src, "dir": folder, **counts}
 
 
@@ -112,7 +112,7 @@ def _checked_copy(
             for seg_id in files.in_states("sealed"):
                 os.chmod(files.path(seg_id), 0o400)
             for seg_id in (*files.in_states("active", "draining", "sealing"), 0):
-                copies.empty_wal(files, seg_id)
+                file_copies.empty_wal(files, seg_id)
             kept = files.in_states("active", "draining", "sealing", "sealed")
         return [layout.CATALOG, *map(layout.segment_name, kept)], audit.counts()
     except (StorageError, SchemaError, OSError) as cause:
@@ -139,7 +139,7 @@ def _copy(session: Session, source: str, staged: str, arrived: Callable[[str], N
     if not os.path.exists(os.path.join(source, layout.CATALOG)):
         folders.append(os.path.join(source, layout.INCOMING))  # it was cut short after its commit
     paths = {name: os.path.join(place, name) for place in folders if os.path.isdir(place) for name in os.listdir(place)}
-    listed = manifest.read(paths[layout.MANIFEST]) if layout.MANIFEST in paths else None
+    listed = backup_manifest.read(paths[layout.MANIFEST]) if layout.MANIFEST in paths else None
     if listed is None:
         names = [layout.CATALOG, *filter(layout.segment_number, paths)]
         names += [f"{name}-wal" for name in names if f"{name}-wal" in paths]
@@ -149,7 +149,7 @@ def _copy(session: Session, source: str, staged: str, arrived: Callable[[str], N
         raise DamagedError(f"cannot open {os.path.join(source, missing[0])}: it is missing")
     for done, name in enumerate(names):
         session.caller.progress(done, len(names))
-        found = copies.copy_bytes(paths[name], os.path.join(staged, name))
+        found = file_copies.copy_bytes(paths[name], os.path.join(staged, name))
         if listed and found != listed.hashes[name]:
             raise DamagedError(f"cannot open {paths[name]}: it does not match its hash in {layout.MANIFEST}")
         if listed:

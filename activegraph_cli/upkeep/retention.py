@@ -9,7 +9,7 @@ from activegraph_cli.log.model import now_ms
 from activegraph_cli.upkeep.erase import Listed
 
 if TYPE_CHECKING:
-    from activegraph_cli.log.sqlite.database import Database
+    from activegraph_cli.db.database import Database
 
 _RUNS = """
 SELECT rid, run_id, seg_id, parent_rid, iif(status = 'live', NULL, coalesce(ended_ms, started_ms)),

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, NoReturn
 
 from activegraph_cli import errors
 from activegraph_cli.log.sqlite.files import READABLE
-from activegraph_cli.upkeep.sandbox import Query
+from activegraph_cli.upkeep.scan_sandbox import Query
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _LENGTH_BYTES = 8
 _POLL_S = 0.02
@@ -26,7 +26,7 @@ _POLL_S = 0.02
 def scan(session: Session, sql: str, parallel: int, sealed_only: bool, as_json: bool) -> Iterator[str]:
     """Pieces of whole lines, in segment order."""
     query = Query(sql, as_json)
-    log = session.store()
+    log = session.sqlite_log()
     states = ("sealed", "archived") if sealed_only else READABLE
     waiting = deque(log.files.in_states(*states) if log.exists else ())
     query.check()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
 from activegraph_cli.errors import DamagedError, InvalidError
 from activegraph_cli.log.model import now_ms
-from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.log.sqlite import rollups, vocabulary
-from activegraph_cli.log.sqlite.database import Database
-from activegraph_cli.log.sqlite.figures import segment_usage
-from activegraph_cli.upkeep import copies
+from activegraph_cli.log.sqlite.usage import segment_usage
+from activegraph_cli.upkeep import file_copies
 
 if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.backend import SqliteLog
@@ -65,13 +65,13 @@ def reseal(files: Files, seg_id: int) -> None:
     path = files.path(seg_id)
     state, recorded = files.catalog.one("SELECT state, file_sha3 FROM segments WHERE seg_id = ?", seg_id)
     segment = files.segment(seg_id)
-    if state == "sealed" and not copies.has_hash(path, recorded):  # a new hash would hide the damage
+    if state == "sealed" and not file_copies.has_hash(path, recorded):  # a new hash would hide the damage
         raise DamagedError(f"cannot open {path}: it does not match its hash", hint="put back a backup's copy of it")
-    with copies.scratch(path) as copy:
+    with file_copies.scratch(path) as copy:
         if purged := purged_rids(files, seg_id):
-            copies.copy_events(segment, copy, purged)
+            file_copies.copy_events(segment, copy, purged)
         else:
-            copies.compact(segment, copy)
+            file_copies.compact(segment, copy)
         install_sealed(files, seg_id, copy)
 
 
@@ -80,7 +80,7 @@ def install_sealed(files: Files, seg_id: int, copy_path: str) -> None:
     path, edition = files.path(seg_id), examined(files, seg_id, copy_path)
     os.chmod(copy_path, 0o400)
     if files.state(seg_id) != "sealed":
-        copies.empty_wal(files, seg_id)
+        file_copies.empty_wal(files, seg_id)
     with files.changing_catalog() as catalog:
         catalog.run("UPDATE segments SET state = 'sealing' WHERE seg_id = ?", seg_id)
     files.forget(seg_id)
@@ -93,9 +93,9 @@ def install_sealed(files: Files, seg_id: int, copy_path: str) -> None:
 
 def examined(files: Files, seg_id: int, copy_path: str) -> Edition:
     with Database(copy_path, "mode=ro") as copy:
-        copies.require_sound(copy, files.path(seg_id))
+        file_copies.require_sound(copy, files.path(seg_id))
         usage = segment_usage(files, vocabulary.event_types(files), seg_id, copy)
-    return Edition(os.path.getsize(copy_path), copies.sha256_of(copy_path), usage)
+    return Edition(os.path.getsize(copy_path), file_copies.sha256_of(copy_path), usage)
 
 
 def record(catalog: Database, seg_id: int, state: str, edition: Edition) -> None:

@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from activegraph_cli.engine import sqlite
+from activegraph_cli.db.driver import sqlite
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = str(Path(sys.executable).parent / "active-graph")

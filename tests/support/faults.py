@@ -5,7 +5,7 @@ import os
 import resource
 import signal
 
-from activegraph_cli.log.sqlite.database import Database
+from activegraph_cli.db.database import Database
 
 _UNREACHED = 99
 _CHANGES = ("COMMIT", "VACUUM", "PRAGMA wal_checkpoint", "PRAGMA journal_mode = WAL")

@@ -16,7 +16,7 @@ import threading
 import time
 
 _LIBRARIES = ("jsonschema", "referencing.jsonschema", "typer", "tomllib", "subprocess", "tempfile", "psycopg")
-_LEFT_OUT = (".__main__", "activegraph_cli.packs", ".doors.mcp", ".memory.", ".s3", "parquet", ".postgres")
+_LEFT_OUT = (".__main__", "activegraph_cli.packs", ".doors.mcp", ".recall.", ".s3", "parquet", ".postgres")
 # Python has read these before the fork.
 _READ_AT_START = ("LC_", "LANG", "PYTHON", "TZ", "TMPDIR")
 

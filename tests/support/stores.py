@@ -6,7 +6,7 @@ import json
 import os
 import random
 
-from activegraph_cli.engine import sqlite
+from activegraph_cli.db.driver import sqlite
 from support.cli import created, event, ndjson
 from support.inprocess import call
 

@@ -12,7 +12,7 @@ from activegraph_cli.doors.cli.argv import CommandLine, as_text
 from activegraph_cli.doors.cli.streams import Streams
 from activegraph_cli.errors import InvalidError, as_error
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.runtime.session import Session
+from activegraph_cli.session import Session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import time
 
 from activegraph_cli.errors import InvalidError, StorageError
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.runtime.session import Caller
+from activegraph_cli.session import Caller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from activegraph_cli.errors import require_extra
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def enter(session: Session, write: bool) -> Result:

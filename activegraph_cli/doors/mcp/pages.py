@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
-from activegraph_cli.jsontext import Pairs, Raw, dumps, items, members, parse
+from activegraph_cli.jsontext import Pairs, Raw, dumps, items, parse, raw_members
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -38,7 +38,7 @@ def _emptied(text: str, lists: list[tuple[list[Raw], str]], depth: int) -> objec
         return lists[-1][0]
     if text[0] == "{" and depth:
         # An object's own data is one value, whatever is in it.
-        return {k: _fitted(v) if k == "data" else _emptied(v, lists, depth - 1) for k, v in members(text).items()}
+        return {k: _fitted(v) if k == "data" else _emptied(v, lists, depth - 1) for k, v in raw_members(text).items()}
     return _fitted(text)
 
 

@@ -17,11 +17,11 @@ from activegraph_cli.doors.sessions import SessionPool
 from activegraph_cli.errors import InvalidError, as_error, quoted
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.jsontext.native import to_json
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Command, Param
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _DEFAULT_LIMIT, _MAX_LIMIT = 50, 1000
 _PAGING = {
@@ -130,4 +130,4 @@ def _take_number(arguments: dict[str, Any], name: str, default: int, low: int) -
         return default
     if str(value).isascii() and str(value).isdigit() and low <= int(value) < 1 << 62:
         return int(value)
-    raise shapes.refuse(name, f"a whole number from {low} up", value)
+    raise validate.refuse(name, f"a whole number from {low} up", value)

@@ -10,14 +10,14 @@ from activegraph_cli.errors import Error
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.packs.loaded import Loaded
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.packformat.loaded import Loaded
+    from activegraph_cli.session import Session
 
 
 def enter(session: Session, loaded: Loaded, name: str, args: list[str]) -> Result:
     program = loaded.pack.commands[name].program
     if not program.function:
-        from activegraph_cli.runtime.execution import run_script
+        from activegraph_cli.resume.exec import run_script
 
         return Exit(
             run_script([*loaded.argv(program, ""), *args], session.variables | loaded.variables(), session.warn)

@@ -11,7 +11,7 @@ from typing import Any
 from activegraph_cli.doors.pack.code import Code, described
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.jsontext.native import to_json
-from activegraph_cli.runtime.packs.sources import in_folder
+from activegraph_cli.packformat.sources import in_folder
 
 
 def _serve(code: Code) -> None:

@@ -19,7 +19,7 @@ from activegraph_cli.errors import Error
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from activegraph_cli.runtime.packs.model import Pack
+    from activegraph_cli.packformat.model import Pack
 
 # Within a package, a pack's `json.py` hides nothing, and its files can import each other with a dot.
 _PACKAGE = "active_graph_pack"

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import Error, InvalidError, quoted
 from activegraph_cli.jsontext.native import to_json
-from activegraph_cli.runtime.packs.template import render
+from activegraph_cli.packformat.template import render
 
 if TYPE_CHECKING:
     from activegraph_cli.doors.python import Store
-    from activegraph_cli.runtime.packs.model import Pack
+    from activegraph_cli.packformat.model import Pack
 
 
 class Context(dict[str, Any]):

@@ -6,13 +6,13 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import Error, InvalidError, UnauthorizedError
-from activegraph_cli.runtime.packs.template import as_text, fill, look_up, render
+from activegraph_cli.packformat.template import as_text, fill, look_up, render
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from activegraph_cli.doors.pack.context import Context
-    from activegraph_cli.runtime.packs.model import Llm, Pack
+    from activegraph_cli.packformat.model import Llm, Pack
 
 _DEFAULT_LINES = [{"type": "finding.recorded", "payload": {"answer": "{{answer}}"}, "for_each": ""}]
 

@@ -6,7 +6,7 @@ import os
 import re
 import time
 
-from activegraph_cli.log.sqlite.folder import ACCESS_LOG
+from activegraph_cli.db.layout import ACCESS_LOG
 
 _UNFIT = re.compile(r"[^!-~]")
 _MAX_FIELD_CHARS = 64

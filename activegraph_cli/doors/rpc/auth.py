@@ -7,10 +7,10 @@ import os
 import stat
 import time
 
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import value_at
 from activegraph_cli.jsontext.decode import read_text
-from activegraph_cli.log.sqlite.locks import FileLock
 from activegraph_cli.settings import Settings
 
 _MIN_TOKEN_CHARS = 16

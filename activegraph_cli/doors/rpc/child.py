@@ -12,7 +12,7 @@ from activegraph_cli.doors.rpc.service import Service
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def enter(session: Session, token_file: str | None) -> Result:

@@ -11,7 +11,7 @@ from activegraph_cli.doors.rpc import auth
 from activegraph_cli.doors.rpc.frames import Request, RequestError, Splitter, requests_in
 from activegraph_cli.doors.rpc.link import Link
 from activegraph_cli.errors import Error, InvalidError, UnauthorizedError, as_error
-from activegraph_cli.jsontext import dumps, texts
+from activegraph_cli.jsontext import dumps, member_texts
 
 if TYPE_CHECKING:
     from activegraph_cli.doors.rpc.service import Service
@@ -90,7 +90,7 @@ class Connection(Client):
         try:
             if request.fault:
                 raise request.fault
-            params = texts(request.params) if request.params[0] == "{" else {}
+            params = member_texts(request.params) if request.params[0] == "{" else {}
             if not auth.admits(self._service.token, params.pop("auth", "null")):
                 logged_as, outcome = self._refusal()
             elif request.params[0] != "{":

@@ -81,7 +81,7 @@ class Request:
         self.method = ""
         self.params = "{}"
         self.fault: Error | None = None
-        fields = jsontext.texts(text) if text[0] == "{" else None
+        fields = jsontext.member_texts(text) if text[0] == "{" else None
         if fields is None:
             self.fault = RequestError("a request is a JSON object")
         elif fields.get("id", "0")[0] in "{[tf":

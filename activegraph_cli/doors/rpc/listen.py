@@ -10,8 +10,8 @@ import stat
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db.layout import inode, remove
 from activegraph_cli.errors import BusyError, InvalidError, StorageError, UnauthorizedError, quoted
-from activegraph_cli.log.sqlite.folder import inode, remove
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

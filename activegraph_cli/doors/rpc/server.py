@@ -13,20 +13,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.commands.declare import NOTHING
+from activegraph_cli.db import layout
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.doors.cli.streams import STDERR, printable, write
 from activegraph_cli.doors.rpc import listen
 from activegraph_cli.doors.rpc.auth import find_token
 from activegraph_cli.doors.rpc.connection import Connection, answer_text
 from activegraph_cli.doors.rpc.service import Service
 from activegraph_cli.errors import BusyError
-from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.locks import FileLock
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 # A client past the limit waits this long for a place, and only so many do.
 _QUEUE_S = 1.0

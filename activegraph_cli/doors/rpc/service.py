@@ -18,7 +18,7 @@ from activegraph_cli.settings import Settings
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _DEFAULTS = {"AG_MAX_BATCH": "1000", "AG_LIMIT_DEFAULT": "1000"}
 _LONGEST_WAIT_MS = 60_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def enter(session: Session) -> Result:
@@ -13,7 +13,7 @@ def enter(session: Session) -> Result:
 
     from activegraph_cli.commands import MODULES
     from activegraph_cli.commands.declare import Text
-    from activegraph_cli.itself import own_argv
+    from activegraph_cli.process.self_argv import own_argv
     from activegraph_cli.settings import PROVIDER_KEYS
 
     with open(os.path.join(os.path.dirname(__file__), "library.bash"), encoding="utf-8") as library:

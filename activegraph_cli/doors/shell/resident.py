@@ -18,7 +18,7 @@ from activegraph_cli.errors import Error, InvalidError, UnauthorizedError
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 # With more calls at once than this, the others wait a second and then start a process.
 _TICKETS = "abcdefghijklmnopqrstuvwx"

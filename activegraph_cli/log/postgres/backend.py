@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import Error
 from activegraph_cli.log.model import at_work
-from activegraph_cli.log.postgres import figures, schema
+from activegraph_cli.log.postgres import schema, usage
 from activegraph_cli.log.postgres.events import PostgresEvents
 from activegraph_cli.log.postgres.host import Host, SharedRegistry
 from activegraph_cli.log.postgres.locks import Locks
 from activegraph_cli.log.postgres.runs import PostgresRuns
 from activegraph_cli.log.postgres.server import Server
 from activegraph_cli.log.postgres.writer import CHANNEL, PostgresWriter
-from activegraph_cli.log.sqlite.shelf import SqliteShelf
+from activegraph_cli.log.sqlite.installed_packs import SqliteInstalledPacks
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -47,7 +47,7 @@ class PostgresLog:
         self.runs = PostgresRuns(server, self._locks)
         self.events = PostgresEvents(server)
         self.behaviors = SharedRegistry(server, self._host)
-        self.packs = SqliteShelf(self._host)
+        self.packs = SqliteInstalledPacks(self._host)
 
     def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
         """Always as durable as AG_SYNC says, since other hosts act on what they see."""
@@ -80,7 +80,7 @@ class PostgresLog:
         return self._locks.held("naming", "another process is starting a run by name")
 
     def usage(self, run: Run | None) -> Usage:
-        return figures.usage_of(self.server, run.slices_in(0, self.events.head(run)) if run else None)
+        return usage.usage_of(self.server, run.slices_in(0, self.events.head(run)) if run else None)
 
     def after_erasures(self, forget: Callable[[], None]) -> None:
         if self._host.get("erasures") != (state := f"{self.identity} {self._config['erasures']}"):

@@ -6,18 +6,18 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.database import Database
-from activegraph_cli.log.sqlite.locks import FileLock
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.log.sqlite.schema import create_file
 from activegraph_cli.log.trust import mark_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from activegraph_cli.db.database import Transaction
     from activegraph_cli.log.interface import BehaviorRow
     from activegraph_cli.log.postgres.server import Server
-    from activegraph_cli.log.sqlite.database import Transaction
     from activegraph_cli.settings import Settings
 
 _NAME = "ag-host.db"

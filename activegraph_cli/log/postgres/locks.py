@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db.locks import busy
 from activegraph_cli.errors import BusyError, Error
 from activegraph_cli.hashing import sha3
-from activegraph_cli.log.sqlite.locks import busy
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

@@ -9,7 +9,7 @@ from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, evaluate, parse
 from activegraph_cli.log.model import Run, new_run_ids, now_ms
 from activegraph_cli.log.postgres.writer import CHANNEL
-from activegraph_cli.log.roster import Entry, forks_in_the_way
+from activegraph_cli.log.run_record import RunRecord, forks_in_the_way
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -66,14 +66,14 @@ class PostgresRuns:
         for entry, last_seq in self._listed(status, tag):
             yield entry.summary(None if entry.status == "purged" else last_seq)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[RunRecord]:
         return (entry for entry, _ in self._listed(None, None))
 
     def start(
         self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None
     ) -> Run:
         with self._server.transaction():
-            run = self._insert_new(Entry("", None, None, goal, tags, env, "live", now_ms(), None, None), run_id)
+            run = self._insert_new(RunRecord("", None, None, goal, tags, env, "live", now_ms(), None, None), run_id)
             write_first_event(run)
         return run
 
@@ -87,10 +87,10 @@ class PostgresRuns:
             if close_parent:
                 self.close(parent, "forked", now_ms())
             return self._insert_new(
-                Entry("", parent.id, seq, goal, tags, env, "live", now_ms(), None, chain_seed), None
+                RunRecord("", parent.id, seq, goal, tags, env, "live", now_ms(), None, chain_seed), None
             )
 
-    def adopt(self, entry: Entry) -> None:
+    def adopt(self, entry: RunRecord) -> None:
         self._insert(entry)
 
     def close(self, run: Run, status: str, ended_ms: int) -> None:
@@ -122,19 +122,19 @@ class PostgresRuns:
             return family
         raise NotFoundError(f"no run {run_id} at {self._server.place}", hint="`active-graph runs` lists the runs")
 
-    def _listed(self, status: str | None, tag: str | None) -> Iterator[tuple[Entry, int]]:
+    def _listed(self, status: str | None, tag: str | None) -> Iterator[tuple[RunRecord, int]]:
         rid, tagged = 0, () if tag is None else ([sha3(tag.encode())],)
         while page := self._server.rows(_PAGE.format("AND r.tag_hashes @> %s" * len(tagged)), rid, status, *tagged):
             rid = page[-1][0]
-            yield from ((Entry(*row[2:]), row[1]) for row in page)
+            yield from ((RunRecord(*row[2:]), row[1]) for row in page)
 
-    def _insert_new(self, entry: Entry, wanted_id: str | None) -> Run:
+    def _insert_new(self, entry: RunRecord, wanted_id: str | None) -> Run:
         for run_id in new_run_ids(wanted_id):
             if self._insert(entry._replace(id=run_id)):
                 return self.get(run_id)
         raise Error("no run id is free in this second; is the clock stuck?")
 
-    def _insert(self, entry: Entry) -> bool:
+    def _insert(self, entry: RunRecord) -> bool:
         # A tag is found by the text that SQLite makes of it.
         texts = parse(evaluate("SELECT json_group_array(hex(CAST(value AS TEXT))) FROM json_each(?)", entry.tags)[0])
         hashes = [sha3(bytes.fromhex(text)) for text in texts]

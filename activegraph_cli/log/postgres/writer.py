@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import parse
-from activegraph_cli.log.bodies import large_body
+from activegraph_cli.log.blobs import large_body
 from activegraph_cli.log.model import END, now_ms
 from activegraph_cli.log.postgres.schema import TYPED_SEQ
 from activegraph_cli.log.usage import figures_in

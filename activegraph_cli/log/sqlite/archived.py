@@ -10,14 +10,14 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
 from activegraph_cli.errors import DamagedError
-from activegraph_cli.log.sqlite import folder as layout
 from activegraph_cli.s3 import address
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from activegraph_cli.log.sqlite.database import Database
+    from activegraph_cli.db.database import Database
     from activegraph_cli.s3.address import Address
 
 _AT, _END = "~archive-at:", "~archive-end:"

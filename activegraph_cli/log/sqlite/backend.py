@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from activegraph_cli.log.sqlite import folder as layout
+from activegraph_cli.db import layout
+from activegraph_cli.db.locks import FileLock, attempts
 from activegraph_cli.log.sqlite.events import SqliteEvents
 from activegraph_cli.log.sqlite.files import Files
-from activegraph_cli.log.sqlite.locks import FileLock, attempts
 from activegraph_cli.log.sqlite.runs import SqliteRuns
 
 TYPE_CHECKING = False
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Run
+    from activegraph_cli.log.sqlite.behaviors import SqliteBehaviors
+    from activegraph_cli.log.sqlite.installed_packs import SqliteInstalledPacks
     from activegraph_cli.log.sqlite.lease import Lease
-    from activegraph_cli.log.sqlite.registry import SqliteRegistry
-    from activegraph_cli.log.sqlite.shelf import SqliteShelf
     from activegraph_cli.log.usage import Usage
     from activegraph_cli.settings import Settings
 
@@ -42,23 +42,23 @@ class SqliteLog:
         self.events = SqliteEvents(self.files)
 
     @property
-    def behaviors(self) -> SqliteRegistry:
-        from activegraph_cli.log.sqlite.registry import SqliteRegistry
+    def behaviors(self) -> SqliteBehaviors:
+        from activegraph_cli.log.sqlite.behaviors import SqliteBehaviors
 
-        return SqliteRegistry(self.files)
+        return SqliteBehaviors(self.files)
 
     @property
-    def packs(self) -> SqliteShelf:
-        from activegraph_cli.log.sqlite.shelf import SqliteShelf
+    def packs(self) -> SqliteInstalledPacks:
+        from activegraph_cli.log.sqlite.installed_packs import SqliteInstalledPacks
 
-        return SqliteShelf(self.files)
+        return SqliteInstalledPacks(self.files)
 
     @property
     def identity(self) -> str:
         return str(self.files.config.get("created_ms"))
 
     def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
-        import activegraph_cli.log.sqlite.commits as commits  # readers need not load it
+        import activegraph_cli.log.sqlite.group_commit as commits  # readers need not load it
 
         self.events.types.register(types)
         self.events.actors.register(actors)
@@ -92,11 +92,11 @@ class SqliteLog:
         return self.files.lock()
 
     def usage(self, run: Run | None) -> Usage:
-        from activegraph_cli.log.sqlite import figures
+        from activegraph_cli.log.sqlite import usage
 
         if run is None:
-            return figures.store_usage(self.files, self.events.types)
-        return figures.run_usage(self.files, self.events.types, run, self.events.head(run))
+            return usage.store_usage(self.files, self.events.types)
+        return usage.run_usage(self.files, self.events.types, run, self.events.head(run))
 
     def after_erasures(self, forget: Callable[[], None]) -> None:
         """An erasure has dealt with the one folder itself."""

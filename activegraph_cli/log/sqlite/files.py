@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import BusyError, PurgedError, SchemaError, StorageError
-from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.fingerprint import BASH_PORT_SEGMENT, check_version, fingerprint, mismatch
-from activegraph_cli.log.sqlite.locks import FileLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import TypeVar
 
+    from activegraph_cli.db.database import Transaction
     from activegraph_cli.log.model import Run
-    from activegraph_cli.log.sqlite.database import Transaction
     from activegraph_cli.settings import Settings
 
     T = TypeVar("T")
@@ -179,7 +179,7 @@ class Files:
         return database, edition
 
     def _fetch(self, seg_id: int) -> Database:
-        from activegraph_cli.log.sqlite.fetched import Cache
+        from activegraph_cli.log.sqlite.archive_cache import Cache
 
         evicted = [
             key

@@ -7,7 +7,7 @@ from activegraph_cli.hashing import sha3
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from activegraph_cli.log.sqlite.database import Database
+    from activegraph_cli.db.database import Database
 
 FORMAT_VERSION = 3
 # The Bash port's rollover makes segments from its own DDL, and leaves `config` as it was.

@@ -6,7 +6,7 @@ from _thread import allocate_lock, start_new_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from activegraph_cli.log.sqlite.database import Database
+    from activegraph_cli.db.database import Database
 
 COLUMNS = (
     "rid", "seq", "tid", "aid", "caused_by", "payload", "body_ref", "ctx", "hash", "chain", "idem", "tool_name",

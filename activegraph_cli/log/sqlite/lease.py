@@ -7,8 +7,8 @@ import fcntl
 import os
 from _thread import allocate_lock
 
+from activegraph_cli.db.locks import attempts, busy, open_lock_file
 from activegraph_cli.log.model import at_work
-from activegraph_cli.log.sqlite.locks import attempts, busy, open_lock_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

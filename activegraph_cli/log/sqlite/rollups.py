@@ -6,7 +6,7 @@ from activegraph_cli.log.usage import Tally, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from activegraph_cli.log.sqlite.database import Database
+    from activegraph_cli.db.database import Database
     from activegraph_cli.log.sqlite.files import Files
 
 # The table has no columns for these, so each is the `n` of a row in a dim such as "model.timed".

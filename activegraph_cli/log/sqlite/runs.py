@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from activegraph_cli.log.roster import Entry
+    from activegraph_cli.log.run_record import RunRecord
     from activegraph_cli.log.sqlite.files import Files
 
 _RUN = "SELECT rid, run_id, seg_id, 0, status, parent_rid FROM runs WHERE run_id = ?"
@@ -130,15 +130,15 @@ class SqliteRuns:
                     self.set_status(parent.rid, "forked", now_ms())
                 return self._insert(seg_id, goal, tags, env, parent.rid, seq, chain_seed)
 
-    def entries(self) -> Iterator[Entry]:
-        from activegraph_cli.log.roster import Entry
+    def entries(self) -> Iterator[RunRecord]:
+        from activegraph_cli.log.run_record import RunRecord
 
         for rid, seg_id, *fields in self._files.catalog.rows(_ENTRIES):
-            entry = Entry(*fields)
+            entry = RunRecord(*fields)
             tail = self.tail(rid, seg_id) if entry.status == "live" else None
             yield entry._replace(status=tail[1], ended_ms=tail[2]) if tail and tail[1] else entry
 
-    def adopt(self, entry: Entry) -> None:
+    def adopt(self, entry: RunRecord) -> None:
         with self._files.lock():
             seg_id, ended_ms = self._segment_for_new_run(), entry.ended_ms and max(entry.ended_ms, entry.started_ms)
             with self._files.changing_catalog() as catalog:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 
 from activegraph_cli import __version__
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import StorageError
 from activegraph_cli.log.model import FIRST_UNLISTED_TID, TYPE_IDS, now_ms
-from activegraph_cli.log.sqlite import folder as files
-from activegraph_cli.log.sqlite.database import Database
 from activegraph_cli.log.sqlite.fingerprint import FORMAT_VERSION, USERS_SCHEMA, fingerprint
-from activegraph_cli.log.sqlite.locks import FileLock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -127,8 +127,8 @@ SEGMENT = (
 
 def new_database(path: str) -> Database:
     """An empty file with no journal, for work that nobody sees until it is whole."""
-    files.remove_database(path)
-    files.create_empty(path)
+    layout.remove_database(path)
+    layout.create_empty(path)
     database = Database(path)
     for pragma in ("journal_mode = OFF", "synchronous = OFF", "secure_delete = ON"):
         database.run(f"PRAGMA {pragma}")
@@ -161,10 +161,10 @@ def create_file(
                 fill(database)
             made = fingerprint(database)
             database.run("PRAGMA journal_mode = WAL")
-        files.remove_side_files(path)
-        files.publish(temporary, path)
+        layout.remove_side_files(path)
+        layout.publish(temporary, path)
     finally:
-        files.remove_database(temporary)
+        layout.remove_database(temporary)
     return made
 
 
@@ -182,12 +182,12 @@ def add_segment(store: Files) -> None:
 
 
 def _list_segment(catalog: Database, folder: str, seg_id: int) -> None:
-    row = (seg_id, files.recorded_path(folder, seg_id), now_ms())
+    row = (seg_id, layout.recorded_path(folder, seg_id), now_ms())
     catalog.run("INSERT INTO segments (seg_id, path, created_ms) VALUES (?, ?, ?)", *row)
 
 
 def _holds_events(path: str) -> bool:
-    if files.inode(path) is None:
+    if layout.inode(path) is None:
         return False
     with Database(path) as segment:
         return bool(segment.one("SELECT 1 FROM run_events LIMIT 1"))
@@ -213,21 +213,21 @@ def fill_catalog(catalog: Database, folder: str, segment_fingerprint: str) -> No
 def create_store(folder: str, busy_timeout_s: float, warn: Callable[[str], None]) -> None:
     """Safe for many processes at once. The catalog comes last, since it is what makes a folder a store."""
     os.makedirs(folder, mode=0o700, exist_ok=True)
-    files.admit(folder, warn)
+    layout.admit(folder, warn)
     with FileLock(folder, 0, busy_timeout_s):
-        if files.holds_store(folder):
+        if layout.holds_store(folder):
             return
         _refuse_orphaned_segments(folder)
-        made = create_file(os.path.join(folder, files.segment_name(1)), SEGMENT)
-        create_file(os.path.join(folder, files.CATALOG), CATALOG, lambda catalog: fill_catalog(catalog, folder, made))
-        files.sync(os.path.dirname(folder))
+        made = create_file(os.path.join(folder, layout.segment_name(1)), SEGMENT)
+        create_file(os.path.join(folder, layout.CATALOG), CATALOG, lambda catalog: fill_catalog(catalog, folder, made))
+        layout.sync(os.path.dirname(folder))
 
 
 def _refuse_orphaned_segments(folder: str) -> None:
     for name in sorted(os.listdir(folder)):
-        if files.segment_number(name) and _holds_events(os.path.join(folder, name)):
+        if layout.segment_number(name) and _holds_events(os.path.join(folder, name)):
             raise StorageError(
-                f"cannot open {os.path.join(folder, files.CATALOG)}: it is missing, and {name} holds events",
+                f"cannot open {os.path.join(folder, layout.CATALOG)}: it is missing, and {name} holds events",
                 hint="put the catalog back, or choose another folder",
             )
 

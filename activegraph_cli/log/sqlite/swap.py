@@ -12,10 +12,10 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
+from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import BusyError, StorageError
-from activegraph_cli.log.sqlite import folder as layout
-from activegraph_cli.log.sqlite.database import Database
-from activegraph_cli.log.sqlite.locks import FileLock
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.hashing import sha3
-from activegraph_cli.log.bodies import large_body
+from activegraph_cli.log.blobs import large_body
 from activegraph_cli.log.model import END, now_ms
 from activegraph_cli.log.sqlite.inserts import Inserts
 

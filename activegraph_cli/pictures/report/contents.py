@@ -13,7 +13,7 @@ from activegraph_cli.trials.record import records_of
 if TYPE_CHECKING:
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.interface import Log
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 MAX_EVENTS = 20_000
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.jsontext import members
+from activegraph_cli.jsontext import raw_members
 from activegraph_cli.pictures.report.texts import name
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ MAX_ROWS = 50
 
 def of_event(event: Event) -> list[str | None]:
     """Its cost and its duration, where its ctx gives them."""
-    ctx = members(event.ctx) if event.ctx and event.ctx[0] == "{" else {}
+    ctx = raw_members(event.ctx) if event.ctx and event.ctx[0] == "{" else {}
     return [_number(ctx.get(field, "null")) for field in ("estimated_cost_usd", "dur_ms")]
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from activegraph_cli.jsontext import members, parse
+from activegraph_cli.jsontext import parse, raw_members
 from activegraph_cli.jsontext.patch import merge
-from activegraph_cli.log.shapes import is_text
+from activegraph_cli.log.validate import is_text
 from activegraph_cli.pictures.report.texts import name
 
 if TYPE_CHECKING:
@@ -101,6 +101,6 @@ class History:
 
 def _strings(event: Event, *fields: str) -> list[str]:
     """Those fields of the payload, or nothing if one is not text, since the graph ignores such an event."""
-    found = members(event.payload)
+    found = raw_members(event.payload)
     values = [parse(found.get(field, "null")) for field in fields]
     return values if all(map(is_text, values)) else []

@@ -18,7 +18,7 @@ from activegraph_cli.doors.cli.streams import STDOUT, printable, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 
 def script(shell: str) -> str:

@@ -18,7 +18,7 @@ from activegraph_cli.errors import InvalidError, StorageError, quoted
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from activegraph_cli.runtime.session import Session
+    from activegraph_cli.session import Session
 
 _SIGNATURE = b"Made by `active-graph completion"
 _MAX_REPLY_BYTES = 1024

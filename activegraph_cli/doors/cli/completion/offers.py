@@ -6,7 +6,7 @@ from activegraph_cli import commands
 from activegraph_cli.commands.declare import Param
 from activegraph_cli.commands.setup import SHELLS
 from activegraph_cli.doors.cli.completion.stored import Stored
-from activegraph_cli.log import shapes
+from activegraph_cli.log import validate
 from activegraph_cli.log.model import RESERVED, TYPE_IDS
 
 TYPE_CHECKING = False
@@ -118,7 +118,7 @@ def _values(line: Line, param: Param, kept: str, typed: str, stored: Stored) -> 
         return Offer("folders" if param.metavar in _FOLDER_METAVARS else "files", kept)
     if param.from_file and typed.startswith("@"):
         return Offer("files", kept + "@")
-    if param.parse is shapes.run_id or param.metavar == "RUN":
+    if param.parse is validate.run_id or param.metavar == "RUN":
         return Offer("words", kept, stored.runs(typed))
     if param.option == "--types":
         listed, comma, typed = typed.rpartition(",")

@@ -6,8 +6,8 @@ from collections import deque
 from contextlib import closing, suppress
 
 from activegraph_cli.errors import Error
-from activegraph_cli.log import shapes
-from activegraph_cli.runtime.session import Caller, Session
+from activegraph_cli.log import validate
+from activegraph_cli.session import Caller, Session
 
 _MAX_RUNS = 200
 _MAX_GOAL_CHARS = 60
@@ -31,14 +31,14 @@ class Stored:
             for run in session.log.runs.summaries(None, None):
                 if run["status"] != "purged" and str(run["run"]).startswith(start):
                     goal = " ".join(str(run["goal"] or "")[:_MAX_GOAL_CHARS].split())
-                    newest.append((shapes.run_id(str(run["run"])), f"{run['status']} {goal}".strip()))
+                    newest.append((validate.run_id(str(run["run"])), f"{run['status']} {goal}".strip()))
         return dict(reversed(newest))
 
     def custom_types(self) -> list[str]:
         """They are numbered in a row, and the first number without a name raises."""
         names: list[str] = []
         with suppress(Error, OSError), self._open() as session:
-            types = session.store().events.types
+            types = session.sqlite_log().events.types
             for number in _CUSTOM_TYPE_IDS:
-                names.append(shapes.event_type(types[number]))  # noqa: PERF401 - those before the error count
+                names.append(validate.event_type(types[number]))  # noqa: PERF401 - those before the error count
         return names

@@ -1,0 +1,1 @@
+"""SQLite plumbing that every layer shares: the driver, connections, locks and the folder's file names."""

@@ -1,0 +1,189 @@
+"""One SQLite file, whose errors come out as ours and name it."""
+
+from __future__ import annotations
+
+import os
+
+from activegraph_cli.db.driver import sqlite
+from activegraph_cli.errors import BusyError, DamagedError, Error, StorageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+    from typing import Any
+
+    from activegraph_cli.db.locks import FileLock
+    from activegraph_cli.settings import Settings
+
+_BUSY, _LOCKED, _CORRUPT, _FULL, _NOT_A_DATABASE = 5, 6, 11, 13, 26
+_FAILED_WRITES = (778, 1034, 4874)  # SQLITE_IOERR_WRITE, _FSYNC and _SHMSIZE
+_PAGE_ROWS = 2000
+_PAGE_CHARS = 4 << 20
+_READING_CACHE_KB = 2000
+# More than a WAL has between checkpoints, since a sync costs twice as much when the file grows.
+_KEPT_WAL_BYTES = 10 << 20
+
+# For these the driver would look for an adapter in three places, raising an exception at each: most of an insert.
+for _kind, _unchanged in ((type(None), {}.get), (bytes, bytes), (bool, int)):
+    sqlite.register_adapter(_kind, _unchanged)  # type: ignore[arg-type]
+
+
+def uri(path: str, options: str) -> str:
+    safe = b"/._-"
+    escaped = "".join(
+        chr(byte) if byte in safe or bytes([byte]).isalnum() else f"%{byte:02x}"
+        for byte in os.fsencode(os.path.abspath(path))
+    )
+    return f"file://{escaped}?{options}"
+
+
+class Database:
+    def __init__(self, path: str, options: str = "mode=rw", busy_timeout_s: float = 0.0) -> None:
+        self.path = path
+        self._pragmas: dict[str, object] = {}
+        try:
+            self.connection = sqlite.connect(
+                uri(path, options), uri=True, timeout=busy_timeout_s, isolation_level=None, check_same_thread=False
+            )
+        except sqlite.Error as cause:
+            raise self.translate(cause) from cause
+
+    @classmethod
+    def open(cls, path: str, settings: Settings, options: str = "mode=rw") -> Database:
+        # Writers queue on our own locks. SQLite's timeout covers its brief ones, such as a closing checkpoint.
+        database = cls(path, options, max(settings.busy_timeout_s, 1.0))
+        try:
+            database.run("PRAGMA secure_delete = ON")
+            database.set("cache_size", -min(settings.cache_kb, _READING_CACHE_KB))
+            database.run(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
+            database.set("synchronous", settings.sync)
+            # On macOS a plain fsync stops at the drive's cache.
+            database.run(f"PRAGMA fullfsync = {settings.sync == 'full'}")
+        except Error:
+            database.close()
+            raise
+        return database
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        try:
+            return self.connection.execute(sql, values).fetchall()
+        except sqlite.Error as cause:
+            if self._tolerate_bad_text(cause):
+                return self.rows(sql, *values)
+            raise self.translate(cause) from cause
+
+    run = rows
+
+    def set(self, pragma: str, value: object) -> None:
+        if self._pragmas.get(pragma) != value:
+            self.run(f"PRAGMA {pragma} = {value}")
+            self._pragmas[pragma] = value
+
+    def one(self, sql: str, *values: object) -> Any:
+        found = self.rows(sql, *values)
+        return found[0] if found else None
+
+    def value(self, sql: str, *values: object) -> Any:
+        found = self.rows(sql, *values)
+        return found[0][0] if found else None
+
+    def page(self, sql: str, *values: object) -> list[Any]:
+        """The first rows of a query, bounded in number and by the size of their last column."""
+        found, size = [], 0
+        try:
+            cursor = self.connection.execute(f"{sql} LIMIT {_PAGE_ROWS}", values)
+            try:
+                for row in cursor:
+                    found.append(row)
+                    size += len(row[-1] or "")
+                    if size > _PAGE_CHARS:
+                        break
+            finally:
+                cursor.close()
+        except sqlite.Error as cause:
+            if self._tolerate_bad_text(cause):
+                return self.page(sql, *values)
+            raise self.translate(cause) from cause
+        return found
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        try:
+            self.connection.executemany(sql, rows)
+        except sqlite.Error as cause:
+            raise self.translate(cause) from cause
+
+    def transaction(self, lock: FileLock, guard: Callable[[], None] | None = None) -> Transaction:
+        return Transaction(self, lock, guard)
+
+    def overwrite_with(self, source: Database) -> None:
+        """Replace every page, in one transaction."""
+        code = 0
+
+        def note(status: int, *_: int) -> None:
+            nonlocal code
+            code = status
+            if code in (_BUSY, _LOCKED):  # the driver would try again for ever
+                raise sqlite.OperationalError("database is locked")
+
+        try:
+            source.connection.backup(self.connection, progress=note)
+        except sqlite.Error as cause:
+            cause.sqlite_errorcode = code
+            raise self.translate(cause) from cause
+
+    def __enter__(self) -> Database:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _tolerate_bad_text(self, cause: Exception) -> bool:
+        """The Bash port stores invalid UTF-8. Reading past it is slower, so that starts only when it is met."""
+        if self.connection.text_factory is not str or not str(cause).startswith("Could not decode"):
+            return False
+        self.connection.text_factory = lambda data: data.decode(errors="replace")
+        return True
+
+    def translate(self, cause: Exception) -> Error:
+        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+        if code in (_BUSY, _LOCKED):
+            return BusyError(f"{self.path} is busy: {cause}", hint="try again, or raise AG_BUSY_TIMEOUT_S")
+        if code in (_CORRUPT, _NOT_A_DATABASE) or str(cause).startswith(("no such ", "malformed JSON")):
+            return DamagedError(f"cannot open {self.path}: {cause}", hint="`active-graph doctor` checks the store")
+        if code == _FULL or getattr(cause, "sqlite_errorcode", 0) in _FAILED_WRITES:
+            return StorageError(f"cannot write {self.path}: {cause}", hint="is the disk full? Nothing was half-written")
+        return StorageError(f"cannot open {self.path}: {cause}")
+
+
+class Transaction:
+    """A write transaction under the file's lock, which also covers the checkpoint that a commit may start."""
+
+    def __init__(self, database: Database, lock: FileLock, guard: Callable[[], None] | None) -> None:
+        self._guard = guard
+        self._database = database
+        self._lock = lock
+
+    def __enter__(self) -> Database:
+        self._lock.acquire()
+        try:
+            if self._guard:
+                self._guard()
+            self._database.run("BEGIN IMMEDIATE")
+        except BaseException:
+            self._lock.release()
+            raise
+        return self._database
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self._database.run("COMMIT")
+        finally:
+            try:
+                if self._database.connection.in_transaction:
+                    self._database.run("ROLLBACK")
+            finally:
+                self._lock.release()

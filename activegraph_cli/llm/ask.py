@@ -1,0 +1,98 @@
+"""Choosing who answers a question, and asking them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+
+from activegraph_cli.errors import Error, InvalidError, quoted
+from activegraph_cli.jsontext.schema import Schema
+from activegraph_cli.llm import anthropic, openai
+from activegraph_cli.llm.deadline import Deadline
+from activegraph_cli.llm.endpoint import first_set
+from activegraph_cli.llm.question import Answer, Question
+from activegraph_cli.llm.reply import UnusableReply, complaint_in, member, parsed
+from activegraph_cli.llm.retries import RetryingClient
+from activegraph_cli.llm.via import ask_command
+
+# In order of preference.
+_VARIABLES = {
+    "openai": (*openai.KEY_VARIABLES, *openai.URL_VARIABLES),
+    "anthropic": (*anthropic.KEY_VARIABLES, *anthropic.URL_VARIABLES),
+}
+_TO_SET = {"openai": "OPENAI_API_KEY or OPENAI_BASE_URL", "anthropic": "ANTHROPIC_API_KEY or ANTHROPIC_BASE_URL"}
+
+
+def ask(
+    question: Question,
+    environment: Mapping[str, str],
+    *,
+    provider: str | None,
+    via: str | None,
+    timeout_s: float,
+    max_retries: int,
+    max_bytes: int,
+    warn: Callable[[str], None],
+) -> Answer:
+    """`via` outranks `provider`, and is not retried. `warn` hears of each retry. A timeout of 0 is no limit."""
+    question = _checked(question)
+    deadline = Deadline(timeout_s)
+    if via is not None:
+        return ask_command(via, question, environment, deadline, max_bytes)
+    api = anthropic if choose_provider(question.model, environment, provider) == "anthropic" else openai
+    endpoint = api.endpoint_in(environment)
+    caller = RetryingClient(endpoint, deadline, max_retries, max_bytes, warn)
+    body = api.send(question, caller)
+    try:
+        if (reply := parsed(body)) is None:
+            raise UnusableReply(f"the reply is not a JSON object: {complaint_in(body) or 'it is empty'}")
+        if member(reply, "error"):
+            raise UnusableReply(complaint_in(body))
+        answer: Answer = api.answer_in(reply, caller.attempts)
+    except UnusableReply as reason:
+        raise Error(f"{endpoint.name}: {endpoint.shown(str(reason))}") from None
+    return answer
+
+
+def choose_provider(model: str, environment: Mapping[str, str], wanted: str | None) -> str:
+    configured = [name for name, variables in _VARIABLES.items() if first_set(environment, *variables)]
+    if wanted is not None:
+        if wanted not in _VARIABLES:
+            raise InvalidError(f"the provider must be openai or anthropic, not {quoted(wanted)}")
+        if wanted not in configured:
+            raise InvalidError(f"{wanted} is not configured: set {_TO_SET[wanted]}")
+        return wanted
+    if not configured:
+        message = f"no model provider is configured: set {_TO_SET['openai']}, or {_TO_SET['anthropic']}"
+        raise InvalidError(message, hint="for Ollama, OPENAI_BASE_URL=http://localhost:11434/v1; or use --via CMD")
+    if not model.lower().startswith("claude"):
+        return configured[0]
+    # A gateway may serve Claude. OpenAI itself does not, and must not be sent the prompt.
+    if "anthropic" not in configured and not first_set(environment, *openai.URL_VARIABLES):
+        raise InvalidError(f"{quoted(model)} needs ANTHROPIC_API_KEY, or a gateway in OPENAI_BASE_URL")
+    return configured[-1]
+
+
+def _checked(question: Question) -> Question:
+    """Whatever is wrong with a question is found before anything is paid for."""
+    texts = {"model": question.model, "prompt": question.prompt, "system prompt": question.system}
+    for name, text in (texts | {"schema": question.schema}).items():
+        try:
+            (text or "").encode()
+        except UnicodeEncodeError:
+            raise InvalidError(f"the {name} is not valid UTF-8") from None
+    if question.schema is not None:
+        Schema(question.schema)
+    temperature = None if question.temperature is None else _json_number(question.temperature)
+    return Question(question.model, question.prompt, question.system, question.schema, question.max_tokens, temperature)
+
+
+def _json_number(temperature: str) -> str:
+    """People write `.5`, which JSON does not allow."""
+    try:
+        number = float(temperature)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise InvalidError(f"the temperature must be a number, not {quoted(temperature)}")
+    return repr(number).removesuffix(".0")

@@ -1,0 +1,34 @@
+"""All that a store knows of a run, beside its events."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import Raw
+
+
+class RunRecord(NamedTuple):
+    id: str
+    parent: str | None
+    fork_seq: int | None
+    goal: str
+    tags: str
+    env: str
+    status: str
+    started_ms: int
+    ended_ms: int | None
+    chain_seed: bytes | None
+
+    def summary(self, last_seq: int | None) -> dict[str, object]:
+        labels = {"run": self.id, "status": self.status, "goal": self.goal, "tags": Raw(self.tags)}
+        place = {"parent": self.parent, "fork_seq": self.fork_seq, "last_seq": last_seq}
+        return {**labels, **place, "started_ms": self.started_ms, "ended_ms": self.ended_ms}
+
+
+def forks_in_the_way(run_id: str, forks: list[str]) -> None:
+    """Raises if a run that is to be erased alone has any."""
+    if forks:
+        named = ", ".join(forks[:5]) + (f" and {len(forks) - 5} more" if len(forks) > 5 else "")
+        hint = f"purge them first, or use `active-graph purge --run {run_id} --with-forks`"
+        raise InvalidError(f"run {run_id} has forks that need its events: {named}", hint=hint)

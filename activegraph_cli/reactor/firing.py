@@ -1,0 +1,223 @@
+"""One try at a firing, from `behavior.started` to `behavior.completed`."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from copy import copy
+
+from activegraph_cli.errors import HeldError, InvalidError, MovedError, UnauthorizedError
+from activegraph_cli.graph import firings
+from activegraph_cli.graph.match import describe
+from activegraph_cli.jsontext import Raw, dumps
+from activegraph_cli.jsontext.decode import reader_of
+from activegraph_cli.log.batch import BatchReader
+from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import END, LABEL_FIELDS, PROPOSED, RESPONSES
+from activegraph_cli.log.spool import Spool
+from activegraph_cli.process.body import Body, BodyError
+from activegraph_cli.redaction import in_message
+from activegraph_cli.write import lifecycle
+from activegraph_cli.write.outbox import Outbox, new_ticket
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from activegraph_cli.graph.match import Bound
+    from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.append import Receipt
+    from activegraph_cli.reactor.due import Due, DueFirings
+    from activegraph_cli.reactor.workers import Workers
+    from activegraph_cli.session import Session
+    from activegraph_cli.write.run_writer import RunWriter
+
+_STARTED_NAME = "$ started"
+
+
+class Firing:
+    """
+    `prepare`, `start`, `run`, `finish`, and in any case `close`. Only `run` may be called from another thread.
+    A function may run before its `start`: see `backlog`.
+    """
+
+    def __init__(self, session: Session, writer: RunWriter, agenda: DueFirings, due: Due, ctx: str) -> None:
+        self.agenda = agenda
+        self.due = due
+        self.seq = 0
+        self._session = session
+        self._writer = writer
+        self._behavior = agenda.behavior
+        self._ctx = ctx
+        self._names = {"behavior": agenda.behavior.name, "fire_key": agenda.fire_key(due.key)}
+        self._files: ExitStack | None = None
+        self._ticket = ""
+        self._ending: Draft | None = None
+        self._fault: BaseException | None = None
+
+    def prepare(self, graph: Graph, bound: Bound, workers: Callable[[], Workers], horizon: int = END) -> None:
+        self._graph, self._run, self._horizon = graph, graph.run, horizon
+        self._bind = Raw(dumps(describe(graph, bound)))
+        given, loaded, program = self._input(graph, self._bind), self._behavior.loaded, self._behavior.program
+        self._workers = workers() if self._behavior.is_resident else None
+        if loaded and not self._workers:
+            given |= {"run": self._run.id, "settings": Raw(loaded.settings), "prompts": loaded.pack.prompts}
+        self._given = Raw(dumps(given))
+        self._variables = loaded.variables() if loaded else {"AG_DIR": self._session.folder, "AG_RUN": self._run.id}
+        self._body = Body.under(self._session.settings, program.timeout_s if program else None)
+
+    def start(self) -> None:
+        session, self._files = self._session, ExitStack()
+        self._writer.fill_gaps()
+        # A sync, while a body runs, covers this and the firings before it.
+        self.seq = self._writer.write_runtime_event(self._started(), durable=False).seq or 0
+        firing = Outbox(session.folder, self._run.id, self.seq, self._behavior.name, self._horizon, self._ticket)
+        self._firing = self._files.enter_context(firing)
+        if self.due.was_tried:
+            from activegraph_cli.resume.history import resumed_firing
+
+            # The calls of the earlier tries, for the body's own to be served from.
+            key = self._names["fire_key"]
+            marks = firings.marks_of(self._graph, key)
+            self._files.enter_context(resumed_firing(session, self._run, firing.answers_path, key, marks))
+
+    def run(self, meanwhile: Callable[[], None], patience_s: float = 0) -> None:
+        """`meanwhile` is called once, if a function has not answered within `patience_s`."""
+        session, behavior = self._session, self._behavior
+        if not self.seq:
+            self._ticket = new_ticket()
+        variable = (
+            self._firing.variable if self.seq else f"{self._run.id}:{self._ticket}:{behavior.name}:{session.folder}"
+        )
+        try:
+            if self._workers and behavior.loaded:
+                request = dumps([behavior.name.partition(".")[2], variable, self._given]).encode() + b"\n"
+                environment = lambda: session.variables | self._variables  # noqa: E731
+                self._workers.call(self._body, behavior.loaded, request, environment, meanwhile, patience_s)
+            else:
+                variables = session.variables | self._variables | {"AG_FIRING": variable}
+                self._body.run(behavior.argv, self._given.encode() + b"\n", variables, meanwhile)
+        except BodyError as cause:
+            self._fault = cause
+
+    def as_drafts(self) -> list[Draft] | None:
+        """All of a firing that has run without a start, unless its outcome depends on its place in the log."""
+        try:
+            drafts = [] if self._fault else list(self._printed())
+        except InvalidError:
+            return None
+        if self._fault or any(d.idem or isinstance(d.caused_by, int) or d.type in LABEL_FIELDS for d in drafts):
+            return None
+        started, completed = self._started(), self._completed({"ok": True, "emitted": len(drafts), "error": None})
+        started.name = completed.caused_by = _STARTED_NAME
+        started.payload = self._session.settings.redacted(started.payload)
+        for draft in drafts:
+            draft.actor, draft.caused_by = self._behavior.name, draft.caused_by or _STARTED_NAME
+        return [started, *drafts, completed]
+
+    def cancel(self) -> None:
+        self._body.cancel()
+
+    def finish(self, still_holds: bool, is_over_budget: Callable[[], bool]) -> str:
+        """ok, held, failed, ended if the body ended the run, or stopped if the budget cut it short."""
+        session, body = self._session, self._body
+        try:
+            if self._fault:
+                raise self._fault
+            output = self._output() if still_holds else Spool(session.folder)
+            self.close()
+            self._writer.fill_gaps()
+            receipt = self._writer.write_judged(output, False, lambda receipt: self._succeeded(receipt, still_holds))
+        except (BodyError, InvalidError, UnauthorizedError, MovedError) as cause:
+            self.close()
+            return self._fail(cause, is_over_budget)
+        if session.settings.debug and body.stderr:
+            session.warn(f"{self._names['fire_key']}: {body.stderr}")
+        if receipt.held:
+            if self._ending:
+                session.warn(f"{self._names['fire_key']} does not end the run, since its output is held")
+            return "held"
+        return "ended" if self._ending and lifecycle.end(session, self._run, self._ending) else "ok"
+
+    def close(self) -> None:
+        if self._files:
+            self._files.close()
+
+    def _input(self, graph: Graph, bind: Raw) -> dict[str, object]:
+        behavior, due = self._behavior, self.due
+        given: dict[str, object] = {"key": due.key, "seq": due.seq, "bind": bind}
+        event = None if behavior.watches_shape else self._session.log.events.at(graph.run, due.seq)
+        if event:
+            given["event"] = Raw(event.json())
+        if behavior.view:
+            from activegraph_cli.graph.overlay import Overlay
+            from activegraph_cli.graph.view import view_of
+            from activegraph_cli.reactor.due import objects_named
+
+            around = due.match or (objects_named(event) if event else ())
+            given["view"] = view_of(Overlay(lambda: graph), behavior.view, around)
+        return given
+
+    def _started(self) -> Draft:
+        return Draft(
+            "behavior.started", dumps(self._names | {"match": self._bind}), caused_by=self.due.seq, ctx=self._ctx
+        )
+
+    def _printed(self) -> Iterable[Draft]:
+        session, output = self._session, self._body.output
+        if not output:
+            return ()
+        settings, loaded = session.settings, self._behavior.loaded
+        if loaded and loaded.pack.own_ids:
+            settings = copy(settings)
+            settings.own_ids = loaded.pack.own_ids
+        return BatchReader(reader_of(output), settings, session.folder, session.warn, skip_receipts=True)
+
+    def _output(self) -> Spool:
+        """What the body's own commands wrote, and then what it printed."""
+        firing, output = self._firing, Spool(self._session.folder)
+        for drafts in (firing.joined(), self._printed()):
+            for draft in drafts:
+                self._keep_its_request(draft)
+                firing.adopt(draft)
+                if draft.type == "run.ended":
+                    self._ending = draft
+                else:
+                    output.extend([draft])
+        return output
+
+    def _keep_its_request(self, draft: Draft) -> None:
+        """The firing is about to become the cause, and a response must still answer the request that it named."""
+        if draft.type in RESPONSES and isinstance(draft.caused_by, int) and draft.caused_by < self.seq:
+            draft.req_hash = draft.req_hash or self._session.log.events.at(self._run, draft.caused_by).hash
+
+    def _fail(self, cause: Exception, is_over_budget: Callable[[], bool]) -> str:
+        events, status = self._session.log.events, cause.status if isinstance(cause, BodyError) else 0
+        # It stays as if it had been interrupted, and so goes on once the budget is raised.
+        if (
+            isinstance(cause, BodyError)
+            and events.last(self._run, ("budget.exhausted",)) > self.seq
+            and is_over_budget()
+        ):
+            return "stopped"
+        kind = (
+            "" if isinstance(cause, BodyError) else "bad output: " if isinstance(cause, InvalidError) else "refused: "
+        )
+        reason = in_message(f"{kind}{cause}", self._session.settings.secrets) + (
+            f": {self._body.stderr}" if self._body.stderr else ""
+        )
+        fields: dict[str, object] = {"ok": False, "emitted": 0, "error": reason}
+        if is_waiting := status == HeldError.status and events.last(self._run, (PROPOSED,)) > 0:
+            fields["waiting"] = True
+        else:
+            self._session.warn(f"{self._names['fire_key']} failed: {reason}")
+        self._writer.write_runtime_event(self._completed(fields), durable=False)
+        return "held" if is_waiting else "failed"
+
+    def _succeeded(self, receipt: Receipt, still_holds: bool) -> Draft:
+        more = {"held": receipt.held} if receipt.held else {} if still_holds else {"dropped": True}
+        return self._completed({"ok": True, "emitted": receipt.count, "error": None, **more})
+
+    def _completed(self, fields: dict[str, object]) -> Draft:
+        # An error can quote half of a surrogate pair from the body's output.
+        payload = dumps({**self._names, **fields}).encode(errors="replace").decode()
+        return Draft("behavior.completed", payload, caused_by=self.seq, ctx=self._ctx)

@@ -1,0 +1,175 @@
+"""The reactor: rounds of firings, until nothing is due."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.graph import firings
+from activegraph_cli.jsontext import dumps
+from activegraph_cli.log.append import not_live
+from activegraph_cli.log.model import RULE_TYPES
+from activegraph_cli.reactor.behavior import Behavior
+from activegraph_cli.reactor.due import DueFirings
+from activegraph_cli.resume.attempt import STEP_MARK, Attempt
+from activegraph_cli.settings import Settings
+from activegraph_cli.write.outbox import OUTBOX_PREFIX, remove_scratch_files
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.reactor.due import Due
+    from activegraph_cli.reactor.workers import Workers
+    from activegraph_cli.session import Session
+    from activegraph_cli.write.rules import Rules
+
+MAX_JOBS = 64
+
+
+class Reactor:
+    """`budget` is the measure that stopped it, if one did."""
+
+    def __init__(self, session: Session, run: Run, jobs: int = 1) -> None:
+        self.rounds = 0
+        self.fired = 0
+        self.failed = 0
+        self.held = 0
+        self.quiesced = False
+        self.budget: str | None = None
+        self._session = session
+        self._run = run
+        self._jobs = jobs
+        self._ctx: dict[str, int] = {"jobs": jobs} if jobs > 1 else {}
+        self._workers: Workers | None = None
+        self._rules_seq = self._rounds_before = 0
+
+    def react(self, max_rounds: int, retry_failed: bool, watch: bool = False) -> None:
+        session, run, log = self._session, self._run, self._session.log
+        if session.firing_on(run):
+            raise InvalidError("a body cannot react on its own run: the reactor that started it will see its output")
+        if (attempt := session.attempt_on(run)) and self._pass_recorded(attempt):
+            return
+        if max_rounds < Settings.react_max_rounds:
+            self._ctx["max_rounds"] = max_rounds
+        with log.lease(run, "react"):
+            if (status := log.runs.status(run)) != "live":
+                raise not_live(run, status)
+            remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (OUTBOX_PREFIX,))
+            try:
+                self._watch(max_rounds, retry_failed) if watch else self._settle(max_rounds, retry_failed)
+            finally:
+                if self._workers:
+                    self._workers.close()
+
+    def _watch(self, max_rounds: int, retry_failed: bool) -> None:
+        """Until the run ends, or does not settle."""
+        log, seen = self._session.log, None
+        for _ in log.pauses(None):
+            if log.runs.status(self._run) != "live":
+                return
+            if seen != (seen := (log.events.head(self._run), log.behaviors.rows())):
+                try:
+                    self._settle(max_rounds, retry_failed)
+                except InvalidError:
+                    if log.runs.status(self._run) == "live":
+                        raise
+                    return
+                if not self.quiesced:
+                    return
+                retry_failed = False
+
+    def _settle(self, max_rounds: int, retry_failed: bool) -> None:
+        agendas, self._rounds_before = self._agendas(), self.rounds
+        self._ctx = {"react": 0, "round": 0} | self._ctx | {"react": self._session.log.events.head(self._run)}
+        while agendas and self._round(agendas, retry_failed, may_fire=self.rounds - self._rounds_before < max_rounds):
+            retry_failed = False
+            if self._session.log.events.last(self._run, RULE_TYPES) > self._rules_seq:
+                agendas = self._agendas()
+        self.quiesced = self.quiesced or not agendas
+
+    def _pass_recorded(self, attempt: Attempt) -> bool:
+        """In a resumed script: whether this step is over already, and its result stands."""
+        self._ctx[STEP_MARK], recorded, had_finished = attempt.pass_react()
+        self.fired = sum(ok or had_finished for _, ok in recorded)
+        if had_finished:
+            self.rounds = max((round for round, _ in recorded), default=0)
+            self.failed = sum(not ok for _, ok in recorded)
+            self.quiesced = True
+        return had_finished
+
+    def _rules(self) -> Rules | None:
+        """None, at the cost of no import, for a run without any."""
+        if not self._session.log.events.last(self._run, RULE_TYPES):
+            return None
+        from activegraph_cli.write.rules import rules_of
+
+        return rules_of(self._session, self._run)
+
+    def _agendas(self) -> list[DueFirings]:
+        agendas, rules = [], self._rules()
+        self._rules_seq = rules.seq if rules else 0
+        registry = self._session.log.behaviors
+        behaviors = [*map(Behavior, registry.rows())]
+        for behavior in behaviors:
+            if behavior.enabled and not registry.trusts(behavior.row):
+                raise behavior.refusal()
+        for loaded in rules.packs if rules else ():
+            behaviors += [Behavior.of_pack(loaded, name) for name in loaded.pack.behaviors]
+        for behavior in sorted(behaviors, key=lambda behavior: behavior.name):
+            try:
+                if behavior.enabled:
+                    agendas.append(DueFirings(behavior, self._session.warn))
+            except InvalidError as error:  # the Bash port registers a behaviour without compiling all of it
+                raise error.at(f"behaviour {behavior.name}") from None
+        return agendas
+
+    def _round(self, agendas: list[DueFirings], retry_failed: bool, may_fire: bool) -> bool:
+        """Whether another round may have work."""
+        graph = self._session.projection.graph(self._run)
+        cursors = [firings.handled_until(graph, a.behavior.name, a.behavior.definition) for a in agendas]
+        due = [
+            (agenda, item)
+            for agenda, handled in zip(agendas, cursors, strict=True)
+            for item in agenda.gather(graph, handled, retry_failed)
+        ]
+        self.quiesced = not due
+        try:
+            if due and not (may_fire and self._fire_all(graph, due)):
+                return False
+        finally:
+            if due:
+                self._session.log.sync(self._run)
+        if due or any(handled < agenda.ripe_until for agenda, handled in zip(agendas, cursors, strict=True)):
+            moved = [(a.behavior.name, a.behavior.definition, a.ripe_until) for a in agendas]
+            firings.record_handled(self._session.projection.graph(self._run), moved)
+        return bool(due)
+
+    def _fire_all(self, graph: Graph, due: list[tuple[DueFirings, Due]]) -> bool:
+        """False if a body ended the run, or the budget is reached."""
+        from activegraph_cli.reactor.round import Round
+
+        ctx = dumps(self._ctx | {"round": self.rounds + 1 - self._rounds_before})
+        round = Round(self._session, graph, ctx, self._pool, self._is_over_budget)
+        round.fire_in_turn(due) if self._jobs == 1 else round.fire_side_by_side(due, self._jobs)
+        outcomes = round.outcomes
+        fired = outcomes.total() - outcomes["stopped"]
+        self.rounds += fired > 0
+        self.fired += fired
+        self.failed += outcomes["failed"]
+        self.held += outcomes["held"]
+        self.quiesced = outcomes["ended"] > 0
+        return not (self.quiesced or self.budget)
+
+    def _is_over_budget(self) -> bool:
+        rules = self._session.rules.get(self._run.rid)
+        # A budget that is set meanwhile is noticed by the next write, or else in the next round.
+        if self.budget is None and rules and rules.limits:
+            from activegraph_cli.write.budget import Budget
+
+            self.budget = Budget(self._session, self._run).stop()
+        return self.budget is not None
+
+    def _pool(self) -> Workers:
+        from activegraph_cli.reactor.workers import Workers
+
+        self._workers = self._workers or Workers()
+        return self._workers

@@ -1,0 +1,166 @@
+"""Firing what one round has gathered: in turn, or side by side, and in either case committed in its order."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+
+from activegraph_cli.log.model import GRAPH_TYPES
+from activegraph_cli.reactor.batched_commit import PATIENCE_S, FiringBatch
+from activegraph_cli.reactor.firing import Firing
+from activegraph_cli.reactor.graph_cache import GraphCache
+from activegraph_cli.write.run_writer import RunWriter
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from activegraph_cli.graph.match import Bound
+    from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.reactor.due import Due, DueFirings
+    from activegraph_cli.reactor.workers import Workers
+    from activegraph_cli.session import Session
+
+# A sync takes longer than a quick body does.
+_SYNC_EVERY_S = 0.1
+
+
+class Round:
+    """`outcomes` counts those of `Try.finish`."""
+
+    def __init__(
+        self,
+        session: Session,
+        graph: Graph,
+        ctx: str,
+        workers: Callable[[], Workers],
+        is_over_budget: Callable[[], bool],
+    ) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self._session = session
+        self._start = graph
+        self._present = GraphCache(graph)
+        self._backlog = FiringBatch(session.folder)
+        self._writer = RunWriter(session, graph.run)
+        self._ctx = ctx
+        self._workers = workers
+        self._is_over_budget = is_over_budget
+        self._synced_at = 0.0
+
+    def fire_in_turn(self, due: list[tuple[DueFirings, Due]]) -> None:
+        for firing, bound in self._holding(due):
+            try:
+                firing.prepare(self._present.graph, bound, self._workers)
+                if self._may_wait(firing):
+                    self._run_ahead(firing)
+                    continue
+                self._start_now(firing)
+                firing.run(self._sync)
+                self._backlog.note(firing.agenda.behavior, self._finish(firing) == "ok")
+            finally:
+                firing.close()
+        self._store_backlog()
+
+    def fire_side_by_side(self, due: list[tuple[DueFirings, Due]], jobs: int) -> None:
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        running: deque[tuple[Firing, Future[None]]] = deque()
+
+        def finish_oldest() -> None:
+            self._sync()
+            firing, future = running[0]
+            future.result()
+            self._finish(firing, still_holds=self._bound(firing.agenda, firing.due) is not None)
+            running.popleft()
+
+        threads = ThreadPoolExecutor(jobs)
+        try:
+            for firing, _ in self._holding(due):
+                matcher = firing.agenda.matcher
+                bound = (matcher and matcher.test(self._start, firing.due.match)) or {}
+                firing.prepare(self._start, bound, self._workers, horizon=self._start.seq)
+                firing.start()
+                running.append((firing, threads.submit(firing.run, lambda: None)))
+                if len(running) == jobs:
+                    finish_oldest()
+            while running and not self.outcomes["ended"]:
+                finish_oldest()
+        finally:
+            for firing, _ in running:
+                firing.cancel()
+                firing.close()
+            threads.shutdown()
+
+    def _holding(self, due: list[tuple[DueFirings, Due]]) -> Iterator[tuple[Firing, Bound]]:
+        """Those whose matches still hold, until a body ends the run or the budget is reached."""
+        for done, (agenda, item) in enumerate(due):
+            self._session.caller.progress(done, len(due))
+            if self.outcomes["ended"]:
+                return
+            if (bound := self._bound(agenda, item)) is not None:
+                self._writer.fill_gaps()  # in a replay, the budget may be raised at this point
+                if self._is_over_budget():
+                    return
+                yield Firing(self._session, self._writer, agenda, item, self._ctx), bound
+
+    def _bound(self, agenda: DueFirings, due: Due) -> Bound | None:
+        """The match's objects, if it holds now."""
+        present, matcher = self._present, agenda.matcher
+        if matcher and not self._backlog:  # a backlog is stored only if the log has not moved
+            present.note_log()
+        if agenda.behavior.view or (matcher and present.is_stale_for(due.match, matcher.edge_kinds)):
+            self._store_backlog()
+            present.catch_up()
+        return matcher.test(present.graph, due.match) if matcher else {}
+
+    def _may_wait(self, firing: Firing) -> bool:
+        rules = self._session.rules.get(self._start.run.rid)
+        counts_events = (rules and rules.limits) or self._writer.is_replay
+        return self._backlog.trusts(firing.agenda.behavior) and not (counts_events or firing.due.was_tried)
+
+    def _run_ahead(self, firing: Firing) -> None:
+        if not (self._backlog or firing.agenda.matcher):
+            self._present.note_log()
+        firing.run(lambda: self._start_now(firing), PATIENCE_S)
+        drafts = None if firing.seq else firing.as_drafts()
+        self._backlog.note(firing.agenda.behavior, drafts is not None)
+        if drafts is None:
+            self._start_now(firing)
+            self._finish(firing)
+            return
+        self._backlog.add(firing, drafts)
+        for draft in drafts:
+            if draft.type in GRAPH_TYPES and draft.ids:
+                self._present.note(draft.type, draft.payload)
+        if self._backlog.is_due:
+            self._store_backlog()
+
+    def _start_now(self, firing: Firing) -> None:
+        self._store_backlog()
+        if not firing.seq:
+            firing.start()
+
+    def _store_backlog(self) -> None:
+        if not self._backlog:
+            return
+        firings, last_seq = self._backlog.store(self._writer, self._present.noted_until)
+        if last_seq:
+            self._present.noted_until = last_seq
+            self.outcomes["ok"] += len(firings)
+            self._sync()
+            return
+        for firing in firings:
+            self._backlog.note(firing.agenda.behavior, False)
+            if self._bound(firing.agenda, firing.due) is not None:
+                firing.start()
+                self._finish(firing)
+
+    def _finish(self, firing: Firing, still_holds: bool = True) -> str:
+        outcome = firing.finish(still_holds, self._is_over_budget)
+        self.outcomes[outcome] += 1
+        return outcome
+
+    def _sync(self) -> None:
+        if time.monotonic() - self._synced_at > _SYNC_EVERY_S:
+            self._session.log.sync(self._start.run)
+            self._synced_at = time.monotonic()

@@ -1,1 +1,0 @@
-"""What runs on the log and the graph: the write gate, runs' lives, and the reactor."""

@@ -1,0 +1,214 @@
+"""What a command works with: its settings, its store, and its ways to reach the caller."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from activegraph_cli.errors import InvalidError, NotFoundError, PurgedError, require_extra
+from activegraph_cli.log.sqlite.backend import SqliteLog
+from activegraph_cli.settings import Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from activegraph_cli.graph.projection import Projection
+    from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.resume.attempt import Attempt
+    from activegraph_cli.userfiles.read import Input
+    from activegraph_cli.write.outbox import Outbox
+    from activegraph_cli.write.rules import Rules
+
+_MAX_KEPT_RULES = 64
+
+
+class Caller:
+    """A door's side of a command. This one has no input, and drops what it is told."""
+
+    # Only a process that has no other threads may.
+    may_fork = False
+
+    def warn(self, message: str) -> None:
+        pass
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        pass
+
+    def read(self, size: int) -> bytes:
+        """Up to `size` bytes of standard input, as soon as there are any, or b"" at its end."""
+        return b""
+
+    def input_is_waiting(self, within_s: float = 0) -> bool:
+        """Whether `read` would return by then."""
+        return True
+
+    def write(self, data: bytes) -> None:
+        """Another program's output, as it is."""
+
+    def began(self) -> float:
+        """When the command was started, by `time.monotonic`."""
+        return time.monotonic()
+
+    def absolute(self, path: str) -> str:
+        return os.path.abspath(path)
+
+    def has_given_up(self) -> bool:
+        """Whether waiting for events should end early."""
+        return False
+
+
+class Session:
+    def __init__(self, environment: Mapping[str, str], caller: Caller, folder: str | None = None) -> None:
+        self.pid = os.getpid()
+        self.environment = environment
+        self.settings = Settings(environment)
+        self._log: Log | None = None
+        self._projection: Projection | None = None
+        # By rid, for the runs that are known to have packs or a budget.
+        self.rules: dict[int, Rules] = {}
+        self.folder = ""
+        self.begin(environment, caller, folder)
+
+    def begin(self, environment: Mapping[str, str], caller: Caller, folder: str | None) -> None:
+        """Get ready for a command. The files of the one before stay open, if they are still the right ones."""
+        self.caller = caller
+        if environment is not self.environment:
+            settings = Settings(environment)
+            if settings.of_store() != self.settings.of_store():
+                self.close()
+            self.environment, self.settings = environment, settings
+        if folder == "":
+            raise InvalidError("--dir is empty")
+        if (folder or self.settings.dir).startswith(("postgresql://", "postgres://")):
+            raise InvalidError("--dir and AG_DIR name a folder", hint="a PostgreSQL URL goes in AG_URL")
+        if folder != self.folder and (wanted := caller.absolute(folder or self.settings.dir)) != self.folder:
+            self.close()
+            self.folder = wanted
+        if self._log is not None and not self._log.refresh():
+            self.close()
+        elif self._log is not None:
+            self._log.after_erasures(self._forget_derived)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment, as a dict: `os.environ` decodes each entry whenever it is read."""
+        if not isinstance(self.environment, dict):
+            self.environment = dict(self.environment)
+        return self.environment
+
+    def warn(self, message: str) -> None:
+        self.caller.warn(message)
+
+    @property
+    def log(self) -> Log:
+        return self._log or self.open_log()
+
+    def open_log(self, create: bool = False) -> Log:
+        if self._log is not None and create and not self._log.exists:
+            self.close()
+        if self._log is None and self.settings.url:
+            require_extra("postgres", "psycopg")
+            from activegraph_cli.log.postgres.backend import PostgresLog
+
+            self._log = PostgresLog(self.settings.url, self.folder, self.settings, self.warn)
+            self._log.after_erasures(self._forget_derived)
+        self._log = self._log or SqliteLog(self.folder, self.settings, self.warn, create)
+        return self._log
+
+    def sqlite_log(self, create: bool = False) -> SqliteLog:
+        """The log as its files, for their upkeep."""
+        self.require_files()
+        log = self.open_log(create)
+        assert isinstance(log, SqliteLog)
+        return log
+
+    def require_files(self) -> None:
+        if self.settings.url:
+            hint = "use the server's own tools, or `active-graph copy --to DIR`"
+            raise InvalidError(
+                "this command works on segment files, and does not apply to PostgreSQL (AG_URL)", hint=hint
+            )
+
+    def _forget_derived(self) -> None:
+        from activegraph_cli.write.outbox import remove_scratch_files
+
+        self.projection.close()
+        self.projection.discard()
+        self.rules.clear()
+        remove_scratch_files(self.folder, self._is_purged)  # what a kill left may hold the run's text
+
+    def _is_purged(self, run_id: str) -> bool:
+        try:
+            self.log.runs.get(run_id)
+        except NotFoundError as error:
+            return isinstance(error, PurgedError)
+        return False
+
+    @property
+    def projection(self) -> Projection:
+        if self._projection is None:
+            from activegraph_cli.graph.projection import Projection
+
+            self._projection = Projection(self.log, self.folder, self.settings, self._progress)
+        return self._projection
+
+    def graph(self, run_id: str, at: int | None = None) -> Graph:
+        return self.projection.graph(self.seen(run_id), at)
+
+    def seen(self, run_id: str) -> Run:
+        """A run for reading. A resumed script sees it as at that step, and bodies side by side as at their round."""
+        run = self.log.runs.get(run_id)
+        if firing := self.firing_on(run):
+            run.horizon = firing.horizon
+        elif attempt := self.attempt_on(run):
+            run.horizon = attempt.horizon()
+        return run
+
+    def attempt_on(self, run: Run) -> Attempt | None:
+        if not self.settings.exec:
+            return None
+        from activegraph_cli.resume.attempt import enclosing_attempt
+
+        return enclosing_attempt(self, run)
+
+    def firing_on(self, run: Run) -> Outbox | None:
+        """The firing of that run, if any, inside whose body this process runs."""
+        if not self.settings.firing:
+            return None
+        from activegraph_cli.write.outbox import enclosing_firing
+
+        return enclosing_firing(self, run)
+
+    def keep_rules(self, run: Run, rules: Rules) -> None:
+        if len(self.rules) >= _MAX_KEPT_RULES:
+            self.rules.clear()
+        self.rules[run.rid] = rules
+
+    def reading(self, name: str) -> Input:
+        from activegraph_cli.userfiles.read import Input
+
+        return Input(self.caller, name)
+
+    def read_text(self, name: str, what: str) -> str:
+        """A file, or standard input for -, as far as a payload may be long."""
+        from activegraph_cli.jsontext.decode import read_text
+        from activegraph_cli.log.draft import max_input_chars
+
+        try:
+            with self.reading(name) as read:
+                return read_text(read, max_input_chars(self.settings))
+        except InvalidError as error:
+            raise error.at(what) from None
+
+    def close(self) -> None:
+        for opened in (self._projection, self._log):
+            if opened is not None:
+                opened.close()
+        self._log = self._projection = None
+        self.rules.clear()
+
+    def _progress(self, done: int, total: int) -> None:
+        self.caller.progress(done, total)

@@ -1,0 +1,82 @@
+"""The upkeep that applies to a log on PostgreSQL."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import Error, require_extra
+from activegraph_cli.log.model import CHAIN_START
+from activegraph_cli.log.verify import FAULTS, first_fault
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.postgres.backend import PostgresLog
+    from activegraph_cli.session import Session
+
+
+def _log(session: Session) -> PostgresLog:
+    log = session.log  # first, since it says what to install
+    from activegraph_cli.log.postgres.backend import PostgresLog
+
+    assert isinstance(log, PostgresLog)
+    return log
+
+
+def purge_shared(session: Session, run_id: str, with_forks: bool, dry_run: bool) -> dict[str, object]:
+    counts = _log(session).runs.erase(run_id, with_forks, dry_run)
+    if dry_run:
+        plan = [{"run": name, "segment": None, "events": count, "mode": "physical"} for name, count in counts.items()]
+        return {"run": run_id, "dry_run": True, "mode": "physical", "plan": plan}
+    session.begin(session.environment, session.caller, session.folder)  # which drops this host's projection
+    result: dict[str, object] = {
+        "run": run_id,
+        "purged_events": sum(counts.values()),
+        "purged_blobs": 0,
+        "mode": "physical",
+    }
+    hint = "the server keeps deleted rows until VACUUM FULL, and in its WAL and backups"
+    return result | ({"runs": list(counts)} if with_forks else {}) | {"bytes_remain": True, "hint": hint}
+
+
+def verify_runs(session: Session, require_chain: bool) -> dict[str, object]:
+    log, problems, runs, events = session.log, list[dict[str, object]](), 0, 0
+    for entry in log.runs.entries():
+        if entry.status != "purged":
+            run, after = log.runs.get(entry.id), entry.fork_seq or 0
+            runs, events = runs + 1, events + log.events.head(run) - after
+            seeds = (log.events.at(run, after).chain if after else None) or CHAIN_START, entry.chain_seed or CHAIN_START
+            chain = "required" if require_chain else "optional"
+            if fault := first_fault(log, run, session.caller.progress, chain, after, seeds):
+                message = f"run {run.id}: seq {fault[0]} {FAULTS[fault[1]]}"
+                problems.append({"run": run.id, "seq": fault[0], "kind": fault[1], "message": message})
+    result: dict[str, object] = {
+        "ok": not problems,
+        "segments": 0,
+        "runs": runs,
+        "events": events,
+        "problems": problems,
+    }
+    if problems:
+        raise Error(str(problems[0]["message"]), result=result)
+    return result
+
+
+def with_server(session: Session, report: dict[str, Any]) -> dict[str, Any]:
+    """Without opening the log, which would create the tables and this host's files."""
+    found, has_store = None, False
+    try:
+        require_extra("postgres", "psycopg")
+        from activegraph_cli.log.postgres import schema
+        from activegraph_cli.log.postgres.server import Server
+
+        with closing(Server(session.settings.url, session.settings)) as server:
+            found = {"place": server.place, "version": server.value("SHOW server_version")}
+            problems = ["the server has fsync off, and may lose events"] * (server.value("SHOW fsync") != "on")
+            if has_store := schema.exists(server):
+                schema.open_config(server)
+            else:
+                schema.require_creatable(server)
+    except Error as error:
+        problems = [error.message]
+    problems = report["problems"] + problems
+    return report | {"ok": not problems, "store": has_store, "postgres": found, "problems": problems}

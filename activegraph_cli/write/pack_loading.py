@@ -1,0 +1,169 @@
+"""Loading and unloading a run's packs. A command's events are stored together, or none is."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import InvalidError, UnauthorizedError, quoted
+from activegraph_cli.jsontext import Raw, dumps
+from activegraph_cli.jsontext.compare import same_value
+from activegraph_cli.jsontext.native import to_json
+from activegraph_cli.log.draft import Draft, check_size
+from activegraph_cli.log.model import RULE_TYPES
+from activegraph_cli.log.spool import Spool
+from activegraph_cli.packformat import sources
+from activegraph_cli.packformat.table import did_you_mean
+from activegraph_cli.redaction import first_named, in_bytes
+from activegraph_cli.write.optimistic import require_live, until_unmoved
+from activegraph_cli.write.rules import Enabled, rules_of
+from activegraph_cli.write.run_writer import RunWriter
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from activegraph_cli.graph.changes import Fields
+    from activegraph_cli.packformat.model import Pack
+    from activegraph_cli.session import Session
+
+# They are passed in a variable of the environment, and Linux allows one 128 KiB.
+_MAX_SETTINGS_BYTES = 64 << 10
+_TYPE_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    list: "a JSON array",
+    dict: "a JSON object",
+}
+
+
+def given_settings(pack: Pack, assignments: list[str]) -> dict[str, Any]:
+    """Each is KEY=VALUE, and has the type of its default."""
+    given: dict[str, Any] = {}
+    for key, equals, text in (assignment.partition("=") for assignment in assignments):
+        if not equals:
+            raise InvalidError(f"a setting is KEY=VALUE, not {quoted(key)}")
+        if key not in pack.settings:
+            raise InvalidError(
+                f"the pack {pack.name} has no setting {quoted(key)}", hint=did_you_mean(key, pack.settings)
+            )
+        wanted = type(pack.settings[key])
+        try:
+            given[key] = text if wanted is str else json.loads(text)
+        except (ValueError, RecursionError):
+            given[key] = None
+        if type(given[key]) not in (wanted, int if wanted is float else wanted):
+            raise InvalidError(f"the setting {key} must be {_TYPE_NAMES[wanted]}, not {quoted(text)}")
+    return given
+
+
+def enabling(session: Session, pack: Pack, given: Mapping[str, Any]) -> Draft:
+    """The event that loads a pack, which is installed first."""
+    settings = to_json({key: given.get(key, default) for key, default in pack.settings.items()}, "settings")
+    check_size(settings, "settings", _MAX_SETTINGS_BYTES)
+    _refuse_secrets(session.settings.secrets, pack, settings)
+    session.open_log(create=True).packs.put(pack.name, pack.hash, pack.files)
+    fields = {"name": pack.name, "version": pack.version, "hash": pack.hash, "settings": Raw(settings)}
+    return Draft("pack.enabled", session.settings.redacted(dumps(fields | {"given": Raw(to_json(given, "settings"))})))
+
+
+def _refuse_secrets(secrets: Mapping[str, str], pack: Pack, settings: str) -> None:
+    """Files are stored as they are, and a marker in the place of a setting would break the pack in silence."""
+    hint = "let the pack's programs read it from the environment"
+    for secret, name in secrets.items():
+        for path, data in pack.files.items():
+            if in_bytes(data, {secret: name}) != data:
+                raise InvalidError(f"{path} of the pack {pack.name} holds the value of {name}", hint=hint)
+    if variable := first_named(settings, secrets):
+        raise InvalidError(f"a setting of the pack {pack.name} holds the value of {variable}", hint=hint)
+
+
+def load(session: Session, run_id: str, pack: Pack, given: Mapping[str, Any], replaced: str | None = None) -> Fields:
+    def work() -> Fields:
+        plan = _Plan(session, run_id)
+        if replaced and replaced != pack.name:
+            plan.remove(replaced)
+        enabled = plan.add(pack, given)
+        return {"run": run_id, **enabled.described(), **plan.carry_out(pack.name)}
+
+    return until_unmoved(work)
+
+
+def unload(session: Session, run_id: str, name: str) -> Fields:
+    def work() -> Fields:
+        plan = _Plan(session, run_id)
+        plan.remove(name)
+        return {"run": run_id, "pack": name, **plan.carry_out(name)}
+
+    return until_unmoved(work)
+
+
+class _Plan:
+    def __init__(self, session: Session, run_id: str) -> None:
+        self._session = session
+        self._run = session.log.runs.get(run_id)
+        require_live(session, self._run)
+        self._head = session.log.events.head(self._run)
+        self._rules = rules_of(session, session.seen(run_id))
+        self._steps: list[tuple[str, Draft]] = []
+        self._packs: dict[str, Pack | None] = {name: self._if_installed(name) for name in self._rules.enabled}
+
+    def _if_installed(self, name: str) -> Pack | None:
+        try:
+            return self._rules.loaded(name).pack
+        except UnauthorizedError:
+            return None
+
+    def remove(self, name: str) -> None:
+        if name not in self._packs:
+            raise InvalidError(f"run {self._run.id} has no pack {quoted(name)}", hint=did_you_mean(name, self._packs))
+        del self._packs[name]
+        self._steps.append(
+            (name, Draft("pack.disabled", dumps({"name": name, "hash": self._rules.enabled[name].hash})))
+        )
+
+    def add(self, pack: Pack, given: Mapping[str, Any]) -> Enabled:
+        self._packs[pack.name] = pack
+        for need in pack.needs:
+            if not self._having(need) and (default := sources.stand_in(self._session, need) or sources.bundled(need)):
+                self.add(default, {})
+        self._require_fit(pack)
+        draft, old = enabling(self._session, pack, given), self._rules.enabled.get(pack.name)
+        new = Enabled.of(draft.payload, 0)
+        if not (old and old.hash == new.hash and same_value(old.settings, new.settings)):
+            self._steps.append((pack.name, draft))
+        return new
+
+    def carry_out(self, name: str) -> Fields:
+        """`name` is the pack that was asked for. The result lists the others."""
+        for pack in filter(None, self._packs.values()):
+            self._require_needs(pack)
+        if not self._steps:
+            return {"seq": self._rules.enabled[name].seq, "unchanged": True}
+        spool = Spool(self._session.folder, [draft for _, draft in self._steps])
+        receipt = RunWriter(self._session, self._run).write_for_caller(spool, [(self._head, RULE_TYPES)])
+        assert receipt, "no body gets this far"
+        others = {
+            field: names
+            for field, type in (("also_loaded", "pack.enabled"), ("unloaded", "pack.disabled"))
+            if (names := [other for other, draft in self._steps if draft.type == type and other != name])
+        }
+        return {"seq": receipt.seq, **others}
+
+    def _having(self, role: str) -> list[str]:
+        return [name for name, pack in self._packs.items() if role in (pack.roles if pack else [name])]
+
+    def _require_needs(self, pack: Pack) -> None:
+        for need in pack.needs:
+            if not self._having(need):
+                hint = f"load {need} before {pack.name}, and unload it after; `pack-load --replace` swaps it"
+                raise InvalidError(f"the pack {pack.name} needs {need}", hint=hint)
+
+    def _require_fit(self, pack: Pack) -> None:
+        self._require_needs(pack)
+        for other in filter(None, self._packs.values()):
+            shared = [role for role in pack.roles if role in other.roles]
+            shared += [f"the tool {name}" for name in pack.tools if name in other.tools]
+            if shared and other is not pack:
+                hint = f"--replace {other.name} swaps them"
+                raise InvalidError(f"both {pack.name} and {other.name} provide {shared[0]}", hint=hint)

@@ -1,0 +1,155 @@
+"""A write to a run that has rules. It is judged outside the write lock, and appended only if the run has not moved."""
+
+from __future__ import annotations
+
+import time
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import HeldError, MovedError
+from activegraph_cli.jsontext import parse
+from activegraph_cli.log.dry_run import DryRun
+from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, PROPOSED, REQUESTS, RULE_TYPES, TRIED
+from activegraph_cli.write.rules import rules_of
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from activegraph_cli.graph.overlay import Change, Overlay
+    from activegraph_cli.log.append import Appender, Premise, Receipt
+    from activegraph_cli.log.draft import Draft
+    from activegraph_cli.log.dry_run import Placed
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.spool import Spool
+    from activegraph_cli.packformat.loaded import Loaded
+    from activegraph_cli.session import Session
+    from activegraph_cli.write.policy.gates import Gates
+    from activegraph_cli.write.policy.hold import Hold
+    from activegraph_cli.write.rules import Rules
+
+_FEWEST_TRIES, _MOST_TRIES = 3, 30
+_NEED_NO_APPROVAL = (APPLIED, TRIED)
+
+
+class _GateIsDue(Exception):
+    """A gate may take long, so it never runs under the lease."""
+
+
+class Judge:
+    """
+    `closing` is given for a firing's output, and `is_call` for the request of a call that is about to be made.
+    A `patch.proposed` among the drafts asks for them to be held, and a `patch.applied` says that they were approved.
+    Those behind a `trial.applied` are only being tried, on a fork.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        run: Run,
+        appender: Appender,
+        spool: Spool,
+        durable: bool,
+        closing: Callable[[Receipt], Draft] | None,
+        is_call: bool,
+    ) -> None:
+        self._session = session
+        self._run = run
+        self._appender = appender
+        self._spool = spool
+        self._durable = durable
+        self._closing = closing
+        self._is_call = is_call
+        self._gates: Gates | None = None
+        self._is_leased = False
+
+    def write(self, premises: Sequence[Premise]) -> Receipt:
+        log, tries = self._session.log, 0
+        deadline = time.monotonic() + self._session.settings.busy_timeout_s
+        while True:
+            # Rules that are out of date fail their premise, but must not refuse anything.
+            rules = None if tries else self._session.rules.get(self._run.rid)
+            if rules is None or not rules.are_usable or self._needs_review(rules) or self._touches_graph(rules):
+                rules = rules_of(self._session, self._run)
+            touches_graph = self._touches_graph(rules)
+            # Writers that take turns do not spoil each other's premises.
+            self._is_leased = (touches_graph or PROPOSED in self._spool.types) and self._gates is None
+            try:
+                with log.lease(self._run, "judge") if self._is_leased else nullcontext():
+                    return self._try(rules, touches_graph, [*premises, (rules.seq, RULE_TYPES)])
+            except _GateIsDue:
+                continue
+            except MovedError:
+                tries += 1
+                is_spent = tries >= _MOST_TRIES or (tries >= _FEWEST_TRIES and time.monotonic() > deadline)
+                if is_spent or any(log.events.last(self._run, types) > seq for seq, types in premises):
+                    raise
+
+    def _try(self, rules: Rules, touches_graph: bool, premises: list[Premise]) -> Receipt:
+        spool, policies = self._spool, rules.policies
+        if not (touches_graph or self._needs_review(rules)):
+            return self._appender.append(spool, self._durable, self._closing, premises)
+        from activegraph_cli.write.policy.review import Review
+
+        stored = self._session.log.preview(self._run)
+        head, fresh = stored.last_seq, list[str]()
+        if (
+            not self._is_call
+            and self._may_repeat_a_proposal()
+            and (earlier := self._holding(head).earlier_outcome(stored))
+        ):
+            return earlier
+        review = Review(self._session, self._run, head, policies, self._ask_gate)
+
+        def see(placed: Placed) -> None:
+            fresh.append(placed.draft.type)
+            review.see(placed)
+
+        self._appender.dry_run(DryRun(stored, see), spool)
+        if fresh and rules.limits and not self._closing and spool.types.isdisjoint(_NEED_NO_APPROVAL):
+            from activegraph_cli.write.budget import Budget
+
+            calls = sum(type in REQUESTS for type in fresh)
+            Budget(self._session, self._run).require_room(len(fresh), calls)
+            premises += [(head, REQUESTS)] if calls and "calls" in rules.limits else []
+        if touches_graph or self._gates:
+            premises.append((head, GRAPH_TYPES))
+        asked = next((draft for draft in spool if draft.type == PROPOSED), None) if PROPOSED in spool.types else None
+        if (review.held_for or (asked and set(fresh) - {PROPOSED})) and spool.types.isdisjoint(_NEED_NO_APPROVAL):
+            premises.append((head, (*GRAPH_TYPES, *PATCH_TYPES, *("tool.requested",) * self._is_call)))
+            self._require_one_author()
+            holding = self._holding(head)
+            if not (self._is_call and holding.is_granted()):
+                reason = dict(parse(asked.payload))["reason"] if asked else ""
+                return holding.hold(reason or review.held_for, self._is_call, self._durable, self._closing, premises)
+        if asked:  # every line is a repeat, so there is nothing to hold
+            spool = type(spool)(spool.folder, (draft for draft in spool if draft.type != PROPOSED))
+        return self._appender.append(spool, self._durable, self._closing, premises)
+
+    def _needs_review(self, rules: Rules) -> bool:
+        """For a reason other than what it does to the graph."""
+        is_counted = bool(rules.limits and not self._closing)
+        return is_counted or not self._spool.types.isdisjoint((PROPOSED, "tool.requested", "pack.enabled"))
+
+    def _touches_graph(self, rules: Rules) -> bool:
+        return any(map(rules.policies.watch, self._spool))
+
+    def _require_one_author(self) -> None:
+        if "behavior.started" in self._spool.types:
+            raise HeldError("the firings of a backlog have to be judged one by one")
+
+    def _may_repeat_a_proposal(self) -> bool:
+        return not self._closing and bool(self._session.log.events.last(self._run, (PROPOSED,)))
+
+    def _holding(self, head: int) -> Hold:
+        from activegraph_cli.write.policy.hold import Hold
+
+        return Hold(self._session, self._run, self._appender, self._spool, head)
+
+    def _ask_gate(self, loaded: Loaded, name: str, change: Change, actor: str, overlay: Overlay) -> None:
+        from activegraph_cli.write.policy.gates import Gates
+
+        self._require_one_author()
+        self._gates = self._gates or Gates(self._session)
+        if self._is_leased:
+            raise _GateIsDue
+        self._gates.require_pass(loaded, name, change, actor, overlay)

@@ -1,0 +1,128 @@
+"""What a run's log says that it runs under: its packs and its budget."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from activegraph_cli.errors import UnauthorizedError, quoted
+from activegraph_cli.jsontext import Number, Raw, dumps, member_texts, parse
+from activegraph_cli.log.model import RULE_TYPES
+
+if TYPE_CHECKING:
+    from activegraph_cli.graph.spending import Spending
+    from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.packformat.loaded import Loaded
+    from activegraph_cli.session import Session
+    from activegraph_cli.write.policy.policies import Policies
+
+
+class Enabled(NamedTuple):
+    """A `pack.enabled` event. `settings` are all in force, and `given` those that the operator chose."""
+
+    name: str
+    version: str
+    hash: str
+    settings: Raw
+    given: Raw
+    seq: int
+
+    @classmethod
+    def of(cls, event_payload: str, seq: int) -> Enabled:
+        """An imported event may hold anything."""
+        fields = member_texts(event_payload)
+        name, version, content_hash = (str(parse(fields.get(key, '""'))) for key in ("name", "version", "hash"))
+        settings, given = (
+            Raw(text if (text := fields.get(key, ""))[:1] == "{" else "{}") for key in ("settings", "given")
+        )
+        return cls(name, version, content_hash, settings, given, seq)
+
+    def described(self) -> dict[str, object]:
+        return {"pack": self.name, "version": self.version, "hash": self.hash, "settings": self.settings}
+
+
+def rules_of(session: Session, run: Run) -> Rules:
+    seq = session.log.events.last(run, RULE_TYPES)
+    known = session.rules.get(run.rid)
+    if known is None or known.seq != seq:
+        known = Rules(session, session.log.runs.get(run.id) if seq else run, seq)
+        if seq:
+            session.keep_rules(run, known)
+    return known
+
+
+def require_operator(session: Session, action: str) -> None:
+    if session.settings.firing:
+        raise UnauthorizedError(f"a behaviour's body cannot {action}")
+    if session.settings.gate:
+        raise UnauthorizedError(f"a gate cannot {action}")
+
+
+class Rules:
+    """As of the event `seq`, which is 0 for a run that has never had any."""
+
+    def __init__(self, session: Session, run: Run, seq: int) -> None:
+        self.seq = seq
+        self.enabled: dict[str, Enabled] = {}
+        self.limits: dict[str, float] = {}
+        self.budget_seq = self.budget_count = 0
+        self._session = session
+        self._run = run
+        for event in session.log.events.read(run, 0, seq, RULE_TYPES) if seq else ():
+            self._take(event)
+
+    def _take(self, event: Event) -> None:
+        if event.type == "budget.set":
+            limits = parse(event.payload)
+            self.limits = {name: int(n) if n.isdecimal() else float(n) for name, n in limits if isinstance(n, Number)}
+            self.budget_seq, self.budget_count = event.seq, self.budget_count + 1
+            return
+        pack = Enabled.of(event.payload, event.seq)
+        self.enabled.pop(pack.name, None)
+        if event.type == "pack.enabled":
+            self.enabled[pack.name] = pack
+
+    @cached_property
+    def packs(self) -> list[Loaded]:
+        """Raises if one is not installed: without it, nobody could say what the run allows."""
+        return [self.loaded(name) for name in self.enabled]
+
+    def loaded(self, name: str) -> Loaded:
+        from activegraph_cli.packformat import sources
+        from activegraph_cli.packformat.loaded import Loaded
+
+        enabled, run_id = self.enabled[name], self._run.id
+        pack = sources.installed(self._session, enabled.hash)
+        if pack is None and not self._session.log.is_shared:  # there another host may have loaded it
+            pack = sources.bundled(name)
+        if pack is None or (pack.name, pack.hash) != (name, enabled.hash):
+            import shlex
+
+            given = [
+                f"--set={key}={value if type(value) is str else dumps(value)}" for key, value in parse(enabled.given)
+            ]
+            line = shlex.join(
+                ["active-graph", "pack-load", "--run", run_id, name if sources.bundled(name) else "DIR", *given]
+            )
+            raise UnauthorizedError(
+                f"run {run_id} has the pack {quoted(name)} ({enabled.hash[:12]}), which is not installed here",
+                hint=f"`{line}` installs it, and `pack-unload` goes on without it",
+            )
+        return Loaded(pack, enabled.settings, self._session.folder, run_id)
+
+    @cached_property
+    def policies(self) -> Policies:
+        from activegraph_cli.write.policy.policies import Policies
+
+        return Policies(self.packs)
+
+    @property
+    def are_usable(self) -> bool:
+        """Whether its packs have been found."""
+        return "policies" in vars(self)
+
+    @cached_property
+    def spending(self) -> Spending:
+        from activegraph_cli.graph.spending import Spending
+
+        return Spending(self._session.projection, self._run)
