@@ -15,7 +15,7 @@ from activegraph_cli.errors import (
     UnauthorizedError,
 )
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "BusyError",
     "Context",

@@ -132,7 +132,11 @@ def require_extra(extra: str, *modules: str) -> None:
         raise InvalidError(f"this needs activegraph-cli[{extra}]: run `{install}` in the project's folder")
 
 
+def shortened(text: str, most: int, mark: str = "...") -> str:
+    """The text, or its start and then `mark`, in at most `most` characters."""
+    return text if len(text) <= most else text[: most - len(mark)] + mark
+
+
 def quoted(text: object) -> str:
     """A user's value, short and printable enough for a message."""
-    shown = str(text)
-    return repr(shown if len(shown) <= 80 else shown[:77] + "...")
+    return repr(shortened(str(text), 80))

@@ -1,10 +1,10 @@
-"""What a command works with: its settings, its store, and its ways to reach the caller."""
+"""The session: what a command works with. That is its settings, its log, its projection and its caller."""
 
 from __future__ import annotations
 
 import os
-import time
 
+from activegraph_cli.db import layout
 from activegraph_cli.errors import InvalidError, NotFoundError, PurgedError, require_extra
 from activegraph_cli.log.sqlite.backend import SqliteLog
 from activegraph_cli.settings import Settings
@@ -12,63 +12,25 @@ from activegraph_cli.settings import Settings
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+    from typing import Any
 
+    from activegraph_cli.caller import Caller
     from activegraph_cli.graph.projection import Projection
-    from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.interface import Log
-    from activegraph_cli.log.model import Run
-    from activegraph_cli.resume.attempt import Attempt
     from activegraph_cli.userfiles.read import Input
-    from activegraph_cli.write.outbox import Outbox
-    from activegraph_cli.write.rules import Rules
-
-_MAX_KEPT_RULES = 64
-
-
-class Caller:
-    """A door's side of a command. This one has no input, and drops what it is told."""
-
-    # Only a process that has no other threads may.
-    may_fork = False
-
-    def warn(self, message: str) -> None:
-        pass
-
-    def progress(self, done: int, total: int | None = None) -> None:
-        pass
-
-    def read(self, size: int) -> bytes:
-        """Up to `size` bytes of standard input, as soon as there are any, or b"" at its end."""
-        return b""
-
-    def input_is_waiting(self, within_s: float = 0) -> bool:
-        """Whether `read` would return by then."""
-        return True
-
-    def write(self, data: bytes) -> None:
-        """Another program's output, as it is."""
-
-    def began(self) -> float:
-        """When the command was started, by `time.monotonic`."""
-        return time.monotonic()
-
-    def absolute(self, path: str) -> str:
-        return os.path.abspath(path)
-
-    def has_given_up(self) -> bool:
-        """Whether waiting for events should end early."""
-        return False
 
 
 class Session:
+    """The settings and open files of one command. A resident door uses one session for many commands in turn."""
+
     def __init__(self, environment: Mapping[str, str], caller: Caller, folder: str | None = None) -> None:
         self.pid = os.getpid()
         self.environment = environment
         self.settings = Settings(environment)
         self._log: Log | None = None
         self._projection: Projection | None = None
-        # By rid, for the runs that are known to have packs or a budget.
-        self.rules: dict[int, Rules] = {}
+        # The cache of `write/rules.py`, by rid, for the runs that are known to have packs or a budget.
+        self.rules: dict[int, Any] = {}
         self.folder = ""
         self.begin(environment, caller, folder)
 
@@ -119,7 +81,7 @@ class Session:
         return self._log
 
     def sqlite_log(self, create: bool = False) -> SqliteLog:
-        """The log as its files, for their upkeep."""
+        """The log, for a command that works on its SQLite files."""
         self.require_files()
         log = self.open_log(create)
         assert isinstance(log, SqliteLog)
@@ -133,12 +95,10 @@ class Session:
             )
 
     def _forget_derived(self) -> None:
-        from activegraph_cli.write.outbox import remove_scratch_files
-
         self.projection.close()
         self.projection.discard()
         self.rules.clear()
-        remove_scratch_files(self.folder, self._is_purged)  # what a kill left may hold the run's text
+        layout.remove_scratch_files(self.folder, self._is_purged)  # what a kill left may hold the run's text
 
     def _is_purged(self, run_id: str) -> bool:
         try:
@@ -154,38 +114,6 @@ class Session:
 
             self._projection = Projection(self.log, self.folder, self.settings, self._progress)
         return self._projection
-
-    def graph(self, run_id: str, at: int | None = None) -> Graph:
-        return self.projection.graph(self.seen(run_id), at)
-
-    def seen(self, run_id: str) -> Run:
-        """A run for reading. A resumed script sees it as at that step, and bodies side by side as at their round."""
-        run = self.log.runs.get(run_id)
-        if firing := self.firing_on(run):
-            run.horizon = firing.horizon
-        elif attempt := self.attempt_on(run):
-            run.horizon = attempt.horizon()
-        return run
-
-    def attempt_on(self, run: Run) -> Attempt | None:
-        if not self.settings.exec:
-            return None
-        from activegraph_cli.resume.attempt import enclosing_attempt
-
-        return enclosing_attempt(self, run)
-
-    def firing_on(self, run: Run) -> Outbox | None:
-        """The firing of that run, if any, inside whose body this process runs."""
-        if not self.settings.firing:
-            return None
-        from activegraph_cli.write.outbox import enclosing_firing
-
-        return enclosing_firing(self, run)
-
-    def keep_rules(self, run: Run, rules: Rules) -> None:
-        if len(self.rules) >= _MAX_KEPT_RULES:
-            self.rules.clear()
-        self.rules[run.rid] = rules
 
     def reading(self, name: str) -> Input:
         from activegraph_cli.userfiles.read import Input

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LARGEST = 1 << 62
+# The most bodies that `react --jobs` runs at once.
+MAX_JOBS = 64
 PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 # A shorter value would turn up in ordinary text.
 MIN_SECRET_CHARS = 12

@@ -6,8 +6,10 @@ from activegraph_cli.branches.promotions import Promotions, batch, minted_after
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.graph.merge import Merge
 from activegraph_cli.log import validate
-from activegraph_cli.write.optimistic import require_live, until_unmoved, write
+from activegraph_cli.write.lifecycle import require_live
+from activegraph_cli.write.optimistic import until_unmoved, write
 from activegraph_cli.write.rules import rules_of
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ def promote(
         require_live(session, parent := session.log.runs.get(_parent_id(session, run)))
     except Error as error:
         raise error.at(f"the parent of {fork}") from None
-    graph = session.graph(fork)
+    graph = Scope(session).visible_graph(fork)
     session.log.sync(run)  # the marker must not outlive the events that it points at
     return until_unmoved(lambda: _promote(session, parent, graph, actor, dry_run, also))
 
@@ -73,5 +75,5 @@ def _promote(session: Session, parent: Run, fork: Graph, actor: str, dry_run: bo
 
 def _pass_recorded_step(session: Session, parent: Run, earlier: Promotions) -> None:
     """A resumed script that has come to a promotion of its own goes on to see what that wrote."""
-    if (attempt := session.attempt_on(parent)) and (last_seq := earlier.last_seqs.get(attempt.horizon() + 1)):
+    if (attempt := Scope(session).attempt_on(parent)) and (last_seq := earlier.last_seqs.get(attempt.horizon() + 1)):
         attempt.move_to(last_seq)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.graph.revert import changes_back_to
 from activegraph_cli.log import validate
-from activegraph_cli.write.optimistic import require_live, until_unmoved, write
+from activegraph_cli.write.lifecycle import require_live
+from activegraph_cli.write.optimistic import until_unmoved, write
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ def _roll_back(session: Session, run_id: str, to: int, actor: str, dry_run: bool
     # A resumed script sees the graph as it was at this step. It comes to the recorded events again, and what
     # lies between there and the head is its own later work, not a sign that the run has moved.
     head = session.log.events.head(run)
-    now = session.graph(run_id)
+    now = Scope(session).visible_graph(run_id)
     if not 0 <= to <= now.seq:
         raise InvalidError(f"to must be from 0 to {now.seq}, the run's last seq, not {to}")
     changes = changes_back_to(now, to)

@@ -5,6 +5,7 @@ from activegraph_cli.errors import Error, HeldError, InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
 from activegraph_cli.reactor.behavior import Behavior
+from activegraph_cli.settings import MAX_JOBS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,7 +78,9 @@ def behavior_remove(session: Session, name: str | None, all: bool) -> Result:
     ),
     Param("--retry-failed", "Run the firings that failed before once more."),
     Param("--strict", "Exit 1 if a body failed or the run did not settle, 6 at its budget, and 8 if a body is held."),
-    number("--jobs N", "Run this many bodies side by side. They are committed in a fixed order.", 1, 64, default=1),
+    number(
+        "--jobs N", "Run this many bodies side by side. They are committed in a fixed order.", 1, MAX_JOBS, default=1
+    ),
     Param("--watch", "Keep reacting to new events, until the run ends, or does not settle.", doors=("cli",)),
     example="react --run $R --strict",
     # Bodies need the caller's environment and signals, which the shell library's resident process lacks.

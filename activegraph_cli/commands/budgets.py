@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from activegraph_cli.commands.declare import LOCAL, Param, command, number, run_option
 from activegraph_cli.settings import seconds
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,9 +37,10 @@ def budget(session: Session, run: str, clear: bool, **given: float | None) -> Re
     event `budget.exhausted`: react stops, and a call or an event that does not fit exits 6.
     """
     from activegraph_cli.write.budget import Budget
-    from activegraph_cli.write.rules import require_operator
+    from activegraph_cli.write.run_writer import RunWriter
 
     if (limits := {name: limit for name, limit in given.items() if limit is not None}) or clear:
-        require_operator(session, "set a budget")
-        Budget(session, session.seen(run)).set(limits, keep_others=not clear)
-    return Budget(session, session.seen(run)).described()
+        Scope(session).require_operator("set a budget")
+        if change := Budget(session, Scope(session).visible_run(run)).change_to(limits, keep_others=not clear):
+            RunWriter(session, session.log.runs.get(run)).write_for_caller_now(change)
+    return Budget(session, Scope(session).visible_run(run)).described()

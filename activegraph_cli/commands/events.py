@@ -7,6 +7,7 @@ from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.log import validate
 from activegraph_cli.log.follow import watch
 from activegraph_cli.log.model import END, Event
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def events(
     log, types = session.log, (type,) if type else None
     if follow:
         return _followed(watch(log, log.runs.get(run), since, until, types, actor), limit or END)
-    return map(Event.json, islice(log.events.read(session.seen(run), since, until, types, actor), limit))
+    return map(Event.json, islice(log.events.read(Scope(session).visible_run(run), since, until, types, actor), limit))
 
 
 def _followed(arriving: Iterable[Event | None], most: int) -> Iterator[str]:
@@ -86,7 +87,7 @@ def wait(session: Session, run: str, types: list[str] | None, since: int, timeou
     If the time runs out it prints nothing, and exits 0.
     """
     log = session.log
-    watched, horizon = log.runs.get(run), session.seen(run).horizon
+    watched, horizon = log.runs.get(run), Scope(session).visible_run(run).horizon
     # An ended run waits too: a loop round `wait` would otherwise spin.
     for _ in log.pauses(timeout / 1000):
         head = log.events.head(watched)

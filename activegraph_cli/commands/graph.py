@@ -16,6 +16,7 @@ from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import RULE_TYPES
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def graph(
     edges = edges or what == "edges" or src is not None or dst is not None
     if edges and (nodes or what == "nodes"):
         raise InvalidError("--nodes does not go with --edges, --from or --to")
-    found = session.graph(run, at)
+    found = Scope(session).visible_graph(run, at)
     if format != "json":
         from activegraph_cli.pictures import diagram, dot, mermaid
 
@@ -98,7 +99,7 @@ def query(session: Session, run: str, pattern: str, where: str | None, absent: l
     from activegraph_cli.graph import match
 
     matcher = match.Matcher(pattern, where, absent)
-    return map(dumps, match.query(session.graph(run, at), matcher))
+    return map(dumps, match.query(Scope(session).visible_graph(run, at), matcher))
 
 
 @command(
@@ -131,7 +132,7 @@ def view(session: Session, run: str, around: list[str], behavior: str | None, at
     from activegraph_cli.graph.overlay import Overlay
     from activegraph_cli.graph.view import View, view_of
 
-    found, declared = session.graph(run, at), None
+    found, declared = Scope(session).visible_graph(run, at), None
     if behavior:
         from activegraph_cli.write.pack_listing import having
 
@@ -160,7 +161,7 @@ def explain(session: Session, run: str, obj: str) -> Result:
     """
     from activegraph_cli.graph.explain import explain
 
-    return explain(session.graph(run), obj)
+    return explain(Scope(session).visible_graph(run), obj)
 
 
 @command(
@@ -178,7 +179,7 @@ def diff(session: Session, a: str, b: str) -> Result:
     """
     from activegraph_cli.graph.diff import diff
 
-    graphs = session.graph(a), session.graph(b)
+    graphs = Scope(session).visible_graph(a), Scope(session).visible_graph(b)
     if not any(session.log.events.last(graph.run, RULE_TYPES) for graph in graphs):
         return diff(*graphs)
     from activegraph_cli.write.pack_listing import changes_between

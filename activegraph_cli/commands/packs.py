@@ -4,6 +4,7 @@ from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, Handover, Param,
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,9 +35,8 @@ def pack_load(session: Session, run: str, pack: str, settings: list[str], replac
     from activegraph_cli.commands import MODULES
     from activegraph_cli.packformat import sources
     from activegraph_cli.write import pack_loading
-    from activegraph_cli.write.rules import require_operator
 
-    require_operator(session, "load a pack")
+    Scope(session).require_operator("load a pack")
     session.log.runs.get(run)
     found = sources.fetch(session, pack)
     if found.commands and found.name in MODULES:
@@ -54,9 +54,8 @@ def pack_load(session: Session, run: str, pack: str, settings: list[str], replac
 def pack_unload(session: Session, run: str, name: str) -> Result:
     """Unload a pack from a run. What it wrote stays in the log."""
     from activegraph_cli.write import pack_loading
-    from activegraph_cli.write.rules import require_operator
 
-    require_operator(session, "unload a pack")
+    Scope(session).require_operator("unload a pack")
     return pack_loading.unload(session, run, name)
 
 

@@ -4,6 +4,7 @@ from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, Param, command, 
 from activegraph_cli.errors import HeldError, InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def propose(
 
     It must still meet the run's schemas and policies. Inside a behaviour's body, it holds the body's whole output.
     """
-    from activegraph_cli.write.policy.propose import propose
+    from activegraph_cli.write.propose import propose
 
     if (type is None) != (payload is None) or (idem and not type):
         raise InvalidError("give both --type and --payload, or else batch lines on stdin")
@@ -78,7 +79,7 @@ def propose(
 )
 def pending(session: Session, run: str, all: bool) -> Result:
     """List the patches that wait for approval, each with its diff."""
-    from activegraph_cli.write.policy.approve import listed
+    from activegraph_cli.write.approve import listed
 
     session.log.runs.get(run)
     return map(dumps, listed(session, run, all))
@@ -99,10 +100,9 @@ def approve(session: Session, run: str, patch: str, by: str) -> Result:
     Its events follow `patch.applied`, and must still meet the run's other policies. If what it changes has changed
     meanwhile, it is rejected as a conflict, and the exit status is 1. An approved call may be made once.
     """
-    from activegraph_cli.write.policy.approve import approve_patch
-    from activegraph_cli.write.rules import require_operator
+    from activegraph_cli.write.approve import approve_patch
 
-    require_operator(session, "approve a patch")
+    Scope(session).require_operator("approve a patch")
     return approve_patch(session, run, patch, by)
 
 
@@ -118,8 +118,7 @@ def approve(session: Session, run: str, patch: str, by: str) -> Result:
 )
 def reject(session: Session, run: str, patch: str, reason: str, by: str | None) -> Result:
     """Turn a held patch down."""
-    from activegraph_cli.write.policy.approve import reject_patch
-    from activegraph_cli.write.rules import require_operator
+    from activegraph_cli.write.approve import reject_patch
 
-    require_operator(session, "reject a patch")
+    Scope(session).require_operator("reject a patch")
     return reject_patch(session, run, patch, by, reason)

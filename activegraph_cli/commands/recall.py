@@ -3,6 +3,7 @@ from __future__ import annotations
 from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, LOCAL, Param, Text, choice, command, number
 from activegraph_cli.errors import InvalidError, NotFoundError, StorageError
 from activegraph_cli.log import validate
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def recall(
 def _lineage(session: Session, run_id: str | None, at: int | None) -> tuple[Run, list[Slice]]:
     if run_id is None:
         raise InvalidError("the run is missing", hint="give --run, set AG_RUN, or search them all with --all-runs")
-    run = session.seen(run_id)
+    run = Scope(session).visible_run(run_id)
     head = session.log.events.head(run)
     if at is not None and at > head:
         raise InvalidError(f"at must be from 0 to {head}, the run's last seq, not {at}")
@@ -87,7 +88,7 @@ def _every_run(session: Session) -> list[tuple[Run, list[Slice]]]:
     for summary in session.log.runs.summaries(None, None):
         try:
             if summary["status"] != "purged":
-                run = session.seen(str(summary["run"]))
+                run = Scope(session).visible_run(str(summary["run"]))
                 sources.append((run, run.slices_in(run.own.after, session.log.events.head(run))))
         except (NotFoundError, StorageError) as error:
             session.warn(f"run {summary['run']} is left out: {error}")

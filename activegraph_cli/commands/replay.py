@@ -3,6 +3,7 @@ from __future__ import annotations
 from activegraph_cli.commands.declare import ARGV, WITH_RPC, Param, choice, command, run_option
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.log import validate
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def replay(session: Session, run: str, strict: bool) -> Result:
 
     log, caller = session.log, session.caller
     if not strict:
-        return replay.plan(log, session.seen(run))
+        return replay.plan(log, Scope(session).visible_run(run))
     count = replay.compare(log, log.runs.get(run), caller.read, max_input_chars(session.settings), caller.progress)
     return {"ok": True, "events": count}
 

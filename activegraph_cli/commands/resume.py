@@ -5,6 +5,7 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.settings import price, seconds
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def exec_(session: Session, run: str | None, key: str | None, goal: str, script:
     if run and key:
         raise InvalidError("give either --run or --key")
     settings = session.settings
-    if not (run or key or settings.exec or settings.firing) and settings.run:  # in those, AG_RUN is the outer run
+    if not (run or key or Scope(session).is_in_script_or_body) and settings.run:  # in those, AG_RUN is the outer run
         run = validate.run_id(settings.run)
     if key:
         chosen = run_named(session, key, goal)

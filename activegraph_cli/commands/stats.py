@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from activegraph_cli.commands.declare import EVERY_DOOR, WITH_RPC, Param, command, number
 from activegraph_cli.log import validate
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,4 +29,4 @@ def insights(session: Session, run: str | None, limit: int) -> Result:
 
     The figures come from ctx.estimated_cost_usd, ctx.usage.total_tokens and ctx.dur_ms.
     """
-    return session.log.usage(session.seen(run) if run else None).insights(run or "store", limit)
+    return session.log.usage(Scope(session).visible_run(run) if run else None).insights(run or "store", limit)

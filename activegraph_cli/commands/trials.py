@@ -5,6 +5,7 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
 from activegraph_cli.settings import MIB, seconds
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,9 +85,8 @@ def trial(session: Session, run: str, change: str | None, pack: str | None, agai
     from activegraph_cli.trials.change import Change
     from activegraph_cli.trials.evaluation import Limits
     from activegraph_cli.trials.trial import Terms, run_trial
-    from activegraph_cli.write.rules import require_operator
 
-    require_operator(session, "run a trial")
+    Scope(session).require_operator("run a trial")
     check_size(given["label"], "--label", 4096)
     gates = dict(given["gate"])
     for is_wrong, message in (
@@ -117,4 +117,4 @@ def trials(session: Session, run: str) -> Result:
     """List a run's trials, oldest first, with their changes, verdicts and figures."""
     from activegraph_cli.trials.record import records_of
 
-    return (dumps(record.described()) for record in records_of(session.log.events, session.seen(run)))
+    return (dumps(record.described()) for record in records_of(session.log.events, Scope(session).visible_run(run)))

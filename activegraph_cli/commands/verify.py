@@ -6,6 +6,7 @@ from activegraph_cli.log import validate
 from activegraph_cli.log.digest import digest_of
 from activegraph_cli.log.verify import FAULTS, first_fault
 from activegraph_cli.settings import whole
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def digest(session: Session, run: str, until: int | None) -> Result:
     a changed type, actor, cause, ctx or time, and a cut tail. Later events do not affect it.
     """
     log = session.log
-    hashed = session.seen(run)
+    hashed = Scope(session).visible_run(run)
     head = log.events.head(hashed)
     if until is not None and until > head:
         raise InvalidError(f"--until must be from 0 to {head}, the run's last seq, not {until}")

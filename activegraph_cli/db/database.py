@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from activegraph_cli.db import layout
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import BusyError, DamagedError, Error, StorageError
 
@@ -37,7 +38,19 @@ def uri(path: str, options: str) -> str:
     return f"file://{escaped}?{options}"
 
 
+def new_database(path: str) -> Database:
+    """An empty file with no journal, for work that nobody sees until it is whole."""
+    layout.remove_database(path)
+    layout.create_empty(path)
+    database = Database(path)
+    for pragma in ("journal_mode = OFF", "synchronous = OFF", "secure_delete = ON"):
+        database.run(f"PRAGMA {pragma}")
+    return database
+
+
 class Database:
+    """A connection to one file. It commits each statement, unless a transaction has been begun."""
+
     def __init__(self, path: str, options: str = "mode=rw", busy_timeout_s: float = 0.0) -> None:
         self.path = path
         self._pragmas: dict[str, object] = {}

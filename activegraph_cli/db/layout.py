@@ -18,6 +18,8 @@ ACCESS_LOG = "ag-access.log"
 MANIFEST = "ag-backup.json"
 INCOMING = "ag-incoming"
 FETCHED = "ag-fetched"
+# Scratch files, each named PREFIX RUN-NAME.tmp: the databases of attempts, and the outboxes of firings.
+ATTEMPT_PREFIX, OUTBOX_PREFIX = "ag-attempt-", "ag-firing-"
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
 # SQLite's locks and shared memory do not work on the first kind, and may not on the second.
 REFUSED_FILE_SYSTEMS = ("9p", "drvfs")
@@ -36,6 +38,23 @@ def segment_number(name: str) -> int | None:
 def recorded_path(folder: str, seg_id: int) -> str:
     """For `segments.path`, by which the Bash port finds a segment. We go by the file's name."""
     return os.fsencode(os.path.join(folder, segment_name(seg_id))).decode(errors="replace")
+
+
+def attempt_path(folder: str, run_id: str, name: str) -> str:
+    return os.path.join(folder, f"{ATTEMPT_PREFIX}{run_id}-{name}.tmp")
+
+
+def outbox_path(folder: str, run_id: str, name: object) -> str:
+    return os.path.join(folder, f"{OUTBOX_PREFIX}{run_id}-{name}.tmp")
+
+
+def remove_scratch_files(
+    folder: str, of_run: Callable[[str], bool], prefixes: tuple[str, ...] = (OUTBOX_PREFIX, ATTEMPT_PREFIX)
+) -> None:
+    """Clear up after a process that was killed. A body or a script that outlived it then finds its work over."""
+    for name in os.listdir(folder):
+        if name.startswith(prefixes) and of_run("-".join(name.split("-")[2:4])):
+            remove(os.path.join(folder, name))
 
 
 def inode(path: str) -> int | None:

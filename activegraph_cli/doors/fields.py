@@ -6,12 +6,12 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from activegraph_cli import commands
+from activegraph_cli.caller import Caller
 from activegraph_cli.commands.declare import Exit
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import items, value_at
 from activegraph_cli.jsontext.decode import reader_of
 from activegraph_cli.log import validate
-from activegraph_cli.session import Caller
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping

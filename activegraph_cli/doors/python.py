@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 from activegraph_cli import commands
+from activegraph_cli.caller import Caller
 from activegraph_cli.doors import fields
 from activegraph_cli.doors.sessions import SessionPool
 from activegraph_cli.errors import Error, InvalidError, as_error, quoted
@@ -15,7 +16,8 @@ from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.jsontext.decode import reader_of
 from activegraph_cli.jsontext.native import to_json
 from activegraph_cli.log.draft import parse_json
-from activegraph_cli.session import Caller, Session
+from activegraph_cli.session import Session
+from activegraph_cli.write import scope
 
 Record: TypeAlias = dict[str, Any]
 # A mapping, or JSON text, whose spelling is then kept.
@@ -37,7 +39,7 @@ class Store:
         on_warning: Callable[[str], object] | None = None,
     ) -> None:
         self._environment = {**os.environ, **(env or {})}
-        self._firing = os.environ.get("AG_FIRING", "")
+        self._scope = scope.of_this_process()
         self._on_warning = on_warning
         self._sessions = SessionPool()
         self.path = Session(self._environment, Caller(), None if path is None else os.fspath(path)).folder
@@ -241,8 +243,8 @@ class Store:
             for key, value in options.items()
             if value is not None
         }
-        if self._firing != (firing := os.environ.get("AG_FIRING", "")):  # a pack's worker goes from one to the next
-            self._firing, self._environment = firing, self._environment | {"AG_FIRING": firing}
+        if self._scope != (now := scope.of_this_process()):
+            self._scope, self._environment = now, self._environment | now
         session = None
         try:
             session = self._sessions.take(self._environment, client, self.path)

@@ -10,7 +10,7 @@ from activegraph_cli.session import Session
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from activegraph_cli.session import Caller
+    from activegraph_cli.caller import Caller
 
 _MAX_IDLE = 32
 

@@ -98,6 +98,17 @@ def parse(text: str) -> Any:
     return value
 
 
+def fields_in(text: str | None) -> dict[str, Any]:
+    """The parsed members of an object, or none if there is no text."""
+    return dict(parse(text)) if text else {}
+
+
+def whole_in(fields: dict[str, Any], name: str) -> int:
+    """A member that is a whole number, or else 0."""
+    value = fields.get(name)
+    return int(value) if isinstance(value, Number) and value.isdigit() and len(value) < 19 else 0
+
+
 def too_deep() -> JsonError:
     return JsonError(f"nested more than {MAX_DEPTH} levels deep")
 

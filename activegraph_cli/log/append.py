@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from activegraph_cli.errors import Error, HeldError, InvalidError, MovedError, NotFoundError
+from activegraph_cli.errors import HeldError, InvalidError, MovedError, NotFoundError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import evaluate, parse
 from activegraph_cli.log.batch_names import NameBook
-from activegraph_cli.log.model import CHAIN_START, LABEL_FIELDS, OBJECT_FIELDS, RESPONSES, STEP_KEY_PREFIX
+from activegraph_cli.log.model import CHAIN_START, LABEL_FIELDS, OBJECT_FIELDS, RESPONSES, STEP_KEY_PREFIX, not_live
 from activegraph_cli.log.objects import ObjectIndex
 
 TYPE_CHECKING = False
@@ -25,12 +25,6 @@ _MAX_WARNINGS = 20
 _FRAME_KIND = ""
 _ID_FIELDS = {"object": "id", "frame": "frame"}
 _NO_IDS: dict[str, str] = {}
-
-
-def not_live(run: Run, status: str) -> Error:
-    if status == "purged":
-        return NotFoundError(f"run {run.id} was purged")
-    return InvalidError(f"run {run.id} is not live: it is {status}", hint=f"`active-graph fork {run.id} SEQ` goes on")
 
 
 class Receipt:

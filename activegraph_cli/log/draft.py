@@ -5,7 +5,7 @@ from __future__ import annotations
 from activegraph_cli import jsontext
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import JsonError, Number, Pairs, byte_length, evaluate
-from activegraph_cli.log import validate
+from activegraph_cli.log import marks, validate
 from activegraph_cli.log.model import LABEL_FIELDS, OBJECT_FIELDS, RESPONSES
 
 TYPE_CHECKING = False
@@ -206,7 +206,15 @@ def _check_change(draft: Draft, fields: dict[str, Any]) -> None:
 
 
 def set_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str) -> None:
+    """Give a draft its caller's ctx. `text` is `ctx` in compact form."""
     check_size(text, "ctx", MAX_CTX_BYTES)
+    if not marks.names_on(draft.type).isdisjoint(dict(ctx)):
+        text = marks.escaped(draft.type, text)
+    set_marked_ctx(settings, draft, ctx, text)
+
+
+def set_marked_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str) -> None:
+    """Give a draft a ctx that has been through the runtime already, and so may hold marks."""
     ctx, text = _redacted(settings, ctx, text)
     fields = fields_of(ctx, ("request_hash", "estimated_cost_usd", "dur_ms", "usage"), "ctx.")
     if draft.type in RESPONSES and fields.get("request_hash") is not None:

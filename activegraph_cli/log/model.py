@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import time
 
-from activegraph_cli.jsontext import quote
+from activegraph_cli.errors import Error, InvalidError, NotFoundError
+from activegraph_cli.jsontext import member_texts, quote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ RESERVED = frozenset(
     for name, tid in TYPE_IDS.items()
     if name.startswith(("run.", "behavior.", "frame.")) or tid >= FIRST_UNLISTED_TID
 )
-# These decide what the write gate allows.
+# These decide what a run allows.
 RULE_TYPES = ("pack.enabled", "pack.disabled", "budget.set")
 PATCH_TYPES = PROPOSED, APPLIED, REJECTED = ("patch.proposed", "patch.applied", "patch.rejected")
 PROMOTED = "promote.applied"
@@ -94,6 +95,18 @@ def new_run_ids(wanted: str | None) -> Iterator[str]:
         yield wanted
     for _ in range(_MAX_ID_DRAWS):
         yield f"r{now_ms() // 1000}-{os.urandom(2).hex()}"
+
+
+def not_live(run: Run, status: str) -> Error:
+    if status == "purged":
+        return NotFoundError(f"run {run.id} was purged")
+    return InvalidError(f"run {run.id} is not live: it is {status}", hint=f"`active-graph fork {run.id} SEQ` goes on")
+
+
+def is_success(response: str) -> bool:
+    """Whether a response's payload is that of a call that succeeded."""
+    fields = member_texts(response)
+    return "error" not in fields and fields.get("exit", "0" if "text" in fields else "") == "0"
 
 
 def at_work(job: str, run: Run) -> str:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import select
 import subprocess
 import time
 
-from activegraph_cli.process.pipes import EXIT_POLL_S, GRACE_S, end_group, passable, send
+from activegraph_cli.process.pipes import STDOUT, TimedOut, end_group, exchange, failure_of, is_held_open, passable
 from activegraph_cli.redaction import in_bytes
 from activegraph_cli.settings import Settings
 
@@ -28,7 +26,10 @@ class BodyError(Exception):
 
 
 class Body:
-    """`output` and `stderr`, of which only the end is kept, fill as it runs."""
+    """One run of a behaviour's program, or of a program with the same limits, such as a gate.
+
+    `output` and `stderr`, of which only the end is kept, fill as it runs.
+    """
 
     def __init__(self, timeout_s: float, max_output: int, timeout_name: str = "AG_BEHAVIOR_TIMEOUT_S") -> None:
         self.output = bytearray()
@@ -60,57 +61,22 @@ class Body:
             raise BodyError(f"cannot start {argv[0]}: {getattr(cause, 'strerror', cause)}") from None
         with process:
             try:
-                self._exchange(process, stdin, meanwhile)
-                status = self._wait(process)
-            except BaseException:
+                for stream, chunk in exchange(process, stdin, self.time_left, meanwhile=meanwhile):
+                    self.keep(chunk, stream == STDOUT)
+            except BaseException as cause:
                 end_group(process)
-                raise
-        if status:
-            raise BodyError(f"exit status {status}" if status > 0 else f"killed by signal {-status}", status)
+                raise self.timed_out() if isinstance(cause, TimedOut) else cause from None
+            if is_held_open(process):
+                end_group(process)
+        if process.returncode:
+            raise BodyError(failure_of(process.returncode), process.returncode)
 
     def cancel(self) -> None:
         """From another thread: end it as the timeout would."""
         self._deadline = 0
 
-    def _exchange(self, process: subprocess.Popen[bytes], stdin: bytes, meanwhile: Callable[[], None]) -> None:
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
-        into, out = process.stdin.fileno(), process.stdout.fileno()
-        reading, unsent = {out, process.stderr.fileno()}, memoryview(stdin)
-        os.set_blocking(into, False)
-        poller = select.poll()
-        if unsent := unsent[send(into, unsent) :]:
-            poller.register(into, select.POLLOUT)
-        else:
-            process.stdin.close()
-        meanwhile()
-        for descriptor in reading:
-            poller.register(descriptor, select.POLLIN)
-        exited_at = None
-        while reading or unsent:
-            for descriptor, _ in poller.poll(1000 * min(self.time_left(), EXIT_POLL_S)):
-                if descriptor == into:
-                    if not (unsent := unsent[send(into, unsent) :]):
-                        poller.unregister(into)
-                        process.stdin.close()
-                elif chunk := os.read(descriptor, _CHUNK_BYTES):
-                    self.keep(chunk, descriptor == out)
-                else:
-                    poller.unregister(descriptor)
-                    reading.remove(descriptor)
-            if process.poll() is not None:
-                exited_at = exited_at or time.monotonic()
-                if time.monotonic() > min(exited_at + GRACE_S, self._deadline - 2 * EXIT_POLL_S) and reading:
-                    end_group(process)  # what it left in the background holds its pipes open
-                    return
-
-    def _wait(self, process: subprocess.Popen[bytes]) -> int:
-        pause_s = 0.00002
-        while (status := process.poll()) is None:
-            time.sleep(min(pause_s, self.time_left()))
-            pause_s = min(2 * pause_s, EXIT_POLL_S)
-        return status
-
     def keep(self, chunk: bytes, is_output: bool) -> None:
+        """Take a chunk of its stdout or its stderr."""
         if not is_output:
             # Secrets go before any cut, and enough is kept for one that the next chunk completes.
             self._errors = in_bytes(self._errors[-_CHUNK_BYTES:] + chunk, Settings(self.environment).secrets)
@@ -120,7 +86,7 @@ class Body:
             raise BodyError(f"more than {self._max_output} bytes of output (AG_BEHAVIOR_MAX_OUTPUT)")
 
     def time_left(self) -> float:
-        left_s = self._deadline - time.monotonic()
-        if left_s <= 0:
-            raise BodyError(f"timeout: timed out after {self._timeout_s:g} s ({self._timeout_name})")
-        return left_s
+        return self._deadline - time.monotonic()
+
+    def timed_out(self) -> BodyError:
+        return BodyError(f"timeout: timed out after {self._timeout_s:g} s ({self._timeout_name})")

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import select
+import math
 import signal
 import subprocess
 import time
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
-from activegraph_cli.process.pipes import end_group, passable, send, tethered
+from activegraph_cli.process.pipes import TimedOut, end_group, exchange, is_held_open, passable, tethered
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-_CHUNK_BYTES = 1 << 16
 # As the shells and timeout(1) have them.
 _TIMED_OUT, _NOT_RUNNABLE, _NOT_FOUND = 124, 126, 127
 
@@ -30,7 +28,11 @@ def start_failure(program: str, cause: OSError) -> tuple[int, str]:
 
 
 class CapturedProcess:
-    """`output` holds what it printed, unless `size` is over the limit."""
+    """One run of a call's command.
+
+    `output` holds what it printed, unless `size` is over the limit. `left_a_child` says that a child in the
+    background still held its stdout when the time was up.
+    """
 
     def __init__(self, argv: list[str], environment: Mapping[str, str], timeout_s: float, max_bytes: int) -> None:
         self._argv = argv
@@ -42,6 +44,7 @@ class CapturedProcess:
         self.size = 0
         self.status = 0
         self.fault = ""
+        self.left_a_child = False
 
     def run(self, stdin: bytes | None, pass_on: Callable[[bytes], None]) -> None:
         try:
@@ -58,12 +61,12 @@ class CapturedProcess:
         except OSError as cause:
             self.status, self.fault = start_failure(self._argv[0], cause)
             return
-        self._deadline = time.monotonic() + self._timeout_s
+        self._deadline = time.monotonic() + (self._timeout_s or math.inf)
         with process, tethered(process) if self._timeout_s else nullcontext():
             try:
-                self._exchange(process, stdin or b"", pass_on)
-                self.status = shell_status(process.wait(self._time_left()))
-            except subprocess.TimeoutExpired:
+                self._capture(process, stdin or b"", pass_on)
+                self.status = shell_status(process.returncode)
+            except TimedOut:
                 end_group(process)
                 self.status, self.fault = _TIMED_OUT, f"{self._argv[0]} timed out after {self._timeout_s:g} s"
             except BaseException:
@@ -75,19 +78,11 @@ class CapturedProcess:
                 process.kill()
                 raise
 
-    def _exchange(self, process: subprocess.Popen[bytes], stdin: bytes, pass_on: Callable[[bytes], None]) -> None:
+    def _capture(self, process: subprocess.Popen[bytes], stdin: bytes, pass_on: Callable[[bytes], None]) -> None:
         assert process.stdout
-        unsent, has_reader = memoryview(stdin), True
-        if process.stdin:
-            os.set_blocking(process.stdin.fileno(), False)
-        while not process.stdout.closed or (process.stdin and not process.stdin.closed):
-            reading, writing = ([pipe] if pipe and not pipe.closed else [] for pipe in (process.stdout, process.stdin))
-            readable, writable, _ = select.select(reading, writing, [], self._time_left())
-            if writable and not (unsent := unsent[send(writable[0].fileno(), unsent) :]):
-                writable[0].close()
-            if not readable:
-                continue
-            chunk = os.read(process.stdout.fileno(), _CHUNK_BYTES)
+        has_reader = True
+        # As with $(...) in a shell, what a child in the background prints is part of the output.
+        for _, chunk in exchange(process, stdin, lambda: self._deadline - time.monotonic(), linger_s=math.inf):
             self.size += len(chunk)
             if self.size <= self._max_bytes:
                 self.output += chunk
@@ -98,12 +93,6 @@ class CapturedProcess:
             except BrokenPipeError:  # as with `| head -1`: the answer is still worth recording
                 has_reader = False
             self._deadline += time.monotonic() - passing_since  # a slow reader is not the command's fault
-            if not chunk or (self.size > self._max_bytes and not has_reader):
+            if self.size > self._max_bytes and not has_reader:
                 process.stdout.close()
-
-    def _time_left(self) -> float | None:
-        if not self._timeout_s:
-            return None
-        if (left_s := self._deadline - time.monotonic()) <= 0:
-            raise subprocess.TimeoutExpired(self._argv, self._timeout_s)
-        return left_s
+        self.left_a_child = is_held_open(process)

@@ -17,7 +17,8 @@ from activegraph_cli.log.spool import Spool
 from activegraph_cli.process.body import Body, BodyError
 from activegraph_cli.redaction import in_message
 from activegraph_cli.write import lifecycle
-from activegraph_cli.write.outbox import Outbox, new_ticket
+from activegraph_cli.write.outbox import Outbox, new_pending_id
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,17 +41,17 @@ class Firing:
     A function may run before its `start`: see `backlog`.
     """
 
-    def __init__(self, session: Session, writer: RunWriter, agenda: DueFirings, due: Due, ctx: str) -> None:
-        self.agenda = agenda
+    def __init__(self, session: Session, writer: RunWriter, finder: DueFirings, due: Due, ctx: str) -> None:
+        self.finder = finder
         self.due = due
         self.seq = 0
         self._session = session
         self._writer = writer
-        self._behavior = agenda.behavior
+        self._behavior = finder.behavior
         self._ctx = ctx
-        self._names = {"behavior": agenda.behavior.name, "fire_key": agenda.fire_key(due.key)}
+        self._names = {"behavior": finder.behavior.name, "fire_key": finder.fire_key(due.key)}
         self._files: ExitStack | None = None
-        self._ticket = ""
+        self._pending_id = ""
         self._ending: Draft | None = None
         self._fault: BaseException | None = None
 
@@ -67,34 +68,31 @@ class Firing:
 
     def start(self) -> None:
         session, self._files = self._session, ExitStack()
-        self._writer.fill_gaps()
         # A sync, while a body runs, covers this and the firings before it.
         self.seq = self._writer.write_runtime_event(self._started(), durable=False).seq or 0
-        firing = Outbox(session.folder, self._run.id, self.seq, self._behavior.name, self._horizon, self._ticket)
-        self._firing = self._files.enter_context(firing)
+        outbox = Outbox(session.folder, self._run.id, self.seq, self._behavior.name, self._horizon, self._pending_id)
+        self._outbox = self._files.enter_context(outbox)
         if self.due.was_tried:
-            from activegraph_cli.resume.history import resumed_firing
+            from activegraph_cli.resume.plan import resumed_firing
 
             # The calls of the earlier tries, for the body's own to be served from.
             key = self._names["fire_key"]
             marks = firings.marks_of(self._graph, key)
-            self._files.enter_context(resumed_firing(session, self._run, firing.answers_path, key, marks))
+            self._files.enter_context(resumed_firing(session, self._run, outbox.answers_path, key, marks))
 
     def run(self, meanwhile: Callable[[], None], patience_s: float = 0) -> None:
         """`meanwhile` is called once, if a function has not answered within `patience_s`."""
         session, behavior = self._session, self._behavior
         if not self.seq:
-            self._ticket = new_ticket()
-        variable = (
-            self._firing.variable if self.seq else f"{self._run.id}:{self._ticket}:{behavior.name}:{session.folder}"
-        )
+            self._pending_id = new_pending_id()
+        scope = Scope(session).for_body(self._run, self._outbox.name if self.seq else self._pending_id, behavior.name)
         try:
             if self._workers and behavior.loaded:
-                request = dumps([behavior.name.partition(".")[2], variable, self._given]).encode() + b"\n"
+                request = dumps([behavior.name.partition(".")[2], scope, self._given]).encode() + b"\n"
                 environment = lambda: session.variables | self._variables  # noqa: E731
                 self._workers.call(self._body, behavior.loaded, request, environment, meanwhile, patience_s)
             else:
-                variables = session.variables | self._variables | {"AG_FIRING": variable}
+                variables = session.variables | self._variables | scope
                 self._body.run(behavior.argv, self._given.encode() + b"\n", variables, meanwhile)
         except BodyError as cause:
             self._fault = cause
@@ -125,7 +123,6 @@ class Firing:
                 raise self._fault
             output = self._output() if still_holds else Spool(session.folder)
             self.close()
-            self._writer.fill_gaps()
             receipt = self._writer.write_judged(output, False, lambda receipt: self._succeeded(receipt, still_holds))
         except (BodyError, InvalidError, UnauthorizedError, MovedError) as cause:
             self.close()
@@ -174,11 +171,11 @@ class Firing:
 
     def _output(self) -> Spool:
         """What the body's own commands wrote, and then what it printed."""
-        firing, output = self._firing, Spool(self._session.folder)
-        for drafts in (firing.joined(), self._printed()):
+        outbox, output = self._outbox, Spool(self._session.folder)
+        for drafts in (outbox.take_all(), self._printed()):
             for draft in drafts:
                 self._keep_its_request(draft)
-                firing.adopt(draft)
+                outbox.adopt(draft)
                 if draft.type == "run.ended":
                     self._ending = draft
                 else:

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+from activegraph_cli.db import layout
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.graph import firings
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log.append import not_live
+from activegraph_cli.log import marks
 from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.reactor.due import DueFirings
-from activegraph_cli.resume.attempt import STEP_MARK, Attempt
 from activegraph_cli.settings import Settings
-from activegraph_cli.write.outbox import OUTBOX_PREFIX, remove_scratch_files
+from activegraph_cli.write.lifecycle import require_live
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.reactor.due import Due
     from activegraph_cli.reactor.workers import Workers
+    from activegraph_cli.resume.replaying import Replaying
+    from activegraph_cli.resume.resuming import Resuming
     from activegraph_cli.session import Session
     from activegraph_cli.write.rules import Rules
-
-MAX_JOBS = 64
 
 
 class Reactor:
@@ -38,22 +42,21 @@ class Reactor:
         self._session = session
         self._run = run
         self._jobs = jobs
-        self._ctx: dict[str, int] = {"jobs": jobs} if jobs > 1 else {}
+        self._ctx: dict[str, int] = {marks.JOBS: jobs} if jobs > 1 else {}
         self._workers: Workers | None = None
         self._rules_seq = self._rounds_before = 0
 
     def react(self, max_rounds: int, retry_failed: bool, watch: bool = False) -> None:
         session, run, log = self._session, self._run, self._session.log
-        if session.firing_on(run):
+        if Scope(session).outbox_on(run):
             raise InvalidError("a body cannot react on its own run: the reactor that started it will see its output")
-        if (attempt := session.attempt_on(run)) and self._pass_recorded(attempt):
+        if (attempt := Scope(session).attempt_on(run)) and self._pass_recorded(attempt):
             return
         if max_rounds < Settings.react_max_rounds:
-            self._ctx["max_rounds"] = max_rounds
+            self._ctx[marks.MAX_ROUNDS] = max_rounds
         with log.lease(run, "react"):
-            if (status := log.runs.status(run)) != "live":
-                raise not_live(run, status)
-            remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (OUTBOX_PREFIX,))
+            require_live(session, run)
+            layout.remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (layout.OUTBOX_PREFIX,))
             try:
                 self._watch(max_rounds, retry_failed) if watch else self._settle(max_rounds, retry_failed)
             finally:
@@ -78,17 +81,19 @@ class Reactor:
                 retry_failed = False
 
     def _settle(self, max_rounds: int, retry_failed: bool) -> None:
-        agendas, self._rounds_before = self._agendas(), self.rounds
-        self._ctx = {"react": 0, "round": 0} | self._ctx | {"react": self._session.log.events.head(self._run)}
-        while agendas and self._round(agendas, retry_failed, may_fire=self.rounds - self._rounds_before < max_rounds):
+        finders, self._rounds_before = self._finders(), self.rounds
+        self._ctx = (
+            {marks.REACT: 0, marks.ROUND: 0} | self._ctx | {marks.REACT: self._session.log.events.head(self._run)}
+        )
+        while finders and self._round(finders, retry_failed, may_fire=self.rounds - self._rounds_before < max_rounds):
             retry_failed = False
             if self._session.log.events.last(self._run, RULE_TYPES) > self._rules_seq:
-                agendas = self._agendas()
-        self.quiesced = self.quiesced or not agendas
+                finders = self._finders()
+        self.quiesced = self.quiesced or not finders
 
-    def _pass_recorded(self, attempt: Attempt) -> bool:
+    def _pass_recorded(self, attempt: Resuming | Replaying) -> bool:
         """In a resumed script: whether this step is over already, and its result stands."""
-        self._ctx[STEP_MARK], recorded, had_finished = attempt.pass_react()
+        self._ctx[marks.STEP], recorded, had_finished = attempt.pass_react()
         self.fired = sum(ok or had_finished for _, ok in recorded)
         if had_finished:
             self.rounds = max((round for round, _ in recorded), default=0)
@@ -104,8 +109,8 @@ class Reactor:
 
         return rules_of(self._session, self._run)
 
-    def _agendas(self) -> list[DueFirings]:
-        agendas, rules = [], self._rules()
+    def _finders(self) -> list[DueFirings]:
+        finders, rules = [], self._rules()
         self._rules_seq = rules.seq if rules else 0
         registry = self._session.log.behaviors
         behaviors = [*map(Behavior, registry.rows())]
@@ -117,19 +122,19 @@ class Reactor:
         for behavior in sorted(behaviors, key=lambda behavior: behavior.name):
             try:
                 if behavior.enabled:
-                    agendas.append(DueFirings(behavior, self._session.warn))
+                    finders.append(DueFirings(behavior, self._session.warn))
             except InvalidError as error:  # the Bash port registers a behaviour without compiling all of it
                 raise error.at(f"behaviour {behavior.name}") from None
-        return agendas
+        return finders
 
-    def _round(self, agendas: list[DueFirings], retry_failed: bool, may_fire: bool) -> bool:
+    def _round(self, finders: list[DueFirings], retry_failed: bool, may_fire: bool) -> bool:
         """Whether another round may have work."""
         graph = self._session.projection.graph(self._run)
-        cursors = [firings.handled_until(graph, a.behavior.name, a.behavior.definition) for a in agendas]
+        cursors = [firings.handled_until(graph, f.behavior.name, f.behavior.definition) for f in finders]
         due = [
-            (agenda, item)
-            for agenda, handled in zip(agendas, cursors, strict=True)
-            for item in agenda.gather(graph, handled, retry_failed)
+            (finder, item)
+            for finder, handled in zip(finders, cursors, strict=True)
+            for item in finder.gather(graph, handled, retry_failed)
         ]
         self.quiesced = not due
         try:
@@ -138,8 +143,8 @@ class Reactor:
         finally:
             if due:
                 self._session.log.sync(self._run)
-        if due or any(handled < agenda.ripe_until for agenda, handled in zip(agendas, cursors, strict=True)):
-            moved = [(a.behavior.name, a.behavior.definition, a.ripe_until) for a in agendas]
+        if due or any(handled < finder.ripe_until for finder, handled in zip(finders, cursors, strict=True)):
+            moved = [(f.behavior.name, f.behavior.definition, f.ripe_until) for f in finders]
             firings.record_handled(self._session.projection.graph(self._run), moved)
         return bool(due)
 
@@ -147,7 +152,7 @@ class Reactor:
         """False if a body ended the run, or the budget is reached."""
         from activegraph_cli.reactor.round import Round
 
-        ctx = dumps(self._ctx | {"round": self.rounds + 1 - self._rounds_before})
+        ctx = dumps(self._ctx | {marks.ROUND: self.rounds + 1 - self._rounds_before})
         round = Round(self._session, graph, ctx, self._pool, self._is_over_budget)
         round.fire_in_turn(due) if self._jobs == 1 else round.fire_side_by_side(due, self._jobs)
         outcomes = round.outcomes
@@ -159,13 +164,13 @@ class Reactor:
         self.quiesced = outcomes["ended"] > 0
         return not (self.quiesced or self.budget)
 
-    def _is_over_budget(self) -> bool:
+    def _is_over_budget(self, write: Callable[[Draft], object]) -> bool:
         rules = self._session.rules.get(self._run.rid)
         # A budget that is set meanwhile is noticed by the next write, or else in the next round.
         if self.budget is None and rules and rules.limits:
             from activegraph_cli.write.budget import Budget
 
-            self.budget = Budget(self._session, self._run).stop()
+            self.budget = Budget(self._session, self._run).stop(write)
         return self.budget is not None
 
     def _pool(self) -> Workers:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.graph.match import Bound
     from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.reactor.due import Due, DueFirings
     from activegraph_cli.reactor.workers import Workers
     from activegraph_cli.session import Session
@@ -34,32 +35,32 @@ class Round:
         graph: Graph,
         ctx: str,
         workers: Callable[[], Workers],
-        is_over_budget: Callable[[], bool],
+        is_over_budget: Callable[[Callable[[Draft], object]], bool],
     ) -> None:
         self.outcomes: Counter[str] = Counter()
         self._session = session
         self._start = graph
-        self._present = GraphCache(graph)
-        self._backlog = FiringBatch(session.folder)
+        self._cache = GraphCache(graph)
+        self._batch = FiringBatch(session.folder)
         self._writer = RunWriter(session, graph.run)
         self._ctx = ctx
         self._workers = workers
-        self._is_over_budget = is_over_budget
+        self._is_over_budget: Callable[[], bool] = lambda: is_over_budget(self._writer.write_runtime_event)
         self._synced_at = 0.0
 
     def fire_in_turn(self, due: list[tuple[DueFirings, Due]]) -> None:
         for firing, bound in self._holding(due):
             try:
-                firing.prepare(self._present.graph, bound, self._workers)
+                firing.prepare(self._cache.graph, bound, self._workers)
                 if self._may_wait(firing):
                     self._run_ahead(firing)
                     continue
                 self._start_now(firing)
                 firing.run(self._sync)
-                self._backlog.note(firing.agenda.behavior, self._finish(firing) == "ok")
+                self._batch.note(firing.finder.behavior, self._finish(firing) == "ok")
             finally:
                 firing.close()
-        self._store_backlog()
+        self._store_batch()
 
     def fire_side_by_side(self, due: list[tuple[DueFirings, Due]], jobs: int) -> None:
         from concurrent.futures import Future, ThreadPoolExecutor
@@ -70,13 +71,13 @@ class Round:
             self._sync()
             firing, future = running[0]
             future.result()
-            self._finish(firing, still_holds=self._bound(firing.agenda, firing.due) is not None)
+            self._finish(firing, still_holds=self._bound(firing.finder, firing.due) is not None)
             running.popleft()
 
         threads = ThreadPoolExecutor(jobs)
         try:
             for firing, _ in self._holding(due):
-                matcher = firing.agenda.matcher
+                matcher = firing.finder.matcher
                 bound = (matcher and matcher.test(self._start, firing.due.match)) or {}
                 firing.prepare(self._start, bound, self._workers, horizon=self._start.seq)
                 firing.start()
@@ -93,65 +94,64 @@ class Round:
 
     def _holding(self, due: list[tuple[DueFirings, Due]]) -> Iterator[tuple[Firing, Bound]]:
         """Those whose matches still hold, until a body ends the run or the budget is reached."""
-        for done, (agenda, item) in enumerate(due):
+        for done, (finder, item) in enumerate(due):
             self._session.caller.progress(done, len(due))
             if self.outcomes["ended"]:
                 return
-            if (bound := self._bound(agenda, item)) is not None:
-                self._writer.fill_gaps()  # in a replay, the budget may be raised at this point
+            if (bound := self._bound(finder, item)) is not None:
                 if self._is_over_budget():
                     return
-                yield Firing(self._session, self._writer, agenda, item, self._ctx), bound
+                yield Firing(self._session, self._writer, finder, item, self._ctx), bound
 
-    def _bound(self, agenda: DueFirings, due: Due) -> Bound | None:
+    def _bound(self, finder: DueFirings, due: Due) -> Bound | None:
         """The match's objects, if it holds now."""
-        present, matcher = self._present, agenda.matcher
-        if matcher and not self._backlog:  # a backlog is stored only if the log has not moved
-            present.note_log()
-        if agenda.behavior.view or (matcher and present.is_stale_for(due.match, matcher.edge_kinds)):
-            self._store_backlog()
-            present.catch_up()
-        return matcher.test(present.graph, due.match) if matcher else {}
+        cache, matcher = self._cache, finder.matcher
+        if matcher and not self._batch:  # a backlog is stored only if the log has not moved
+            cache.note_log()
+        if finder.behavior.view or (matcher and cache.is_stale_for(due.match, matcher.edge_kinds)):
+            self._store_batch()
+            cache.catch_up()
+        return matcher.test(cache.graph, due.match) if matcher else {}
 
     def _may_wait(self, firing: Firing) -> bool:
         rules = self._session.rules.get(self._start.run.rid)
-        counts_events = (rules and rules.limits) or self._writer.is_replay
-        return self._backlog.trusts(firing.agenda.behavior) and not (counts_events or firing.due.was_tried)
+        counts_events = (rules and rules.limits) or (self._writer.attempt and self._writer.attempt.is_replay)
+        return self._batch.trusts(firing.finder.behavior) and not (counts_events or firing.due.was_tried)
 
     def _run_ahead(self, firing: Firing) -> None:
-        if not (self._backlog or firing.agenda.matcher):
-            self._present.note_log()
+        if not (self._batch or firing.finder.matcher):
+            self._cache.note_log()
         firing.run(lambda: self._start_now(firing), PATIENCE_S)
         drafts = None if firing.seq else firing.as_drafts()
-        self._backlog.note(firing.agenda.behavior, drafts is not None)
+        self._batch.note(firing.finder.behavior, drafts is not None)
         if drafts is None:
             self._start_now(firing)
             self._finish(firing)
             return
-        self._backlog.add(firing, drafts)
+        self._batch.add(firing, drafts)
         for draft in drafts:
             if draft.type in GRAPH_TYPES and draft.ids:
-                self._present.note(draft.type, draft.payload)
-        if self._backlog.is_due:
-            self._store_backlog()
+                self._cache.note(draft.type, draft.payload)
+        if self._batch.is_due:
+            self._store_batch()
 
     def _start_now(self, firing: Firing) -> None:
-        self._store_backlog()
+        self._store_batch()
         if not firing.seq:
             firing.start()
 
-    def _store_backlog(self) -> None:
-        if not self._backlog:
+    def _store_batch(self) -> None:
+        if not self._batch:
             return
-        firings, last_seq = self._backlog.store(self._writer, self._present.noted_until)
+        firings, last_seq = self._batch.store(self._writer, self._cache.noted_until)
         if last_seq:
-            self._present.noted_until = last_seq
+            self._cache.noted_until = last_seq
             self.outcomes["ok"] += len(firings)
             self._sync()
             return
         for firing in firings:
-            self._backlog.note(firing.agenda.behavior, False)
-            if self._bound(firing.agenda, firing.due) is not None:
+            self._batch.note(firing.finder.behavior, False)
+            if self._bound(firing.finder, firing.due) is not None:
                 firing.start()
                 self._finish(firing)
 

@@ -5,16 +5,13 @@ A request is a line of JSON. The answer is a line `STATUS LENGTH` and that many 
 
 from __future__ import annotations
 
-import os
-import select
 import subprocess
-import time
 from collections import defaultdict
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.process.body import Body, BodyError
-from activegraph_cli.process.pipes import EXIT_POLL_S, end_group, send
+from activegraph_cli.process.pipes import STDOUT, TimedOut, end_group, exchange
 from activegraph_cli.process.self_argv import pack_runner_argv
 
 if TYPE_CHECKING:
@@ -22,11 +19,9 @@ if TYPE_CHECKING:
 
     from activegraph_cli.packformat.loaded import Loaded
 
-_CHUNK_BYTES = 1 << 16
-
 
 class Workers:
-    """Each serves one pack, and one firing at a time."""
+    """The pool of workers of one `react`. Each worker serves one pack, and one firing at a time."""
 
     def __init__(self) -> None:
         self._idle: dict[tuple[str, str], list[_Worker]] = defaultdict(list)
@@ -47,7 +42,7 @@ class Workers:
         except IndexError:
             worker = _Worker(environment())
         try:
-            status = worker.ask(body, memoryview(request), meanwhile, patience_s)
+            status = worker.ask(body, request, meanwhile, patience_s)
         except BaseException:
             worker.end()
             raise
@@ -62,6 +57,8 @@ class Workers:
 
 
 class _Worker:
+    """One resident process."""
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         pipe, argv, self._environment = subprocess.PIPE, [*pack_runner_argv(), "worker"], environment
         try:
@@ -70,46 +67,40 @@ class _Worker:
             )
         except OSError as cause:
             raise BodyError(f"cannot start a worker: {cause.strerror}") from None
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
-        self._process, self._input = process, process.stdin
-        self._out, self._errors = process.stdout.fileno(), process.stderr.fileno()
-        os.set_blocking(self._input.fileno(), False)
-        self._poller = select.poll()
-        for descriptor in (self._errors, self._out):
-            self._poller.register(descriptor, select.POLLIN)
+        self._process = process
 
-    def ask(self, body: Body, unsent: memoryview, meanwhile: Callable[[], None], patience_s: float) -> int:
-        into, poller, head, size, status = self._input.fileno(), self._poller, b"", -1, 0
-        body.environment = self._environment
-        if unsent := unsent[send(into, unsent) :]:
-            poller.register(into, select.POLLOUT)
-        impatient_at = time.monotonic() + patience_s
-        while len(body.output) != size:
-            if (patience_s := impatient_at - time.monotonic()) <= 0:
-                impatient_at = patience_s = float("inf")
-                meanwhile()
-            ready = poller.poll(1000 * min(body.time_left(), EXIT_POLL_S, patience_s))
-            if not ready and self._process.poll() is not None:  # a child of its own holds the pipes open
-                raise self._died()
-            for descriptor, _ in ready:
-                if descriptor == into:
-                    if not (unsent := unsent[send(into, unsent) :]):
-                        poller.unregister(into)
-                elif not (chunk := os.read(descriptor, _CHUNK_BYTES)):
-                    if descriptor == self._out:
-                        raise self._died()
-                    poller.unregister(descriptor)
-                elif descriptor == self._errors or size >= 0:
-                    body.keep(chunk, descriptor == self._out)
+    def ask(self, body: Body, request: bytes, meanwhile: Callable[[], None], patience_s: float) -> int:
+        """Send one request, give the answer's bytes to `body`, and return the answer's status."""
+        body.environment, head, size, status = self._environment, b"", -1, 0
+        chunks = exchange(
+            self._process,
+            request,
+            body.time_left,
+            linger_s=0,
+            keep_input_open=True,
+            meanwhile=meanwhile,
+            patience_s=patience_s,
+        )
+        try:
+            for stream, chunk in chunks:
+                if stream == STDOUT and not chunk:
+                    break
+                if stream != STDOUT or size >= 0:
+                    body.keep(chunk, stream == STDOUT)
                 elif b"\n" in (head := head + chunk):
                     line, _, rest = head.partition(b"\n")
                     status, size = map(int, line.split())
                     body.keep(rest, True)
-        return status
+                if len(body.output) == size:
+                    return status
+        except TimedOut:
+            raise body.timed_out() from None
+        raise self._died()
 
     def end(self, patience_s: float = 0) -> None:
         with self._process:
-            self._input.close()
+            assert self._process.stdin
+            self._process.stdin.close()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(patience_s)
             end_group(self._process)

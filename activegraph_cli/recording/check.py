@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import Error
-from activegraph_cli.jsontext import dumps
+from activegraph_cli.jsontext import fields_in, whole_in
 from activegraph_cli.jsontext.paths import parse_path
-from activegraph_cli.log.model import CHAIN_START, REQUESTS, RESPONSES
+from activegraph_cli.log import marks
+from activegraph_cli.log.model import CHAIN_START, RESPONSES
 from activegraph_cli.recording.compare import Comparison, Divergence
 from activegraph_cli.recording.effective_run import EffectiveRun
 from activegraph_cli.recording.export import recording_of
@@ -19,11 +20,10 @@ from activegraph_cli.recording.lines import Lines, chained
 from activegraph_cli.recording.load import read_runs
 from activegraph_cli.recording.packs import TodaysPacks, changed_packs
 from activegraph_cli.recording.rerun import Rerun
-from activegraph_cli.resume.attempt import IN_CALL_MARK, UNREACHED_MARK
-from activegraph_cli.resume.call import RENEWS_MARK
-from activegraph_cli.resume.history import fields_in, seqs_in, whole_in
+from activegraph_cli.resume.history import marks_of
 from activegraph_cli.session import Session
 from activegraph_cli.userfiles.write import checked_path, write_lines
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.packformat.model import Pack
 
-_OUTER_ONLY = ("AG_URL", "AG_RUN", "AG_EXEC", "AG_FIRING", "AG_LIMIT_DEFAULT")
+_OUTER_ONLY = ("AG_URL", "AG_RUN", "AG_LIMIT_DEFAULT")
 _STOPS = {"budget.exhausted": 6, "patch.proposed": 8}
 
 
@@ -76,6 +76,7 @@ def check(
 ) -> Verdict:
     verdict, started = Verdict(file), time.monotonic()
     variables = {name: value for name, value in session.variables.items() if name not in _OUTER_ONLY}
+    variables |= Scope(session).for_other_store()
     variables["AG_STAND_INS"] = " ".join(pack.hash for pack in packs)
     # A path may start at the payload, or at the event.
     paths = [*ignore, *(text.split("payload", 1)[1] for text in ignore if parse_path(text)[:-1][:1] == ("payload",))]
@@ -106,30 +107,30 @@ def _check_in(
     (source,) = read_runs(scratch, verdict.file, only_recordings=True)
     recorded, verdict.events = source.store()
     verdict.first_line = source.first_line
-    story = EffectiveRun(scratch.log, recorded)
-    replay = Rerun(scratch, recorded, story, source.run_id, packs)
-    replay.make(script, paths, live=bool(update))
-    replayed = EffectiveRun(scratch.log, replay.run)
-    replayed.entries = [entry for entry in replayed.entries if entry.event.seq not in packs.added_seqs]
-    verdict.packs = changed_packs(story, replayed)
-    comparison = Comparison(story, replayed, [parse_path(text) for text in paths], replay)
+    effective = EffectiveRun(scratch.log, recorded)
+    rerun = Rerun(scratch, recorded, effective, source.run_id, packs)
+    rerun.make(script, paths, live=bool(update))
+    replayed = EffectiveRun(scratch.log, rerun.run)
+    replayed.steps = [step for step in replayed.steps if step.event.seq not in packs.added_seqs]
+    verdict.packs = changed_packs(effective, replayed)
+    comparison = Comparison(effective, replayed, [parse_path(text) for text in paths], rerun)
     verdict.divergences = comparison.divergences()
-    if (status := replay.script_status) and not verdict.divergences and not _fails_with(story, status):
+    if (status := rerun.script_status) and not verdict.divergences and not _fails_with(effective, status):
         verdict.divergences = [Divergence(max(verdict.events, 1), "failed", replayed.all[-1], "exit", 0, status)]
     if isinstance(update, str) and (verdict.divergences or verdict.packs):
-        if replay.script_status:
-            raise Error(f"{verdict.file} is not updated: the script exited {replay.script_status}")
-        is_chained = bool(story.all and story.all[-1].event.chain)
-        events = _merged(story, replayed, comparison, is_chained, bool(script))
-        write_lines(update, recording_of(scratch, recorded, events, [replay.run.id]))
+        if rerun.script_status:
+            raise Error(f"{verdict.file} is not updated: the script exited {rerun.script_status}")
+        is_chained = bool(effective.all and effective.all[-1].event.chain)
+        events = _merged(effective, replayed, comparison, is_chained, bool(script))
+        write_lines(update, recording_of(scratch, recorded, events, [rerun.run.id]))
         verdict.updated = True
 
 
-def _fails_with(story: EffectiveRun, status: int) -> bool:
+def _fails_with(effective: EffectiveRun, status: int) -> bool:
     """Whether the recording ends in failure: it says so, or it stops at a step that gave this status."""
-    if story.ending:
-        return fields_in(story.ending.payload).get("status") == "failed"
-    last = story.entries[-1].event if story.entries else None
+    if effective.ending:
+        return fields_in(effective.ending.payload).get("status") == "failed"
+    last = effective.steps[-1].event if effective.steps else None
     if last and last.type in _STOPS:
         return status == _STOPS[last.type]
     return last is not None and last.type in RESPONSES and whole_in(fields_in(last.payload), "exit") == status
@@ -160,15 +161,14 @@ def _merged(
 
 
 def _place_of(event: Stored) -> tuple[str, object]:
-    return event.type, fields_in(event.ctx).get(IN_CALL_MARK)
+    return event.type, marks_of(event).word(marks.IN_CALL)
 
 
 def _renumbered(event: Stored, seqs: dict[int, int]) -> str | None:
     """Its ctx, with today's seqs in the runtime's marks."""
-    ctx = fields_in(event.ctx)
-    if event.type in REQUESTS and (renewed := whole_in(ctx, RENEWS_MARK)):
-        del ctx[RENEWS_MARK]
-        return dumps(fields_in(event.ctx) | {RENEWS_MARK: seqs[renewed]} if renewed in seqs else ctx)
-    if event.type == "run.ended" and (unreached := seqs_in(ctx, UNREACHED_MARK)):
-        return dumps(ctx | {UNREACHED_MARK: [seqs[seq] for seq in unreached if seq in seqs]})
+    found = marks_of(event)
+    if event.ctx and (renewed := found.number(marks.RENEWS)):
+        return marks.replaced(event.ctx, marks.RENEWS, seqs.get(renewed))
+    if event.ctx and (unreached := found.numbers(marks.UNREACHED)):
+        return marks.replaced(event.ctx, marks.UNREACHED, [seqs[seq] for seq in unreached if seq in seqs])
     return event.ctx

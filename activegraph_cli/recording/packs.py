@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
 
 
-def _loads(story: EffectiveRun) -> dict[str, Enabled]:
-    found = (Enabled.of(event.payload, event.seq) for event, _ in story.all if event.type == "pack.enabled")
+def _loads(effective: EffectiveRun) -> dict[str, Enabled]:
+    found = (Enabled.of(event.payload, event.seq) for event, _ in effective.all if event.type == "pack.enabled")
     return {pack.name: pack for pack in found}
 
 
@@ -38,8 +38,8 @@ class TodaysPacks:
         for pack in given:
             scratch.open_log(create=True).packs.put(pack.name, pack.hash, pack.files)
 
-    def load_unrecorded(self, run: Run, story: EffectiveRun) -> None:
-        if unrecorded := [pack for name, pack in self._given.items() if name not in _loads(story)]:
+    def load_unrecorded(self, run: Run, effective: EffectiveRun) -> None:
+        if unrecorded := [pack for name, pack in self._given.items() if name not in _loads(effective)]:
             from activegraph_cli.write.pack_loading import load
 
             for pack in unrecorded:

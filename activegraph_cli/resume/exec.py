@@ -7,14 +7,14 @@ import signal
 import subprocess
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps, parse
-from activegraph_cli.log.append import not_live
+from activegraph_cli.log import marks
 from activegraph_cli.process.capture import shell_status, start_failure
-from activegraph_cli.resume.attempt import FILE_PREFIX, marked
-from activegraph_cli.resume.history import resumed_script
+from activegraph_cli.resume.plan import resumed_script
 from activegraph_cli.write import lifecycle
-from activegraph_cli.write.outbox import remove_scratch_files
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -33,20 +33,20 @@ def run_named(session: Session, key: str, goal: str) -> Run:
 
 def execute(session: Session, run: Run, argv: list[str], by_key: bool) -> int:
     """The exit status."""
-    if session.attempt_on(run) or session.firing_on(run):
+    if Scope(session).attempt_on(run) or Scope(session).outbox_on(run):
         raise InvalidError(f"this command is already part of a script or a firing on run {run.id}")
     log = session.log
     with log.lease(run, "exec"):
         status = log.runs.status(run)
         if status == "done" or (by_key and status != "live"):
             return 0
-        if status != "live":
-            raise not_live(run, status)
-        remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (FILE_PREFIX,))
+        lifecycle.require_live(session, run)
+        layout.remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (layout.ATTEMPT_PREFIX,))
         name = os.urandom(6).hex()
         with resumed_script(session, run, name) as attempt:
             exit_status = run_script(argv, variables_for(session, run, name), session.warn)
-            ending = marked(lifecycle.ending("done"), attempt.ending_marks())
+            ending = lifecycle.ending("done")
+            ending.ctx = marks.added(None, attempt.ending_marks())
         session.begin(session.environment, session.caller, session.folder)
         if session.log.runs.status(run) == "live":
             if exit_status:
@@ -57,12 +57,7 @@ def execute(session: Session, run: Run, argv: list[str], by_key: bool) -> int:
 
 
 def variables_for(session: Session, run: Run, name: str) -> dict[str, str]:
-    return session.variables | {
-        "AG_DIR": session.folder,
-        "AG_RUN": run.id,
-        "AG_EXEC": f"{run.id}:{name}:{session.folder}",
-        "AG_CALL": "",
-    }
+    return session.variables | Scope(session).for_script(run, name) | {"AG_DIR": session.folder, "AG_RUN": run.id}
 
 
 def run_script(

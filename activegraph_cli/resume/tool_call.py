@@ -56,6 +56,11 @@ class Tool:
         argv, more = self.started_as()
         command = CapturedProcess(argv, variables | more, self._timeout_s, most)
         command.run(self._stdin, session.caller.write)
+        if command.left_a_child:
+            session.warn(
+                f"{self._name} has exited, but a child of it kept its stdout open until --timeout; "
+                "redirect that child's output, as in `server >/dev/null &`"
+            )
         fields: dict[str, object] = {"exit": command.status}
         if command.size > most:
             error = f"the output of {self._name} was not recorded: it is over {most} bytes (AG_MAX_PAYLOAD)"

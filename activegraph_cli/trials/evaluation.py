@@ -11,6 +11,7 @@ from activegraph_cli.log.draft import fields_of
 from activegraph_cli.process.body import Body, BodyError
 from activegraph_cli.redaction import in_bytes
 from activegraph_cli.trials.cases import id_of
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -37,7 +38,8 @@ class ScoreError(InvalidError):
 
 def _variables(session: Session, run_id: str) -> dict[str, str]:
     # A score that waits in a buffer would be lost by an interruption.
-    return session.variables | {"AG_DIR": session.folder, "AG_RUN": run_id, "AG_EXEC": "", "PYTHONUNBUFFERED": "1"}
+    own = {"AG_DIR": session.folder, "AG_RUN": run_id, "PYTHONUNBUFFERED": "1"}
+    return session.variables | Scope(session).for_bystander() | own
 
 
 def gate_fault(session: Session, run_id: str, command: str, change: str) -> str | None:

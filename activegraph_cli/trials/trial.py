@@ -17,8 +17,9 @@ from activegraph_cli.trials.evaluation import Evaluation, ScoreError, gate_fault
 from activegraph_cli.trials.forks import ARMS, Forks, Scores
 from activegraph_cli.trials.record import looks_at, records_of
 from activegraph_cli.write.budget import Budget, refusal
-from activegraph_cli.write.optimistic import require_live
+from activegraph_cli.write.lifecycle import require_live
 from activegraph_cli.write.run_writer import RunWriter
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from activegraph_cli.graph.changes import Fields
@@ -63,7 +64,7 @@ class _Stopped(Exception):
 def run_trial(session: Session, run: Run, terms: Terms, label: str, again: bool) -> Fields:
     if shared := next((case_id for case_id in terms.holdout.lines if case_id in terms.cases.lines), None):
         raise InvalidError(f"the held-out set must share no id with the cases, and both have {quoted(shared)}")
-    events, attempt = session.log.events, session.attempt_on(run)
+    events, attempt = session.log.events, Scope(session).attempt_on(run)
     with session.log.lease(run, "trial"):
         require_live(session, run)
         records, baseline_seq = records_of(events, run), events.last(run, _BASELINE_TYPES)
@@ -75,7 +76,7 @@ def run_trial(session: Session, run: Run, terms: Terms, label: str, again: bool)
             attempt.move_to(own.last_seq)
         if earlier and earlier.is_complete and (own or (not again and _still_stands(earlier))):
             return earlier.described() | {"run": run.id} | ({} if own else {"from_record": True})
-        if measure := Budget(session, run).stop():
+        if measure := Budget(session, run).stop(RunWriter(session, run).write_runtime_event):
             raise refusal(run.id, measure)
         trial = _Trial(session, run, terms, records, earlier if earlier and not earlier.is_complete else None)
         trial.make(label, baseline_seq)

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
-from activegraph_cli.db.database import Database
+from activegraph_cli.db.database import Database, new_database
 from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import DamagedError, InvalidError, StorageError
-from activegraph_cli.log.sqlite import archived, schema, swap
+from activegraph_cli.log.sqlite import archived, swap
 from activegraph_cli.log.sqlite.files import UNSEALED, record_paths
 from activegraph_cli.s3 import address
 from activegraph_cli.s3.objects import Objects
@@ -138,7 +138,7 @@ class _Copy:
     def _snapshot(self, source: Database) -> None:
         name = os.path.basename(source.path)
         path = os.path.join(self._staged, name)
-        with schema.new_database(path) as copy:
+        with new_database(path) as copy:
             copy.overwrite_with(source)
         with Database(path, "immutable=1&mode=ro") as copy:
             file_copies.require_sound(copy, source.path)  # or a damaged file would replace its good backup

@@ -14,7 +14,6 @@ from activegraph_cli.log.model import now_ms
 from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.upkeep import archive, file_copies, seal
 from activegraph_cli.upkeep.lock import remove_leftovers
-from activegraph_cli.write.outbox import remove_scratch_files
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable
@@ -99,7 +98,7 @@ def _clean_unsealed(files: Files, seg_id: int) -> int:
 def clean_rest(session: Session, files: Files) -> None:
     session.projection.close()
     session.projection.discard()
-    remove_scratch_files(files.folder, lambda run_id: _status(files, run_id) == "purged")
+    layout.remove_scratch_files(files.folder, lambda run_id: _status(files, run_id) == "purged")
     remove_leftovers(files)
     with file_copies.scratch(files.catalog.path) as copy, files.lock():
         file_copies.compact(files.catalog, copy)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
-from activegraph_cli.db.database import Database, uri
+from activegraph_cli.db.database import Database, new_database, uri
 from activegraph_cli.db.locks import attempts
 from activegraph_cli.errors import BusyError, DamagedError, StorageError
 from activegraph_cli.jsontext import dumps
@@ -70,7 +70,7 @@ def compact(source: Database, target: str) -> None:
 
 def copy_events(source: Database, target: str, without: Iterable[int], statements: Iterable[str] | None = None) -> None:
     """A new segment with the rows of all other runs, and only their blobs. `statements` gives it another layout."""
-    with schema.new_database(target) as copy:
+    with new_database(target) as copy:
         page_size = source.value("PRAGMA page_size")
         schema.lay_out(copy, statements or schema.statements_of(source), FORMAT_VERSION, page_size)
         copy.run(f"PRAGMA cache_size = -{_COPY_CACHE_KB}")

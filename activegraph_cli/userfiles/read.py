@@ -6,8 +6,8 @@ from activegraph_cli.errors import InvalidError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from activegraph_cli.caller import Caller
     from activegraph_cli.jsontext.decode import Read
-    from activegraph_cli.session import Caller
 
 
 class Input:

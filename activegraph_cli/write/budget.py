@@ -9,10 +9,10 @@ from activegraph_cli.graph.spending import MEASURES
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.write.rules import rules_of
-from activegraph_cli.write.run_writer import RunWriter
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
@@ -26,6 +26,8 @@ def refusal(run_id: str, measure: str, result: dict[str, object] | None = None) 
 
 
 class Budget:
+    """A run's limits, held against what it has spent."""
+
     def __init__(self, session: Session, run: Run) -> None:
         self._session = session
         self._run = run
@@ -35,30 +37,37 @@ class Budget:
         used = self._rules.spending.now()
         return {"run": self._run.id, "limits": self._rules.limits, "used": used, "reached": self._reached(MEASURES)}
 
-    def set(self, limits: dict[str, float], keep_others: bool) -> None:
-        if (limits := (self._rules.limits if keep_others else {}) | limits) != self._rules.limits:
-            RunWriter(self._session, self._session.log.runs.get(self._run.id)).write_for_caller_now(
-                Draft("budget.set", dumps(limits))
-            )
+    def change_to(self, limits: dict[str, float], keep_others: bool) -> Draft | None:
+        """The event that sets these limits, unless they are in force already."""
+        limits = (self._rules.limits if keep_others else {}) | limits
+        return None if limits == self._rules.limits else Draft("budget.set", dumps(limits))
 
-    def stop(self, measures: Iterable[str] = MEASURES, wanted: dict[str, int] | None = None) -> str | None:
-        """The measure that leaves no room, if any. The first stop under each setting of the budget is an event."""
+    def stop(
+        self, write: Callable[[Draft], object], measures: Iterable[str] = MEASURES, wanted: dict[str, int] | None = None
+    ) -> str | None:
+        """The measure that leaves no room, if any.
+
+        The first stop under each setting of the budget is an event, which goes to `write`.
+        """
         if not (reached := self._reached(measures, wanted)):
             return None
-        measure, rules = reached[0], self._rules
-        if self._session.log.events.last(self._run, (EXHAUSTED,)) < rules.budget_seq:
-            payload = {"budget": measure, "limit": rules.limits[measure]}
+        measure, rules, events = reached[0], self._rules, self._session.log.events
+        if events.last(self._run, (EXHAUSTED,)) < rules.budget_seq:
+            payload = dumps({"budget": measure, "limit": rules.limits[measure]})
             ctx = dumps({"used": rules.spending.now()})
-            RunWriter(self._session, self._run).write_runtime_event(
-                Draft(EXHAUSTED, dumps(payload), ctx=ctx, idem=f"budget:{rules.budget_count}")
-            )
+            write(Draft(EXHAUSTED, payload, ctx=ctx, idem=f"budget:{rules.budget_count}"))
+            if events.last(self._run, ("budget.set",)) > rules.budget_seq:  # it was raised meanwhile
+                return Budget(self._session, self._run).stop(write, measures, wanted)
         return measure
 
-    def require_room(self, events: int, calls: int) -> None:
-        """A firing that has started may finish, so only what a call itself spends stops its calls."""
-        measures = [] if self._session.firing_on(self._run) else ["events"]
+    def require_room(self, write: Callable[[Draft], object], events: int, calls: int) -> None:
+        """Refuse a write that the budget has no room for.
+
+        A firing that has started may finish, so only what a call itself spends stops a body's calls.
+        """
+        measures = [] if Scope(self._session).outbox_on(self._run) else ["events"]
         measures += ["calls", "tokens", "cost", "time"] if calls else []
-        if measure := self.stop(measures, {"events": events, "calls": calls}):
+        if measure := self.stop(write, measures, {"events": events, "calls": calls}):
             raise refusal(self._run.id, measure)
 
     def _reached(self, measures: Iterable[str], wanted: dict[str, int] | None = None) -> list[str]:

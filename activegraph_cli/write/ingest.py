@@ -16,10 +16,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
-    from activegraph_cli.write.second_core import SharedInput
 
 _MAX_EVENTS_PER_STREAMED_COMMIT = 5000
-_LONG_BATCH = 1000
 _IDLE_S = 0.05
 
 
@@ -35,7 +33,6 @@ class Ingest:
         self._run = run
         self._spool = Spool(session.folder, first)
         self.reader = BatchReader(self._read, session.settings, session.folder, session.warn)
-        self._shared: SharedInput | None = None
 
     def run(self) -> None:
         try:
@@ -65,25 +62,13 @@ class Ingest:
             if self._stream:  # what is stored must not depend on how the input was cut into reads
                 self._submit()
             raise
-        finally:
-            if self._shared:
-                self._shared.close()
         if not count:
             raise InvalidError("the batch is empty", hint='give lines such as {"type":"x.note","payload":{}}')
 
     def _read(self, size: int) -> bytes:
-        session = self._session
-        if self._stream:
-            if not session.caller.input_is_waiting():
-                self._submit()
-        elif self._shared is None and self._spool.count > _LONG_BATCH and self._may_share():
-            from activegraph_cli.write.second_core import SharedInput
-
-            self._shared = SharedInput(session, self.reader, self._spool)
-        return (self._shared or session.caller).read(size)
-
-    def _may_share(self) -> bool:
-        return self._session.caller.may_fork and not (self._session.settings.max_batch or self.reader.default_actor)
+        if self._stream and not self._session.caller.input_is_waiting():
+            self._submit()
+        return self._session.caller.read(size)
 
     def _submit(self) -> None:
         spool, self._spool = self._spool, Spool(self._session.folder)

@@ -11,7 +11,7 @@ from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import BusyError, InvalidError, PurgedError, StorageError
 from activegraph_cli.jsontext import Raw, dumps, parse
 from activegraph_cli.log.draft import Draft, check_size, parse_json
-from activegraph_cli.log.model import CHAIN_START
+from activegraph_cli.log.model import CHAIN_START, not_live
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,6 +78,11 @@ def fork(session: Session, parent_id: str, seq: int, goal: str, tags: str | None
         return log.runs.fork(parent, seq, *described, seed, close_parent)
     except PurgedError:
         raise InvalidError(f"run {parent_id} was purged, and cannot be forked") from None
+
+
+def require_live(session: Session, run: Run) -> None:
+    if (status := session.log.runs.status(run)) != "live":
+        raise not_live(run, status)
 
 
 def ending(status: str) -> Draft:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from activegraph_cli.errors import MovedError
-from activegraph_cli.log.append import not_live
 from activegraph_cli.log.model import GRAPH_TYPES, PROMOTED
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.write.run_writer import RunWriter
@@ -27,11 +26,6 @@ def until_unmoved(work: Callable[[], Fields]) -> Fields:
         except MovedError:
             continue
     return work()
-
-
-def require_live(session: Session, run: Run) -> None:
-    if (status := session.log.runs.status(run)) != "live":
-        raise not_live(run, status)
 
 
 def write(session: Session, run: Run, seq: int, drafts: Iterable[Draft], dry_run: bool) -> Fields:

@@ -1,4 +1,7 @@
-"""A firing as its body's own commands see it: a file that collects their writes until the body ends."""
+"""The outbox: a file that collects what a body's own commands write, until the body ends.
+
+The reactor then commits those events together with what the body printed, so that a firing is all or nothing.
+"""
 
 from __future__ import annotations
 
@@ -6,55 +9,31 @@ import fcntl
 import os
 import time
 
-from activegraph_cli.db.layout import create_empty, remove
+from activegraph_cli.db import layout
 from activegraph_cli.db.locks import attempts
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext import parse
 from activegraph_cli.log.model import END
 from activegraph_cli.log.spool import deserialize, serialize
-from activegraph_cli.resume.attempt import FILE_PREFIX, Attempt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
     from activegraph_cli.log.draft import Draft
-    from activegraph_cli.log.model import Run
     from activegraph_cli.log.spool import Spool
-    from activegraph_cli.session import Session
+
+_PENDING_PREFIX = "p"
 
 
-OUTBOX_PREFIX = "ag-firing-"
-_TICKET_MARK = "t"
+def new_pending_id() -> str:
+    """A name for the outbox of a firing that runs before it is stored, and so has no seq yet.
+
+    Once the firing is stored, a symbolic link of this name leads to the real outbox.
+    """
+    return f"{_PENDING_PREFIX}{time.monotonic_ns()}"
 
 
-def remove_scratch_files(
-    folder: str, of_run: Callable[[str], bool], prefixes: tuple[str, ...] = (OUTBOX_PREFIX, FILE_PREFIX)
-) -> None:
-    """Clear up after a process that was killed. A body or a script that outlived it then finds its work over."""
-    for name in os.listdir(folder):
-        if name.startswith(prefixes) and of_run("-".join(name.split("-")[2:4])):
-            remove(os.path.join(folder, name))
-
-
-def enclosing_firing(session: Session, run: Run) -> Outbox | None:
-    run_id, seq, behavior, folder = [*session.settings.firing.split(":", 3), "", "", ""][:4]
-    seq, _, horizon = seq.partition("@")
-    if not (seq.removeprefix(_TICKET_MARK) + horizon).isdecimal() or not seq or not folder:
-        raise InvalidError("AG_FIRING is not as react sets it", hint="unset it")
-    if run_id != run.id or os.path.realpath(folder) != os.path.realpath(session.folder):
-        return None
-    if seq.startswith(_TICKET_MARK):
-        seq = _redeemed(_path_of(session.folder, run_id, seq), session.settings.busy_timeout_s)
-    return Outbox(session.folder, run_id, int(seq), behavior, int(horizon or END))
-
-
-def new_ticket() -> str:
-    """Stands for the seq of a firing that runs before it is started. The start makes it a link to the outbox."""
-    return f"{_TICKET_MARK}{time.monotonic_ns()}"
-
-
-def _redeemed(link: str, timeout_s: float) -> str:
+def _await_link(link: str, timeout_s: float) -> str:
     for _ in attempts(timeout_s + 1, 0.002):
         try:
             return os.readlink(link).removesuffix(".tmp").rpartition("-")[2]
@@ -63,47 +42,47 @@ def _redeemed(link: str, timeout_s: float) -> str:
     raise InvalidError("the firing that started this command is over, so nothing was stored")
 
 
-def _path_of(folder: str, run_id: str, name: object) -> str:
-    return os.path.join(folder, f"{OUTBOX_PREFIX}{run_id}-{name}.tmp")
-
-
 class Outbox:
-    """`horizon` is the last seq that the body's reads may see."""
+    """The outbox of one firing. The reactor opens it with `with`, and the body's commands find it by its `name`.
+
+    `horizon` is the last seq that the body's reads may see.
+    """
 
     def __init__(
-        self, folder: str, run_id: str, started_seq: int, behavior: str, horizon: int = END, ticket: str = ""
+        self, folder: str, run_id: str, started_seq: int, behavior: str, horizon: int = END, pending_id: str = ""
     ) -> None:
-        self._link = ticket and _path_of(folder, run_id, ticket)
         self.horizon = horizon
         self.started_seq = started_seq
         self.behavior = behavior
-        self.variable = f"{run_id}:{started_seq}{f'@{horizon}' * (horizon < END)}:{behavior}:{folder}"
-        self._outbox = _path_of(folder, run_id, started_seq)
-        # It is there only if the firing has been tried before.
-        self.answers_path = self._outbox.removesuffix(".tmp") + "-answers.tmp"
+        self.name = f"{started_seq}@{horizon}" if horizon < END else str(started_seq)
+        # The database of the calls that earlier tries made. It exists only if there were such tries.
+        self.answers_path = layout.outbox_path(folder, run_id, f"{started_seq}-answers")
+        self._path = layout.outbox_path(folder, run_id, started_seq)
+        self._link = pending_id and layout.outbox_path(folder, run_id, pending_id)
 
-    def key(self, session: Session, run: Run) -> str:
-        return str(dict(parse(session.log.events.at(run, self.started_seq).payload))["fire_key"])
-
-    def earlier_tries(self, session: Session) -> Attempt | None:
-        return Attempt(session, self.answers_path) if os.path.exists(self.answers_path) else None
-
-    def require_open(self) -> None:
-        if not os.path.exists(self._outbox):
-            raise self._over()
-
-    def _over(self) -> InvalidError:
-        return InvalidError(f"the firing of {self.behavior} at seq {self.started_seq} is over, so nothing was stored")
+    @classmethod
+    def named(cls, folder: str, run_id: str, name: str, behavior: str, timeout_s: float) -> Outbox:
+        """The outbox with this `name`, or with this pending id, for which it waits until the firing is stored."""
+        seq, _, horizon = name.partition("@")
+        if not (seq.removeprefix(_PENDING_PREFIX).isdecimal() and (horizon or "0").isdecimal()):
+            raise InvalidError("AG_FIRING is not as react sets it", hint="unset it")
+        if seq.startswith(_PENDING_PREFIX):
+            seq = _await_link(layout.outbox_path(folder, run_id, seq), timeout_s)
+        return cls(folder, run_id, int(seq), behavior, int(horizon or END))
 
     def __enter__(self) -> Outbox:
-        create_empty(self._outbox)
+        layout.create_empty(self._path)
         if self._link:
-            os.symlink(os.path.basename(self._outbox), self._link)
+            os.symlink(os.path.basename(self._path), self._link)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for path in filter(None, (self._link, self._outbox)):
-            remove(path)
+        for path in filter(None, (self._link, self._path)):
+            layout.remove(path)
+
+    def require_open(self) -> None:
+        if not os.path.exists(self._path):
+            raise self._over()
 
     def adopt(self, draft: Draft) -> Draft:
         """Make the behaviour the actor, and the firing the cause unless one within the firing is given."""
@@ -112,29 +91,33 @@ class Outbox:
             draft.caused_by = max(draft.caused_by or 0, self.started_seq)
         return draft
 
-    def join(self, spool: Spool) -> None:
+    def put(self, spool: Spool) -> None:
+        """Add the events of one command."""
         try:
-            descriptor = os.open(self._outbox, os.O_WRONLY | os.O_APPEND)
+            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         except FileNotFoundError:
             raise self._over() from None
-        with open(descriptor, "ab") as outbox:
-            fcntl.flock(outbox, fcntl.LOCK_EX)
+        with open(descriptor, "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
             if not os.fstat(descriptor).st_nlink:
                 raise self._over()
             for draft in spool:
-                outbox.write(serialize([draft]))
-            # An empty pack closes each command's events, so that a command killed halfway is noticed.
-            outbox.write(serialize([]))
+                file.write(serialize([draft]))
+            # An empty list closes each command's events, so that a command killed halfway is noticed.
+            file.write(serialize([]))
 
-    def joined(self) -> Iterator[Draft]:
-        """What the body's commands wrote. Later ones are refused, since the file is gone."""
-        with open(self._outbox, "rb") as outbox:
+    def take_all(self) -> Iterator[Draft]:
+        """What the body's commands wrote. Later commands are refused, since this removes the file."""
+        with open(self._path, "rb") as file:
             try:
-                fcntl.flock(outbox, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                remove(self._outbox)
-                size, closing = os.fstat(outbox.fileno()).st_size, serialize([])
-                if size and os.pread(outbox.fileno(), len(closing), max(0, size - len(closing))) != closing:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                layout.remove(self._path)
+                size, closing = os.fstat(file.fileno()).st_size, serialize([])
+                if size and os.pread(file.fileno(), len(closing), max(0, size - len(closing))) != closing:
                     raise EOFError
-                yield from deserialize(outbox)
+                yield from deserialize(file)
             except (BlockingIOError, EOFError, ValueError):
                 raise InvalidError("the body ended while one of its commands was still writing") from None
+
+    def _over(self) -> InvalidError:
+        return InvalidError(f"the firing of {self.behavior} at seq {self.started_seq} is over, so nothing was stored")

@@ -13,6 +13,7 @@ from activegraph_cli.packformat.content import RECORDINGS
 from activegraph_cli.packformat.loaded import Loaded
 from activegraph_cli.packformat.table import did_you_mean
 from activegraph_cli.write.rules import rules_of
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def of_run(session: Session, run_id: str) -> Iterator[Fields]:
-    rules = rules_of(session, session.seen(run_id))
+    rules = rules_of(session, Scope(session).visible_run(run_id))
     for name, enabled in rules.enabled.items():
         try:
             parts = {"installed": True} | _parts(rules.loaded(name).pack)
@@ -61,7 +62,7 @@ def _parts(pack: Pack) -> Fields:
 def by_name(session: Session, name: str, run_id: str) -> tuple[Loaded, bool] | None:
     """The run's pack of that name, and True. Or else, with its defaults, the bundled or the newest installed one."""
     try:
-        if run_id and name in (rules := rules_of(session, session.seen(run_id))).enabled:
+        if run_id and name in (rules := rules_of(session, Scope(session).visible_run(run_id))).enabled:
             return rules.loaded(name), True
     except NotFoundError:
         pass  # a command that needs the run says so
@@ -76,7 +77,7 @@ def having(session: Session, run_id: str, section: str, name: str) -> Loaded:
     """The run's pack that has a tool, or a behaviour as PACK.NAME."""
     owners = {
         f"{loaded.pack.name}.{key}" if section == "behaviors" else key: loaded
-        for loaded in rules_of(session, session.seen(run_id)).packs
+        for loaded in rules_of(session, Scope(session).visible_run(run_id)).packs
         for key in getattr(loaded.pack, section)
     }
     if name not in owners:
@@ -89,7 +90,7 @@ def having(session: Session, run_id: str, section: str, name: str) -> Loaded:
 def changes_between(session: Session, a: str, b: str) -> Fields:
     """Empty if the runs have the same packs, with the same settings."""
     old, new = (
-        {name: pack.described() for name, pack in rules_of(session, session.seen(run)).enabled.items()}
+        {name: pack.described() for name, pack in rules_of(session, Scope(session).visible_run(run)).enabled.items()}
         for run in (a, b)
     )
     changes = {

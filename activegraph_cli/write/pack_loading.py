@@ -15,9 +15,11 @@ from activegraph_cli.log.spool import Spool
 from activegraph_cli.packformat import sources
 from activegraph_cli.packformat.table import did_you_mean
 from activegraph_cli.redaction import first_named, in_bytes
-from activegraph_cli.write.optimistic import require_live, until_unmoved
+from activegraph_cli.write.lifecycle import require_live
+from activegraph_cli.write.optimistic import until_unmoved
 from activegraph_cli.write.rules import Enabled, rules_of
 from activegraph_cli.write.run_writer import RunWriter
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -104,7 +106,7 @@ class _Plan:
         self._run = session.log.runs.get(run_id)
         require_live(session, self._run)
         self._head = session.log.events.head(self._run)
-        self._rules = rules_of(session, session.seen(run_id))
+        self._rules = rules_of(session, Scope(session).visible_run(run_id))
         self._steps: list[tuple[str, Draft]] = []
         self._packs: dict[str, Pack | None] = {name: self._if_installed(name) for name in self._rules.enabled}
 

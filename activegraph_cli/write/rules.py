@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.spending import Spending
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.packformat.loaded import Loaded
+    from activegraph_cli.packformat.policies import Policies
     from activegraph_cli.session import Session
-    from activegraph_cli.write.policy.policies import Policies
+
+_MAX_CACHED = 64
 
 
 class Enabled(NamedTuple):
@@ -43,19 +45,14 @@ class Enabled(NamedTuple):
 
 def rules_of(session: Session, run: Run) -> Rules:
     seq = session.log.events.last(run, RULE_TYPES)
-    known = session.rules.get(run.rid)
+    known: Rules | None = session.rules.get(run.rid)
     if known is None or known.seq != seq:
         known = Rules(session, session.log.runs.get(run.id) if seq else run, seq)
         if seq:
-            session.keep_rules(run, known)
+            if len(session.rules) >= _MAX_CACHED:
+                session.rules.clear()
+            session.rules[run.rid] = known
     return known
-
-
-def require_operator(session: Session, action: str) -> None:
-    if session.settings.firing:
-        raise UnauthorizedError(f"a behaviour's body cannot {action}")
-    if session.settings.gate:
-        raise UnauthorizedError(f"a gate cannot {action}")
 
 
 class Rules:
@@ -112,7 +109,7 @@ class Rules:
 
     @cached_property
     def policies(self) -> Policies:
-        from activegraph_cli.write.policy.policies import Policies
+        from activegraph_cli.packformat.policies import Policies
 
         return Policies(self.packs)
 

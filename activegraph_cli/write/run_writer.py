@@ -1,15 +1,21 @@
-"""The write gate, which every write from every door passes on its way to the one append."""
+"""The run writer, through which every write from every door passes on its way to the one append.
+
+It decides where events go. Inside a body they go to the firing's outbox. Under `exec` they become steps of the
+attempt. On a run with packs or a budget they go to the judge, which may refuse or hold them.
+"""
 
 from __future__ import annotations
 
 from activegraph_cli.errors import MovedError
+from activegraph_cli.log import marks
 from activegraph_cli.log.append import Appender
-from activegraph_cli.log.model import APPLIED, PROMOTED, PROPOSED, REJECTED, REQUESTS, RESERVED, RULE_TYPES
+from activegraph_cli.log.model import PROMOTED, PROPOSED, REQUESTS, RESERVED, RULE_TYPES
 from activegraph_cli.log.spool import Spool
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from activegraph_cli.log.append import Premise, Receipt
     from activegraph_cli.log.draft import Draft
@@ -19,40 +25,59 @@ if TYPE_CHECKING:
 _NEVER_JUDGED = RESERVED - {PROPOSED}
 
 
+def _is_judged(types: set[str]) -> bool:
+    """Whether a batch of these types meets the run's rules. The runtime's own events do not.
+
+    That includes an operator's load of a pack. But a load that comes out of a trial is promoted, and is judged.
+    """
+    return not types <= _NEVER_JUDGED or types >= {PROMOTED, "pack.enabled"}
+
+
 class RunWriter:
+    """Writes to one run, from where this command is running."""
+
     def __init__(self, session: Session, run: Run) -> None:
+        scope = Scope(session)
+        self.outbox = scope.outbox_on(run)
+        self.attempt = scope.attempt_on(run)
+        self._call = scope.call_on(run)
         self._session = session
         self._run = run
         self._appender = Appender(session.log, run, session.folder, session.settings.chain, session.warn)
-        self.firing = session.firing_on(run)
-        self._attempt = session.attempt_on(run)
-        self._appender.inherits_keys = self._attempt is not None
-        self.is_replay = self._attempt is not None and self._attempt.mode != "resume"
+        self._appender.inherits_keys = self.attempt is not None
 
     def write_for_caller(self, spool: Spool, premises: Sequence[Premise] = ()) -> Receipt | None:
-        """Append a caller's events. Inside a body they join its output instead, and there is no receipt yet."""
-        if self._session.settings.call:
-            from activegraph_cli.resume.attempt import marked_as_in_call
-
-            spool = marked_as_in_call(self._session, self._run, spool)
-        if self.firing:
-            self.firing.join(spool)
+        """Append a caller's events. Inside a body they go to the outbox instead, and there is no receipt yet."""
+        if self._call:
+            spool = Spool(spool.folder, self._marked_as_in_call(spool))
+        if self.outbox:
+            self.outbox.put(spool)
             return None
-        if not self._attempt:
-            return self.write_judged(spool, premises=premises).require_applied(self._run.id)
-        keyed: list[Spool] = []
-
-        def commit(steps: Spool) -> Receipt:
-            keyed.append(steps)
-            return self.write_judged(steps, premises=premises)
-
-        return self._once_settled(self._attempt.submit(spool, commit), lambda: self.write_judged(keyed[0]))
+        if self.attempt:
+            receipt = self.attempt.write_steps(spool, lambda steps: self.write_judged(steps, premises=premises))
+        else:
+            receipt = self.write_judged(spool, premises=premises)
+        return receipt.require_applied(self._run.id)
 
     def write_for_caller_now(self, draft: Draft) -> Receipt:
-        """A caller's event that cannot wait for the end of a body."""
+        """Append a caller's event that cannot wait for the end of a body, since the caller needs its receipt."""
+        if self.outbox:
+            return self.write_runtime_event(draft)
         draft.payload = self._session.settings.redacted(draft.payload)
-        receipt = None if self.firing else self.write_for_caller(Spool(self._session.folder, [draft]))
-        return receipt or self.write_runtime_event(draft)
+        receipt = self.write_for_caller(Spool(self._session.folder, [draft]))
+        assert receipt
+        return receipt
+
+    def write_runtime_event(self, draft: Draft, durable: bool = True) -> Receipt:
+        """Append an event that the runtime made. Of these, only a call's request meets the run's rules."""
+        draft.payload = self._session.settings.redacted(draft.payload)
+        if self.outbox:
+            self.outbox.require_open()
+            self.outbox.adopt(draft)
+        spool = Spool(self._session.folder, [draft])
+        if draft.type in REQUESTS:
+            return self.write_judged(spool, durable, is_call=True).require_applied(self._run.id)
+        return self.write_unjudged(spool, durable)
 
     def write_judged(
         self,
@@ -62,43 +87,35 @@ class RunWriter:
         premises: Sequence[Premise] = (),
         is_call: bool = False,
     ) -> Receipt:
-        """Under the run's rules, which may refuse the events or hold them."""
-        # An operator's own load of a pack meets no policy, and one that a trial promotes does.
-        if spool.types <= _NEVER_JUDGED and not spool.types >= {PROMOTED, "pack.enabled"}:
-            return self._appender.append(spool, durable, closing, premises)
-        if self._run.rid not in self._session.rules and PROPOSED not in spool.types:
-            try:
-                return self._appender.append(spool, durable, closing, [*premises, (0, RULE_TYPES)])
-            except MovedError:
-                pass  # it may have rules after all
-        from activegraph_cli.write.policy.judge import Judge
+        """Append under the run's rules, which may refuse the events or hold them.
 
-        return Judge(self._session, self._run, self._appender, spool, durable, closing, is_call).write(premises)
+        For a firing's output, `closing` makes its `behavior.completed`.
+        """
 
-    def write_runtime_event(self, draft: Draft, durable: bool = True) -> Receipt:
-        """An event of the runtime's own making. Of these, only a call's request meets the rules."""
-        draft.payload = self._session.settings.redacted(draft.payload)
-        if self.firing:
-            self.firing.require_open()
-            self.firing.adopt(draft)
-        spool = Spool(self._session.folder, [draft])
-        if draft.type in REQUESTS:
-            receipt = self.write_judged(spool, durable, is_call=True)
-            return self._once_settled(receipt, lambda: self.write_judged(spool, durable, is_call=True))
-        return self.write_unjudged(spool, durable)
+        def write() -> Receipt:
+            if not _is_judged(spool.types):
+                return self._appender.append(spool, durable, closing, premises)
+            if self._run.rid not in self._session.rules and PROPOSED not in spool.types:
+                # Most runs have no rules, so the append itself checks that, and nothing else is looked up.
+                try:
+                    return self._appender.append(spool, durable, closing, [*premises, (0, RULE_TYPES)])
+                except MovedError:
+                    pass
+            from activegraph_cli.write.policy.judge import Judge
+
+            how = (durable, closing, is_call, self.write_runtime_event)
+            return Judge(self._session, self._run, self._appender, spool, *how).write(premises)
+
+        return self._through_attempt(write, is_callers=not (closing or self.outbox))
 
     def write_unjudged(self, spool: Spool, durable: bool = True) -> Receipt:
-        """What has happened already, and so is past judging."""
-        return self._appender.append(spool, durable)
+        """Append events that report what has happened already, which no rule could prevent."""
+        return self._through_attempt(lambda: self._appender.append(spool, durable), is_callers=False)
 
-    def _once_settled(self, receipt: Receipt, again: Callable[[], Receipt]) -> Receipt:
-        """A replay makes in one go what a script made in two attempts, with an operator's answer between them."""
-        if receipt.held and self.is_replay and not self.firing:
-            self.fill_gaps()
-            if self._session.log.events.last(self._run, (APPLIED, REJECTED)) > (receipt.seq or 0):
-                receipt = again()
-        return receipt.require_applied(self._run.id)
+    def _through_attempt(self, write: Callable[[], Receipt], is_callers: bool) -> Receipt:
+        return self.attempt.around_write(write, is_callers) if self.attempt else write()
 
-    def fill_gaps(self) -> None:
-        if self._attempt:
-            self._attempt.fill_gaps()
+    def _marked_as_in_call(self, spool: Spool) -> Iterator[Draft]:
+        for draft in spool:
+            draft.ctx = marks.added(draft.ctx, {marks.IN_CALL: self._call})
+            yield draft

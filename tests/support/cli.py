@@ -4,10 +4,13 @@ import contextlib
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import pytest
 
 from activegraph_cli.db.driver import sqlite
 
@@ -42,6 +45,12 @@ def until(condition):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return found
+
+
+def program(name):
+    if not (path := shutil.which(name)):
+        (pytest.fail if "CI" in os.environ else pytest.skip)(f"{name} is not on PATH")
+    return path
 
 
 def limited(kind, value):

@@ -14,7 +14,7 @@ class Captured(Streams):
         self.read = io.BytesIO(stdin.encode()).read
         self.out = self.err = ""
 
-    for_people = may_fork = False
+    for_people = False
 
     def print(self, text):
         self.out += text

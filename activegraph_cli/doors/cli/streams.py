@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import time
 
+from activegraph_cli.caller import Caller
 from activegraph_cli.errors import InvalidError, StorageError
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.session import Caller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,8 +49,6 @@ def _is_control(mark: str) -> bool:
 
 
 class Streams(Caller):
-    may_fork = True
-
     def __init__(self) -> None:
         self.json = False
         self.output_is_terminal = os.isatty(STDOUT)

@@ -15,12 +15,13 @@ from activegraph_cli.packformat.sources import in_folder
 
 
 def _serve(code: Code) -> None:
-    """`runtime/worker.py` has the protocol. What a function prints goes to stderr, and it has no stdin."""
+    """Answer firings, as `reactor/workers.py` describes. A function has no stdin, and prints to stderr."""
     with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb") as answers:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         for request in requests:
-            name, os.environ["AG_FIRING"], given = json.loads(request)
+            name, variables, given = json.loads(request)
+            os.environ.update(variables)
             try:
                 status, text = 0, _fire(code, name, given)
             except (Exception, SystemExit) as cause:

@@ -23,8 +23,6 @@ _CHUNK_BYTES = 1 << 16
 
 
 class Line(Streams):
-    may_fork = False
-
     def __init__(self, path: str, request: int, answer: int) -> None:
         super().__init__()
         self._data_path = path + ".data"

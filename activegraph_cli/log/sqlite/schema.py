@@ -6,7 +6,7 @@ import os
 
 from activegraph_cli import __version__
 from activegraph_cli.db import layout
-from activegraph_cli.db.database import Database
+from activegraph_cli.db.database import Database, new_database
 from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import StorageError
 from activegraph_cli.log.model import FIRST_UNLISTED_TID, TYPE_IDS, now_ms
@@ -123,16 +123,6 @@ SEGMENT = (
     "CREATE INDEX idx_re_model ON run_events (model, tid) WHERE tid IN (6,7)",
     "CREATE INDEX idx_re_tool ON run_events (tool_name, tid) WHERE tid IN (8,9)",
 )
-
-
-def new_database(path: str) -> Database:
-    """An empty file with no journal, for work that nobody sees until it is whole."""
-    layout.remove_database(path)
-    layout.create_empty(path)
-    database = Database(path)
-    for pragma in ("journal_mode = OFF", "synchronous = OFF", "secure_delete = ON"):
-        database.run(f"PRAGMA {pragma}")
-    return database
 
 
 def lay_out(database: Database, statements: Iterable[str], version: int, page_size: int = PAGE_SIZE) -> None:

@@ -9,6 +9,7 @@ from activegraph_cli.pictures.report import comparison, figures, trials
 from activegraph_cli.pictures.report.history import History
 from activegraph_cli.pictures.report.texts import Texts
 from activegraph_cli.trials.record import records_of
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from activegraph_cli.graph.snapshot import Graph
@@ -31,14 +32,14 @@ class Contents:
 
 def gather(session: Session, run_id: str, against: str | None, at: int | None) -> Contents:
     log, contents = session.log, Contents(run_id)
-    other = session.graph(against) if against else None
-    graph = session.graph(run_id, at)
+    other = Scope(session).visible_graph(against) if against else None
+    graph = Scope(session).visible_graph(run_id, at)
     contents.sections["run"] = _summary(log, run_id)
     _add_events(contents, session, graph)
     _add_cost(contents, log, graph)
     _add_trials(contents, log, graph)
     if other:
-        _add_diff(contents, log, other, graph if at is None else session.graph(run_id))
+        _add_diff(contents, log, other, graph if at is None else Scope(session).visible_graph(run_id))
     if cut := contents.texts.count_cut():
         contents.gaps.append(
             f"Payloads and values cut to their first {contents.texts.max_chars:,} characters: {cut:,}."

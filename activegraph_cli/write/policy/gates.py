@@ -10,6 +10,7 @@ from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.process.body import Body, BodyError
 from activegraph_cli.redaction import in_bytes
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from activegraph_cli.graph.overlay import Change, Overlay
@@ -28,22 +29,21 @@ class Gates:
 
     def require_pass(self, loaded: Loaded, name: str, change: Change, actor: str, overlay: Overlay) -> None:
         gate, settings = loaded.pack.gates[name], self._session.settings
-        own = f"{overlay.graph.run.id}:{loaded.pack.name}.{name}"
-        if own in settings.gate.split():  # it would start itself without end
+        scope, run, full_name = Scope(self._session), overlay.graph.run, f"{loaded.pack.name}.{name}"
+        if scope.is_in_gate_named(run, full_name):  # it would start itself without end
             raise UnauthorizedError(
                 f"the gate {name} of the pack {loaded.pack.name} cannot judge its own request to {change}",
                 hint="narrow its policy with kind or actions",
             )
         view = view_of(overlay, gate.view or View(max_bytes=MAX_BYTES), change.ends)
-        given = {"run": overlay.graph.run.id, "change": change.described() | {"actor": actor}, "view": view}
+        given = {"run": run.id, "change": change.described() | {"actor": actor}, "view": view}
         stdin = dumps(given | {"settings": Raw(loaded.settings)}).encode(errors="backslashreplace") + b"\n"
         question = sha3(f"{loaded.pack.hash} {name} ".encode() + stdin)
         if question in self._passed:
             return
         body = Body.under(settings, gate.program.timeout_s)
         # It is no part of the writer's work, and a script's attempt is locked while this write is judged.
-        apart = {"AG_EXEC": "", "AG_FIRING": "", "AG_CALL": "", "AG_GATE": f"{settings.gate} {own}".strip()}
-        variables = self._session.variables | loaded.variables() | apart
+        variables = self._session.variables | loaded.variables() | scope.for_gate(run, full_name)
         try:
             body.run(loaded.argv(gate.program, "gate"), stdin, variables, lambda: None)
         except BodyError as cause:

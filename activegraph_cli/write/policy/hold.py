@@ -65,7 +65,7 @@ class Hold:
         later = self._events.read(self._run, patch.settlement.seq, types=("tool.requested",))
         return all(event.hash != self._request_hash for event in later)
 
-    def hold(
+    def propose(
         self,
         reason: str,
         is_call: bool,

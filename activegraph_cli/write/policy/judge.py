@@ -1,4 +1,8 @@
-"""A write to a run that has rules. It is judged outside the write lock, and appended only if the run has not moved."""
+"""The judge, which applies a run's rules to one write: it appends the events, refuses them, or holds them.
+
+Judging happens outside the write lock, on a dry run of the append. The real append then goes ahead only if the run
+has not moved in a way that matters, and otherwise the write is judged again.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.append import Appender, Premise, Receipt
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.dry_run import Placed
+    from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Run
     from activegraph_cli.log.spool import Spool
     from activegraph_cli.packformat.loaded import Loaded
@@ -32,11 +37,12 @@ _NEED_NO_APPROVAL = (APPLIED, TRIED)
 
 
 class _GateIsDue(Exception):
-    """A gate may take long, so it never runs under the lease."""
+    """Raised to give up the lease before a gate runs, since a gate may take long."""
 
 
 class Judge:
-    """
+    """One write to a run that has rules.
+
     `closing` is given for a firing's output, and `is_call` for the request of a call that is about to be made.
     A `patch.proposed` among the drafts asks for them to be held, and a `patch.applied` says that they were approved.
     Those behind a `trial.applied` are only being tried, on a fork.
@@ -51,7 +57,9 @@ class Judge:
         durable: bool,
         closing: Callable[[Receipt], Draft] | None,
         is_call: bool,
+        write_event: Callable[[Draft], object],
     ) -> None:
+        self._write_event = write_event
         self._session = session
         self._run = run
         self._appender = appender
@@ -75,7 +83,7 @@ class Judge:
             self._is_leased = (touches_graph or PROPOSED in self._spool.types) and self._gates is None
             try:
                 with log.lease(self._run, "judge") if self._is_leased else nullcontext():
-                    return self._try(rules, touches_graph, [*premises, (rules.seq, RULE_TYPES)])
+                    return self._judge(rules, touches_graph, [*premises, (rules.seq, RULE_TYPES)])
             except _GateIsDue:
                 continue
             except MovedError:
@@ -84,49 +92,61 @@ class Judge:
                 if is_spent or any(log.events.last(self._run, types) > seq for seq, types in premises):
                     raise
 
-    def _try(self, rules: Rules, touches_graph: bool, premises: list[Premise]) -> Receipt:
-        spool, policies = self._spool, rules.policies
+    def _judge(self, rules: Rules, touches_graph: bool, premises: list[Premise]) -> Receipt:
+        """Judge the write once. `premises` grows by what the verdict rests on."""
+        spool = self._spool
         if not (touches_graph or self._needs_review(rules)):
             return self._appender.append(spool, self._durable, self._closing, premises)
-        from activegraph_cli.write.policy.review import Review
-
         stored = self._session.log.preview(self._run)
-        head, fresh = stored.last_seq, list[str]()
-        if (
-            not self._is_call
-            and self._may_repeat_a_proposal()
-            and (earlier := self._holding(head).earlier_outcome(stored))
-        ):
+        head = stored.last_seq
+        if self._may_repeat_a_proposal() and (earlier := self._hold(head).earlier_outcome(stored)):
             return earlier
-        review = Review(self._session, self._run, head, policies, self._ask_gate)
-
-        def see(placed: Placed) -> None:
-            fresh.append(placed.draft.type)
-            review.see(placed)
-
-        self._appender.dry_run(DryRun(stored, see), spool)
-        if fresh and rules.limits and not self._closing and spool.types.isdisjoint(_NEED_NO_APPROVAL):
-            from activegraph_cli.write.budget import Budget
-
-            calls = sum(type in REQUESTS for type in fresh)
-            Budget(self._session, self._run).require_room(len(fresh), calls)
-            premises += [(head, REQUESTS)] if calls and "calls" in rules.limits else []
+        new_types, held_for = self._review(rules, stored)
+        is_approved = not spool.types.isdisjoint(_NEED_NO_APPROVAL)
+        if new_types and rules.limits and not (self._closing or is_approved):
+            premises += self._require_budget(rules, new_types, head)
         if touches_graph or self._gates:
             premises.append((head, GRAPH_TYPES))
         asked = next((draft for draft in spool if draft.type == PROPOSED), None) if PROPOSED in spool.types else None
-        if (review.held_for or (asked and set(fresh) - {PROPOSED})) and spool.types.isdisjoint(_NEED_NO_APPROVAL):
-            premises.append((head, (*GRAPH_TYPES, *PATCH_TYPES, *("tool.requested",) * self._is_call)))
-            self._require_one_author()
-            holding = self._holding(head)
-            if not (self._is_call and holding.is_granted()):
-                reason = dict(parse(asked.payload))["reason"] if asked else ""
-                return holding.hold(reason or review.held_for, self._is_call, self._durable, self._closing, premises)
+        if (held_for or (asked and set(new_types) - {PROPOSED})) and not is_approved:
+            reason = dict(parse(asked.payload))["reason"] if asked else ""
+            if held := self._hold_unless_granted(reason or held_for, head, premises):
+                return held
         if asked:  # every line is a repeat, so there is nothing to hold
             spool = type(spool)(spool.folder, (draft for draft in spool if draft.type != PROPOSED))
         return self._appender.append(spool, self._durable, self._closing, premises)
 
+    def _review(self, rules: Rules, stored: Writer) -> tuple[list[str], str]:
+        """Show a dry run to the policies. Returns the types of the events that are no repeats, and why to hold them."""
+        from activegraph_cli.write.policy.review import Review
+
+        review, new_types = Review(self._session, self._run, stored.last_seq, rules.policies, self._ask_gate), []
+
+        def see(placed: Placed) -> None:
+            new_types.append(placed.draft.type)
+            review.see(placed)
+
+        self._appender.dry_run(DryRun(stored, see), self._spool)
+        return new_types, review.held_for
+
+    def _require_budget(self, rules: Rules, new_types: list[str], head: int) -> list[Premise]:
+        from activegraph_cli.write.budget import Budget
+
+        calls = sum(type in REQUESTS for type in new_types)
+        Budget(self._session, self._run).require_room(self._write_event, len(new_types), calls)
+        return [(head, REQUESTS)] if calls and "calls" in rules.limits else []
+
+    def _hold_unless_granted(self, reason: str, head: int, premises: list[Premise]) -> Receipt | None:
+        """Store the write as a proposal, unless it is a call that has been approved."""
+        premises.append((head, (*GRAPH_TYPES, *PATCH_TYPES, *("tool.requested",) * self._is_call)))
+        self._require_one_author()
+        hold = self._hold(head)
+        if self._is_call and hold.is_granted():
+            return None
+        return hold.propose(reason, self._is_call, self._durable, self._closing, premises)
+
     def _needs_review(self, rules: Rules) -> bool:
-        """For a reason other than what it does to the graph."""
+        """Whether the write needs a dry run for a reason other than what it does to the graph."""
         is_counted = bool(rules.limits and not self._closing)
         return is_counted or not self._spool.types.isdisjoint((PROPOSED, "tool.requested", "pack.enabled"))
 
@@ -135,12 +155,12 @@ class Judge:
 
     def _require_one_author(self) -> None:
         if "behavior.started" in self._spool.types:
-            raise HeldError("the firings of a backlog have to be judged one by one")
+            raise HeldError("the firings of one batched commit have to be judged one by one")
 
     def _may_repeat_a_proposal(self) -> bool:
-        return not self._closing and bool(self._session.log.events.last(self._run, (PROPOSED,)))
+        return not (self._closing or self._is_call) and bool(self._session.log.events.last(self._run, (PROPOSED,)))
 
-    def _holding(self, head: int) -> Hold:
+    def _hold(self, head: int) -> Hold:
         from activegraph_cli.write.policy.hold import Hold
 
         return Hold(self._session, self._run, self._appender, self._spool, head)

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import Pairs, Raw, dumps, evaluate, items, member_texts, parse
-from activegraph_cli.log import validate
-from activegraph_cli.log.draft import Draft, draft_from_text
+from activegraph_cli.log import marks, validate
+from activegraph_cli.log.draft import Draft, draft_from_text, parse_json, set_marked_ctx
 from activegraph_cli.log.model import APPLIED, PATCH_TYPES, PROMOTED, PROPOSED, STEP_KEY_PREFIX
-from activegraph_cli.resume.attempt import STEP_MARK
 from activegraph_cli.settings import LARGEST
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ class Patch:
 
     @property
     def was_settled_by_script(self) -> bool:
-        return bool(self.settlement and STEP_MARK in (self.settlement.ctx or ""))
+        return bool(self.settlement and marks.Marks(self.settlement.type, self.settlement.ctx).is_true(marks.STEP))
 
     def drafts(self, settings: Settings) -> list[Draft]:
         try:
@@ -136,7 +135,9 @@ def drafts_in(proposal: dict[str, str], settings: Settings) -> list[Draft]:
         fields, raw = dict(value), member_texts(line)
         type, actor = str(fields.get("type")), str(fields.get("actor"))
         checked_as = "x.promotion" if type in (PROMOTED, "pack.enabled") else type  # a promotion has these two
-        draft = draft_from_text(settings, checked_as, raw.get("payload", ""), actor, ctx=raw.get("ctx"))
+        draft = draft_from_text(settings, checked_as, raw.get("payload", ""), actor)
+        if "ctx" in raw:
+            set_marked_ctx(settings, draft, *parse_json(raw["ctx"], "ctx"))
         draft.type = type
         if "idem" in fields:
             draft.idem = validate.text(fields["idem"], "idem")

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.dry_run import Placed
     from activegraph_cli.log.model import Run
     from activegraph_cli.packformat.loaded import Loaded
+    from activegraph_cli.packformat.policies import Policies
     from activegraph_cli.session import Session
-    from activegraph_cli.write.policy.policies import Policies
 
     # The pack, the gate's name, the change, its actor, and the graph just before it.
     AskGate = Callable[[Loaded, str, Change, str, Overlay], None]

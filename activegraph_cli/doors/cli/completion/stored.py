@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import deque
 from contextlib import closing, suppress
 
+from activegraph_cli.caller import Caller
 from activegraph_cli.errors import Error
 from activegraph_cli.log import validate
-from activegraph_cli.session import Caller, Session
+from activegraph_cli.session import Session
 
 _MAX_RUNS = 200
 _MAX_GOAL_CHARS = 60

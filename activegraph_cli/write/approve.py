@@ -12,10 +12,12 @@ from activegraph_cli.log import validate
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, PROMOTED, REJECTED
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.write.optimistic import require_live, until_unmoved
+from activegraph_cli.write.lifecycle import require_live
+from activegraph_cli.write.optimistic import until_unmoved
 from activegraph_cli.write.policy.patches import applied_count, patches_of
 from activegraph_cli.write.rules import Enabled
 from activegraph_cli.write.run_writer import RunWriter
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -30,7 +32,7 @@ _MARKER_NAME = "$ applied"
 
 
 def listed(session: Session, run_id: str, with_settled: bool) -> Iterator[Fields]:
-    run = session.seen(run_id)
+    run = Scope(session).visible_run(run_id)
     for patch in patches_of(session.log.events, run).values():
         if patch.settlement and not with_settled:
             continue
@@ -134,7 +136,7 @@ def _settle(session: Session, run_id: str, patch_id: str, settle: Callable[[Run,
             patch = patches_of(events, run)[patch_id]
         elif (
             patch.was_settled_by_script
-            and (attempt := session.attempt_on(run))
+            and (attempt := Scope(session).attempt_on(run))
             and attempt.horizon() < patch.settlement.seq
         ):
             attempt.move_to(patch.settlement.seq + applied_count(patch.settlement))  # a resumed script's own step

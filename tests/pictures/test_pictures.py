@@ -1,13 +1,11 @@
 """Drawings of the graph, read back through Graphviz, and the tree of forks."""
 
-import os
 import re
-import shutil
 import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from support.cli import TIMEOUT_S, created, event, related, updated
+from support.cli import TIMEOUT_S, created, event, program, related, updated
 
 # Each text, and how a drawing shows it.
 AWKWARD = {
@@ -18,12 +16,6 @@ AWKWARD = {
         "1. a|b", "- www.a.b", "é 漢 🙂",
     )
 } | {"one\ntwo": "one\\ntwo", "\x1b[31m\x9b\u202e": "\\u001b[31m\\u009b\\u202e"}  # fmt: skip
-
-
-def program(name):
-    if not (path := shutil.which(name)):
-        (pytest.fail if "CI" in os.environ else pytest.skip)(f"{name} is not on PATH")
-    return path
 
 
 def drawn(ag, *args):

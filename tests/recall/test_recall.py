@@ -6,11 +6,11 @@ import sys
 
 import pytest
 from support.cli import ROOT, created, event, ndjson, related
+from support.imports import SLOW_IMPORTS, imported
 from support.inprocess import call
+from support.mcp_client import talk
 from support.recall import Log, filler, said
 from support.stores import damage, holding
-from test_cost import SLOW_IMPORTS, imported
-from test_mcp import talk
 
 from activegraph_cli import Store
 from activegraph_cli.db.database import Database

@@ -1,27 +1,9 @@
 """The MCP server, through the SDK's own client."""
 
-import asyncio
-import json
 import sys
 
-from mcp import Client, StdioServerParameters
-from support.cli import COMMAND, created, event, updated
-
-
-def talk(ag, conversation, *args, **options):
-    async def run():
-        async with Client(StdioServerParameters(command=COMMAND, args=["mcp", *args], env=ag.env), **options) as client:
-
-            async def call(tool, **arguments):
-                result = await client.call_tool(tool, arguments)
-                text = result.content[0].text
-                assert len(text) < 35_000
-                assert result.is_error == ("error" in json.loads(text))
-                return json.loads(text)
-
-            await conversation(call, {tool.name: tool for tool in (await client.list_tools()).tools})
-
-    asyncio.run(run())
+from support.cli import created, event, updated
+from support.mcp_client import talk
 
 
 def test_it_only_reads_and_its_answers_are_bounded_and_paged(ag, run):

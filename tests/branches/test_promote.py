@@ -170,14 +170,14 @@ def test_what_cannot_be_done_is_said(ag, run, fork):
 @pytest.mark.parametrize(("moves", "status"), [(1, 0), (MAX_TRIES, 4)])
 def test_a_parent_that_moves_is_merged_again(ag, fork, monkeypatch, moves, status):
     ag.batch(replaced("t#2", {"n": None}), run=fork)
-    submit, turns = RunWriter.submit, itertools.count(1)
+    submit, turns = RunWriter.write_for_caller, itertools.count(1)
 
     def overtaken(gate, spool, premises):
         if (turn := next(turns)) <= moves:
             ag.batch(updated("t#2", {"turn": turn}))
         return submit(gate, spool, premises)
 
-    monkeypatch.setattr(RunWriter, "submit", overtaken)
+    monkeypatch.setattr(RunWriter, "write_for_caller", overtaken)
     call(ag.store, "promote", fork, status=status)
     assert ag.objects()["t#2"] == {"turn": moves} | ({} if status else {"n": None})
 

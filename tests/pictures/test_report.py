@@ -9,8 +9,7 @@ import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.cli import COMMAND, TIMEOUT_S, created, event, limited, related, updated
-from test_pictures import program
+from support.cli import COMMAND, TIMEOUT_S, created, event, limited, program, related, updated
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><!--<script>$data '\\"

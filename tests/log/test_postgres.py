@@ -12,8 +12,9 @@ from support.cli import ROOT, created, event, until
 from support.inprocess import call
 from support.packs import policy, write_pack
 
+from activegraph_cli.caller import Caller
 from activegraph_cli.redaction import passwords_in
-from activegraph_cli.session import Caller, Session
+from activegraph_cli.session import Session
 from activegraph_cli.write.outbox import OUTBOX_PREFIX
 
 

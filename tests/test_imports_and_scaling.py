@@ -1,24 +1,11 @@
 """Speed, guarded without a clock: what is imported, and how many steps SQLite takes as the history grows."""
 
-import sys
-
 import pytest
 from support.cli import ROOT, created, event, ndjson, related, updated
+from support.imports import SLOW_IMPORTS, imported
 from support.inprocess import call
 
 from activegraph_cli.db.database import Database
-
-SLOW_IMPORTS = {
-    "typer", "rich", "orjson", "dataclasses", "inspect", "typing", "pathlib", "json", "re", "enum", "collections",
-    "contextlib", "functools", "datetime", "hashlib", "subprocess",
-}  # fmt: skip
-
-
-def imported(ag, *args):
-    process = ag.spawn("-X", "importtime", *args, program=(sys.executable,))
-    _, err = process.communicate()
-    assert process.returncode == 0, err
-    return {line.rpartition("|")[2].strip() for line in err.decode().splitlines()}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,39 @@
+"""The caller: whoever gave a command, as the command sees them. Each door has its own kind."""
+
+from __future__ import annotations
+
+import os
+import time
+
+
+class Caller:
+    """A command's way to its input, its output and its warnings. This base has no input, and drops all output."""
+
+    def warn(self, message: str) -> None:
+        pass
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        pass
+
+    def read(self, size: int) -> bytes:
+        """Up to `size` bytes of standard input, as soon as there are any, or b"" at its end."""
+        return b""
+
+    def input_is_waiting(self, within_s: float = 0) -> bool:
+        """Whether `read` would return within that time."""
+        return True
+
+    def write(self, data: bytes) -> None:
+        """Pass on another program's output, unchanged."""
+
+    def began(self) -> float:
+        """When the command was started, by `time.monotonic`."""
+        return time.monotonic()
+
+    def absolute(self, path: str) -> str:
+        """A path as the caller means it, since a resident door's working folder may not be the caller's."""
+        return os.path.abspath(path)
+
+    def has_given_up(self) -> bool:
+        """Whether waiting for events should end early."""
+        return False

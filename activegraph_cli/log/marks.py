@@ -1,0 +1,126 @@
+"""Marks: the fields that the runtime adds to an event's `ctx`, to say how the event came about.
+
+A caller may use the same names in a `ctx` of their own. Such a name is stored with its first letter escaped, as in
+"\\u0063all". That is the same JSON to every reader, but only the plain spelling counts as a mark.
+"""
+
+from __future__ import annotations
+
+from activegraph_cli.jsontext import dumps, items, spelled_members
+from activegraph_cli.log.model import REQUESTS, STEP_KEY_PREFIX
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+# On any event.
+# True on what a script wrote under an idem key of its own. On a firing, the number of the script's `react`.
+STEP = "exec_step"
+# The name of the call whose command wrote the event.
+IN_CALL = "in_call"
+# How many of its reacts the script had passed when it wrote the event.
+REACTS = "exec_reacts"
+
+# On a call's request.
+# The number of the attempt that made it, or 0 outside any script or firing.
+CALL = "call"
+# With --fresh, the seq of the request whose answer it replaces.
+RENEWS = "renews"
+# True if a policy's gate made it.
+IN_GATE = "in_gate"
+
+# On run.ended.
+# The seqs of the recorded steps that the last attempt did not take.
+UNREACHED = "unreached"
+# True if the last attempt took the other steps out of the log's order.
+REORDERED = "reordered"
+
+# On behavior.started and behavior.completed.
+# The run's last seq when the `react` began, and the round within that `react`.
+REACT, ROUND = "react", "round"
+# The options of the `react`, where they are not the defaults.
+JOBS, MAX_ROUNDS = "jobs", "max_rounds"
+
+_ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS))
+_BY_TYPE = {
+    **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | {CALL, RENEWS, IN_GATE}),
+    **dict.fromkeys(("behavior.started", "behavior.completed"), _ON_ANY_EVENT | {REACT, ROUND, JOBS, MAX_ROUNDS}),
+    "run.ended": _ON_ANY_EVENT | {UNREACHED, REORDERED},
+}
+
+
+def names_on(type: str) -> frozenset[str]:
+    """The marks that an event of this type can have."""
+    return _BY_TYPE.get(type, _ON_ANY_EVENT)
+
+
+def added(ctx: str | None, marks: Mapping[str, object]) -> str | None:
+    """A ctx with these marks after its own fields."""
+    if not marks:
+        return ctx
+    text = dumps(dict(marks))
+    return f"{ctx[:-1]},{text[1:]}" if ctx and len(ctx) > 2 else text
+
+
+def replaced(ctx: str, name: str, value: object) -> str:
+    """A ctx in which one mark has a new value, or is gone if that is None."""
+    members = spelled_members(ctx)
+    members[name] = (dumps(name), dumps(value))
+    return _joined([member for key, member in members.items() if key != name or value is not None])
+
+
+def escaped(type: str, ctx: str) -> str:
+    """A caller's ctx, spelled so that none of its fields is read as a mark."""
+    names = names_on(type)
+    return _joined(
+        [
+            (f'"\\u{ord(name[0]):04x}{name[1:]}"' if name in names else spelling, value)
+            for name, (spelling, value) in spelled_members(ctx).items()
+        ]
+    )
+
+
+def _joined(members: list[tuple[str, str]]) -> str:
+    return "{" + ",".join([f"{spelling}:{value}" for spelling, value in members]) + "}"
+
+
+class Marks:
+    """The marks of one stored event. An imported event may hold anything, so a malformed value reads as nothing."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, type: str, ctx: str | None, idem: str | None = None) -> None:
+        self._values: dict[str, str] = {}
+        if ctx:
+            names = names_on(type)
+            members = spelled_members(ctx).items()
+            self._values = {name: value for name, (key, value) in members if name in names and key[1:-1] == name}
+        # Release 0.3 escaped nothing. But what a script emitted as a step was never a request of the runtime's.
+        if CALL in self._values and self.is_step_of_script(idem):
+            self._values = {name: value for name, value in self._values.items() if name in _ON_ANY_EVENT}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
+    def is_true(self, name: str) -> bool:
+        return self._values.get(name) == "true"
+
+    def number(self, name: str) -> int:
+        return _number(self._values.get(name, ""))
+
+    def numbers(self, name: str) -> list[int]:
+        text = self._values.get(name, "")
+        return list(map(_number, items(text))) if text[:1] == "[" else []
+
+    def word(self, name: str) -> str:
+        """A mark that is a string without escapes."""
+        text = self._values.get(name, "")
+        return text[1:-1] if text[:1] == '"' else ""
+
+    def is_step_of_script(self, idem: str | None) -> bool:
+        """Whether a script emitted the event under `exec`, with a key of ours or one of its own."""
+        return (idem or "").startswith(STEP_KEY_PREFIX) or self.is_true(STEP)
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 19 else 0

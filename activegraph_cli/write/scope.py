@@ -1,0 +1,144 @@
+"""Where a command is running: under which script, call, firing or gate.
+
+A command learns that from four environment variables, which the command around it has set. This module alone reads
+and sets them. Each holds a list of entries with spaces between them, the outermost first, so that a script inside
+another script still belongs to the outer one when it writes to the outer run.
+
+    AG_EXEC     RUN:ATTEMPT:FOLDER              set by `exec` and `check` for the script
+    AG_CALL     RUN:CALL                        set by `call` and `llm` for the command
+    AG_FIRING   RUN:FIRING:BEHAVIOUR:FOLDER     set by `react` for a body
+    AG_GATE     RUN:PACK.GATE                   set for a policy's gate
+"""
+
+from __future__ import annotations
+
+import os
+
+from activegraph_cli.db import layout
+from activegraph_cli.errors import InvalidError, UnauthorizedError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.graph.snapshot import Graph
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.resume.replaying import Replaying
+    from activegraph_cli.resume.resuming import Resuming
+    from activegraph_cli.session import Session
+    from activegraph_cli.write.outbox import Outbox
+
+_EXEC, _CALL, _FIRING, _GATE = "AG_EXEC", "AG_CALL", "AG_FIRING", "AG_GATE"
+# The name of the one attempt in a check's scratch store. Those of `exec` have random names.
+REPLAY = "replay"
+
+
+class Scope:
+    """The scripts, calls, firings and gates around one command, and the variables for a program that it starts."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._settings = session.settings
+
+    @property
+    def is_in_script_or_body(self) -> bool:
+        return bool(self._settings.exec or self._settings.firing)
+
+    @property
+    def is_in_gate(self) -> bool:
+        return bool(self._settings.gate)
+
+    def is_in_gate_named(self, run: Run, name: str) -> bool:
+        return f"{run.id}:{name}" in self._settings.gate.split()
+
+    def require_operator(self, action: str) -> None:
+        """Refuse an action that changes a run's rules, if the program that asks is subject to them."""
+        if self._settings.firing:
+            raise UnauthorizedError(f"a behaviour's body cannot {action}")
+        if self._settings.gate:
+            raise UnauthorizedError(f"a gate cannot {action}")
+
+    def attempt_on(self, run: Run) -> Resuming | Replaying | None:
+        """The attempt of the `exec` or `check` on this run, if this command is part of one."""
+        if not (fields := self._fields(self._settings.exec, run, 1, "AG_EXEC is not as exec sets it")):
+            return None
+        path = layout.attempt_path(self._session.folder, run.id, fields[0])
+        if not (fields[0].isalnum() and os.path.exists(path)):
+            raise InvalidError(f"the exec on run {run.id} that started this command is over", hint="unset AG_EXEC")
+        if fields[0] == REPLAY:
+            from activegraph_cli.resume.replaying import Replaying
+
+            return Replaying(self._session, path, run, self.call_on(run), self.outbox_on(run))
+        from activegraph_cli.resume.resuming import Resuming
+
+        return Resuming(self._session, path, run, self.call_on(run))
+
+    def outbox_on(self, run: Run) -> Outbox | None:
+        """The outbox of the firing on this run, if this command is part of its body."""
+        if not (fields := self._fields(self._settings.firing, run, 2, "AG_FIRING is not as react sets it")):
+            return None
+        from activegraph_cli.write.outbox import Outbox
+
+        return Outbox.named(self._session.folder, run.id, fields[0], fields[1], self._settings.busy_timeout_s)
+
+    def call_on(self, run: Run) -> str:
+        """The name of the innermost call on this run, if this command is part of that call's command."""
+        for entry in reversed(self._settings.call.split()):
+            if entry.startswith(f"{run.id}:"):
+                return entry.partition(":")[2]
+        return ""
+
+    def visible_run(self, run_id: str) -> Run:
+        """A run as this command may read it.
+
+        A resumed script sees the run as it was at the step that it has come to. Bodies that run side by side see it
+        as it was when their round began.
+        """
+        run = self._session.log.runs.get(run_id)
+        if outbox := self.outbox_on(run):
+            run.horizon = outbox.horizon
+        elif attempt := self.attempt_on(run):
+            run.horizon = attempt.horizon()
+        return run
+
+    def visible_graph(self, run_id: str, at: int | None = None) -> Graph:
+        return self._session.projection.graph(self.visible_run(run_id), at)
+
+    def for_script(self, run: Run, attempt_name: str) -> dict[str, str]:
+        calls = [entry for entry in self._settings.call.split() if not entry.startswith(f"{run.id}:")]
+        return {_EXEC: self._with_entry(self._settings.exec, run, attempt_name), _CALL: " ".join(calls)}
+
+    def for_call(self, run: Run, call_name: str) -> dict[str, str]:
+        return {_CALL: f"{self._settings.call} {run.id}:{call_name}".strip()}
+
+    def for_body(self, run: Run, outbox_name: str, behavior: str) -> dict[str, str]:
+        return {_FIRING: self._with_entry(self._settings.firing, run, outbox_name, behavior)}
+
+    def for_gate(self, run: Run, name: str) -> dict[str, str]:
+        return self.for_bystander() | {_GATE: f"{self._settings.gate} {run.id}:{name}".strip()}
+
+    def for_bystander(self) -> dict[str, str]:
+        """For a program that judges or measures the work, and whose own writes are no part of it."""
+        return {_EXEC: "", _CALL: "", _FIRING: ""}
+
+    def for_other_store(self) -> dict[str, str]:
+        return self.for_bystander() | {_GATE: ""}
+
+    def _with_entry(self, entries: str, run: Run, *fields: str) -> str:
+        folder = self._session.folder.replace("%", "%25").replace(" ", "%20")
+        return f"{entries} {':'.join((run.id, *fields, folder))}".removeprefix(" ")
+
+    def _fields(self, entries: str, run: Run, count: int, complaint: str) -> list[str] | None:
+        """The `count` fields between the run and the folder, of the innermost entry for this run in this store."""
+        own = self._session.folder
+        for entry in reversed(entries.split(" ")) if entries else ():
+            parts = entry.split(":", count + 1)
+            if len(parts) < count + 2 or not all(parts):
+                raise InvalidError(complaint, hint="unset it")
+            folder = parts[-1].replace("%20", " ").replace("%25", "%")
+            if parts[0] == run.id and (folder == own or os.path.realpath(folder) == os.path.realpath(own)):
+                return parts[1:-1]
+        return None
+
+
+def of_this_process() -> dict[str, str]:
+    """The part of the scope that can change while a process lives: a pack's worker goes from firing to firing."""
+    return {_FIRING: os.environ.get(_FIRING, "")}
