@@ -37,7 +37,10 @@ _STOPS = {"budget.exhausted": 6, "patch.proposed": 8}
 
 @dataclass
 class Verdict:
-    """`error` is set if the file could not be checked or updated. Event N is on line `first_line` + N - 1."""
+    """The result of checking one file.
+
+    `error` is set if it could not be checked or updated. Event N is on line `first_line` + N - 1.
+    """
 
     file: str
     events: int = 0

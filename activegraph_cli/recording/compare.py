@@ -25,7 +25,10 @@ _SHOWN_CHARS = 120
 
 @dataclass
 class Divergence:
-    """`kind` is changed, missing, extra, moved or failed. `seq` is the recording's: for an extra event, its place."""
+    """One difference between a recording and its rerun.
+
+    `kind` is changed, missing, extra, moved or failed. `seq` is the recording's: for an extra event, its place.
+    """
 
     seq: int
     kind: str
@@ -63,7 +66,10 @@ def _brief(value: object) -> str:
 
 
 class Comparison:
-    """`twins` maps the replay's seqs to the recording's entries. What the replay fed in is not in question."""
+    """A recording held against its rerun.
+
+    `twins` maps the rerun's seqs to the recording's steps. What the rerun was fed is not compared.
+    """
 
     def __init__(self, recorded: EffectiveRun, replayed: EffectiveRun, ignored: Sequence[Path], rerun: Rerun) -> None:
         self.twins: dict[int, Step] = {}

@@ -1,4 +1,4 @@
-"""A run as a check sees it: without the tries that later ones superseded, and knowing where order counts."""
+"""The effective run, which is a run as a check sees it: without the tries that later ones superseded."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class Step(NamedTuple):
+    """An event, with the firing that it is part of."""
+
     event: Stored
     firing: RecordedFiring | None
 
@@ -34,7 +36,9 @@ class Step(NamedTuple):
 
 
 class EffectiveRun:
-    """
+    """The events of a run, sorted by the part that each plays in a check.
+
+    `all` has every event, and `steps` those that count.
     `left` are the events of steps that the last attempt did not take, such as a trap's.
     `inner` are those that a call's command wrote, each with the outermost call.
     `unordered` are the scopes whose steps ran side by side, or were made up for later.

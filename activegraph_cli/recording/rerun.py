@@ -38,8 +38,9 @@ if TYPE_CHECKING:
 
 
 class Rerun:
-    """
-    `fed` maps the seqs of the events that it took from the recording to their entries.
+    """The new run of one check.
+
+    `fed` maps the seqs of the events that it took from the recording to their recorded steps.
     `excused` are the recorded seqs that the script is not expected to write. Without `in_order`, its steps overlapped.
     """
 

@@ -20,7 +20,7 @@ _TOKENS_PER_PRICE = 1_000_000
 
 
 class Model:
-    """`price` is in dollars for a million tokens, in and out."""
+    """A question to be put to a model as a call. `price` is in dollars for a million tokens, in and out."""
 
     def __init__(
         self,

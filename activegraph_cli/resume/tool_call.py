@@ -19,7 +19,7 @@ _LIMIT_HINT = "raise AG_MAX_PAYLOAD, or write the data to a file and pass its na
 
 
 class Tool:
-    """Without `stdin`, the command inherits ours, and that is no part of the request."""
+    """A command to be run as a call. Without `stdin`, it inherits ours, and that is no part of the request."""
 
     def __init__(self, session: Session, name: str, argv: list[str], stdin: bytes | None, timeout_s: float) -> None:
         self._session = session
