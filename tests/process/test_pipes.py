@@ -15,9 +15,9 @@ from activegraph_cli import Store
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 held = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
-store, run = Store(), os.environ["AG_RUN"]
+store, run = Store(env={"AG_LLM_VIA": "cat"}), os.environ["AG_RUN"]
 assert store.call(run, "t", ["cat"], stdin=b"fed" * 100_000, timeout=30)["stdout"] == "fed" * 100_000
-assert store.llm(run, "hello", model="m", via="cat")["text"] == "hello"
+assert store.llm(run, "hello", model="m")["text"] == "hello"
 assert store.react(run)["failed"] == 0
 """
 
