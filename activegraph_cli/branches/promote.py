@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 def promote(
     session: Session, fork: str, *, actor: str = "runtime", dry_run: bool = False, also: Sequence[Draft] = ()
 ) -> Fields:
-    """Raises an Error whose result lists the conflicts, if there are any. `also` follow the changes to the graph."""
+    """Merge a fork's changes into its parent, followed by the drafts in `also`.
+
+    If there are conflicts, it raises an Error whose result lists them.
+    """
     validate.actor(actor)
     run = session.log.runs.get(fork)
     if not run.ancestors:
@@ -74,6 +77,6 @@ def _promote(session: Session, parent: Run, fork: Graph, actor: str, dry_run: bo
 
 
 def _pass_recorded_step(session: Session, parent: Run, earlier: Promotions) -> None:
-    """A resumed script that has come to a promotion of its own goes on to see what that wrote."""
+    """If a resumed script made this promotion before, move its attempt past it, so that it sees what was written."""
     if (attempt := Scope(session).attempt_on(parent)) and (last_seq := earlier.last_seqs.get(attempt.horizon() + 1)):
         attempt.move_to(last_seq)

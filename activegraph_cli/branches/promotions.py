@@ -1,7 +1,8 @@
-"""What a parent's log says of a fork's promotions.
+"""Promotions as the parent's log has them.
 
-Each is a marker and then its `events`, of which the first create the objects that the marker lists. A marker holds no
-seq or id of its own batch, since a batch that is held gets those only when it is approved.
+Each is a marker (`promote.applied`) and then as many events as its `events` says. The first of those create the objects
+that the marker lists. A marker holds no seq or id of its own batch, since a batch that is held gets those only when it
+is approved.
 """
 
 from __future__ import annotations
@@ -23,10 +24,11 @@ _MARKER_NAME = "$promotion"
 
 
 def batch(fork: Graph, base_seq: int, changes: Changes, actor: str, also: Sequence[Draft]) -> list[Draft]:
-    # No caller's key can hold a colon.
+    """The drafts of one promotion: its marker, the changes, and then `also`."""
+    # The colons keep this key apart from callers' keys, which cannot hold one.
     key, drafts = f"promote:{fork.run.id}:{fork.seq}", [*changes.drafts(actor), *(draft.copy() for draft in also)]
     for n, draft in enumerate(drafts, 1):
-        # A repeat skips only the lines that have a key, and the marker's alone would let the rest in twice.
+        # Every line needs a key: a repeated batch skips only those that have one.
         draft.idem, draft.caused_by = f"{key}:{n}", _MARKER_NAME
     payload = {
         "fork": fork.run.id,
@@ -39,12 +41,12 @@ def batch(fork: Graph, base_seq: int, changes: Changes, actor: str, also: Sequen
 
 
 def minted_after(events: Events, parent: Run, seq: int, count: int) -> list[str]:
-    """The ids in the creations that follow that seq."""
+    """The ids of the `count` objects that were created just after that seq."""
     return [parse(member_texts(creation.payload)["id"]) for creation in events.read(parent, seq, seq + count)]
 
 
 class Promotions:
-    """Those of one fork, up to the parent's seq `until`."""
+    """The earlier promotions of one fork, up to the parent's seq `until`."""
 
     def __init__(self, events: Events, parent: Run, until: int, fork: Run) -> None:
         self._events, self._parent = events, parent
@@ -61,5 +63,6 @@ class Promotions:
                 self._creation_seqs |= {id: seq for seq, id in enumerate(parse(fields["created"]), marker.seq + 1)}
 
     def parent_id(self, object_id: str) -> str | None:
+        """The id that an object of the fork was given in the parent, if it has been promoted."""
         seq = self._creation_seqs.get(object_id)
         return minted_after(self._events, self._parent, seq - 1, 1)[0] if seq else None

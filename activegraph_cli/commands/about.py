@@ -1,3 +1,5 @@
+"""The commands `help` and `version`."""
+
 from __future__ import annotations
 
 from activegraph_cli import __version__

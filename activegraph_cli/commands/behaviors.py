@@ -1,3 +1,5 @@
+"""The commands that register behaviours, and `react`, which fires them."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import LOCAL, WITH_RPC, Param, command, number, run_option

@@ -1,3 +1,5 @@
+"""The command `budget`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import LOCAL, Param, command, number, run_option

@@ -29,7 +29,7 @@ EVERY_DOOR = (*WITH_RPC, "mcp")
 
 
 class Text:
-    """Whole lines, in one piece or in many, without the last line end of each piece."""
+    """A result that is plain text: whole lines, in one piece or in many, without the last line end of each piece."""
 
     def __init__(self, text: str | Iterable[str]) -> None:
         self.pieces = (text,) if isinstance(text, str) else text
@@ -39,14 +39,14 @@ NOTHING = Text(())
 
 
 class Exit:
-    """The command has passed another program's output on, and ends as that did."""
+    """A result that is only an exit status, of a command that has passed another program's output on."""
 
     def __init__(self, status: int) -> None:
         self.status = status
 
 
 class Handover:
-    """The rest is a door's work: the command line calls `enter(session, **options)` in the module `doors.DOOR`."""
+    """A result that leaves the rest to a door: the command line calls `enter(session, **options)` in `doors.DOOR`."""
 
     def __init__(self, door: str, **options: object) -> None:
         self.door = door
@@ -54,11 +54,12 @@ class Handover:
 
 
 class Param:
-    """
-    `spelling` is "--option METAVAR", "--flag", "ARGUMENT", or "-- REST". `parse` checks one value, given as text.
-    `kind` is the value's JSON type, for doors that have types. `setting` names the setting that stands in for it.
-    `field` is its name in those doors, and `doors` are the ones that may be given it. `short` is a second
-    spelling of an option, such as "-o".
+    """One option or argument of a command.
+
+    `spelling` is "--option METAVAR", "--flag", "ARGUMENT", or "-- REST". `short` is a second spelling of an option,
+    such as "-o". `parse` checks one value, given as text. `setting` names the setting that supplies its default.
+
+    `doors` are the doors that accept it. In those that take JSON, `field` is its name and `kind` its type.
     """
 
     def __init__(
@@ -142,10 +143,11 @@ def run_option(help: str = "The run. The default is AG_RUN.") -> Param:
 
 
 class Command:
-    """
-    The function's docstring is the help: its first line the summary, and the rest the details. In `example`, $R, $B
-    and $SEALED_RUN are runs. `reads_store` marks a command that adds no event and creates no store. In doors that
-    have fields, a list is the result's field `lists`, and the field `stdin` holds the lines of standard input.
+    """A command's declaration, which is used as a decorator of its function.
+
+    The function's docstring is the help: its first line the summary, and the rest the details. In `example`, $R, $B and
+    $SEALED_RUN are runs. `reads_store` marks a command that adds no event and creates no store. In doors that have
+    fields, a list is the result's field `lists`, and the field `stdin` holds the lines of standard input.
     """
 
     function: Function
@@ -182,7 +184,7 @@ class Command:
         return [param for param in self._params if door in param.doors]
 
     def call(self, session: Session, given: Mapping[str, object], door: str = "cli") -> Result:
-        """`given` holds text, or a list of texts, or True for a flag, by parameter name."""
+        """Check the values and call the function. `given` holds text, a list of texts, or True, by parameter name."""
         values = {param.name: param.value(given.get(param.name), session, door) for param in self._params}
         if self.reads_store and not session.log.exists:
             session.warn(f"there is no store in {session.folder}, so this is the answer of an empty one")

@@ -1,3 +1,5 @@
+"""The commands that open another door: JSON-RPC, the shell library and MCP."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import Handover, Param, choice, command, number

@@ -1,3 +1,5 @@
+"""The commands that append events: `emit` and `emit-batch`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, Param, command, number, run_option

@@ -1,3 +1,5 @@
+"""The commands that erase runs: `purge` and `segment-rewrite`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING

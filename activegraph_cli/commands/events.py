@@ -1,3 +1,5 @@
+"""The commands that read events: `events` and `wait`."""
+
 from __future__ import annotations
 
 from itertools import islice

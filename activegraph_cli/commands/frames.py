@@ -1,3 +1,5 @@
+"""The commands that mark sub-tasks: `frame-open` and `frame-close`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import WITH_RPC, Param, command, run_option

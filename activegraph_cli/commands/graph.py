@@ -1,3 +1,5 @@
+"""The commands that read, compare and rebuild graphs."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import (

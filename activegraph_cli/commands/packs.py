@@ -1,5 +1,8 @@
+"""The commands that load, list, create and run packs."""
+
 from __future__ import annotations
 
+from activegraph_cli.commands import MODULES
 from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, Handover, Param, Text, command, run_option
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
@@ -32,7 +35,6 @@ def pack_load(session: Session, run: str, pack: str, settings: list[str], replac
     The event holds its content hash and its settings, so forks inherit it. It takes the place of another version of
     itself, and brings the bundled packs that it needs. Loading the same again changes nothing.
     """
-    from activegraph_cli.commands import MODULES
     from activegraph_cli.packformat import sources
     from activegraph_cli.write import pack_loading
 
@@ -105,7 +107,7 @@ def pack_new(session: Session, folder: str, name: str | None) -> Result:
 )
 def pack_run(session: Session, pack: str, run: str | None, words: list[str]) -> Result:
     """Run a pack's own command. `active-graph PACK COMMAND` is short for it."""
-    from activegraph_cli.commands import MODULES, manual
+    from activegraph_cli.commands import manual
     from activegraph_cli.packformat import sources
     from activegraph_cli.write import pack_listing
 

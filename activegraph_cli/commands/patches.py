@@ -1,3 +1,5 @@
+"""The commands for changes that wait for approval: `propose`, `pending`, `approve` and `reject`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, Param, command, run_option

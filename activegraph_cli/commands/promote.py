@@ -1,3 +1,5 @@
+"""The commands `promote` and `rollback`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import WITH_RPC, Param, command, number, run_option

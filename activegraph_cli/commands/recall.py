@@ -1,3 +1,5 @@
+"""The command `recall`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, LOCAL, Param, Text, choice, command, number
@@ -53,7 +55,7 @@ def recall(
     Items are {seq, score, type, payload}, in log order. A payload that is too large is cut down to the parts that
     match, and its item has "truncated". With AG_EMBEDDINGS, events are also found by their meaning.
     """
-    from activegraph_cli.recall.passage import Scope
+    from activegraph_cli.recall.passage import Selection
     from activegraph_cli.recall.recall import recall
 
     if all_runs and at is not None:
@@ -63,7 +65,7 @@ def recall(
         session.projection,
         session.settings,
         sources,
-        Scope(type, only),
+        Selection(type, only),
         query,
         budget_tokens=budget,
         as_text=format == "text",
@@ -83,7 +85,7 @@ def _lineage(session: Session, run_id: str | None, at: int | None) -> tuple[Run,
 
 
 def _every_run(session: Session) -> list[tuple[Run, list[Slice]]]:
-    """Each with its own events alone, so that what forks share counts once."""
+    """Every run that can be read, each with only its own events, so that what forks share counts once."""
     sources = []
     for summary in session.log.runs.summaries(None, None):
         try:

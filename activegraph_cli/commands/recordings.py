@@ -1,3 +1,5 @@
+"""The commands for recordings: `export`, `import` and `check`."""
+
 from __future__ import annotations
 
 import os

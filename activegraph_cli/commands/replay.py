@@ -1,3 +1,5 @@
+"""The commands that look up recorded answers: `replay` and `cache-lookup`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import ARGV, WITH_RPC, Param, choice, command, run_option

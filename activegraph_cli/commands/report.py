@@ -1,3 +1,5 @@
+"""The command `report`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import Param, Text, command, number, run_option

@@ -1,3 +1,5 @@
+"""The commands that make a script resumable: `exec`, `call` and `llm`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import Exit, Param, Text, choice, command, number, run_option

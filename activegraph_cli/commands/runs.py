@@ -1,3 +1,5 @@
+"""The commands that start, fork, end and list runs."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, Param, Text, choice, command, number, run_option

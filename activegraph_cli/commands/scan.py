@@ -1,3 +1,5 @@
+"""The command `scan`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING

@@ -1,3 +1,5 @@
+"""The commands that look after segments: `maintain`, `seal`, `archive` and `verify-files`."""
+
 from __future__ import annotations
 
 import re

@@ -1,3 +1,5 @@
+"""The commands for shell completion: `setup` and `completion`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import Handover, Param, command

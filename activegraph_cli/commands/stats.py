@@ -1,3 +1,5 @@
+"""The commands that add up usage: `stats` and `insights`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import EVERY_DOOR, WITH_RPC, Param, command, number

@@ -1,3 +1,5 @@
+"""The commands on a whole store: `init`, `doctor`, `backup`, `restore`, `migrate` and `copy`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import ARGV, Param, command

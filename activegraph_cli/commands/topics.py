@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli import errors, settings
+from activegraph_cli.commands import every_command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,8 +63,6 @@ def _patterns() -> Topic:
 
 
 def _rpc() -> Topic:
-    from activegraph_cli.commands import every_command
-
     methods = [("ag.ping", "-> {ok, version}")]
     for command in every_command():
         if "rpc" in command.doors:

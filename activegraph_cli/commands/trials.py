@@ -1,3 +1,5 @@
+"""The commands `trial` and `trials`."""
+
 from __future__ import annotations
 
 from activegraph_cli.commands.declare import EVERY_DOOR, Param, choice, command, number, run_option

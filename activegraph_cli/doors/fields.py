@@ -54,7 +54,10 @@ def offered(door: str) -> dict[str, Command]:
 
 
 def call(command: Command, fields: Mapping[str, str], session: Session, door: str) -> dict[str, object] | Iterable[str]:
-    """`fields` holds compact JSON texts, and null counts as not given. The session's caller is a `Client`."""
+    """Call a command for a door. The session's caller must be a `Client`.
+
+    `fields` holds compact JSON texts, and null counts as not given.
+    """
     params, given = _by_field(command, door), {}
     for name, text in fields.items():
         if name == command.stdin:

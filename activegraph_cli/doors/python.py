@@ -227,7 +227,7 @@ class Store:
         return record
 
     def _steps(self, name: str, options: dict[str, Any], stdin: bytes | None) -> Iterator[Record | None]:
-        """The command's one record, or else None and then its list."""
+        """Run a command. Yields its one record, or else None and then the items of its list."""
         command, client = commands.find(name), fields.Client()
         if command is None or "python" not in command.doors:
             raise InvalidError(

@@ -16,7 +16,7 @@ _MAX_IDLE = 32
 
 
 class SessionPool:
-    """Any thread may take a session, and has it to itself until it gives it back."""
+    """The idle sessions of a door. Any thread may take one, and has it to itself until it gives it back."""
 
     def __init__(self) -> None:
         # By process: one that was forked must neither use nor close its parent's connections.

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 # Never 3, which is the Bash port's layout.
-LAYOUT_VERSION = 101
+LAYOUT_VERSION = 102
 _TABLES = (
     "CREATE TABLE store (identity)",
     # The last event folded in, with enough about it to notice another log under the same rid.

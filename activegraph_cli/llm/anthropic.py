@@ -29,7 +29,7 @@ def endpoint_in(environment: Mapping[str, str]) -> Endpoint:
     return endpoint
 
 
-def send(question: Question, caller: RetryingClient) -> bytes:
+def send(question: Question, client: RetryingClient) -> bytes:
     request: dict[str, object] = {
         "model": question.model,
         "max_tokens": _DEFAULT_MAX_TOKENS if question.max_tokens is None else question.max_tokens,
@@ -45,7 +45,7 @@ def send(question: Question, caller: RetryingClient) -> bytes:
         request["system"] = "\n\n".join(instructions)
     if question.temperature is not None:
         request["temperature"] = Raw(question.temperature)
-    return caller.send(dumps(request))
+    return client.send(dumps(request))
 
 
 def answer_in(reply: Pairs, attempts: int) -> Answer:

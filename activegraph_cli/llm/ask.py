@@ -34,21 +34,24 @@ def ask(
     max_bytes: int,
     warn: Callable[[str], None],
 ) -> Answer:
-    """`via` outranks `provider`, and is not retried. `warn` hears of each retry. A timeout of 0 is no limit."""
+    """Ask a provider, or the command `via`, which outranks it and is not retried.
+
+    `warn` hears of each retry. A timeout of 0 is no limit.
+    """
     question = _checked(question)
     deadline = Deadline(timeout_s)
     if via is not None:
         return ask_command(via, question, environment, deadline, max_bytes)
     api = anthropic if choose_provider(question.model, environment, provider) == "anthropic" else openai
     endpoint = api.endpoint_in(environment)
-    caller = RetryingClient(endpoint, deadline, max_retries, max_bytes, warn)
-    body = api.send(question, caller)
+    client = RetryingClient(endpoint, deadline, max_retries, max_bytes, warn)
+    content = api.send(question, client)
     try:
-        if (reply := parsed(body)) is None:
-            raise UnusableReply(f"the reply is not a JSON object: {complaint_in(body) or 'it is empty'}")
+        if (reply := parsed(content)) is None:
+            raise UnusableReply(f"the reply is not a JSON object: {complaint_in(content) or 'it is empty'}")
         if member(reply, "error"):
-            raise UnusableReply(complaint_in(body))
-        answer: Answer = api.answer_in(reply, caller.attempts)
+            raise UnusableReply(complaint_in(content))
+        answer: Answer = api.answer_in(reply, client.attempts)
     except UnusableReply as reason:
         raise Error(f"{endpoint.name}: {endpoint.shown(str(reason))}") from None
     return answer
@@ -74,7 +77,7 @@ def choose_provider(model: str, environment: Mapping[str, str], wanted: str | No
 
 
 def _checked(question: Question) -> Question:
-    """Whatever is wrong with a question is found before anything is paid for."""
+    """Validate a question, so that a mistake is found before anything is paid for."""
     texts = {"model": question.model, "prompt": question.prompt, "system prompt": question.system}
     for name, text in (texts | {"schema": question.schema}).items():
         try:
@@ -88,7 +91,7 @@ def _checked(question: Question) -> Question:
 
 
 def _json_number(temperature: str) -> str:
-    """People write `.5`, which JSON does not allow."""
+    """A temperature as a JSON number. People write `.5`, which JSON does not allow."""
     try:
         number = float(temperature)
     except ValueError:

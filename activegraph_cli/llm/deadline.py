@@ -11,7 +11,7 @@ _LONGEST_S = 1e6
 
 
 class Deadline:
-    """A timeout of 0 is no limit."""
+    """The moment by which a call must be over. A timeout of 0 is no limit."""
 
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = min(timeout_s or _LONGEST_S, _LONGEST_S)

@@ -40,6 +40,8 @@ def address_of(url: SplitResult) -> str:
 
 
 class Endpoint:
+    """A provider's URL and headers, and the secrets in them."""
+
     def __init__(self, environment: Mapping[str, str], url_variable: str | None, default_url: str, path: str) -> None:
         self.environment = environment
         base = split_url(
@@ -67,7 +69,10 @@ class Endpoint:
         return _checked(self.environment[variable], variable)
 
     def authorize(self, key_variable: str | None, headers_variable: str) -> None:
-        """As in the SDKs, the user's own headers outrank the key, and the URL's userinfo outranks both."""
+        """Add the credentials.
+
+        As in the SDKs, the user's own headers outrank the key, and the URL's userinfo outranks both.
+        """
         self.key_variable = key_variable
         if key_variable:
             key = self.header_value(key_variable)

@@ -27,19 +27,22 @@ def endpoint_in(environment: Mapping[str, str]) -> Endpoint:
 
 
 def limit_name(endpoint: Endpoint) -> str:
-    """OpenAI's reasoning models refuse the old name, and some compatible servers silently ignore the new one."""
+    """The name of the field that limits tokens.
+
+    OpenAI's reasoning models refuse the old name, and some compatible servers silently ignore the new one.
+    """
     return "max_completion_tokens" if endpoint.is_under("api.openai.com") else "max_tokens"
 
 
-def send(question: Question, caller: RetryingClient) -> bytes:
-    name = limit_name(caller.endpoint)
+def send(question: Question, client: RetryingClient) -> bytes:
+    name = limit_name(client.endpoint)
     try:
-        return caller.send(_request(question, name))
+        return client.send(_request(question, name))
     except RejectedError as error:
         # A gateway in front of OpenAI passes on its demand for the new name.
         if question.max_tokens is None or name != "max_tokens" or "max_completion_tokens" not in error.message:
             raise
-    return caller.send(_request(question, "max_completion_tokens"))
+    return client.send(_request(question, "max_completion_tokens"))
 
 
 def _request(question: Question, name_of_limit: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class Question:
-    """`schema` is compact JSON text, and `temperature` is a number's text."""
+    """A request to a model. `schema` is compact JSON text, and `temperature` is a number's text."""
 
     __slots__ = ("max_tokens", "model", "prompt", "schema", "system", "temperature")
 
@@ -26,7 +26,7 @@ class Question:
 
 
 class Answer:
-    """`input_tokens` includes the cached ones, and `finish_reason` is the provider's own."""
+    """A model's answer. `input_tokens` includes the cached ones, and `finish_reason` is the provider's own."""
 
     __slots__ = ("attempts", "finish_reason", "input_tokens", "is_cut_off", "output_tokens", "provider", "text")
 

@@ -12,9 +12,9 @@ class UnusableReply(Exception):
     """Why a reply with a good status holds no answer. It may quote the server."""
 
 
-def parsed(body: bytes) -> Pairs | None:
+def parsed(content: bytes) -> Pairs | None:
     try:
-        value = parse(body.decode("utf-8-sig", errors="replace"))
+        value = parse(content.decode("utf-8-sig", errors="replace"))
     except JsonError:
         return None
     # Google's compatible endpoint puts an error in an array.
@@ -56,13 +56,13 @@ def no_text(finish_reason: str | None, is_cut_off: bool) -> UnusableReply:
     return UnusableReply("the answer has no text" + (f" (it ended with {finish_reason})" if finish_reason else ""))
 
 
-def complaint_in(body: bytes) -> str:
+def complaint_in(content: bytes) -> str:
     """The server's own message, wherever its kind of server puts it."""
-    reply = parsed(body)
+    reply = parsed(content)
     for path in (("error", "message"), ("error",), ("message",), ("detail",)):
         if words := string_at(reply, *path):
             return words
-    text = body.decode(errors="replace").strip()
+    text = content.decode(errors="replace").strip()
     if not text.startswith("<"):
         return text
     title = re.search(r"<title>([^<]*)</title>", text, re.IGNORECASE)

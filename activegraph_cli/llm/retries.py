@@ -26,7 +26,10 @@ class RejectedError(InvalidError):
 
 
 class RetryingClient:
-    """The bounds cover all that is sent through one of these."""
+    """Sends requests to one endpoint, and retries them.
+
+    All its requests share one deadline and one count of retries.
+    """
 
     def __init__(
         self, endpoint: Endpoint, deadline: Deadline, max_retries: int, max_bytes: int, warn: Callable[[str], None]
@@ -40,7 +43,7 @@ class RetryingClient:
         self._warn = warn
 
     def send(self, request: str) -> bytes:
-        """The body of the reply that succeeded."""
+        """Send a request until it succeeds, and return the content of the reply."""
         while True:
             self.attempts += 1
             try:
@@ -52,10 +55,10 @@ class RetryingClient:
                 self._wait_to_retry(f"{self.endpoint.name}: {self.endpoint.shown(_reason_of(fault))}", None)
                 continue
             if response.status // 100 == 2:
-                if response.body is None:
+                if response.content is None:
                     raise Error(f"{self.endpoint.name}: the reply is longer than {self._max_bytes} bytes")
-                return response.body
-            complaint = self.endpoint.shown(complaint_in(response.body or b""))
+                return response.content
+            complaint = self.endpoint.shown(complaint_in(response.content or b""))
             trouble = f"{self.endpoint.name}: HTTP {response.status}" + (f": {complaint}" if complaint else "")
             if response.status not in (408, 409, 429) and response.status < 500:
                 raise self._refusal(response, trouble)

@@ -10,7 +10,7 @@ _FENCE = "```"
 
 
 def structured(answer_text: str, schema: str) -> str:
-    """Compact JSON text, with the answer's own digits."""
+    """Check an answer against a schema, and return it as compact JSON text, with its numbers as they were spelled."""
     text = _unfenced(answer_text.strip())
     if fault := Schema(schema).fault(text):
         raise Error(f"the answer does not fit the schema: {fault}")

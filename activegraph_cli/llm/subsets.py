@@ -17,7 +17,10 @@ _OPENAI_KEYWORDS = {
 
 
 def is_strict_for_openai(schema: str) -> bool:
-    """With `strict`, OpenAI refuses any other schema. Making one fit would require its optional members."""
+    """Whether OpenAI accepts the schema with `strict`.
+
+    Other schemas are not adapted, since that would make their optional members required.
+    """
     root = parse(schema)
     return _is_strict(root) and dict(root).get("type") == "object" and "anyOf" not in dict(root)
 
@@ -44,11 +47,14 @@ def _is_strict(schema: object) -> bool:
 
 
 class _Inexpressible(Exception):
-    """Narrowing would forbid answers that the schema is there to get."""
+    """Raised for a schema that cannot be narrowed without forbidding answers that it is meant to allow."""
 
 
 def narrowed_for_anthropic(schema: str) -> dict[str, object] | None:
-    """As Anthropic's SDK does: objects are closed, and what the API cannot enforce moves into the descriptions."""
+    """The schema in the subset that Anthropic enforces, or None if it cannot be put that way.
+
+    As in Anthropic's SDK, objects are closed, and what the API cannot enforce moves into the descriptions.
+    """
     try:
         return _narrowed(parse(schema))
     except _Inexpressible:
@@ -85,7 +91,7 @@ def _narrowed(schema: object) -> dict[str, object]:
 
 
 def _kind_taken(rest: dict[str, Any]) -> dict[str, object]:
-    """What says which kind of value it is: literals, alternatives or a type."""
+    """Take from `rest` the keywords that say which kind of value it is: literals, alternatives or a type."""
     literals = rest.get("enum", []) + ([rest["const"]] if "const" in rest else [])
     if literals and not any(isinstance(literal, (Pairs, list)) for literal in literals):
         rest.pop("type", None)

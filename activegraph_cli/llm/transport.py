@@ -22,16 +22,18 @@ _CONNECT_S = 10.0
 
 
 class Response(NamedTuple):
+    """An HTTP response."""
+
     status: int
     headers: HTTPMessage
-    body: bytes | None  # None if it passed the limit
+    content: bytes | None  # None if it passed the limit
 
 
-def post(endpoint: Endpoint, body: bytes, deadline: Deadline, max_bytes: int) -> Response:
-    """A connection's fault is raised as it is: an OSError or an HTTPException."""
+def post(endpoint: Endpoint, content: bytes, deadline: Deadline, max_bytes: int) -> Response:
+    """Send one request. A connection's fault is raised as it is: an OSError or an HTTPException."""
     exchange = _Exchange(endpoint, deadline)
     # A socket's timeout bounds neither a name's look-up nor a server that dribbles. Waiting for a thread does.
-    threading.Thread(target=exchange.run, args=(body, max_bytes), daemon=True).start()
+    threading.Thread(target=exchange.run, args=(content, max_bytes), daemon=True).start()
     try:
         wait([exchange.outcome], deadline.left_s())
         if not exchange.outcome.done():
@@ -42,6 +44,8 @@ def post(endpoint: Endpoint, body: bytes, deadline: Deadline, max_bytes: int) ->
 
 
 class _Exchange:
+    """One request and its response, on a thread that can be abandoned."""
+
     def __init__(self, endpoint: Endpoint, deadline: Deadline) -> None:
         self.outcome: Future[Response] = Future()
         self._socket: socket.socket | None = None
@@ -64,41 +68,41 @@ class _Exchange:
                 self._target = f"http://{address_of(url).encode('idna').decode()}{self._target}"
                 self._headers |= for_proxy
 
-    def run(self, body: bytes, max_bytes: int) -> None:
+    def run(self, content: bytes, max_bytes: int) -> None:
         try:
             with contextlib.closing(self._connection):
                 self._connection.connect()
                 self._socket = self._connection.sock
                 if not self._is_abandoned:
                     self._connection.sock.settimeout(None)
-                    self.outcome.set_result(self._ask(body, max_bytes))
+                    self.outcome.set_result(self._ask(content, max_bytes))
         except Exception as fault:
             self.outcome.set_exception(fault)
 
     def abandon(self) -> None:
-        """Ends the thread, and tells the server to stop working on the answer."""
+        """End the thread, and tell the server to stop working on the answer."""
         self._is_abandoned = True
         if self._socket and not self.outcome.done():
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
 
-    def _ask(self, body: bytes, max_bytes: int) -> Response:
+    def _ask(self, content: bytes, max_bytes: int) -> Response:
         # A server may refuse a large request before it has read all of it, and its reason is still to be had.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-            self._connection.request("POST", self._target, body, self._headers)
+            self._connection.request("POST", self._target, content, self._headers)
         with self._connection.getresponse() as response:
             return Response(response.status, response.headers, _read(response, max_bytes))
 
 
 def _read(response: HTTPResponse, max_bytes: int) -> bytes | None:
-    body = bytearray()
-    while chunk := response.read(min(_CHUNK_BYTES, max_bytes + 1 - len(body))):
-        body += chunk
-        if len(body) > max_bytes:
+    content = bytearray()
+    while chunk := response.read(min(_CHUNK_BYTES, max_bytes + 1 - len(content))):
+        content += chunk
+        if len(content) > max_bytes:
             return None
     if response.length:
-        raise IncompleteRead(bytes(body), response.length)
-    return bytes(body)
+        raise IncompleteRead(bytes(content), response.length)
+    return bytes(content)
 
 
 def _host_and_port(url: SplitResult) -> tuple[str, int]:

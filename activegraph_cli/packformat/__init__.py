@@ -1,1 +1,1 @@
-"""Packs: their files, what `pack.toml` declares, and which of them a run has loaded."""
+"""The format of packs: their files, what `pack.toml` declares, and where they come from."""

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from activegraph_cli.log.interface import Shelf
 
 MANIFEST = "pack.toml"
-# A recording names the hash of its pack, so it cannot be part of that.
+# This folder is left out of a pack's hash, since a recording names that hash.
 RECORDINGS = "recordings"
 MAX_BYTES, MAX_FILES = 16 << 20, 2000
 UNPACKED = "ag-packs"
 
 
 def as_text(data: bytes) -> str:
-    """Whatever encoding and line ends an editor chose."""
+    """Decode a file, whatever encoding and line ends its editor chose."""
     return read_text(reader_of(data), MAX_BYTES).replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -65,17 +65,17 @@ def hash_of(files: Mapping[str, bytes]) -> str:
 
 
 class Installed(Mapping[str, bytes]):
-    """Each file is read from the store when it is asked for."""
+    """The files of an installed pack, by path. Each is read from the store when it is asked for."""
 
-    def __init__(self, shelf: Shelf, content_hash: str) -> None:
-        self._shelf = shelf
+    def __init__(self, packs: Shelf, content_hash: str) -> None:
+        self._packs = packs
         self._hash = content_hash
-        self._paths = set(shelf.paths(content_hash))
+        self._paths = set(packs.paths(content_hash))
 
     def __getitem__(self, path: str) -> bytes:
         if path not in self._paths:
             raise KeyError(path)
-        return self._shelf.read(self._hash, path)
+        return self._packs.read(self._hash, path)
 
     def __contains__(self, path: object) -> bool:
         return path in self._paths

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Loaded:
-    """`settings` is JSON text. Without `folder`, the files are put into the store when a program needs them."""
+    """A pack with its settings, which are JSON text, for one run.
+
+    Without `folder`, the files are unpacked into the store when a program needs them.
+    """
 
     def __init__(self, pack: Pack, settings: str, store: str, run_id: str, folder: str = "") -> None:
         self.pack = pack
@@ -38,7 +41,10 @@ class Loaded:
         }
 
     def argv(self, program: Program, role: str, *more: str) -> list[str]:
-        """`role` is tool, gate or the like, which decides what a function is given and what its result means."""
+        """The argv that starts one of the pack's programs.
+
+        `role` is tool, gate or the like, which decides what a function is given and what its result means.
+        """
         if program.function:
             return [*pack_runner_argv(), role, program.function, *more]
         words = [

@@ -1,4 +1,4 @@
-"""Reading `pack.toml`. Whatever it would have to ignore is an error."""
+"""Reading `pack.toml`. An unknown or useless key is an error, so that nothing is ignored in silence."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ def read_pack(files: Mapping[str, bytes], content_hash: str) -> model.Pack:
 
 
 class _Reader:
+    """Turns one `pack.toml` into a `Pack`, section by section."""
+
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._files = files
         self._root = root = Table(tomllib.loads(as_text(files[MANIFEST])), "", _SECTIONS)
@@ -106,7 +108,7 @@ class _Reader:
         return table.text("text") if table.one_of("text", "file") == "text" else self._file(table, "file")
 
     def _schema(self, table: Table, key: str) -> str | None:
-        """A table, or the name of a JSON file."""
+        """A JSON Schema as text. The manifest gives it as a table, or as the name of a JSON file."""
         if isinstance(table.values.get(key), str):
             return parse_json(self._file(table, key), table.text(key))[1]
         return to_json(table.table(key).values, f"{table.place}.{key}") if key in table else None

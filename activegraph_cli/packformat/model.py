@@ -15,7 +15,7 @@ ACTIONS = (*OBJECT_ACTIONS, *EDGE_ACTIONS, "call", "load")
 
 
 class Program(NamedTuple):
-    """An argv, or else a Python function as MODULE:NAME."""
+    """Something of a pack's to run: an argv, or else a Python function as MODULE:NAME."""
 
     argv: list[str]
     function: str
@@ -23,7 +23,10 @@ class Program(NamedTuple):
 
 
 class Llm(NamedTuple):
-    """`prompt` and `system` are templates, `schema` is JSON text, and `emit` holds templates of batch lines."""
+    """A body that asks a model.
+
+    `prompt` and `system` are templates, `schema` is JSON text, and `emit` holds templates of batch lines.
+    """
 
     prompt: str
     system: str
@@ -37,6 +40,8 @@ class Llm(NamedTuple):
 
 
 class BehaviorSpec(NamedTuple):
+    """A `[behaviors.NAME]` table."""
+
     on: str
     match: str
     where: str
@@ -48,24 +53,33 @@ class BehaviorSpec(NamedTuple):
 
 
 class ToolSpec(NamedTuple):
+    """A `[tools.NAME]` table. `input` is a JSON Schema, as text."""
+
     description: str
     input: str | None
     program: Program
 
 
 class GateSpec(NamedTuple):
+    """A `[gates.NAME]` table."""
+
     view: View | None
     program: Program
 
 
 class CommandSpec(NamedTuple):
+    """A `[commands.NAME]` table."""
+
     help: str
     needs_run: bool
     program: Program
 
 
 class Policy(NamedTuple):
-    """`kinds` and `actors` are patterns as the shell has them. `require` is allow, deny, approval or gates."""
+    """A `[[policies]]` table.
+
+    `kinds` and `actors` are patterns as the shell has them. `require` is allow, deny, approval or gates.
+    """
 
     kinds: list[str]
     actions: list[str]
@@ -91,7 +105,10 @@ def _narrowness(patterns: list[str]) -> int:
 
 
 class Pack(NamedTuple):
-    """`kinds` holds JSON Schemas as text, and `settings` the defaults."""
+    """A pack: its files, and all that its manifest declares.
+
+    `kinds` holds JSON Schemas as text, and `settings` the defaults.
+    """
 
     name: str
     version: str

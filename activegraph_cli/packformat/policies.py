@@ -1,4 +1,4 @@
-"""What a run's packs say of one change."""
+"""Finding the policies and schemas that apply to a change."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Policies:
+    """The policies and schemas of all of a run's packs."""
+
     def __init__(self, packs: list[Loaded]) -> None:
         self._packs = packs
         self._limiting = [policy for loaded in packs for policy in loaded.pack.policies if policy.require != "allow"]
@@ -24,7 +26,7 @@ class Policies:
         self._watch_all = any(policy.gates or {"link", "unlink"} & {*policy.actions} for policy in self._limiting)
 
     def watch(self, draft: Draft) -> bool:
-        """Whether it is a change to the graph that needs a look."""
+        """Whether the draft is a change to the graph that a policy or a schema may apply to."""
         if draft.type not in GRAPH_TYPES:
             return False
         if self._watch_all or draft.type.startswith("relation."):
@@ -38,7 +40,7 @@ class Policies:
         )
 
     def binding(self, action: str, kind: str, actor: str) -> list[tuple[Loaded, Policy]]:
-        """Every policy that covers it, less those from which a narrower `allow` of the same pack exempts it."""
+        """The policies that cover a change, except those from which a narrower `allow` of the same pack exempts it."""
         found = []
         for loaded in self._packs:
             covering = [policy for policy in loaded.pack.policies if policy.covers(action, kind, actor)]

@@ -71,7 +71,7 @@ def _vetted(session: Session, source: str) -> Pack:
 
 
 def _cloned(session: Session, source: str) -> Pack:
-    """URL, URL#REF, URL#REF:FOLDER or URL#:FOLDER."""
+    """Read a pack from git. `source` is URL, URL#REF, URL#REF:FOLDER or URL#:FOLDER."""
     import subprocess
     import tempfile
 

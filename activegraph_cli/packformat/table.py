@@ -19,7 +19,10 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 class Table:
-    """`known` holds the keys, with spaces between them. Without it, any key will do."""
+    """One TOML table, with a checked getter for each type of value.
+
+    `known` holds the allowed keys, with spaces between them. Without it, any key will do.
+    """
 
     def __init__(self, values: object, place: str, known: str | None = None) -> None:
         self.place = place
@@ -37,7 +40,7 @@ class Table:
         return key in self.values
 
     def text(self, key: str, default: str | None = None) -> str:
-        """Without a default it is required."""
+        """A string, which is required unless there is a default."""
         value = self.values.get(key, default)
         if value is None:
             raise self.fault(f"{key} is missing")
@@ -46,7 +49,7 @@ class Table:
         return value
 
     def texts(self, key: str) -> list[str]:
-        """One string stands for a list of one."""
+        """A list of strings. One string stands for a list of one."""
         value = self.values.get(key, [])
         found = [value] if isinstance(value, str) else value
         if not isinstance(found, list) or not all(isinstance(item, str) and "\0" not in item for item in found):
@@ -91,7 +94,7 @@ class Table:
         return [Table(item, f"{self._below(key)}[{n}]", known) for n, item in enumerate(items, 1)]
 
     def named(self, key: str, known: str) -> dict[str, Table]:
-        """From [key.NAME], or from [[key]] with a name."""
+        """The tables below a key, by name: from [key.NAME], or from [[key]] with a name."""
         if not isinstance(self.values.get(key), list):
             return {name: self.table(key).table(name, known) for name in self.table(key).values}
         found: dict[str, Table] = {}

@@ -37,7 +37,7 @@ def as_text(value: object) -> str:
 
 
 def render(template: str, values: Mapping[str, Any]) -> str:
-    """In one pass, so that braces in a value stay text."""
+    """Fill in a template's places. It takes one pass, so that braces in a value stay text."""
     return _PLACE.sub(lambda place: as_text(look_up(place[1], values)), template)
 
 

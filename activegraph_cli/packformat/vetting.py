@@ -48,7 +48,7 @@ def _vet_schema(text: str) -> None:
 
 
 def _vet_function(pack: Pack, module: str, name: str) -> None:
-    """Nothing is run."""
+    """Check that a module defines the function, without running any of it."""
     path = module.replace(".", "/") + ".py"
     try:
         symbols = symtable.symtable(decode_source(pack.files[path]), path, "exec").get_symbols()

@@ -1,7 +1,8 @@
-"""Storing the firings of quick functions many at a time, since a commit takes longer than such a function does.
+"""Committing many quick firings together, since a commit takes longer than a quick function does.
 
-The function runs before its firing is started. If it is slow, or uses the store (which makes it wait for its start),
-the backlog is stored and the firing is started after all. So every body sees the log as if each had been stored.
+Such a function runs before its `behavior.started` is stored. If it turns out to be slow, or uses the store (which makes
+it wait for that event), the batch so far is stored and the firing is started in the usual way. So every body sees the
+log as if each firing had been committed by itself.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ _MOST_PROBATION = 256
 
 
 class FiringBatch:
+    """The firings that have run and are not stored yet, and a record of which behaviours are fit to be batched."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._firings: list[Firing] = []
@@ -38,14 +41,18 @@ class FiringBatch:
         return bool(self._firings)
 
     @property
-    def is_due(self) -> bool:
+    def has_waited_enough(self) -> bool:
         return bool(self._firings) and time.monotonic() - self._since > _LONGEST_S
 
     def trusts(self, behavior: Behavior) -> bool:
+        """Whether the behaviour's next firing may be batched: it runs in a worker, has no view, and has done well
+        lately.
+        """
         is_plain = behavior.is_resident and not behavior.view
         return is_plain and self._streaks.get(behavior.name, 0) >= self._probation.get(behavior.name, 2)
 
     def note(self, behavior: Behavior, went_well: bool) -> None:
+        """Count a firing's outcome. A setback after a short streak doubles the streak that the behaviour needs."""
         name, streak = behavior.name, self._streaks.get(behavior.name, 0)
         self._streaks[name] = streak + 1 if went_well else 0
         if not went_well and streak:
@@ -58,7 +65,11 @@ class FiringBatch:
         self._spool.extend(drafts)
 
     def store(self, writer: RunWriter, unmoved_since: int) -> tuple[list[Firing], int]:
-        """The firings, and the last seq. That is 0 if none was stored, since one of them needs a verdict of its own."""
+        """Commit the batch and empty it. Returns its firings, and the last seq written.
+
+        That seq is 0 if nothing was stored, because the graph has moved or one firing would be held or refused. The
+        caller then commits them one by one.
+        """
         firings, spool, self._firings, self._spool = self._firings, self._spool, [], Spool(self._folder)
         try:
             return firings, writer.write_judged(

@@ -18,7 +18,10 @@ _SHAPE_TYPES = ("object.created", "relation.created", "")
 
 
 class Behavior:
-    """Several absent edges share one column, with commas between them."""
+    """A behaviour of the store or of a pack, in the form of a row of the store's table.
+
+    `absent` may hold several edges, with commas between them.
+    """
 
     # Only a pack's behaviours have these.
     after = 0
@@ -30,14 +33,14 @@ class Behavior:
         self.row = row
         self.name, self.on, self.pattern, self.where, self.absent, self._argv, self.enabled = row
         self.watches_shape = bool(self.pattern) and self.on in _SHAPE_TYPES
-        # All that decides which matches there are.
+        # Everything that decides what the behaviour matches.
         self.definition = dumps([self.on, self.pattern, self.where, self.absent])
 
     @classmethod
     def new(
         cls, name: str, on: str, pattern: str | None, where: str | None, absent: list[str], argv: list[str]
     ) -> Behavior:
-        """Compiles the pattern, so that a mistake shows now."""
+        """Make a behaviour from `behavior-add`'s options. The pattern is compiled, so that a mistake shows at once."""
         absent = [edges for edges in absent if edges]
         if not argv or not argv[0]:
             raise InvalidError("the body is missing", hint="put the program and its arguments after --")
@@ -70,6 +73,7 @@ class Behavior:
         return Matcher(self.pattern, self.where, [self.absent] if self.absent else []) if self.pattern else None
 
     def refusal(self) -> UnauthorizedError:
+        """The error for a behaviour that was registered on another host, with the command that registers it here."""
         import shlex
 
         options = {

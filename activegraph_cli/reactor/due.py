@@ -1,4 +1,4 @@
-"""What one behaviour has to fire for."""
+"""Finding the firings that are due for one behaviour."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Due:
-    """One firing to come. `seq` is the event that completed the match, or the event that is subscribed to."""
+    """One firing that is due. `seq` is the event that completed the match, or the event that is subscribed to."""
 
     __slots__ = ("key", "match", "seq", "was_tried")
 
@@ -38,10 +38,15 @@ def objects_named(event: Event) -> list[str]:
 
 
 class DueFirings:
+    """The finder of one behaviour's due firings.
+
+    The reactor has a finder for each behaviour, and asks it each round.
+    """
+
     def __init__(self, behavior: Behavior, warn: Callable[[str], None]) -> None:
         self.behavior = behavior
         self.matcher = behavior.matcher()
-        # How far the last `gather` has dealt with the log.
+        # The seq up to which the last `gather` has covered the log.
         self.ripe_until = 0
         self._warn: Callable[[str], None] | None = warn
         if self.matcher:
@@ -51,7 +56,11 @@ class DueFirings:
         return f"{self.behavior.name}|{key}"
 
     def gather(self, graph: Graph, handled: int, retry_failed: bool) -> list[Due]:
-        """In log order. All that was due up to seq `handled` has fired, or had stopped holding by its turn."""
+        """The firings that are due, in log order.
+
+        The log is searched after the seq `handled`. Whatever was due before that has fired, or no longer matched when
+        its turn came.
+        """
         fresh = self._new_shapes(graph, handled) if self.behavior.watches_shape else self._new_events(graph, handled)
         self.ripe_until = self._ripe_until(graph, handled)
         ripe = (item for item in fresh if item.seq <= self.ripe_until)
@@ -59,7 +68,7 @@ class DueFirings:
         return sorted(due.values(), key=lambda item: log_order(item.seq, item.match))
 
     def _ripe_until(self, graph: Graph, handled: int) -> int:
-        """The last seq that as many events follow as the behaviour waits for."""
+        """The last seq that may fire now. A behaviour with `after = N` waits until N more events have followed."""
         if not (count := self.behavior.after):
             return graph.seq
         from collections import deque
@@ -71,13 +80,18 @@ class DueFirings:
         return newest[0] - 1 if len(newest) == count else handled
 
     def _new_shapes(self, graph: Graph, handled: int) -> Iterator[Due]:
+        """The matches that events after `handled` have touched, and that have not fired to the end."""
         assert self.matcher
         for match in self.matcher.touched_since(graph, handled):
             if (state := firings.state_of(graph, self.fire_key("|".join(match)))) in (None, "started"):
                 yield Due(self.matcher.completed_at(graph, match), match, for_event=False, was_tried=bool(state))
 
     def _new_events(self, graph: Graph, handled: int) -> Iterator[Due]:
-        """A match that has stopped holding since its event never fires for it, so the log alone says what is due."""
+        """A firing for each subscribed event after `handled`, and each match that has held without a break since then.
+
+        A match that fails when its turn comes is skipped, and no event records that. If it could hold again later and
+        then fire, the log alone would not say what is still due.
+        """
         holds_since: dict[Match, int] = {}
         for event in graph.projection.log.events.read(graph.run, handled, graph.seq, (self.behavior.on,)):
             for match in self._matches_for(graph.at(event.seq), event):
@@ -89,13 +103,17 @@ class DueFirings:
                         yield due
 
     def _matches_for(self, graph: Graph, event: Event) -> Iterable[Match]:
-        """From the graph as the event left it, so that what fires does not depend on when `react` is called."""
+        """An event's matches, in the graph as it left it, so that they do not depend on when `react` is called."""
         if self.matcher is None:
             return [()]
         object_ids = objects_named(event)
         return self.matcher.containing(graph, object_ids) if object_ids else self.matcher.all(graph)
 
     def _unsettled(self, graph: Graph, handled: int, retry_failed: bool) -> Iterator[Due]:
+        """The earlier firings to run again.
+
+        They were cut short, or waited for a patch and one has been settled since, or failed and `retry_failed` is set.
+        """
         variables = self.matcher.variables if self.matcher else []
         settled_at = graph.projection.log.events.last(graph.run, (APPLIED, REJECTED))
         since = 0 if retry_failed or settled_at > handled else handled

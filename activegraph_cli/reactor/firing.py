@@ -1,4 +1,4 @@
-"""One try at a firing, from `behavior.started` to `behavior.completed`."""
+"""One execution of a behaviour's body, from `behavior.started` to `behavior.completed`."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import END, LABEL_FIELDS, PROPOSED, RESPONSES
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.process.body import Body, BodyError
+from activegraph_cli.reactor.due import Due, DueFirings, objects_named
 from activegraph_cli.redaction import in_message
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.outbox import Outbox, new_pending_id
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.match import Bound
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.append import Receipt
-    from activegraph_cli.reactor.due import Due, DueFirings
     from activegraph_cli.reactor.workers import Workers
     from activegraph_cli.session import Session
     from activegraph_cli.write.run_writer import RunWriter
@@ -36,9 +36,11 @@ _STARTED_NAME = "$ started"
 
 
 class Firing:
-    """
-    `prepare`, `start`, `run`, `finish`, and in any case `close`. Only `run` may be called from another thread.
-    A function may run before its `start`: see `backlog`.
+    """One execution of a behaviour's body for one match, with the events that record it.
+
+    Call `prepare`, `start`, `run` and `finish` in that order, and `close` in any case. Only `run` may be called from
+    another thread. A quick function may `run` before its `start`: see `batched_commit`. `seq` is that of
+    `behavior.started`, and 0 until that is stored.
     """
 
     def __init__(self, session: Session, writer: RunWriter, finder: DueFirings, due: Due, ctx: str) -> None:
@@ -56,6 +58,7 @@ class Firing:
         self._fault: BaseException | None = None
 
     def prepare(self, graph: Graph, bound: Bound, workers: Callable[[], Workers], horizon: int = END) -> None:
+        """Work out the body's input, variables and limits. `horizon` is the last seq that the body's reads may see."""
         self._graph, self._run, self._horizon = graph, graph.run, horizon
         self._bind = Raw(dumps(describe(graph, bound)))
         given, loaded, program = self._input(graph, self._bind), self._behavior.loaded, self._behavior.program
@@ -67,21 +70,26 @@ class Firing:
         self._body = Body.under(self._session.settings, program.timeout_s if program else None)
 
     def start(self) -> None:
+        """Store `behavior.started`, and open the outbox that collects what the body's commands write."""
         session, self._files = self._session, ExitStack()
-        # A sync, while a body runs, covers this and the firings before it.
+        # Not synced here: the round syncs while a body runs, which covers this event and the firings before it.
         self.seq = self._writer.write_runtime_event(self._started(), durable=False).seq or 0
         outbox = Outbox(session.folder, self._run.id, self.seq, self._behavior.name, self._horizon, self._pending_id)
         self._outbox = self._files.enter_context(outbox)
         if self.due.was_tried:
             from activegraph_cli.resume.plan import resumed_firing
 
-            # The calls of the earlier tries, for the body's own to be served from.
+            # The body's calls are served from those that its earlier tries recorded.
             key = self._names["fire_key"]
             marks = firings.marks_of(self._graph, key)
             self._files.enter_context(resumed_firing(session, self._run, outbox.answers_path, key, marks))
 
     def run(self, meanwhile: Callable[[], None], patience_s: float = 0) -> None:
-        """`meanwhile` is called once, if a function has not answered within `patience_s`."""
+        """Run the body, and keep any failure for `finish`.
+
+        `meanwhile` is called once while the body works: for a function, only if it has not answered within
+        `patience_s`.
+        """
         session, behavior = self._session, self._behavior
         if not self.seq:
             self._pending_id = new_pending_id()
@@ -98,7 +106,10 @@ class Firing:
             self._fault = cause
 
     def as_drafts(self) -> list[Draft] | None:
-        """All of a firing that has run without a start, unless its outcome depends on its place in the log."""
+        """All the events of a firing that ran before its `start`, ready for a batch.
+
+        Returns None if it must be committed by itself: it failed, or its outcome depends on its place in the log.
+        """
         try:
             drafts = [] if self._fault else list(self._printed())
         except InvalidError:
@@ -116,7 +127,11 @@ class Firing:
         self._body.cancel()
 
     def finish(self, still_holds: bool, is_over_budget: Callable[[], bool]) -> str:
-        """ok, held, failed, ended if the body ended the run, or stopped if the budget cut it short."""
+        """Commit the body's output with `behavior.completed`, and return the outcome.
+
+        That is "ok", "held", "failed", "ended" if the body ended the run, or "stopped" if the budget cut it short. If
+        the match no longer holds, the output is dropped.
+        """
         session, body = self._session, self._body
         try:
             if self._fault:
@@ -148,7 +163,6 @@ class Firing:
         if behavior.view:
             from activegraph_cli.graph.overlay import Overlay
             from activegraph_cli.graph.view import view_of
-            from activegraph_cli.reactor.due import objects_named
 
             around = due.match or (objects_named(event) if event else ())
             given["view"] = view_of(Overlay(lambda: graph), behavior.view, around)
@@ -183,13 +197,13 @@ class Firing:
         return output
 
     def _keep_its_request(self, draft: Draft) -> None:
-        """The firing is about to become the cause, and a response must still answer the request that it named."""
+        """Link a response to its request by hash, since the firing is about to replace the request as its cause."""
         if draft.type in RESPONSES and isinstance(draft.caused_by, int) and draft.caused_by < self.seq:
             draft.req_hash = draft.req_hash or self._session.log.events.at(self._run, draft.caused_by).hash
 
     def _fail(self, cause: Exception, is_over_budget: Callable[[], bool]) -> str:
         events, status = self._session.log.events, cause.status if isinstance(cause, BodyError) else 0
-        # It stays as if it had been interrupted, and so goes on once the budget is raised.
+        # A body that the budget stopped gets no `behavior.completed`, so it runs again once the budget is raised.
         if (
             isinstance(cause, BodyError)
             and events.last(self._run, ("budget.exhausted",)) > self.seq

@@ -1,4 +1,4 @@
-"""A run's graph during a round, which is caught up only when something that a match rests on has changed."""
+"""A run's graph during a round, which is brought up to date only when a match needs that."""
 
 from __future__ import annotations
 
@@ -13,6 +13,12 @@ _ANY_REMOVAL = ()
 
 
 class GraphCache:
+    """A snapshot of the graph, and a note of the objects and edges that have changed since it was taken.
+
+    Catching up after every firing would be slow. A match can be tested on the old snapshot as long as nothing that it
+    depends on has changed. `noted_until` is the last seq whose changes are noted.
+    """
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.noted_until = graph.seq
@@ -25,6 +31,7 @@ class GraphCache:
         self._touched.clear()
 
     def note_log(self) -> None:
+        """Note the changes of the events that have been stored since `noted_until`."""
         events, run = self.graph.projection.log.events, self.graph.run
         head = events.head(run)
         for event in events.read(run, self.noted_until, head, GRAPH_TYPES):
@@ -37,10 +44,11 @@ class GraphCache:
             self._touched.update((str(fields.get(end)), str(fields.get("kind"))) for end in ("src", "dst"))
         else:
             self._touched.add(str(fields.get("id")))
-        if type == "object.removed":  # it takes edges along, which a match may need to be absent
+        if type == "object.removed":  # its edges go too, which may satisfy a match's --absent
             self._touched.add(_ANY_REMOVAL)
 
     def is_stale_for(self, object_ids: tuple[str, ...], edge_kinds: set[str]) -> bool:
+        """Whether one of these objects, or an edge of these kinds at one, may have changed since the snapshot."""
         touched = self._touched
         return bool(edge_kinds and _ANY_REMOVAL in touched) or any(
             object_id in touched or any((object_id, kind) in touched for kind in edge_kinds) for object_id in object_ids

@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 
 
 class Reactor:
-    """`budget` is the measure that stopped it, if one did."""
+    """One `react` on one run: it fires rounds until nothing is due, and counts what happened.
+
+    `quiesced` says that nothing is left to fire. `budget` names the limit that stopped it, if one did.
+    """
 
     def __init__(self, session: Session, run: Run, jobs: int = 1) -> None:
         self.rounds = 0
@@ -64,7 +67,7 @@ class Reactor:
                     self._workers.close()
 
     def _watch(self, max_rounds: int, retry_failed: bool) -> None:
-        """Until the run ends, or does not settle."""
+        """Settle the run each time it or the behaviours change, until it ends or fails to settle."""
         log, seen = self._session.log, None
         for _ in log.pauses(None):
             if log.runs.status(self._run) != "live":
@@ -81,6 +84,7 @@ class Reactor:
                 retry_failed = False
 
     def _settle(self, max_rounds: int, retry_failed: bool) -> None:
+        """Fire rounds until nothing is due, or something stops them."""
         finders, self._rounds_before = self._finders(), self.rounds
         self._ctx = (
             {marks.REACT: 0, marks.ROUND: 0} | self._ctx | {marks.REACT: self._session.log.events.head(self._run)}
@@ -92,7 +96,7 @@ class Reactor:
         self.quiesced = self.quiesced or not finders
 
     def _pass_recorded(self, attempt: Resuming | Replaying) -> bool:
-        """In a resumed script: whether this step is over already, and its result stands."""
+        """In a resumed script, take over the counts of this `react` from the log. Returns whether it had finished."""
         self._ctx[marks.STEP], recorded, had_finished = attempt.pass_react()
         self.fired = sum(ok or had_finished for _, ok in recorded)
         if had_finished:
@@ -102,7 +106,7 @@ class Reactor:
         return had_finished
 
     def _rules(self) -> Rules | None:
-        """None, at the cost of no import, for a run without any."""
+        """The run's rules, or None if it has none, which spares their import."""
         if not self._session.log.events.last(self._run, RULE_TYPES):
             return None
         from activegraph_cli.write.rules import rules_of
@@ -110,6 +114,7 @@ class Reactor:
         return rules_of(self._session, self._run)
 
     def _finders(self) -> list[DueFirings]:
+        """A finder for each enabled behaviour of the store and of the run's packs, in the order of their names."""
         finders, rules = [], self._rules()
         self._rules_seq = rules.seq if rules else 0
         registry = self._session.log.behaviors
@@ -128,7 +133,7 @@ class Reactor:
         return finders
 
     def _round(self, finders: list[DueFirings], retry_failed: bool, may_fire: bool) -> bool:
-        """Whether another round may have work."""
+        """Gather what is due, and fire it if `may_fire`. Returns whether another round may have work."""
         graph = self._session.projection.graph(self._run)
         cursors = [firings.handled_until(graph, f.behavior.name, f.behavior.definition) for f in finders]
         due = [
@@ -149,7 +154,7 @@ class Reactor:
         return bool(due)
 
     def _fire_all(self, graph: Graph, due: list[tuple[DueFirings, Due]]) -> bool:
-        """False if a body ended the run, or the budget is reached."""
+        """Fire one round, and add up its outcomes. Returns False if a body ended the run, or the budget is reached."""
         from activegraph_cli.reactor.round import Round
 
         ctx = dumps(self._ctx | {marks.ROUND: self.rounds + 1 - self._rounds_before})

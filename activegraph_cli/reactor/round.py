@@ -1,4 +1,4 @@
-"""Firing what one round has gathered: in turn, or side by side, and in either case committed in its order."""
+"""Firing what one round has gathered, in turn or side by side. Either way, the commits keep the round's order."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _SYNC_EVERY_S = 0.1
 
 
 class Round:
-    """`outcomes` counts those of `Try.finish`."""
+    """One round of the reactor, which runs and commits the firings that were due when it began.
+
+    `outcomes` counts the results of `Firing.finish`.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class Round:
     ) -> None:
         self.outcomes: Counter[str] = Counter()
         self._session = session
-        self._start = graph
+        self._start_graph = graph
         self._cache = GraphCache(graph)
         self._batch = FiringBatch(session.folder)
         self._writer = RunWriter(session, graph.run)
@@ -49,11 +52,12 @@ class Round:
         self._synced_at = 0.0
 
     def fire_in_turn(self, due: list[tuple[DueFirings, Due]]) -> None:
-        for firing, bound in self._holding(due):
+        """Run one body at a time. Each sees what those before it wrote."""
+        for firing, bound in self._still_matching(due):
             try:
                 firing.prepare(self._cache.graph, bound, self._workers)
-                if self._may_wait(firing):
-                    self._run_ahead(firing)
+                if self._may_batch(firing):
+                    self._run_for_batch(firing)
                     continue
                 self._start_now(firing)
                 firing.run(self._sync)
@@ -63,6 +67,10 @@ class Round:
         self._store_batch()
 
     def fire_side_by_side(self, due: list[tuple[DueFirings, Due]], jobs: int) -> None:
+        """Run up to `jobs` bodies at once.
+
+        Each sees the graph as the round began, and is tested again at its commit.
+        """
         from concurrent.futures import Future, ThreadPoolExecutor
 
         running: deque[tuple[Firing, Future[None]]] = deque()
@@ -76,10 +84,10 @@ class Round:
 
         threads = ThreadPoolExecutor(jobs)
         try:
-            for firing, _ in self._holding(due):
+            for firing, _ in self._still_matching(due):
                 matcher = firing.finder.matcher
-                bound = (matcher and matcher.test(self._start, firing.due.match)) or {}
-                firing.prepare(self._start, bound, self._workers, horizon=self._start.seq)
+                bound = (matcher and matcher.test(self._start_graph, firing.due.match)) or {}
+                firing.prepare(self._start_graph, bound, self._workers, horizon=self._start_graph.seq)
                 firing.start()
                 running.append((firing, threads.submit(firing.run, lambda: None)))
                 if len(running) == jobs:
@@ -92,8 +100,8 @@ class Round:
                 firing.close()
             threads.shutdown()
 
-    def _holding(self, due: list[tuple[DueFirings, Due]]) -> Iterator[tuple[Firing, Bound]]:
-        """Those whose matches still hold, until a body ends the run or the budget is reached."""
+    def _still_matching(self, due: list[tuple[DueFirings, Due]]) -> Iterator[tuple[Firing, Bound]]:
+        """Yield a firing for each match that still holds, until a body ends the run or the budget is reached."""
         for done, (finder, item) in enumerate(due):
             self._session.caller.progress(done, len(due))
             if self.outcomes["ended"]:
@@ -104,21 +112,23 @@ class Round:
                 yield Firing(self._session, self._writer, finder, item, self._ctx), bound
 
     def _bound(self, finder: DueFirings, due: Due) -> Bound | None:
-        """The match's objects, if it holds now."""
+        """The match's objects as they are now, or None if it no longer holds."""
         cache, matcher = self._cache, finder.matcher
-        if matcher and not self._batch:  # a backlog is stored only if the log has not moved
+        if matcher and not self._batch:  # storing the batch checks that the graph has not moved
             cache.note_log()
         if finder.behavior.view or (matcher and cache.is_stale_for(due.match, matcher.edge_kinds)):
             self._store_batch()
             cache.catch_up()
         return matcher.test(cache.graph, due.match) if matcher else {}
 
-    def _may_wait(self, firing: Firing) -> bool:
-        rules = self._session.rules.get(self._start.run.rid)
+    def _may_batch(self, firing: Firing) -> bool:
+        """Whether the firing may join the batch. A budget, a replay and a retry each need it in the log first."""
+        rules = self._session.rules.get(self._start_graph.run.rid)
         counts_events = (rules and rules.limits) or (self._writer.attempt and self._writer.attempt.is_replay)
         return self._batch.trusts(firing.finder.behavior) and not (counts_events or firing.due.was_tried)
 
-    def _run_ahead(self, firing: Firing) -> None:
+    def _run_for_batch(self, firing: Firing) -> None:
+        """Run a function before its firing is stored, and add it to the batch, or else commit it by itself."""
         if not (self._batch or firing.finder.matcher):
             self._cache.note_log()
         firing.run(lambda: self._start_now(firing), PATIENCE_S)
@@ -132,7 +142,7 @@ class Round:
         for draft in drafts:
             if draft.type in GRAPH_TYPES and draft.ids:
                 self._cache.note(draft.type, draft.payload)
-        if self._batch.is_due:
+        if self._batch.has_waited_enough:
             self._store_batch()
 
     def _start_now(self, firing: Firing) -> None:
@@ -141,6 +151,7 @@ class Round:
             firing.start()
 
     def _store_batch(self) -> None:
+        """Commit the batch, or if that is refused, commit its firings one by one."""
         if not self._batch:
             return
         firings, last_seq = self._batch.store(self._writer, self._cache.noted_until)
@@ -162,5 +173,5 @@ class Round:
 
     def _sync(self) -> None:
         if time.monotonic() - self._synced_at > _SYNC_EVERY_S:
-            self._session.log.sync(self._start.run)
+            self._session.log.sync(self._start_graph.run)
             self._synced_at = time.monotonic()

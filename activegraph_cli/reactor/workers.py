@@ -35,7 +35,7 @@ class Workers:
         meanwhile: Callable[[], None],
         patience_s: float,
     ) -> None:
-        """`body` holds the limits, and gets the output."""
+        """Run one firing on an idle worker, or on a new one. `body` holds the limits, and gets the output."""
         idle = self._idle[loaded.pack.hash, loaded.settings]
         try:
             worker = idle.pop()

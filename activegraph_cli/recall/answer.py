@@ -1,4 +1,4 @@
-"""The best hits as lines, in log order. The budget counts every byte of them."""
+"""Printing the best hits as lines, in log order. Every byte of them counts against the budget."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _MAX_MISFITS = 10
 
 
 class Answer:
+    """Turns hits into lines of JSON or text, and cuts down a payload that does not fit."""
+
     def __init__(self, log: Log, terms: Collection[str], as_text: bool, names_runs: bool) -> None:
         self._log = log
         self._terms = terms
@@ -69,7 +71,7 @@ class Answer:
 
 
 def _harmless(character: str) -> str:
-    """A control character could drive a terminal, and half a surrogate pair cannot be printed."""
+    """Replace a control character, which could drive a terminal, or half a surrogate pair, which cannot be printed."""
     return (
         "\ufffd" if character < " " or "\x7f" <= character <= "\x9f" or "\ud800" <= character <= "\udfff" else character
     )

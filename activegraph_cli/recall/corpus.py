@@ -1,4 +1,4 @@
-"""The passages that one query may see, numbered by position in log order. Every statistic comes from them alone."""
+"""The passages that one query may see. Every statistic comes from them alone, so other runs cannot change a score."""
 
 from __future__ import annotations
 
@@ -13,24 +13,29 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run, Slice
     from activegraph_cli.recall.index import Index
 
-# So many positions stay empty between runs, more than any passage's score spreads.
+# This many positions stay empty between runs, so that no score spreads from one run into the next.
 _GAP = 16
 _POSTINGS = "SELECT rowid FROM postings WHERE postings MATCH ? AND rowid >= ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
 
 
 class Stretch:
-    """The first `count` passages of a shelf, from the position `start`. Their events are read through `run`."""
+    """The part of one partition that a query sees: its first `count` passages.
 
-    __slots__ = ("count", "run", "shelf", "start")
+    They have the positions from `start` on, and their events are read through `run`.
+    """
 
-    def __init__(self, run: Run, shelf: int, start: int, count: int) -> None:
+    __slots__ = ("count", "partition", "run", "start")
+
+    def __init__(self, run: Run, partition: int, start: int, count: int) -> None:
         self.run = run
-        self.shelf = shelf
+        self.partition = partition
         self.start = start
         self.count = count
 
 
 class Corpus:
+    """The stretches of one query, end to end. A passage's position is its number among them all, in log order."""
+
     def __init__(self, index: Index) -> None:
         self.index = index
         self.stretches: list[Stretch] = []
@@ -40,21 +45,21 @@ class Corpus:
     def add(self, run: Run, slices: list[Slice]) -> None:
         self.end += _GAP
         for part in slices:
-            shelf = self.index.shelf_of(run, part)
-            count, length = self.index.extent(shelf, part.until)
+            partition = self.index.partition_of(run, part)
+            count, length = self.index.extent(partition, part.until)
             if count:
-                self.stretches.append(Stretch(run, shelf, self.end, count))
+                self.stretches.append(Stretch(run, partition, self.end, count))
                 self.count, self.length, self.end = self.count + count, self.length + length, self.end + count
 
     def matching(self, expression: str, most: int) -> dict[int, int]:
-        """Position to length, for the newest passages that match an FTS5 expression."""
+        """The length of each of the newest passages that match an FTS5 expression, by position."""
         found: dict[int, int] = {}
         for stretch in reversed(self.stretches):
-            shelf = stretch.shelf
+            partition = stretch.partition
             rows = self._rows(
-                _POSTINGS, expression, rowid_of(shelf, 0), rowid_of(shelf, stretch.count), most - len(found)
+                _POSTINGS, expression, rowid_of(partition, 0), rowid_of(partition, stretch.count), most - len(found)
             )
-            found |= place_and_length([rowid for (rowid,) in rows], shelf, stretch.start)
+            found |= place_and_length([rowid for (rowid,) in rows], partition, stretch.start)
             if len(found) >= most:
                 break
         return found
@@ -73,14 +78,14 @@ class Corpus:
         for stretch, listed in places.items():
             for place, seq, cause, traits, labels in self._rows(
                 "SELECT place, seq, cause, traits, labels FROM json_each(?2)"
-                " CROSS JOIN passages ON shelf = ?1 AND place = value",
-                *(stretch.shelf, str(listed)),
+                " CROSS JOIN passages ON partition_id = ?1 AND place = value",
+                *(stretch.partition, str(listed)),
             ):
                 yield stretch.start + place, stretch.run, seq, cause, traits, labels
 
     def position_of(self, run: Run, seq: int) -> int | None:
-        sql = "SELECT place FROM passages INDEXED BY passages_by_seq WHERE shelf = ? AND seq = ? AND place < ?"
+        sql = "SELECT place FROM passages INDEXED BY passages_by_seq WHERE partition_id = ? AND seq = ? AND place < ?"
         for stretch in reversed(self.stretches):
-            if stretch.run is run and (found := self._rows(sql, stretch.shelf, seq, stretch.count)):
+            if stretch.run is run and (found := self._rows(sql, stretch.partition, seq, stretch.count)):
                 return stretch.start + int(found[0][0])
         return None

@@ -18,20 +18,21 @@ _STORED = numpy.dtype("<f2")
 _VECTORS_PER_COMMIT, _VECTORS_PER_PAGE = 128, 2048
 _MOST = 1000
 _PROSE_CHARS = 32
-# A few passages tell little of what is usual. These keep the measure sane for them.
+# With few passages the mean and the deviation are unreliable, so both are damped.
 _UNRELATED_ADDED, _LEAST_DEVIATION = 2, 0.05
 
 
 def likeness(corpus: Corpus, encoder: Encoder, text: str) -> dict[int, float]:
-    """By position, for the nearest passages: the standard deviations by which their cosine is above the mean."""
+    """Score the passages nearest to a text, by position: the standard deviations of their cosine above the mean."""
     asked, positions, pages = encoder.vector(text), [], []
     for stretch in corpus.stretches:
         _catch_up(corpus.index, stretch, encoder)
         positions.append(numpy.arange(stretch.start, stretch.start + stretch.count))
         for first in range(0, stretch.count, _VECTORS_PER_PAGE):
             rows = corpus.index.database.rows(
-                "SELECT vector FROM vectors WHERE model = ? AND shelf = ? AND place >= ? AND place < ? ORDER BY place",
-                *(encoder.identity, stretch.shelf, first, min(first + _VECTORS_PER_PAGE, stretch.count)),
+                "SELECT vector FROM vectors WHERE model = ? AND partition_id = ?"
+                " AND place >= ? AND place < ? ORDER BY place",
+                *(encoder.identity, stretch.partition, first, min(first + _VECTORS_PER_PAGE, stretch.count)),
             )
             vectors = numpy.frombuffer(b"".join([vector for (vector,) in rows]), _STORED).reshape(len(rows), -1)
             # Not a matrix product, whose rounding depends on how the rows are split into pages.
@@ -43,16 +44,17 @@ def likeness(corpus: Corpus, encoder: Encoder, text: str) -> dict[int, float]:
 
 
 def _catch_up(index: Index, stretch: Stretch, encoder: Encoder) -> None:
-    database, projection, shelf = index.database, index.projection, stretch.shelf
-    count = "SELECT coalesce(max(place) + 1, 0) FROM vectors WHERE model = ? AND shelf = ?"
-    while (done := database.value(count, encoder.identity, shelf)) < stretch.count:
+    database, projection, partition = index.database, index.projection, stretch.partition
+    count = "SELECT coalesce(max(place) + 1, 0) FROM vectors WHERE model = ? AND partition_id = ?"
+    while (done := database.value(count, encoder.identity, partition)) < stretch.count:
         until = min(done + _VECTORS_PER_COMMIT, stretch.count)
         rows = []
         for place, seq in database.rows(
-            "SELECT place, seq FROM passages WHERE shelf = ? AND place >= ? AND place < ?", shelf, done, until
+            "SELECT place, seq FROM passages WHERE partition_id = ? AND place >= ? AND place < ?",
+            *(partition, done, until),
         ):
             vector = encoder.vector(_prose(projection.log.events.at(stretch.run, seq).payload))
-            rows.append((encoder.identity, shelf, place, vector.astype(_STORED).tobytes()))
+            rows.append((encoder.identity, partition, place, vector.astype(_STORED).tobytes()))
         with database.transaction(projection.lock):
             projection.require_unpurged(stretch.run)
             database.run_many("INSERT OR IGNORE INTO vectors VALUES (?, ?, ?, ?)", rows)
@@ -60,7 +62,7 @@ def _catch_up(index: Index, stretch: Stretch, encoder: Encoder) -> None:
 
 
 def _prose(payload: str) -> str:
-    """Less the strings that are short beside the others: ids, kinds and dates would make all events look alike."""
+    """The text of a payload to embed. Short strings are left out, since ids, kinds and dates make events look alike."""
     strings = strings_of(parse(payload))
     least = min(_PROSE_CHARS, max(map(len, strings)) // 2)
     return "\n".join(text for text in strings if len(text) >= least)

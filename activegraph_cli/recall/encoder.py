@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from functools import lru_cache
+from hashlib import sha3_256
 
 import numpy
 import onnxruntime
@@ -19,6 +20,8 @@ _HINT = f"it takes a folder or a hub id that has {_TOKENIZER} and {' or '.join(_
 
 
 class Encoder:
+    """A loaded model and its tokenizer, which turn text into a vector."""
+
     def __init__(self, tokenizer_path: str, model_path: str, identity: str) -> None:
         # Vectors are kept under this, so that those of two models never meet.
         self.identity = identity
@@ -34,7 +37,7 @@ class Encoder:
         self._inputs = [entry.name for entry in self._session.get_inputs()]
 
     def vector(self, text: str) -> NDArray[numpy.float32]:
-        """Of length 1. Texts go one by one, since in a padded batch a vector would depend on the others."""
+        """The text's vector, of length 1. Texts are not batched, since padding would make each depend on the others."""
         encoding = self._tokenizer.encode(text[:_MAX_CHARS].encode(errors="replace").decode())
         ids = numpy.array([encoding.ids], numpy.int64)
         given = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": numpy.zeros_like(ids)}
@@ -57,8 +60,6 @@ def encoder_of(name: str, may_download: bool) -> Encoder:
 
 @lru_cache(maxsize=1)
 def _loaded(tokenizer_path: str, model_path: str, marks: str) -> Encoder:
-    from hashlib import sha3_256
-
     encoder = Encoder(tokenizer_path, model_path, sha3_256(os.fsencode(marks)).hexdigest()[:16])
     encoder.vector("A model of another kind fails here.")
     return encoder
@@ -70,7 +71,7 @@ def _in_folder(folder: str) -> tuple[str, str]:
 
 
 def _from_hub(name: str, may_download: bool) -> tuple[str, str]:
-    """The hub is asked only for a model that its local cache lacks."""
+    """The paths of a hub model's tokenizer and weights. The hub is asked only if its local cache lacks them."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]

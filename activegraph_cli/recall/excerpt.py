@@ -17,7 +17,7 @@ _MAX_DEPTH = 6
 
 
 def excerpts(payload: str, terms: Collection[str], most_chars: int) -> Iterator[str]:
-    """Ever shorter forms of it, with shorter strings and fewer members."""
+    """Yield ever shorter forms of a payload, with shorter strings and fewer members."""
     value, cutter, chars = parse(payload), _Cutter(terms), most_chars
     while chars >= _FEWEST_CHARS:
         yield dumps(cutter.cut(value, chars, _MAX_DEPTH)).encode(errors="backslashreplace").decode()
@@ -25,6 +25,8 @@ def excerpts(payload: str, terms: Collection[str], most_chars: int) -> Iterator[
 
 
 class _Cutter:
+    """Shortens a JSON value, keeping the members and the stretches of text that have the query's terms."""
+
     def __init__(self, terms: Collection[str]) -> None:
         self._terms = frozenset(terms)
         self._found: dict[str, frozenset[str]] = {}

@@ -20,7 +20,7 @@ _TELLING_FIELDS = {"behavior.completed": "error", "relation.created": "data", "r
 _ECHOES = ("llm.requested", "patch.proposed")
 # A passage's traits, as bits.
 IS_ECHO, TELLS_TIME = 1, 2
-# After a term that a passage has more than once, since FTS5 does not hand out counts.
+# The suffix of a term that a passage has more than once, since FTS5 does not hand out counts.
 REPEATED = "+"
 _MAX_LABEL_CHARS, _MAX_LABEL_WORDS, _MAX_LABELS = 40, 5, 16
 
@@ -43,8 +43,8 @@ def strings_of(payload: object) -> list[str]:
     return [value for _, value in leaves(payload) if type(value) is str]
 
 
-class Scope:
-    """The events to search: those of one type, or all but bookkeeping; and only those with some fields' values."""
+class Selection:
+    """Which events to search: those of one type, or all but bookkeeping, and only those with the given field values."""
 
     def __init__(self, type: str | None, fields: Iterable[tuple[str, str]]) -> None:
         self.types = (type,) if type else None
@@ -92,7 +92,7 @@ class Passage:
 
 
 def _date_in_words(text: str) -> list[str]:
-    """So that "8 May" finds 2023-05-08T10:00."""
+    """The month and day of a text that starts with a date, so that "8 May" finds 2023-05-08T10:00."""
     if text[4:8:3] == "--" and (digits := text[:10].replace("-", "")).isdecimal() and len(digits) == 8:
         if 1 <= (month := int(digits[4:6])) <= len(MONTHS):
             return [MONTHS[month - 1], str(int(digits[6:]))]

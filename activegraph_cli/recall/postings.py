@@ -20,7 +20,11 @@ _FAMILY_COUNT, _REPEATED_COUNT = 0.35, 2.0
 
 
 class Postings:
-    """One term's passages: by position, how often each has it and its length. `holders` is how many there are."""
+    """The passages that have one term.
+
+    `counts` and `lengths` are by position. `holders` estimates how many passages have the term, since only the newest
+    are read if it is common (`is_cut`).
+    """
 
     def __init__(self, corpus: Corpus, term: str, most: int) -> None:
         self.quoted = f'"{term}"'
@@ -45,7 +49,10 @@ class Postings:
 
 
 def postings_of(corpus: Corpus, terms: Collection[str]) -> dict[str, Postings]:
-    """A common term gives its newest passages, and older ones that also have a rare term, or all the common ones."""
+    """The postings of each term.
+
+    A common term gives only its newest passages, and older ones that also have a rare term or all the common ones.
+    """
     most = min(_POSTINGS_PER_QUERY // max(len(terms), 1), _MOST_PER_TERM)
     found = {term: postings for term in terms if (postings := Postings(corpus, term, most)).counts}
     common = [postings for postings in found.values() if postings.is_cut]

@@ -1,4 +1,4 @@
-"""What a query asks for. It is only ever words: nothing in it is an operator."""
+"""Parsing a query. It is only ever words: nothing in it is an operator."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _MAX_TERMS = 32
 # Labels are looked for among so many of the first words.
 _MAX_NAMING_WORDS = 200
-# Of a longer query, so many terms from each end are looked up, to so many postings, to find the rarest.
+# To find a long query's rarest terms, this many from each end are looked up, each to this many postings.
 _TRIED_FROM_EACH_END, _POSTINGS_TRIED = 500, 32
 # A label is common if a tenth of the latest passages have it, and at least five.
 _SAMPLE, _COMMON_SHARE, _COMMON_COUNT = 200, 0.1, 5
@@ -21,6 +21,8 @@ _COMMON_LABEL_WEIGHT = 0.1
 
 
 class Query:
+    """A query's weighted terms, and the hints in it: which labels it names, and whether it asks for a time."""
+
     def __init__(self, text: str, corpus: Corpus) -> None:
         self.text = text
         words = words_of(text)

@@ -1,4 +1,4 @@
-"""Scores: BM25 in which a passage also counts its neighbours' words, and then what its own fields say for it."""
+"""Ranking: BM25 in which a passage also counts its neighbours' words, adjusted by its labels and traits."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ _BEST_WITH_CAUSES, _CAUSE_SHARE = 20, 0.4
 
 
 class Hit:
+    """A passage that was found, with its score."""
+
     __slots__ = ("cause", "position", "run", "score", "seq")
 
     def __init__(self, position: int, run: Run, seq: int, cause: int | None, score: float) -> None:
@@ -46,7 +48,7 @@ class Hit:
 
 
 def ranked(corpus: Corpus, query: Query, likeness: dict[int, float], most: int) -> list[Hit]:
-    """The best first, and of equals the newer. `likeness` is by position, from the embeddings."""
+    """The hits, best first, and the newer first among equals. `likeness` is by position, from the embeddings."""
     near = {position: _LIKENESS_WEIGHT * value for position, value in _spread(likeness, _NEAR).items()}
     around = {position: _LIKENESS_AROUND_WEIGHT * value for position, value in _spread(likeness, _AROUND).items()}
     for term, postings in postings_of(corpus, query.terms).items():
@@ -80,7 +82,10 @@ def _spread(values: dict[int, float], shares: Sequence[tuple[int, float]]) -> di
 
 
 def _add_saturated(scores: dict[int, float], counts: dict[int, float], weight: float) -> None:
-    """Saturating after the spread makes several of the query's words worth more than one of them many times."""
+    """Add one term's counts to the scores, with diminishing returns.
+
+    This follows the spread to neighbours, so that several of the query's words beat one of them many times.
+    """
     so_far = scores.get
     for position, count in counts.items():
         scores[position] = so_far(position, 0.0) + weight * count / (count + 1)

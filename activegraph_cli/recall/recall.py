@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.projection import Projection
     from activegraph_cli.log.model import Run, Slice
     from activegraph_cli.recall.encoder import Encoder
-    from activegraph_cli.recall.passage import Scope
+    from activegraph_cli.recall.passage import Selection
     from activegraph_cli.recall.ranking import Hit
     from activegraph_cli.settings import Settings
 
@@ -26,18 +26,18 @@ def recall(
     projection: Projection,
     settings: Settings,
     sources: list[tuple[Run, list[Slice]]],
-    scope: Scope,
+    selection: Selection,
     text: str,
     *,
     budget_tokens: int,
     as_text: bool,
     names_runs: bool,
 ) -> list[str]:
-    """`sources` are the runs to search, each with the slices of it that count."""
+    """Answer a query. `sources` are the runs to search, each with the slices of it that count."""
     encoder = _encoder(settings) if settings.embeddings else None
 
     def search() -> tuple[Query, list[Hit]]:
-        corpus = Corpus(Index(projection, scope))
+        corpus = Corpus(Index(projection, selection))
         for run, slices in sources:
             corpus.add(run, slices)
         query, alike = Query(text, corpus), {}

@@ -61,6 +61,8 @@ class _Folding(dict[int, str]):
 
 
 class _Stems(dict[str, str]):
+    """A bounded cache of each word's stem."""
+
     def __missing__(self, word: str) -> str:
         if len(self) >= _MAX_KEPT:
             self.clear()
@@ -72,7 +74,10 @@ _FOLDING, _STEMS = _Folding(), _Stems()
 
 
 def words_of(text: str) -> list[str]:
-    """Without case, accents or punctuation. An unspaced script gives each character, and each adjacent pair."""
+    """A text's words, without case, accents or punctuation.
+
+    A script without spaces gives each character, and each adjacent pair.
+    """
     if text.isascii():
         return text.translate(_FOLDING).split()
     from unicodedata import normalize
@@ -92,7 +97,7 @@ def words_of(text: str) -> list[str]:
 
 
 def is_stop_word(word: str) -> bool:
-    """One letter of Thai or kana says as little as "the" does, where one Han character can be a word."""
+    """Whether a word says too little to search for. One letter of Thai or kana does, but not one Han character."""
     return word in STOP_WORDS or (len(word) == 1 and _within(word, _LETTERS))
 
 

@@ -1,4 +1,4 @@
-"""The reference runtime's graph events, as those of ours that leave the same graph."""
+"""Translating the reference runtime's graph events into events of ours that leave the same graph."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from activegraph_cli.log import validate
 
 
 class GraphEvents:
-    """It holds the graph, since their update is no merge patch, and their edges are removed by id."""
+    """The translator for one run.
+
+    It keeps the graph, since their update is no merge patch, and their edges are removed by id.
+    """
 
     def __init__(self) -> None:
         self._data: dict[str, str] = {}
@@ -18,7 +21,7 @@ class GraphEvents:
         self._edges_at: dict[str, dict[tuple[str, str, str], set[str]]] = {}
 
     def translated(self, type: str, payload: str) -> tuple[str, str] | None:
-        """None for an event that changes nothing in our graph."""
+        """Our type and payload for one of their events, or None if it changes nothing in our graph."""
         change = {
             "object.created": self._create,
             "object.removed": self._remove,

@@ -49,7 +49,10 @@ def read_trace(session: Session, records: Iterable[tuple[int, Mapping[str, Any],
 
 
 def read_store(session: Session, read: Read, path: str | None) -> list[Source]:
-    """From a copy, since opening the store itself could change it. A fork holds its own copy of its prefix."""
+    """Read each run of a store. A copy is opened, since opening the store itself could change it.
+
+    In their stores a fork holds its own copy of what it inherits, so each run is read by itself.
+    """
     with tempfile.TemporaryDirectory() as folder:
         with open(copy := os.path.join(folder, "store.db"), "wb") as file:
             file.writelines(iter(lambda: read(_CHUNK_BYTES), b""))
@@ -90,7 +93,10 @@ def _runs_in(session: Session, store: sqlite.Connection) -> list[Source]:
 
 
 class _Run:
-    """One event for each of theirs, after a `run.started`. Its ctx keeps its id, and any name that had to change."""
+    """One run that is being translated: a `run.started`, and then one event for each of theirs.
+
+    An event's ctx keeps its old id, and any name that had to change.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source = source

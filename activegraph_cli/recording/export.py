@@ -26,7 +26,10 @@ def export(session: Session, run: Run) -> Iterator[str]:
 
 
 def recording_of(session: Session, labelled: Run, events: Iterable[Stored], run_ids: list[str]) -> Iterator[str]:
-    """The last of `run_ids` that an event mentions is noted, for a check to give its run that id."""
+    """Yield the lines of a recording of these events, with the goal and tags of the run `labelled`.
+
+    The last of `run_ids` that an event mentions is noted, so that a check can give its own run that id.
+    """
     settings, (goal, tags) = session.settings, session.log.runs.labels(labelled)
     head = [{"format": FORMAT, "version": VERSION, "goal": goal, "tags": tags}]
     head += [Behavior(row).described() for row in session.log.behaviors.rows()]

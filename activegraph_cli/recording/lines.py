@@ -18,7 +18,7 @@ _FIELDS = {"type", "actor", "cause_back", "payload", "ctx", "idem", "ts_ms", "la
 
 
 class Lines:
-    """Takes the events of one run, in order."""
+    """Converts one run's events to a recording's lines, or back. It must be given them in order."""
 
     def __init__(self) -> None:
         self._seq = 0
@@ -37,7 +37,7 @@ class Lines:
         return f'{head},"payload":{event.payload}{rest},"ts_ms":{event.ts_ms}}}'
 
     def event_of(self, fields: Mapping[str, Any], payload: str, ctx: str | None) -> Stored:
-        """`payload` and `ctx` are the compact texts of those fields."""
+        """The event of the next line. `payload` and `ctx` are the compact texts of those fields."""
         if not _FIELDS.issuperset(fields):
             raise InvalidError(f"an event has no field {quoted(min(fields.keys() - _FIELDS))}")
         if not isinstance(fields.get("payload"), Pairs) or not isinstance(fields.get("ctx", Pairs()), Pairs):
@@ -76,7 +76,7 @@ class Lines:
         payload: str,
         parsed: Pairs | None = None,
     ) -> Stored:
-        """The next event, if its line says no more than this."""
+        """The next event, with its seq, label, hashes and chain derived from these fields and the events before it."""
         model = tool = digest = req_hash = None
         if type in LABEL_FIELDS:
             digest, label = sha3(payload.encode()), dict(parsed or parse(payload)).get(LABEL_FIELDS[type])

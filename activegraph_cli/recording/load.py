@@ -10,6 +10,7 @@ from activegraph_cli.jsontext import MAX_DEPTH, Pairs, compact, dumps, extract, 
 from activegraph_cli.jsontext.stream import ValueStream
 from activegraph_cli.log import validate
 from activegraph_cli.log.digest import Digest
+from activegraph_cli.recording.activegraph_import import read_store, read_trace
 from activegraph_cli.recording.export import FORMAT, VERSION, closing_record
 from activegraph_cli.recording.lines import Lines
 from activegraph_cli.recording.source import Source
@@ -37,8 +38,6 @@ def read_runs(session: Session, name: str, only_recordings: bool = False) -> lis
                 start += more
             whole = _rewound(start, read)
             if start.startswith(_SQLITE) and not only_recordings:
-                from activegraph_cli.recording.activegraph_import import read_store
-
                 return read_store(session, whole, None if name == "-" else session.caller.absolute(name))
             return [_read_text(session, _records(session, whole), only_recordings)]
     except InvalidError as error:
@@ -66,8 +65,6 @@ def _read_text(session: Session, records: Iterator[Record], only_recordings: boo
     if first[1].get("format") == FORMAT:
         return _Recording(session).read(chain([first], records))
     if not only_recordings and {"id", "type", "payload", "timestamp"} <= first[1].keys():
-        from activegraph_cli.recording.activegraph_import import read_trace
-
         return read_trace(session, ((line, fields, payload) for line, fields, _, payload, _ in chain([first], records)))
     raise InvalidError(
         f"line {first[0]}: this is not the header of a recording", hint="`active-graph export` makes one"
@@ -75,6 +72,8 @@ def _read_text(session: Session, records: Iterator[Record], only_recordings: boo
 
 
 class _Recording:
+    """The reader of one recording, which checks it against its closing record."""
+
     def __init__(self, session: Session) -> None:
         self._source = Source(session)
         self._lines = Lines()

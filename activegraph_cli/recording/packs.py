@@ -6,6 +6,8 @@ import json
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import UnauthorizedError, quoted
+from activegraph_cli.packformat import sources
+from activegraph_cli.write.pack_loading import enabling, load
 from activegraph_cli.write.rules import Enabled
 
 if TYPE_CHECKING:
@@ -28,7 +30,10 @@ def changed_packs(recorded: EffectiveRun, replayed: EffectiveRun) -> list[dict[s
 
 
 class TodaysPacks:
-    """`given` are those of --pack. `added_seqs` are the replay's loads of those that the recording lacks."""
+    """Chooses the packs for one replay, in the place of the recorded ones.
+
+    `given` are those of --pack. `added_seqs` are the seqs at which the replay loads those that the recording lacks.
+    """
 
     def __init__(self, own: Session, scratch: Session, given: list[Pack]) -> None:
         self.added_seqs = range(0)
@@ -40,19 +45,14 @@ class TodaysPacks:
 
     def load_unrecorded(self, run: Run, effective: EffectiveRun) -> None:
         if unrecorded := [pack for name, pack in self._given.items() if name not in _loads(effective)]:
-            from activegraph_cli.write.pack_loading import load
-
             for pack in unrecorded:
                 load(self._scratch, run.id, pack, {})
             self.added_seqs = range(2, self._scratch.log.events.head(run) + 1)
 
     def restated(self, event: Stored) -> Stored:
-        """A load as it would be today. Any other event is left as it is."""
+        """A recorded `pack.enabled`, rewritten to load today's pack. Any other event is left as it is."""
         if event.type != "pack.enabled":
             return event
-        from activegraph_cli.packformat import sources
-        from activegraph_cli.write.pack_loading import enabling
-
         old = Enabled.of(event.payload, event.seq)
         newest = self._own.log.packs.newest().get(old.name, "")
         pack = (

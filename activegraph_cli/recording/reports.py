@@ -43,7 +43,7 @@ def junit(verdicts: list[Verdict]) -> str:
 
 
 def github_lines(verdicts: list[Verdict]) -> Iterator[str]:
-    """GitHub Actions' workflow commands. Later differences mostly follow from the first."""
+    """Yield a GitHub Actions annotation for each failed file: its first difference, from which most others follow."""
     for verdict in verdicts:
         if not verdict.ok:
             line = verdict.error.line or 1 if verdict.error else verdict.line_of(verdict.divergences[0])

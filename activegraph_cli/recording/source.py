@@ -24,7 +24,10 @@ _DRAFTS_PER_PAGE = 100
 
 
 class Source:
-    """`origin` is added to the result of the import. `run_id` is its old id, if its events mention that."""
+    """One run from a file, whose events wait in a spool.
+
+    `origin` is added to the result of the import. `run_id` is the run's old id, if its events mention that.
+    """
 
     def __init__(self, session: Session, origin: dict[str, object] | None = None) -> None:
         self.goal = ""
@@ -41,13 +44,13 @@ class Source:
             raise InvalidError(f"it holds a secret, the value of {name}", hint="record the run again, with that set")
 
     def add(self, event: Stored, fields: Mapping[str, Any]) -> None:
-        """`fields` are the payload's."""
+        """Add the next event. `fields` are those of its payload."""
         self._page.append(verbatim_draft(event, fields))
         if len(self._page) == _DRAFTS_PER_PAGE or len(event.payload) > 1 << 16:
             self._spool.extend(self._page)
             self._page = []
 
     def store(self) -> tuple[Run, int]:
-        """The new run, and the number of its events."""
+        """Store it as a new run. Returns the run, and the number of its events."""
         self._spool.extend(self._page)
         return lifecycle.start_as(self._session, self.goal, self.tags, self._spool), self._spool.count

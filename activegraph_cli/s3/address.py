@@ -1,4 +1,4 @@
-"""`s3://bucket/key`."""
+"""Addresses of the form `s3://bucket/key`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _MAX_PREFIX_BYTES = 800
 
 
 class Address(NamedTuple):
+    """A bucket, and a key or a prefix in it."""
+
     bucket: str
     key: str
 
@@ -24,12 +26,12 @@ class Address(NamedTuple):
 
 
 def is_url(text: str) -> bool:
-    """Of any scheme, so that a mistyped one is refused, and does not become a folder."""
+    """Whether it is a URL of any scheme, so that a mistyped one is refused, and does not become a folder."""
     return bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", text))
 
 
 def parse(text: str) -> Address:
-    """The message never repeats the text, which may hold a password."""
+    """Parse an address. The error never repeats the text, which may hold a password."""
     if not (found := _URL.fullmatch(text)):
         hint = "credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and the server in AWS_ENDPOINT_URL"
         raise InvalidError("the address must have the form s3://BUCKET/PREFIX", hint=hint)
@@ -37,7 +39,7 @@ def parse(text: str) -> Address:
 
 
 def prefix(text: str) -> Address:
-    """A place that a user names. Servers disagree on what the odd ones mean."""
+    """Parse a prefix that a user gives. Odd ones are refused, since servers disagree on what they mean."""
     address = parse(text)
     key = address.key
     if not key.isprintable() or len(key.encode()) > _MAX_PREFIX_BYTES:

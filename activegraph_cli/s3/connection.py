@@ -47,7 +47,7 @@ class UnsupportedError(StorageError):
 
 
 class Connection:
-    """`variables` are the command's own AWS_ ones, which in a resident process may not be those of `os.environ`."""
+    """A client for a command's own AWS_ variables, which in a resident process may not be those of `os.environ`."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         require_extra("s3", "boto3")
@@ -60,6 +60,7 @@ class Connection:
 
     @contextmanager
     def reaching(self, what: object) -> Iterator[None]:
+        """Turn boto3's failures inside the block into our errors about `what`, without any secret."""
         from botocore.exceptions import BotoCoreError, ClientError
         from urllib3.exceptions import HTTPError
 
@@ -76,7 +77,7 @@ class Connection:
 
 @cache
 def _loader() -> Any:
-    """It keeps the API's description, and reading that is most of the cost of a client."""
+    """The one loader that all clients share. It keeps the API's description, which is most of a client's cost."""
     from botocore.loaders import create_loader
 
     return create_loader()
@@ -113,12 +114,12 @@ def _kept_client(variables: frozenset[tuple[str, str]], pid: int) -> Any:
 
 
 def _client(variables: frozenset[tuple[str, str]]) -> Any:
-    """A forked process must not share its parent's sockets."""
+    """A cached client for this process, since a forked process must not share its parent's sockets."""
     return _kept_client(variables, os.getpid())
 
 
 def _of_answer(response: Mapping[str, Any], what: object) -> Error:
-    """Only the code is shown, since a server's own words may quote the request's credentials."""
+    """The error for a server's answer. Only its code is shown, since its words may quote the request's credentials."""
     status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") or 0
     code = response.get("Error", {}).get("Code") or str(status)
     if code == "InvalidObjectState":

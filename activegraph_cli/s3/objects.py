@@ -22,12 +22,16 @@ _CHUNK_BYTES = 1 << 20
 _MAX_FRUITLESS_READS = 3
 
 
-class Small(NamedTuple):
+class SmallObject(NamedTuple):
+    """An object that was read whole, with its ETag."""
+
     data: bytes
     etag: str
 
 
 class Objects:
+    """The operations on objects that archives and backups need."""
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         connection = Connection(variables)
         self._s3, self._reaching = connection.client, connection.reaching
@@ -37,7 +41,7 @@ class Objects:
         part_bytes = max(PART_BYTES, -(-(size := os.path.getsize(path)) // _MAX_PARTS))
         with open(path, "rb") as file, self._reaching(to):
             if size <= part_bytes:
-                self._s3.put_object(**_named(to), **_body(file.read()))
+                self._s3.put_object(**_named(to), **_content(file.read()))
             else:
                 upload = _named(to) | {"UploadId": self._s3.create_multipart_upload(**_named(to))["UploadId"]}
                 parts = [
@@ -49,7 +53,7 @@ class Objects:
             raise DamagedError(f"cannot write {to}: what the server gives back is not what was sent")
 
     def _send_part(self, upload: dict[str, str], number: int, data: bytes) -> str:
-        return str(self._s3.upload_part(**upload, PartNumber=number, **_body(data))["ETag"])
+        return str(self._s3.upload_part(**upload, PartNumber=number, **_content(data))["ETag"])
 
     def has_hash(self, address: Address, sha256: bytes) -> bool:
         digest = hashlib.sha256()
@@ -61,7 +65,7 @@ class Objects:
         return digest.digest() == sha256
 
     def fetch(self, address: Address, path: str, sha256: bytes, mode: int = 0o400) -> None:
-        """Into a new file, which the caller removes if this fails."""
+        """Download an object into a new file, and check its hash. The caller removes the file if this fails."""
         digest = hashlib.sha256()
         try:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
@@ -74,15 +78,15 @@ class Objects:
             raise DamagedError(f"cannot open {address}: it does not match its hash")
 
     def _chunks(self, address: Address) -> Iterator[bytes]:
-        """boto3 tries a request again, but not a body that breaks off. That goes on from where it was."""
+        """Yield an object's bytes. A download that breaks off goes on from where it was, which boto3 does not do."""
         at = fruitless = 0
         while True:
             with self._reaching(address):
                 answer = self._s3.get_object(**_named(address), **({"Range": f"bytes={at}-"} if at else {}))
             began_at = at
             try:
-                with self._reaching(address), closing(answer["Body"]) as body:
-                    while chunk := body.read(_CHUNK_BYTES):
+                with self._reaching(address), closing(answer["Body"]) as stream:
+                    while chunk := stream.read(_CHUNK_BYTES):
                         at += len(chunk)
                         yield chunk
                 return
@@ -90,34 +94,38 @@ class Objects:
                 if (fruitless := 0 if at > began_at else fruitless + 1) == _MAX_FRUITLESS_READS:
                     raise
 
-    def read(self, address: Address, max_bytes: int) -> Small | None:
+    def read(self, address: Address, max_bytes: int) -> SmallObject | None:
         with suppress(MissingError), self._reaching(address):
             answer = self._s3.get_object(**_named(address))
-            with closing(answer["Body"]) as body:
+            with closing(answer["Body"]) as stream:
                 # Only a read without a size checks that all of it came.
-                return Small(body.read(max_bytes if answer["ContentLength"] > max_bytes else None), answer["ETag"])
+                return SmallObject(
+                    stream.read(max_bytes if answer["ContentLength"] > max_bytes else None), answer["ETag"]
+                )
         return None
 
-    def replace(self, address: Address, data: bytes, old: Small | None) -> None:
-        """Only if the object is still `old`, where the server can tell."""
+    def replace(self, address: Address, data: bytes, old: SmallObject | None) -> None:
+        """Write an object only if it is still `old`. A server that has no conditional writes gets a plain one."""
         condition = {"IfMatch": old.etag} if old else {"IfNoneMatch": "*"}
         try:
             with self._reaching(address):
-                self._s3.put_object(**_named(address), **_body(data), **condition)
+                self._s3.put_object(**_named(address), **_content(data), **condition)
         except UnsupportedError:
             with self._reaching(address):
-                self._s3.put_object(**_named(address), **_body(data))
+                self._s3.put_object(**_named(address), **_content(data))
         except ChangedError:
-            # A request whose answer was lost is sent again, and then meets its own work.
+            # If an answer was lost, boto3 sent the request again, and the change that it met may be our own.
             if not ((now := self.read(address, len(data) + 1)) and now.data == data):
                 raise
 
     def etags(self, start: Address) -> dict[str, str]:
-        """By key, of the objects whose keys start so."""
+        """The ETag of each object whose key begins with `start`, by key."""
         return {entry["Key"]: entry["ETag"] for entry in self._list("list_objects_v2", start, "Contents")}
 
     def erase(self, start: Address, is_unwanted: Callable[[str], bool]) -> None:
-        """Of the keys that start so: each version of the unwanted ones, and the parts of uploads that were cut."""
+        """Among the keys that begin with `start`, delete every version of the unwanted ones, and all unfinished
+        uploads.
+        """
         for upload in self._list("list_multipart_uploads", start, "Uploads"):
             with self._reaching(address := Address(start.bucket, upload["Key"])):
                 self._s3.abort_multipart_upload(**_named(address), UploadId=upload["UploadId"])
@@ -147,5 +155,5 @@ def _named(address: Address) -> dict[str, str]:
     return {"Bucket": address.bucket, "Key": address.key}
 
 
-def _body(data: bytes) -> dict[str, object]:
+def _content(data: bytes) -> dict[str, object]:
     return {"Body": data, "ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()}

@@ -1,4 +1,4 @@
-"""A file of cases."""
+"""Reading a trial's cases from a file."""
 
 from __future__ import annotations
 
@@ -20,14 +20,18 @@ _SKETCH_SIZE = 16
 
 
 def id_of(fields: dict[str, object]) -> str:
-    """1 and "1" are one id, since a shell script will not keep them apart."""
+    """A case's id as text. 1 and "1" are one id, since a shell script will not keep them apart."""
     if isinstance(found := fields.get("id"), Number) or (found and validate.is_text(found)):
         return "".join(str(found))
     raise validate.refuse("id", "a string or a number", found)
 
 
 class Cases:
-    """`lines` are by id. `digest` does not depend on their order, and two sets that share much share some `sketch`."""
+    """One set of cases.
+
+    `lines` holds them by id. `digest` identifies the set, whatever its order. `sketch` is a small sample of the cases'
+    hashes, by which a later set that shares many of them is recognised.
+    """
 
     def __init__(self, session: Session, path: str) -> None:
         self.lines: dict[str, str] = {}

@@ -29,7 +29,7 @@ _MAX_SHOWN_CHARS = 16 << 10
 
 
 class Change:
-    """`author` is the actor of all its events, here and when it is promoted."""
+    """The change that a trial tries. `author` is the actor of all its events, on the fork and when it is promoted."""
 
     def __init__(
         self, session: Session, path: str | None, pack: str | None, settings: list[str], actor: str | None
@@ -54,7 +54,7 @@ class Change:
 
     @property
     def digest(self) -> str:
-        """The same however the file is spelled."""
+        """A hash of the change, which is the same however its file is spelled."""
         return fingerprint(
             parse(dumps([self.lines, self.author, self._pack and self._pack.hash, self._settings]))
         ).hex()
@@ -67,7 +67,10 @@ class Change:
         return described
 
     def apply(self, fork: Run, allowed: list[str]) -> str | None:
-        """Why it cannot be tried, if so. Approval is waived here, and is asked for when it is promoted."""
+        """Write the change to a fork, and return why it cannot be tried, or None.
+
+        Approval is waived here, and is asked for when the change is promoted.
+        """
         session = self._session
         try:
             self._load_pack(fork)
@@ -80,7 +83,7 @@ class Change:
         return self._outside(fork, before, allowed) or self._unfit_object(fork)
 
     def beyond_the_graph(self, fork: Run) -> list[Draft]:
-        """What a merge of graphs would leave behind."""
+        """The events that a promotion must add, since a merge carries only the graph: pack loads, and other types."""
         loads = self._session.log.events.read(fork, fork.own.after, types=("pack.enabled",))
         others = (draft for draft in self._drafts if draft.type not in GRAPH_TYPES)
         return [Draft(event.type, event.payload, self.author) for event in loads] + [
@@ -94,7 +97,7 @@ class Change:
             pack_loading.load(self._session, fork.id, pack, kept | self._settings)
 
     def _unfit_object(self, fork: Run) -> str | None:
-        """A new version's schemas must hold for the objects that are there."""
+        """Say which existing object breaks a schema of the new pack, if one does."""
         graph, policies = self._session.projection.graph(fork), rules_of(self._session, fork).policies
         for kind in self._pack.kinds if self._pack else ():
             for node in graph.nodes(kind):
@@ -103,6 +106,7 @@ class Change:
         return None
 
     def _outside(self, fork: Run, before: int, allowed: list[str]) -> str | None:
+        """Say what the change touches that `--allow` does not cover, if anything."""
         graph = Overlay(lambda: self._session.projection.graph(fork, before))
         for event in self._session.log.events.read(fork, before + 1) if allowed else ():
             if event.type not in GRAPH_TYPES:

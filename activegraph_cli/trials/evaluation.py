@@ -25,7 +25,7 @@ _SHOWN_CHARS = 500
 
 
 class Limits(NamedTuple):
-    """0 is no limit on time or memory."""
+    """The sandbox's limits on the eval command. 0 is no limit on time or memory."""
 
     timeout_s: float
     memory_mb: int
@@ -43,6 +43,7 @@ def _variables(session: Session, run_id: str) -> dict[str, str]:
 
 
 def gate_fault(session: Session, run_id: str, command: str, change: str) -> str | None:
+    """Run a `--gate` command on the change, and return why it refuses, or None."""
     settings = session.settings
     body = Body(settings.behavior_timeout_s, settings.behavior_max_output)
     try:
@@ -54,7 +55,7 @@ def gate_fault(session: Session, run_id: str, command: str, change: str) -> str 
 
 
 class Evaluation(Body):
-    """One run of the command. `record` is given scores as soon as they are printed."""
+    """One execution of the eval command. `record` is given scores as soon as they are printed."""
 
     def __init__(
         self, cases: dict[str, str], limits: Limits | None, record: Callable[[dict[str, float]], None]
@@ -69,7 +70,7 @@ class Evaluation(Body):
         self._mistake: ScoreError | None = None
 
     def fault(self, session: Session, run_id: str, command: str) -> str | None:
-        """How the command failed, if it did. What is wrong with the scores of one that succeeded is raised."""
+        """Run the command, and return how it failed, or None. Raises ScoreError if it succeeded with bad scores."""
         if megabytes := self._limits.memory_mb:
             command = f"ulimit -d {megabytes << 10} 2>/dev/null\n{command}"
         stdin = "".join(f"{line}\n" for line in self._cases.values()).encode(errors="backslashreplace")

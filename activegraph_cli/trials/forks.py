@@ -25,7 +25,10 @@ _SCORES_PER_EVENT = 1000
 
 
 class Forks:
-    """Use it under the parent's lease, since it takes any live fork with its tag for one that a kill left."""
+    """Makes and ends the forks of one run's trials.
+
+    Use it under the parent's lease, since it assumes that any live fork with its tag was left by a killed trial.
+    """
 
     def __init__(self, session: Session, parent: Run) -> None:
         self._session = session
@@ -36,7 +39,7 @@ class Forks:
 
     @contextmanager
     def scratch(self, run: Run, seq: int, goal: str) -> Iterator[str]:
-        """So that what a command writes reaches neither a later command nor the parent."""
+        """A fork for one command, so that what it writes reaches neither a later command nor the parent."""
         fork, status = self.of(run, seq, goal), "failed"
         try:
             yield fork.id
@@ -56,7 +59,7 @@ class Forks:
 
 
 class Scores:
-    """By arm and by case."""
+    """A trial's scores, by arm and by case. They are stored on the candidate fork, so that a trial can resume."""
 
     def __init__(self, session: Session, fork: Run) -> None:
         self.by_arm: dict[str, dict[str, float]] = {arm: {} for arm in ARMS}

@@ -21,7 +21,10 @@ _NOT_LISTED = ("request", "sketch")
 
 @dataclass
 class Record:
-    """`fields` are those of its events, as text. `patch_status` is what has become of a promotion that was held."""
+    """One trial in the log.
+
+    `fields` are those of its events, as JSON text. `patch_status` is what has become of a promotion that was held.
+    """
 
     first_seq: int
     last_seq: int = 0
@@ -62,7 +65,7 @@ def records_of(events: Events, run: Run, until: int = END) -> list[Record]:
 
 
 def looks_at(holdout: Cases, records: list[Record]) -> int:
-    """How often these cases have been asked since they last showed a significant gain that was taken."""
+    """How many trials have used these held-out cases since they last showed a significant gain that was promoted."""
     count = 0
     for record in records:
         if isinstance(figures := record.value("held_out"), dict) and holdout.overlaps(record.value("sketch") or []):

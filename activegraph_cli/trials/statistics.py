@@ -16,7 +16,7 @@ _FEWEST_RESAMPLES, _MOST_RESAMPLES = 9_999, 999_999
 
 
 def mcnemar(wins: int, losses: int) -> float:
-    """Exact: the chance of so uneven a split of the cases that differ, if each were a coin's toss."""
+    """McNemar's exact p: the chance of so uneven a split of the cases that differ, if each were a coin's toss."""
     count, ways, tail = wins + losses, 1, 0
     for k in range(min(wins, losses) + 1):
         tail += ways
@@ -54,12 +54,15 @@ def wilson(passes: int, count: int) -> tuple[float, float]:
 
 
 def alpha_for(look: int, alpha: float) -> float:
-    """The level for the nth look at one set. Only a gain counts, which halves each, and the halves sum to `alpha`."""
+    """The significance level for the nth look at one set.
+
+    Only a gain promotes, so each look risks half of its level, and those halves sum to `alpha`.
+    """
     return 2 * alpha / (look * (look + 1))
 
 
 def compare(baseline: Sequence[float], candidate: Sequence[float], seed: int, alpha: float) -> dict[str, Any]:
-    """The scores are in the same order."""
+    """The figures of a paired comparison. Both lists of scores have the cases in the same order."""
     count, differences = len(baseline), [new - old for old, new in zip(baseline, candidate, strict=True)]
     total = math.fsum(differences)
     is_tie = abs(total) <= 1e-12 * math.fsum(map(abs, differences))

@@ -36,7 +36,7 @@ _BASELINE_TYPES = (*GRAPH_TYPES, PROMOTED, "pack.enabled", "pack.disabled")
 
 @dataclass(frozen=True)
 class Terms:
-    """All that decides a verdict, beside the baseline."""
+    """Everything that decides a trial's verdict, apart from the baseline."""
 
     change: Change
     command: str
@@ -57,11 +57,14 @@ class Terms:
 
 
 class _Stopped(Exception):
+    """Raised when a trial has its verdict, with the fields of its `trial.completed`."""
+
     def __init__(self, verdict: str, gate: str, reason: str, **more: object) -> None:
         self.fields = {"verdict": verdict, "gate": gate, "reason": reason, **more}
 
 
 def run_trial(session: Session, run: Run, terms: Terms, label: str, again: bool) -> Fields:
+    """Run or resume a trial, or answer from the record of an earlier one with the same terms and baseline."""
     if shared := next((case_id for case_id in terms.holdout.lines if case_id in terms.cases.lines), None):
         raise InvalidError(f"the held-out set must share no id with the cases, and both have {quoted(shared)}")
     events, attempt = session.log.events, Scope(session).attempt_on(run)
@@ -84,7 +87,10 @@ def run_trial(session: Session, run: Run, terms: Terms, label: str, again: bool)
 
 
 def _has_baseline(session: Session, run: Run, record: Record, baseline_seq: int) -> bool:
-    """One that was cut short just after its promotion has moved the baseline itself."""
+    """Whether an earlier trial had today's baseline.
+
+    One that was cut short just after its promotion counts too, although that promotion has moved the baseline.
+    """
     if record.value("baseline_seq") == baseline_seq or record.is_complete:
         return bool(record.value("baseline_seq") == baseline_seq)
     markers = session.log.events.read(run, record.last_seq, types=(PROMOTED,))
@@ -92,11 +98,16 @@ def _has_baseline(session: Session, run: Run, record: Record, baseline_seq: int)
 
 
 def _still_stands(record: Record) -> bool:
-    """A rejection does, unless the eval command was at fault. A change that is held has its answer in its patch."""
+    """Whether an earlier verdict can answer for a new trial.
+
+    A rejection can, unless the eval command was at fault. So can "held", since its patch has the answer.
+    """
     return record.value("verdict") in ("rejected", "held") and not record.value("baseline_fails")
 
 
 class _Trial:
+    """A trial in progress."""
+
     def __init__(self, session: Session, run: Run, terms: Terms, records: list[Record], resumed: Record | None) -> None:
         self.id: str = resumed.value("trial") if resumed else f"t{len(records) + 1}"
         self._session = session
@@ -122,12 +133,15 @@ class _Trial:
             self._forks.end(self._fork, status)
 
     def _open(self, label: str, baseline_seq: int) -> str | None:
-        """Make the candidate, or find that of a trial which was killed. The result is the change's static fault."""
+        """Make the candidate fork, or find that of a killed trial.
+
+        Returns why the change cannot be applied, or None.
+        """
         session, terms, old, fault = self._session, self._terms, None, None
         with suppress(NotFoundError):
             old = session.log.runs.get(str(self._resumed.value("fork"))) if self._resumed else None
         scores = Scores(session, old).by_arm if old else {}
-        # With scores, it has passed the static gate. A fork of the parent may be at work on it still.
+        # A candidate with scores has passed the static gate. One that we only inherited may still be in use.
         is_ours = old and next(iter(old.ancestors), None) == self._run.rid and session.log.runs.status(old) == "live"
         kept = old if is_ours and any(scores.values()) else None
         self._forks.end_all_but(kept.id if kept else None)
@@ -149,7 +163,7 @@ class _Trial:
         return fault
 
     def _decide(self, static_fault: str | None) -> None:
-        """It always ends in `_Stopped`."""
+        """Take the change through each gate in order. It never returns: the verdict is raised as `_Stopped`."""
         terms = self._terms
         if static_fault:
             raise _Stopped("rejected", self._gate, static_fault)
@@ -197,7 +211,7 @@ class _Trial:
             raise _Stopped("rejected", gate, reason)
 
     def _score(self, arm: str, lines: dict[str, str], limits: Limits | None) -> str | None:
-        """How the command failed, if it did."""
+        """Score the cases that this arm has no score for yet. Returns how the command failed, or None."""
         known = self._scores.by_arm[arm]
         if not (unscored := {case_id: line for case_id, line in lines.items() if case_id not in known}):
             return None

@@ -59,6 +59,7 @@ def _result(to: Address, segments: list[tuple[int, int]]) -> dict[str, object]:
 
 
 def move(files: Files, seg_id: int, stem: Address) -> None:
+    """Upload a sealed segment, check the copy, mark it archived, and remove the local file."""
     objects, path = Objects(files.settings.aws), files.path(seg_id)
     objects.etags(stem)  # a wrong bucket fails here, before the catalog holds a place that could never be swept
     sweep(files, seg_id)
@@ -79,15 +80,14 @@ def move(files: Files, seg_id: int, stem: Address) -> None:
 
 
 def _ends(files: Files, seg_id: int, segment: Database) -> list[tuple[int, int]]:
+    """The rid and the last seq of each run in the segment that is not purged."""
     last = "SELECT max(seq) FROM run_events WHERE rid = ?"
     return [(rid, segment.value(last, rid) or after) for rid, after in files.catalog.rows(_KEPT_RUNS, seg_id)]
 
 
 def _free(files: Files, seg_id: int) -> None:
     layout.sync_wal(files.catalog.path)  # with AG_SYNC=normal, the commit might not outlive the file
-    files.forget(seg_id)
-    layout.remove_database(files.path(seg_id))
-    layout.sync(files.folder)
+    file_copies.remove_segment(files, seg_id)
 
 
 def is_sound(files: Files, seg_id: int) -> bool:
@@ -97,7 +97,10 @@ def is_sound(files: Files, seg_id: int) -> bool:
 
 
 def settle(files: Files, seg_id: int) -> None:
-    """An archived segment has a local file if a job was cut short, or if someone has put one back to mend it."""
+    """Resolve an archived segment that also has a local file: remove the file, or use it if the object is bad.
+
+    There is such a file if a job was cut short, or if someone has put one back to mend the segment.
+    """
     if files.state(seg_id) != "archived" or not os.path.exists(files.path(seg_id)):
         return
     if is_sound(files, seg_id):
@@ -109,7 +112,7 @@ def settle(files: Files, seg_id: int) -> None:
 
 
 def holds_purged_runs(files: Files, seg_id: int) -> bool:
-    """Of an archived segment, by the catalog alone."""
+    """Whether an archived segment still holds a run that has been purged. Only the catalog is read."""
     written = files.catalog.value("SELECT run_count FROM segments WHERE seg_id = ?", seg_id)
     return bool(written != len(files.catalog.rows(_KEPT_RUNS, seg_id)))
 
@@ -135,7 +138,7 @@ def rewrite(files: Files, seg_id: int) -> int:
 
 
 def sweep(files: Files, seg_id: int) -> None:
-    """Remove each copy of the segment, in the cache and the bucket, but the edition that the catalog names there."""
+    """Remove every copy of the segment from the cache and the bucket, except the one that the catalog names."""
     if not (stem := archived.stem(files.catalog, seg_id)):
         return
     kept = files.file_hash(seg_id) if files.state(seg_id) in ("archived", "quarantined") else None
@@ -148,7 +151,7 @@ def sweep(files: Files, seg_id: int) -> None:
 
 
 def tidy(files: Files, seg_id: int) -> None:
-    """Finish what was cut short. Where nothing was, the server is not asked."""
+    """Finish a segment's move or sweep that was cut short. If none was, the server is not asked."""
     settle(files, seg_id)
     if files.state(seg_id) not in ("archived", "quarantined"):
         sweep(files, seg_id)

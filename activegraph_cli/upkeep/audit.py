@@ -95,6 +95,8 @@ def verify_store(session: Session, require_chain: bool) -> dict[str, object]:
 
 
 class Audit:
+    """One check of a whole store: its catalog, each segment's file, and each run's events."""
+
     def __init__(self, log: SqliteLog, progress: Callable[[int, int], None], require_chain: bool = False) -> None:
         self._log = log
         self._files = log.files
@@ -162,7 +164,7 @@ class Audit:
     def _run_fault(
         self, run: Run, status: str, seed: bytes | None, parent_id: str | None, parent_status: str | None
     ) -> tuple[int, str] | None:
-        """Only the run's own events are read, so a deep family costs no more than its size."""
+        """The seq and kind of a run's first fault, or None. Inherited events are left to the run that wrote them."""
         log, after = self._log, run.own.after
         seeds = [seed or CHAIN_START]
         if parent_id and after:

@@ -81,7 +81,7 @@ def _check_destination(session: Session, folder: str, identity: str) -> None:
 
 
 class _Copy:
-    """The upkeep lock is held, so nothing is sealed or erased meanwhile: segments only grow."""
+    """Copies the store into a staging folder. The upkeep lock is held, so nothing is sealed or erased meanwhile."""
 
     def __init__(self, session: Session, files: Files, folder: str, staged: str) -> None:
         self.hashes: dict[str, bytes] = {}
@@ -119,7 +119,10 @@ class _Copy:
         self.hashes[layout.CATALOG] = file_copies.sha256_of(catalog_path)
 
     def _snapshot_catalog_and_active(self) -> None:
-        """Both as of one moment, at which no run is half started. Runs start nowhere else, so none is left out."""
+        """Copy the catalog and the active segment as of one moment, at which no run is half started.
+
+        Runs start only in the active segment, so none is left out.
+        """
         files, reading = self._files, []
         try:
             with files.lock():
@@ -163,18 +166,18 @@ class _Copy:
         return file_copies.has_hash(os.path.join(self._folder, name), file_hash)
 
     def _add(self, name: str, source: str, file_hash: bytes) -> bool:
-        """False if the source does not match its hash."""
+        """Copy a sealed file into the backup. Returns False if it does not match its hash."""
         return file_copies.copy_bytes(source, os.path.join(self._staged, name), 0o400) == file_hash
 
     def _add_archived(self, seg_id: int, file_hash: bytes) -> None:
-        """A backup that only pointed to the object would lose the whole segment to the next erasure in it."""
+        """Download an archived segment. A backup that only pointed to the object would lose it at the next erasure."""
         source = archived.object_of(self._files.catalog, seg_id, file_hash)
         target = os.path.join(self._staged, layout.segment_name(seg_id))
         Objects(self._files.settings.aws).fetch(source, target, file_hash)
 
 
 class _CopyToBucket(_Copy):
-    """Sealed files are sent at once, so the staging folder holds no more than one of them."""
+    """A copy to S3. Sealed files are sent at once, so the staging folder holds no more than one of them."""
 
     def __init__(self, session: Session, files: Files, remote: RemoteBackup, staged: str) -> None:
         super().__init__(session, files, files.folder, staged)

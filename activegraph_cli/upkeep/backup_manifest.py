@@ -15,6 +15,8 @@ MAX_BYTES = 64 << 20
 
 
 class Manifest(NamedTuple):
+    """A backup's list of files: the identity of its store, and each file's hash by name."""
+
     store: str
     hashes: dict[str, bytes]
     etags: dict[str, str] | None = None  # on S3: what each object had when it was read back

@@ -1,4 +1,4 @@
-"""`copy`: one store into another, on either back end. The target's own state says how far it has come."""
+"""`copy`: one store into another, on either back end. It resumes from whatever the target already has."""
 
 from __future__ import annotations
 
@@ -52,6 +52,8 @@ def _from(run: Run, after: int) -> Run:
 
 
 class _Transfer:
+    """One `copy`: the packs, the behaviours, and then each run, whose digests are compared."""
+
     def __init__(self, session: Session, target: Log, folder: str) -> None:
         self._session = session
         self._source = session.log

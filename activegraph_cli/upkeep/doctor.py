@@ -12,6 +12,7 @@ from activegraph_cli import __version__
 from activegraph_cli.db import layout
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import Error, as_error, require_extra
+from activegraph_cli.log.sqlite import archived
 from activegraph_cli.log.sqlite.files import LOCAL, Files
 from activegraph_cli.log.sqlite.fingerprint import check_version
 
@@ -97,9 +98,10 @@ def _store_problems(folder: str, settings: Settings) -> list[str]:
 
 
 def _archive_problem(files: Files, seg_id: int) -> str | None:
-    """The server is not asked: that is the work of `verify-files`."""
-    from activegraph_cli.log.sqlite import archived
+    """Why an archived segment could not be read from here, or None.
 
+    The server is not asked: `verify-files` does that.
+    """
     try:
         archived.object_of(files.catalog, seg_id, files.file_hash(seg_id))
         require_extra("s3", "boto3")

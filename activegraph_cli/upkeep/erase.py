@@ -28,12 +28,15 @@ _NOTE = "erasing:"
 
 
 class Listed(NamedTuple):
+    """A run as the catalog lists it."""
+
     rid: int
     id: str
     segment: int
 
 
 def mark(catalog: Database, runs: Collection[Listed], segments: Iterable[int]) -> None:
+    """Mark runs as purged, and note the files that are still to be cleaned."""
     catalog.run_many(
         "UPDATE runs SET status = 'purged', goal = '', tags = '[]', env = '{}', chain_seed = NULL,"
         " ended_ms = coalesce(ended_ms, max(started_ms, ?)) WHERE rid = ?",
@@ -60,7 +63,7 @@ def holds_purged_events(files: Files, seg_id: int) -> bool:
 
 
 def clean_segment(files: Files, seg_id: int) -> int:
-    """Returns how many blobs went."""
+    """Remove the purged runs' bytes from every copy of a segment. Returns how many blobs went."""
     archive.settle(files, seg_id)
     blobs = _write_anew(files, seg_id)
     archive.sweep(files, seg_id)  # a sealed segment too may have a copy there, from an upload that was cut
@@ -96,6 +99,7 @@ def _clean_unsealed(files: Files, seg_id: int) -> int:
 
 
 def clean_rest(session: Session, files: Files) -> None:
+    """Remove the purged runs' bytes from all but the segments: the projection, scratch files and the catalog."""
     session.projection.close()
     session.projection.discard()
     layout.remove_scratch_files(files.folder, lambda run_id: _status(files, run_id) == "purged")

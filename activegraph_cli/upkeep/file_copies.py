@@ -27,7 +27,7 @@ _CHECKPOINT_PATIENCE_MS = 20
 
 @contextmanager
 def scratch(path: str) -> Iterator[str]:
-    """A name beside a file, for its next edition."""
+    """A temporary name beside a file, for building its replacement. Whatever is left there is removed."""
     temporary = path + ".tmp"
     layout.remove_database(temporary)
     try:
@@ -49,7 +49,7 @@ def has_hash(path: str, expected: bytes | None) -> bool:
 
 
 def copy_bytes(source: str, target: str, mode: int = 0o600) -> bytes:
-    """Returns the SHA-256 of what was copied."""
+    """Copy a file to a new one, and return the SHA-256 of what was copied."""
     digest = hashlib.sha256()
     with open(source, "rb") as old:
         try:
@@ -63,13 +63,16 @@ def copy_bytes(source: str, target: str, mode: int = 0o600) -> bytes:
 
 
 def compact(source: Database, target: str) -> None:
-    """A plain VACUUM would build its copy in memory."""
+    """Write a compact copy of a database. A plain VACUUM would build its copy in memory."""
     layout.create_empty(target)
     source.run("VACUUM INTO ?", uri(target, "mode=rw"))
 
 
 def copy_events(source: Database, target: str, without: Iterable[int], statements: Iterable[str] | None = None) -> None:
-    """A new segment with the rows of all other runs, and only their blobs. `statements` gives it another layout."""
+    """Write a new segment without the runs whose rids are in `without`, and without their blobs.
+
+    `statements` gives it another layout.
+    """
     with new_database(target) as copy:
         page_size = source.value("PRAGMA page_size")
         schema.lay_out(copy, statements or schema.statements_of(source), FORMAT_VERSION, page_size)
@@ -108,13 +111,23 @@ def require_sound(copy: Database, original: str) -> None:
 
 
 def overwrite(live: Database, copy_path: str) -> None:
-    """Through SQLite, since other processes may have the file open. The caller holds its lock."""
+    """Replace a database's content through SQLite, since other processes may have it open.
+
+    The caller holds its lock.
+    """
     with Database(copy_path, "mode=ro") as copy:
         live.overwrite_with(copy)
 
 
+def remove_segment(files: Files, seg_id: int) -> None:
+    """Close a segment's local file, and remove it durably."""
+    files.forget(seg_id)
+    layout.remove_database(files.path(seg_id))
+    layout.sync(files.folder)
+
+
 def empty_wal(files: Files, seg_id: int) -> None:
-    """A segment's, or with 0 the catalog's. Writers get their turns while this waits for a reader."""
+    """Empty a segment's WAL, or with 0 the catalog's. Writers get their turns while this waits for a reader."""
     database = files.segment(seg_id) if seg_id else files.catalog
     usual_ms = database.value("PRAGMA busy_timeout")
     database.run(f"PRAGMA busy_timeout = {_CHECKPOINT_PATIENCE_MS}")

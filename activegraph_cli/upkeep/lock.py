@@ -1,4 +1,4 @@
-"""One upkeep job at a time. Writers and readers never take this lock, so they never wait for it."""
+"""The lock that allows one upkeep job at a time. Writers and readers never take it, so they never wait for it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def upkeep(log: SqliteLog) -> Iterator[Files]:
 
 
 def remove_leftovers(files: Files) -> None:
-    """What killed jobs left. It takes up room, and may hold the bytes of a run that is being erased."""
+    """Remove the files that killed jobs left.
+
+    They take up room, and may hold the bytes of a run that is being erased.
+    """
     swap.remove_abandoned(files.folder)
     swap.finish(files.folder, files.settings.busy_timeout_s)
     states = dict(files.catalog.rows("SELECT seg_id, state FROM segments"))

@@ -1,4 +1,4 @@
-"""The routine job. A step that fails does not keep the later ones from their work."""
+"""`maintain`, the routine upkeep. A step that fails does not keep the later ones from their work."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _UNSTARTED = (
 
 
 class Maintenance:
+    """One `maintain`: its steps, and what they did. `policy` says which old runs to erase, if any."""
+
     def __init__(self, session: Session, policy: retention.Policy | None) -> None:
         self._session = session
         self._log = session.sqlite_log()
@@ -120,7 +122,7 @@ class Maintenance:
             self._faults.append(as_error(cause))
 
     def _settle_runs(self, seg_id: int) -> None:
-        """Record the ends that a crash kept from the catalog, and fail the runs that one kept from starting."""
+        """Mend the catalog after crashes: record the ends that it missed, and fail the runs that never got an event."""
         files, runs = self._files, self._log.runs
         seal.live_runs(self._log, seg_id)
         for rid, run_id in files.catalog.rows(_UNSTARTED, seg_id, max(0, now_ms() - 1000 * files.settings.run_grace_s)):

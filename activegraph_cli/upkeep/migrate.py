@@ -1,4 +1,4 @@
-"""From versions 1 and 2 of the format to version 3. Each file changes in one step, the catalog last."""
+"""Migrating a store from format 1 or 2 to format 3. Each file changes in one step, the catalog last."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def migrate(folder: str, settings: Settings, warn: Callable[[str], None], dry_ru
 
 
 def _versions(files: Files) -> dict[int, int]:
-    """By segment, and the catalog's under 0."""
+    """Each file's format version, by segment, with the catalog's under 0."""
     versions = {}
     for seg_id in (0, *files.in_states(*LOCAL)) if format_version(files.catalog) <= FORMAT_VERSION else (0,):
         database = files.segment(seg_id) if seg_id else files.catalog
@@ -84,7 +84,7 @@ def _migrate_segment(files: Files, seg_id: int, version: int, warn: Callable[[st
 
 
 def _fill_columns(files: Files, copy: Database) -> None:
-    """The id index is filled as `log/objects.py` describes it."""
+    """Fill in the columns that format 1 lacks: `req_hash`, and the id index that `log/objects.py` describes."""
     runs, run, rid, seq = SqliteRuns(files), None, 0, 0
     counters: dict[str, int] = {}
     copy.run("PRAGMA journal_mode = OFF")

@@ -62,7 +62,10 @@ def verify_runs(session: Session, require_chain: bool) -> dict[str, object]:
 
 
 def with_server(session: Session, report: dict[str, Any]) -> dict[str, Any]:
-    """Without opening the log, which would create the tables and this host's files."""
+    """Add the server's state to `doctor`'s report.
+
+    The log is not opened, since that would create the tables and this host's files.
+    """
     found, has_store = None, False
     try:
         require_extra("postgres", "psycopg")

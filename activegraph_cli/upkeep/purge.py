@@ -26,7 +26,7 @@ _SEALED = ("sealed", "quarantined", "archived", "dropped")
 
 
 def _chosen(files: Files, run_id: str, with_forks: bool) -> list[Listed]:
-    """The run comes first."""
+    """The runs to erase: this one first, and then its forks if they are asked for."""
     family = files.catalog.rows(_DESCENDANTS, run_id)
     if not family:
         raise NotFoundError(f"no run {run_id} in {files.folder}", hint="`active-graph runs` lists the runs")
@@ -44,7 +44,7 @@ def _mode(files: Files, run: Listed, rewrite: bool) -> str:
 def _erase(
     session: Session, files: Files, run_id: str, with_forks: bool, rewrite: bool
 ) -> tuple[list[Listed], int, int]:
-    """The runs, and how many events and blobs went."""
+    """Erase the chosen runs. Returns them, and how many events and blobs went."""
     with files.changing_catalog() as catalog:  # chosen under the lock, so that no fork slips in
         runs = _chosen(files, run_id, with_forks)
         removed = [run for run in runs if _mode(files, run, rewrite) != "tombstone"]

@@ -17,20 +17,22 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from activegraph_cli.s3.address import Address
-    from activegraph_cli.s3.objects import Small
+    from activegraph_cli.s3.objects import SmallObject
     from activegraph_cli.settings import Settings
 
 _OUR_NAME = re.compile(r"(ag-catalog|seg-[0-9]+)\.db\.[0-9a-f]{64}")
 
 
 class RemoteBackup:
+    """The backup at one S3 prefix. To write it, call `begin`, `add` for each file that it lacks, and `commit`."""
+
     def __init__(self, settings: Settings, place: Address) -> None:
         self._objects = Objects(settings.aws)
         self._place = place
         self._manifest = place / layout.MANIFEST
         self._files = place / "files/"
-        self._seen: Small | None = None
-        self._present: dict[str, str] = {}  # key -> ETag, as listed
+        self._seen: SmallObject | None = None
+        self._in_bucket: dict[str, str] = {}  # key -> ETag, as listed
         self._trusted: dict[str, str | None] = {}  # key -> ETag, when it was last read back
 
     def listed(self) -> backup_manifest.Manifest | None:
@@ -53,16 +55,16 @@ class RemoteBackup:
             warn(f"{self._place} has no sound {layout.MANIFEST}; whatever was written to it is being replaced")
         if earlier and earlier.store != identity:
             raise InvalidError(f"{self._place} holds another store", hint="choose another prefix, or empty that one")
-        self._present = self._objects.etags(self._files)
+        self._in_bucket = self._objects.etags(self._files)
         if earlier and earlier.etags:
             self._trusted = {
                 self._address(name, sha).key: earlier.etags.get(name) for name, sha in earlier.hashes.items()
             }
 
     def has(self, name: str, file_hash: bytes) -> bool:
-        """An object that has been written since it was checked has another ETag, and is read again."""
+        """Whether the bucket has this file. An object whose ETag has changed since it was checked is read again."""
         address = self._address(name, file_hash)
-        if not (etag := self._present.get(address.key)):
+        if not (etag := self._in_bucket.get(address.key)):
             return False
         return etag == self._trusted.get(address.key) or self._objects.has_hash(address, file_hash)
 
@@ -71,10 +73,10 @@ class RemoteBackup:
 
     def commit(self, identity: str, hashes: dict[str, bytes], warn: Callable[[str], None]) -> None:
         keys = {self._address(name, file_hash).key: name for name, file_hash in hashes.items()}
-        present = self._objects.etags(self._files)
-        if lost := keys.keys() - present.keys():
+        in_bucket = self._objects.etags(self._files)
+        if lost := keys.keys() - in_bucket.keys():
             raise BusyError(f"another process has removed {keys[min(lost)]} from {self._place}", hint="try again")
-        made = backup_manifest.Manifest(identity, hashes, {name: present[key] for key, name in keys.items()})
+        made = backup_manifest.Manifest(identity, hashes, {name: in_bucket[key] for key, name in keys.items()})
         self._objects.replace(self._manifest, backup_manifest.encode(made), self._seen)
         try:
             self._objects.erase(self._files, lambda key: key not in keys and self._is_ours(key))

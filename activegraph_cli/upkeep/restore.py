@@ -60,7 +60,10 @@ def restore(session: Session, src: str, force: bool, archive_to: address.Address
 
 @contextmanager
 def _archiving(session: Session, staged: str, to: address.Address | None) -> Iterator[Callable[[str], None]]:
-    """Gives what to do with each file that has matched its hash, so that the disk need not hold them all."""
+    """Yield the function to call for each restored file that has matched its hash.
+
+    With `to`, it archives each sealed segment at once, so that the disk need not hold them all.
+    """
     made: list[address.Address] = []
 
     def arrived(name: str) -> None:
@@ -134,7 +137,7 @@ def _download(session: Session, source: str, staged: str, arrived: Callable[[str
 
 
 def _copy(session: Session, source: str, staged: str, arrived: Callable[[str], None]) -> bool:
-    """Whether the backup has hashes, all of which match. The backup is only read."""
+    """Copy a backup from a folder, which is only read. Returns whether it had hashes to check the files against."""
     folders = [source]
     if not os.path.exists(os.path.join(source, layout.CATALOG)):
         folders.append(os.path.join(source, layout.INCOMING))  # it was cut short after its commit

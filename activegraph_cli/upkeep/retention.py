@@ -1,4 +1,4 @@
-"""Which ended runs are old enough to go."""
+"""Retention: choosing the ended runs that are old enough to erase."""
 
 from __future__ import annotations
 
@@ -18,12 +18,16 @@ FROM runs WHERE status <> 'purged' ORDER BY rid DESC"""
 
 
 class Policy(NamedTuple):
+    """What `maintain` was told to keep."""
+
     older_than_s: int
     keep_last: int
     keep_tags: list[str]
 
 
 class Plan(NamedTuple):
+    """The runs that a policy erases, and those that it spares only because a fork needs them."""
+
     erased: list[Listed]
     kept: list[dict[str, object]]  # old enough, but needed
 

@@ -1,4 +1,7 @@
-"""A user's SQL on each segment. A worker process per segment writes to a spool, so a slow reader pins no WAL."""
+"""`scan`: a user's SQL on each segment.
+
+A worker process for each segment writes to a spool file, so that a slow reader pins no WAL.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ _POLL_S = 0.02
 
 
 def scan(session: Session, sql: str, parallel: int, sealed_only: bool, as_json: bool) -> Iterator[str]:
-    """Pieces of whole lines, in segment order."""
+    """Yield the output in pieces of whole lines, in segment order."""
     query = Query(sql, as_json)
     log = session.sqlite_log()
     states = ("sealed", "archived") if sealed_only else READABLE
@@ -46,7 +49,10 @@ def scan(session: Session, sql: str, parallel: int, sealed_only: bool, as_json: 
 
 
 class _Worker:
-    """The spool holds records: pieces of output, and at the end a status, a message and a hint."""
+    """A forked process that scans one segment.
+
+    Its spool holds pieces of output, then a status, a message and a hint.
+    """
 
     def __init__(self, session: Session, query: Query, seg_id: int) -> None:
         self._seg_id = seg_id

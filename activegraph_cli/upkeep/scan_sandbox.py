@@ -38,6 +38,8 @@ _STEPS_PER_LOOK = 1_000_000
 
 
 class Query:
+    """A user's SQL statements, which can be run on one segment after another."""
+
     def __init__(self, sql: str, as_json: bool) -> None:
         self._statements = _split(sql)
         self._as_json = as_json
@@ -92,7 +94,7 @@ class Query:
 
 
 def _open_segment(folder: str, catalog: Database, seg_id: int, settings: Settings) -> Database | None:
-    """None if it has been dropped."""
+    """Open a segment for reading, from the archive if need be. Returns None if it has been dropped."""
     try:
         return Database.open(os.path.join(folder, layout.segment_name(seg_id)), settings, "mode=ro")
     except StorageError:
@@ -112,7 +114,7 @@ def _split(sql: str) -> list[str]:
 
 
 def _authorize(action: int, name: str | None, argument: str | None, *_: object) -> int:
-    """Writes are left to fail with the engine's own words. This refuses what could get round that."""
+    """Deny whatever could get round the read-only mode. Plain writes are left to fail with SQLite's own message."""
     if action == sqlite.SQLITE_PRAGMA:
         pragma = (name or "").lower()
         is_allowed = pragma in _DESCRIBING_PRAGMAS or (argument is None and pragma not in _ACTING_PRAGMAS)

@@ -1,4 +1,4 @@
-"""A segment's later life: sealed, rewritten without its purged runs, and dropped. The caller holds the upkeep lock."""
+"""Sealing a segment, rewriting it without its purged runs, and dropping it. The caller holds the upkeep lock."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 
 
 class Edition(NamedTuple):
+    """What the catalog records about one version of a sealed segment's file."""
+
     size: int
     file_hash: bytes
     usage: Usage
 
 
 def live_runs(log: SqliteLog, seg_id: int) -> list[str]:
-    """A run whose end never reached the catalog is mended on the way."""
+    """The ids of a segment's live runs. A run whose end never reached the catalog is mended on the way."""
     sql = "SELECT run_id FROM runs WHERE seg_id = ? AND status = 'live' ORDER BY rid"
     for (run_id,) in log.files.catalog.rows(sql, seg_id):
         log.runs.record_end(log.runs.get(run_id))
@@ -76,7 +78,10 @@ def reseal(files: Files, seg_id: int) -> None:
 
 
 def install_sealed(files: Files, seg_id: int, copy_path: str) -> None:
-    """While the state is `sealing` the file is the old one or the new, and no hash is promised."""
+    """Put a copy in the place of a segment's file, and record it as sealed.
+
+    In between the state is `sealing`, which means that the file may be the old one or the new, and has no known hash.
+    """
     path, edition = files.path(seg_id), examined(files, seg_id, copy_path)
     os.chmod(copy_path, 0o400)
     if files.state(seg_id) != "sealed":
@@ -114,7 +119,5 @@ def drop_if_purged(files: Files, seg_id: int) -> bool:
     with files.changing_catalog() as catalog:
         catalog.run("UPDATE segments SET state = 'dropped' WHERE seg_id = ?", seg_id)
         catalog.run("DELETE FROM seg_stats WHERE seg_id = ?", seg_id)
-    files.forget(seg_id)
-    layout.remove_database(files.path(seg_id))
-    layout.sync(files.folder)
+    file_copies.remove_segment(files, seg_id)
     return True

@@ -1,4 +1,4 @@
-"""A file that a user names, or standard input for -."""
+"""Reading a file that a user names, or standard input for `-`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Input:
+    """An open input, whose `with` gives the function that reads it."""
+
     def __init__(self, caller: Caller, name: str) -> None:
         self._caller = caller
         try:

@@ -11,7 +11,7 @@ from activegraph_cli.errors import InvalidError, StorageError
 
 
 def checked_path(given: str, store: str) -> str:
-    """The file's real path. Ask before the work of making it."""
+    """The real path of a file to write, or an error if it may not go there. Call it before the work of making it."""
     if not given:
         raise InvalidError("the name of the file to write is empty")
     path = os.path.realpath(given)
@@ -29,7 +29,7 @@ def checked_path(given: str, store: str) -> str:
 
 
 def write_lines(path: str, lines: Iterable[str]) -> int:
-    """Returns the size in bytes."""
+    """Write a text file, whole or not at all, and return its size in bytes."""
     return write_bytes(path, (line.encode() + b"\n" for line in lines))
 
 

@@ -1,1 +1,1 @@
-"""The write path above the append: every door's events pass a run's rules here."""
+"""Writing to a run. Events from every door pass the run's rules here, on their way to the log's append."""

@@ -1,4 +1,4 @@
-"""Showing the patches that wait, and settling each once."""
+"""Listing the patches that wait for approval, and approving or rejecting each of them once."""
 
 from __future__ import annotations
 
@@ -62,14 +62,17 @@ def _changes(graph: Graph, drafts: list[Draft]) -> Iterator[Change]:
 
 
 def _conflict(now: Graph, patch: Patch, drafts: list[Draft]) -> str | None:
-    """What the patch rests on that has changed since it was proposed. An edge rests only on its ends being there."""
+    """Say what the patch depends on that has changed since it was proposed, or return None.
+
+    An edge depends only on the existence of its ends, and not on their data.
+    """
     then, log = now.at(patch.proposal.seq), now.projection.log
     stored = log.preview(now.run)
     for draft in drafts:
         # The append would skip the line, and the patch would be applied only in part.
         if draft.idem and then.seq < (seq := stored.seq_of_idem(draft.idem, True) or 0) <= now.seq:
             return f"its idem key {draft.idem} was used at seq {seq}"
-        if draft.type == PROMOTED:  # a later promotion of the fork has this one's creations too
+        if draft.type == PROMOTED:  # a later promotion of the fork has created the same objects already
             fork = member_texts(draft.payload).get("fork")
             for marker in log.events.read(now.run, then.seq, now.seq, (PROMOTED,)):
                 if member_texts(marker.payload).get("fork") == fork:
@@ -123,6 +126,7 @@ def reject_patch(session: Session, run_id: str, patch_id: str, by: str | None, r
 
 
 def _settle(session: Session, run_id: str, patch_id: str, settle: Callable[[Run, int, Patch], None]) -> Fields:
+    """Call `settle` on a patch that still waits, and describe the outcome. It is tried again if the run moves."""
     events, run = session.log.events, session.log.runs.get(run_id)
 
     def work() -> Fields:
@@ -154,9 +158,10 @@ def _settle(session: Session, run_id: str, patch_id: str, settle: Callable[[Run,
 def _write(
     session: Session, run: Run, head: int, patch: Patch, type: str, fields: Fields, then: list[Draft] | None = None
 ) -> None:
+    """Write the event that settles a patch, followed by `then`, unless the run has moved since `head`."""
     payload = session.settings.redacted(dumps({"patch": patch.id} | fields))
     marker = Draft(type, payload, caused_by=patch.proposal.seq, idem=f"patch:{patch.id}", name=_MARKER_NAME)
-    with suppress(InvalidError):  # a name that no actor can have is in the payload alone
+    with suppress(InvalidError):  # a name that is no valid actor is kept only in the payload
         marker.actor = validate.actor(dict(parse(payload))["by"])
     premise = (head, (*GRAPH_TYPES, *PATCH_TYPES, PROMOTED))
     RunWriter(session, run).write_for_caller(Spool(session.folder, [marker, *(then or ())]), [premise])

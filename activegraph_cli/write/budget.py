@@ -1,4 +1,4 @@
-"""A run's budget: limits on what it spends, which are events like the spending itself."""
+"""A run's budget: limits on what it may spend. The limits and the spending are both read from its log."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def refusal(run_id: str, measure: str, result: dict[str, object] | None = None) 
 
 
 class Budget:
-    """A run's limits, held against what it has spent."""
+    """A run's limits, compared with what it has spent."""
 
     def __init__(self, session: Session, run: Run) -> None:
         self._session = session
@@ -45,9 +45,9 @@ class Budget:
     def stop(
         self, write: Callable[[Draft], object], measures: Iterable[str] = MEASURES, wanted: dict[str, int] | None = None
     ) -> str | None:
-        """The measure that leaves no room, if any.
+        """Return the first of `measures` whose limit leaves no room, or None.
 
-        The first stop under each setting of the budget is an event, which goes to `write`.
+        The first time that a budget stops something, `write` is given a `budget.exhausted` event.
         """
         if not (reached := self._reached(measures, wanted)):
             return None
@@ -63,7 +63,7 @@ class Budget:
     def require_room(self, write: Callable[[Draft], object], events: int, calls: int) -> None:
         """Refuse a write that the budget has no room for.
 
-        A firing that has started may finish, so only what a call itself spends stops a body's calls.
+        A firing that has started may finish, so inside a body only the limits on calls, tokens, cost and time apply.
         """
         measures = [] if Scope(self._session).outbox_on(self._run) else ["events"]
         measures += ["calls", "tokens", "cost", "time"] if calls else []

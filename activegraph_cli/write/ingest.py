@@ -1,4 +1,4 @@
-"""Taking a batch in: whole, or piece by piece as it arrives."""
+"""Reading a batch from the caller's input and storing it: whole, or piece by piece as it arrives."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _IDLE_S = 0.05
 
 
 class Ingest:
-    """`first` goes in front of the batch."""
+    """One `emit-batch`, from input to receipt.
+
+    The drafts in `first` go in front of the batch. `deferred` counts the events that went to a firing's outbox.
+    """
 
     def __init__(self, session: Session, run: Run, stream: bool, first: Iterable[Draft] = ()) -> None:
         self.receipt = Receipt()

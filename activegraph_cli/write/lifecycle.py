@@ -56,7 +56,7 @@ def start(session: Session, goal: str, tags: str | None, run_id: str | None = No
 
 
 def start_as(session: Session, goal: str, tags: str, events: Spool) -> Run:
-    """A run that has just these events."""
+    """Start a run that has exactly these events, as an import does."""
     run = session.open_log(create=True).runs.start(
         *_description(session, goal, tags), lambda run: _writer(session, run).write_unjudged(events)
     )
@@ -90,7 +90,7 @@ def ending(status: str) -> Draft:
 
 
 def end(session: Session, run: Run, draft: Draft) -> bool:
-    """False if the end has to wait for the body that asks for it."""
+    """End the run. Returns False inside a body, where the end takes effect only once the body has succeeded."""
     from activegraph_cli.log.spool import Spool
 
     try:
@@ -100,6 +100,7 @@ def end(session: Session, run: Run, draft: Draft) -> bool:
 
 
 def record_end(session: Session, run: Run) -> None:
+    """Copy a run's end from its log to the catalog. A failure is only a warning, since the log has the truth."""
     try:
         session.log.runs.record_end(run)
     except (BusyError, StorageError) as error:

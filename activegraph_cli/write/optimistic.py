@@ -1,4 +1,4 @@
-"""Writing events that were worked out from a run's graph, which may move meanwhile."""
+"""Optimistic writes: events are worked out from a run's graph, and worked out again if it has moved meanwhile."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ MAX_TRIES = 10
 
 
 def until_unmoved(work: Callable[[], Fields]) -> Fields:
+    """Call `work` until it does not raise MovedError, at most MAX_TRIES times."""
     for _ in range(MAX_TRIES - 1):
         try:
             return work()
@@ -29,7 +30,7 @@ def until_unmoved(work: Callable[[], Fields]) -> Fields:
 
 
 def write(session: Session, run: Run, seq: int, drafts: Iterable[Draft], dry_run: bool) -> Fields:
-    """Submit drafts that rest on the graph at `seq`, and say what became of them."""
+    """Write drafts that were worked out from the graph at `seq`, and return the fields that describe the outcome."""
     unwritten: Fields = {"count": 0, "first_seq": None, "last_seq": None}
     if dry_run:
         return unwritten | {"count": sum(1 for _ in drafts), "dry_run": True}

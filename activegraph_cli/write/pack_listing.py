@@ -60,7 +60,10 @@ def _parts(pack: Pack) -> Fields:
 
 
 def by_name(session: Session, name: str, run_id: str) -> tuple[Loaded, bool] | None:
-    """The run's pack of that name, and True. Or else, with its defaults, the bundled or the newest installed one."""
+    """Find a pack, and say whether the run has loaded it.
+
+    The run's own comes first. Otherwise it is the bundled or the newest installed one, with its default settings.
+    """
     try:
         if run_id and name in (rules := rules_of(session, Scope(session).visible_run(run_id))).enabled:
             return rules.loaded(name), True
@@ -74,7 +77,7 @@ def by_name(session: Session, name: str, run_id: str) -> tuple[Loaded, bool] | N
 
 
 def having(session: Session, run_id: str, section: str, name: str) -> Loaded:
-    """The run's pack that has a tool, or a behaviour as PACK.NAME."""
+    """The run's pack that has this tool, or this behaviour, whose name is PACK.NAME."""
     owners = {
         f"{loaded.pack.name}.{key}" if section == "behaviors" else key: loaded
         for loaded in rules_of(session, Scope(session).visible_run(run_id)).packs
@@ -88,7 +91,7 @@ def having(session: Session, run_id: str, section: str, name: str) -> Loaded:
 
 
 def changes_between(session: Session, a: str, b: str) -> Fields:
-    """Empty if the runs have the same packs, with the same settings."""
+    """How the packs of two runs differ. It is empty if they have the same packs, with the same settings."""
     old, new = (
         {name: pack.described() for name, pack in rules_of(session, Scope(session).visible_run(run)).enabled.items()}
         for run in (a, b)

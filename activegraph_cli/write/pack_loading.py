@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from activegraph_cli.packformat.model import Pack
     from activegraph_cli.session import Session
 
-# They are passed in a variable of the environment, and Linux allows one 128 KiB.
+# Settings are passed in one environment variable, which Linux limits to 128 KiB.
 _MAX_SETTINGS_BYTES = 64 << 10
 _TYPE_NAMES = {
     bool: "true or false",
@@ -40,7 +40,7 @@ _TYPE_NAMES = {
 
 
 def given_settings(pack: Pack, assignments: list[str]) -> dict[str, Any]:
-    """Each is KEY=VALUE, and has the type of its default."""
+    """Parse `--set KEY=VALUE` options. Each value must have the type of the setting's default."""
     given: dict[str, Any] = {}
     for key, equals, text in (assignment.partition("=") for assignment in assignments):
         if not equals:
@@ -60,7 +60,7 @@ def given_settings(pack: Pack, assignments: list[str]) -> dict[str, Any]:
 
 
 def enabling(session: Session, pack: Pack, given: Mapping[str, Any]) -> Draft:
-    """The event that loads a pack, which is installed first."""
+    """Install a pack in the store, and return the event that loads it."""
     settings = to_json({key: given.get(key, default) for key, default in pack.settings.items()}, "settings")
     check_size(settings, "settings", _MAX_SETTINGS_BYTES)
     _refuse_secrets(session.settings.secrets, pack, settings)
@@ -70,7 +70,10 @@ def enabling(session: Session, pack: Pack, given: Mapping[str, Any]) -> Draft:
 
 
 def _refuse_secrets(secrets: Mapping[str, str], pack: Pack, settings: str) -> None:
-    """Files are stored as they are, and a marker in the place of a setting would break the pack in silence."""
+    """Refuse a pack whose files or settings hold a secret.
+
+    Redaction cannot help: files are stored as they are, and a redacted setting would break the pack in silence.
+    """
     hint = "let the pack's programs read it from the environment"
     for secret, name in secrets.items():
         for path, data in pack.files.items():
@@ -101,6 +104,8 @@ def unload(session: Session, run_id: str, name: str) -> Fields:
 
 
 class _Plan:
+    """The loads and unloads of one command, which are checked together and then written as one batch."""
+
     def __init__(self, session: Session, run_id: str) -> None:
         self._session = session
         self._run = session.log.runs.get(run_id)
@@ -137,7 +142,7 @@ class _Plan:
         return new
 
     def carry_out(self, name: str) -> Fields:
-        """`name` is the pack that was asked for. The result lists the others."""
+        """Write the plan's events. `name` is the pack that was asked for, and the result lists the others."""
         for pack in filter(None, self._packs.values()):
             self._require_needs(pack)
         if not self._steps:

@@ -1,4 +1,4 @@
-"""Asking for a change to be held: its events go to the gate behind a `patch.proposed` that has only the reason."""
+"""`propose`: asking for a change to be held, by writing its events after a `patch.proposed` with only a reason."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 def propose(
     session: Session, run: Run, reason: str, actor: str | None, event: tuple[str, str, str | None] | None
 ) -> bool:
-    """Raises HeldError, as any held write does. Or else True if the events are there already, and False in a body.
+    """Ask for events to be held. If they are, this raises HeldError, as any held write does.
 
-    `event` is a type, a payload and an idem key. Without it, the caller's input has batch lines.
+    It returns True if the events are in the log already, and False inside a body, where they wait in the outbox.
+    `event` is a type, a payload and an idem key. Without it, batch lines are read from the caller's input.
     """
     request = Draft(PROPOSED, session.settings.redacted(dumps({"reason": reason})))
     if event:

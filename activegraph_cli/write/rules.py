@@ -1,4 +1,4 @@
-"""What a run's log says that it runs under: its packs and its budget."""
+"""A run's rules: the packs and the budget that its log says are in force."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MAX_CACHED = 64
 
 
 class Enabled(NamedTuple):
-    """A `pack.enabled` event. `settings` are all in force, and `given` those that the operator chose."""
+    """A `pack.enabled` event. `settings` holds every setting in force, and `given` those that the operator chose."""
 
     name: str
     version: str
@@ -31,7 +31,7 @@ class Enabled(NamedTuple):
 
     @classmethod
     def of(cls, event_payload: str, seq: int) -> Enabled:
-        """An imported event may hold anything."""
+        """Read the event's payload leniently, since an imported event may hold anything."""
         fields = member_texts(event_payload)
         name, version, content_hash = (str(parse(fields.get(key, '""'))) for key in ("name", "version", "hash"))
         settings, given = (
@@ -44,6 +44,7 @@ class Enabled(NamedTuple):
 
 
 def rules_of(session: Session, run: Run) -> Rules:
+    """The run's current rules, from the session's cache if they have not changed."""
     seq = session.log.events.last(run, RULE_TYPES)
     known: Rules | None = session.rules.get(run.rid)
     if known is None or known.seq != seq:
@@ -56,7 +57,7 @@ def rules_of(session: Session, run: Run) -> Rules:
 
 
 class Rules:
-    """As of the event `seq`, which is 0 for a run that has never had any."""
+    """A run's packs and limits as of the event `seq`, which is 0 for a run that has never had any."""
 
     def __init__(self, session: Session, run: Run, seq: int) -> None:
         self.seq = seq
@@ -81,7 +82,7 @@ class Rules:
 
     @cached_property
     def packs(self) -> list[Loaded]:
-        """Raises if one is not installed: without it, nobody could say what the run allows."""
+        """The run's packs. Raises if one is not installed, since nobody could then say what the run allows."""
         return [self.loaded(name) for name in self.enabled]
 
     def loaded(self, name: str) -> Loaded:
@@ -90,7 +91,7 @@ class Rules:
 
         enabled, run_id = self.enabled[name], self._run.id
         pack = sources.installed(self._session, enabled.hash)
-        if pack is None and not self._session.log.is_shared:  # there another host may have loaded it
+        if pack is None and not self._session.log.is_shared:  # on a shared log, another host may have loaded it
             pack = sources.bundled(name)
         if pack is None or (pack.name, pack.hash) != (name, enabled.hash):
             import shlex
@@ -115,7 +116,7 @@ class Rules:
 
     @property
     def are_usable(self) -> bool:
-        """Whether its packs have been found."""
+        """Whether `policies` has been worked out already, so that reading it cannot raise."""
         return "policies" in vars(self)
 
     @cached_property

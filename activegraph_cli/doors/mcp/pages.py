@@ -22,7 +22,7 @@ def page_of_list(name: str, lines: Iterable[str], cursor: int, limit: int) -> di
 
 
 def page_of_object(result: dict[str, object], cursor: int, limit: int) -> dict[str, object]:
-    """The object keeps its shape. Its lists, taken one after another, are what is paged."""
+    """One page of a result that is an object. It keeps its shape, and its lists, one after another, are paged."""
     lists: list[tuple[list[Raw], str]] = []
     shell = _emptied(dumps(result), lists, depth=2)
     assert isinstance(shell, dict)

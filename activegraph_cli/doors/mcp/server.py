@@ -1,4 +1,4 @@
-"""The tools, made from the declarations."""
+"""The MCP server, whose tools are made from the commands' declarations."""
 
 from __future__ import annotations
 
@@ -85,6 +85,8 @@ def _tool(name: str, command: Command, has_default_run: bool) -> types.Tool:
 
 
 class _Tools:
+    """The commands that are offered as tools, with the handlers that list and call them."""
+
     def __init__(self, session: Session, write: bool) -> None:
         self._commands = {name: c for name, c in fields.offered("mcp").items() if write or c.reads_store}
         self._environment = {k: v for k, v in session.environment.items() if k != "AG_LIMIT_DEFAULT"}

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from activegraph_cli.doors.pack.code import Code, described
+from activegraph_cli.doors.pack.llm_body import lines_of
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.jsontext.native import to_json
 from activegraph_cli.packformat.sources import in_folder
@@ -35,8 +36,6 @@ def _serve(code: Code) -> None:
 def _fire(code: Code, name: str, given: dict[str, Any]) -> str:
     spec, context = code.pack.behaviors[name], code.context(given)
     if spec.llm:
-        from activegraph_cli.doors.pack.llm_body import lines_of
-
         lines: Any = lines_of(code.pack, spec.llm, context)
     else:
         lines = code.function(spec.program.function)(context)

@@ -26,7 +26,7 @@ _PACKAGE = "active_graph_pack"
 
 
 class Code:
-    """The environment says where the pack is, and for which run."""
+    """A pack's Python code, ready to be called. The environment says where the pack is, and for which run."""
 
     def __init__(self, pack: Pack, warn: Callable[[str], object]) -> None:
         self.pack = pack

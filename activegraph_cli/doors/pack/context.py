@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 
 
 class Context(dict[str, Any]):
-    """The function's input: a firing's key, seq, bind, event and view; a gate's change and view; a tool's input;
-    or a command's args. `run` is empty for a command that was given none, and `folder` holds the pack's files.
+    """What a pack's function is given: its input as a dict, and the means to use the store, models and tools.
+
+    The input is a firing's key, seq, bind, event and view; a gate's change and view; a tool's input; or a command's
+    args. `run` is empty for a command that was given none, and `folder` holds the pack's files.
     """
 
     def __init__(

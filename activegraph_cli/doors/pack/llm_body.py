@@ -71,7 +71,10 @@ def _turn_schema(llm: Llm) -> dict[str, Any]:
 
 
 def _result(context: Context, tool: str, input: str) -> str:
-    """The model is told of a failure or a refusal, and may try another way. Anything else ends the firing."""
+    """Use a tool, and return what to tell the model.
+
+    It is told of a failure or a refusal, and may try another way. Any other error ends the firing.
+    """
     try:
         return context.tool(tool, input).strip()
     except Error as error:

@@ -13,6 +13,8 @@ _MAX_FIELD_CHARS = 64
 
 
 class AccessLog:
+    """The writer of a store's access log."""
+
     def __init__(self, folder: str, token: str) -> None:
         self._path = os.path.join(folder, ACCESS_LOG)
         self._token = token

@@ -19,7 +19,7 @@ _FAILURES = "ag-auth.fails"
 
 
 def find_token(settings: Settings, path: str | None) -> str:
-    """Empty if none is set."""
+    """The token from the file, or else from AG_TOKEN. It is empty if none is set."""
     token = settings.token if path is None else _read_token(path)
     if (token or path is not None) and len(token) < _MIN_TOKEN_CHARS:
         raise InvalidError(f"the token in {path or 'AG_TOKEN'} must have {_MIN_TOKEN_CHARS} characters or more")
@@ -39,7 +39,7 @@ def _read_token(path: str) -> str:
 
 
 def admits(token: str, auth: str) -> bool:
-    """`auth` is JSON text."""
+    """Whether a request's `auth`, which is JSON text, is the token. Without a token, every request is admitted."""
     if not token:
         return True
     given = value_at(auth, 0)[0]
@@ -47,7 +47,10 @@ def admits(token: str, auth: str) -> bool:
 
 
 def count_failure(folder: str, settings: Settings) -> bool:
-    """Whether there have now been too many. They are counted in a file, since each rpc-child is a process."""
+    """Count a wrong token, and return whether there have now been too many.
+
+    The count is kept in a file, since each rpc-child is a process of its own.
+    """
     now, path = time.time(), os.path.join(folder, _FAILURES)
     with (
         FileLock(folder, "auth", settings.busy_timeout_s),

@@ -23,13 +23,15 @@ _FLUSH_BYTES = 1 << 16
 def answer_text(id: str | None, outcome: str | Error) -> bytes:
     if isinstance(outcome, Error):
         described = outcome.described() | ({"data": outcome.result} if outcome.result else {})
-        body = f'"error":{dumps(described)}'
+        member = f'"error":{dumps(described)}'
     else:
-        body = f'"result":{outcome}'
-    return f'{{"jsonrpc":"2.0","id":{id},{body}}}'.encode(errors="backslashreplace")
+        member = f'"result":{outcome}'
+    return f'{{"jsonrpc":"2.0","id":{id},{member}}}'.encode(errors="backslashreplace")
 
 
 class Connection(Client):
+    """One client's connection, whose requests are answered in order."""
+
     def __init__(self, service: Service, reading: int, writing: int, peer: str) -> None:
         super().__init__()
         self._service = service
@@ -63,7 +65,7 @@ class Connection(Client):
                 raise RequestError(f"the frame is too large: the limit is {settings.max_frame} bytes (AG_MAX_FRAME)")
             requests, is_batch = requests_in(frame, settings.max_batch)
         except Error as error:
-            # Or a web page could post a request to a port on loopback, as the last line of its HTTP.
+            # Hang up on HTTP, or a web page could post a request to a port on loopback as its last line.
             self._is_over = (frame or b"").endswith((b" HTTP/1.1", b" HTTP/1.0")) or bool(
                 frame and frame.startswith(b"Host: ")
             )

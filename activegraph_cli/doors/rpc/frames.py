@@ -11,24 +11,30 @@ from activegraph_cli.jsontext import MAX_DEPTH, JsonError, Pairs
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-# Round a payload: a batch, a request, its params, their events, and one of those.
+# Five levels may enclose a payload: a batch, a request, its params, their events, and one event.
 _MAX_FRAME_DEPTH = MAX_DEPTH + 5
 
 
 class ParseError(Error):
+    """The frame is not JSON."""
+
     code = -32700
 
 
 class RequestError(Error):
+    """The frame is no valid request or batch."""
+
     code = -32600
 
 
 class NoMethodError(Error):
+    """The request names a method that is not offered."""
+
     code = -32601
 
 
 class Splitter:
-    """Never holds more than one frame and one chunk."""
+    """Cuts a stream of bytes into frames, one a line. It never holds more than one frame and one chunk."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -53,7 +59,7 @@ class Splitter:
 
 
 def requests_in(frame: bytes, max_batch: int) -> tuple[list[str], bool]:
-    """Each one's compact text, and whether they are a batch."""
+    """The compact text of each request in a frame, and whether they are a batch."""
     try:
         text = frame.decode().removeprefix("\ufeff")
         value = jsontext.parse(text)
@@ -74,7 +80,7 @@ def requests_in(frame: bytes, max_batch: int) -> tuple[list[str], bool]:
 
 
 class Request:
-    """`id` is JSON text, or None for a notification. `fault` is set if it is no valid request."""
+    """One request. `id` is JSON text, or None for a notification. `fault` is set if it is no valid request."""
 
     def __init__(self, text: str) -> None:
         self.id: str | None = "null"

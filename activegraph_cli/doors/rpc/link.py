@@ -1,4 +1,4 @@
-"""A client's bytes. Every wait for it has a deadline."""
+"""Reading from and writing to a client. Every wait has a deadline."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ _LONGEST_POLL_MS = 1 << 30
 
 
 class Link:
+    """The descriptors of one client. `stop` becomes readable when the server is stopping."""
+
     def __init__(self, reading: int, writing: int, stop: int, patience_s: float) -> None:
         self._reading = reading
         self._writing = writing
@@ -23,7 +25,10 @@ class Link:
         return time.monotonic() + self._patience_s
 
     def read(self, deadline: float) -> bytes | None:
-        """b"" at the end of the input. None if the time is up, or the server is stopping and nothing has come."""
+        """The next bytes, or none at the end of the input.
+
+        Returns None if the time is up, or the server is stopping and nothing has come.
+        """
         while self._reading in _ready(self._arrivals, deadline):
             try:
                 return os.read(self._reading, _CHUNK_BYTES)
@@ -41,7 +46,7 @@ class Link:
                     raise ConnectionAbortedError from None
 
     def is_closed(self) -> bool:
-        """Closed both ways. A client that has only finished sending still waits for its answers."""
+        """Whether the client has closed both ways. One that has only finished sending still waits for its answers."""
         return bool(self._hang_up.poll(0))
 
 

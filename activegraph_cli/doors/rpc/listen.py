@@ -23,7 +23,7 @@ _BACKLOG = 128
 
 @contextmanager
 def on_path(path: str) -> Iterator[tuple[socket.socket, str]]:
-    """The socket, and what to announce."""
+    """Listen on a Unix socket. Yields the socket, and the line that announces it."""
     if not 0 < (size := len(os.fsencode(path))) <= _MAX_PATH_BYTES:
         hint = "give a shorter one with --socket"
         raise InvalidError(

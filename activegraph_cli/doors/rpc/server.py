@@ -66,7 +66,7 @@ def _allow_more_descriptors() -> None:
 
 @contextmanager
 def _sole_server(folder: str) -> Iterator[None]:
-    """The lock decides, so that a pid file left by a kill stops nobody."""
+    """Be the store's only server. A lock decides that, so a pid file left by a kill stops nobody."""
     path = os.path.join(folder, "ag-serve.pid")
     with ExitStack() as held:
         try:
@@ -80,6 +80,8 @@ def _sole_server(folder: str) -> Iterator[None]:
 
 
 class _Server:
+    """Accepts connections, and gives each a thread, or a short wait for one if all are taken."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._threads: list[threading.Thread] = []

@@ -1,4 +1,4 @@
-"""The methods, and what all of a process's connections share."""
+"""The RPC methods, and what all of a process's connections share."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _DEFAULT_WAIT_MS = 30_000
 
 
 class Service:
+    """The methods of one server, with its settings, token, sessions and access log."""
+
     def __init__(self, session: Session, token: str) -> None:
         session.open_log(create=True)
         # A client names its run: the one in the server's environment is none of its business.
@@ -44,7 +46,7 @@ class Service:
         self.stop_descriptor, self._stop_writer = os.pipe()
 
     def stop_on_signals(self) -> None:
-        """The first signal lets requests finish. A second one does not."""
+        """Handle signals: the first lets requests finish, and a second one does not."""
         before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
 
         def stop(*_: object) -> None:
@@ -58,7 +60,7 @@ class Service:
                 signal.signal(number, stop)
 
     def call(self, method: str, params: dict[str, str], client: fields.Client) -> str:
-        """The result, as JSON text."""
+        """Call a method, and return its result as JSON text."""
         if method == "ag.ping":
             if params:
                 raise InvalidError(f"unknown param {quoted(next(iter(params)))}")

@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
+from activegraph_cli.commands import MODULES
+from activegraph_cli.commands.declare import Text
+from activegraph_cli.process.self_argv import own_argv
+from activegraph_cli.settings import PROVIDER_KEYS
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
@@ -9,13 +16,6 @@ if TYPE_CHECKING:
 
 
 def enter(session: Session) -> Result:
-    import os
-
-    from activegraph_cli.commands import MODULES
-    from activegraph_cli.commands.declare import Text
-    from activegraph_cli.process.self_argv import own_argv
-    from activegraph_cli.settings import PROVIDER_KEYS
-
     with open(os.path.join(os.path.dirname(__file__), "library.bash"), encoding="utf-8") as library:
         shared = library.read()
     program = " ".join("'" + word.replace("'", "'\\''") + "'" for word in own_argv())

@@ -23,6 +23,8 @@ _CHUNK_BYTES = 1 << 16
 
 
 class Line(Streams):
+    """The streams of one call from the shell library."""
+
     def __init__(self, path: str, request: int, answer: int) -> None:
         super().__init__()
         self._data_path = path + ".data"
@@ -36,7 +38,7 @@ class Line(Streams):
         self.argv: list[str] = []
 
     def receive(self) -> bool:
-        """False if the caller went before it had sent everything."""
+        """Read the request. Returns False if the caller went before it had sent everything."""
         data = b""
         while not (ends := data.count(b"\0")) or ends <= int(data[: data.index(b"\0")]):
             if not (chunk := os.read(self._request, max(_CHUNK_BYTES, len(data)))):

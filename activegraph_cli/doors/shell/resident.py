@@ -27,7 +27,7 @@ _LAST_CALLS_S = 0.3
 
 
 def enter(session: Session, shell: str) -> Result:
-    """Returns once tickets can be had, from this process or from one that was quicker."""
+    """Start the resident process, unless another was quicker. Returns once tickets can be had."""
     pid, _, home = shell.partition(":")
     if not pid.isdecimal() or not os.path.isabs(home):
         raise InvalidError("--resident is for the shell library", hint="`source <(active-graph shell)` loads it")
@@ -56,6 +56,8 @@ def enter(session: Session, shell: str) -> Result:
 
 
 class _Resident:
+    """The resident process's FIFOs, and the threads that serve them."""
+
     def __init__(self, home: str) -> None:
         self._home = home
         self._sessions = SessionPool()

@@ -1,1 +1,1 @@
-"""What the write gate does on a run that has rules: schemas, policies, gates, and patches that wait for approval."""
+"""Judging a write to a run that has rules: schemas, policies, gates, and patches that wait for approval."""

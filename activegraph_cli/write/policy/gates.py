@@ -21,7 +21,7 @@ _SHOWN_CHARS = 500
 
 
 class Gates:
-    """For one write, over all its tries."""
+    """Runs the gates for one write, and remembers their passes in case the write is judged again."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -42,7 +42,7 @@ class Gates:
         if question in self._passed:
             return
         body = Body.under(settings, gate.program.timeout_s)
-        # It is no part of the writer's work, and a script's attempt is locked while this write is judged.
+        # The gate runs outside the writer's script or firing, whose attempt is locked while this write is judged.
         variables = self._session.variables | loaded.variables() | scope.for_gate(run, full_name)
         try:
             body.run(loaded.argv(gate.program, "gate"), stdin, variables, lambda: None)
@@ -52,6 +52,6 @@ class Gates:
             raise UnauthorizedError(
                 f"the gate {name} of the pack {loaded.pack.name} refuses to {change}: {reason[-_SHOWN_CHARS:]}"
             ) from None
-        # One that declares no view may have looked anything up, so it is asked again if the run moves.
+        # A gate that declares no view may have looked anything up, so it is asked again if the run moves.
         if gate.view:
             self._passed.add(question)

@@ -1,4 +1,4 @@
-"""Storing a batch as a proposal, once however often it is sent."""
+"""Holding a write for approval. It is stored as one proposal, however often it is sent."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class Hold:
+    """One write that may need approval: it finds an earlier proposal of the same write, or stores a new one."""
+
     def __init__(self, session: Session, run: Run, appender: Appender, spool: Spool, head: int) -> None:
         self._session = session
         self._events = session.log.events
@@ -36,7 +38,10 @@ class Hold:
         self._head = head
 
     def earlier_outcome(self, stored: Writer) -> Receipt | None:
-        """What became of this very write, if a script's step or its idem keys show that it was held before."""
+        """The receipt of this same write, if a script's step or its idem keys show that it was held before.
+
+        Raises if that patch was rejected. None means that the write should be judged as usual.
+        """
         key, patch = self._earlier(stored)
         if key is None or patch is None:
             return None
@@ -46,7 +51,7 @@ class Hold:
             return _held_as(patch.id, patch.proposal.seq)
         if patch.status == "rejected":
             raise _rejection(patch)
-        if not is_step:  # its own keys find its events
+        if not is_step:  # the append will recognise its events by their idem keys
             return None
         receipt, first = Receipt(), patch.settlement.seq + 1
         receipt.count = applied_count(patch.settlement)
@@ -73,6 +78,7 @@ class Hold:
         closing: Callable[[Receipt], Draft] | None,
         premises: list[Premise],
     ) -> Receipt:
+        """Store the write as a `patch.proposed`, and return a receipt that says it is held."""
         if is_call and (waiting := self._patch_of_call) and waiting.settlement is None:
             return _held_as(waiting.id, waiting.proposal.seq)
         stored, held = self._session.log.preview(self._run), HeldLines(self._head, self._session.settings)
@@ -108,7 +114,10 @@ class Hold:
         return receipt
 
     def _earlier(self, stored: Writer) -> tuple[str | None, Patch | None]:
-        """The proposal's idem key, and the patch that has it. One that went stale may be proposed again."""
+        """The idem key for this write's proposal, and the earlier patch with that key, if there is one.
+
+        A patch that was rejected as a conflict does not count, so that the write can be proposed again.
+        """
         key = self._key()
         while key and (seq := stored.seq_of_idem(key, self._appender.inherits_keys)):
             patch_id = parse(member_texts(self._events.at(self._run, seq).payload).get("patch", '""'))
@@ -119,6 +128,7 @@ class Hold:
         return key, None
 
     def _key(self) -> str | None:
+        """A key that identifies the write: from its script's step, or from its idem keys if every event has one."""
         digest: bytes | None = b""
         for draft in self._drafts():
             if draft.idem and draft.idem.startswith(STEP_KEY_PREFIX):

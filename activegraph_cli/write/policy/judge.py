@@ -41,11 +41,11 @@ class _GateIsDue(Exception):
 
 
 class Judge:
-    """One write to a run that has rules.
+    """Applies a run's rules to one write.
 
-    `closing` is given for a firing's output, and `is_call` for the request of a call that is about to be made.
-    A `patch.proposed` among the drafts asks for them to be held, and a `patch.applied` says that they were approved.
-    Those behind a `trial.applied` are only being tried, on a fork.
+    `closing` is given for a firing's output, and `is_call` for the request of a call that is about to be made. A
+    `patch.proposed` among the drafts asks for them to be held, and a `patch.applied` says that they were approved.
+    Drafts that follow a `trial.applied` are only being tried on a fork, and need no approval.
     """
 
     def __init__(
@@ -74,12 +74,12 @@ class Judge:
         log, tries = self._session.log, 0
         deadline = time.monotonic() + self._session.settings.busy_timeout_s
         while True:
-            # Rules that are out of date fail their premise, but must not refuse anything.
+            # Cached rules may be stale. That is safe only if they refuse nothing, since the append then checks them.
             rules = None if tries else self._session.rules.get(self._run.rid)
             if rules is None or not rules.are_usable or self._needs_review(rules) or self._touches_graph(rules):
                 rules = rules_of(self._session, self._run)
             touches_graph = self._touches_graph(rules)
-            # Writers that take turns do not spoil each other's premises.
+            # The lease makes writers take turns, so that they do not keep forcing each other to be judged again.
             self._is_leased = (touches_graph or PROPOSED in self._spool.types) and self._gates is None
             try:
                 with log.lease(self._run, "judge") if self._is_leased else nullcontext():
@@ -93,7 +93,7 @@ class Judge:
                     raise
 
     def _judge(self, rules: Rules, touches_graph: bool, premises: list[Premise]) -> Receipt:
-        """Judge the write once. `premises` grows by what the verdict rests on."""
+        """Judge the write once, and add to `premises` whatever the verdict depends on."""
         spool = self._spool
         if not (touches_graph or self._needs_review(rules)):
             return self._appender.append(spool, self._durable, self._closing, premises)
@@ -117,7 +117,7 @@ class Judge:
         return self._appender.append(spool, self._durable, self._closing, premises)
 
     def _review(self, rules: Rules, stored: Writer) -> tuple[list[str], str]:
-        """Show a dry run to the policies. Returns the types of the events that are no repeats, and why to hold them."""
+        """Show a dry run to the policies. Returns the types of the new events, and the reason to hold them, if any."""
         from activegraph_cli.write.policy.review import Review
 
         review, new_types = Review(self._session, self._run, stored.last_seq, rules.policies, self._ask_gate), []

@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.settings import Settings
 
-# A recording's line may be twice as long.
+# A line of a recording may be twice as long as this, so any patch can be exported and imported.
 _PAYLOADS_PER_PATCH = 4
 
 
 @dataclass
 class Patch:
+    """A change that was held for approval: its proposal, that event's fields as JSON text, and what settled it."""
+
     proposal: Event
     fields: dict[str, str]
     settlement: Event | None = None
@@ -42,7 +44,7 @@ class Patch:
 
     @property
     def is_call(self) -> bool:
-        """Approval then writes nothing, and lets the call be made once."""
+        """Whether it holds a call. Approving it writes none of its events, and lets the call be made once."""
         return "call" in self.fields
 
     @property
@@ -78,13 +80,16 @@ def next_id(events: Events, run: Run) -> str:
 
 
 def applied_count(settlement: Event) -> int:
-    """How many events follow it as part of the patch."""
+    """How many of the patch's own events follow the event that settled it."""
     count = member_texts(settlement.payload).get("events", "")
     return int(count) if settlement.type == APPLIED and count.isdecimal() else 0
 
 
 class HeldLines:
-    """A rehearsed batch as lines that can be appended later: whatever it would have minted is a name again."""
+    """The batch lines that a proposal stores, built from a dry run of the write.
+
+    Ids and seqs from the dry run are replaced by `$names`, since the real ones are given only at approval.
+    """
 
     def __init__(self, head: int, settings: Settings) -> None:
         self.lines: list[dict[str, object]] = []
@@ -122,11 +127,11 @@ class HeldLines:
 
 
 def drafts_in(proposal: dict[str, str], settings: Settings) -> list[Draft]:
-    """They are checked again, since a patch may have been imported."""
+    """The drafts that a proposal holds. They are validated again, since the patch may have been imported."""
     lines = items(listed) if (listed := proposal.get("events", ""))[:1] == "[" else []
     drafts: list[Draft] = []
     names: set[object] = set()
-    # What the author's settings let through then must not depend on those of whoever looks now.
+    # The author's settings accepted these events, and the stricter ones of a reader must not refuse them.
     settings = copy(settings)
     settings.allow_explicit_id, settings.max_payload = True, LARGEST
     for n, line in enumerate(lines, 1):

@@ -1,4 +1,4 @@
-"""One look at a batch against a run's schemas and policies, on the graph as it is now."""
+"""Checking a batch against a run's schemas and policies, on the graph as it is now."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 
 
 class Review:
-    """`see` raises for what is refused. `held_for` is the reason of the first policy that wants approval."""
+    """One pass over a dry run of a batch.
+
+    `see` takes each event in turn, and raises if it is refused. `held_for` is then the reason of the first policy that
+    wants approval, or empty.
+    """
 
     def __init__(self, session: Session, run: Run, head: int, policies: Policies, ask_gate: AskGate) -> None:
         self.held_for = ""
