@@ -25,6 +25,19 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# These start the installed command for every call. A fork of the preloaded process has every module imported
+# already, and so hides a fault that only shows while one is missing.
+CORE_TESTS = (
+    "doors/test_cli.py",
+    "log/test_batch.py",
+    "log/test_emit.py",
+    "log/test_reading.py",
+    "resume/test_call.py",
+    "resume/test_exec.py",
+    "test_specimens.py",
+)
+CORE_PATHS = {Path(__file__).parent / name for name in CORE_TESTS}
+
 
 def pytest_addoption(parser):
     parser.addoption("--exec-each", action="store_true", help="start the installed command anew for every call")
@@ -32,6 +45,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if missing := [str(path) for path in CORE_PATHS if not path.exists()]:
+        raise pytest.UsageError(f"CORE_TESTS in conftest.py names files that are gone: {', '.join(missing)}")
     if not hasattr(config, "workerinput"):
         s3.prepare(config)
 
@@ -79,11 +94,11 @@ def preloaded(request, clean_environment):
 
 
 @pytest.fixture
-def ag(tmp_path, request, monkeypatch, preloaded):
+def ag(tmp_path, request, monkeypatch):
     """The installed command, in an empty folder."""
     if request.config.getoption("--on-postgres"):
         monkeypatch.setenv("AG_URL", request.getfixturevalue("postgres").new_store())
-    cli = Cli(tmp_path, preloaded)
+    cli = Cli(tmp_path, None if request.path in CORE_PATHS else request.getfixturevalue("preloaded"))
     yield cli
     cli.stop_all()
 

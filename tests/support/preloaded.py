@@ -1,6 +1,7 @@
 """Starting the command by a fork of a process that has its modules loaded, since loading them is most of a test's time.
 
-It is still the command's own `main`, in a process of its own, on real pipes and files. `--exec-each` does without this.
+It is still the command's own `main`, in a process of its own, on real pipes and files. The files in conftest.py's
+CORE_TESTS do without this, and with `--exec-each` all do.
 """
 
 import importlib.util
