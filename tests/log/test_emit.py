@@ -15,7 +15,7 @@ def test_payload_text_is_kept_and_hashed_as_typed(ag, run):
 @pytest.mark.parametrize(
     ("type", "payload", "more", "named"),
     [
-        ("x.a", '{"a":1,}', [], "column 8"),
+        ("x.a", '{"a":1,b}', [], "column 8"),
         ("x.a", '{"a":Infinity}', [], "Infinity"),
         ("x.a", "{} {}", [], "payload"),
         ("x.a", b'{"a":"\xff"}', [], "UTF-8"),

@@ -157,7 +157,7 @@ def test_an_argv_body_and_a_command_find_the_packs_files(ag, run):
         ("return {'type': 'x.a', 'payload': {'tags': {1}}}", "events[0].payload.tags is a set"),
         ("yield {'type': 'x.a', 'payload': {'n': [float('nan')]}}", "events[0].payload.n[0] is NaN"),
         ("return 5", "it returned a int"),
-        ("print('noise'); 1 / 0", "ZeroDivisionError: division by zero (steps.py, line 3): noise"),
+        ("print('noise'); raise ValueError('no good')", "ValueError: no good (steps.py, line 3): noise"),
         ("__import__('os')._exit(3)", "its worker exited 3"),
         ("raise SystemExit", "SystemExit"),
         ("__import__('time').sleep(60)", "timed out"),

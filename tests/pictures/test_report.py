@@ -107,7 +107,8 @@ def test_a_failure_leaves_the_old_page_and_nothing_else(ag, run):
     ag("graph")
     (ag.cwd / "a.html").write_text("old")
     full = limited(resource.RLIMIT_FSIZE, 1 << 20)
-    assert "a.html: File too large" in ag("report", "-o", "a.html", status=5, preexec_fn=full).message
+    message = ag("report", "-o", "a.html", status=5, preexec_fn=full).message
+    assert message.startswith(f"cannot write {ag.cwd / 'a.html'}: ")
     ag("report", "-o", "a.html", "--against", "r1700000000-abcd", status=3)
     ag("report", "-o", "a.html", "--at", 99, status=2)
     assert (ag.cwd / "a.html").read_text() == "old"
