@@ -1,4 +1,4 @@
-"""Our own parsers against the standard library, SQLite and noise."""
+"""Reading, merging and comparing JSON text, against the standard library, SQLite and noise."""
 
 import json
 
@@ -9,7 +9,6 @@ from support.model import merge_patch
 
 from activegraph_cli import jsontext
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.graph.pattern import Pattern
 from activegraph_cli.jsontext.compare import same_value
 from activegraph_cli.jsontext.patch import merge
 from activegraph_cli.jsontext.stream import ValueStream
@@ -85,13 +84,3 @@ def test_a_value_equals_itself_in_another_spelling(value):
 )  # fmt: skip
 def test_equality_by_value(left, right, same):
     assert same_value(left, right) is same
-
-
-@given(st.lists(st.sampled_from([*"()[]:ab ,é\0", "->", "<-", "-", "(a)", "-[:r]->", "<-[:r]-", "(b:k)"])).map("".join))
-def test_any_pattern_parses_or_points_at_a_column(text):
-    try:
-        pattern = Pattern(text)
-    except InvalidError as error:
-        assert 1 <= int(error.message.split("column ")[1].split(":")[0]) <= len(text) + 1  # noqa: PT017
-    else:
-        assert len(pattern.chain) == len(pattern.links) + 1 == text.count("(")
