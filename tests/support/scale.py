@@ -1,4 +1,4 @@
-"""So that CI stays within ten minutes, slow tests run at a smaller size or not at all, unless THOROUGH=1 is set."""
+"""The size of slow tests: small, so that `scripts/test` stays quick, or full with THOROUGH=1, as in CI."""
 
 import os
 
