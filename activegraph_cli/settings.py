@@ -166,6 +166,11 @@ class Settings:
             value: found[value] for value in sorted(found, key=len, reverse=True) if len(value) >= MIN_SECRET_CHARS
         }
 
+    @property
+    def tuning(self) -> tuple[float, int, str]:
+        """The settings that `Database.open` takes."""
+        return self.busy_timeout_s, self.cache_kb, self.sync
+
     def redacted(self, json: str) -> str:
         if not self.secrets:
             return json

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from activegraph_cli.db.locks import FileLock
-    from activegraph_cli.settings import Settings
 
 _BUSY, _LOCKED, _CORRUPT, _FULL, _NOT_A_DATABASE = 5, 6, 11, 13, 26
 _FAILED_WRITES = (778, 1034, 4874)  # SQLITE_IOERR_WRITE, _FSYNC and _SHMSIZE
@@ -62,16 +61,18 @@ class Database:
             raise self.translate(cause) from cause
 
     @classmethod
-    def open(cls, path: str, settings: Settings, options: str = "mode=rw") -> Database:
+    def open(cls, path: str, tuning: tuple[float, int, str], options: str = "mode=rw") -> Database:
+        """Connect to one of a store's files. `tuning` is the busy timeout, the most cache in KiB, and the sync mode."""
+        busy_timeout_s, cache_kb, sync = tuning
         # Writers queue on our own locks. SQLite's timeout covers its brief ones, such as a closing checkpoint.
-        database = cls(path, options, max(settings.busy_timeout_s, 1.0))
+        database = cls(path, options, max(busy_timeout_s, 1.0))
         try:
             database.run("PRAGMA secure_delete = ON")
-            database.set("cache_size", -min(settings.cache_kb, _READING_CACHE_KB))
+            database.set("cache_size", -min(cache_kb, _READING_CACHE_KB))
             database.run(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
-            database.set("synchronous", settings.sync)
+            database.set("synchronous", sync)
             # On macOS a plain fsync stops at the drive's cache.
-            database.run(f"PRAGMA fullfsync = {settings.sync == 'full'}")
+            database.run(f"PRAGMA fullfsync = {sync == 'full'}")
         except Error:
             database.close()
             raise

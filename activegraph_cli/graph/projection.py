@@ -148,7 +148,7 @@ class Projection:
         if self._inode is None:
             return False
         try:
-            self._database = database = Database.open(self._path, self._settings)
+            self._database = database = Database.open(self._path, self._settings.tuning)
             if (
                 database.value("PRAGMA user_version") == LAYOUT_VERSION
                 and database.value("SELECT identity FROM store") == self.log.identity
@@ -168,11 +168,11 @@ class Projection:
         return False
 
     def _create(self) -> None:
-        from activegraph_cli.log.sqlite.schema import create_file
+        from activegraph_cli.db.create import create_file
 
         layout.remove_database(self._path)
         identify = lambda database: database.run("INSERT INTO store VALUES (?)", self.log.identity)  # noqa: E731
-        create_file(self._path, _TABLES, identify, LAYOUT_VERSION)
+        create_file(self._path, _TABLES, LAYOUT_VERSION, identify)
         if not self._open():
             raise DamagedError(f"cannot open {self._path}, although it was just made")
 

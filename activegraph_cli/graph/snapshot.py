@@ -8,10 +8,22 @@ from activegraph_cli.jsontext import quote
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
-    from typing import Any
+    from typing import Any, Protocol
 
-    from activegraph_cli.graph.projection import Projection
+    from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run
+
+    class RowSource(Protocol):
+        """What a graph needs of the projection that holds its rows."""
+
+        log: Log
+
+        def graph(self, run: Run, at: int | None = None) -> Graph: ...
+
+        def rows(self, graph: Graph, sql: str, *values: object, paged: bool = False) -> list[Any]: ...
+
+        def write(self, graph: Graph, sql: str, rows: list[tuple[object, ...]]) -> None: ...
+
 
 _EDGE_COLUMNS = "src, kind, dst, alive, data"
 
@@ -61,7 +73,7 @@ WHERE c.rid = ?3 AND c.seq > ?4 AND c.seq <= ?5 AND c.seq = c.caused_seq AND o.c
 
 
 class Graph:
-    def __init__(self, projection: Projection, run: Run, seq: int) -> None:
+    def __init__(self, projection: RowSource, run: Run, seq: int) -> None:
         self.projection = projection
         self.run = run
         self.seq = seq

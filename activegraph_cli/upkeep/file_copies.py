@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
+from activegraph_cli.db.create import lay_out
 from activegraph_cli.db.database import Database, new_database, uri
 from activegraph_cli.db.locks import attempts
 from activegraph_cli.errors import BusyError, DamagedError, StorageError
@@ -72,7 +73,7 @@ def copy_events(source: Database, target: str, without: Iterable[int], statement
     """A new segment with the rows of all other runs, and only their blobs. `statements` gives it another layout."""
     with new_database(target) as copy:
         page_size = source.value("PRAGMA page_size")
-        schema.lay_out(copy, statements or schema.statements_of(source), FORMAT_VERSION, page_size)
+        lay_out(copy, statements or schema.statements_of(source), FORMAT_VERSION, page_size)
         copy.run(f"PRAGMA cache_size = -{_COPY_CACHE_KB}")
         copy.run("PRAGMA ignore_check_constraints = ON")  # a fault in another run must not stop an erasure
         copy.run("ATTACH ? AS old", uri(source.path, "mode=ro"))

@@ -56,7 +56,7 @@ class Query:
                         raise InvalidError(f"SQL: {cause}") from None
 
     def run(self, folder: str, seg_id: int, settings: Settings, is_unwanted: Callable[[], bool]) -> Iterator[str]:
-        with Database.open(os.path.join(folder, layout.CATALOG), settings) as catalog:
+        with Database.open(os.path.join(folder, layout.CATALOG), settings.tuning) as catalog:
             if not (segment := _open_segment(folder, catalog, seg_id, settings)):
                 return
             with segment:
@@ -94,7 +94,7 @@ class Query:
 def _open_segment(folder: str, catalog: Database, seg_id: int, settings: Settings) -> Database | None:
     """None if it has been dropped."""
     try:
-        return Database.open(os.path.join(folder, layout.segment_name(seg_id)), settings, "mode=ro")
+        return Database.open(os.path.join(folder, layout.segment_name(seg_id)), settings.tuning, "mode=ro")
     except StorageError:
         state = catalog.value("SELECT state FROM segments WHERE seg_id = ?", seg_id)
         if state not in ("archived", "dropped"):

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-    from activegraph_cli.doors.cli.terminal.progress import Meter
+    from activegraph_cli.doors.cli.progress import Meter
     from activegraph_cli.errors import Error
 
 STDIN, STDOUT, STDERR = range(3)
@@ -132,7 +132,7 @@ class Streams(Caller):
         if not self.errors_are_terminal or self.json or os.isatty(STDIN) and total is None:  # noqa: RUF021
             return
         if self._meter is None and time.monotonic() - self._started > _PROGRESS_AFTER_S:
-            from activegraph_cli.doors.cli.terminal.progress import Meter
+            from activegraph_cli.doors.cli.progress import Meter
 
             self._meter = Meter()
         if self._meter:

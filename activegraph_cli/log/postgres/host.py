@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
+from activegraph_cli.db.create import create_file
 from activegraph_cli.db.database import Database
 from activegraph_cli.db.locks import FileLock
-from activegraph_cli.log.sqlite.schema import create_file
 from activegraph_cli.log.trust import mark_of
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ class Host:
         if not os.path.exists(self._path):
             with self._lock:
                 if not os.path.exists(self._path):
-                    create_file(self._path, (_TABLE,), lambda _: None, _FORMAT)
-        return Database.open(self._path, self._settings)
+                    create_file(self._path, (_TABLE,), _FORMAT, lambda _: None)
+        return Database.open(self._path, self._settings.tuning)
 
     def changing_catalog(self) -> Transaction:
         return self.catalog.transaction(self._lock)

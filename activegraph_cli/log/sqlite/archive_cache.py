@@ -43,7 +43,7 @@ class Cache:
             if afresh or not os.path.exists(path) or os.path.getsize(path) != size:
                 self._fetch(catalog, seg_id, file_hash, size)
             os.utime(path)
-            return Database.open(path, self._settings, "immutable=1&mode=ro")
+            return Database.open(path, self._settings.tuning, "immutable=1&mode=ro")
 
     @contextmanager
     def checked(self, catalog: Database, seg_id: int) -> Iterator[str]:

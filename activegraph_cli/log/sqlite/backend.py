@@ -58,18 +58,20 @@ class SqliteLog:
         return str(self.files.config.get("created_ms"))
 
     def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
-        import activegraph_cli.log.sqlite.group_commit as commits  # readers need not load it
+        import activegraph_cli.log.sqlite.group_commit as group_commit  # readers need not load it
 
         self.events.types.register(types)
         self.events.actors.register(actors)
         self.files.fetch_ahead(run)
         settings = self.files.settings
-        commits.commit(self, commits.Job(run, work, settings.sync if durable else "normal", settings.blob_min))
+        job = group_commit.Job(run, work, settings.sync if durable else "normal", settings.blob_min)
+        group_commit.commit(self.files, self.runs, self.events, job)
 
     def preview(self, run: Run) -> Writer:
         from activegraph_cli.log.sqlite.writer import SqliteWriter
 
-        writer = SqliteWriter(self, run, self.runs.listed_status(run), self.files.settings.blob_min)
+        status = self.runs.listed_status(run)
+        writer = SqliteWriter(self.files, self.runs, self.events, run, status, self.files.settings.blob_min)
         writer.find_end()
         return writer
 

@@ -55,7 +55,7 @@ class Files:
             self._segments[1] = (segment, ("active", None))
             self.config = dict(self.catalog.rows(_CONFIG))
             return
-        self.catalog = Database.open(self._catalog_path, settings)
+        self.catalog = Database.open(self._catalog_path, settings.tuning)
         try:
             has_config = self.catalog.one("SELECT 1 FROM sqlite_schema WHERE name = 'config'")
             self.config = dict(self.catalog.rows(_CONFIG)) if has_config else {}
@@ -168,7 +168,9 @@ class Files:
         try:
             # A sealed file never changes; a rewrite gives its name to a new one.
             options = "immutable=1&mode=ro" if state == "sealed" else "mode=rw"
-            database = self._fetch(seg_id) if state == "archived" else Database.open(path, self.settings, options)
+            database = (
+                self._fetch(seg_id) if state == "archived" else Database.open(path, self.settings.tuning, options)
+            )
         except StorageError:
             if self._edition(seg_id) == edition:
                 raise

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from activegraph_cli.db.database import Database
     from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Run
-    from activegraph_cli.log.sqlite.backend import SqliteLog
+    from activegraph_cli.log.sqlite.events import SqliteEvents
+    from activegraph_cli.log.sqlite.files import Files
+    from activegraph_cli.log.sqlite.runs import SqliteRuns
 
 
 class Job:
@@ -37,29 +39,29 @@ class _Queue:
 
 
 # By catalog and segment. A forked process starts afresh, since the threads that held these are not in it.
-_lines: dict[tuple[str, int | None, int], _Queue] = {}
-os.register_at_fork(after_in_child=_lines.clear)
+_queues: dict[tuple[str, int | None, int], _Queue] = {}
+os.register_at_fork(after_in_child=_queues.clear)
 
 
-def commit(log: SqliteLog, job: Job) -> None:
-    files, seg_id = log.files, job.run.own.segment
+def commit(files: Files, runs: SqliteRuns, events: SqliteEvents, job: Job) -> None:
+    seg_id = job.run.own.segment
     key = (files.folder, files.catalog_inode, seg_id)
     # One who holds the segment's lock already cannot wait for a thread that is waiting for it.
-    line = _Queue() if files.lock(seg_id).is_held else _lines.get(key) or _lines.setdefault(key, _Queue())
-    line.waiting.append(job)
-    with line.turn:
+    queue = _Queue() if files.lock(seg_id).is_held else _queues.get(key) or _queues.setdefault(key, _Queue())
+    queue.waiting.append(job)
+    with queue.turn:
         if not job.is_done:
-            jobs = line.waiting[:]
-            del line.waiting[: len(jobs)]
-            _do_all(log, seg_id, jobs)
+            jobs = queue.waiting[:]
+            del queue.waiting[: len(jobs)]
+            _do_all(files, runs, events, seg_id, jobs)
     if job.fault:
         raise job.fault
 
 
-def _do_all(log: SqliteLog, seg_id: int, jobs: list[Job]) -> None:
+def _do_all(files: Files, runs: SqliteRuns, events: SqliteEvents, seg_id: int, jobs: list[Job]) -> None:
     try:
-        with log.files.lock(seg_id):
-            _transact(log, seg_id, jobs)
+        with files.lock(seg_id):
+            _transact(files, runs, events, seg_id, jobs)
     except BaseException as cause:
         for job in jobs:
             # A signal is for this thread alone.
@@ -70,11 +72,10 @@ def _do_all(log: SqliteLog, seg_id: int, jobs: list[Job]) -> None:
             job.is_done = True
 
 
-def _transact(log: SqliteLog, seg_id: int, jobs: list[Job]) -> None:
-    files = log.files
+def _transact(files: Files, runs: SqliteRuns, events: SqliteEvents, seg_id: int, jobs: list[Job]) -> None:
     files.before_writing()
-    statuses = {rid: log.runs.listed_status(run) for rid, run in {job.run.rid: job.run for job in jobs}.items()}
-    writers = [SqliteWriter(log, job.run, statuses[job.run.rid], job.blob_min) for job in jobs]
+    statuses = {rid: runs.listed_status(run) for rid, run in {job.run.rid: job.run for job in jobs}.items()}
+    writers = [SqliteWriter(files, runs, events, job.run, statuses[job.run.rid], job.blob_min) for job in jobs]
     if "live" not in statuses.values():  # the segment may be sealed, and there is nothing to write
         files.refresh()
         for job, writer in zip(jobs, writers, strict=True):

@@ -5,29 +5,38 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+    from typing import Protocol
 
-    from activegraph_cli.log.postgres.host import Host
-    from activegraph_cli.log.sqlite.files import Files
+    from activegraph_cli.db.database import Database, Transaction
+
+    class CatalogOwner(Protocol):
+        """The owner of a database with a `config` table: a SQLite store, or a host of a shared log."""
+
+        @property
+        def catalog(self) -> Database: ...
+
+        def changing_catalog(self) -> Transaction: ...
+
 
 _NAME = "~name:"
 
 
 class SqliteInstalledPacks:
-    def __init__(self, files: Files | Host) -> None:
-        self._files = files
+    def __init__(self, owner: CatalogOwner) -> None:
+        self._owner = owner
 
     def put(self, name: str, content_hash: str, files: Mapping[str, bytes]) -> None:
         if self.newest().get(name) == content_hash:
             return
         rows = [(_key(content_hash, path), data) for path, data in files.items()]
-        with self._files.changing_catalog() as catalog:
+        with self._owner.changing_catalog() as catalog:
             catalog.run_many("INSERT OR REPLACE INTO config VALUES (?, ?)", [*rows, (_NAME + name, content_hash)])
 
     def paths(self, content_hash: str) -> list[str]:
         return [path for (path,) in self._below(_key(content_hash, ""), "")]
 
     def read(self, content_hash: str, path: str) -> bytes:
-        return bytes(self._files.catalog.value("SELECT value FROM config WHERE key = ?", _key(content_hash, path)))
+        return bytes(self._owner.catalog.value("SELECT value FROM config WHERE key = ?", _key(content_hash, path)))
 
     def newest(self) -> dict[str, str]:
         return {name: content_hash for name, content_hash in self._below(_NAME, ", value")}  # noqa: C416
@@ -37,7 +46,7 @@ class SqliteInstalledPacks:
 
     def _below(self, prefix: str, more_columns: str) -> list[tuple[str, ...]]:
         sql = f"SELECT substr(key, length(?1) + 1){more_columns} FROM config WHERE key > ?1 AND key < ?2"
-        return self._files.catalog.rows(sql, prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1))
+        return self._owner.catalog.rows(sql, prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1))
 
 
 def _key(content_hash: str, path: str) -> str:

@@ -162,7 +162,7 @@ class SqliteRuns:
     def roll_over_if_full(self) -> bool:
         """The caller holds the catalog's lock."""
         if is_full := self.active_is_full():
-            from activegraph_cli.log.sqlite.schema import add_segment
+            from activegraph_cli.log.sqlite.rollover import add_segment
 
             add_segment(self._files)
         return is_full

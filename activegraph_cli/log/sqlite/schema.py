@@ -6,7 +6,8 @@ import os
 
 from activegraph_cli import __version__
 from activegraph_cli.db import layout
-from activegraph_cli.db.database import Database, new_database
+from activegraph_cli.db.create import create_file, lay_out
+from activegraph_cli.db.database import Database
 from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import StorageError
 from activegraph_cli.log.model import FIRST_UNLISTED_TID, TYPE_IDS, now_ms
@@ -14,11 +15,8 @@ from activegraph_cli.log.sqlite.fingerprint import FORMAT_VERSION, USERS_SCHEMA,
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable
 
-    from activegraph_cli.log.sqlite.files import Files
-
-PAGE_SIZE = 8192
 _NOW_MS = "(CAST(unixepoch('subsec') * 1000 AS INTEGER))"
 
 
@@ -125,58 +123,16 @@ SEGMENT = (
 )
 
 
-def lay_out(database: Database, statements: Iterable[str], version: int, page_size: int = PAGE_SIZE) -> None:
-    for pragma in (f"page_size = {page_size}", "auto_vacuum = INCREMENTAL", f"user_version = {version}"):
-        database.run(f"PRAGMA {pragma}")
-    for statement in statements:
-        database.run(statement)
-
-
 def statements_of(database: Database) -> list[str]:
     return [sql for (sql,) in database.rows(f"SELECT sql {USERS_SCHEMA} ORDER BY type <> 'table', rowid")]
 
 
-def create_file(
-    path: str,
-    statements: Iterable[str],
-    fill: Callable[[Database], object] | None = None,
-    version: int = FORMAT_VERSION,
-) -> str:
-    """Make a database that appears whole or not at all, and return its fingerprint. The caller holds its lock."""
-    temporary = path + ".tmp"
-    try:
-        with new_database(temporary) as database:
-            lay_out(database, statements, version)
-            if fill:
-                fill(database)
-            made = fingerprint(database)
-            database.run("PRAGMA journal_mode = WAL")
-        layout.remove_side_files(path)
-        layout.publish(temporary, path)
-    finally:
-        layout.remove_database(temporary)
-    return made
-
-
-def add_segment(store: Files) -> None:
-    """Roll over. The caller holds the catalog's lock. The file comes first, so a crash leaves one that is empty."""
-    store.before_writing()
-    old_id = store.active_id()
-    new_id: int = store.catalog.value("SELECT max(seg_id) + 1 FROM segments")
-    while _holds_events(store.path(new_id)):  # an older catalog was put back by hand
-        new_id += 1
-    create_file(store.path(new_id), statements_of(store.segment(old_id)))
-    with store.changing_catalog() as catalog:
-        catalog.run("UPDATE segments SET state = 'draining' WHERE state = 'active'")
-        _list_segment(catalog, store.folder, new_id)
-
-
-def _list_segment(catalog: Database, folder: str, seg_id: int) -> None:
+def list_segment(catalog: Database, folder: str, seg_id: int) -> None:
     row = (seg_id, layout.recorded_path(folder, seg_id), now_ms())
     catalog.run("INSERT INTO segments (seg_id, path, created_ms) VALUES (?, ?, ?)", *row)
 
 
-def _holds_events(path: str) -> bool:
+def holds_events(path: str) -> bool:
     if layout.inode(path) is None:
         return False
     with Database(path) as segment:
@@ -189,7 +145,7 @@ def fill_catalog(catalog: Database, folder: str, segment_fingerprint: str) -> No
         [item for item in TYPE_IDS.items() if item[1] < FIRST_UNLISTED_TID],
     )
     catalog.run("INSERT INTO actors VALUES (1, 'runtime'), (2, 'user'), (3, 'llm')")
-    _list_segment(catalog, folder, 1)
+    list_segment(catalog, folder, 1)
     config = {
         "ag_version": __version__,
         "created_ms": now_ms(),
@@ -208,14 +164,15 @@ def create_store(folder: str, busy_timeout_s: float, warn: Callable[[str], None]
         if layout.holds_store(folder):
             return
         _refuse_orphaned_segments(folder)
-        made = create_file(os.path.join(folder, layout.segment_name(1)), SEGMENT)
-        create_file(os.path.join(folder, layout.CATALOG), CATALOG, lambda catalog: fill_catalog(catalog, folder, made))
+        made = create_file(os.path.join(folder, layout.segment_name(1)), SEGMENT, FORMAT_VERSION, fingerprint)
+        catalog_path = os.path.join(folder, layout.CATALOG)
+        create_file(catalog_path, CATALOG, FORMAT_VERSION, lambda new: fill_catalog(new, folder, made))
         layout.sync(os.path.dirname(folder))
 
 
 def _refuse_orphaned_segments(folder: str) -> None:
     for name in sorted(os.listdir(folder)):
-        if layout.segment_number(name) and _holds_events(os.path.join(folder, name)):
+        if layout.segment_number(name) and holds_events(os.path.join(folder, name)):
             raise StorageError(
                 f"cannot open {os.path.join(folder, layout.CATALOG)}: it is missing, and {name} holds events",
                 hint="put the catalog back, or choose another folder",

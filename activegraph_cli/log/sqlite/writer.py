@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Event, Run, Slice
-    from activegraph_cli.log.sqlite.backend import SqliteLog
+    from activegraph_cli.log.sqlite.events import SqliteEvents
+    from activegraph_cli.log.sqlite.files import Files
+    from activegraph_cli.log.sqlite.runs import SqliteRuns
 
 _ID_INDEX = "FROM run_events INDEXED BY idx_re_objn WHERE rid = ? AND obj_kind = ? AND obj_n IS NOT NULL"
 _MAX_RECENT = 10_000
@@ -27,11 +29,13 @@ _NOT_INDEXED = (_NULL, _NULL)
 class SqliteWriter:
     """For a run that is not live, only the look-ups work."""
 
-    def __init__(self, log: SqliteLog, run: Run, status: str, blob_min: int) -> None:
-        self._files = log.files
-        self._runs = log.runs
-        self._events = log.events
-        self._tids, self._aids = log.events.types.numbers, log.events.actors.numbers
+    def __init__(
+        self, files: Files, runs: SqliteRuns, events: SqliteEvents, run: Run, status: str, blob_min: int
+    ) -> None:
+        self._files = files
+        self._runs = runs
+        self._events = events
+        self._tids, self._aids = events.types.numbers, events.actors.numbers
         self._run = run
         self._blob_min = blob_min
         self._inserts: Inserts | None = None

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import time
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
+from activegraph_cli.doors.cli.console import console
 from activegraph_cli.doors.cli.streams import printable
 from activegraph_cli.jsontext import Pairs, Raw, dumps, parse
 
@@ -16,12 +16,6 @@ if TYPE_CHECKING:
     from activegraph_cli.doors.cli.streams import Streams
 
 MAX_CELL_CHARS = 300
-
-
-def console(stderr: bool = False) -> Console:
-    # With NO_COLOR, Rich on its own would still send bold and dim.
-    plain = bool(os.environ.get("NO_COLOR"))
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, color_system=None if plain else "auto")
 
 
 def show(streams: Streams, *drawings: RenderableType) -> None:

@@ -8,7 +8,8 @@ from rich import box
 from rich.cells import cell_len
 from rich.table import Table
 
-from activegraph_cli.doors.cli.terminal.cells import cell, console, moment, record, show
+from activegraph_cli.doors.cli.console import console
+from activegraph_cli.doors.cli.terminal.cells import cell, moment, record, show
 from activegraph_cli.jsontext import dumps
 
 if TYPE_CHECKING:

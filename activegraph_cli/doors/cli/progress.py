@@ -6,7 +6,7 @@ import time
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from activegraph_cli.doors.cli.terminal.cells import console
+from activegraph_cli.doors.cli.console import console
 
 _REDRAW_S = 0.1
 
