@@ -36,27 +36,11 @@ class ValueStream:
         self._at = 0
         self._line = 1
         self._undecodable = ""
-        self._is_in_array = False
-
-    @property
-    def last_line(self) -> int:
-        """The line on which the text that has been read ends."""
-        return self._line + self._text.count("\n", self._at)
-
-    @property
-    def is_between_values(self) -> bool:
-        return self._at == len(self._text) and not (self._is_in_array or self._undecodable)
-
-    def skip_lines(self, count: int) -> None:
-        """Count lines that were taken out of the input between two values."""
-        self._line += count
 
     def __iter__(self) -> Iterator[list[tuple[int, object, str]]]:
         while mark := self._next_mark():
             if mark == "[":
-                self._is_in_array = True
                 yield from ([item] for item in self._items())
-                self._is_in_array = False
             else:
                 yield self._with_next_lines([self._value()])
 

@@ -51,11 +51,6 @@ class BatchReader:
         self._known_fields = {*_FIELDS, *_PRINTED_FIELDS}
         self._warnings_left = _MAX_UNKNOWN_FIELDS
 
-    @property
-    def stands_alone(self) -> bool:
-        """Whether what follows would mean the same without what has been read."""
-        return self.values.is_between_values and self._names.is_empty
-
     def __iter__(self) -> Iterator[Draft]:
         return (draft for page in self.pages() for draft in page)
 

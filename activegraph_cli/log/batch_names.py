@@ -17,10 +17,6 @@ class NameBook:
         self._recent: dict[str, tuple[int, str | None]] = {}
         self._older: Database | None = None
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._recent
-
     def get(self, name: str) -> tuple[int, str | None] | None:
         found = self._recent.get(name)
         if found is None and self._older is not None and name.isascii():

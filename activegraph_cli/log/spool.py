@@ -28,8 +28,8 @@ def serialize(drafts: list[Draft]) -> bytes:
 
 def deserialize(file: IO[bytes]) -> Iterator[Draft]:
     """The drafts of every `pack` in the file. Raises EOFError if the last one is cut short."""
-    packs = (marshal.loads(file.read(int.from_bytes(header))) for header in iter(lambda: file.read(8), b""))
-    return starmap(Draft, chain.from_iterable(packs))
+    lists = (marshal.loads(file.read(int.from_bytes(header))) for header in iter(lambda: file.read(8), b""))
+    return starmap(Draft, chain.from_iterable(lists))
 
 
 class Spool:
@@ -38,27 +38,24 @@ class Spool:
         self.count = 0
         self.types: set[str] = set()
         self.actors: set[str] = set()
-        self._held: list[list[Draft] | bytes] = []
+        self._held: list[list[Draft]] = []
         self._held_bytes = 0
         self._file: IO[bytes] | None = None
         for draft in drafts:
             self.extend([draft])
 
     def extend(self, drafts: list[Draft]) -> None:
-        size = 0
+        if self._held_bytes > (_MAX_HELD_BYTES if self._file is None else _SPILL_BYTES):
+            self._spill()
         for draft in drafts:
             self.types.add(draft.type)
             self.actors.add(draft.actor)
-            size += len(draft.payload) + len(draft.ctx or "") + _BYTES_PER_DRAFT
-        self._hold(drafts, len(drafts), size)
-
-    def extend_packed(self, packed: bytes, count: int, types: set[str], actors: set[str]) -> None:
-        self.types |= types
-        self.actors |= actors
-        self._hold(packed, count, len(packed))
+            self._held_bytes += len(draft.payload) + len(draft.ctx or "") + _BYTES_PER_DRAFT
+        self._held.append(drafts)
+        self.count += len(drafts)
 
     def __iter__(self) -> Iterator[Draft]:
-        held = chain.from_iterable(map(_drafts_in, self._held))
+        held = chain.from_iterable(self._held)
         if self._file is None:
             return held
         self._file.seek(0)
@@ -71,25 +68,14 @@ class Spool:
             except OSError:
                 pass  # it tries once more to write what a full disk refused
 
-    def _hold(self, part: list[Draft] | bytes, count: int, size: int) -> None:
-        if self._held_bytes > (_MAX_HELD_BYTES if self._file is None else _SPILL_BYTES):
-            self._spill()
-        self._held.append(part)
-        self._held_bytes += size
-        self.count += count
-
     def _spill(self) -> None:
         import tempfile
 
         try:
             # In the store's folder, because /tmp is often memory, and is not where users expect their data.
             self._file = self._file or tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
-            self._file.writelines(part if isinstance(part, bytes) else serialize(part) for part in self._held)
+            self._file.writelines(map(serialize, self._held))
             self._file.flush()
         except OSError as cause:
             raise StorageError(f"cannot spool the batch in {self.folder}: {cause.strerror}") from cause
         self._held, self._held_bytes = [], 0
-
-
-def _drafts_in(part: list[Draft] | bytes) -> Iterable[Draft]:
-    return starmap(Draft, marshal.loads(memoryview(part)[8:])) if isinstance(part, bytes) else part

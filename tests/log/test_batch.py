@@ -136,35 +136,3 @@ def test_a_stream_keeps_exactly_the_lines_before_a_bad_one(ag, run, bad):
     assert message.startswith("line 3: ")
     assert message.endswith("2 earlier events are stored, up to seq 3")
     assert len(ag.events()) == 3
-
-
-def _long_batch(twist):
-    lines = [json.dumps(created("a", {"n": n, "text": "é" * 200}), ensure_ascii=False) for n in range(16_000)]
-    lines[::7] = [json.dumps(event("llm.requested", {"n": n}, idem=f"k{n % 2000}")) for n in range(len(lines[::7]))]
-    for at in (5_000, 15_000):
-        lines[at] = twist.replace("NAME", f"n{at}")
-    return "\n".join(lines) + "\n"
-
-
-@pytest.mark.parametrize(
-    "twist",
-    [
-        '{"type":"x.plain","payload":{},"actor":"new"}',
-        '{"type":"object.created","payload":{"kind":"b"},"as":"NAME"}\n{"type":"x.a","payload":{"id":"$n5000"}}',
-        '{"type":"x.a","payload":{},"colour":1}',
-        '{"type":"x.a",\n' + '"payload":{"list":[' + '\n{"type":"x.inner","payload":{}},' * 25_000 + "1]}}",
-        '{"type":"x.a","payload":{},"caused_by":99999}',
-        '{"type":"x.a","payload":',
-    ],
-    ids=["plain", "names", "warning", "many lines", "late error", "syntax"],
-)
-@pytest.mark.long
-def test_a_second_core_changes_nothing_about_a_long_batch(ag, twist):
-    (path := ag.cwd / "batch").write_text(_long_batch(twist))
-    outcomes = []
-    for env in ({}, {"AG_MAX_BATCH": "999999"}):  # with a limit, one process does all the counting
-        run = ag.start()
-        done = ag.shell(f"active-graph emit-batch --run {run} < {path} > /dev/null; echo $?", env=env)
-        outcomes.append((done.out, done.err, [item | {"ts_ms": 0} for item in ag.events("--run", run)]))
-    assert outcomes[0] == outcomes[1]
-    assert len(outcomes[0][2]) > 15_000 or "line 5" in outcomes[0][1]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from _thread import allocate_lock, start_new_thread
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.db.database import Database
@@ -31,19 +29,12 @@ class Inserts:
         self._values: list[object] = []
         self._blobs: list[tuple[bytes, int, bytes]] = []
         self._blob_bytes = 0
-        self._storing = allocate_lock()
-        self._fault: BaseException | None = None
 
     def add(self, row: tuple[object, ...]) -> None:
         self._values += row
         if len(self._values) == _VALUES_PER_PAGE:
             page, self._values = self._values, []
-            self.wait()
-            self._storing.acquire()
-            try:
-                start_new_thread(self._store_page, (page,))
-            except RuntimeError:  # no thread is to be had
-                self._store_page(page)
+            self._segment.run(_INSERT_PAGE, *page)
 
     def add_blob(self, digest: bytes, body: bytes) -> None:
         self._blobs.append((digest, len(body), body))
@@ -52,28 +43,9 @@ class Inserts:
             self.flush()
 
     def flush(self) -> None:
-        self.wait()
         if self._blobs:
             self._segment.run_many(_INSERT_BLOB, sorted(self._blobs))
             self._blobs, self._blob_bytes = [], 0
         if values := self._values:
             width, self._values = len(COLUMNS), []
             self._segment.run_many(_INSERT_ROW, [values[n : n + width] for n in range(0, len(values), width)])
-
-    def abandon(self) -> None:
-        with self._storing:
-            self._values, self._blobs = [], []
-
-    def wait(self) -> None:
-        with self._storing:
-            if self._fault:
-                raise self._fault
-
-    def _store_page(self, values: list[object]) -> None:
-        try:
-            # One statement, so that SQLite does all of it without Python's lock.
-            self._segment.run(_INSERT_PAGE, *values)
-        except BaseException as cause:
-            self._fault = cause
-        finally:
-            self._storing.release()

@@ -39,7 +39,7 @@ class SqliteWriter:
         self._run = run
         self._blob_min = blob_min
         self._inserts: Inserts | None = None
-        # These answer for the newest rows, which need not be waited for then.
+        # These answer look-ups for the newest rows, so that a page need not be inserted before it is full.
         self._recent_hashes: dict[int, bytes] = {}
         self._recent_keys: dict[str, int] = {}
         self._now_ms = now_ms()
@@ -49,12 +49,9 @@ class SqliteWriter:
 
     def do(self, work: Callable[[Writer], None]) -> None:
         self._inserts = Inserts(self._files.segment(self._run.own.segment))
-        try:
-            self.find_end()
-            work(self)
-            self._inserts.flush()
-        finally:
-            self._inserts.abandon()
+        self.find_end()
+        work(self)
+        self._inserts.flush()
 
     def find_end(self) -> None:
         run = self._run
@@ -125,8 +122,6 @@ class SqliteWriter:
     def seq_of_idem(self, key: str, inherited: bool) -> int | None:
         if key in self._recent_keys:
             return self._recent_keys[key]
-        if self._inserts:
-            self._inserts.wait()
         sql = "SELECT seq FROM run_events INDEXED BY idx_re_idem WHERE rid = ? AND idem = ? AND seq <= ?"
         for part in reversed(self._run.slices) if inherited else (self._run.own,):
             if seq := self._files.segment(part.segment).value(sql, part.rid, key, part.until):
