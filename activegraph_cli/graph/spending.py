@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from activegraph_cli.graph.snapshot import visible
-from activegraph_cli.jsontext import evaluate
 from activegraph_cli.log.model import REQUESTS, RESPONSES
+from activegraph_cli.log.usage import figures_in
 
 if TYPE_CHECKING:
     from activegraph_cli.graph.projection import Projection
@@ -14,9 +14,6 @@ if TYPE_CHECKING:
 
 MEASURES = ("events", "firings", "calls", "tokens", "cost", "time")
 _EVENTS_PER_TOTAL = 500
-_FIGURES = "SELECT " + ", ".join(
-    f"total(?1 ->> '$.{path}')" for path in ("usage.total_tokens", "estimated_cost_usd", "dur_ms")
-)
 
 
 class Spending:
@@ -53,8 +50,8 @@ class Spending:
                     max(event.ts_ms - self._projection.log.events.at(self._run, event.caused_by).ts_ms, 0) / 1000
                 )
         elif event.ctx:
-            tokens, cost, ms = (max(figure, 0) for figure in evaluate(_FIGURES, event.ctx))
-            used["tokens"] += int(tokens)
-            used["cost"] += cost
+            figures = figures_in(event.ctx)
+            used["tokens"] += max(figures.tokens or 0, 0)
+            used["cost"] += max(figures.cost_usd or 0.0, 0)
             if event.type in RESPONSES and event.actor == "runtime":  # in a firing, the behaviour is the actor
-                used["time"] += ms / 1000
+                used["time"] += max(figures.dur_ms or 0, 0) / 1000

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.jsontext import Pairs, parse
+from activegraph_cli.jsontext import JsonError, Pairs, parse
 
 
 class Tally:
@@ -103,22 +103,48 @@ class Usage:
         }
 
 
-def figures_in(ctx: str) -> tuple[float | None, int | None, int | None]:
-    """An event's cost, tokens and duration. Each may be a number, or a string that spells one."""
-    fields = dict(parse(ctx))
-    usage = fields.get("usage")
-    tokens = _figure(dict(usage).get("total_tokens")) if isinstance(usage, Pairs) else None
-    dur_ms = _figure(fields.get("dur_ms"))
-    return _figure(fields.get("estimated_cost_usd")), _whole(tokens), _whole(dur_ms)
+class Figures:
+    """The cost, tokens and duration of one event. A figure that its ctx does not give is None."""
+
+    __slots__ = ("cost_usd", "dur_ms", "input_tokens", "output_tokens", "tokens")
+
+    def __init__(self, ctx: dict[str, object]) -> None:
+        usage = _members(ctx.get("usage"))
+        cost = _number(ctx.get("estimated_cost_usd"))
+        self.cost_usd = None if cost is None else float(cost)
+        self.tokens = _whole(usage.get("total_tokens"))
+        self.input_tokens = _whole(usage.get("input_tokens"))
+        self.output_tokens = _whole(usage.get("output_tokens"))
+        self.dur_ms = _whole(ctx.get("dur_ms"))
 
 
-def _figure(value: object) -> float | None:
+def figures_in(ctx: str | None) -> Figures:
+    """Read an event's figures from its ctx. Each may be a number, or a string that spells one."""
     try:
-        number = float(value) if isinstance(value, str) else None
+        return Figures(_members(parse(ctx))) if ctx else _NO_FIGURES
+    except JsonError:  # the Bash port stores a ctx that is nested more deeply than Python can parse
+        return _NO_FIGURES
+
+
+def _members(value: object) -> dict[str, object]:
+    """An object's members. Of two equal keys the first counts, as it does in a segment's typed columns."""
+    return dict(reversed(value)) if isinstance(value, Pairs) else {}
+
+
+def _number(value: object) -> float | None:
+    """The number that a parsed value spells, if it is within the range of a 64-bit column."""
+    if not isinstance(value, str):
+        return None
+    try:
+        number = int(value) if value.removeprefix("-").isdecimal() else float(value)
     except ValueError:
         return None
-    return number if number is not None and abs(number) < 1e18 else None
+    return number if abs(number) < 1 << 63 else None
 
 
-def _whole(figure: float | None) -> int | None:
-    return None if figure is None else round(figure)
+def _whole(value: object) -> int | None:
+    number = _number(value)
+    return None if number is None else round(number)
+
+
+_NO_FIGURES = Figures({})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import math
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from activegraph_cli.errors import PurgedError
-from activegraph_cli.jsontext import evaluate
 from activegraph_cli.log.model import Run
+from activegraph_cli.log.usage import figures_in
 from activegraph_cli.redaction import first_named
 
 if TYPE_CHECKING:
@@ -49,9 +48,6 @@ _GROUP_ROWS = 50_000
 _GROUP_BYTES = 16 << 20
 # The footer is kept in memory to the end, and the least and greatest payload of each group would swell it.
 _WITH_STATISTICS = SCHEMA.names[: SCHEMA.get_field_index("idem")]
-_PATHS = ("estimated_cost_usd", "usage.total_tokens", "usage.input_tokens", "usage.output_tokens", "dur_ms")
-_BY_SQLITE = "SELECT " + ", ".join(f"?1 ->> '$.{path}'" for path in _PATHS)
-_NO_FIGURES = (None,) * len(_PATHS)
 
 
 class Export:
@@ -110,19 +106,9 @@ def _own_slices(log: Log) -> Iterator[Slice]:
 
 
 def _figures(ctx: str | None) -> tuple[float | None, ...]:
-    """Read as the log's own typed columns read them, so that totals equal those of `insights`."""
-    if not ctx:
-        return _NO_FIGURES
-    cost, *counts = map(_number, evaluate(_BY_SQLITE, ctx))
-    return cost, *(None if count is None or abs(count) >= 1 << 63 else round(count) for count in counts)
-
-
-def _number(value: object) -> float | None:
-    """A number, or a string that spells one."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            value = float(value)
-    return value if isinstance(value, (int, float)) and math.isfinite(value) else None
+    """An event's figures, in the order of their columns."""
+    found = figures_in(ctx)
+    return found.cost_usd, found.tokens, found.input_tokens, found.output_tokens, found.dur_ms
 
 
 class _Sink(io.RawIOBase):

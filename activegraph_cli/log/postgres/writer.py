@@ -39,7 +39,6 @@ WITH advanced AS (
 _ROWS_PER_PAGE, _CHARS_PER_PAGE = 200, 4 << 20
 _MAX_RECENT = 10_000
 _LONGEST_INDEXED = 200
-_NO_FIGURES = (None, None, None)
 
 
 def _indexed(kind: str) -> str:
@@ -104,9 +103,10 @@ class PostgresWriter:
             self._recent_keys[draft.idem] = seq
         body_hash = (digest or sha3(payload.encode())) if large_body(payload, self._blob_min) else None
         kind, n = (_indexed(index_entry[0]), index_entry[1]) if index_entry else (None, None)
+        figures = figures_in(draft.ctx)
         self._rows.append(
             (self._run.rid, seq, ts_ms, caused_by, type, draft.actor, payload, draft.ctx, draft.idem, model, tool,
-             digest, req_hash, chain, body_hash, kind, n, *(figures_in(draft.ctx) if draft.ctx else _NO_FIGURES))
+             digest, req_hash, chain, body_hash, kind, n, figures.cost_usd, figures.tokens, figures.dur_ms)
         )  # fmt: skip
         has_ended = type == "run.ended"
         self._end = (seq, chain, dict(parse(payload))["status"], ts_ms) if has_ended else (seq, chain, "live", None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.jsontext import raw_members
+from activegraph_cli.log.usage import figures_in
 from activegraph_cli.pictures.report.texts import name
 
 if TYPE_CHECKING:
@@ -16,16 +16,8 @@ MAX_ROWS = 50
 
 def of_event(event: Event) -> list[str | None]:
     """Its cost and its duration, where its ctx gives them."""
-    ctx = raw_members(event.ctx) if event.ctx and event.ctx[0] == "{" else {}
-    return [_number(ctx.get(field, "null")) for field in ("estimated_cost_usd", "dur_ms")]
-
-
-def _number(text: str) -> str | None:
-    """The log takes a number, or a string that spells one."""
-    try:
-        return repr(float(text.strip('"')))
-    except ValueError:
-        return None
+    found = figures_in(event.ctx)
+    return [None if figure is None else repr(float(figure)) for figure in (found.cost_usd, found.dur_ms)]
 
 
 def totals(usage: Usage) -> dict[str, str | None]:
