@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+# What ends a shortened text in a message. Redaction looks for it, to find a secret that was cut in two.
+CUT_MARK = "..."
+
 
 class Error(Exception):
     """Anything else; also a check that found a problem."""
@@ -132,7 +135,7 @@ def require_extra(extra: str, *modules: str) -> None:
         raise InvalidError(f"this needs activegraph-cli[{extra}]: run `{install}` in the project's folder")
 
 
-def shortened(text: str, most: int, mark: str = "...") -> str:
+def shortened(text: str, most: int, mark: str = CUT_MARK) -> str:
     """The text, or its start and then `mark`, in at most `most` characters."""
     return text if len(text) <= most else text[: most - len(mark)] + mark
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from activegraph_cli.errors import CUT_MARK
 from activegraph_cli.jsontext import quote, value_at
 
 TYPE_CHECKING = False
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "/": "/", "\\": ""}
 # JSON within a string within JSON, and so on: each level doubles the backslashes.
 _BACKSLASHES = r"\\{1,8}"
-_CUT = "..."
 _TELLING_CHARS = 4
 
 
@@ -29,13 +29,13 @@ def in_text(text: str, secrets: Mapping[str, str]) -> str:
 
 def in_message(message: str, secrets: Mapping[str, str]) -> str:
     """An error of ours, which may have shortened what it quotes in the middle of a secret."""
-    *pieces, last = in_text(message, secrets).split(_CUT)
+    *pieces, last = in_text(message, secrets).split(CUT_MARK)
     for n, piece in enumerate(pieces):
         for secret, name in secrets.items():
             starts = (secret[:size] for size in range(min(len(secret), len(piece)), _TELLING_CHARS - 1, -1))
             if start := next(filter(piece.endswith, starts), None):
                 pieces[n] = f"{piece.removesuffix(start)}[REDACTED:{name}]"
-    return _CUT.join([*pieces, last])
+    return CUT_MARK.join([*pieces, last])
 
 
 def in_bytes(data: bytes, secrets: Mapping[str, str]) -> bytes:
@@ -85,7 +85,7 @@ def without_url_passwords(message: str) -> str:
     """A usage error may quote a PostgreSQL URL that was put in the wrong place, whole or cut short."""
     import re
 
-    message = re.sub(r"(postgres(?:ql)?:/+[^\s:/@]*:)(?:\S*(?=@)|\S*(?=\.\.\.))", r"\1…", message)
+    message = re.sub(rf"(postgres(?:ql)?:/+[^\s:/@]*:)(?:\S*(?=@)|\S*(?={re.escape(CUT_MARK)}))", r"\1…", message)
     return re.sub(r"([?&]password=)[^\s&]+", r"\1…", message)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from decimal import Decimal, localcontext
 
-from activegraph_cli.errors import InvalidError, quoted
+from activegraph_cli.errors import InvalidError, quoted, shortened
 from activegraph_cli.jsontext import JsonError, Number, Pairs, check_depth, dumps, parse, quote
 
 TYPE_CHECKING = False
@@ -141,17 +141,13 @@ def _described(error: ValidationError, root: str) -> str:
         else:
             shown = spelled if isinstance(value, Decimal) else dumps(value)
         if error.validator not in ("required", "const", "dependentRequired"):
-            reason = _shortened(shown, _SHOWN_VALUE_CHARS) + reason[len(spelled) :]
-    return f"{root}{_steps(error.absolute_path)}: {_shortened(reason, _SHOWN_REASON_CHARS)}"
+            reason = shortened(shown, _SHOWN_VALUE_CHARS) + reason[len(spelled) :]
+    return f"{root}{_steps(error.absolute_path)}: {shortened(reason, _SHOWN_REASON_CHARS)}"
 
 
 def _encodable(message: str) -> str:
     """JSON can escape half of a surrogate pair, which cannot be printed or stored as it is."""
     return message.encode(errors="backslashreplace").decode()
-
-
-def _shortened(text: str, max_chars: int) -> str:
-    return text if len(text) <= max_chars else text[: max_chars - 3] + "..."
 
 
 def _check_schema(draft: Any, schema: object, place: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from activegraph_cli import jsontext
-from activegraph_cli.errors import InvalidError
+from activegraph_cli.errors import InvalidError, shortened
 
 _SHOWN_CHARS = 300
 # A shorter secret, such as a local server's placeholder key, also occurs inside ordinary words.
@@ -100,7 +100,7 @@ class Endpoint:
             )
         line = " ".join(words[: 8 * _SHOWN_CHARS].split())
         line = "".join(character if character.isprintable() else "?" for character in line)
-        return line if len(line) <= _SHOWN_CHARS else line[: _SHOWN_CHARS - 3] + "..."
+        return shortened(line, _SHOWN_CHARS)
 
     def _hide(self, *secrets: str) -> None:
         for secret in filter(None, secrets):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import islice
 
-from activegraph_cli.errors import DivergedError, InvalidError
+from activegraph_cli.errors import DivergedError, InvalidError, shortened
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import MAX_DEPTH, Raw, dumps, extract, parse
 from activegraph_cli.jsontext.compare import MISSING, differences
@@ -105,8 +105,7 @@ def _compare_values(event: Event, type: str, value: object, payload: str) -> Non
 
 
 def _brief(value: object) -> str:
-    text = "absent" if value is MISSING else dumps(value)
-    return text if len(text) <= 80 else text[:77] + "..."
+    return "absent" if value is MISSING else shortened(dumps(value), 80)
 
 
 def _diverged(seq: int, reason: str, details: dict[str, object] | None = None) -> DivergedError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from itertools import islice
 
+from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import parse, spelled_members
 
 MAX_LINE_CHARS = 48
@@ -19,7 +20,7 @@ def visible(text: str) -> str:
 
 
 def line(text: str, max_chars: int = MAX_LINE_CHARS) -> str:
-    return visible(text if len(text) <= max_chars else text[: max_chars - 1] + "…")
+    return visible(shortened(text, max_chars, "…"))
 
 
 def fields(data: str) -> list[tuple[str, str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from hashlib import sha256
 
+from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import byte_length, dumps
 from activegraph_cli.pictures import labels
 
@@ -21,7 +22,7 @@ def name(text: str) -> str:
     """An id or a kind, of bounded length. Two long ones with the same start stay distinct."""
     if len(text) <= _MAX_NAME_CHARS:
         return text
-    return f"{text[: _MAX_NAME_CHARS - 13]}…{sha256(text.encode(errors='replace')).hexdigest()[:12]}"
+    return shortened(text, _MAX_NAME_CHARS, "…" + sha256(text.encode(errors="replace")).hexdigest()[:12])
 
 
 class Texts:

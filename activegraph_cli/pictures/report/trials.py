@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.errors import shortened
+
 if TYPE_CHECKING:
     from activegraph_cli.trials.record import Record
 
@@ -20,8 +22,7 @@ def row(record: Record) -> dict[str, object]:
 
 
 def _text(value: object) -> str:
-    text = value if isinstance(value, str) else ""
-    return text if len(text) <= _MAX_CHARS else f"{text[: _MAX_CHARS - 1]}…"
+    return shortened(value, _MAX_CHARS, "…") if isinstance(value, str) else ""
 
 
 def _figures(found: Any) -> dict[str, object] | None:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from activegraph_cli.doors.cli.console import console
 from activegraph_cli.doors.cli.streams import printable
+from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import Pairs, Raw, dumps, parse
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def as_json(value: object, style: str = "") -> Text:
 def cell(value: object, style: str = "") -> Text:
     """A string without its quotes, null as nothing, and anything else as JSON."""
     text = "" if value is None else value if isinstance(value, str) else dumps(value)
-    return Text(printable(text if len(text) <= MAX_CELL_CHARS else text[: MAX_CELL_CHARS - 1] + "…"), style)
+    return Text(printable(shortened(text, MAX_CELL_CHARS, "…")), style)
 
 
 def moment(epoch_ms: str | None, form: str) -> str:

@@ -97,8 +97,8 @@ def _summary(result: dict[str, Any]) -> Iterator[RenderableType]:
             yield Text.assemble((f"{name.replace('_', ' '):<10} ", "bold"), cell(text, colour))
     for rows in tables.values():
         yield ""
-        shortened = [{name.replace("dur_ms", "ms"): value for name, value in row} for row in rows]
-        yield table_of([cells_of(row) for row in shortened], {})
+        renamed = [{name.replace("dur_ms", "ms"): value for name, value in row} for row in rows]
+        yield table_of([cells_of(row) for row in renamed], {})
 
 
 def draw_report(command: str, result: dict[str, object], streams: Streams) -> None:
