@@ -16,38 +16,31 @@ if TYPE_CHECKING:
     Read: TypeAlias = Callable[[int], bytes]
 
 CHUNK_BYTES = 1 << 18
+_DETECTED_BYTES = 4
 
 
 class EncodingError(ValueError):
     """Raised after the text before the fault has been yielded, so that a reader knows the line."""
 
 
-def _encoding_of(start: bytes) -> str:
-    # JSON begins with an ASCII character, so zero bytes give the encoding away even without a BOM.
-    if start.startswith(b"\0\0"):
-        return "utf-32-be"
-    if start[2:4] == b"\0\0":
-        return "utf-32-le"
-    if start.startswith((b"\xfe\xff", b"\0")):
-        return "utf-16-be"
-    if start.startswith(b"\xff\xfe") or start[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-8"
-
-
 def text_chunks(read: Read) -> Iterator[str]:
-    """The input's text as it arrives. A BOM is left in, as U+FEFF."""
+    """Yield the input's text as it arrives. A BOM at the start is dropped, and a later one stays, as U+FEFF."""
+    from json import detect_encoding  # it imports `re`, which a command that reads no input should not pay for
+
     data = b""
-    while len(data) < 4 and (more := read(CHUNK_BYTES)):
+    while len(data) < _DETECTED_BYTES and (more := read(CHUNK_BYTES)):
         data += more
-    encoding = _encoding_of(data)
+    # Unpadded, a UTF-16 input that is cut off after 1 or 3 bytes would pass for UTF-8.
+    encoding = detect_encoding(data.ljust(_DETECTED_BYTES))
     decoder = codecs.getincrementaldecoder(encoding)()
     while True:
         try:
             yield decoder.decode(data, final=not data)
         except UnicodeDecodeError as fault:
-            yield fault.object[: fault.start].decode(encoding)
-            raise EncodingError(f"not valid {encoding.upper().removesuffix('-LE').removesuffix('-BE')}") from None
+            # Counted from the end, since `fault.object` may lack the BOM, or begin with bytes of an earlier chunk.
+            bad_bytes = len(fault.object) - fault.start
+            yield decoder.decode(data[: max(len(data) - bad_bytes, 0)])
+            raise EncodingError(f"not valid UTF-{encoding.split('-')[1]}") from None
         if not data:
             return
         data = read(CHUNK_BYTES)
@@ -63,7 +56,7 @@ def read_text(read: Read, max_chars: int) -> str:
     except EncodingError as fault:
         line = text.count("\n") + 1
         raise InvalidError(f"line {line}: {fault}") from None
-    return text.removeprefix("\ufeff")
+    return text
 
 
 def reader_of(data: bytes | bytearray) -> Read:
