@@ -60,6 +60,8 @@ class _Worker:
 
     def pieces(self) -> Iterator[str]:
         spool, at, has_exited = self._spool.fileno(), 0, False
+        exited = select.poll()
+        exited.register(self._exited, select.POLLIN)
         while True:
             header = os.pread(spool, _LENGTH_BYTES, at)
             size = int.from_bytes(header)
@@ -75,7 +77,7 @@ class _Worker:
                 raise next(kind for kind in errors.BY_STATUS if kind.status == status)(message, hint=hint)
             if has_exited:
                 raise errors.StorageError(f"the scan of segment {self._seg_id} broke off", hint="is the disk full?")
-            has_exited = bool(select.select([self._exited], [], [], _POLL_S)[0])
+            has_exited = bool(exited.poll(1000 * _POLL_S))
 
     def stop(self) -> None:
         os.kill(self._pid, signal.SIGKILL)

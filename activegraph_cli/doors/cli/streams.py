@@ -24,8 +24,12 @@ _PROGRESS_AFTER_S = 0.5
 def is_ready(descriptor: int, writing: bool, timeout_s: float | None) -> bool:
     import select
 
-    watched = ([], [descriptor]) if writing else ([descriptor], [])
-    return any(select.select(*watched, [], timeout_s))
+    if descriptor <= STDERR:  # these may be terminals, which macOS cannot poll
+        watched = ([], [descriptor]) if writing else ([descriptor], [])
+        return any(select.select(*watched, [], timeout_s))
+    poller = select.poll()  # `select` refuses a descriptor from 1,024 up
+    poller.register(descriptor, select.POLLOUT if writing else select.POLLIN)
+    return bool(poller.poll(None if timeout_s is None else 1000 * timeout_s))
 
 
 def write(descriptor: int, text: str | bytes) -> None:

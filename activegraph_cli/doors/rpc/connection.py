@@ -108,7 +108,9 @@ class Connection(Client):
         if not auth.count_failure(service.folder, service.settings):
             return "auth_fail", UnauthorizedError("unauthorized", hint="send the token as params.auth")
         self._is_over = True
-        select.select([service.stop_descriptor], [], [], service.settings.auth_cooldown_s)
+        stopping = select.poll()
+        stopping.register(service.stop_descriptor, select.POLLIN)
+        stopping.poll(1000 * service.settings.auth_cooldown_s)
         return "auth_lockout", UnauthorizedError("unauthorized (rate limited)")
 
     def _logged(self, method: str, id: str | None, outcome: str | Error, started: float, size: int) -> bytes:

@@ -87,10 +87,11 @@ class _Server:
 
     def accept_until_stopped(self, listener: socket.socket) -> None:
         listener.setblocking(False)
+        poller = select.poll()
+        for descriptor in (listener.fileno(), self._service.stop_descriptor):
+            poller.register(descriptor, select.POLLIN)
         while not self._service.is_stopping:
-            select.select(
-                [listener.fileno(), self._service.stop_descriptor], [], [], _QUEUE_POLL_S if self._queued else 1
-            )
+            poller.poll(1000 * (_QUEUE_POLL_S if self._queued else 1))
             try:
                 client, address = listener.accept()
                 peer = f"{address[0]}:{address[1]}" if isinstance(address, tuple) else "unix"
