@@ -51,7 +51,7 @@ class NotFoundError(Error):
 
 
 class PurgedError(NotFoundError):
-    """The run was there, and has been erased."""
+    """A run that existed, and has been erased."""
 
 
 class BusyError(Error):
@@ -62,7 +62,7 @@ class BusyError(Error):
 
 
 class MovedError(BusyError):
-    """The run has changed since a write was worked out."""
+    """A conflict: the run has changed since a write was worked out."""
 
 
 class StorageError(Error):
@@ -73,7 +73,7 @@ class StorageError(Error):
 
 
 class DamagedError(StorageError):
-    """A file is there, but is not the database that it should be."""
+    """A file that exists, but is not the database that it should be."""
 
 
 class UnauthorizedError(Error):

@@ -17,7 +17,7 @@ _TELLING_CHARS = 4
 
 
 def in_text(text: str, secrets: Mapping[str, str]) -> str:
-    """Also where the text is JSON, and has escaped some of a secret's characters."""
+    """Redact a text, also where it is JSON that has escaped some of a secret's characters."""
     for secret, name in secrets.items():
         if _may_hold(text, secret):
             marker = f"[REDACTED:{name}]"
@@ -28,7 +28,7 @@ def in_text(text: str, secrets: Mapping[str, str]) -> str:
 
 
 def in_message(message: str, secrets: Mapping[str, str]) -> str:
-    """An error of ours, which may have shortened what it quotes in the middle of a secret."""
+    """Redact one of our error messages, in which a shortened quotation may end in the start of a secret."""
     *pieces, last = in_text(message, secrets).split(CUT_MARK)
     for n, piece in enumerate(pieces):
         for secret, name in secrets.items():
@@ -43,7 +43,7 @@ def in_bytes(data: bytes, secrets: Mapping[str, str]) -> bytes:
 
 
 def in_json(text: str, secrets: Mapping[str, str]) -> str:
-    """Valid JSON stays valid, and only the strings and numbers that hold a secret are spelled anew."""
+    """Redact JSON text. It stays valid, and only the strings and numbers that hold a secret are spelled anew."""
     if not any(_may_hold(text, secret) for secret in secrets):
         return text
     import re
@@ -62,7 +62,7 @@ def first_named(text: str, secrets: Mapping[str, str]) -> str | None:
 
 
 def _may_hold(text: str, secret: str) -> bool:
-    """Spares most texts the import of `re`. Any character can be written as \\u, but few have a shorter escape."""
+    """A quick test that spares most texts the import of `re`. Any character has a \\u escape, but few a shorter one."""
     if secret in text or "\\" not in text:
         return secret in text
     plain = max("".join(c if c.isascii() and c not in _SHORT_ESCAPES else "\n" for c in secret).split("\n"), key=len)
@@ -82,7 +82,7 @@ def _spellings(secret: str) -> re.Pattern[str]:
 
 
 def without_url_passwords(message: str) -> str:
-    """A usage error may quote a PostgreSQL URL that was put in the wrong place, whole or cut short."""
+    """Hide the password of a PostgreSQL URL, whole or cut short. A usage error may quote one that was misplaced."""
     import re
 
     message = re.sub(rf"(postgres(?:ql)?:/+[^\s:/@]*:)(?:\S*(?=@)|\S*(?={re.escape(CUT_MARK)}))", r"\1…", message)
@@ -90,7 +90,7 @@ def without_url_passwords(message: str) -> str:
 
 
 def passwords_in(url: str) -> set[str]:
-    """As they are spelled there, and as they are meant."""
+    """The passwords in a PostgreSQL URL, both as they are spelled there and with their escapes decoded."""
     from urllib.parse import unquote
 
     rest = url.partition("://")[2]

@@ -87,7 +87,7 @@ def _setting(variable: str, default: T, parse: Callable[[str], T], description: 
 
 
 class Settings:
-    """`AG_SOME_NAME` is the attribute `some_name`. An empty variable counts as unset."""
+    """The settings, read from an environment. `AG_SOME_NAME` is `some_name`, and an empty variable counts as unset."""
 
     dir = _setting("AG_DIR", ".activegraph", str, "The store's folder, unless --dir is given.")
     url = _setting("AG_URL", "", postgres_url, "A postgresql:// URL: the log is there, and the folder is this host's.")
@@ -138,7 +138,7 @@ class Settings:
     stand_ins = _setting("AG_STAND_INS", "", str, "Set by check --pack: packs that replace those of their names.")
     readers = _setting("AG_READERS", 2, whole(0, 64), "Reported by doctor, for scripts made for the Bash port.")
     debug = _setting("AG_DEBUG", False, _switch, "1 shows tracebacks, and what bodies print on stderr.")
-    # No variable sets it: it is a pack's, while the output of one of its behaviours is read.
+    # The kinds whose objects may give their own ids. No variable sets it: a pack does, for its behaviours' output.
     own_ids: frozenset[str] = frozenset()
 
     def __init__(self, environment: Mapping[str, str]) -> None:
@@ -179,6 +179,6 @@ class Settings:
         return in_json(json, self.secrets)
 
     def of_store(self) -> dict[str, object]:
-        """Those that are set, less those that differ from call to call and that no open file depends on."""
+        """The settings that are set, less those that change from call to call and do not affect an open store."""
         passing = ("dir", "run", "firing", "exec", "call", "gate", "pack_dir", "pack_settings")
         return {name: value for name, value in vars(self).items() if name not in passing}

@@ -1,4 +1,4 @@
-"""One SQLite file, whose errors come out as ours and name it."""
+"""A connection to one SQLite file, which turns the driver's errors into ours and names the file in them."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ _FAILED_WRITES = (778, 1034, 4874)  # SQLITE_IOERR_WRITE, _FSYNC and _SHMSIZE
 _PAGE_ROWS = 2000
 _PAGE_CHARS = 4 << 20
 _READING_CACHE_KB = 2000
-# More than a WAL has between checkpoints, since a sync costs twice as much when the file grows.
+# The WAL keeps more room than it needs between checkpoints, since a sync costs twice as much when the file grows.
 _KEPT_WAL_BYTES = 10 << 20
 
-# For these the driver would look for an adapter in three places, raising an exception at each: most of an insert.
+# Without an adapter for these types, the driver looks for one in three places and raises an exception at each.
+# That would be most of the cost of an insert.
 for _kind, _unchanged in ((type(None), {}.get), (bytes, bytes), (bool, int)):
     sqlite.register_adapter(_kind, _unchanged)  # type: ignore[arg-type]
 
@@ -38,7 +39,7 @@ def uri(path: str, options: str) -> str:
 
 
 def new_database(path: str) -> Database:
-    """An empty file with no journal, for work that nobody sees until it is whole."""
+    """Create an empty file with no journal, for work that nobody reads until it is complete."""
     layout.remove_database(path)
     layout.create_empty(path)
     database = Database(path)
@@ -102,7 +103,7 @@ class Database:
         return found[0][0] if found else None
 
     def page(self, sql: str, *values: object) -> list[Any]:
-        """The first rows of a query, bounded in number and by the size of their last column."""
+        """The first rows of a query, bounded in number and by the total size of their last column."""
         found, size = [], 0
         try:
             cursor = self.connection.execute(f"{sql} LIMIT {_PAGE_ROWS}", values)
@@ -155,7 +156,10 @@ class Database:
         self.connection.close()
 
     def _tolerate_bad_text(self, cause: Exception) -> bool:
-        """The Bash port stores invalid UTF-8. Reading past it is slower, so that starts only when it is met."""
+        """Switch to lenient decoding if `cause` is about invalid UTF-8, and say whether to try again.
+
+        The Bash port stores such text. Lenient decoding is slower, so it starts only when it is needed.
+        """
         if self.connection.text_factory is not str or not str(cause).startswith("Could not decode"):
             return False
         self.connection.text_factory = lambda data: data.decode(errors="replace")

@@ -15,7 +15,7 @@ _EXTENSION = "pysqlite3._sqlite3"
 
 
 def _load_extension() -> ModuleType:
-    """Without its package, which imports `datetime` and `collections` for adapters that we do not use."""
+    """Load the C extension alone. Its package imports `datetime` and `collections`, for adapters that we do not use."""
     package = PathFinder.find_spec("pysqlite3")
     spec = package and PathFinder.find_spec(_EXTENSION, package.submodule_search_locations)
     if spec is None or spec.loader is None or _EXTENSION in sys.modules:

@@ -1,4 +1,4 @@
-"""The store's folder: its file names, who may use it, and how a file appears in it."""
+"""The store's folder: the names of its files, who may use it, and how to add and remove a file safely."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def segment_number(name: str) -> int | None:
 
 
 def recorded_path(folder: str, seg_id: int) -> str:
-    """For `segments.path`, by which the Bash port finds a segment. We go by the file's name."""
+    """The value for `segments.path`. The Bash port finds a segment by it, while we use the file's name."""
     return os.fsencode(os.path.join(folder, segment_name(seg_id))).decode(errors="replace")
 
 
@@ -51,7 +51,7 @@ def outbox_path(folder: str, run_id: str, name: object) -> str:
 def remove_scratch_files(
     folder: str, of_run: Callable[[str], bool], prefixes: tuple[str, ...] = (OUTBOX_PREFIX, ATTEMPT_PREFIX)
 ) -> None:
-    """Clear up after a process that was killed. A body or a script that outlived it then finds its work over."""
+    """Remove what a killed process left. A body or a script that outlived it then finds that its work has ended."""
     for name in os.listdir(folder):
         if name.startswith(prefixes) and of_run("-".join(name.split("-")[2:4])):
             remove(os.path.join(folder, name))
@@ -65,7 +65,7 @@ def inode(path: str) -> int | None:
 
 
 def holds_store(folder: str) -> bool:
-    """During a swap the catalog is on its way from the second place to the first."""
+    """Whether the folder has a store. A swap may be moving the catalog out of `ag-incoming`, so look twice."""
     if any(inode(os.path.join(folder, place, CATALOG)) is not None for place in ("", INCOMING, "")):
         return True
     if os.path.isdir(folder):
@@ -106,7 +106,10 @@ def file_system(device: int, mount_table: str = "/proc/self/mountinfo") -> str |
 
 
 def create_empty(path: str) -> None:
-    """SQLite would make the file readable by all. It gives the side files this one's mode."""
+    """Create a file that only its owner can read.
+
+    SQLite would let all read it, and copies its mode to the side files.
+    """
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
 
 
@@ -123,7 +126,10 @@ def remove_side_files(path: str) -> None:
 
 
 def remove_database(path: str) -> None:
-    """The file goes first, so whoever opened it in time has side files that are about to go too."""
+    """Remove a database, and then its side files.
+
+    In this order, a process that still managed to open the file has only side files that are about to be removed too.
+    """
     remove(path)
     remove_side_files(path)
 

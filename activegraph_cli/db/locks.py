@@ -1,4 +1,7 @@
-"""Locks that the OS holds, so that they die with their process. Their order: upkeep, catalog, segment, projection."""
+"""File locks, which the OS frees when their process dies.
+
+They are taken in this order: upkeep, catalog, segment, projection.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ _FIRST_PAUSE_S = 0.0002
 
 
 def attempts(timeout_s: float | None, longest_pause_s: float) -> Iterator[None]:
-    """Yields at once, then after growing pauses, and a last time when the time is up."""
+    """Pace a retry loop: yield at once, then after growing pauses, and a last time when the time is up."""
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
     pause_s = _FIRST_PAUSE_S
     yield
@@ -35,7 +38,7 @@ def open_lock_file(folder: str, name: object) -> int:
 
 
 class FileLock:
-    """`ag-NAME.lock`, where NAME is a job, a segment's number, or 0 for the catalog. Its holder may take it again."""
+    """A re-entrant lock on `ag-NAME.lock`, where NAME is a job, a segment's number, or 0 for the catalog."""
 
     def __init__(self, folder: str, name: int | str, timeout_s: float) -> None:
         self._folder = folder

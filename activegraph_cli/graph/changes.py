@@ -1,4 +1,4 @@
-"""What is to be done to a graph, as the events that do it and as a command's result."""
+"""Planned changes to a graph, which become both the events that make them and a command's result."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def object_data(graph: Graph, object_id: str) -> str | None:
 
 
 def edge_data(graph: Graph, triple: Triple) -> str | None:
-    """An edge without data compares as one with an empty object."""
+    """An edge's data, or None if there is no such edge. An edge without data counts as having an empty object."""
     edge = graph.edge(*triple)
     return (edge.data or "{}") if edge else None
 
@@ -38,7 +38,7 @@ def edge_fields(triple: Triple, data: str | None = None) -> Fields:
 
 
 class Changes:
-    """A new object has no id until it is stored, so the nth is called "$n"."""
+    """A set of changes to a graph's objects and edges. A new object has no id yet, so the nth is called "$n"."""
 
     def __init__(self, own_ids: Collection[str] = ()) -> None:
         # The kinds whose objects keep the ids that they come with.
@@ -58,7 +58,7 @@ class Changes:
         return name
 
     def change_object(self, object_id: str, old: str | None, new: str | None) -> None:
-        """None is an object that has been removed."""
+        """Add an update, a removal or a revival. `old` or `new` is None where the object is removed."""
         if new is None:
             self.removed.append(object_id)
         elif old is None:
@@ -72,7 +72,7 @@ class Changes:
         (self.edges_updated if exists else self.edges_created)[triple] = data
 
     def drafts(self, actor: str) -> Iterator[Draft]:
-        """The creations come first and in order, which is how their ids are found again."""
+        """The events that make the changes. Creations come first and in order, so that their ids can be matched up."""
         for name, (source_id, kind, data) in self.created.items():
             ids = {"id": source_id} if kind in self.own_ids else {}
             payload: Fields = {"kind": kind, "data": Raw(data), **ids}
@@ -84,7 +84,7 @@ class Changes:
             yield Draft(type, dumps(payload), actor, ids=ids, line=line if has_name else 0)
 
     def described(self, minted: Sequence[str] = ()) -> Fields:
-        """`minted` holds the ids that the new objects got, once they have any."""
+        """The changes as a command's result. `minted` holds the ids of the new objects, once they are stored."""
         ids = dict(zip(self.created, minted, strict=False))
 
         def listed(edges: dict[Triple, str | None]) -> list[Fields]:
@@ -116,11 +116,11 @@ class Changes:
     def _other_events(self) -> Iterator[tuple[str, Fields]]:
         for fields in (*self._revivals(), *self.updated):
             yield "object.updated" if "patch" in fields else "object.replaced", fields
-        # Each has an event of its own even if it would go with its object, so that policies on edges see it.
+        # A removed edge gets its own event even if its object is removed too, so that policies on edges see it.
         for triple in self.edges_removed:
             yield "relation.removed", edge_fields(triple)
         for object_id in self.removed:
             yield "object.removed", {"id": object_id}
-        # Last, or a removal would take them along.
+        # New edges come last, or the removal of an object would remove them too.
         for triple, data in (self.edges_updated | self.edges_created).items():
             yield "relation.created", edge_fields(triple, data)

@@ -19,6 +19,8 @@ _HINT = "see `active-graph help patterns`"
 
 
 class Condition:
+    """A checked SQL expression over a pattern's variables, with a bound on the steps that it may take."""
+
     def __init__(self, expression: str, variables: Collection[str]) -> None:
         for mark in (";", "--", "/*"):
             if mark in expression:

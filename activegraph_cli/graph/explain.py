@@ -1,4 +1,4 @@
-"""Why an object exists, and how it came to be as it is."""
+"""The `explain` report: the events that created and changed an object, and their causes."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ def _step(event: Event) -> dict[str, object]:
 
 
 class _Causes:
+    """A reader of chains of causes, which remembers each event that it has read."""
+
     def __init__(self, graph: Graph) -> None:
         self._run = graph.run
         self._events = graph.projection.log.events

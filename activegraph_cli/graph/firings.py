@@ -1,4 +1,4 @@
-"""What has fired in a lineage, and how far each behaviour has looked."""
+"""Queries on which firings a lineage has had, and on how far each behaviour has handled its events."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _STATE = "SELECT state " + newest("firings", "firings_by_key", "key = ?3")
 
 
 def state_of(graph: Graph, fire_key: str) -> str | None:
-    """Of the key's newest attempt: "started", "ok", "failed", or "waiting" for an approval."""
+    """The state of the key's newest attempt: "started", "ok", "failed", or "waiting" for an approval."""
     found = graph.rows(_STATE, fire_key)
     return found[0][0] if found else None
 
@@ -32,13 +32,19 @@ def unsettled(graph: Graph, behavior: str, after: int) -> dict[str, tuple[str, i
 
 
 def handled_until(graph: Graph, behavior: str, definition: str) -> int:
-    """The seq up to which the behaviour, as now defined, has nothing left to do. A fork inherits what it saw done."""
+    """The seq up to which the behaviour, as now defined, has nothing left to do.
+
+    A fork inherits what its ancestors had handled by the fork point.
+    """
     sql = f"SELECT max(handled) {visible('cursors')} AND behavior = ?3 AND definition = ?4"
     return graph.rows(sql, behavior, definition)[0][0] or 0
 
 
 def record_handled(graph: Graph, cursors: list[tuple[str, str, int]]) -> None:
-    """Each is a behaviour, its definition and a seq. `graph` has the firings for all up to that seq."""
+    """Store cursors, each a behaviour, its definition and a seq.
+
+    `graph` has every firing for the events up to that seq.
+    """
     rows: list[tuple[object, ...]] = [(graph.run.rid, *cursor, graph.seq) for cursor in cursors]
     graph.projection.write(graph, "INSERT OR REPLACE INTO cursors VALUES (?, ?, ?, ?, ?)", rows)
 

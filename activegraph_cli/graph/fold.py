@@ -1,4 +1,4 @@
-"""What each event does to the graph."""
+"""Folding events into the projection: what each type of event does to the graph."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _BYTES_PER_ROW = 400
 
 
 def _text(fields: Fields, name: str) -> str | None:
-    """None for what the Bash port may have let through, and no object can be called."""
+    """A field's string, or None if it is no valid name. The Bash port may have stored such a field."""
     spelled = fields.get(name, "null")
     if spelled[0] == '"' and "\\" not in spelled:
         return spelled[1:-1]
@@ -38,7 +38,7 @@ def _data(fields: Fields) -> str | None:
 
 
 class Fold:
-    """Writes the versions that one run's events make. `graph` is that run's, as far as it has been written."""
+    """A writer of the versions that one run's events make. `graph` is that run's, as far as it has been written."""
 
     def __init__(self, database: Database, graph: Graph, rid: int) -> None:
         self._database = database
@@ -53,7 +53,7 @@ class Fold:
     def apply(self, page: list[Event]) -> None:
         parsed = [(event, member_texts(event.payload)) for event in page]
         created = {_text(fields, "id") or "" for event, fields in parsed if event.type == "object.created"}
-        # Nearly all are new, and one query says so.
+        # Nearly all created ids are new, and one query here spares a look-up for each.
         self._unwritten = created - self._graph.versions(created).keys() if created else created
         for event, fields in parsed:
             _EFFECTS[event.type](self, event, fields)
@@ -130,12 +130,12 @@ class Fold:
             return Node(*row)
         return None if object_id in self._unwritten else self._graph.version(object_id)
 
-    def _follow(self, old: Node, seq: int, base_seq: int, slack: int, body: str) -> None:
+    def _follow(self, old: Node, seq: int, base_seq: int, slack: int, text: str) -> None:
         born = (old.id, old.kind, old.created_by, old.caused_seq)
-        self._put(seq, *born, old.version + 1, old.alive_since or seq, base_seq, slack, body)
+        self._put(seq, *born, old.version + 1, old.alive_since or seq, base_seq, slack, text)
 
     def _put(self, *row: Any) -> None:
-        """The arguments of a `Node`."""
+        """Queue a version of an object. `row` is the arguments of a `Node`."""
         self._recent[row[1]] = row
         self._pending["objects"].append(row)
         self._held_bytes += len(row[-1]) + _BYTES_PER_ROW

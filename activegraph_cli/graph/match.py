@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Matcher:
+    """A pattern with its `where` and its absent edges, which finds and tests matches in a graph."""
+
     def __init__(self, pattern: str, where: str | None = None, absent: Iterable[str] = ()) -> None:
         self._pattern = Pattern(pattern, absent)
         self.variables = list(self._pattern.kinds)
@@ -31,7 +33,7 @@ class Matcher:
     def all(self, graph: Graph) -> Iterator[Match]:
         chain, kinds = self._pattern.chain, self._pattern.kinds
         tested = self._condition.variables if self._condition else ()
-        # Begin where most candidates fall away.
+        # Begin at the variable that rules out the most candidates.
         start = max(range(len(chain)), key=lambda n: (kinds[chain[n]] is not None, chain[n] in tested))
         for node in graph.nodes(kinds[chain[start]]):
             yield from self._grow(graph, self._bind(graph, {}, chain[start], node), start, start)
@@ -44,7 +46,7 @@ class Matcher:
         return found
 
     def touched_since(self, graph: Graph, seq: int) -> Iterable[Match]:
-        """At least every match that did not hold at `seq`, at a cost that depends on what has changed since."""
+        """Matches that include all which did not hold at `seq`. The cost depends on what has changed since."""
         if seq == 0:
             return self.all(graph)
         chain, object_ids = self._pattern.chain, graph.objects_touched(seq)
@@ -68,7 +70,7 @@ class Matcher:
         return bound if bound and all(graph.edge(*edge) for edge in self._edges(bound)) else None
 
     def completed_at(self, graph: Graph, match: Match, floor: int = 0) -> int:
-        """The event since which a match of this graph has held without a break. It looks no further than `floor`."""
+        """The seq since which a match of this graph has held at every event. The search stops at `floor`."""
         tested = self._condition.variables if self._condition else ()
         while bound := self.test(graph, match):
             edges = [graph.edge_version(*edge) for edge in self._edges(bound)]

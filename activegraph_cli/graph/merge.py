@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 
 class Merge:
-    """
+    """A merge of one fork into its parent, worked out as `changes` and `conflicts`.
+
     The base is the fork's graph at `base_seq`. `promoted_as` gives the parent's id for an object that the fork
     created and has promoted before. An id of one of the kinds `own_ids` means the same object in both runs.
     `changes` is of use only if there are no `conflicts`.
@@ -54,7 +55,7 @@ class Merge:
             elif data is not None:
                 self.fork_has_changed = True
                 self._new_names[node.id] = self.changes.create(node.id, node.kind, data)
-        # An edge can be older than its end, and follows it all the same.
+        # An edge can be older than the new object at its end, and is promoted with that object all the same.
         following = {triple for object_id in self._new_names for triple in edges_at(fork, object_id)}
         versions = [fork.edge_version(*triple) for triple in fork.edges_touched(base_seq) | following]
         for edge in sorted(filter(None, versions), key=lambda edge: (edge.seq, edge.src, edge.kind, edge.dst)):
@@ -67,7 +68,7 @@ class Merge:
             self._check_edges_of_removed(object_id)
 
     def _parent_id(self, object_id: str) -> str | None:
-        """None if the parent does not know the object, whatever it may have under the same id."""
+        """The parent's id for a fork's object, or None if it lacks it. The same id there may be another object."""
         if object_id not in self._parent_ids:
             is_shared = self._fork_point.version(object_id) is not None
             if object_id.partition("#")[0] in self.changes.own_ids:

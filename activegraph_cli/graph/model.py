@@ -1,4 +1,4 @@
-"""Objects and edges, as one version of each."""
+"""The records for one version of an object, and for one version of an edge."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ OBJECT_COLUMNS = "seq, id, kind, created_by, caused_seq, version, alive_since, b
 
 
 class Node:
-    """
-    The version of an object that the event at `seq` made. `alive_since` is its creation or revival, or 0 if removed.
-    `body` is the whole data if `base_seq` is `seq`. Otherwise it is a patch, the last of those since `base_seq`,
-    and `slack` is how many more bytes of patches it takes to outweigh that copy.
+    """The version of an object that the event at `seq` made.
+
+    `alive_since` is the seq of its creation or revival, or 0 if it is removed. `text` is the whole data if `base_seq`
+    is `seq`. Otherwise it is the newest of the patches since the whole copy at `base_seq`, and `slack` is how many more
+    bytes of patches may follow before a new whole copy is stored.
     """
 
-    __slots__ = ("alive_since", "base_seq", "body", "caused_seq", "created_by", "id", "kind", "seq", "slack", "version")
+    __slots__ = ("alive_since", "base_seq", "caused_seq", "created_by", "id", "kind", "seq", "slack", "text", "version")
 
     def __init__(
         self,
@@ -27,7 +28,7 @@ class Node:
         alive_since: int,
         base_seq: int,
         slack: int,
-        body: str,
+        text: str,
     ) -> None:
         self.seq = seq
         self.id = id
@@ -38,7 +39,7 @@ class Node:
         self.alive_since = alive_since
         self.base_seq = base_seq
         self.slack = slack
-        self.body = body
+        self.text = text
 
     def json(self, data: str) -> str:
         return (
@@ -48,6 +49,8 @@ class Node:
 
 
 class Edge:
+    """The version of an edge that the event at `seq` made. `alive` is 0 if that event removed it."""
+
     __slots__ = ("alive", "data", "dst", "kind", "seq", "src")
 
     def __init__(self, seq: int, src: str, kind: str, dst: str, alive: int, data: str | None) -> None:

@@ -1,4 +1,4 @@
-"""A graph with events on top that are not stored: what each would change, and what the next would then see."""
+"""A stored graph with unstored events applied on top, to show what each would change before it is written."""
 
 from __future__ import annotations
 
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 
 class Change(NamedTuple):
-    """`subject` names the object, edge or call, and `ends` are the objects in it. None is data that is not there."""
+    """One effect of an event, as a policy sees it.
+
+    `subject` names the object, edge or call, and `ends` are the objects in it. `before` or `after` is None where there
+    is no data.
+    """
 
     action: str
     kind: str
@@ -36,7 +40,10 @@ class Change(NamedTuple):
 
 
 class Overlay:
-    """`stored` is called only if a question needs it: new objects alone do not."""
+    """A graph plus pending changes.
+
+    `stored` gives the graph, and is called only when needed: new objects do not need it.
+    """
 
     def __init__(self, stored: Callable[[], Graph]) -> None:
         self._stored = stored
@@ -69,7 +76,10 @@ class Overlay:
         return {triple: data for triple, data in edges.items() if data is not None}
 
     def changes(self, type: str, payload: str, new_id: str | None = None) -> Iterator[Change]:
-        """What a graph event does. Each change takes effect once the next is asked for. `new_id` is a minted one."""
+        """Yield a graph event's changes.
+
+        Each takes effect when the next is asked for. `new_id` is a creation's minted id.
+        """
         fields = member_texts(payload)
         data = "{}" if fields.get("data", "null") == "null" else fields["data"]
         if type.startswith("relation."):
@@ -92,7 +102,7 @@ class Overlay:
         elif before:
             yield from self._set_object("update", object_id, before, data)
         elif object_id in self._objects or self.graph.version(object_id):
-            # What was removed comes back under its id, which is both.
+            # A removed object comes back under its id, which counts as both an update and a creation.
             yield Change("update", self.kind(object_id), {"id": object_id}, (object_id,), None, data)
             yield from self._set_object("create", object_id, None, data)
         elif type == "object.created":

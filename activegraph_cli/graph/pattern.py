@@ -13,7 +13,10 @@ _KIND_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_"
 
 
 class Pattern:
-    """`links[i]` is (edge kind, whether it points right) between `chain[i]` and `chain[i + 1]`."""
+    """A parsed pattern: a chain of variables, the edges that link them, and the edges that must be absent.
+
+    `links[i]` is (edge kind, whether it points right) between `chain[i]` and `chain[i + 1]`.
+    """
 
     def __init__(self, text: str, absent: Iterable[str] = ()) -> None:
         self.chain: list[str] = []
@@ -57,6 +60,8 @@ class Pattern:
 
 
 class _Reader:
+    """A cursor over a pattern's text, whose errors point at the column."""
+
     def __init__(self, text: str, field: str) -> None:
         self._text = text
         self._field = field

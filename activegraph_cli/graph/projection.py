@@ -1,4 +1,7 @@
-"""`ag-proj.db`: every run's object and edge versions, caught up on demand and rebuilt whenever it is in doubt."""
+"""The projection, `ag-proj.db`, which holds every run's versions of objects and edges.
+
+It catches up with the log on demand, and is rebuilt if it is damaged or describes another log.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +49,8 @@ _EVENTS_PER_STEP = 100_000
 
 
 class Projection:
+    """The open projection file, which hands out graphs and answers their queries."""
+
     def __init__(self, log: Log, folder: str, settings: Settings, progress: Callable[[int, int], None]) -> None:
         self.log = log
         self.lock = FileLock(folder, "proj", settings.busy_timeout_s)
@@ -84,7 +89,7 @@ class Projection:
         return graph
 
     def rows(self, graph: Graph, sql: str, *values: object, paged: bool = False) -> list[Any]:
-        """A query on a graph: ?1 is its run, ?2 its seq, and `lineage` holds its slices."""
+        """Run a query on a graph: ?1 is its run, ?2 its seq, and the table `lineage` holds its slices."""
 
         def query() -> list[Any]:
             database = self._database
@@ -105,7 +110,7 @@ class Projection:
         self._healing(graph, change)
 
     def using_file(self, work: Callable[[], T]) -> T:
-        """For other derived data that lives in this file. If the work finds damage, it starts again on a new one."""
+        """Run work on other derived data in this file. If it finds damage, it runs again on a new file."""
         if layout.inode(self._path) != self._inode:
             self.close()
         done: T = self._healing(None, work)
@@ -121,7 +126,7 @@ class Projection:
 
     def discard(self) -> None:
         with self.lock:
-            # Unless another process has already replaced the file that this one found wanting.
+            # Unless another process has already replaced the damaged file.
             if self._inode in (None, layout.inode(self._path)):
                 layout.remove_database(self._path)
             self.close()
@@ -133,6 +138,7 @@ class Projection:
         self._lineages.clear()
 
     def _healing(self, graph: Graph | None, action: Callable[[], Any]) -> Any:
+        """Run an action. If it finds this file damaged, rebuild the file and run it once more."""
         try:
             return action()
         except DamagedError as damage:
@@ -195,7 +201,10 @@ class Projection:
                         self._fold(run, part, after, min(part.until, after + _EVENTS_PER_STEP))
 
     def _folded_until(self, part: Slice, check: bool) -> int:
-        """`check` looks the watermark's event up in the log, which may have been put back to an older state."""
+        """The last seq of a slice that is folded in.
+
+        `check` looks that event up in the log, which may have been put back to an older state.
+        """
         mark = self.database().one("SELECT run_id, seq, ts_ms FROM watermarks WHERE rid = ?", part.rid)
         if mark is None:
             return part.after
@@ -221,6 +230,9 @@ class Projection:
         )
 
     def require_unpurged(self, run: Run) -> None:
-        """Asked under the lock, which erasure takes after it marks a run, so nothing erased comes back."""
+        """Raise if the run was purged.
+
+        Callers hold the lock, which erasure takes after it marks a run, so nothing erased is written again.
+        """
         if self.log.runs.status(run) == "purged":
             raise PurgedError(f"run {run.id} was purged")

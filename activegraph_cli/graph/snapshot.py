@@ -37,7 +37,10 @@ def visible(table: str, index: str | None = None) -> str:
 
 
 def newest(table: str, index: str, key: str) -> str:
-    """The same for a key's newest row: one probe per slice, from the last, however many versions there are."""
+    """The FROM and WHERE for a key's newest visible row.
+
+    It takes one probe a slice, however many versions there are.
+    """
     source = f"{table} t INDEXED BY {index}"
     last = f"SELECT max(seq) FROM {source} WHERE rid = l.rid AND {key} AND seq <= min(l.until, ?2)"
     return (
@@ -62,7 +65,7 @@ _EDGES_FROM, _EDGES_TO = visible("edges", _EDGES_BY_SRC), visible("edges", "edge
 _NO_NEWER_EDGE = (
     f"NOT EXISTS (SELECT 1 {_EDGES_FROM} AND (t.src, t.kind, t.dst) = (e.src, e.kind, e.dst) AND t.seq > e.seq)"
 )
-# Of what slice ?3 created from seq ?4 to ?5, that which is still there.
+# What slice ?3 created from seq ?4 to ?5 and has not been removed or created again since.
 _CURRENT_EDGES = (
     f"FROM edges e INDEXED BY edges_by_seq WHERE rid = ?3 AND seq > ?4 AND seq <= ?5 AND alive AND {_NO_NEWER_EDGE}"
 )
@@ -73,6 +76,8 @@ WHERE c.rid = ?3 AND c.seq > ?4 AND c.seq <= ?5 AND c.seq = c.caused_seq AND o.c
 
 
 class Graph:
+    """A read-only view of one run's objects and edges as of one seq."""
+
     def __init__(self, projection: RowSource, run: Run, seq: int) -> None:
         self.projection = projection
         self.run = run
@@ -91,7 +96,7 @@ class Graph:
         return Node(*found[0]) if found else None
 
     def versions(self, object_ids: Iterable[str]) -> dict[str, Node]:
-        """The same for many at once."""
+        """The newest version of each of many objects, by id."""
         return {row[1]: Node(*row) for row in self.rows(_NEWEST_OBJECTS, f"[{','.join(map(quote, object_ids))}]")}
 
     def node(self, object_id: str) -> Node | None:
@@ -100,18 +105,18 @@ class Graph:
 
     def data(self, node: Node) -> str:
         if node.base_seq == node.seq:
-            return node.body
+            return node.text
         from activegraph_cli.jsontext.patch import merge
 
         sql = f"SELECT body {_OBJECT} AND id = ?3 AND seq >= ?4 ORDER BY l.after, seq"
-        base, *patches = [body for (body,) in self.at(node.seq).rows(sql, node.id, node.base_seq)]
+        base, *patches = [text for (text,) in self.at(node.seq).rows(sql, node.id, node.base_seq)]
         return merge(base, patches)
 
     def history(self, object_id: str) -> list[int]:
         return [seq for (seq,) in self.rows(f"SELECT seq {_OBJECT} AND id = ?3 ORDER BY l.after, seq", object_id)]
 
     def nodes(self, kind: str | None = None) -> Iterator[Node]:
-        """In the order of their creation."""
+        """The objects that exist, in the order of their creation."""
         index, of_kind = ("objects_by_seq", "?6 IS NULL") if kind is None else ("objects_by_kind", "c.kind = ?6")
         columns = ", ".join(f"o.{column}" for column in OBJECT_COLUMNS.split(", "))
         sql = f"SELECT c.seq, {columns} {_CURRENT_OBJECTS.format(index=index)} AND {of_kind} ORDER BY c.seq"
@@ -150,7 +155,7 @@ class Graph:
     def edges(
         self, kind: str | None = None, src: str | None = None, dst: str | None = None, end: str | None = None
     ) -> Iterator[Edge]:
-        """In the order of their newest creation. `end` is an object at either end."""
+        """The edges that exist, in the order of their newest creation. `end` is an object at either end."""
         if (src, dst, end) == (None, None, None):
             sql = f"SELECT seq, {_EDGE_COLUMNS} {_CURRENT_EDGES} AND (?6 IS NULL OR kind = ?6) ORDER BY seq"
             return (Edge(*row) for row in self._paged(sql, kind))

@@ -1,4 +1,7 @@
-"""What a lineage has spent, counted from its events. The projection keeps a running total, to count on from."""
+"""What a lineage has spent, counted from its events.
+
+The projection keeps running totals, so only new events are read.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,10 @@ _EVENTS_PER_TOTAL = 500
 
 
 class Spending:
-    """`cost` is in dollars. `time` is the seconds in firings and in calls outside them, so a pause costs nothing."""
+    """A run's use of each measure that a budget can limit.
+
+    `cost` is in dollars. `time` is the seconds in firings and in calls outside them, so a pause costs nothing.
+    """
 
     def __init__(self, projection: Projection, run: Run) -> None:
         self._projection = projection

@@ -23,6 +23,8 @@ _BOOKKEEPING = ("behavior.", "llm.", "tool.", "run.", "pack.", "budget.", "trial
 
 
 class View(NamedTuple):
+    """The bounds of a view: which kinds, how many edges away, how many recent events, and how many bytes."""
+
     kinds: Sequence[str] = ()
     depth: int | None = None
     recent: int = 0
@@ -30,12 +32,15 @@ class View(NamedTuple):
 
 
 def is_news(event: Event) -> bool:
-    """False for what the runtime writes about its own work, whose number and order depend on timing."""
+    """Whether a view shows the event. It omits the runtime's own records, whose number and order depend on timing."""
     return not event.type.startswith(_BOOKKEEPING)
 
 
 def view_of(source: Overlay, view: View, around: Sequence[str]) -> dict[str, object]:
-    """Past the bound, the farthest objects and the oldest events are left out. Events take at most half."""
+    """Build a view.
+
+    Past its size, the farthest objects and the oldest events are left out. Events take at most half.
+    """
     parts: dict[str, list[Raw]] = {"objects": [], "edges": [], "events": []}
     room, truncated = view.max_bytes - len(dumps(parts | {"truncated": False})), False
     for_events = room // 2
@@ -73,7 +78,10 @@ def _candidates(source: Overlay, view: View, around: Sequence[str]) -> Iterable[
 
 
 def _near(source: Overlay, around: Sequence[str], depth: int, kinds: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Nearest first. The walk passes through objects of any kind, along edges in both directions."""
+    """The objects around some others, nearest first.
+
+    The walk passes through any kind, along edges in both directions.
+    """
     ring, seen = list(around), set(around)
     for distance in range(depth + 1):
         for object_id in ring:

@@ -39,6 +39,8 @@ class Pairs(tuple[tuple[str, object], ...]):
 
 
 class JsonError(ValueError):
+    """A fault in JSON text, with its position where that is known."""
+
     def __init__(self, reason: str, position: int | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
@@ -50,6 +52,8 @@ def _refuse_constant(name: str) -> None:
 
 
 class _Grammar:
+    """The scanner's settings: strict JSON, with objects as `Pairs` and numbers as `Number`."""
+
     strict = True
     object_hook = None
     object_pairs_hook = Pairs
@@ -61,7 +65,7 @@ scan = make_scanner(_Grammar)  # type: ignore[arg-type]
 
 
 class _Skipping(_Grammar):
-    """Finds where a value ends, and builds as little of it as it can."""
+    """Settings for a scanner that only finds where a value ends, and builds as little of it as it can."""
 
     object_pairs_hook = parse_float = parse_int = len  # type: ignore[assignment]
 
@@ -153,7 +157,7 @@ def member_texts(text: str) -> dict[str, str]:
 
 
 def raw_members(text: str) -> dict[str, Raw]:
-    """The same, ready for `dumps`."""
+    """The values of a compact object, as `Raw` text that is ready for `dumps`."""
     return {key: Raw(value) for key, value in member_texts(text).items()}
 
 

@@ -1,4 +1,4 @@
-"""Bytes as people save them, turned into text: UTF-8, UTF-16 or UTF-32, with or without a BOM."""
+"""Decoding input, which may be UTF-8, UTF-16 or UTF-32, with or without a BOM."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _DETECTED_BYTES = 4
 
 
 class EncodingError(ValueError):
-    """Raised after the text before the fault has been yielded, so that a reader knows the line."""
+    """Bytes that cannot be decoded.
+
+    It is raised after the text before them is yielded, so that a reader knows the line.
+    """
 
 
 def text_chunks(read: Read) -> Iterator[str]:

@@ -7,7 +7,9 @@ from activegraph_cli.jsontext.compare import same_value
 
 
 def patch_between(old: str, new: str) -> str | None:
-    """None if no patch can say it: `new` is no object, or has a new null, which in a patch would delete its key."""
+    """The patch, or None if there is none: `new` is no object, or has a new null, which a patch would read as a
+    deletion.
+    """
     if new[0] != "{":
         return None
     before, after = spelled_members(old) if old[0] == "{" else {}, spelled_members(new)

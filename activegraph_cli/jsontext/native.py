@@ -11,7 +11,7 @@ from activegraph_cli.jsontext import MAX_DEPTH
 
 
 def to_json(value: object, field: str) -> str:
-    """What JSON cannot hold is refused by its path, never converted."""
+    """Compact JSON for a Python value. What JSON cannot hold is refused, with its path, and never converted."""
     _check(value, field)
     # Not orjson, which refuses integers past 64 bits.
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)

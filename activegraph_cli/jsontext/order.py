@@ -11,7 +11,7 @@ _BETWEEN = WHITE_SPACE + ",:"
 
 
 def with_sorted_keys(text: str) -> str:
-    """Every other character stays as it is. So does a text that is not one JSON object or array."""
+    """Sort each object's keys, and change no other character. Text that is no JSON object or array stays as it is."""
     start = len(text) - len(text.lstrip(WHITE_SPACE))
     if text[start : start + 1] not in ("{", "["):
         return text

@@ -1,4 +1,4 @@
-"""Leaving parts out of a JSON value, by paths such as $.data.items[*].time, and naming what is left."""
+"""Leaving parts out of a JSON value, by paths such as $.data.items[*].time, and hashing what is left."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def parse_path(text: str) -> Path:
 
 
 def without(value: object, paths: Sequence[Path]) -> object:
-    """A member is dropped, and an item becomes null, so that the later items keep their places."""
+    """A value less what the paths name.
+
+    A member is dropped, and an item becomes null, so later items keep their places.
+    """
     if not paths or not isinstance(value, (Pairs, list)):
         return value
     kept: list[tuple[Any, object]] = []
@@ -45,7 +48,7 @@ def without(value: object, paths: Sequence[Path]) -> object:
 
 
 def fingerprint(value: object) -> bytes:
-    """The same for equal values, whatever their key order and spelling."""
+    """A hash that is the same for equal values, whatever their key order and spelling."""
     return sha3(_canonical(value).encode())
 
 

@@ -28,7 +28,10 @@ _SHOWN_REASON_CHARS = 300
 
 
 class Schema:
-    """Draft 2020-12, unless `$schema` names another. `format` is only a note, as the standard has it."""
+    """A checked JSON Schema, of draft 2020-12 unless `$schema` names another.
+
+    As the standard says, `format` is not enforced.
+    """
 
     def __init__(self, text: str) -> None:
         from jsonschema import Draft202012Validator, validators
@@ -48,7 +51,10 @@ class Schema:
         self._draft, self._root = draft, root
 
     def refuse_unknown_keywords(self) -> None:
-        """The standard ignores them, so a misspelt one would check nothing. One that starts with x- is a note."""
+        """Raise on an unknown keyword, unless it starts with x-.
+
+        The standard ignores them, so a typo would check nothing.
+        """
         from difflib import get_close_matches
 
         from referencing.jsonschema import specification_with
@@ -81,11 +87,11 @@ class Schema:
 
 
 class _Fault(Exception):
-    """Its text is `$.path: reason`."""
+    """A fault in a schema or a value, whose text is `$.path: reason`."""
 
 
 class _Exact(Decimal):
-    """In floats, 0.07 is no multiple of 0.01."""
+    """A number with its exact digits. As a float, 0.07 would be no multiple of 0.01."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -146,7 +152,7 @@ def _described(error: ValidationError, root: str) -> str:
 
 
 def _encodable(message: str) -> str:
-    """JSON can escape half of a surrogate pair, which cannot be printed or stored as it is."""
+    """Escape any half of a surrogate pair, which JSON can spell but which cannot be printed or stored."""
     return message.encode(errors="backslashreplace").decode()
 
 
@@ -159,7 +165,7 @@ def _check_schema(draft: Any, schema: object, place: str) -> None:
 
 
 def _check_references(draft: Any, root: Any) -> None:
-    """The validator would meet a bad reference only once some value led to it."""
+    """Check every reference now. The validator would meet a bad one only once some value led to it."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import specification_with

@@ -21,9 +21,10 @@ PAGE_VALUES = 128
 
 
 class ValueStream:
-    """
-    Yields pages of (line, value, text), and reads no input while it holds one. Array items count as values.
-    A fault is an error that names its line, raised once the values before it have been yielded.
+    """A reader of JSON values, which yields them in pages of (line, value, text).
+
+    It reads no input while it holds a page. The items of a top-level array count as values. A fault is an error that
+    names its line, raised once the values before it have been yielded.
     """
 
     def __init__(self, read: Read, max_chars: int, max_depth: int = MAX_DEPTH + 1) -> None:
@@ -45,7 +46,7 @@ class ValueStream:
                 yield self._with_next_lines([self._value()])
 
     def _with_next_lines(self, page: list[tuple[int, object, str]]) -> list[tuple[int, object, str]]:
-        """Adds the lines at hand that are one object each. Whatever is not is left to `_value`."""
+        """Add to a page the lines already read that are one object each. Anything else is left to `_value`."""
         text, at, line = self._text, self._at, self._line
         longest = min(self.max_chars, 2 * self._max_depth)  # too short to be too deep
         try:
@@ -128,7 +129,10 @@ class ValueStream:
         return fault.reason == "unterminated string" or len(self._text) - fault.position < _LONGEST_CUT_TOKEN
 
     def _read_on(self) -> bool:
-        """Doubles a long value before it is scanned again, or scanning would take quadratic time."""
+        """Read more of a value that is cut off.
+
+        A long one is doubled, or scanning it again would take quadratic time.
+        """
         self._check_length(self._text[self._at :])
         scanned = len(self._text) - self._at
         if not self._read_more():

@@ -15,7 +15,10 @@ def same(one: str | None, other: str | None) -> bool:
 
 
 def merged(base: str | None, ours: str | None, theirs: str | None) -> tuple[str | None, list[Clash]]:
-    """Where the two clash, the result has ours. An array is one value, since its items have no identity."""
+    """The merged value and its clashes, at which it keeps ours.
+
+    An array is one value, since its items have no identity.
+    """
     clashes: list[Clash] = []
     return _merge("$", base, ours, theirs, clashes), clashes
 

@@ -1,4 +1,4 @@
-"""The one append. Whatever depends on a run's state is decided here, inside the write transaction."""
+"""Appending drafts to a run. Whatever depends on the run's state is decided here, inside the write transaction."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.spool import Spool
 
-    # That the lineage has no event of these types after this seq.
+    # A condition for an append: the lineage has no event of these types after this seq.
     Premise = tuple[int, Collection[str]]
 
 _MAX_WARNINGS = 20
@@ -57,7 +57,7 @@ class Receipt:
 
 
 class Appender:
-    """Appends spools to one run, each all or nothing. Names carry over from one spool to the next."""
+    """The writer of spools to one run, each all or nothing. A batch's names carry over from one spool to the next."""
 
     def __init__(self, log: Log, run: Run, folder: str, chain: bool, warn: Callable[[str], None]) -> None:
         self._log = log
@@ -75,7 +75,10 @@ class Appender:
         closing: Callable[[Receipt], Draft] | None = None,
         premises: Iterable[Premise] = (),
     ) -> Receipt:
-        """`closing` makes one more draft, of a built-in type, from what the spool's drafts came to."""
+        """Store a spool.
+
+        `closing` makes one more draft, of a built-in type, from the receipt for the spool's drafts.
+        """
         placing = _Placing(self._run, self._names, self._starts_chain, self.inherits_keys)
 
         def work(writer: Writer) -> None:
@@ -85,7 +88,7 @@ class Appender:
             placing.place_all(writer, spool, closing)
 
         self._log.write(self._run, spool.types, spool.actors, work, durable)
-        # Only now, since a full stderr pipe must not hold the lock.
+        # Warnings wait until the lock is released, since writing to a full stderr pipe would block.
         for warning in placing.warnings:
             self._warn(warning)
         if placing.warning_count > _MAX_WARNINGS:
@@ -99,6 +102,8 @@ class Appender:
 
 
 class _Placing:
+    """One append in progress, which gives each draft its seq, its ids and its hashes."""
+
     def __init__(self, run: Run, names: NameBook, starts_chain: bool, inherits_keys: bool) -> None:
         self._inherits_keys = inherits_keys
         self.receipt = Receipt()

@@ -37,7 +37,10 @@ def envelope_of(value: object) -> dict[str, Any]:
 
 
 class BatchReader:
-    """`skip_receipts` is for a body's output, into which its own commands print unless they are redirected."""
+    """A reader that turns batch lines into drafts.
+
+    `skip_receipts` is for a body's output, into which its own commands print unless they are redirected.
+    """
 
     def __init__(
         self, read: Read, settings: Settings, folder: str, warn: Callable[[str], None], skip_receipts: bool = False
@@ -55,7 +58,7 @@ class BatchReader:
         return (draft for page in self.pages() for draft in page)
 
     def pages(self) -> Iterator[list[Draft]]:
-        """The drafts before a bad line come before its error."""
+        """Yield drafts a page at a time. Those before a bad line are yielded before its error is raised."""
         for page in self.values:
             drafts, parts = [], extract([text for _, _, text in page], "$.payload", "$.ctx")
             for (line, value, text), (payload, ctx) in zip(page, parts, strict=True):

@@ -10,7 +10,7 @@ _MAX_IN_MEMORY = 20_000
 
 
 class NameBook:
-    """Maps a name to a number and a text. Older names move to a nameless file in the store's folder."""
+    """A map from a name to a number and a text. Older names move to an unlinked file in the store's folder."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder

@@ -31,6 +31,8 @@ class Stored(NamedTuple):
 
 
 class Digest:
+    """A running hash over events, with their count."""
+
     def __init__(self) -> None:
         self._hash = hashlib.sha3_256()
         self.count = 0
@@ -60,7 +62,7 @@ def stored_events(log: Log, run: Run) -> Iterator[Stored]:
 
 
 def _framed(field: int | str | bytes | None) -> bytes:
-    """With its length in front, so that no two lists of fields give the same bytes."""
+    """A field with its length in front, so that no two lists of fields give the same bytes."""
     if field is None:
         return b"-"
     data = field if isinstance(field, bytes) else str(field).encode()

@@ -29,7 +29,8 @@ _FIELDS_READ = {
 
 
 class Draft:
-    """
+    """An event that is ready to be appended.
+
     `label` is a call's model or tool, or a new object's kind. `ids` maps payload fields to the ids in them.
     `caused_by` and the values of `ids` may be "$name", which stands for the earlier draft whose `name` that is.
     `verbatim` is the time and the chain of an imported event, to which the append adds nothing.
@@ -86,7 +87,7 @@ class Draft:
 
 
 def max_input_chars(settings: Settings) -> int:
-    """The limit on one value of the input: a payload, and room for what stands round it on a batch line."""
+    """The limit on one value of the input: a payload, and room for the other fields of a batch line."""
     return settings.max_payload + (64 << 10)
 
 
@@ -170,7 +171,7 @@ def _redacted(settings: Settings, value: Pairs, text: str) -> tuple[Pairs, str]:
 
 
 def _redacted_name(settings: Settings, name: object) -> object:
-    """A marker would not fit an actor or a key."""
+    """Replace an actor or a key that holds a secret by a hash, since the usual marker is not valid in either."""
     if type(name) is not str or (clean := settings.redacted(jsontext.quote(name))) == jsontext.quote(name):
         return name
     from activegraph_cli.hashing import sha3
@@ -228,7 +229,7 @@ def set_marked_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str) -> N
 
 
 def _figure(value: object, path: str) -> float:
-    """The store's typed columns take a number, or a string that spells one."""
+    """Check a figure of a ctx. The store's typed columns take a number, or a string that spells one."""
     if value is None:
         return 0.0
     try:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Placed(NamedTuple):
-    """`minted` is the id that a creation got, which `payload` has and the draft's own payload lacks."""
+    """An event as it would be stored. `minted` is a creation's new id, which is in `payload` but not in the draft's."""
 
     seq: int
     draft: Draft
@@ -25,7 +25,7 @@ class Placed(NamedTuple):
 
 
 class DryRun:
-    """A `Writer`. Drafts whose idem keys have been used never reach `see`."""
+    """A `Writer` that passes each event to `see` and stores nothing. A draft whose idem key is used is not passed."""
 
     def __init__(self, stored: Writer, see: Callable[[Placed], None]) -> None:
         self._stored = stored

@@ -1,4 +1,4 @@
-"""Waiting for events that are not there yet."""
+"""Following a run: reading its events as they arrive."""
 
 from __future__ import annotations
 

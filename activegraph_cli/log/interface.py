@@ -56,6 +56,8 @@ class Writer(Protocol):
 
 
 class Runs(Protocol):
+    """A store's list of runs."""
+
     def get(self, run_id: str) -> Run:
         """Raises NotFoundError for an unknown run, and its subclass PurgedError for a purged one."""
 
@@ -69,17 +71,17 @@ class Runs(Protocol):
     def start(
         self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None
     ) -> Run:
-        """The run gets `run_id` if that is free."""
+        """Start a run, which gets `run_id` if that is free."""
 
     def fork(
         self, parent: Run, seq: int, goal: str, tags: str, env: str, chain_seed: bytes | None, close_parent: bool
     ) -> Run: ...
 
     def entries(self) -> Iterator[RunRecord]:
-        """Of every run, parents first."""
+        """The record of every run, parents first."""
 
     def adopt(self, entry: RunRecord) -> None:
-        """List another store's run as it is, unless its id is here already."""
+        """Add another store's run to the list unchanged, unless its id is here already."""
 
     def close(self, run: Run, status: str, ended_ms: int) -> None:
         """End a live run without an event."""
@@ -89,6 +91,8 @@ class Runs(Protocol):
 
 
 class Events(Protocol):
+    """The read side of a store's events."""
+
     def head(self, run: Run) -> int: ...
 
     def read(
@@ -99,7 +103,7 @@ class Events(Protocol):
     def pages(
         self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None
     ) -> Iterator[list[Event]]:
-        """The same, in lists that are not empty and take bounded memory."""
+        """The events that `read` gives, in lists that are not empty and take bounded memory."""
 
     def at(self, run: Run, seq: int) -> Event: ...
 
@@ -115,7 +119,9 @@ class Events(Protocol):
         """Of each event: seq, type, actor, caused_by, ts_ms, idem, model, tool, hash, req_hash, chain, ctx, payload."""
 
     def responses_to(self, run: Run, requests: Collection[Event]) -> dict[int, int]:
-        """Seq to seq: the response that a request caused; or else the next with its hash; or else the first."""
+        """Map each request's seq to a response's: the one that it caused, or else the next with its hash, or else the
+        first.
+        """
 
     def responses(self, run: Run, req_hash: bytes) -> Iterator[Event]:
         """The lineage's responses to a request, newest first."""
@@ -123,7 +129,9 @@ class Events(Protocol):
     def cached_response(self, digest: bytes, by_request: bool) -> Event | None: ...
 
 
-class Registry(Protocol):
+class Behaviors(Protocol):
+    """The behaviours that are registered in a store."""
+
     def rows(self) -> list[BehaviorRow]: ...
 
     def put(self, row: BehaviorRow, trusted: bool = True) -> None: ...
@@ -135,13 +143,13 @@ class Registry(Protocol):
         """Remove one behaviour, or all. Returns how many went."""
 
 
-class Shelf(Protocol):
+class InstalledPacks(Protocol):
     """The packs that the operator has installed, by content hash."""
 
     def put(self, name: str, content_hash: str, files: Mapping[str, bytes]) -> None: ...
 
     def paths(self, content_hash: str) -> list[str]:
-        """Empty if the pack is not there."""
+        """The paths of a pack's files, or none if it is not installed."""
 
     def read(self, content_hash: str, path: str) -> bytes: ...
 
@@ -152,6 +160,8 @@ class Shelf(Protocol):
 
 
 class Log(Protocol):
+    """A store's log, on either back end."""
+
     exists: bool
     # Whether other hosts write to it.
     is_shared: bool
@@ -163,10 +173,10 @@ class Log(Protocol):
     def events(self) -> Events: ...
 
     @property
-    def behaviors(self) -> Registry: ...
+    def behaviors(self) -> Behaviors: ...
 
     @property
-    def packs(self) -> Shelf: ...
+    def packs(self) -> InstalledPacks: ...
 
     @property
     def identity(self) -> str: ...
@@ -184,10 +194,10 @@ class Log(Protocol):
         """Yields at once, and then whenever it is worth looking for new events, until the time is up."""
 
     def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
-        """Keeps any other process or thread that does the same job, such as `react`, off the run."""
+        """A lock that keeps any other process or thread with the same job, such as `react`, off the run."""
 
     def naming_runs(self) -> AbstractContextManager[object]:
-        """No other process starts a run meanwhile."""
+        """A lock under which no other process starts a run."""
 
     def usage(self, run: Run | None) -> Usage: ...
 

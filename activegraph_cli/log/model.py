@@ -1,4 +1,4 @@
-"""The log's nouns: event types, events, runs and their lineage."""
+"""The log's basic types: event types, events, runs and their lineage."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ TYPE_IDS = {
     "trial.applied": 31,
     "trial.scored": 32,
 }
-# From here on a store lists a type only once it is used, so one that has no packs knows that from its catalog.
+# From this number up, a catalog lists a type only once it is used. So the catalog shows when a store has no packs.
 FIRST_UNLISTED_TID = 21
 RESERVED = frozenset(
     name
@@ -77,7 +77,7 @@ OBJECT_FIELDS = {
 }
 GRAPH_TYPES = ("object.created", *OBJECT_FIELDS)
 STATUSES = ("live", "done", "failed", "forked", "purged")
-# Of the idem keys that `exec` gives. No caller's key can hold a colon.
+# The start of the idem keys that `exec` gives. No caller's key can hold a colon.
 STEP_KEY_PREFIX = "step:"
 CHAIN_START = bytes(32)
 # Beyond any seq: where a run's own slice ends.
@@ -90,7 +90,7 @@ def now_ms() -> int:
 
 
 def new_run_ids(wanted: str | None) -> Iterator[str]:
-    """To be tried in turn, until one is free."""
+    """Candidate ids for a new run, to be tried in turn until one is free."""
     if wanted:
         yield wanted
     for _ in range(_MAX_ID_DRAWS):

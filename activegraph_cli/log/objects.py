@@ -18,6 +18,8 @@ _ENDED_BY = {_UNKNOWN: None, _ALIVE: "object.removed", _REMOVED: "object.replace
 
 
 class ObjectIndex:
+    """The id index as one write sees it, with the counters and the objects' states that it has looked up."""
+
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._counters: dict[str, int] = {}

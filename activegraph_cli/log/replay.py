@@ -1,4 +1,4 @@
-"""Both replays: which requests the log can answer, and whether a stream of events repeats the log."""
+"""The two modes of `replay`: listing the requests that the log can answer, and comparing a stream with the log."""
 
 from __future__ import annotations
 

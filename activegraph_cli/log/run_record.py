@@ -9,6 +9,8 @@ from activegraph_cli.jsontext import Raw
 
 
 class RunRecord(NamedTuple):
+    """One entry in a store's list of runs. `tags` and `env` are JSON text."""
+
     id: str
     parent: str | None
     fork_seq: int | None
@@ -27,7 +29,7 @@ class RunRecord(NamedTuple):
 
 
 def forks_in_the_way(run_id: str, forks: list[str]) -> None:
-    """Raises if a run that is to be erased alone has any."""
+    """Raise if a run that is to be erased alone has forks."""
     if forks:
         named = ", ".join(forks[:5]) + (f" and {len(forks) - 5} more" if len(forks) > 5 else "")
         hint = f"purge them first, or use `active-graph purge --run {run_id} --with-forks`"

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from typing import IO
 
 _MAX_HELD_BYTES = 40 << 20
-_SPILL_BYTES = 1 << 20  # once there is a file anyway
+_SPILL_BYTES = 1 << 20  # the limit once there is a file
 _BYTES_PER_DRAFT = 300  # what a draft takes in memory beside its payload
-_VERSION_WITHOUT_SHARING = 2  # later ones look every value up among those before it
+_VERSION_WITHOUT_SHARING = 2  # of marshal: later versions look every value up among those before it
 _arguments_of = attrgetter(*Draft.__slots__)
 
 
@@ -27,12 +27,14 @@ def serialize(drafts: list[Draft]) -> bytes:
 
 
 def deserialize(file: IO[bytes]) -> Iterator[Draft]:
-    """The drafts of every `pack` in the file. Raises EOFError if the last one is cut short."""
+    """The drafts of every serialized list in the file. Raises EOFError if the last one is cut short."""
     lists = (marshal.loads(file.read(int.from_bytes(header))) for header in iter(lambda: file.read(8), b""))
     return starmap(Draft, chain.from_iterable(lists))
 
 
 class Spool:
+    """An ordered collection of drafts that spills to a temporary file, with the types and actors that they use."""
+
     def __init__(self, folder: str, drafts: Iterable[Draft] = ()) -> None:
         self.folder = folder
         self.count = 0

@@ -1,4 +1,4 @@
-"""Naming a behaviour's definition, so that a host can tell whether its operator registered the same one."""
+"""Hashing a behaviour's definition, so that a host can tell whether its operator registered the same one."""
 
 from __future__ import annotations
 

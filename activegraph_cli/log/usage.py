@@ -1,4 +1,4 @@
-"""Counts, cost, tokens and latency, in a form that adds up across segments."""
+"""Counts, cost, tokens and latency: read from an event's ctx, and added up across events and segments."""
 
 from __future__ import annotations
 
@@ -49,6 +49,8 @@ class Tally:
 
 
 class Usage:
+    """The tallies of a run or a store, by event type, by model and by tool."""
+
     def __init__(self) -> None:
         self.runs = 0
         self.blobs = 0

@@ -1,4 +1,4 @@
-"""The shapes of names and ids, checked without `re`, whose import costs more than an append."""
+"""Validation of names and ids. It does without `re`, whose import costs more than an append."""
 
 from __future__ import annotations
 

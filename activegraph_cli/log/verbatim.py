@@ -1,4 +1,4 @@
-"""A stored event as a draft that the append takes over as it is."""
+"""Turning a stored event into a draft that the append stores unchanged."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def verbatim_draft(event: Stored, fields: Mapping[str, Any]) -> Draft:
-    """`fields` are the payload's."""
+    """The draft for a stored event. `fields` are the parsed members of its payload."""
     draft = Draft(event.type, event.payload, event.actor, event.caused_by, event.ctx, event.idem)
     draft.label, draft.req_hash = event.tool if event.model is None else event.model, event.req_hash
     draft.verbatim = (event.ts_ms, event.chain)

@@ -27,9 +27,10 @@ FAULTS = {
 def first_fault(
     log: Log, run: Run, progress: Callable[[int, int], None], chain: str, after: int = 0, seeds: Links = (CHAIN_START,)
 ) -> tuple[int, str] | None:
-    """
-    (seq, kind) among the events past `after`, whose chain goes on from one of `seeds`. `chain` is "required",
-    "optional" or "ignored". A broken one is reported only if nothing else is wrong, since other faults break it too.
+    """The (seq, kind) of the first fault past `after`, where the chain goes on from one of `seeds`.
+
+    `chain` is "required", "optional" or "ignored". A broken chain is reported only if nothing else is wrong, since
+    other faults break it too.
     """
     last_seq, links, broken_link = after, seeds, None
     head = log.events.head(run)

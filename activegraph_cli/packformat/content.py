@@ -13,7 +13,7 @@ from activegraph_cli.jsontext.decode import read_text, reader_of
 from activegraph_cli.log.validate import is_text
 
 if TYPE_CHECKING:
-    from activegraph_cli.log.interface import Shelf
+    from activegraph_cli.log.interface import InstalledPacks
 
 MANIFEST = "pack.toml"
 # A recording names the hash of its pack, so it cannot be part of that.
@@ -67,7 +67,7 @@ def hash_of(files: Mapping[str, bytes]) -> str:
 class Installed(Mapping[str, bytes]):
     """Each file is read from the store when it is asked for."""
 
-    def __init__(self, shelf: Shelf, content_hash: str) -> None:
+    def __init__(self, shelf: InstalledPacks, content_hash: str) -> None:
         self._shelf = shelf
         self._hash = content_hash
         self._paths = set(shelf.paths(content_hash))

@@ -20,7 +20,10 @@ COLOURS = (
 
 
 class Box(NamedTuple):
-    """`colour` is a place in COLOURS, or None for the end of an edge at which there is no object."""
+    """An object in a drawing.
+
+    `colour` is an index into COLOURS, or None for an edge's end at which there is no object.
+    """
 
     name: str
     title: str
@@ -29,6 +32,8 @@ class Box(NamedTuple):
 
 
 class Arrow(NamedTuple):
+    """An edge in a drawing, between two boxes that are given by name."""
+
     src: str
     dst: str
     label: str
@@ -57,6 +62,8 @@ def of_edges(graph: Graph, kind: str | None, src: str | None, dst: str | None, e
 
 
 class _Sheet:
+    """A drawing in progress, which numbers the boxes and gives each kind a colour."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._colours: dict[str, int] = {}

@@ -17,7 +17,7 @@ _MAX_GOAL_CHARS = 120
 
 
 class Member(NamedTuple):
-    """`below` is the run that it hangs from, which is its parent unless a filter hides that."""
+    """A run's place in the tree. `below` is the run that it is drawn under: its parent, unless a filter hides that."""
 
     summary: dict[str, object]
     depth: int

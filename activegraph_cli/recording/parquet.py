@@ -51,7 +51,7 @@ _WITH_STATISTICS = SCHEMA.names[: SCHEMA.get_field_index("idem")]
 
 
 class Export:
-    """Of a run's lineage, or with no run of the whole store, where a fork adds only its own events."""
+    """A Parquet export of a run's lineage, or with no run of the whole store, where a fork adds only its own events."""
 
     def __init__(self, session: Session, run: Run | None) -> None:
         self.events = 0
@@ -59,7 +59,7 @@ class Export:
         self._run = run
 
     def pieces(self) -> Iterator[bytes]:
-        """The footer, without which no reader takes the file, comes only after the last event."""
+        """Yield the file's bytes. The footer comes last, and no reader accepts a file that lacks it."""
         sink = _Sink()
         with pq.ParquetWriter(sink, SCHEMA, compression="zstd", write_statistics=_WITH_STATISTICS) as writer:
             for rows in self._groups():
@@ -112,6 +112,8 @@ def _figures(ctx: str | None) -> tuple[float | None, ...]:
 
 
 class _Sink(io.RawIOBase):
+    """A file object that collects what the Parquet writer writes, until it is taken."""
+
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
 

@@ -1,4 +1,4 @@
-"""Binding a well-formed command line straight from the declarations. Anything else is left to Typer."""
+"""The fast parser, which binds a well-formed command line from the declarations. Any other is left to Typer."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class CommandLine:
-    """A line, with the options that count anywhere taken out. `words` are the command's own, `rest` those after --."""
+    """A command line, split into the command, the global options and the command's own words.
+
+    `words` are those before --, and `rest` are those after it.
+    """
 
     def __init__(self) -> None:
         self.command: Command | None = None
@@ -57,7 +60,7 @@ class CommandLine:
         return self.command
 
     def _read_pack_line(self, pack: str, words: Iterator[str]) -> None:
-        """All is the pack's command's own, but for the store and the run."""
+        """Read the words after a pack's name. All go to the pack's command, except --dir, --run and --json."""
         self.words = [pack]
         for word in words:
             option, equals, value = word.partition("=")
@@ -91,7 +94,7 @@ def _find(name: str) -> Command:
 
 
 def bind(command: Command, words: list[str]) -> dict[str, object] | None:
-    """None if the words do not plainly fit."""
+    """Match words to the command's parameters, or return None if they do not plainly fit."""
     options = {name: param for param in command.params for name in param.options}
     arguments = iter([param for param in command.params if not param.option and not param.is_rest])
     given: dict[str, object] = {}

@@ -1,4 +1,4 @@
-"""From argv to an exit status."""
+"""The program's entry point: it parses argv, runs the command, prints the result and gives the exit status."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A progress bar on stderr, which leaves nothing behind."""
+"""A progress bar on stderr, which is erased when it stops."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ _REDRAW_S = 0.1
 
 
 class Meter:
+    """A running progress bar, redrawn at most ten times a second."""
+
     def __init__(self) -> None:
         columns = (BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
         self._bar = Progress(

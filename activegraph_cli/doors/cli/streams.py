@@ -22,6 +22,7 @@ _PROGRESS_AFTER_S = 0.5
 
 
 def is_ready(descriptor: int, writing: bool, timeout_s: float | None) -> bool:
+    """Wait until a descriptor can be read, or written, and say whether that happened in time."""
     import select
 
     if descriptor <= STDERR:  # these may be terminals, which macOS cannot poll
@@ -53,6 +54,8 @@ def _is_control(mark: str) -> bool:
 
 
 class Streams(Caller):
+    """The command line's `Caller`: it reads stdin, prints results on stdout, and warnings and progress on stderr."""
+
     def __init__(self) -> None:
         self.json = False
         self.output_is_terminal = os.isatty(STDOUT)
@@ -106,7 +109,7 @@ class Streams(Caller):
                 self._flush(gathered)
 
     def print_lines(self, lines: Iterable[str]) -> None:
-        """An empty line is a pause: what has gathered goes out, and a reader that has gone is noticed."""
+        """Print lines in blocks. An empty line prints nothing: it flushes, or notices that the reader has gone."""
         gathered: list[str] = []
         size = 0
         try:

@@ -1,4 +1,4 @@
-"""The same declarations as a Typer app, which words the usage errors. Values stay text: the declarations check them."""
+"""The commands as a Typer app, which words the usage errors. Values stay text, for the declarations to check."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _parameter(param: Param) -> inspect.Parameter:
 
 
 def build(declared: Iterable[Command]) -> typer.Typer:
-    """Calling a command of this app returns its values, and runs nothing."""
+    """Build an app whose commands return their parsed values, and run nothing."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     for command in declared:
 

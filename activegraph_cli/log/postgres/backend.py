@@ -10,7 +10,7 @@ from activegraph_cli.errors import Error
 from activegraph_cli.log.model import at_work
 from activegraph_cli.log.postgres import schema, usage
 from activegraph_cli.log.postgres.events import PostgresEvents
-from activegraph_cli.log.postgres.host import Host, SharedRegistry
+from activegraph_cli.log.postgres.host import Host, SharedBehaviors
 from activegraph_cli.log.postgres.locks import Locks
 from activegraph_cli.log.postgres.runs import PostgresRuns
 from activegraph_cli.log.postgres.server import Server
@@ -31,6 +31,8 @@ _LONGEST_WAIT_S = 2.0
 
 
 class PostgresLog:
+    """A `Log` whose runs and events are on a PostgreSQL server, and whose packs are in this host's folder."""
+
     exists = is_shared = True
 
     def __init__(self, url: str, folder: str, settings: Settings, warn: Callable[[str], None]) -> None:
@@ -46,11 +48,11 @@ class PostgresLog:
         self._locks = Locks(server, self.identity, settings.busy_timeout_s)
         self.runs = PostgresRuns(server, self._locks)
         self.events = PostgresEvents(server)
-        self.behaviors = SharedRegistry(server, self._host)
+        self.behaviors = SharedBehaviors(server, self._host)
         self.packs = SqliteInstalledPacks(self._host)
 
     def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
-        """Always as durable as AG_SYNC says, since other hosts act on what they see."""
+        """Write as durably as AG_SYNC says, whatever `durable` is, since other hosts act on what they see."""
         with self.server.transaction():
             PostgresWriter(self.server, self.events, run, self._settings.blob_min, lock=True).do(work)
 
@@ -58,7 +60,7 @@ class PostgresLog:
         return PostgresWriter(self.server, self.events, run, self._settings.blob_min, lock=False)
 
     def sync(self, run: Run) -> None:
-        """No write is waiting for one."""
+        """Do nothing, since `write` leaves nothing to be synced."""
 
     def pauses(self, timeout_s: float | None) -> Iterator[None]:
         deadline = float("inf") if timeout_s is None else time.monotonic() + timeout_s

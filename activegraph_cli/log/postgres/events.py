@@ -49,6 +49,8 @@ SELECT request, (
 
 
 class PostgresEvents:
+    """The `Events` of a shared log."""
+
     def __init__(self, server: Server) -> None:
         self._server = server
 

@@ -27,7 +27,7 @@ _COLUMNS = "name, on_type, pattern, where_expr, absent, argv, enabled"
 
 
 class Host:
-    """Its file has the `config` table of a catalog."""
+    """This host's own database, `ag-host.db`, which has the same `config` table as a catalog."""
 
     def __init__(self, folder: str, settings: Settings, warn: Callable[[str], None]) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -62,7 +62,9 @@ class Host:
             self.catalog.close()
 
 
-class SharedRegistry:
+class SharedBehaviors:
+    """The `Behaviors` of a shared log. The server has the definitions, and each host notes which it trusts."""
+
     def __init__(self, server: Server, host: Host) -> None:
         self._server = server
         self._host = host

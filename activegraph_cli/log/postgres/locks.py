@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 
 
 class Locks:
+    """One store's advisory locks, by name."""
+
     def __init__(self, server: Server, identity: str, timeout_s: float) -> None:
         self._server = server
         self._identity = identity
         self._timeout_s = timeout_s
 
     def key(self, name: str) -> int:
-        """Stores in other schemas of the database have other keys."""
+        """The number of a named lock. It includes the store's identity, so stores in other schemas have other keys."""
         return int.from_bytes(sha3(f"{self._identity} {name}".encode())[:8], signed=True)
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""The runs. A run's row has its status and its last seq, and changes in the transaction that adds its events."""
+"""The list of runs. A run's row has its status and last seq, and changes in the transaction that adds its events."""
 
 from __future__ import annotations
 
@@ -44,6 +44,8 @@ SELECT pg_notify('{CHANNEL}', '')"""
 
 
 class PostgresRuns:
+    """The `Runs` of a shared log."""
+
     def __init__(self, server: Server, locks: Locks) -> None:
         self._server = server
         # Forks share it, and an erasure takes it alone, so that no fork slips in.
@@ -97,10 +99,10 @@ class PostgresRuns:
         self._server.run(_CLOSE, status, ended_ms, run.rid)
 
     def record_end(self, run: Run) -> None:
-        """The append has done so."""
+        """Do nothing, since the append of `run.ended` has updated the run's row."""
 
     def erase(self, run_id: str, with_forks: bool, dry_run: bool) -> dict[str, int]:
-        """How many events each run had."""
+        """Erase a run, and its forks if asked. Returns how many events each run had."""
         with self._server.transaction():
             self._server.run("SELECT pg_advisory_xact_lock(%s)", self._family_key)
             family = self._family(_DESCENDANTS, run_id)

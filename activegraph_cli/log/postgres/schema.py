@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 FORMAT = "1"
 IS_RESPONSE = "type IN ('llm.responded', 'tool.responded')"
-# By this spelling a query asks for the index by type, where the planner might prefer to filter the primary key.
+# This spelling makes a query use the index by type, where the planner might prefer to filter the primary key.
 TYPED_SEQ = "(seq + 0)"
 _TABLES = f"""
 CREATE TABLE ag_runs (
@@ -80,7 +80,7 @@ def exists(server: Server) -> bool:
 
 
 def open_config(server: Server) -> dict[str, str]:
-    """The tables are made if they are not there."""
+    """Read the store's config, after creating the tables if they are not there."""
     if not exists(server):
         with server.transaction():
             server.run("SELECT pg_advisory_xact_lock(hashtext('active-graph'), 0)")

@@ -1,4 +1,4 @@
-"""The connection, whose errors come out as ours, and never hold a password."""
+"""The connection to PostgreSQL, which turns the driver's errors into ours and keeps the password out of them."""
 
 from __future__ import annotations
 
@@ -33,12 +33,15 @@ WHERE '{sync}' = 'off' OR current_setting('synchronous_commit') = 'off'"""
 _REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "permission denied", 'role "')
 _BAD_OPTION = r'invalid "?\w+"? value|bad value for|invalid port number'
 
-# Or else the driver's warnings, as when a COPY is cut off, land on stderr between our JSON lines.
+# Without a handler, the driver's warnings (as when a COPY is cut off) land on stderr between our JSON lines.
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class Server:
-    """One connection, which is never made again: whoever loses it has lost its leases, and must not write on."""
+    """One connection to the server.
+
+    It never reconnects: a process that loses it has lost its leases, and must stop writing.
+    """
 
     def __init__(self, url: str, settings: Settings) -> None:
         try:
@@ -76,7 +79,7 @@ class Server:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """One within another is part of it."""
+        """Run a transaction. A nested one is part of the outer one."""
         if self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
             yield
             return

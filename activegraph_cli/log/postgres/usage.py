@@ -25,7 +25,7 @@ def _within(slices: list[Slice], table: str) -> str:
 
 
 def usage_of(server: Server, slices: list[Slice] | None) -> Usage:
-    """Of a lineage, or else of the store, where a request counts as answered only within its own run."""
+    """The usage of a lineage, or else of the store, where a request counts as answered only within its own run."""
     usage, events = Usage(), "true" if slices is None else _within(slices, "e")
     for type, model, tool, count, cost, *others in server.rows(_TALLIES.format(events)):
         figures = [None if figure is None else int(figure) for figure in others]  # a sum of bigints is a decimal

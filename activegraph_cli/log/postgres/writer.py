@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import parse
-from activegraph_cli.log.blobs import large_body
+from activegraph_cli.log.blobs import blob_of
 from activegraph_cli.log.model import END, now_ms
 from activegraph_cli.log.postgres.schema import TYPED_SEQ
 from activegraph_cli.log.usage import figures_in
@@ -42,12 +42,12 @@ _LONGEST_INDEXED = 200
 
 
 def _indexed(kind: str) -> str:
-    """An id may be longer than an index's entry."""
+    """A kind or an id as the index holds it. A long one is hashed, since an index entry has a size limit."""
     return kind if len(kind) <= _LONGEST_INDEXED else f"#{sha3(kind.encode()).hex()}"
 
 
 class PostgresWriter:
-    """Without `lock`, only the look-ups work."""
+    """The `Writer` of a shared log. Without `lock`, only the look-ups work."""
 
     def __init__(self, server: Server, events: PostgresEvents, run: Run, blob_min: int, lock: bool) -> None:
         self._server = server
@@ -65,7 +65,7 @@ class PostgresWriter:
         self._chars = 0
         self._copying = ExitStack()
         self._copy: Copy | None = None
-        # These answer for the newest rows, so that the COPY need not stop.
+        # These answer look-ups for the newest rows, so that the COPY need not stop.
         self._recent_hashes: dict[int, bytes] = {}
         self._recent_keys: dict[str, int] = {}
         self._has_older_keys: dict[bool, bool] = {}
@@ -101,12 +101,12 @@ class PostgresWriter:
                 self._recent_keys.clear()
                 self._has_older_keys.clear()
             self._recent_keys[draft.idem] = seq
-        body_hash = (digest or sha3(payload.encode())) if large_body(payload, self._blob_min) else None
+        blob_hash = (digest or sha3(payload.encode())) if blob_of(payload, self._blob_min) else None
         kind, n = (_indexed(index_entry[0]), index_entry[1]) if index_entry else (None, None)
         figures = figures_in(draft.ctx)
         self._rows.append(
             (self._run.rid, seq, ts_ms, caused_by, type, draft.actor, payload, draft.ctx, draft.idem, model, tool,
-             digest, req_hash, chain, body_hash, kind, n, figures.cost_usd, figures.tokens, figures.dur_ms)
+             digest, req_hash, chain, blob_hash, kind, n, figures.cost_usd, figures.tokens, figures.dur_ms)
         )  # fmt: skip
         has_ended = type == "run.ended"
         self._end = (seq, chain, dict(parse(payload))["status"], ts_ms) if has_ended else (seq, chain, "live", None)

@@ -27,6 +27,8 @@ _EDITION = "SELECT file_sha3, size_bytes FROM segments WHERE seg_id = ? AND stat
 
 
 class Cache:
+    """The local copies of archived segments, in `ag-fetched`, within AG_ARCHIVE_CACHE_BYTES."""
+
     def __init__(self, store: str, settings: Settings) -> None:
         self._folder = os.path.join(store, layout.FETCHED)
         self._settings = settings
@@ -47,7 +49,10 @@ class Cache:
 
     @contextmanager
     def checked(self, catalog: Database, seg_id: int) -> Iterator[str]:
-        """The path of a copy that matches its hash now, and stays meanwhile. The caller holds the upkeep lock."""
+        """Give the path of a copy that matches its hash, and keep it in place meanwhile.
+
+        The caller holds the upkeep lock.
+        """
         with self._lock(seg_id, self._settings.busy_timeout_s):
             file_hash, size = catalog.one(_EDITION, seg_id)
             if not self.is_sound(seg_id, file_hash):
@@ -67,7 +72,7 @@ class Cache:
             layout.sync(self._folder)
 
     def trim(self, room_bytes: int = 0, sparing: int = 0) -> None:
-        """The least recently opened go first. A process that has one open reads on."""
+        """Make room by removing the least recently opened copies. A process that has one open can still read it."""
         entries = [entry for entry in self._entries() if entry[0] != sparing]
         excess = room_bytes + sum(status.st_size for *_, status in entries) - self._settings.archive_cache_bytes
         for seg_id, path, status in sorted(entries, key=lambda entry: entry[2].st_mtime_ns):

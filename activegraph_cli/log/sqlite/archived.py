@@ -24,7 +24,7 @@ _AT, _END = "~archive-at:", "~archive-end:"
 
 
 def new_stem(prefix: Address, seg_id: int) -> Address:
-    """It is random, so that no two stores share an object, even if one was restored from the other's backup."""
+    """A random stem, so that no two stores share an object, even if one was restored from the other's backup."""
     return prefix / f"{layout.segment_name(seg_id).removesuffix('.db')}-{os.urandom(8).hex()}"
 
 

@@ -24,7 +24,7 @@ _LONGEST_POLL_S = 0.05
 
 
 class SqliteLog:
-    """A folder without a store answers as an empty one, and is left alone unless `create` is set."""
+    """A `Log` in a folder. A folder without a store reads as an empty one, and is left alone unless `create` is set."""
 
     is_shared = False
 
@@ -101,7 +101,7 @@ class SqliteLog:
         return usage.run_usage(self.files, self.events.types, run, self.events.head(run))
 
     def after_erasures(self, forget: Callable[[], None]) -> None:
-        """An erasure has dealt with the one folder itself."""
+        """Do nothing, since an erasure clears the derived data of the store's only folder itself."""
 
     def refresh(self) -> bool:
         if is_current := self.files.is_current():

@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
 
 _COLUMNS = "name, on_type, pattern, where_expr, absent, argv, enabled"
-# For one that was copied from a shared log, and that only another host had registered.
+# Marks a behaviour that was copied from a shared log, and that only another host had registered.
 _UNTRUSTED = "untrusted:"
 
 
 class SqliteBehaviors:
+    """The `Behaviors` of a SQLite store, in its catalog."""
+
     def __init__(self, files: Files) -> None:
         self._files = files
 

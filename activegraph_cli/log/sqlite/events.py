@@ -17,15 +17,15 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run, Slice
     from activegraph_cli.log.sqlite.files import Files
 
-_BODY = "coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref))"
-_COLUMNS = f"seq, tid, aid, caused_by, json(ctx), hash, req_hash, chain, ts_ms, json({_BODY})"
+_PAYLOAD = "coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref))"
+_COLUMNS = f"seq, tid, aid, caused_by, json(ctx), hash, req_hash, chain, ts_ms, json({_PAYLOAD})"
 _STORED_COLUMNS = (
     f"seq, tid, caused_by, hash, chain, body_ref, (SELECT CASE WHEN json_valid(found, 9) THEN CAST(json(found) AS BLOB)"
-    f" WHEN found IS NOT NULL THEN x'' END FROM (SELECT {_BODY} AS found))"
+    f" WHEN found IS NOT NULL THEN x'' END FROM (SELECT {_PAYLOAD} AS found))"
 )
 _FIELD_COLUMNS = (
     "seq, tid, aid, caused_by, ts_ms, substr(idem, 1, instr(idem || ' ', ' ') - 1), model, tool_name, hash, req_hash,"
-    f" chain, CAST(json(ctx) AS BLOB), CAST(json({_BODY}) AS BLOB)"
+    f" chain, CAST(json(ctx) AS BLOB), CAST(json({_PAYLOAD}) AS BLOB)"
 )
 _IN_SLICE = "rid = ?1 AND seq > ?2 AND seq <= ?3"
 _SEQS_PER_PAGE = 2000
@@ -33,6 +33,8 @@ _MAX_MERGED_TYPES = 100
 
 
 class SqliteEvents:
+    """The `Events` of a SQLite store, read from its segments."""
+
     def __init__(self, files: Files) -> None:
         self._files = files
         self.types = vocabulary.event_types(files)
@@ -85,8 +87,8 @@ class SqliteEvents:
     def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
         for part in run.slices_in(after, self.head(run)):
             for page in self._pages(run, part, _STORED_COLUMNS, _IN_SLICE):
-                for seq, tid, caused_by, digest, link, body_ref, payload in page:
-                    yield seq, self.types[tid], caused_by, digest, link, body_ref, payload
+                for seq, tid, caused_by, digest, link, blob_hash, payload in page:
+                    yield seq, self.types[tid], caused_by, digest, link, blob_hash, payload
 
     def fields(self, run: Run, until: int) -> Iterator[tuple[Any, ...]]:
         for part in run.slices_in(0, until):
@@ -145,7 +147,10 @@ class SqliteEvents:
         return next(filter(None, self._files.ask_each_segment(look_in)), None)
 
     def _condition(self, types: Collection[str] | None, actor: str | None) -> str | None:
-        """None if nothing can match. Only numbers from the catalog reach the SQL."""
+        """The WHERE clause for these filters, or None if nothing can match.
+
+        Only numbers from the catalog reach the SQL.
+        """
         condition = _IN_SLICE
         if actor is not None:
             if (aid := self.actors.number(actor)) is None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # Each takes up to three descriptors, and macOS allows a process 256.
 _MAX_OPEN_SEGMENTS = 16
-# A file that has left the cache takes up room for as long as it is open. With none, a fork's reads could thrash.
+# A file that was evicted from the cache takes up room while it is open. If none stayed open, a fork could thrash.
 _MAX_OPEN_EVICTED = 2
 # The keys that start with a tilde hold packs and archives, and sort last.
 _CONFIG = "SELECT key, value FROM config WHERE key < '~'"
@@ -33,7 +33,10 @@ READABLE = (*LOCAL, "archived")
 
 
 class Files:
-    """Without `check`, any version of the format opens. Without `mend`, opening changes nothing."""
+    """The connections and locks of one store.
+
+    Without `check`, any version of the format opens. Without `mend`, opening changes nothing.
+    """
 
     def __init__(self, folder: str, settings: Settings, check: bool = True, mend: bool = True) -> None:
         self.folder = folder
@@ -75,7 +78,10 @@ class Files:
         return self.catalog.transaction(self.lock(), self.before_writing)
 
     def before_writing(self) -> None:
-        """Called under the file's lock. A backup that is written to becomes a plain store."""
+        """Check, under the file's lock, that the store was not replaced.
+
+        A backup that is written to becomes a plain store.
+        """
         self.require_current()
         if self._is_backup:
             layout.remove(os.path.join(self.folder, layout.MANIFEST))
@@ -112,7 +118,7 @@ class Files:
         return None if seq is None else (seq, None, 0, None)
 
     def fetch_ahead(self, run: Run) -> None:
-        """Before a write, which looks into the lineage under a lock, and must not wait for the network there."""
+        """Fetch a lineage's archived segments before a write, which must not wait for the network under its lock."""
         for seg_id in {part.segment for part in run.slices}.difference(self._segments):
             if self.state(seg_id) == "archived":
                 self.segment(seg_id)
@@ -122,7 +128,7 @@ class Files:
         return [seg_id for seg_id, state in listed if state in states]
 
     def ask_each_segment(self, ask: Callable[[int], T]) -> Iterator[T]:
-        """Newest first, passing over any that is dropped meanwhile."""
+        """Call `ask` for each segment, newest first, passing over any that is dropped meanwhile."""
         for seg_id in reversed(self.in_states(*READABLE)):
             try:
                 yield ask(seg_id)
@@ -153,6 +159,7 @@ class Files:
         self.catalog.close()
 
     def _edition(self, seg_id: int) -> tuple[str, bytes | None]:
+        """A segment's state and file hash, which change whenever its file is sealed, rewritten or dropped."""
         return self.catalog.one("SELECT state, file_sha3 FROM segments WHERE seg_id = ?", seg_id) or ("dropped", None)
 
     def _open_segment(self, seg_id: int) -> tuple[Database, tuple[str, bytes | None]]:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Job:
-    """`work` may be called from another thread. What it wrote counts once the job is done without a `fault`."""
+    """One thread's write. `work` may be called from another thread, and is stored if the job ends without a `fault`."""
 
     def __init__(self, run: Run, work: Callable[[Writer], None], sync: str, blob_min: int) -> None:
         self.run = run
@@ -33,6 +33,8 @@ class Job:
 
 
 class _Queue:
+    """The jobs that wait for one segment. The thread that gets `turn` commits them all."""
+
     def __init__(self) -> None:
         self.waiting: list[Job] = []
         self.turn = allocate_lock()
@@ -46,7 +48,7 @@ os.register_at_fork(after_in_child=_queues.clear)
 def commit(files: Files, runs: SqliteRuns, events: SqliteEvents, job: Job) -> None:
     seg_id = job.run.own.segment
     key = (files.folder, files.catalog_inode, seg_id)
-    # One who holds the segment's lock already cannot wait for a thread that is waiting for it.
+    # A thread that holds the segment's lock already cannot wait for a thread that is waiting for it.
     queue = _Queue() if files.lock(seg_id).is_held else _queues.get(key) or _queues.setdefault(key, _Queue())
     queue.waiting.append(job)
     with queue.turn:
@@ -96,7 +98,7 @@ def _transact(files: Files, runs: SqliteRuns, events: SqliteEvents, seg_id: int,
 
 
 def _apart(segment: Database, writer: SqliteWriter, job: Job) -> Error | None:
-    """One job's failure undoes only its own rows."""
+    """Do one job under a savepoint, so that its failure undoes only its own rows."""
     segment.run("SAVEPOINT job")
     try:
         writer.do(job.work)

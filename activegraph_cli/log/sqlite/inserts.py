@@ -1,4 +1,4 @@
-"""Rows on their way into a segment. Of a long batch, SQLite stores one page while Python makes the next."""
+"""Inserting events and blobs into a segment, many rows to a statement."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MAX_BLOB_BYTES = 4 << 20
 
 
 class Inserts:
-    """Until `wait`, `flush` or `abandon` has returned, nobody else may use the segment's connection."""
+    """A buffer of rows for one segment. A full page is inserted at once, and the rest by `flush`."""
 
     def __init__(self, segment: Database) -> None:
         self._segment = segment
@@ -36,9 +36,9 @@ class Inserts:
             page, self._values = self._values, []
             self._segment.run(_INSERT_PAGE, *page)
 
-    def add_blob(self, digest: bytes, body: bytes) -> None:
-        self._blobs.append((digest, len(body), body))
-        self._blob_bytes += len(body)
+    def add_blob(self, digest: bytes, blob: bytes) -> None:
+        self._blobs.append((digest, len(blob), blob))
+        self._blob_bytes += len(blob)
         if self._blob_bytes > _MAX_BLOB_BYTES:
             self.flush()
 

@@ -22,6 +22,8 @@ _NAME = "~name:"
 
 
 class SqliteInstalledPacks:
+    """The `InstalledPacks` of either back end, kept in a SQLite file."""
+
     def __init__(self, owner: CatalogOwner) -> None:
         self._owner = owner
 

@@ -1,4 +1,7 @@
-"""One `react` or `exec` per run: a lock on the run's own byte of the job's file, so that no file per run piles up."""
+"""Leases, which allow one `react` or `exec` on a run at a time.
+
+Each job has one lock file, in which a lease locks the run's own byte, so that files do not pile up.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,8 @@ _guard = allocate_lock()
 
 
 class Lease:
+    """The lock of one job on one run, against other processes and other threads."""
+
     def __init__(self, folder: str, run: Run, job: str, timeout_s: float) -> None:
         self._folder = os.path.realpath(folder)
         self._key = (self._folder, job)

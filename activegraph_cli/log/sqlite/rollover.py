@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def add_segment(files: Files) -> None:
-    """Roll over. The caller holds the catalog's lock. The file comes first, so a crash leaves one that is empty."""
+    """Add a segment and make it the active one. The caller holds the catalog's lock.
+
+    The file is made before it is listed, so a crash leaves at most an empty file.
+    """
     files.before_writing()
     old_id = files.active_id()
     new_id: int = files.catalog.value("SELECT max(seg_id) + 1 FROM segments")

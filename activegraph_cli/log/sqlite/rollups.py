@@ -33,7 +33,10 @@ def write(catalog: Database, seg_id: int, usage: Usage) -> None:
 
 
 def read(files: Files, seg_id: int) -> Usage | None:
-    """None if there are none, if they are the Bash port's, which lack some, or if a run has been purged since."""
+    """A segment's stored figures, or None if they cannot be used.
+
+    That is so if there are none, if the Bash port wrote them (it omits some), or if a run has been purged since.
+    """
     sql = "SELECT dim, key, n, cost_usd, tokens, dur_ms_sum FROM seg_stats WHERE seg_id = ? ORDER BY dim"
     rows = files.catalog.rows(sql, seg_id)
     meta = {key: n for dim, key, n, *_ in rows if dim == "meta"}

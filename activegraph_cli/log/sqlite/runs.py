@@ -42,6 +42,8 @@ VALUES (?, ?, (SELECT rid FROM runs WHERE run_id = ?), ?, ?, jsonb(?), jsonb(?),
 
 
 class SqliteRuns:
+    """The `Runs` of a SQLite store, in its catalog."""
+
     def __init__(self, files: Files) -> None:
         self._files = files
 
@@ -56,7 +58,7 @@ class SqliteRuns:
         return Run([member[:4] for member in family])
 
     def tail(self, rid: int, seg_id: int) -> tuple[int, str | None, int, bytes | None] | None:
-        """Of a run's last own event: its seq, the status if it is `run.ended`, its time and its chain."""
+        """A run's last own event, as its seq, the status if it is `run.ended`, its time and its chain."""
         found: tuple[int, str | None, int, bytes | None] | None = self._files.segment(seg_id).one(_TAIL, rid)
         return found
 
@@ -160,7 +162,10 @@ class SqliteRuns:
         return bool((pages - free) * page_size > self._files.settings.seg_max_bytes)
 
     def roll_over_if_full(self) -> bool:
-        """The caller holds the catalog's lock."""
+        """Start a new segment if the active one is full, and say whether it was.
+
+        The caller holds the catalog's lock.
+        """
         if is_full := self.active_is_full():
             from activegraph_cli.log.sqlite.rollover import add_segment
 

@@ -1,4 +1,4 @@
-"""The tables of format version 3, and making the files that hold them."""
+"""The tables of format version 3, and creating a store that has them."""
 
 from __future__ import annotations
 
@@ -157,7 +157,7 @@ def fill_catalog(catalog: Database, folder: str, segment_fingerprint: str) -> No
 
 
 def create_store(folder: str, busy_timeout_s: float, warn: Callable[[str], None]) -> None:
-    """Safe for many processes at once. The catalog comes last, since it is what makes a folder a store."""
+    """Create a store, even from many processes at once. The catalog comes last, since it makes a folder a store."""
     os.makedirs(folder, mode=0o700, exist_ok=True)
     layout.admit(folder, warn)
     with FileLock(folder, 0, busy_timeout_s):

@@ -46,7 +46,10 @@ def remove_abandoned(folder: str) -> None:
 def commit(
     folder: str, staged: str, names: Iterable[str], timeout_s: float, guard: Callable[[], None] | None = None
 ) -> None:
-    """The caller holds the folder's upkeep lock. `guard` has the last word, under the catalog's."""
+    """Replace the store by the staged files. The caller holds the folder's upkeep lock.
+
+    `guard` runs first, under the catalog's lock, and may raise to prevent it.
+    """
     with open(os.path.join(staged, _PLAN), "w", encoding="ascii") as plan:
         plan.write("\n".join(names))
     for name in (*os.listdir(staged), ""):
@@ -79,7 +82,7 @@ def _settle(folder: str) -> None:
 
 
 def _keep_others_off(folder: str, name: str, timeout_s: float, held: ExitStack) -> None:
-    """A write under way ends first. And while we have the file open, no closing process deletes a WAL by its name."""
+    """Wait for any write under way, and hold the file open, so that no closing process deletes a WAL by its name."""
     if seg_id := layout.segment_number(name):
         held.enter_context(FileLock(folder, seg_id, timeout_s))
     with suppress(StorageError):  # damage is the usual reason for a restore

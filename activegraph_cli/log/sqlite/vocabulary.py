@@ -15,7 +15,7 @@ _FIRST_CUSTOM_TID = 100
 
 
 class Vocabulary(dict[int, str]):
-    """Names by number, fetched as they are met. A name keeps its number for ever."""
+    """A map from numbers to names, fetched from the catalog as they are needed. A name keeps its number for ever."""
 
     def __init__(self, files: Files, table: str, column: str, fixed: dict[str, int], first_free: int) -> None:
         self._files = files
@@ -42,7 +42,7 @@ class Vocabulary(dict[int, str]):
         return self.numbers[name]
 
     def numbers_of(self, names: Collection[str]) -> list[int]:
-        """In order, of those that have one."""
+        """The sorted numbers of those names that have one."""
         if unknown := [name for name in names if name not in self.numbers]:
             sql = f"SELECT name, {self._column} FROM {self._table} WHERE name IN (?{', ?' * (len(unknown) - 1)})"
             self.numbers.update(self._files.catalog.rows(sql, *unknown))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.hashing import sha3
-from activegraph_cli.log.blobs import large_body
+from activegraph_cli.log.blobs import blob_of
 from activegraph_cli.log.model import END, now_ms
 from activegraph_cli.log.sqlite.inserts import Inserts
 
@@ -27,7 +27,7 @@ _NOT_INDEXED = (_NULL, _NULL)
 
 
 class SqliteWriter:
-    """For a run that is not live, only the look-ups work."""
+    """The `Writer` of a SQLite store. For a run that is not live, only the look-ups work."""
 
     def __init__(
         self, files: Files, runs: SqliteRuns, events: SqliteEvents, run: Run, status: str, blob_min: int
@@ -79,7 +79,7 @@ class SqliteWriter:
         aid = self._aids.get(draft.actor) or self._events.actors.number(draft.actor)
         tool: object = _NULL
         model: object = _NULL
-        body_ref = None
+        blob_hash = None
         if digest:
             tool, model = (draft.label, _NULL) if tid in (8, 9) else (_NULL, draft.label)
             if len(self._recent_hashes) == _MAX_RECENT:
@@ -90,11 +90,11 @@ class SqliteWriter:
                 self._flush()
                 self._recent_keys.clear()
             self._recent_keys[draft.idem] = seq
-        if body := large_body(payload, self._blob_min):
-            self._inserts.add_blob(body_ref := digest or sha3(payload.encode()), body)
+        if blob := blob_of(payload, self._blob_min):
+            self._inserts.add_blob(blob_hash := digest or sha3(payload.encode()), blob)
         kind, n = index_entry or _NOT_INDEXED
         self._inserts.add(
-            (self._run.rid, seq, tid, aid, caused_by or _NULL, _NULL if body_ref else payload, body_ref or _NULL,
+            (self._run.rid, seq, tid, aid, caused_by or _NULL, _NULL if blob_hash else payload, blob_hash or _NULL,
              draft.ctx or _NULL, digest or _NULL, chain or _NULL, draft.idem or _NULL, tool, model, req_hash or _NULL,
              kind, n, draft.verbatim[0] if draft.verbatim else self._now_ms)
         )  # fmt: skip
@@ -139,7 +139,10 @@ class SqliteWriter:
         return None
 
     def _highest_in(self, part: Slice, kind: str) -> int:
-        """Bisects, since an ancestor may have gone on to mint any number of ids after the cut-off."""
+        """A kind's highest ordinal in a slice.
+
+        It bisects, since an ancestor may have minted many ids after the cut-off.
+        """
         at_most = f"SELECT obj_n, seq {_ID_INDEX} AND obj_n <= ? ORDER BY obj_n DESC, seq DESC LIMIT 1"
         seen, unseen, guess = 0, END, END - 1
         while seen + 1 < unseen:

@@ -1,4 +1,4 @@
-"""What `diff` finds, field by field. `diff` holds its whole answer in memory, and this stops at fixed limits."""
+"""The report's diff of two runs, field by field. It stops at fixed limits, where `diff` holds its whole answer."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _MAX_KEY_CHARS = 1000
 
 
 class Comparison:
+    """The objects and edges in which two graphs differ, counted, and listed up to a limit."""
+
     def __init__(self, old: Graph, new: Graph, texts: Texts) -> None:
         self._graphs = (old, new)
         self._texts = texts

@@ -20,7 +20,7 @@ MAX_EVENTS = 20_000
 
 
 class Contents:
-    """`sections` are what the scripts read. `gaps` say, in sentences, what had to be left out."""
+    """The data of one report. Its scripts read `sections`, and `gaps` say in sentences what had to be left out."""
 
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id

@@ -1,4 +1,4 @@
-"""Cost, tokens and latency. They travel as strings, since a browser's numbers end at 53 bits."""
+"""The report's cost, tokens and latency. They are strings, since a browser's numbers are exact only to 53 bits."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MAX_ROWS = 50
 
 
 def of_event(event: Event) -> list[str | None]:
-    """Its cost and its duration, where its ctx gives them."""
+    """An event's cost and duration, where its ctx gives them."""
     found = figures_in(event.ctx)
     return [None if figure is None else repr(float(figure)) for figure in (found.cost_usd, found.dur_ms)]
 

@@ -22,7 +22,10 @@ _MAX_OLDER_EDGES = 5000
 
 
 class Version(NamedTuple):
-    """`data` is a text's number. It is None after a removal, and after a patch to data that had to be cut."""
+    """One version of an object.
+
+    `data` is a number in `Texts`. It is None after a removal, and after a patch to data that had to be cut.
+    """
 
     seq: int
     number: int
@@ -32,6 +35,8 @@ class Version(NamedTuple):
 
 
 class History:
+    """A collector of the versions that a span of events makes, and of the older ones that they build on."""
+
     def __init__(self, before: Graph, texts: Texts) -> None:
         """`before` is the graph just before the span's first event."""
         self._before = before
@@ -85,7 +90,7 @@ class History:
         node = self._before.at(seq).version(object_id)
         if node and node.seq == seq:
             versions = self._objects[key]
-            data = node.body if node.base_seq == seq else self._patched(versions[-1], node.body)
+            data = node.text if node.base_seq == seq else self._patched(versions[-1], node.text)
             versions.append(self._version(node, data))
         return key
 

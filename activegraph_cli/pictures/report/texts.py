@@ -1,4 +1,7 @@
-"""Users' text in the page, within a budget. JSON travels as a string, so that a browser never rounds a number."""
+"""Users' text in the page, within a size limit.
+
+JSON is embedded as a string, so that a browser never rounds a number.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,10 @@ def name(text: str) -> str:
 
 
 class Texts:
-    """Numbered texts. Whenever they outgrow the budget, the longest are cut further, so short ones stay whole."""
+    """A numbered list of texts.
+
+    Whenever they outgrow the limit, the longest are cut further, so short ones stay whole.
+    """
 
     def __init__(self) -> None:
         self.max_chars = _MAX_TEXT_CHARS
@@ -43,14 +49,14 @@ class Texts:
         return len(self._kept) - 1
 
     def whole(self, number: int) -> str | None:
-        """None if it has been cut."""
+        """A text by its number, or None if it has been cut."""
         return self._kept[number] if self._full_chars[number] <= self.max_chars else None
 
     def count_cut(self) -> int:
         return sum(chars > self.max_chars for chars in self._full_chars)
 
     def listed(self) -> list[object]:
-        """A text that was cut is its start, and how many characters are missing."""
+        """The texts for the page. One that was cut is a pair: its start, and how many characters are missing."""
         pairs = zip(self._kept, self._full_chars, strict=True)
         return [text if chars == len(text) else (text, chars - len(text)) for text, chars in pairs]
 

@@ -1,4 +1,4 @@
-"""`setup`: puts a shell's script in a file of its own. An rc file only ever gains one line, at its end."""
+"""The `setup` command, which installs a shell's completion script as a file. An rc file only gains one last line."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _MAX_REPLY_BYTES = 1024
 
 
 class Installation:
+    """The files that completion needs for one shell: the script, and the line in the rc file that loads it."""
+
     def __init__(self, shell: str, environment: Mapping[str, str]) -> None:
         def folder(variable: str, below_home: str) -> Path:
             if os.path.isabs(named := environment.get(variable, "")):
@@ -74,7 +76,7 @@ class Installation:
             new.replace(self.script)
 
     def _append_line(self, rc: Path) -> None:
-        """In place, which keeps the file's mode, owner and links."""
+        """Append to the rc file in place, which keeps its mode, owner and links."""
         with open(rc, "a+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.seek(0)

@@ -1,4 +1,7 @@
-"""What may come next on a line. It all follows from the declarations, so a new command needs nothing here."""
+"""The words that may come next on a command line.
+
+They follow from the declarations, so a new command needs no code here.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,8 @@ _FOLDER_METAVARS = ("DIR", "SRC", "DEST")
 
 
 class Offer:
+    """An answer for the shell: the kind of completion, the start of the last word that stays, and the candidates."""
+
     def __init__(self, kind: str = "words", kept: str = "", words: dict[str, str] | None = None) -> None:
         self.kind = kind
         self.kept = kept
@@ -29,7 +34,7 @@ class Offer:
 
 
 class Line:
-    """Where the finished words leave off. They are read by the rules of `CommandLine`, but nothing is an error."""
+    """The parser's state after a line's finished words. It follows the rules of `CommandLine`, but raises no error."""
 
     def __init__(self, words: list[str]) -> None:
         self.name: str | None = None
@@ -77,8 +82,8 @@ def offer_for(words: list[str] | None, environment: Mapping[str, str]) -> Offer:
     line, typed = Line(words[1:-1]), words[-1]
     stored = Stored(line.folder or variables.get("AG_DIR"))
     if line.rest is not None:
-        has_body = line.command and any(param.is_rest for param in line.command.params)
-        return Offer("words" if not has_body else "files" if line.rest or "/" in typed else "programs")
+        takes_program = line.command and any(param.is_rest for param in line.command.params)
+        return Offer("words" if not takes_program else "files" if line.rest or "/" in typed else "programs")
     if line.awaited:
         return _values(line, line.awaited, "", typed, stored)
     if typed.startswith("-"):

@@ -1,4 +1,4 @@
-"""The names that a store holds. One that is missing, busy or damaged just has none."""
+"""The run ids and event types that a store offers for completion. A missing, busy or damaged store offers none."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _CUSTOM_TYPE_IDS = range(100, 10_000)
 
 
 class Stored:
-    """Names are checked again on the way out, since a shell puts them on the line unquoted."""
+    """A reader of a store's names. It validates each again, since a shell puts them on the line unquoted."""
 
     def __init__(self, folder: str | None) -> None:
         self._folder = folder or None
@@ -36,7 +36,7 @@ class Stored:
         return dict(reversed(newest))
 
     def custom_types(self) -> list[str]:
-        """They are numbered in a row, and the first number without a name raises."""
+        """The store's custom event types. Their numbers have no gaps, so the first without a name ends the list."""
         names: list[str] = []
         with suppress(Error, OSError), self._open() as session:
             types = session.sqlite_log().events.types

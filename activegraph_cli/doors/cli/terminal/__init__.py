@@ -12,7 +12,7 @@ _REPORTS = ("diff", "explain", "stats", "insights", "doctor", "trial")
 
 
 def draw(command: str, result: dict[str, object] | Iterable[str], streams: Streams) -> bool:
-    """False if the result has no drawing."""
+    """Draw a command's result, or return False if it has no drawing."""
     if command == "pending" and not isinstance(result, dict):
         from activegraph_cli.doors.cli.terminal.patches import draw_patches
 

@@ -36,7 +36,7 @@ _VALUE_STYLES = {
 }
 # These take the width that is left, and wrap.
 _TEXT_COLUMNS = ("payload", "data", "goal", "response", "match", "body", "objects", "row", "description", "settings")
-# In a narrow terminal these give way, in this order.
+# In a narrow terminal these columns are dropped, in this order.
 _OPTIONAL_COLUMNS = ("time", "ended", "tags", "started", "created by", "request hash", "actor", "cause")
 
 
@@ -95,7 +95,7 @@ def _trial(row: dict[str, Any]) -> dict[str, object]:
     return shown | measured | {"description": ": ".join(filter(None, (row.get("label"), row["reason"])))}
 
 
-# A row is known by a field that only its kind has.
+# A row's layout is chosen by a field that only its kind of row has.
 _LAYOUTS = {
     "verdict": _trial, "payload": _event, "fork_seq": _run, "argv": _behavior, "bind": _match, "created_by": _node,
     "dst": _edge, "request_hash": _request, "pack": _pack,
@@ -130,7 +130,7 @@ def _pages(lines: Iterable[str]) -> Iterator[list[dict[str, Text]]]:
 
 
 def table_of(page: list[dict[str, Text]], widths: dict[str, int], header: bool = True) -> Table:
-    """`widths` carries over from page to page and only grows, so that their columns line up."""
+    """A table of one page. `widths` carries over from page to page and only grows, so that their columns line up."""
     for row in page:
         for name, text in row.items():
             widest = max(map(cell_len, [name, *text.plain.split("\n")]))

@@ -1,4 +1,4 @@
-"""Held patches. Nothing is cut short here, since what is shown is what someone agrees to."""
+"""Held patches, drawn for a reviewer. Nothing is shortened, since the reviewer approves what is shown."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Single results that are too much to read as one line of JSON."""
+"""Drawings of single results that are too long to read as one line of JSON, such as a diff."""
 
 from __future__ import annotations
 
