@@ -13,9 +13,9 @@ from support.inprocess import call
 from support.packs import policy, write_pack
 
 from activegraph_cli.caller import Caller
+from activegraph_cli.db.layout import OUTBOX_PREFIX
 from activegraph_cli.redaction import passwords_in
 from activegraph_cli.session import Session
-from activegraph_cli.write.outbox import OUTBOX_PREFIX
 
 
 @pytest.fixture
