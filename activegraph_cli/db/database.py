@@ -1,4 +1,4 @@
-"""One SQLite file, whose errors come out as ours and name it."""
+"""A connection to one SQLite file, which turns the driver's errors into ours and names the file in them."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ if TYPE_CHECKING:
     from typing import Any
 
     from activegraph_cli.db.locks import FileLock
-    from activegraph_cli.settings import Settings
 
 _BUSY, _LOCKED, _CORRUPT, _FULL, _NOT_A_DATABASE = 5, 6, 11, 13, 26
 _FAILED_WRITES = (778, 1034, 4874)  # SQLITE_IOERR_WRITE, _FSYNC and _SHMSIZE
 _PAGE_ROWS = 2000
 _PAGE_CHARS = 4 << 20
 _READING_CACHE_KB = 2000
-# More than a WAL has between checkpoints, since a sync costs twice as much when the file grows.
+# The WAL keeps more room than it needs between checkpoints, since a sync costs twice as much when the file grows.
 _KEPT_WAL_BYTES = 10 << 20
 
-# For these the driver would look for an adapter in three places, raising an exception at each: most of an insert.
+# Without an adapter for these types, the driver looks for one in three places and raises an exception at each.
+# That would be most of the cost of an insert.
 for _kind, _unchanged in ((type(None), {}.get), (bytes, bytes), (bool, int)):
     sqlite.register_adapter(_kind, _unchanged)  # type: ignore[arg-type]
 
@@ -39,7 +39,7 @@ def uri(path: str, options: str) -> str:
 
 
 def new_database(path: str) -> Database:
-    """An empty file with no journal, for work that nobody sees until it is whole."""
+    """Create an empty file with no journal, for work that nobody reads until it is complete."""
     layout.remove_database(path)
     layout.create_empty(path)
     database = Database(path)
@@ -62,16 +62,18 @@ class Database:
             raise self.translate(cause) from cause
 
     @classmethod
-    def open(cls, path: str, settings: Settings, options: str = "mode=rw") -> Database:
+    def open(cls, path: str, tuning: tuple[float, int, str], options: str = "mode=rw") -> Database:
+        """Connect to one of a store's files. `tuning` is the busy timeout, the most cache in KiB, and the sync mode."""
+        busy_timeout_s, cache_kb, sync = tuning
         # Writers queue on our own locks. SQLite's timeout covers its brief ones, such as a closing checkpoint.
-        database = cls(path, options, max(settings.busy_timeout_s, 1.0))
+        database = cls(path, options, max(busy_timeout_s, 1.0))
         try:
             database.run("PRAGMA secure_delete = ON")
-            database.set("cache_size", -min(settings.cache_kb, _READING_CACHE_KB))
+            database.set("cache_size", -min(cache_kb, _READING_CACHE_KB))
             database.run(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
-            database.set("synchronous", settings.sync)
+            database.set("synchronous", sync)
             # On macOS a plain fsync stops at the drive's cache.
-            database.run(f"PRAGMA fullfsync = {settings.sync == 'full'}")
+            database.run(f"PRAGMA fullfsync = {sync == 'full'}")
         except Error:
             database.close()
             raise
@@ -101,7 +103,7 @@ class Database:
         return found[0][0] if found else None
 
     def page(self, sql: str, *values: object) -> list[Any]:
-        """The first rows of a query, bounded in number and by the size of their last column."""
+        """The first rows of a query, bounded in number and by the total size of their last column."""
         found, size = [], 0
         try:
             cursor = self.connection.execute(f"{sql} LIMIT {_PAGE_ROWS}", values)
@@ -154,7 +156,10 @@ class Database:
         self.connection.close()
 
     def _tolerate_bad_text(self, cause: Exception) -> bool:
-        """The Bash port stores invalid UTF-8. Reading past it is slower, so that starts only when it is met."""
+        """Switch to lenient decoding if `cause` is about invalid UTF-8, and say whether to try again.
+
+        The Bash port stores such text. Lenient decoding is slower, so it starts only when it is needed.
+        """
         if self.connection.text_factory is not str or not str(cause).startswith("Could not decode"):
             return False
         self.connection.text_factory = lambda data: data.decode(errors="replace")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from decimal import Decimal, localcontext
 
-from activegraph_cli.errors import InvalidError, quoted
+from activegraph_cli.errors import InvalidError, quoted, shortened
 from activegraph_cli.jsontext import JsonError, Number, Pairs, check_depth, dumps, parse, quote
 
 TYPE_CHECKING = False
@@ -28,7 +28,10 @@ _SHOWN_REASON_CHARS = 300
 
 
 class Schema:
-    """Draft 2020-12, unless `$schema` names another. `format` is only a note, as the standard has it."""
+    """A checked JSON Schema, of draft 2020-12 unless `$schema` names another.
+
+    As the standard says, `format` is not enforced.
+    """
 
     def __init__(self, text: str) -> None:
         from jsonschema import Draft202012Validator, validators
@@ -48,7 +51,10 @@ class Schema:
         self._draft, self._root = draft, root
 
     def refuse_unknown_keywords(self) -> None:
-        """The standard ignores them, so a misspelt one would check nothing. One that starts with x- is a note."""
+        """Raise on an unknown keyword, unless it starts with x-.
+
+        The standard ignores them, so a typo would check nothing.
+        """
         from difflib import get_close_matches
 
         from referencing.jsonschema import specification_with
@@ -81,11 +87,11 @@ class Schema:
 
 
 class _Fault(Exception):
-    """Its text is `$.path: reason`."""
+    """A fault in a schema or a value, whose text is `$.path: reason`."""
 
 
 class _Exact(Decimal):
-    """In floats, 0.07 is no multiple of 0.01."""
+    """A number with its exact digits. As a float, 0.07 would be no multiple of 0.01."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -141,17 +147,13 @@ def _described(error: ValidationError, root: str) -> str:
         else:
             shown = spelled if isinstance(value, Decimal) else dumps(value)
         if error.validator not in ("required", "const", "dependentRequired"):
-            reason = _shortened(shown, _SHOWN_VALUE_CHARS) + reason[len(spelled) :]
-    return f"{root}{_steps(error.absolute_path)}: {_shortened(reason, _SHOWN_REASON_CHARS)}"
+            reason = shortened(shown, _SHOWN_VALUE_CHARS) + reason[len(spelled) :]
+    return f"{root}{_steps(error.absolute_path)}: {shortened(reason, _SHOWN_REASON_CHARS)}"
 
 
 def _encodable(message: str) -> str:
-    """JSON can escape half of a surrogate pair, which cannot be printed or stored as it is."""
+    """Escape any half of a surrogate pair, which JSON can spell but which cannot be printed or stored."""
     return message.encode(errors="backslashreplace").decode()
-
-
-def _shortened(text: str, max_chars: int) -> str:
-    return text if len(text) <= max_chars else text[: max_chars - 3] + "..."
 
 
 def _check_schema(draft: Any, schema: object, place: str) -> None:
@@ -163,7 +165,7 @@ def _check_schema(draft: Any, schema: object, place: str) -> None:
 
 
 def _check_references(draft: Any, root: Any) -> None:
-    """The validator would meet a bad reference only once some value led to it."""
+    """Check every reference now. The validator would meet a bad one only once some value led to it."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import specification_with

@@ -21,9 +21,10 @@ PAGE_VALUES = 128
 
 
 class ValueStream:
-    """
-    Yields pages of (line, value, text), and reads no input while it holds one. Array items count as values.
-    A fault is an error that names its line, raised once the values before it have been yielded.
+    """A reader of JSON values, which yields them in pages of (line, value, text).
+
+    It reads no input while it holds a page. The items of a top-level array count as values. A fault is an error that
+    names its line, raised once the values before it have been yielded.
     """
 
     def __init__(self, read: Read, max_chars: int, max_depth: int = MAX_DEPTH + 1) -> None:
@@ -36,32 +37,16 @@ class ValueStream:
         self._at = 0
         self._line = 1
         self._undecodable = ""
-        self._is_in_array = False
-
-    @property
-    def last_line(self) -> int:
-        """The line on which the text that has been read ends."""
-        return self._line + self._text.count("\n", self._at)
-
-    @property
-    def is_between_values(self) -> bool:
-        return self._at == len(self._text) and not (self._is_in_array or self._undecodable)
-
-    def skip_lines(self, count: int) -> None:
-        """Count lines that were taken out of the input between two values."""
-        self._line += count
 
     def __iter__(self) -> Iterator[list[tuple[int, object, str]]]:
         while mark := self._next_mark():
             if mark == "[":
-                self._is_in_array = True
                 yield from ([item] for item in self._items())
-                self._is_in_array = False
             else:
                 yield self._with_next_lines([self._value()])
 
     def _with_next_lines(self, page: list[tuple[int, object, str]]) -> list[tuple[int, object, str]]:
-        """Adds the lines at hand that are one object each. Whatever is not is left to `_value`."""
+        """Add to a page the lines already read that are one object each. Anything else is left to `_value`."""
         text, at, line = self._text, self._at, self._line
         longest = min(self.max_chars, 2 * self._max_depth)  # too short to be too deep
         try:
@@ -144,7 +129,10 @@ class ValueStream:
         return fault.reason == "unterminated string" or len(self._text) - fault.position < _LONGEST_CUT_TOKEN
 
     def _read_on(self) -> bool:
-        """Doubles a long value before it is scanned again, or scanning would take quadratic time."""
+        """Read more of a value that is cut off.
+
+        A long one is doubled, or scanning it again would take quadratic time.
+        """
         self._check_length(self._text[self._at :])
         scanned = len(self._text) - self._at
         if not self._read_more():

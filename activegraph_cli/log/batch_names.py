@@ -10,16 +10,12 @@ _MAX_IN_MEMORY = 20_000
 
 
 class NameBook:
-    """Maps a name to a number and a text. Older names move to a nameless file in the store's folder."""
+    """A map from a name to a number and a text. Older names move to an unlinked file in the store's folder."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._recent: dict[str, tuple[int, str | None]] = {}
         self._older: Database | None = None
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._recent
 
     def get(self, name: str) -> tuple[int, str | None] | None:
         found = self._recent.get(name)

@@ -13,7 +13,7 @@ from activegraph_cli.jsontext.decode import read_text, reader_of
 from activegraph_cli.log.validate import is_text
 
 if TYPE_CHECKING:
-    from activegraph_cli.log.interface import Shelf
+    from activegraph_cli.log.interface import InstalledPacks
 
 MANIFEST = "pack.toml"
 # This folder is left out of a pack's hash, since a recording names that hash.
@@ -67,7 +67,7 @@ def hash_of(files: Mapping[str, bytes]) -> str:
 class Installed(Mapping[str, bytes]):
     """The files of an installed pack, by path. Each is read from the store when it is asked for."""
 
-    def __init__(self, packs: Shelf, content_hash: str) -> None:
+    def __init__(self, packs: InstalledPacks, content_hash: str) -> None:
         self._packs = packs
         self._hash = content_hash
         self._paths = set(packs.paths(content_hash))

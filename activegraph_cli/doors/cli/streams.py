@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-    from activegraph_cli.doors.cli.terminal.progress import Meter
+    from activegraph_cli.doors.cli.progress import Meter
     from activegraph_cli.errors import Error
 
 STDIN, STDOUT, STDERR = range(3)
@@ -22,10 +22,15 @@ _PROGRESS_AFTER_S = 0.5
 
 
 def is_ready(descriptor: int, writing: bool, timeout_s: float | None) -> bool:
+    """Wait until a descriptor can be read, or written, and say whether that happened in time."""
     import select
 
-    watched = ([], [descriptor]) if writing else ([descriptor], [])
-    return any(select.select(*watched, [], timeout_s))
+    if descriptor <= STDERR:  # these may be terminals, which macOS cannot poll
+        watched = ([], [descriptor]) if writing else ([descriptor], [])
+        return any(select.select(*watched, [], timeout_s))
+    poller = select.poll()  # `select` refuses a descriptor from 1,024 up
+    poller.register(descriptor, select.POLLOUT if writing else select.POLLIN)
+    return bool(poller.poll(None if timeout_s is None else 1000 * timeout_s))
 
 
 def write(descriptor: int, text: str | bytes) -> None:
@@ -49,6 +54,8 @@ def _is_control(mark: str) -> bool:
 
 
 class Streams(Caller):
+    """The command line's `Caller`: it reads stdin, prints results on stdout, and warnings and progress on stderr."""
+
     def __init__(self) -> None:
         self.json = False
         self.output_is_terminal = os.isatty(STDOUT)
@@ -102,7 +109,7 @@ class Streams(Caller):
                 self._flush(gathered)
 
     def print_lines(self, lines: Iterable[str]) -> None:
-        """An empty line is a pause: what has gathered goes out, and a reader that has gone is noticed."""
+        """Print lines in blocks. An empty line prints nothing: it flushes, or notices that the reader has gone."""
         gathered: list[str] = []
         size = 0
         try:
@@ -132,7 +139,7 @@ class Streams(Caller):
         if not self.errors_are_terminal or self.json or os.isatty(STDIN) and total is None:  # noqa: RUF021
             return
         if self._meter is None and time.monotonic() - self._started > _PROGRESS_AFTER_S:
-            from activegraph_cli.doors.cli.terminal.progress import Meter
+            from activegraph_cli.doors.cli.progress import Meter
 
             self._meter = Meter()
         if self._meter:

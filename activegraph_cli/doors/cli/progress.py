@@ -1,4 +1,4 @@
-"""A progress bar on stderr, which leaves nothing behind."""
+"""A progress bar on stderr, which is erased when it stops."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import time
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from activegraph_cli.doors.cli.terminal.cells import console
+from activegraph_cli.doors.cli.console import console
 
 _REDRAW_S = 0.1
 
 
 class Meter:
+    """A running progress bar, redrawn at most ten times a second."""
+
     def __init__(self) -> None:
         columns = (BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
         self._bar = Progress(
