@@ -117,6 +117,11 @@ BY_STATUS = (
 )
 
 
+def with_status(status: int) -> type[Error]:
+    """The kind of error that has this exit status."""
+    return next((kind for kind in BY_STATUS if kind.status == status), Error)
+
+
 def as_error(cause: Exception) -> Error:
     """What a door reports for any exception, so that no traceback reaches a user."""
     if isinstance(cause, Error):

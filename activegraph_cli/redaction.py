@@ -8,12 +8,14 @@ from activegraph_cli.jsontext import quote, value_at
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import re
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Iterator, Mapping
 
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f", '"': '"', "/": "/", "\\": ""}
 # JSON within a string within JSON, and so on: each level doubles the backslashes.
 _BACKSLASHES = r"\\{1,8}"
 _TELLING_CHARS = 4
+# The most bytes that any spelling of one character takes.
+_LONGEST_SPELLING = 26
 
 
 def in_text(text: str, secrets: Mapping[str, str]) -> str:
@@ -22,7 +24,7 @@ def in_text(text: str, secrets: Mapping[str, str]) -> str:
         if _may_hold(text, secret):
             marker = f"[REDACTED:{name}]"
             text = text.replace(secret, marker)
-            if "\\" in text:
+            if "\\" in text or "%" in text or " " in secret:
                 text = _spellings(secret).sub(marker, text)
     return text
 
@@ -40,6 +42,18 @@ def in_message(message: str, secrets: Mapping[str, str]) -> str:
 
 def in_bytes(data: bytes, secrets: Mapping[str, str]) -> bytes:
     return in_text(data.decode(errors="surrogateescape"), secrets).encode(errors="surrogateescape") if secrets else data
+
+
+def in_stream(chunks: Iterable[bytes], secrets: Mapping[str, str]) -> Iterator[bytes]:
+    """The same for bytes that come in pieces, between which a secret may be split."""
+    held, longest = b"", _LONGEST_SPELLING * max(map(len, secrets), default=0)
+    for chunk in chunks:
+        held = in_bytes(held + chunk, secrets)
+        if len(held) > longest:
+            yield held[: len(held) - longest]
+            held = held[len(held) - longest :]
+    if held:
+        yield held
 
 
 def in_json(text: str, secrets: Mapping[str, str]) -> str:
@@ -63,8 +77,14 @@ def first_named(text: str, secrets: Mapping[str, str]) -> str | None:
 
 def _may_hold(text: str, secret: str) -> bool:
     """A quick test that spares most texts the import of `re`. Any character has a \\u escape, but few a shorter one."""
-    if secret in text or "\\" not in text:
-        return secret in text
+    if secret in text:
+        return True
+    if "%" in text or " " in secret:
+        unreserved = "".join(c if c.isascii() and c.isalnum() else " " for c in secret)
+        if max(unreserved.split(" "), key=len) in text or any(f"%{n}" in text for n in "34567"):
+            return True
+    if "\\" not in text:
+        return False
     plain = max("".join(c if c.isascii() and c not in _SHORT_ESCAPES else "\n" for c in secret).split("\n"), key=len)
     return plain in text or "\\u00" in text
 
@@ -76,7 +96,10 @@ def _spellings(secret: str) -> re.Pattern[str]:
         digits = mark.encode("utf-16-be", "surrogatepass").hex()
         coded = "".join(f"{_BACKSLASHES}u(?i:{digits[n : n + 4]})" for n in range(0, len(digits), 4))
         short = [_BACKSLASHES + _SHORT_ESCAPES[mark]] if mark in _SHORT_ESCAPES else []
-        return f"(?:{'|'.join([coded, *short, re.escape(mark)])})"
+        # As in a URL or a form, and in a URL within a URL.
+        percent = "".join(f"%(?:25)?(?i:{byte:02x})" for byte in mark.encode(errors="surrogatepass"))
+        percent += r"|\+" * (mark == " ")
+        return f"(?:{'|'.join([coded, *short, percent, re.escape(mark)])})"
 
     return re.compile("".join(map(spelled, secret)))
 

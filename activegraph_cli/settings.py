@@ -97,6 +97,7 @@ class Settings:
     chain = _setting("AG_CHAIN", False, _switch, "1 links events in a hash chain. A chained run stays chained.")
     allow_explicit_id = _setting("AG_ALLOW_EXPLICIT_ID", False, _switch, "1 lets object.created give its own id.")
     max_payload = _setting("AG_MAX_PAYLOAD", MIB, whole(1, 256 * MIB), "The largest payload, in bytes.")
+    max_value = _setting("AG_MAX_VALUE", 256 * MIB, whole(1, 4 * GIB), "The most bytes that one call may record.")
     max_batch = _setting("AG_MAX_BATCH", 0, whole(1), "The most events in a batch. Unset: any, or 1000 over RPC.")
     limit_default = _setting("AG_LIMIT_DEFAULT", 0, whole(1), "The --limit of events. Unset: none, or 1000 over RPC.")
     blob_min = _setting("AG_BLOB_MIN", 512, whole(), "A payload over this many bytes is stored once per segment.")
@@ -118,6 +119,7 @@ class Settings:
     auth_window_s = _setting("AG_AUTH_WINDOW_S", 60.0, seconds, "How long a wrong token counts.")
     auth_cooldown_s = _setting("AG_AUTH_COOLDOWN_S", 5.0, seconds, "The pause for a wrong token in a lock-out.")
     offline = _setting("AG_OFFLINE", False, _switch, "1 makes a call whose answer is not recorded exit 7.")
+    live_only = _setting("AG_LIVE_ONLY", "", one_of("llm", "tool"), "Set by check --only: other calls are offline.")
     redact = _setting("AG_REDACT", list[str](), _names, "More variables whose values are never stored, as A,B.")
     model = _setting("AG_MODEL", "", str, "The model, unless --model is given.")
     llm_via = _setting("AG_LLM_VIA", "", str, "A shell command that answers for every model, as with --via.")
@@ -131,6 +133,7 @@ class Settings:
     call = _setting(
         "AG_CALL", "", str, "Set by call and llm for their command, so that its writes are part of the call."
     )
+    step = _setting("AG_STEP", "", str, "Set for a call's command: the same at each try, as an idempotency key.")
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
     gate = _setting("AG_GATE", "", str, "Set for a policy's gate: the gates that wait for this process.")
     pack_dir = _setting("AG_PACK_DIR", "", str, "Set for a pack's programs: the folder of its files.")
@@ -180,5 +183,5 @@ class Settings:
 
     def of_store(self) -> dict[str, object]:
         """The settings that are set, less those that change from call to call and do not affect an open store."""
-        passing = ("dir", "run", "firing", "exec", "call", "gate", "pack_dir", "pack_settings")
+        passing = ("dir", "run", "firing", "exec", "call", "step", "gate", "pack_dir", "pack_settings")
         return {name: value for name, value in vars(self).items() if name not in passing}

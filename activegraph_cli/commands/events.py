@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from activegraph_cli.commands.declare import Result
+    from activegraph_cli.resume.attempt import Attempt
     from activegraph_cli.session import Session
 
 _MAX_EVENTS_PER_WAIT = 100
@@ -49,12 +50,17 @@ def events(
     """Print a run's events in order, those that it inherits included."""
     log, types = session.log, (type,) if type else None
     if follow:
-        return _followed(watch(log, log.runs.get(run), since, until, types, actor), limit or END)
+        watched = log.runs.get(run)
+        return _followed(
+            watch(log, watched, since, until, types, actor), limit or END, Scope(session).attempt_on(watched)
+        )
     return map(Event.json, islice(log.events.read(Scope(session).visible_run(run), since, until, types, actor), limit))
 
 
-def _followed(arriving: Iterable[Event | None], most: int) -> Iterator[str]:
+def _followed(arriving: Iterable[Event | None], most: int, attempt: Attempt | None) -> Iterator[str]:
     for event in arriving:
+        if attempt and not event:
+            attempt.note_waiting()
         yield event.json() if event else PAUSE
         most -= event is not None
         if not most:
@@ -90,6 +96,7 @@ def wait(session: Session, run: str, types: list[str] | None, since: int, timeou
     """
     log = session.log
     watched, horizon = log.runs.get(run), Scope(session).visible_run(run).horizon
+    attempt = Scope(session).attempt_on(watched)
     # An ended run waits too: a loop round `wait` would otherwise spin.
     for _ in log.pauses(timeout / 1000):
         head = log.events.head(watched)
@@ -97,6 +104,8 @@ def wait(session: Session, run: str, types: list[str] | None, since: int, timeou
             if found[-1].seq > horizon:  # a resumed script gets what had come by this step, or else the next one
                 found = [event for event in found if event.seq <= horizon] or found[:1]
             return [dumps({"seq": e.seq, "type": e.type, "actor": e.actor, "payload": Raw(e.payload)}) for e in found]
+        if attempt:
+            attempt.note_waiting()
         if session.caller.has_given_up():
             break
         since = max(since, head)

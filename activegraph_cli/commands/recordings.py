@@ -6,9 +6,11 @@ import os
 from typing import TYPE_CHECKING
 
 from activegraph_cli.commands.declare import NOTHING, Param, Text, choice, command
+from activegraph_cli.commands.resume import MASK
 from activegraph_cli.errors import DivergedError, InvalidError, require_extra
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
+from activegraph_cli.settings import seconds
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
@@ -95,6 +97,16 @@ def _json_path(text: str) -> str:
     "check",
     Param("FILE...", "The recordings.", kind="path", repeats=True),
     Param("--ignore PATH", "A part of payloads that does not count, such as $.data.time.", _json_path, repeats=True),
+    MASK,
+    Param("--any-order", "The order of the steps does not count."),
+    Param("--stdout FILE", "What the script prints must be this file's text. --update writes it.", kind="path"),
+    Param(
+        "--timeout S",
+        "Give up on a file after this long. The default is 3600, and 0 is no limit.",
+        seconds,
+        kind="number",
+        default=3600.0,
+    ),
     Param("--junit OUT", "Write the results as JUnit XML too.", kind="path"),
     Param(
         "--pack DIR",
@@ -103,6 +115,8 @@ def _json_path(text: str) -> str:
         repeats=True,
     ),
     Param("--update", "Record again, making only the calls that are new."),
+    Param("--dry-run", "With --update: name the first calls that it would make, and change nothing."),
+    choice("--only", "llm|tool", "With --update: make no other kind of call."),
     Param("-- SCRIPT...", "The agent. Without it, the recorded inputs are fed to the behaviours.", kind="path"),
     example="export --run $R > run.jsonl && active-graph check run.jsonl --junit results.xml",
 )
@@ -110,31 +124,47 @@ def check(
     session: Session,
     file: list[str],
     ignore: list[str],
+    mask: list[str],
+    any_order: bool,
+    stdout: str | None,
+    timeout: float,
     junit: str | None,
     pack: list[str],
     update: bool,
+    dry_run: bool,
+    only: str | None,
     script: list[str],
 ) -> Result:
     """Replay recordings, and exit 7 if today's code does otherwise.
 
     Each runs offline in a scratch store, with this store's behaviours, and with every call served from the
-    recording. A changed, missing or extra event, firing or call is named. Times and ctx do not count.
+    recording. A changed, missing, extra or moved event, firing or call is named. Times and ctx do not count, nor
+    does the order of steps that ran side by side.
     """
+    from activegraph_cli.jsontext.paths import parse_path
     from activegraph_cli.recording import reports
     from activegraph_cli.recording.check import check
+    from activegraph_cli.recording.run_check import CheckOptions
     from activegraph_cli.userfiles.write import checked_path, write_lines
 
     if not file or (update and "-" in file):
         raise InvalidError(
             "--update needs files" if file else "FILE is missing", hint="`active-graph export` makes one"
         )
+    if (dry_run or only) and not update:
+        raise InvalidError(f"{'--dry-run' if dry_run else '--only'} needs --update")
+    if stdout is not None and not (script and stdout not in ("", "-")):
+        raise InvalidError("--stdout needs the name of a file, and a script after --")
+    # A path may start at the payload, or at the event.
+    ignore += [text.split("payload", 1)[1] for text in ignore if parse_path(text)[:-1][:1] == ("payload",)]
+    options = CheckOptions(ignore, mask, any_order, update and not dry_run, dry_run, only or "", timeout, stdout)
     report = None if junit is None else checked_path(junit, session.folder)
     packs = []
     if pack:
         from activegraph_cli.packformat.sources import fetch
 
         packs = [fetch(session, source) for source in pack]
-    verdicts = [check(session, name, script, ignore, update, packs) for name in file]
+    verdicts = [check(session, name, script, options, packs) for name in file]
     if report:
         write_lines(report, [reports.junit(verdicts)])
     if session.environment.get("GITHUB_ACTIONS") == "true":

@@ -6,7 +6,7 @@ from activegraph_cli.commands.declare import Exit, Param, Text, choice, command,
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import RULE_TYPES
-from activegraph_cli.settings import price, seconds
+from activegraph_cli.settings import price, seconds, whole
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
@@ -31,6 +31,33 @@ def _temperature(text: str) -> str:
         raise ValueError("a number from 0 up") from None
 
 
+def _statuses(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(whole(0, 255)(word.strip()) for word in text.split(","))
+    except ValueError:
+        raise ValueError("exit statuses from 0 to 255, such as 0,1") from None
+
+
+def _path(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ValueError("a path in printable UTF-8")
+    return text
+
+
+def _mask(text: str) -> str:
+    from activegraph_cli.jsontext.masks import checked
+
+    return checked(text)
+
+
+MASK = Param(
+    "--mask REGEX",
+    "What it matches does not count when steps are compared. Or one of uuid, time and tmp.",
+    _mask,
+    repeats=True,
+)
+
+
 def _require_program(argv: list[str], what: str) -> None:
     if not argv or not argv[0]:
         raise InvalidError(f"the {what} is missing", hint="put the program and its arguments after --")
@@ -41,18 +68,31 @@ def _require_program(argv: list[str], what: str) -> None:
     Param("--run RUN", "Resume this run. The default is AG_RUN, or else a new run.", validate.run_id),
     Param("--key KEY", "Resume the run of this name, or start it. If it has ended, do nothing.", _label),
     Param("--goal TEXT", "What a new run is for.", default=""),
+    MASK,
+    Param("--strict", "Exit 7 rather than make a call in the place of a recorded one."),
+    Param("--retry-failed", "Run every failed call again, even one that the script had gone on from."),
     Param("-- SCRIPT...", "The program and its arguments. It gets AG_DIR and AG_RUN.", kind="path"),
     example="""exec --key nightly -- active-graph call --name clock -- date""",
 )
-def exec_(session: Session, run: str | None, key: str | None, goal: str, script: list[str]) -> Result:
+def exec_(
+    session: Session,
+    run: str | None,
+    key: str | None,
+    goal: str,
+    mask: list[str],
+    strict: bool,
+    retry_failed: bool,
+    script: list[str],
+) -> Result:
     """Run a script so that it can be resumed.
 
     It exits as the script does. Success ends the run, and otherwise the run stays live. On a resume the script
     runs from the top: calls that succeeded are served in order, recorded emits are not repeated, and reads see
-    the run as it was at that step. A command that was killed before its answer was recorded runs twice.
+    the run as it was at that step. A call that is still running is waited for. One that was killed before its answer
+    was recorded runs twice, unless it has --once. Masks are kept with the run.
     """
-    from activegraph_cli.resume.exec import execute, run_named
-    from activegraph_cli.write import lifecycle
+    from activegraph_cli.resume.exec import ExecOptions, execute
+    from activegraph_cli.resume.resuming import Resuming
 
     _require_program(script, "script")
     if run and key:
@@ -60,11 +100,12 @@ def exec_(session: Session, run: str | None, key: str | None, goal: str, script:
     settings = session.settings
     if not (run or key or Scope(session).is_in_script_or_body) and settings.run:  # in those, AG_RUN is the outer run
         run = validate.run_id(settings.run)
-    if key:
-        chosen = run_named(session, key, goal)
-    else:
-        chosen = session.log.runs.get(run) if run else lifecycle.start(session, goal, None)
-    return Exit(execute(session, chosen, script, by_key=bool(key)))
+    options = ExecOptions(script, key, goal, mask, strict, retry_failed)
+    if not run and (parent := Scope(session).innermost_script()) and not isinstance(parent, Resuming):
+        from activegraph_cli.recording.run_check import check_child
+
+        return Exit(check_child(session, parent, options))
+    return Exit(execute(session, options, run))
 
 
 @command(
@@ -73,6 +114,25 @@ def exec_(session: Session, run: str | None, key: str | None, goal: str, script:
     Param("--name NAME", "The tool's name, for `insights`.", _label, required=True),
     Param("--stdin", "Standard input is part of the request. Otherwise it is left alone."),
     Param("--timeout S", "End the command after this many seconds, and exit 124.", seconds, kind="number", default=0.0),
+    Param("--key KEY", "This names the step, whatever its command and its input are.", _label),
+    Param("--ok-exit N,N", "These exit statuses are answers too, and are served.", _statuses, kind="names", default=()),
+    Param("--once", "Never start it again if its outcome is unknown. Exit 8 until `settle` has been run."),
+    Param(
+        "--in PATH",
+        "This file's or folder's content is part of the request.",
+        _path,
+        kind="path",
+        name="inputs",
+        repeats=True,
+    ),
+    Param(
+        "--out PATH",
+        "Record this file or folder, and put it back when served.",
+        _path,
+        kind="path",
+        name="outputs",
+        repeats=True,
+    ),
     _FRESH,
     _OFFLINE,
     Param("-- CMD...", "The program and its arguments, started without a shell. Or none, for a pack's tool."),
@@ -80,23 +140,66 @@ def exec_(session: Session, run: str | None, key: str | None, goal: str, script:
     doors=("cli", "python"),
 )
 def call(
-    session: Session, run: str, name: str, stdin: bool, timeout: float, fresh: bool, offline: bool, cmd: list[str]
+    session: Session,
+    run: str,
+    name: str,
+    stdin: bool,
+    timeout: float,
+    key: str | None,
+    ok_exit: tuple[int, ...],
+    once: bool,
+    inputs: list[str],
+    outputs: list[str],
+    fresh: bool,
+    offline: bool,
+    cmd: list[str],
 ) -> Result:
     """Run a command, or serve its recorded answer.
 
     Its stdout and exit status are recorded, and passed on. Under exec or in a firing, the nth identical request
-    gets the nth recorded success, or else runs. Anywhere else it gets the lineage's latest success.
+    gets the nth recorded success, or else runs. Anywhere else it gets the lineage's latest success. The command
+    gets AG_STEP, which is the same at each try, to pass on as an idempotency key.
     """
+    from activegraph_cli.resume.call import Terms
     from activegraph_cli.resume.tool_call import Tool, read_input
 
     if cmd or not session.log.events.last(session.log.runs.get(run), RULE_TYPES):
         _require_program(cmd, "command")
     found, given = session.log.runs.get(run), read_input(session) if stdin else None
     if cmd:
-        return Exit(Tool(session, name, cmd, given, timeout).call(found, fresh, offline))
-    from activegraph_cli.resume.pack_tool import pack_tool
+        tool = Tool(session, name, cmd, given, timeout)
+    else:
+        from activegraph_cli.resume.pack_tool import pack_tool
 
-    return Exit(pack_tool(session, run, name, given or b"", timeout).call(found, fresh, offline))
+        tool = pack_tool(session, run, name, given or b"", timeout)
+    tool.key, tool.inputs, tool.outputs = key, inputs, outputs
+    return Exit(tool.call(found, Terms(fresh, offline, once, ok_exit)))
+
+
+@command(
+    "settle",
+    run_option(),
+    number("SEQ", "The seq of the call's request, as the error gives it.", 1, required=True),
+    Param(
+        "--answer TEXT", "It took effect, and this is its output. Or @FILE, or - for standard input.", from_file=True
+    ),
+    Param("--retry", "It took no effect, and may be started again."),
+    example="""call --run $R --name pay --once --timeout 0.1 -- sleep 9 ||
+    active-graph settle --run $R $(active-graph events --run $R --type tool.requested | jq -s '.[-1].seq') --retry""",
+    doors=("cli", "python"),
+)
+def settle(session: Session, run: str, seq: int, answer: str | None, retry: bool) -> Result:
+    """Say how a call went whose outcome is unknown.
+
+    That is a call that was killed or timed out. `call --once` does not start it again until a person has found out
+    whether it took effect.
+    """
+    from activegraph_cli.resume.settle import settle
+
+    if retry == (answer is not None):
+        raise InvalidError("give either --answer or --retry")
+    Scope(session).require_operator("settle a call")
+    return settle(session, session.log.runs.get(run), seq, answer)
 
 
 @command(
@@ -120,7 +223,8 @@ def call(
     _FRESH,
     _OFFLINE,
     Param("--json", "Print the response's payload, and not only its text."),
-    Param("PROMPT", "The prompt, or - for standard input.", required=True),
+    Param("--stdin", "Add standard input to the prompt, after an empty line.", doors=("cli",)),
+    Param("PROMPT", "The prompt, or - for standard input."),
     example="""llm --run $R --model shouter --via 'tr a-z A-Z' "hello there" """,
     doors=("cli", "python"),
 )
@@ -140,7 +244,8 @@ def llm(
     fresh: bool,
     offline: bool,
     json: bool,
-    prompt: str,
+    stdin: bool,
+    prompt: str | None,
 ) -> Result:
     """Ask a model, or serve its recorded answer.
 
@@ -149,10 +254,14 @@ def llm(
     """
     from activegraph_cli.llm.question import Question
     from activegraph_cli.log.draft import check_size, parse_json
+    from activegraph_cli.resume.call import Terms
     from activegraph_cli.resume.llm_call import Model
 
     found = session.log.runs.get(run)
-    prompt = session.read_text("-", "prompt") if prompt == "-" else prompt
+    if prompt is None and not stdin:
+        raise InvalidError("PROMPT is missing")
+    piped = session.read_text("-", "prompt") if stdin or prompt == "-" else ""
+    prompt = "\n\n".join(filter(None, [None if prompt == "-" else prompt, piped]))
     if not prompt.strip():
         raise InvalidError("the prompt is empty")
     check_size(prompt, "the prompt", session.settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
@@ -160,5 +269,5 @@ def llm(
     question = Question(
         model=model, prompt=prompt, system=system, schema=schema, max_tokens=max_tokens, temperature=temperature
     )
-    response = Model(session, question, provider, via, price, timeout).ask(found, fresh, offline)
+    response = Model(session, question, provider, via, price, timeout).ask(found, Terms(fresh, offline))
     return response if json else Text(response["text"].removesuffix("\n"))

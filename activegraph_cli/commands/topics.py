@@ -36,7 +36,8 @@ def _event_types() -> Topic:
         "Reserved for the runtime: run.started, run.ended, behavior.started,\n"
         "behavior.completed, frame.opened, frame.closed, pack.enabled, pack.disabled,\n"
         "budget.set, budget.exhausted, patch.proposed, patch.applied, patch.rejected,\n"
-        "promote.applied, trial.started, trial.completed, trial.applied, trial.scored.\n"
+        "promote.applied, trial.started, trial.completed, trial.applied, trial.scored,\n"
+        "value.stored.\n"
         "pack.loaded is only a note, and loads nothing.",
     ]
 

@@ -20,6 +20,8 @@ INCOMING = "ag-incoming"
 FETCHED = "ag-fetched"
 # Scratch files, each named PREFIX RUN-NAME.tmp: the databases of attempts, and the outboxes of firings.
 ATTEMPT_PREFIX, OUTBOX_PREFIX = "ag-attempt-", "ag-firing-"
+# Beside an attempt's database, the file that says why its script was stopped.
+STOP_SUFFIX = "-stop"
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
 # SQLite's locks and shared memory do not work on the first kind, and may not on the second.
 REFUSED_FILE_SYSTEMS = ("9p", "drvfs")
@@ -42,6 +44,11 @@ def recorded_path(folder: str, seg_id: int) -> str:
 
 def attempt_path(folder: str, run_id: str, name: str) -> str:
     return os.path.join(folder, f"{ATTEMPT_PREFIX}{run_id}-{name}.tmp")
+
+
+def remove_attempt(path: str) -> None:
+    remove_database(path)
+    remove(path + STOP_SUFFIX)
 
 
 def outbox_path(folder: str, run_id: str, name: object) -> str:

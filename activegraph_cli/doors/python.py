@@ -179,11 +179,23 @@ class Store:
         stdin: str | bytes | None = None,
         timeout: float | None = None,
         fresh: bool = False,
+        key: str | None = None,
+        ok_exit: Sequence[int] = (),
+        once: bool = False,
+        inputs: Sequence[str] = (),
+        outputs: Sequence[str] = (),
     ) -> Record:
         """Run a command, or else a pack's tool, as a recorded step. The result has its `exit` and its `stdout`."""
         data = stdin.encode(errors="surrogateescape") if isinstance(stdin, str) else stdin
+        options = {
+            "key": key,
+            "ok_exit": [*map(str, ok_exit)] or None,
+            "once": once,
+            "inputs": inputs,
+            "outputs": outputs,
+        }
         return self._record(
-            "call", data, run=run, name=name, cmd=cmd, stdin=data is not None, timeout=timeout, fresh=fresh
+            "call", data, run=run, name=name, cmd=cmd, stdin=data is not None, timeout=timeout, fresh=fresh, **options
         )
 
     def llm(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event
 
 MIN_BYTES, DEFAULT_BYTES, MAX_BYTES = 100, 64 << 10, 64 << 20
-_BOOKKEEPING = ("behavior.", "llm.", "tool.", "run.", "pack.", "budget.", "trial.", "x.active_graph.")
+_BOOKKEEPING = ("behavior.", "llm.", "tool.", "run.", "pack.", "budget.", "trial.", "value.", "x.active_graph.")
 
 
 class View(NamedTuple):

@@ -145,6 +145,18 @@ def spelled_members(text: str) -> dict[str, tuple[str, str]]:
     return found
 
 
+def members_by_spelling(text: str) -> dict[str, str]:
+    """The same texts, by each key as it is spelled, with its quotes. Two spellings of one key are two members."""
+    found = {}
+    start, last = 1, len(text) - 1
+    while start < last:
+        colon = scanstring(text, start + 1)[1]
+        end = _skip(text, colon + 1)[1]
+        found[text[start:colon]] = text[colon + 1 : end]
+        start = end + 1
+    return found
+
+
 def member_texts(text: str) -> dict[str, str]:
     """The values of a compact object, as text."""
     found = {}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from activegraph_cli.jsontext import Pairs, Raw, dumps
 from activegraph_cli.llm.endpoint import Endpoint, first_set
-from activegraph_cli.llm.question import Answer, Question
+from activegraph_cli.llm.question import Answer, Question, Tokens
 from activegraph_cli.llm.reply import UnusableReply, count_at, items_at, member, no_text, string_at, text_of
 from activegraph_cli.llm.retries import RetryingClient
 from activegraph_cli.llm.subsets import narrowed_for_anthropic
@@ -60,11 +60,15 @@ def answer_in(reply: Pairs, attempts: int) -> Answer:
     # Text beside a tool's input only introduces it.
     if (text := _tool_input(blocks) or text_of(blocks)) is None:
         raise no_text(stop_reason, is_cut_off)
+    return Answer(text, tokens_in(reply), stop_reason, is_cut_off, "anthropic", attempts)
+
+
+def tokens_in(reply: Pairs | None) -> Tokens:
     usage = member(reply, "usage")
     # Unlike OpenAI's, this count leaves out the cached tokens.
-    if (input_tokens := count_at(usage, "input_tokens")) is not None:
-        input_tokens += sum(count_at(usage, f"cache_{use}_input_tokens") or 0 for use in ("creation", "read"))
-    return Answer(text, input_tokens, count_at(usage, "output_tokens"), stop_reason, is_cut_off, "anthropic", attempts)
+    if (used := count_at(usage, "input_tokens")) is not None:
+        used += sum(count_at(usage, f"cache_{use}_input_tokens") or 0 for use in ("creation", "read"))
+    return Tokens(used, count_at(usage, "output_tokens"))
 
 
 def _tool_input(blocks: list[object]) -> str | None:

@@ -11,7 +11,7 @@ from activegraph_cli.llm import anthropic, openai
 from activegraph_cli.llm.deadline import Deadline
 from activegraph_cli.llm.endpoint import first_set
 from activegraph_cli.llm.question import Answer, Question
-from activegraph_cli.llm.reply import UnusableReply, complaint_in, member, parsed
+from activegraph_cli.llm.reply import UnusableReply, complaint_in, member, no_text, parsed
 from activegraph_cli.llm.retries import RetryingClient
 from activegraph_cli.llm.via import ask_command
 
@@ -21,6 +21,14 @@ _VARIABLES = {
     "anthropic": (*anthropic.KEY_VARIABLES, *anthropic.URL_VARIABLES),
 }
 _TO_SET = {"openai": "OPENAI_API_KEY or OPENAI_BASE_URL", "anthropic": "ANTHROPIC_API_KEY or ANTHROPIC_BASE_URL"}
+
+
+class BilledError(Error):
+    """A reply that holds no answer, and may have been paid for all the same. `billed` has its tokens."""
+
+    def __init__(self, message: str, billed: Answer) -> None:
+        super().__init__(message)
+        self.billed = billed
 
 
 def ask(
@@ -42,7 +50,8 @@ def ask(
     deadline = Deadline(timeout_s)
     if via is not None:
         return ask_command(via, question, environment, deadline, max_bytes)
-    api = anthropic if choose_provider(question.model, environment, provider) == "anthropic" else openai
+    name = choose_provider(question.model, environment, provider)
+    api = anthropic if name == "anthropic" else openai
     endpoint = api.endpoint_in(environment)
     client = RetryingClient(endpoint, deadline, max_retries, max_bytes, warn)
     content = api.send(question, client)
@@ -52,8 +61,11 @@ def ask(
         if member(reply, "error"):
             raise UnusableReply(complaint_in(content))
         answer: Answer = api.answer_in(reply, client.attempts)
+        if answer.is_cut_off and not answer.text.strip():
+            raise no_text(answer.finish_reason, is_cut_off=True)
     except UnusableReply as reason:
-        raise Error(f"{endpoint.name}: {endpoint.shown(str(reason))}") from None
+        billed = Answer("", api.tokens_in(reply), None, False, name, client.attempts)
+        raise BilledError(f"{endpoint.name}: {endpoint.shown(str(reason))}", billed) from None
     return answer
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from activegraph_cli.jsontext import Pairs, Raw, dumps
 from activegraph_cli.llm.endpoint import Endpoint, first_set
-from activegraph_cli.llm.question import Answer, Question
+from activegraph_cli.llm.question import Answer, Question, Tokens
 from activegraph_cli.llm.reply import UnusableReply, count_at, items_at, member, no_text, string_at, text_of
 from activegraph_cli.llm.retries import RejectedError, RetryingClient
 from activegraph_cli.llm.subsets import is_strict_for_openai
@@ -73,6 +73,9 @@ def answer_in(reply: Pairs, attempts: int) -> Answer:
     text = string_at(message, "content")
     if text is None and (text := text_of(items_at(message, "content"))) is None:
         raise no_text(finish_reason, is_cut_off)
-    # prompt_tokens already includes the cached ones.
-    input_tokens, output_tokens = (count_at(reply, "usage", name) for name in ("prompt_tokens", "completion_tokens"))
-    return Answer(text, input_tokens, output_tokens, finish_reason, is_cut_off, "openai", attempts)
+    return Answer(text, tokens_in(reply), finish_reason, is_cut_off, "openai", attempts)
+
+
+def tokens_in(reply: Pairs | None) -> Tokens:
+    """`prompt_tokens` includes the cached ones. xAI counts reasoning in the total alone."""
+    return Tokens(*(count_at(reply, "usage", f"{name}_tokens") for name in ("prompt", "completion", "total")))

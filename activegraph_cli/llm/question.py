@@ -25,24 +25,27 @@ class Question:
         self.temperature = temperature
 
 
-class Answer:
-    """A model's answer. `input_tokens` includes the cached ones, and `finish_reason` is the provider's own."""
+class Tokens:
+    """The tokens that a reply is billed for. `used` includes the cached ones. A count that it lacks is None."""
 
-    __slots__ = ("attempts", "finish_reason", "input_tokens", "is_cut_off", "output_tokens", "provider", "text")
+    __slots__ = ("made", "total", "used")
+
+    def __init__(self, used: int | None = None, made: int | None = None, total: int | None = None) -> None:
+        self.used = used
+        self.made = made
+        self.total = total
+
+
+class Answer:
+    """A model's answer. `finish_reason` is the provider's own."""
+
+    __slots__ = ("attempts", "finish_reason", "is_cut_off", "provider", "text", "tokens")
 
     def __init__(
-        self,
-        text: str,
-        input_tokens: int | None,
-        output_tokens: int | None,
-        finish_reason: str | None,
-        is_cut_off: bool,
-        provider: str,
-        attempts: int,
+        self, text: str, tokens: Tokens, finish_reason: str | None, is_cut_off: bool, provider: str, attempts: int
     ) -> None:
         self.text = text
-        self.input_tokens = input_tokens
-        self.output_tokens = output_tokens
+        self.tokens = tokens
         self.finish_reason = finish_reason
         self.is_cut_off = is_cut_off
         self.provider = provider

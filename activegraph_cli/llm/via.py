@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.llm.deadline import Deadline
-from activegraph_cli.llm.question import Answer, Question
+from activegraph_cli.llm.question import Answer, Question, Tokens
 from activegraph_cli.process.pipes import TimedOut, end_group, exchange, failure_of, is_held_open, passable, tethered
 
 # Messages do not quote the command line, which may hold a key.
@@ -32,7 +32,7 @@ def ask_command(
     if process.returncode:
         raise Error(f"{_NAME}: {failure_of(process.returncode)}")
     try:
-        return Answer(output.decode(), None, None, None, False, "via", 1)
+        return Answer(output.decode(), Tokens(), None, False, "via", 1)
     except UnicodeDecodeError:
         raise Error(f"{_NAME}: its output is not valid UTF-8") from None
 

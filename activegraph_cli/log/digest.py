@@ -54,8 +54,9 @@ def digest_of(log: Log, run: Run, until: int, progress: Callable[[int, int], Non
     return digest.value
 
 
-def stored_events(log: Log, run: Run) -> Iterator[Stored]:
-    for *fields, ctx, payload in log.events.fields(run, log.events.head(run)):
+def stored_events(log: Log, run: Run, with_values: bool = True) -> Iterator[Stored]:
+    """A lineage's events. Unless `with_values` is set, the payload of a large value's chunk is given as {}."""
+    for *fields, ctx, payload in log.events.fields(run, log.events.head(run), with_values):
         if payload is None:
             log.events.at(run, fields[0])  # raises the error that names the damage
         yield Stored._make((*fields, ctx and ctx.decode(errors="replace"), payload.decode(errors="replace")))

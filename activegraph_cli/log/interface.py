@@ -66,6 +66,12 @@ class Runs(Protocol):
     def labels(self, run: Run) -> tuple[str, str]:
         """Its goal, and its tags as JSON."""
 
+    def notes(self, rid: int) -> str | None:
+        """The text that `set_notes` was last given for the run."""
+
+    def set_notes(self, rid: int, text: str) -> None:
+        """Keep a text with the run, outside its events. Erasing the run removes it, and a purged run takes none."""
+
     def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]: ...
 
     def start(
@@ -115,16 +121,22 @@ class Events(Protocol):
     def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
         """The lineage as it lies in the store, damage included."""
 
-    def fields(self, run: Run, until: int) -> Iterator[tuple[Any, ...]]:
-        """Of each event: seq, type, actor, caused_by, ts_ms, idem, model, tool, hash, req_hash, chain, ctx, payload."""
+    def fields(self, run: Run, until: int, with_values: bool = True) -> Iterator[tuple[Any, ...]]:
+        """Of each event: seq, type, actor, caused_by, ts_ms, idem, model, tool, hash, req_hash, chain, ctx, payload.
+
+        Unless `with_values` is set, the payload of a large value's chunk is given as {}.
+        """
 
     def responses_to(self, run: Run, requests: Collection[Event]) -> dict[int, int]:
         """Map each request's seq to a response's: the one that it caused, or else the next with its hash, or else the
         first.
         """
 
-    def responses(self, run: Run, req_hash: bytes) -> Iterator[Event]:
-        """The lineage's responses to a request, newest first."""
+    def responses(self, run: Run, req_hash: bytes, after: int = 0, without_failures: bool = False) -> Iterator[Event]:
+        """The lineage's responses to a request, newest first.
+
+        `without_failures` leaves out, at little cost, most of those whose `exit` is not 0 and that have no `ok_exit`.
+        """
 
     def cached_response(self, digest: bytes, by_request: bool) -> Event | None: ...
 
@@ -195,6 +207,11 @@ class Log(Protocol):
 
     def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
         """A lock that keeps any other process or thread with the same job, such as `react`, off the run."""
+
+    def call_lock(self, run: Run, request_seq: int) -> AbstractContextManager[object]:
+        """A lock that says that a call is running. It goes when the process that holds it dies."""
+
+    def is_call_locked(self, run: Run, request_seq: int) -> bool: ...
 
     def naming_runs(self) -> AbstractContextManager[object]:
         """A lock under which no other process starts a run."""

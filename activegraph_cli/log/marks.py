@@ -6,7 +6,7 @@ A caller may use the same names in a `ctx` of their own. Such a name is stored w
 
 from __future__ import annotations
 
-from activegraph_cli.jsontext import dumps, items, spelled_members
+from activegraph_cli.jsontext import dumps, items, member_texts, members_by_spelling
 from activegraph_cli.log.model import REQUESTS, STEP_KEY_PREFIX
 
 TYPE_CHECKING = False
@@ -16,10 +16,14 @@ if TYPE_CHECKING:
 # On any event.
 # True on what a script wrote under an idem key of its own. On a firing, the number of the script's `react`.
 STEP = "exec_step"
-# The name of the call whose command wrote the event.
+# The name of the call whose command wrote the event, or of the inner `exec` whose script did.
 IN_CALL = "in_call"
 # How many of its reacts the script had passed when it wrote the event.
 REACTS = "exec_reacts"
+# How many ms its command had run by then. It shows which steps ran side by side.
+LEAD_MS = "lead_ms"
+# The readings of the clock that a pack's command made since the last step, by name.
+CLOCK = "exec_clock"
 
 # On a call's request.
 # The number of the attempt that made it, or 0 outside any script or firing.
@@ -28,12 +32,32 @@ CALL = "call"
 RENEWS = "renews"
 # True if a policy's gate made it.
 IN_GATE = "in_gate"
+# Which change that gate was judging: see `Scope.for_gate`.
+JUDGING = "judging"
+# What its command got as AG_STEP, which is the same for each try at one step.
+STEP_ID = "step_id"
+# The seqs of earlier failures of the same request, which this attempt was served and did not run again.
+KEPT_FAILURES = "kept_failures"
+# The run's masks, if one of them matches in the request. An approval then covers what they match.
+MASKS = "masks"
+
+# On a tool's response.
+# True if a person gave it, with `settle`.
+SETTLED = "settled"
+# True if the command read input that is no part of its request.
+READ_STDIN = "read_stdin"
+# True if the pipe that fed the command came to its end, so that a served call must read it too.
+PIPE_ENDED = "pipe_ended"
 
 # On run.ended.
 # The seqs of the recorded steps that the last attempt did not take.
 UNREACHED = "unreached"
 # True if the last attempt took the other steps out of the log's order.
 REORDERED = "reordered"
+# That order, as the first and the last seq of each stretch of steps that follows the log.
+ORDER = "order"
+# The number of the last attempt, if any patch was settled.
+LAST_ATTEMPT = "last_attempt"
 
 # On behavior.started and behavior.completed.
 # The run's last seq when the `react` began, and the round within that `react`.
@@ -41,11 +65,12 @@ REACT, ROUND = "react", "round"
 # The options of the `react`, where they are not the defaults.
 JOBS, MAX_ROUNDS = "jobs", "max_rounds"
 
-_ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS))
+_ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK))
 _BY_TYPE = {
-    **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | {CALL, RENEWS, IN_GATE}),
+    **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS}),
+    "tool.responded": _ON_ANY_EVENT | {SETTLED, READ_STDIN, PIPE_ENDED},
     **dict.fromkeys(("behavior.started", "behavior.completed"), _ON_ANY_EVENT | {REACT, ROUND, JOBS, MAX_ROUNDS}),
-    "run.ended": _ON_ANY_EVENT | {UNREACHED, REORDERED},
+    "run.ended": _ON_ANY_EVENT | {UNREACHED, REORDERED, ORDER, LAST_ATTEMPT},
 }
 
 
@@ -55,33 +80,27 @@ def names_on(type: str) -> frozenset[str]:
 
 
 def added(ctx: str | None, marks: Mapping[str, object]) -> str | None:
-    """A ctx with these marks after its own fields."""
+    """A ctx with these marks. They go first, since of two equal keys most readers take the last: the caller's."""
     if not marks:
         return ctx
     text = dumps(dict(marks))
-    return f"{ctx[:-1]},{text[1:]}" if ctx and len(ctx) > 2 else text
+    return f"{text[:-1]},{ctx[1:]}" if ctx and len(ctx) > 2 else text
 
 
 def replaced(ctx: str, name: str, value: object) -> str:
     """A ctx in which one mark has a new value, or is gone if that is None."""
-    members = spelled_members(ctx)
-    members[name] = (dumps(name), dumps(value))
-    return _joined([member for key, member in members.items() if key != name or value is not None])
+    members = members_by_spelling(ctx) | {f'"{name}"': dumps(value)}
+    return _joined({key: text for key, text in members.items() if key != f'"{name}"' or value is not None})
 
 
 def escaped(type: str, ctx: str) -> str:
     """A caller's ctx, spelled so that none of its fields is read as a mark."""
-    names = names_on(type)
-    return _joined(
-        [
-            (f'"\\u{ord(name[0]):04x}{name[1:]}"' if name in names else spelling, value)
-            for name, (spelling, value) in spelled_members(ctx).items()
-        ]
-    )
+    names, members = names_on(type), members_by_spelling(ctx).items()
+    return _joined({f'"\\u{ord(key[1]):04x}{key[2:]}' if key[1:-1] in names else key: text for key, text in members})
 
 
-def _joined(members: list[tuple[str, str]]) -> str:
-    return "{" + ",".join([f"{spelling}:{value}" for spelling, value in members]) + "}"
+def _joined(members: dict[str, str]) -> str:
+    return "{" + ",".join([f"{key}:{text}" for key, text in members.items()]) + "}"
 
 
 class Marks:
@@ -93,11 +112,13 @@ class Marks:
         self._values: dict[str, str] = {}
         if ctx:
             names = names_on(type)
-            members = spelled_members(ctx).items()
-            self._values = {name: value for name, (key, value) in members if name in names and key[1:-1] == name}
+            self._values = {key[1:-1]: text for key, text in members_by_spelling(ctx).items() if key[1:-1] in names}
         # Release 0.3 escaped nothing. But what a script emitted as a step was never a request of the runtime's.
         if CALL in self._values and self.is_step_of_script(idem):
             self._values = {name: value for name, value in self._values.items() if name in _ON_ANY_EVENT}
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
 
     def __contains__(self, name: str) -> bool:
         return name in self._values
@@ -111,6 +132,13 @@ class Marks:
     def numbers(self, name: str) -> list[int]:
         text = self._values.get(name, "")
         return list(map(_number, items(text))) if text[:1] == "[" else []
+
+    def numbers_by_name(self, name: str) -> dict[str, int]:
+        text = self._values.get(name, "")
+        return {key: _number(value) for key, value in member_texts(text).items()} if text[:1] == "{" else {}
+
+    def json(self, name: str) -> str | None:
+        return self._values.get(name)
 
     def word(self, name: str) -> str:
         """A mark that is a string without escapes."""

@@ -6,7 +6,7 @@ import os
 import time
 
 from activegraph_cli.errors import Error, InvalidError, NotFoundError
-from activegraph_cli.jsontext import member_texts, quote
+from activegraph_cli.jsontext import member_texts, parse, quote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ TYPE_IDS = {
     "trial.completed": 30,
     "trial.applied": 31,
     "trial.scored": 32,
+    "value.stored": 33,
 }
 # From this number up, a catalog lists a type only once it is used. So the catalog shows when a store has no packs.
 FIRST_UNLISTED_TID = 21
@@ -63,6 +64,8 @@ TRIAL_STARTED, TRIAL_COMPLETED, TRIED, TRIAL_SCORED = (
     "trial.applied",
     "trial.scored",
 )
+# A chunk of a large value: see `values`.
+VALUE = "value.stored"
 REQUESTS = ("llm.requested", "tool.requested")
 RESPONSES = ("llm.responded", "tool.responded")
 # Calls are hashed, and this field of their payload is indexed.
@@ -79,6 +82,8 @@ GRAPH_TYPES = ("object.created", *OBJECT_FIELDS)
 STATUSES = ("live", "done", "failed", "forked", "purged")
 # The start of the idem keys that `exec` gives. No caller's key can hold a colon.
 STEP_KEY_PREFIX = "step:"
+# With a rid after it, the key of a run's notes in `config`.
+NOTES_KEY = "~notes:"
 CHAIN_START = bytes(32)
 # Beyond any seq: where a run's own slice ends.
 END = 1 << 62
@@ -103,10 +108,10 @@ def not_live(run: Run, status: str) -> Error:
     return InvalidError(f"run {run.id} is not live: it is {status}", hint=f"`active-graph fork {run.id} SEQ` goes on")
 
 
-def is_success(response: str) -> bool:
-    """Whether a response's payload is that of a call that succeeded."""
-    fields = member_texts(response)
-    return "error" not in fields and fields.get("exit", "0" if "text" in fields else "") == "0"
+def label_of(payload: str) -> str:
+    """The name of the tool or the model, from a call's payload."""
+    fields = member_texts(payload)
+    return str(parse(fields.get("name") or fields.get("model") or '""'))
 
 
 def at_work(job: str, run: Run) -> str:

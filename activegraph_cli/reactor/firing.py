@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.append import Receipt
     from activegraph_cli.reactor.workers import Workers
+    from activegraph_cli.resume.resuming import Resuming
     from activegraph_cli.session import Session
     from activegraph_cli.write.run_writer import RunWriter
 
@@ -54,6 +55,7 @@ class Firing:
         self._names = {"behavior": finder.behavior.name, "fire_key": finder.fire_key(due.key)}
         self._files: ExitStack | None = None
         self._pending_id = ""
+        self._resuming: Resuming | None = None
         self._ending: Draft | None = None
         self._fault: BaseException | None = None
 
@@ -77,12 +79,12 @@ class Firing:
         outbox = Outbox(session.folder, self._run.id, self.seq, self._behavior.name, self._horizon, self._pending_id)
         self._outbox = self._files.enter_context(outbox)
         if self.due.was_tried:
-            from activegraph_cli.resume.plan import resumed_firing
+            from activegraph_cli.resume.plan import resume_firing
 
             # The body's calls are served from those that its earlier tries recorded.
             key = self._names["fire_key"]
-            marks = firings.marks_of(self._graph, key)
-            self._files.enter_context(resumed_firing(session, self._run, outbox.answers_path, key, marks))
+            states = firings.marks_of(self._graph, key)
+            self._resuming = resume_firing(session, self._run, outbox.answers_path, key, states)
 
     def run(self, meanwhile: Callable[[], None], patience_s: float = 0) -> None:
         """Run the body, and keep any failure for `finish`.
@@ -137,6 +139,7 @@ class Firing:
             if self._fault:
                 raise self._fault
             output = self._output() if still_holds else Spool(session.folder)
+            self._warn_of_unused_answers()
             self.close()
             receipt = self._writer.write_judged(output, False, lambda receipt: self._succeeded(receipt, still_holds))
         except (BodyError, InvalidError, UnauthorizedError, MovedError) as cause:
@@ -153,6 +156,12 @@ class Firing:
     def close(self) -> None:
         if self._files:
             self._files.close()
+
+    def _warn_of_unused_answers(self) -> None:
+        if self._resuming and self._resuming.unused_answers():
+            from activegraph_cli.resume.unused import warn_of_unused
+
+            warn_of_unused(self._session, self._resuming, self.seq, has_finished=True)
 
     def _input(self, graph: Graph, bind: Raw) -> dict[str, object]:
         behavior, due = self._behavior, self.due

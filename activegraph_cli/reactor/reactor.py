@@ -5,9 +5,9 @@ from __future__ import annotations
 from activegraph_cli.db import layout
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.graph import firings
-from activegraph_cli.jsontext import dumps
+from activegraph_cli.jsontext import dumps, member_texts
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import RULE_TYPES
+from activegraph_cli.log.model import APPLIED, REJECTED, RULE_TYPES, label_of
 from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.reactor.due import DueFirings
 from activegraph_cli.settings import Settings
@@ -47,6 +47,7 @@ class Reactor:
         self._jobs = jobs
         self._ctx: dict[str, int] = {marks.JOBS: jobs} if jobs > 1 else {}
         self._workers: Workers | None = None
+        self._unpriced: set[str] = set()
         self._rules_seq = self._rounds_before = 0
 
     def react(self, max_rounds: int, retry_failed: bool, watch: bool = False) -> None:
@@ -94,6 +95,16 @@ class Reactor:
             if self._session.log.events.last(self._run, RULE_TYPES) > self._rules_seq:
                 finders = self._finders()
         self.quiesced = self.quiesced or not finders
+        self._recount_held(self._ctx[marks.REACT])
+
+    def _recount_held(self, began_at: int) -> None:
+        """A patch that was answered while this went on keeps nothing waiting."""
+        events = self._session.log.events
+        if self.held and events.last(self._run, (APPLIED, REJECTED)) > began_at:
+            from activegraph_cli.write.policy.patches import patches_of
+
+            patches = patches_of(events, self._run).values()
+            self.held = min(self.held, sum(p.settlement is None and p.proposal.seq > began_at for p in patches))
 
     def _pass_recorded(self, attempt: Resuming | Replaying) -> bool:
         """In a resumed script, take over the counts of this `react` from the log. Returns whether it had finished."""
@@ -160,6 +171,7 @@ class Reactor:
         ctx = dumps(self._ctx | {marks.ROUND: self.rounds + 1 - self._rounds_before})
         round = Round(self._session, graph, ctx, self._pool, self._is_over_budget)
         round.fire_in_turn(due) if self._jobs == 1 else round.fire_side_by_side(due, self._jobs)
+        self._warn_of_unpriced_calls(graph.seq)
         outcomes = round.outcomes
         fired = outcomes.total() - outcomes["stopped"]
         self.rounds += fired > 0
@@ -168,6 +180,23 @@ class Reactor:
         self.held += outcomes["held"]
         self.quiesced = outcomes["ended"] > 0
         return not (self.quiesced or self.budget)
+
+    def _warn_of_unpriced_calls(self, since: int) -> None:
+        """A body's own `llm` warns of that too, but nobody sees the stderr of a body that succeeds."""
+        rules = self._session.rules.get(self._run.rid)
+        if rules and "cost" in rules.limits:
+            from activegraph_cli.log.usage import figures_in
+            from activegraph_cli.write.budget import unpriced
+
+            for event in self._session.log.events.read(self._run, since, types=("llm.responded",)):
+                is_answer = "error" not in member_texts(event.payload)
+                if (
+                    is_answer
+                    and figures_in(event.ctx).cost_usd is None
+                    and label_of(event.payload) not in self._unpriced
+                ):
+                    self._unpriced.add(label_of(event.payload))
+                    self._session.warn(unpriced(label_of(event.payload)))
 
     def _is_over_budget(self, write: Callable[[Draft], object]) -> bool:
         rules = self._session.rules.get(self._run.rid)

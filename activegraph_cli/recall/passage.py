@@ -13,7 +13,15 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event
 
 # These copy other events or only keep the books, and would crowd out the real neighbours.
-_BOOKKEEPING = ("behavior.started", "budget.set", "frame.closed", "pack.enabled", "pack.disabled", "trial.scored")
+_BOOKKEEPING = (
+    "behavior.started",
+    "budget.set",
+    "frame.closed",
+    "pack.enabled",
+    "pack.disabled",
+    "trial.scored",
+    "value.stored",
+)
 # These are bookkeeping too, unless this field holds something.
 _TELLING_FIELDS = {"behavior.completed": "error", "relation.created": "data", "relation.removed": "data"}
 # A prompt or a proposal mostly repeats what other events say.

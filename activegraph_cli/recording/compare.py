@@ -1,141 +1,154 @@
-"""Pairing a replay's events with a recording's, by content: seqs and new objects' ids depend on timing."""
+"""Pairing a rerun's events with a recording's, as a diff pairs lines, and naming what is left over.
+
+Events are paired by content, since seqs and new objects' ids depend on timing.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import shortened
-from activegraph_cli.jsontext import Pairs, dumps, fields_in, parse
-from activegraph_cli.jsontext.compare import MISSING, differences
-from activegraph_cli.jsontext.paths import fingerprint, without
-from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
+from activegraph_cli.jsontext import Pairs, fields_in, masks, parse
+from activegraph_cli.jsontext.compare import differences
+from activegraph_cli.jsontext.paths import fingerprint
+from activegraph_cli.jsontext.words import common_start, likeness
+from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESPONSES
+from activegraph_cli.recording.divergence import Divergence
+from activegraph_cli.recording.order import Order
 from activegraph_cli.resume.backfill import renamed
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Iterator
 
-    from activegraph_cli.jsontext.paths import Path
     from activegraph_cli.recording.effective_run import EffectiveRun, Step
     from activegraph_cli.recording.rerun import Rerun
+    from activegraph_cli.resume.identity import Identity
 
-_SHOWN_CHARS = 120
-
-
-@dataclass
-class Divergence:
-    """One difference between a recording and its rerun.
-
-    `kind` is changed, missing, extra, moved or failed. `seq` is the recording's: for an extra event, its place.
-    """
-
-    seq: int
-    kind: str
-    step: Step
-    path: str = "$"
-    expected: object = MISSING
-    actual: object = MISSING
-    error: str | None = field(default=None)
-
-    def described(self) -> dict[str, object]:
-        values = {"expected": self.expected, "actual": self.actual}
-        return {
-            "seq": self.seq,
-            "kind": self.kind,
-            "type": self.step.event.type,
-            "behavior": self.step.firing.behavior if self.step.firing else None,
-            "fire_key": self.step.scope or None,
-            "path": self.path,
-            **{name: None if value is MISSING else value for name, value in values.items()},
-            **({"error": self.error} if self.error else {}),
-        }
-
-    def __str__(self) -> str:
-        if self.kind == "failed":
-            return f"seq {self.seq}: failed script: it exited {self.actual}, after all that is recorded"
-        type, firing = self.step.event.type, self.step.firing
-        what = "firing" if type == "behavior.started" else f"call ({type})" if type in REQUESTS else type
-        place = f"seq {self.seq}: {self.kind} {what}" + (f" of behaviour {firing.behavior}" if firing else "")
-        told = f"{place}: at {self.path}, expected {_brief(self.expected)}, actual {_brief(self.actual)}"
-        return told + (f"; {'the body failed' if firing else 'it was refused'}: {self.error}" if self.error else "")
-
-
-def _brief(value: object) -> str:
-    return "nothing" if value is MISSING else shortened(dumps(value), _SHOWN_CHARS)
+# The fields that the runtime numbers, and so do not count.
+_NUMBERED = {"object.created": "id", "frame.opened": "frame", APPLIED: "patch", REJECTED: "patch"}
+# Aligning takes time by the square of the number of steps, and choosing a counterpart by the number of candidates.
+_MAX_ALIGNED = 3000
+_MAX_CANDIDATES = 50
+# Later differences mostly follow from the first, and wording one takes time.
+_MAX_WORDED = 100
 
 
 class Comparison:
     """A recording held against its rerun.
 
-    `twins` maps the rerun's seqs to the recording's steps. What the rerun was fed is not compared.
+    `twins` maps the rerun's seqs to the recording's steps, in the rerun's order. `renamed` maps the ids that differ
+    back to the recorded ones. What the rerun was fed is not compared, and `compared` counts the rest.
     """
 
-    def __init__(self, recorded: EffectiveRun, replayed: EffectiveRun, ignored: Sequence[Path], rerun: Rerun) -> None:
+    def __init__(self, recorded: EffectiveRun, rerun: EffectiveRun, identity: Identity, made: Rerun) -> None:
         self.twins: dict[int, Step] = {}
         self.renamed: dict[str, str] = {}
         self._recorded = recorded
-        self._replayed = replayed
-        self._ignored = ignored
-        self._fed = rerun.fed
-        self._given = rerun.excused | {step.event.seq for step in rerun.fed.values()}
-        self._refusals = rerun.refusals
-        self._in_order = rerun.in_order
-        # Each with the recording's seq where it would go.
-        self._extra: list[tuple[int, Step]] = []
+        self._rerun = rerun
+        self._identity = identity
+        self._fed = made.fed
+        self._given = made.excused | {step.event.seq for step in made.fed.values()}
+        self._refusals = made.refusals
         self._pair()
+        self.compared = sum(
+            seq not in self._fed and twin.event is not recorded.ending for seq, twin in self.twins.items()
+        )
+        self.order = Order(recorded, rerun, self.twins)
 
-    def divergences(self) -> list[Divergence]:
+    def divergences(self, any_order: bool) -> list[Divergence]:
         """The earliest first."""
-        paired = {twin.event.seq for twin in self.twins.values()} | self._given
-        missing = {e.event.seq: e for e in self._recorded.steps if e.event.seq not in paired}
-        found = [*self._unpaired(missing), *self._moved(), *self._other_causes()]
+        found = [*self._unpaired(), *self._other_causes()]
+        for late, early in () if any_order else self.order.moved():
+            found.append(Divergence.at(late.event.seq, "moved", late, "$", _shown(late), _shown(early)))
         failures = {
-            self._scope(step): fields_in(step.event.payload).get("error")
-            for step in self._replayed.steps
+            self._fire_key(step): fields_in(step.event.payload).get("error")
+            for step in self._rerun.steps
             if step.event.type == "behavior.completed"
         }
         for divergence in found:
-            divergence.error = failures.get(divergence.step.scope) or self._refusals.get(divergence.seq)
+            divergence.error = failures.get(divergence.fire_key or "") or self._refusals.get(divergence.seq)
+        # A script that is refused a call stops there. Then what is missing is only a result, and the call is the cause.
         return sorted(found, key=lambda divergence: (divergence.seq, divergence.kind == "missing"))
 
     def _pair(self) -> None:
+        old = [(self._name(s, s.fire_key, self._value(s)), s) for s in self._own(self._recorded, self._given)]
         waiting: dict[bytes, deque[Step]] = defaultdict(deque)
-        for step in self._recorded.steps:
-            if step.event.seq not in self._given:
-                waiting[_identity(step, step.scope, self._value(step))].append(step)
-        reached = 1
-        for step in self._replayed.steps:
-            event = step.event
-            twins = (
-                None
-                if event.seq in self._fed
-                else waiting.get(_identity(step, self._scope(step), self._new_value(step)))
-            )
-            if twin := self._fed.get(event.seq) or (twins.popleft() if twins else None):
-                self.twins[event.seq], reached = twin, twin.event.seq
-                if event.type == "object.created":
-                    self._note_ids(*(fields_in(e.payload).get("id") for e in (event, twin.event)))
-            else:
-                self._extra.append((reached + 1, step))
+        calls = self._recorded.history.calls
+        # A call that --fresh made again is served in the place of the one that it renewed.
+        for name, step in sorted(
+            old, key=lambda pair: getattr(calls.get(pair[1].event.seq), "place", pair[1].event.seq)
+        ):
+            waiting[name].append(step)
+        new = []
+        for step in self._rerun.steps:
+            twin = self._fed.get(step.event.seq)
+            if not (twin or _is_response(self._rerun, step)):
+                new.append((name := self._name(step, self._fire_key(step), self._new_value(step)), step))
+                twin = waiting[name].popleft() if waiting[name] else None
+            if twin:
+                self._note_twin(step, twin)
+        if any(waiting.values()) or any(step.event.seq not in self.twins for _, step in new):
+            self._align([pair for pair in old if not pair[1].firing], [pair for pair in new if not pair[1].firing])
+        self._pair_responses()
+        self.twins = dict(sorted(self.twins.items()))
 
-    def _note_ids(self, new: object, old: object) -> None:
-        if new != old and isinstance(new, str) and isinstance(old, str):
-            self.renamed[new] = old
+    def _own(self, run: EffectiveRun, given: set[int]) -> Iterator[Step]:
+        return (step for step in run.steps if step.event.seq not in given and not _is_response(run, step))
+
+    def _align(self, old: list[tuple[bytes, Step]], new: list[tuple[bytes, Step]]) -> None:
+        """Of several identical steps, pair those that are in the same place, and not simply the first ones."""
+        names = [[name for name, _ in side] for side in (old, new)]
+        start = common_start(*names)
+        end = common_start(*(side[start:][::-1] for side in names))
+        middles = [side[start : len(side) - end] for side in names]
+        if max(map(len, middles)) > _MAX_ALIGNED:
+            return
+        blocks = SequenceMatcher(None, middles[0], middles[1], autojunk=False).get_matching_blocks()
+        pairs = {start + j + n: start + i + n for i, j, size in blocks for n in range(size)}
+        pairs |= {n: n for n in range(start)} | {len(new) - n: len(old) - n for n in range(1, end + 1)}
+        spare: dict[bytes, deque[int]] = defaultdict(deque)
+        for n in sorted(set(range(len(old))) - set(pairs.values())):
+            spare[old[n][0]].append(n)
+        for n, (name, step) in enumerate(new):
+            place = pairs.get(n, spare[name].popleft() if n not in pairs and spare[name] else None)
+            # Identical calls are served, and identical creations numbered, first come first. So they stay paired that
+            # way.
+            if step.event.type not in (*REQUESTS, "object.created"):
+                self.twins.pop(step.event.seq, None)
+                self.twins |= {} if place is None else {step.event.seq: old[place][1]}
+
+    def _pair_responses(self) -> None:
+        for call in self._rerun.calls:
+            twin = self.twins.get(call.seq)
+            old = self._recorded.history.calls.get(twin.event.seq) if twin else None
+            if old and old.response_seq and call.response_seq and call.response_seq not in self.twins:
+                answers = self._recorded.all[old.response_seq - 1], self._rerun.all[call.response_seq - 1]
+                if answers[0].event.payload == answers[1].event.payload:
+                    self.twins[call.response_seq] = answers[0]
+
+    def _note_twin(self, step: Step, twin: Step) -> None:
+        self.twins[step.event.seq] = twin
+        if step.event.type == "object.created":
+            new, old = (fields_in(event.payload).get("id") for event in (step.event, twin.event))
+            if new != old and isinstance(new, str) and isinstance(old, str):
+                self.renamed[new] = old
+
+    def _name(self, step: Step, fire_key: str, value: object) -> bytes:
+        return fingerprint([fire_key, step.event.type, step.event.actor, value])
 
     def _value(self, step: Step) -> object:
         """What counts of a payload."""
-        type, value = step.event.type, parse(step.event.payload)
+        type, payload = step.event.type, step.event.payload
         if step.firing and type in ("behavior.started", "behavior.completed"):
-            return Pairs(pair for pair in value if pair[0] in ("behavior", "ok"))
+            return Pairs(pair for pair in parse(payload) if pair[0] in ("behavior", "ok"))
         if type in ("pack.enabled", "pack.disabled"):  # what a new version changes shows in the other events
-            return Pairs(pair for pair in value if pair[0] in ("name", "given"))
+            return self._identity.masked(Pairs(pair for pair in parse(payload) if pair[0] in ("name", "given")))
         if type == PROPOSED:
-            value = without(
-                value, [("events", None, "ctx"), *(("events", None, "payload", *path) for path in self._ignored)]
-            )
-        minted = {"object.created": "id", "frame.opened": "frame"}.get(type)
-        return without(Pairs(pair for pair in value if pair[0] != minted), self._ignored)
+            return self._identity.of_proposal(payload)
+        value = self._identity.what_counts(payload, is_request=type in REQUESTS)
+        assert isinstance(value, Pairs)
+        return Pairs(pair for pair in value if pair[0] != _NUMBERED[type]) if type in _NUMBERED else value
 
     def _new_value(self, step: Step) -> object:
         value = self._value(step)
@@ -143,69 +156,109 @@ class Comparison:
         is_call = step.event.type in (*REQUESTS, *RESPONSES)
         return renamed(value, self.renamed) if self.renamed and not is_call else value
 
-    def _scope(self, step: Step) -> str:
+    def _fire_key(self, step: Step) -> str:
+        """That of a step of the rerun, with the recording's seqs and ids."""
+
         def recorded(part: str) -> str:
             twin = self.twins.get(int(part[1:])) if part[:1] == "@" and part[1:].isdecimal() else None
             return f"@{twin.event.seq}" if twin else self.renamed.get(part, part)
 
-        return "|".join(map(recorded, step.scope.split("|")))
+        return "|".join(map(recorded, step.fire_key.split("|")))
 
-    def _unpaired(self, missing: dict[int, Step]) -> Iterator[Divergence]:
-        alike: dict[tuple[str, str], deque[Step]] = defaultdict(deque)
-        for step in missing.values():
-            alike[step.scope, step.event.type].append(step)
-        for place, step in self._extra:
-            scope = self._scope(step)
-            candidates = alike[scope, step.event.type]
-            if candidates:
-                old = missing.pop(candidates.popleft().event.seq)
-            elif (
-                (other := missing.get(place))
-                and other.scope == scope
-                and not other.event.type.startswith(("run.", "behavior."))
-            ):
-                alike[scope, other.event.type].remove(old := missing.pop(place))
-            else:
-                yield Divergence(place, "extra", step, actual=self._shown(step))
-                continue
-            yield self._changed(old, step)
-        yield from (Divergence(seq, "missing", step, expected=self._shown(step)) for seq, step in missing.items())
+    def _unpaired(self) -> Iterator[Divergence]:
+        paired = {twin.event.seq for twin in self.twins.values()} | self._given
+        missing = _Missing(self._recorded, paired)
+        place, count = 2, 0
+        for step in self._rerun.steps:
+            if twin := self.twins.get(step.event.seq):
+                place = twin.event.seq + 1
+            elif not _is_response(self._rerun, step) or step.event.caused_by in self.twins:
+                count += 1
+                if old := missing.take_counterpart(step, self._fire_key(step), place):
+                    place = old.event.seq + 1
+                    yield self._changed(old, step, is_worded=count <= _MAX_WORDED)
+                else:
+                    yield Divergence.at(place, "extra", step, actual=_shown(step))
+        for old in missing.left():
+            if not _is_response(self._recorded, old) or old.event.caused_by in paired:
+                yield Divergence.at(old.event.seq, "missing", old, expected=_shown(old))
 
-    def _shown(self, step: Step) -> object:
-        return step.scope if step.scope and step.event.type == "behavior.started" else parse(step.event.payload)
-
-    def _changed(self, old: Step, new: Step) -> Divergence:
+    def _changed(self, old: Step, new: Step, is_worded: bool) -> Divergence:
+        seq = old.event.seq
         if old.event.type != new.event.type:
-            return Divergence(old.event.seq, "changed", old, "type", old.event.type, new.event.type)
-        changes = differences(self._value(old), self._new_value(new))
-        return Divergence(old.event.seq, "changed", old, *next(changes, ("actor", old.event.actor, new.event.actor)))
-
-    def _moved(self) -> Iterator[Divergence]:
-        unordered = self._recorded.unordered | self._replayed.unordered | (set() if self._in_order else {""})
-        before: dict[str, Step] = {}
-        for twin in self.twins.values():
-            # The calls of an earlier try lie before the last one's start.
-            if twin.scope in unordered or twin.event.type == "behavior.started" or twin.event.seq in self._given:
-                continue
-            if (early := before.get(twin.scope)) and early.event.seq > twin.event.seq:
-                yield Divergence(twin.event.seq, "moved", twin, "$", self._shown(twin), self._shown(early))
-            before[twin.scope] = twin
+            return Divergence.at(seq, "changed", old, "type", old.event.type, new.event.type)
+        if not is_worded:
+            return Divergence.at(seq, "changed", old)
+        was, now = self._value(old), self._new_value(new)
+        changes = list(differences(was, now))
+        found = Divergence.at(seq, "changed", old, *next(iter(changes), ("actor", old.event.actor, new.event.actor)))
+        found.masks = masks.that_would_settle(was, now) if changes else []
+        return found
 
     def _other_causes(self) -> Iterator[Divergence]:
-        for event, firing in self._replayed.steps:
+        for event, firing in self._rerun.steps:
             twin = self.twins.get(event.seq)
             if twin is None or event.seq in self._fed or twin.event.caused_by in self._recorded.ignored:
                 continue
             cause = self.twins.get(event.caused_by or 0)
-            if (
-                event.type in RESPONSES
-                or (firing and event.type == "behavior.started")
-                or (event.caused_by and not cause)
-            ):
+            is_runtimes = event.type in RESPONSES or (firing and event.type == "behavior.started")
+            if is_runtimes or (event.caused_by and not cause):
                 continue
             if (actual := cause and cause.event.seq) != twin.event.caused_by:
-                yield Divergence(twin.event.seq, "changed", twin, "caused_by", twin.event.caused_by, actual)
+                yield Divergence.at(twin.event.seq, "changed", twin, "caused_by", twin.event.caused_by, actual)
 
 
-def _identity(step: Step, scope: str, value: object) -> bytes:
-    return fingerprint([scope, step.event.type, step.event.actor, value])
+class _Missing:
+    """The recorded steps that have no twin, among which a step that has changed finds its counterpart."""
+
+    def __init__(self, recorded: EffectiveRun, paired: set[int]) -> None:
+        self._recorded = recorded
+        self._paired = paired
+        self._steps = {step.event.seq: step for step in recorded.steps if step.event.seq not in paired}
+        self._alike: dict[tuple[str, str], dict[int, Step]] = defaultdict(dict)
+        for seq, step in self._steps.items():
+            self._alike[step.fire_key, step.event.type][seq] = step
+
+    def left(self) -> list[Step]:
+        return list(self._steps.values())
+
+    def take_counterpart(self, new: Step, fire_key: str, place: int) -> Step | None:
+        """The most similar step of the same kind, or else the one in its place if only its name has changed."""
+        alike = self._alike[fire_key, new.event.type]
+        candidates = [step for step, _ in zip(alike.values(), range(_MAX_CANDIDATES), strict=False)]
+        same_kind = [step for step in candidates if _kind(step) == _kind(new)]
+        # Among equals the one in its place is the likeliest.
+        old = max(same_kind, key=lambda step: _fit(step, new, place), default=None)
+        other = self._steps.get(place)
+        if old is None and other and other.fire_key == fire_key and _differs_only_in_kind(other, new):
+            old = other
+        if old:
+            del self._steps[old.event.seq], self._alike[fire_key, old.event.type][old.event.seq]
+        return old
+
+
+def _fit(old: Step, new: Step, place: int) -> float:
+    return likeness(old.event.payload, new.event.payload) + 0.05 * (old.event.seq == place)
+
+
+def _kind(step: Step) -> object:
+    """The tool or the model of a call, or the kind of a new object."""
+    event = step.event
+    return fields_in(event.payload).get("kind") if event.type == "object.created" else event.tool or event.model
+
+
+def _differs_only_in_kind(old: Step, new: Step) -> bool:
+    if old.event.type.startswith(("run.", "behavior.")):
+        return False
+    one, other = ({**fields_in(step.event.payload), "name": 0, "model": 0, "kind": 0, "id": 0} for step in (old, new))
+    return one == other
+
+
+def _is_response(run: EffectiveRun, step: Step) -> bool:
+    """Whether it answers a call of the runtime's, and so goes with that call. A caller may emit responses too."""
+    call = run.history.calls.get(step.event.caused_by or 0) if step.event.type in RESPONSES else None
+    return call is not None and call.response_seq == step.event.seq
+
+
+def _shown(step: Step) -> object:
+    return step.fire_key if step.fire_key and step.event.type == "behavior.started" else parse(step.event.payload)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import defaultdict
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from activegraph_cli.jsontext import fields_in, whole_in
+from activegraph_cli.jsontext import evaluate, fields_in, whole_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
-from activegraph_cli.log.model import APPLIED, REJECTED, RULE_TYPES
+from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, RESERVED, RESPONSES, RULE_TYPES, VALUE
+from activegraph_cli.log.values import chunks_named_in
+from activegraph_cli.resume.attempt import clock_readings
 from activegraph_cli.resume.backfill import FILLER
-from activegraph_cli.resume.history import History, marks_of
+from activegraph_cli.resume.history import History
+from activegraph_cli.resume.overlap import Span
 from activegraph_cli.write.budget import EXHAUSTED
 
 if TYPE_CHECKING:
@@ -21,6 +26,11 @@ if TYPE_CHECKING:
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run
     from activegraph_cli.resume.history import RecordedCall, RecordedFiring
+    from activegraph_cli.resume.identity import Identity
+
+# A chunk of a large value counts only through the response that refers to it.
+_NO_STEPS = ("run.started", VALUE)
+_NO_MARKS = marks.Marks("", None)
 
 
 class Step(NamedTuple):
@@ -30,98 +40,171 @@ class Step(NamedTuple):
     firing: RecordedFiring | None
 
     @property
-    def scope(self) -> str:
-        """The fire key, or nothing for an input."""
+    def fire_key(self) -> str:
+        """Empty for a step of the script itself."""
         return self.firing.key if self.firing else ""
 
 
-class EffectiveRun:
-    """The events of a run, sorted by the part that each plays in a check.
-
-    `all` has every event, and `steps` those that count.
-    `left` are the events of steps that the last attempt did not take, such as a trap's.
-    `inner` are those that a call's command wrote, each with the outermost call.
-    `unordered` are the scopes whose steps ran side by side, or were made up for later.
-    `approved` are the events of applied patches. `by_operator` are the loads, budgets and settlements, with their
-    events, that were no step of a script. `by_gates` are the calls that policies' gates made.
+class Settlement(NamedTuple):
+    """A patch that was answered: its proposal, and its `patch.applied` with the events that follow, or its
+    rejection.
     """
 
-    def __init__(self, log: Log, run: Run) -> None:
-        history = History()
-        self.all = [Step(*found) for found in history.walk(stored_events(log, run))]
+    proposal: Stored
+    events: list[Stored]
+
+
+class EffectiveRun:
+    """The events of a run, sorted by the part that each plays in a check. All sets and keys are of seqs.
+
+    `all` has every event, and `steps` those that count. `ignored` are the superseded tries.
+    `left` are the events of steps that the last attempt did not take, such as a trap's.
+    `inner` are those that a call's command wrote, each with the outermost call.
+    `by_operator` are the loads, budgets and settlements, with their events, that were no step of a script.
+    `by_gates` are the calls that policies' gates made. `from_outside` are what others wrote while a script ran.
+    """
+
+    def __init__(self, log: Log, run: Run, identity: Identity) -> None:
+        self.history = History(identity)
+        self.all: list[Step] = []
+        self.clocks: list[tuple[str, int]] = []
+        self._identity = identity
+        self._marks: dict[int, marks.Marks] = {}
+        self._by_script: set[int] = set()
+        self._read(log, run)
         self.ending = self.all[-1].event if self.all and self.all[-1].event.type == "run.ended" else None
-        at_end = marks.Marks("run.ended", self.ending and self.ending.ctx)
-        unreached = set(at_end.numbers(marks.UNREACHED))
-        self.ignored = {step.event.seq for step in self.all if step.event.type == FILLER}
-        superseded = [*_run_again(history), *_renewed(history)]
-        for call in [*(call for call, _ in superseded), *(c for c in history.calls.values() if c.seq in unreached)]:
-            self.ignored |= {call.seq, call.response_seq} - {0}
-        self.calls = [call for call in history.calls.values() if call.seq not in self.ignored]
-        self._ignore_earlier_tries(history)
-        self.steps = [e for e in self.all if e.event.seq not in self.ignored and e.event.type != "run.started"]
+        self.ending_marks = marks.Marks("run.ended", self.ending and self.ending.ctx)
+        unreached = set(self.ending_marks.numbers(marks.UNREACHED))
+        self.superseded = [*self._run_again(), *_renewed(self.history)]
+        self.ignored = {event.seq for event, _ in self.all if event.type == FILLER}
+        self._ignore_calls(unreached)
+        self.calls = [call for call in self.history.calls.values() if call.seq not in self.ignored]
+        self._ignore_spent_approvals()
+        self._ignore_earlier_tries()
+        self._ignore_unused_values()
+        self.steps = [s for s in self.all if s.event.seq not in self.ignored and s.event.type not in _NO_STEPS]
         steps = [step for step in self.steps if step.event is not self.ending]
         self.left = {event.seq for event, firing in steps if (firing or event).seq in unreached}
-        self.inner = {event.seq: call for event, _ in steps for call in history.enclosing(event.seq)}
-        self.unordered = {""} if at_end.is_true(marks.REORDERED) else set()
-        self._note_disorder(superseded)
+        self.inner = {event.seq: call for event, _ in steps for call in self.history.enclosing(event.seq)}
+        self.by_gates = {seq for call in self.calls if call.is_by_gate for seq in (call.seq, call.response_seq)}
         self._note_operators_events()
-        of_gates = (call for call in self.calls if marks.IN_GATE in marks_of(self.all[call.seq - 1].event))
-        self.by_gates = {seq for call in of_gates for seq in (call.seq, call.response_seq)}
         asked = (event.model for event, _ in self.all if event.type == "llm.requested" and event.model)
         self.model = next(asked, "")
 
+    def event(self, seq: int) -> Stored:
+        return self.all[seq - 1].event
+
+    def marks_at(self, seq: int) -> marks.Marks:
+        return self._marks.get(seq, _NO_MARKS)
+
+    @property
+    def last_attempt(self) -> int:
+        """The seq at which the script's last attempt is known to have begun."""
+        of_calls = (call.attempt for call in self.history.calls.values() if not call.firing)
+        return max(self.ending_marks.number(marks.LAST_ATTEMPT), *of_calls, 0)
+
+    @cached_property
+    def spans(self) -> dict[str, list[Span]]:
+        """By fire key, the steps whose order is the script's or the body's own doing."""
+        others = self.left | self.inner.keys() | self.by_gates | self.by_operator | self.from_outside
+        found = defaultdict(list)
+        for step in self.steps:
+            event, call = step.event, self.history.calls.get(step.event.seq)
+            is_response = event.type in RESPONSES and event.caused_by in self.history.calls
+            if not (event.seq in others or is_response or event.type == "behavior.started" or event is self.ending):
+                found[step.fire_key].append(Span.of(event, self.marks_at(event.seq), call))
+        return found
+
+    @cached_property
+    def from_outside(self) -> set[int]:
+        calls = {seq for call in self.calls for seq in (call.seq, call.response_seq)}
+        if not (self._by_script or any(call.attempt and not call.firing for call in self.calls)):
+            return set()  # without `exec`, nothing tells the script's events from those of others
+        known = self._by_script | calls | self.approved | self.inner.keys()
+        return {e.seq for e, firing in self.steps if not firing and e.seq not in known and e.type not in RESERVED}
+
+    @cached_property
+    def settlements(self) -> list[Settlement]:
+        found, proposals = [], {}
+        for event, _ in self.all:
+            fields = fields_in(event.payload) if event.type in (PROPOSED, APPLIED, REJECTED) else {}
+            if event.type == PROPOSED:
+                proposals[str(fields.get("patch"))] = event
+            elif fields and (proposal := proposals.get(str(fields.get("patch")))):
+                count = whole_in(fields, "events") if event.type == APPLIED else 0
+                found.append(Settlement(proposal, [step.event for step in self.all[event.seq - 1 : event.seq + count]]))
+        return found
+
+    @cached_property
+    def approved(self) -> set[int]:
+        """The events of applied patches."""
+        return {event.seq for settlement in self.settlements for event in settlement.events[1:]}
+
+    def _read(self, log: Log, run: Run) -> None:
+        for event, firing, found in self.history.walk(stored_events(log, run, with_values=False)):
+            self.all.append(Step(event, firing))
+            self.clocks += clock_readings(event, found)
+            if found:
+                self._marks[event.seq] = found
+            if found.is_step_of_script(event.idem):
+                self._by_script.add(event.seq)
+
+    def _run_again(self) -> list[tuple[RecordedCall, RecordedCall]]:
+        return [(self.history.calls[seq], again) for seq, again in self.history.superseded().items()]
+
+    def _ignore_calls(self, unreached: set[int]) -> None:
+        superseded = {call.seq for call, _ in self.superseded}
+        for call in self.history.calls.values():
+            is_ignored = call.seq in superseded or call.seq in unreached
+            self.ignored |= {call.replaced_seq, *((call.seq, call.response_seq) if is_ignored else ())} - {0}
+
+    def _ignore_spent_approvals(self) -> None:
+        """An approval is for one try. If that try is ignored, so is the approval, and the firing that waited for it."""
+        tries: dict[bytes, list[RecordedCall]] = defaultdict(list)
+        for call in self.history.calls.values():
+            tries[call.identity].append(call)
+        for proposal, (answer, *_) in self.settlements:
+            fields = fields_in(proposal.payload)
+            if answer.type == APPLIED and "call" in fields and answer.seq not in self._by_script:
+                alike = tries[self._identity.of_request(_first_payload_in(proposal))]
+                used_by = bisect_right(alike, answer.seq, key=lambda call: call.seq)
+                if used_by < len(alike) and alike[used_by].seq in self.ignored:
+                    self.ignored |= {proposal.seq, answer.seq}
+
+    def _ignore_earlier_tries(self) -> None:
+        """Their calls stand, since the last try was served them. One that waited for approval will wait again."""
+        last = {tried.key: tried for tried in self.history.tries.values()}
+        calls = {seq for call in self.calls for seq in (call.seq, call.response_seq)}
+        waited_in_vain = {f.seq for event, f in self.all if f and event.type == PROPOSED and event.seq in self.ignored}
+        for event, firing in self.all:
+            if firing and last[firing.key] is not firing and event.seq not in calls and event.type != VALUE:
+                is_proposal = event.type == PROPOSED and firing.seq not in waited_in_vain
+                if not (is_proposal or firing.waits_for_approval) or firing.seq in waited_in_vain:
+                    self.ignored.add(event.seq)
+
+    def _ignore_unused_values(self) -> None:
+        if chunks := [event for event, _ in self.all if event.type == VALUE]:
+            responses = (e.payload for e, _ in self.all if e.type in RESPONSES and e.seq not in self.ignored)
+            used = {name for payload in responses for name in chunks_named_in(payload)}
+            self.ignored |= {event.seq for event in chunks if (event.idem or "").partition(":")[2] not in used}
+
     def _note_operators_events(self) -> None:
-        self.approved: set[int] = set()
-        self.by_operator: set[int] = set()
-        for event, firing in self.steps:
-            if event.type in (*RULE_TYPES, APPLIED, REJECTED) and not firing:
-                count = whole_in(fields_in(event.payload), "events") if event.type == APPLIED else 0
-                following = range(event.seq + 1, min(event.seq + count, len(self.all)) + 1)
-                self.approved.update(following)
-                if not marks_of(event).is_step_of_script(event.idem):
-                    self.by_operator.update((event.seq, *following))
+        by_others = (e for e, firing in self.steps if not firing and e.seq not in self._by_script)
+        self.by_operator = {event.seq for event in by_others if event.type in (*RULE_TYPES, APPLIED, REJECTED)}
+        for _, events in self.settlements:
+            self.by_operator.update(event.seq for event in events if events[0].seq in self.by_operator)
         # A replay makes in one go what the script made in two attempts, with a raised limit between them.
         for event, then in pairwise(event for event, _ in self.steps if event.seq not in self.left):
             if (event.type, then.type) == (EXHAUSTED, "budget.set") and then.seq in self.by_operator:
                 self.by_operator.add(event.seq)
 
-    def _ignore_earlier_tries(self, history: History) -> None:
-        """Their calls stand, since the last try was served them. One that waited for approval will wait again."""
-        last = {tried.key: tried for tried in history.tries.values()}
-        calls = {seq for call in self.calls for seq in (call.seq, call.response_seq)}
-        for event, firing in self.all:
-            if firing and last[firing.key] is not firing and event.seq not in calls and not firing.waits_for_approval:
-                self.ignored.add(event.seq)
 
-    def _note_disorder(self, superseded: list[tuple[RecordedCall, RecordedCall]]) -> None:
-        others = self.left | self.inner.keys()
-        inputs = [event.seq for event, firing in self.steps if not firing and event.seq not in others]
-        for call, again in superseded:
-            if call.firing or bisect_right(inputs, call.seq) < bisect_right(inputs, again.seq - 1):
-                self.unordered.add(call.fire_key)
-        answered_at: dict[str, int] = {}
-        for call in (call for call in self.calls if call.seq not in others):
-            if call.seq < answered_at.get(call.fire_key, 0):
-                self.unordered.add(call.fire_key)
-            answered_at[call.fire_key] = max(answered_at.get(call.fire_key, 0), call.response_seq)
-
-
-def _run_again(history: History) -> Iterator[tuple[RecordedCall, RecordedCall]]:
-    """Each call that failed or was cut short and was run again, with the next that has its request."""
-    last: dict[tuple[str, bytes], RecordedCall] = {}
-    following: dict[tuple[str, bytes], RecordedCall] = {}
-    for call in reversed(history.calls.values()):
-        key = (call.fire_key, call.hash)
-        again = last.setdefault(key, call)
-        in_later_attempt = again.attempt != call.attempt and again.attempt > 0
-        if again is not call and (not call.response_seq or (in_later_attempt and not call.ok)):
-            yield call, following[key]
-        else:
-            following[key] = call
+def _first_payload_in(proposal: Stored) -> str:
+    return evaluate("SELECT ? -> '$.events[0].payload'", proposal.payload)[0] or "{}"
 
 
 def _renewed(history: History) -> Iterator[tuple[RecordedCall, RecordedCall]]:
-    """Each success whose place --fresh gave to another. Where neither is an attempt's, both are steps."""
+    """Each answer whose place --fresh gave to another. Where neither is an attempt's, both are steps."""
     standing = history.standing()
     for call in history.calls.values():
         if call.ok and (again := standing[call.place]) is not call:

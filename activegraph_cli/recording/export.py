@@ -5,34 +5,74 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import dumps
+from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.log.digest import Digest, stored_events
+from activegraph_cli.log.model import VALUE
 from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.recording.lines import Lines
 from activegraph_cli.redaction import first_named
+from activegraph_cli.resume.notes import children_of, notes_of
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
+    from activegraph_cli.resume.identity import Identity
     from activegraph_cli.session import Session
 
-FORMAT, VERSION = "active-graph recording", 1
+FORMAT = "active-graph recording"
+# Version 2 may have large values, and be followed by the recordings of its children. A run without either is version 1.
+VERSIONS = (1, 2)
 
 
-def export(session: Session, run: Run) -> Iterator[str]:
-    return recording_of(session, run, stored_events(session.log, run), [part.run_id for part in run.slices])
+def export(
+    session: Session, run: Run, child: str | None = None, labels: Callable[[Run], tuple[str, str]] | None = None
+) -> Iterator[str]:
+    """The lines of a run's recording, and then those of the runs that its script started.
 
-
-def recording_of(session: Session, labelled: Run, events: Iterable[Stored], run_ids: list[str]) -> Iterator[str]:
-    """Yield the lines of a recording of these events, with the goal and tags of the run `labelled`.
-
-    The last of `run_ids` that an event mentions is noted, so that a check can give its own run that id.
+    `child` is its name in its parent. `labels` gives a run's goal and tags, where they are not the store's.
     """
-    settings, (goal, tags) = session.settings, session.log.runs.labels(labelled)
-    head = [{"format": FORMAT, "version": VERSION, "goal": goal, "tags": tags}]
-    head += [Behavior(row).described() for row in session.log.behaviors.rows()]
+    log, notes = session.log, notes_of(session.log, run)
+    children = list(children_of(log, notes))
+    header = Header(*(labels or log.runs.labels)(run), notes.identity, child, len(children))
+    header.note(stored_events(log, run, with_values=False) if notes.folders else ())
+    header.has_values = bool(log.events.last(run, (VALUE,)))
+    yield from recording_of(session, header, stored_events(log, run), [part.run_id for part in run.slices])
+    for name, other in children:
+        yield from export(session, other, name, labels)
+
+
+class Header:
+    """The first line of a recording. It names a starting folder only if an event does, as `note` finds out."""
+
+    def __init__(self, goal: str, tags: str, identity: Identity, child: str | None, children: int) -> None:
+        self.has_values = False
+        self.is_child = child is not None
+        self._identity = identity
+        self._fields: dict[str, object] = {"goal": goal, "tags": Raw(tags)}
+        self._more: dict[str, object] = {"masks": identity.masks, "folders": [], "child": child, "children": children}
+
+    def note(self, events: Iterable[Stored]) -> None:
+        found = set()
+        for event in events:
+            found.update(self._identity.folders_in(event.payload))
+            self.has_values |= event.type == VALUE
+        self._more["folders"] = [folder for folder in self._identity.folders if folder in found]
+
+    def described(self) -> dict[str, object]:
+        version = 2 if self.has_values or self._more["children"] else 1
+        more = {name: value for name, value in self._more.items() if value}
+        return {"format": FORMAT, "version": version} | self._fields | more
+
+
+def recording_of(session: Session, header: Header, events: Iterable[Stored], run_ids: list[str]) -> Iterator[str]:
+    """The lines of one run.
+
+    The last of `run_ids` that an event mentions is noted, for a check to give its run that id.
+    """
+    settings, head = session.settings, [header.described()]
+    head += [] if header.is_child else [Behavior(row).described() for row in session.log.behaviors.rows()]
     preamble = [settings.redacted(dumps(record)) for record in head]
     yield from preamble
     lines, digest, secrets = Lines(), Digest(), settings.secrets

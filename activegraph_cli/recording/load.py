@@ -6,12 +6,13 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext import MAX_DEPTH, Pairs, compact, dumps, extract, parse, raw_members
+from activegraph_cli.jsontext import MAX_DEPTH, Pairs, compact, dumps, extract, parse, raw_members, whole_in
+from activegraph_cli.jsontext.masks import checked
 from activegraph_cli.jsontext.stream import ValueStream
 from activegraph_cli.log import validate
 from activegraph_cli.log.digest import Digest
 from activegraph_cli.recording.activegraph_import import read_store, read_trace
-from activegraph_cli.recording.export import FORMAT, VERSION, closing_record
+from activegraph_cli.recording.export import FORMAT, VERSIONS, closing_record
 from activegraph_cli.recording.lines import Lines
 from activegraph_cli.recording.source import Source
 
@@ -28,6 +29,7 @@ _SQLITE = b"SQLite format 3\0"
 # The runtime's own events can hold several payloads, and escapes can make a call's output six times as long.
 _PAYLOADS_PER_LINE = 8
 _MAX_BEHAVIORS = 10_000
+_MAX_GENERATIONS = 100
 
 
 def read_runs(session: Session, name: str, only_recordings: bool = False) -> list[Source]:
@@ -63,12 +65,28 @@ def _read_text(session: Session, records: Iterator[Record], only_recordings: boo
     if first is None:
         raise InvalidError("the file is empty")
     if first[1].get("format") == FORMAT:
-        return _Recording(session).read(chain([first], records))
+        source = _read_family(session, chain([first], records))
+        if more := next(records, None):
+            raise InvalidError("there is more after the closing record").on_line(more[0])
+        return source
     if not only_recordings and {"id", "type", "payload", "timestamp"} <= first[1].keys():
         return read_trace(session, ((line, fields, payload) for line, fields, _, payload, _ in chain([first], records)))
     raise InvalidError(
         f"line {first[0]}: this is not the header of a recording", hint="`active-graph export` makes one"
     )
+
+
+def _read_family(session: Session, records: Iterator[Record], depth: int = 0) -> Source:
+    """One run's recording, and those of its children, which follow it."""
+    reader = _Recording(session)
+    source = reader.read(records)
+    for _ in range(reader.children):
+        if depth == _MAX_GENERATIONS or (first := next(records, None)) is None:
+            raise InvalidError(f"the recording is cut short: the run of line {source.first_line - 1} lacks a child's")
+        if first[1].get("format") != FORMAT or not validate.is_text(name := first[1].get("child")):
+            raise InvalidError("this is not the header of a child's recording").on_line(first[0])
+        source.children[str(name)] = _read_family(session, chain([first], records), depth + 1)
+    return source
 
 
 class _Recording:
@@ -80,6 +98,7 @@ class _Recording:
         self._digest = Digest()
         self._preamble: list[str] = []
         self._is_closed = False
+        self.children = 0
 
     def read(self, records: Iterable[Record]) -> Source:
         line = 0
@@ -89,14 +108,13 @@ class _Recording:
                 self._take(fields, text, payload, ctx)
             except InvalidError as error:
                 raise error.on_line(line) from None
-        if not self._is_closed:
-            raise InvalidError(f"the recording is cut short: it ends at line {line}, without its closing record")
-        self._source.first_line = len(self._preamble) + 1
-        return self._source
+            if not (self._digest.count or self._is_closed):
+                self._source.first_line = line + 1
+            if self._is_closed:
+                return self._source
+        raise InvalidError(f"the recording is cut short: it ends at line {line}, without its closing record")
 
     def _take(self, fields: dict[str, Any], text: str, payload: str, ctx: str | None) -> None:
-        if self._is_closed:
-            raise InvalidError("there is more after the closing record")
         if not self._preamble:
             self._take_header(fields, compact(text))
         elif "behavior" in fields and not self._digest.count and len(self._preamble) <= _MAX_BEHAVIORS:
@@ -109,13 +127,23 @@ class _Recording:
             self._source.add(event, dict(fields["payload"]))
 
     def _take_header(self, fields: dict[str, Any], text: str) -> None:
-        if dumps(fields.get("version")) != str(VERSION):
+        if dumps(fields.get("version")) not in map(str, VERSIONS):
             raise validate.refuse(
-                "the recording's version", str(VERSION), fields.get("version"), "is it from a newer release?"
+                "the recording's version",
+                " or ".join(map(str, VERSIONS)),
+                fields.get("version"),
+                "is it from a newer release?",
             )
         if not validate.is_text(fields.get("goal")) or not isinstance(fields.get("tags"), list):
             raise InvalidError("the header has a goal, which is a string, and tags, which are an array")
         self._source.goal, self._source.tags = fields["goal"], raw_members(text)["tags"]
+        self._source.masks, self._source.folders = (_texts(fields, name) for name in ("masks", "folders"))
+        for mask in self._source.masks:
+            try:
+                checked(mask)
+            except ValueError as expected:
+                raise validate.refuse("a mask", str(expected), mask) from None
+        self.children = whole_in(fields, "children")
         self._preamble.append(text)
 
     def _close(self, fields: dict[str, Any]) -> None:
@@ -132,3 +160,9 @@ class _Recording:
                 hint="sorting keys or respelling values alters it too; restore the file, or export the run again",
             )
         self._is_closed = True
+
+
+def _texts(header: dict[str, Any], name: str) -> list[str]:
+    if isinstance(listed := header.get(name, []), list) and all(map(validate.is_text, listed)):
+        return list(map(str, listed))
+    raise validate.refuse(f"the header's {name}", "an array of strings", listed)

@@ -27,6 +27,7 @@ def junit(verdicts: list[Verdict]) -> str:
         "errors": errors,
     }
     root = ElementTree.Element("testsuites", {name: str(count) for name, count in counts.items()})
+    root.set("time", f"{sum(verdict.seconds for verdict in verdicts):.3f}")
     suite = ElementTree.SubElement(root, "testsuite", {"name": "active-graph check", **root.attrib})
     for verdict in verdicts:
         name = _printable(verdict.file)
@@ -46,7 +47,7 @@ def github_lines(verdicts: list[Verdict]) -> Iterator[str]:
     """Yield a GitHub Actions annotation for each failed file: its first difference, from which most others follow."""
     for verdict in verdicts:
         if not verdict.ok:
-            line = verdict.error.line or 1 if verdict.error else verdict.line_of(verdict.divergences[0])
+            line = verdict.error.line or 1 if verdict.error else verdict.divergences[0].line
             file = _escaped(verdict.file).replace(":", "%3A").replace(",", "%2C")
             message = _escaped(verdict.error or verdict.divergences[0])
             yield f"::error file={file},line={line},title=active-graph check::{message}"

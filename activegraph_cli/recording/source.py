@@ -11,6 +11,7 @@ from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.log.verbatim import verbatim_draft
 from activegraph_cli.redaction import first_named
+from activegraph_cli.resume.notes import changing_notes
 from activegraph_cli.write import lifecycle
 
 if TYPE_CHECKING:
@@ -27,13 +28,18 @@ class Source:
     """One run from a file, whose events wait in a spool.
 
     `origin` is added to the result of the import. `run_id` is the run's old id, if its events mention that.
+    `children` are the runs that its script started, by name. `stored` is the new run, once there is one.
     """
 
     def __init__(self, session: Session, origin: dict[str, object] | None = None) -> None:
         self.goal = ""
         self.tags = "[]"
+        self.masks: list[str] = []
+        self.folders: list[str] = []
+        self.children: dict[str, Source] = {}
         self.first_line = 1
         self.run_id: str | None = None
+        self.stored: Run | None = None
         self.origin = origin or {}
         self._session = session
         self._spool = Spool(session.folder if os.path.isdir(session.folder) else tempfile.gettempdir())
@@ -50,7 +56,12 @@ class Source:
             self._spool.extend(self._page)
             self._page = []
 
-    def store(self) -> tuple[Run, int]:
-        """Store it as a new run. Returns the run, and the number of its events."""
+    def store(self, with_tags: bool = True) -> tuple[Run, int]:
+        """Store it as a new run, and its children too. Returns the run, and the number of its events."""
         self._spool.extend(self._page)
-        return lifecycle.start_as(self._session, self.goal, self.tags, self._spool), self._spool.count
+        run = self.stored = lifecycle.start_as(self._session, self.goal, self.tags if with_tags else "[]", self._spool)
+        children = {name: child.store(with_tags)[0].id for name, child in self.children.items()}
+        if self.masks or self.folders or children:
+            with changing_notes(self._session, run) as notes:
+                notes.masks, notes.folders, notes.children = self.masks, self.folders, children
+        return run, self._spool.count

@@ -1,30 +1,37 @@
 """Backfill: in a check, writing the recorded events that today's script does not write itself.
 
 The script then finds the run as it was when it was recorded. These events are what a served call's command wrote,
-what only an earlier attempt wrote, what an operator did between attempts, and fillers for events that are ignored.
+what only an earlier attempt wrote, what an operator did between attempts, what the script waited for, and fillers for
+events that are ignored.
 """
 
 from __future__ import annotations
 
 import marshal
+import re
 from typing import TYPE_CHECKING
 
-from activegraph_cli.jsontext import Pairs, dumps, evaluate, parse
+from activegraph_cli.jsontext import Pairs, dumps, evaluate, parse, paths
 from activegraph_cli.log import validate
 from activegraph_cli.log.append import Appender
 from activegraph_cli.log.digest import Stored
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import LABEL_FIELDS, OBJECT_FIELDS
+from activegraph_cli.log.model import LABEL_FIELDS, OBJECT_FIELDS, RESPONSES
 from activegraph_cli.log.spool import Spool
+from activegraph_cli.log.values import Values, chunks_named_in
+from activegraph_cli.write.policy.patches import patches_of
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
 
     from activegraph_cli.db.database import Database
+    from activegraph_cli.log.append import Receipt
     from activegraph_cli.log.model import Run
     from activegraph_cli.resume.attempt import Attempt
+    from activegraph_cli.resume.identity import Identity
     from activegraph_cli.session import Session
     from activegraph_cli.write.outbox import Outbox
+    from activegraph_cli.write.policy.patches import Patch
 
 # Takes the place of a recorded event that is ignored, so that the later ones get their recorded seqs.
 FILLER = "x.active_graph.ignored"
@@ -33,6 +40,12 @@ TABLES = (
     "CREATE TABLE backfill (seq INTEGER PRIMARY KEY, event, by_seq, request, placed)",
     "CREATE INDEX backfill_by_request ON backfill (request)",
     "CREATE INDEX backfill_due ON backfill (seq) WHERE by_seq AND placed IS NULL",
+    # An operator's answer to a patch, whose events have the recorded seqs from `seq` to `last_seq`. `asked_for` is the
+    # identity of the events that were proposed, and `gap` the number of events between the proposal and the answer.
+    # One that `is_before_last` was there when the last attempt began.
+    "CREATE TABLE settlements (seq INTEGER PRIMARY KEY, last_seq, asked_for, gap, is_before_last)",
+    # The events that others wrote while the script ran.
+    "CREATE TABLE outside (seq INTEGER PRIMARY KEY)",
     # The objects that could not keep their recorded ids.
     "CREATE TABLE renamed (old PRIMARY KEY, new)",
 )
@@ -62,17 +75,70 @@ class Backfill:
         with self._attempt as database:
             database.run_many("INSERT INTO backfill VALUES (?, ?, ?, ?, NULL)", rows)
 
+    @property
+    def has_more_from_others(self) -> bool:
+        """Whether any event from outside, or any answer to a patch, is still to be written."""
+        outside = "SELECT 1 FROM outside JOIN backfill USING (seq) WHERE placed IS NULL"
+        with self._attempt as database:
+            return bool(database.one(f"{outside} UNION ALL SELECT 1 FROM settlements LIMIT 1"))
+
     def placed(self) -> dict[int, int]:
         """For each event that was written, its new seq and its recorded one."""
         with self._attempt as database:
             return dict(database.rows("SELECT placed, seq FROM backfill WHERE placed"))
 
+    def add_settlement(self, events: list[Stored], proposal: Stored, gap: int, is_before_last: bool) -> None:
+        """Add a `patch.applied` with the events that follow it, or a `patch.rejected`."""
+        self.add((event, False, None) for event in events)
+        row = (events[0].seq, events[-1].seq, asked_for(self._attempt.identity, proposal.payload), gap, is_before_last)
+        with self._attempt as database:
+            database.run("INSERT INTO settlements VALUES (?, ?, ?, ?, ?)", *row)
+
+    def add_outside(self, events: list[Stored]) -> None:
+        self.add((event, False, None) for event in events)
+        with self._attempt as database:
+            database.run_many("INSERT INTO outside VALUES (?)", [(event.seq,) for event in events])
+
     def write_due(self) -> None:
-        """Write the events whose recorded seqs the run has reached."""
+        """Write the events whose recorded seqs the run has reached, and the answers to patches that are due."""
         waiting = "SELECT seq, event FROM backfill WHERE by_seq AND placed IS NULL ORDER BY seq LIMIT 1"
         with self._attempt as database:
-            while (first := database.one(waiting)) and first[0] <= self._session.log.events.head(self._run) + 1:
+            while True:
+                if due := next((found for found in self._settlements(database) if found[2] <= self._head()), None):
+                    self._settle(database, *due[:2])
+                elif (first := database.one(waiting)) and first[0] <= self._head() + 1:
+                    self._write(database, Stored(*marshal.loads(first[1])), None)
+                else:
+                    return
+
+    def write_earlier_settlements(self, held: str | None) -> None:
+        """The last attempt found these patches answered, so the script must not be kept waiting for them.
+
+        `held` is the patch that the script has just been told of, which is answered at once.
+        """
+        with self._attempt as database:
+            if any(is_before_last for *_, is_before_last in self._settlements(database)):
+                self.write_due()
+            for seq, patch, _, is_before_last in self._settlements(database) if held else ():
+                if is_before_last and patch.id == held:
+                    return self._settle(database, seq, patch)
+        return None
+
+    def write_awaited(self, in_any_place: bool) -> None:
+        """Write what came from outside by this point of the recording, or with `in_any_place` at least the next."""
+        waiting = "SELECT seq, event FROM outside JOIN backfill USING (seq) WHERE placed IS NULL ORDER BY seq LIMIT 1"
+        with self._attempt as database:
+            self.write_due()
+            while (first := database.one(waiting)) and (in_any_place or first[0] <= self._head() + 1):
                 self._write(database, Stored(*marshal.loads(first[1])), None)
+                self.write_due()
+                in_any_place = False
+
+    def copy_values(self, payload: str, outbox: Outbox | None) -> None:
+        """Give the replay the large values to which a recorded response refers."""
+        if names := chunks_named_in(payload):
+            log = self._session.log
+            Values(log, self._run).copy_from(Values(log, self._recorded), names, lambda d: self._append(d, outbox))
 
     def write_within(self, request_seq: int) -> None:
         """Write what the command of a recorded request wrote. `request_seq` is the recording's."""
@@ -81,9 +147,34 @@ class Backfill:
             for (event,) in database.rows(due, request_seq):
                 self._write(database, Stored(*marshal.loads(event)), self._outbox)
 
-    def _write(self, database: Database, event: Stored, outbox: Outbox | None) -> None:
+    def _head(self) -> int:
+        return self._session.log.events.head(self._run)
+
+    def _settlements(self, database: Database) -> Iterator[tuple[int, Patch, int, bool]]:
+        """For each waiting patch that has a recorded answer: its seq, the patch, when it is due, and `is_before_last`.
+
+        An answer goes only to a patch that asks for the very same, so that no approval stands for another request.
+        """
+        if not database.one("SELECT 1 FROM settlements LIMIT 1"):
+            return
+        sql = "SELECT seq, gap, is_before_last FROM settlements WHERE asked_for = ? ORDER BY seq LIMIT 1"
+        for patch in waiting_patches(self._session, self._run):
+            if found := database.one(sql, asked_for(self._attempt.identity, patch.proposal.payload)):
+                yield found[0], patch, patch.proposal.seq + found[1], found[2]
+
+    def _settle(self, database: Database, seq: int, patch: Patch) -> None:
+        last_seq = database.value("DELETE FROM settlements WHERE seq = ? RETURNING last_seq", seq)
+        for (event,) in database.rows(
+            "SELECT event FROM backfill WHERE seq BETWEEN ? AND ? ORDER BY seq", seq, last_seq
+        ):
+            stored = Stored(*marshal.loads(event))
+            self._write(database, for_patch(stored, patch.id), None, patch.proposal.seq if stored.seq == seq else None)
+
+    def _write(self, database: Database, event: Stored, outbox: Outbox | None, cause: int | None = None) -> None:
         session, placed = self._session, 0
-        cause = database.value("SELECT placed FROM backfill WHERE seq = ?", event.caused_by)
+        if event.type in RESPONSES:
+            self.copy_values(event.payload, outbox)
+        cause = cause or database.value("SELECT placed FROM backfill WHERE seq = ?", event.caused_by)
         ids = dict(database.rows("SELECT old, new FROM renamed"))
         draft, old_id = redraft(session, self._run, self._recorded, event, ids, cause)
         if outbox and not cause:
@@ -91,13 +182,35 @@ class Backfill:
         if outbox and event.type not in LABEL_FIELDS:
             outbox.put(Spool(session.folder, [draft]))
         else:
-            appender = Appender(session.log, self._run, session.folder, session.settings.chain, session.warn)
-            appender.inherits_keys = True
-            receipt = appender.append(Spool(session.folder, [outbox.adopt(draft) if outbox else draft]), durable=False)
+            receipt = self._append(draft, outbox)
             placed = receipt.last_seq or 0
             if old_id and receipt.id != old_id:
                 database.run("INSERT OR REPLACE INTO renamed VALUES (?, ?)", old_id, receipt.id)
         database.run("UPDATE backfill SET placed = ? WHERE seq = ?", placed, event.seq)
+
+    def _append(self, draft: Draft, outbox: Outbox | None) -> Receipt:
+        session = self._session
+        appender = Appender(session.log, self._run, session.folder, session.settings.chain, session.warn)
+        appender.inherits_keys = True
+        return appender.append(Spool(session.folder, [outbox.adopt(draft) if outbox else draft]), durable=False)
+
+
+def waiting_patches(session: Session, run: Run) -> list[Patch]:
+    return [patch for patch in patches_of(session.log.events, run).values() if patch.settlement is None]
+
+
+def asked_for(identity: Identity, proposal: str) -> bytes:
+    """The identity of the events that a `patch.proposed` holds."""
+    value = identity.of_proposal(proposal)
+    return paths.fingerprint(dict(value).get("events") if isinstance(value, Pairs) else value)
+
+
+def for_patch(event: Stored, patch_id: str) -> Stored:
+    """An event of a settlement, for a patch that may have another id today."""
+    idem = event.idem and re.sub(r"^patch:p\d+", f"patch:{patch_id}", event.idem)
+    if not event.type.startswith("patch."):
+        return event._replace(idem=idem)
+    return event._replace(idem=idem, payload=evaluate("SELECT json_set(?, '$.patch', ?)", event.payload, patch_id)[0])
 
 
 def redraft(

@@ -1,24 +1,29 @@
-"""A call: served from what is recorded, or else made, between its request and its response."""
+"""A call: served from what is recorded, or else made, between its request and its response.
+
+Every kind of call goes through `Call.answer`, so that identity, waiting, policies, budgets, secrets and large values
+work alike for all.
+"""
 
 from __future__ import annotations
 
 import os
 import time
 
-from activegraph_cli.errors import DivergedError, Error, shortened
-from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import dumps, fields_in, member_texts
+from activegraph_cli.errors import BusyError, DivergedError, Error, InvalidError, shortened
+from activegraph_cli.jsontext import dumps, fields_in, member_texts, parse
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import is_success
-from activegraph_cli.resume.attempt import call_name
-from activegraph_cli.resume.resuming import Resuming
+from activegraph_cli.resume.attempt import Turn, call_name
+from activegraph_cli.resume.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
+from activegraph_cli.resume.resuming import NewDatabase, Resuming
+from activegraph_cli.resume.tries import is_running, response_to
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable, Iterator
     from typing import TypeAlias
 
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.resume.replaying import Replaying
     from activegraph_cli.session import Session
@@ -28,76 +33,202 @@ if TYPE_CHECKING:
     Outcome: TypeAlias = tuple[dict[str, object], dict[str, object]]
 
 _LABELS = {"tool": "name", "llm": "model"}
+_MARKER = "[REDACTED:"
+
+
+class Terms:
+    """How a call is to be served or made: the options --fresh, --offline, --once and --ok-exit."""
+
+    def __init__(
+        self, fresh: bool = False, offline: bool = False, once: bool = False, ok_exit: tuple[int, ...] = ()
+    ) -> None:
+        self.fresh = fresh
+        self.offline = offline
+        self.once = once
+        self.ok_exit = ok_exit
 
 
 class Call:
     """One call on one run.
 
-    `kind` is tool or llm. The request's first field is its label, which the response repeats.
+    `kind` is tool or llm. The request's first field is its label, which the response repeats. After `answer`, `ctx` is
+    that of the response.
     """
 
-    def __init__(self, session: Session, run: Run, kind: str, request: dict[str, object]) -> None:
+    def __init__(self, session: Session, run: Run, kind: str, request: dict[str, object], terms: Terms) -> None:
+        self.was_made = False
+        self.ctx: str | None = None
+        self._began = session.caller.began()
         self._session = session
         self._run = run
         self._kind = kind
-        self._request = session.settings.redacted(dumps(request))
+        self._terms = terms
+        self._is_keyed = "key" in request
+        self._label = str(request[_LABELS[kind]])
+        self._unredacted = dumps(request)
+        self._request = session.settings.redacted(self._unredacted)
         self._scope = Scope(session)
         self._outbox = self._scope.outbox_on(run)
         self._attempt = self._scope.attempt_on(run)
+        self._resuming = self._tries_of_firing() if self._outbox else self._attempt_of_script()
+        self._step_id = ""
         self._writer: RunWriter | None = None
-        self.was_made = False
 
     @property
     def variables(self) -> dict[str, str]:
         """The environment of the command that makes the call."""
-        return self._session.variables | self._scope.for_call(self._run, call_name(sha3(self._request.encode())))
+        from activegraph_cli.resume.identity import Identity
 
-    def answer(self, make: Callable[[], Outcome], fresh: bool, offline: bool) -> str:
+        attempt = self._resuming or self._attempt
+        name = call_name((attempt.identity if attempt else Identity()).of_request(self._request))
+        return self._session.variables | self._scope.for_call(self._run, name) | {"AG_STEP": self._step_id}
+
+    def answer(self, make: Callable[[], Outcome]) -> str:
         """The response's payload. An error from `make` is recorded as a failure, and raised."""
-        recorded = self._earlier_answer(fresh)
-        if recorded and not fresh:
-            return recorded.payload
         replay = None if self._attempt is None or isinstance(self._attempt, Resuming) else self._attempt
-        if replay and (payload := recorded.payload if recorded else self._replayed_answer(replay)):
-            return payload
-        if offline or self._session.settings.offline:
-            if replay:  # so that the check can say how it differs
-                self._ask()
-            raise DivergedError(f"offline, and no answer is recorded for the request {shortened(self._request, 200)}")
-        return self._make(make, self._ask(recorded.caused_by if recorded else None))
+        turn = self._take_turn(replay)
+        try:
+            served = self._serve(turn, replay)
+            request_seq = 0 if served else self._begin(turn, replay)
+        except BaseException:
+            if self._resuming and not self._resuming.is_over:
+                self._resuming.give_back(turn)
+            raise
+        if served:
+            self.ctx = served.ctx
+            return served.payload
+        with self._session.log.call_lock(self._run, request_seq):
+            return self._make(make, turn, request_seq)
 
-    def _earlier_answer(self, fresh: bool) -> Event | None:
-        """The response that this run has recorded for this step, if any."""
-        if self._outbox:
-            if not os.path.exists(path := self._outbox.answers_path):
-                return None
-            return Resuming(self._session, path, self._run).take_answer(self._request, fresh)
-        if self._attempt:
-            return self._attempt.take_answer(self._request, fresh) if isinstance(self._attempt, Resuming) else None
-        responses = self._session.log.events.responses(self._run, sha3(self._request.encode()))
-        return next((event for event in responses if is_success(event.payload)), None)
+    def put_value(self, pieces: Iterable[bytes]) -> dict[str, object]:
+        """Store a large value, from which the caller has removed secrets, and return the reference to it."""
+        from activegraph_cli.log.values import Values
 
-    def _replayed_answer(self, replay: Replaying) -> str | None:
+        return Values(self._session.log, self._run).put(pieces, self._write_chunk)
+
+    def read_value(self, chunks: list[str]) -> Iterator[bytes]:
+        from activegraph_cli.log.values import Values
+
+        return Values(self._session.log, self._run).read(chunks)
+
+    def _attempt_of_script(self) -> Resuming | None:
+        return self._attempt if isinstance(self._attempt, Resuming) else None
+
+    def _tries_of_firing(self) -> Resuming:
+        """The reactor has made the database if the firing was tried before. Otherwise its first call does."""
+        assert self._outbox
+        if not os.path.exists(path := self._outbox.answers_path):
+            from activegraph_cli.resume.identity import Identity
+
+            self._outbox.require_open()
+            identity = self._attempt.identity if self._attempt else Identity()
+            with NewDatabase(path, 0, f"{self._run.id} {self._fire_key()}", identity):
+                pass
+        return Resuming(self._session, path, self._run, self._scope.call_on(self._run))
+
+    def _fire_key(self) -> str:
+        started = self._outbox and self._session.log.events.at(self._run, self._outbox.started_seq)
+        return str(fields_in(started.payload)["fire_key"]) if started else ""
+
+    def _take_turn(self, replay: Replaying | None) -> Turn:
+        if self._resuming:
+            return self._resuming.take_turn(self._request, self._terms.fresh and not replay)
+        if replay:
+            return replay.take_turn(self._request)
+        from activegraph_cli.resume import standalone
+
+        log = self._session.log
+        if judging := self._scope.judging_on(self._run):
+            return standalone.for_gate(log, self._run, self._request, judging, self._is_offline)
+        if self._is_keyed or self._terms.once:
+            return standalone.numbered_try(log, self._run, self._request)
+        return standalone.latest_answer(log, self._run, self._request)
+
+    @property
+    def _is_offline(self) -> bool:
+        settings = self._session.settings
+        return self._terms.offline or settings.offline or settings.live_only not in ("", self._kind)
+
+    def _serve(self, turn: Turn, replay: Replaying | None) -> Event | None:
+        """The recorded response that answers this call, if there is one."""
+        if turn.answer and (replay or not self._terms.fresh):
+            return turn.answer
+        if replay:
+            return self._replay(turn, replay)
+        return self._outcome_of_last_try(turn) if turn.last_try else None
+
+    def _outcome_of_last_try(self, turn: Turn) -> Event | None:
+        """Wait for an earlier try that is still running. Returns its response if that is an answer."""
+        log, run, seq = self._session.log, self._run, turn.last_try
+        if was_running := is_running(log, run, seq):
+            from activegraph_cli.db.locks import attempts
+
+            self._session.warn(f"waiting for {self._label} (seq {seq}), which was started earlier and is still running")
+            any(not is_running(log, run, seq) for _ in attempts(None, 0.1))
+        response = response_to(log, run, seq)
+        outcome = outcome_of(response.payload, self._terms.ok_exit) if response else UNKNOWN
+        if (outcome == ANSWER or (outcome == EMPTY and was_running)) and not self._terms.fresh:
+            if self._resuming:
+                self._resuming.note_late_answer(turn)
+            return response
+        if outcome == UNKNOWN and self._terms.once:
+            from activegraph_cli.resume.settle import unsettled
+
+            raise self._stopping(unsettled(self._session, run, seq, self._label))
+        return None
+
+    def _replay(self, turn: Turn, replay: Replaying) -> Event | None:
         """In a check, the recording's response, which is written to the replay as if the call had been made."""
-        behavior = fire_key = ""
-        if self._outbox:
-            started = self._session.log.events.at(self._run, self._outbox.started_seq)
-            behavior, fire_key = self._outbox.behavior, fields_in(started.payload)["fire_key"]
-        recorded, was_served = replay.take_answer(self._request, behavior, fire_key) or (None, True)
+        behavior = self._outbox.behavior if self._outbox else ""
+        recorded, was_served = replay.take_answer(self._request, behavior, self._fire_key()) or (None, True)
         if recorded and not was_served:
             try:
-                request_seq = self._ask()
+                request_seq = self._write_request(turn)
             except Error:
-                replay.give_back(recorded.seq)
+                replay.offer_again(recorded.seq)
                 raise
-            replay.backfill.write_within(recorded.caused_by or 0)
-            self._respond(request_seq, recorded.payload, recorded.ctx)
-        return recorded.payload if recorded else None
+            if self._resuming:
+                self._resuming.note_request(turn, request_seq)
+            replay.before_response(recorded)
+            self._write("responded", recorded.payload, recorded.ctx, request_seq)
+        return recorded
 
-    def _make(self, make: Callable[[], Outcome], request_seq: int) -> str:
+    def _begin(self, turn: Turn, replay: Replaying | None) -> int:
+        """Write the request of a call that is about to be made, and return its seq."""
+        if self._is_offline:
+            if replay:  # so that the check can say how it differs
+                self._write_request(turn)
+                replay.note_miss(self._request)
+            raise DivergedError(f"offline, and no answer is recorded for the request {shortened(self._request, 200)}")
+        if turn.displaced and self._resuming:
+            from activegraph_cli.resume.unused import in_place_of
+
+            raise self._stopping(in_place_of(self._session, self._resuming, turn.displaced, self._request))
+        self._warn_of_markers()
+        return self._write_request(turn)
+
+    def _stopping(self, error: Error) -> Error:
+        return self._resuming.stop(error) if self._resuming and not self._outbox else error
+
+    def _warn_of_markers(self) -> None:
+        for text in (self._unredacted, *self._session.variables.values()):
+            if _MARKER in text:
+                marker = shortened(text[text.index(_MARKER) :].partition("]")[0], 80)
+                self._session.warn(
+                    f"{self._label} is being sent {marker}], which a served call printed in the place of a secret; "
+                    "read the secret from its variable, or get it with `call --fresh`"
+                )
+                return
+
+    def _make(self, make: Callable[[], Outcome], turn: Turn, request_seq: int) -> str:
         started, fault = time.monotonic(), None
-        self.was_made = True
+        self.was_made, self._step_id = True, turn.step_id
         try:
+            # Asked only now that the lock is held: a later attempt either finds this call running, or has ended ours.
+            if self._resuming and self._resuming.is_over:
+                raise InvalidError(f"{self._label} was not started, since the script or firing around it is over")
+            if self._resuming:
+                self._resuming.note_request(turn, request_seq)
             fields, figures = make()
         except Error as error:
             fields, figures, fault = {"exit": error.status, "error": error.message}, {}, error
@@ -106,40 +237,49 @@ class Call:
 
             fields["error"] = in_message(str(fields["error"]), self._session.settings.secrets)
         label = _LABELS[self._kind]
-        response = f'{{"{label}":{member_texts(self._request)[label]},{dumps(fields)[1:]}'.encode(
-            errors="replace"
-        ).decode()
-        self._respond(request_seq, response, dumps({"dur_ms": round(1000 * (time.monotonic() - started))} | figures))
+        response = f'{{"{label}":{member_texts(self._request)[label]},{dumps(fields)[1:]}'
+        response = response.encode(errors="replace").decode()
+        self.ctx = dumps({"dur_ms": round(1000 * (time.monotonic() - started))} | figures)
+        self._write("responded", response, self.ctx, request_seq)
         if fault:
             raise fault
         return response
 
-    def _ask(self, renews: int | None = None) -> int:
-        attempt = None if self._outbox else self._attempt
-        number = self._outbox.started_seq if self._outbox else attempt.number if attempt else 0
+    def _write_request(self, turn: Turn) -> int:
+        script = None if self._outbox else self._attempt
+        attempt, _ = self._resuming or script, self._run_writer
         optional = {
-            marks.RENEWS: renews,
+            marks.RENEWS: turn.answer and turn.answer.caused_by,
             marks.IN_CALL: self._scope.call_on(self._run),
             marks.IN_GATE: self._scope.is_in_gate,
+            marks.STEP_ID: turn.step_id,
+            marks.MASKS: attempt and attempt.identity.masks_in(self._request),
+            marks.LEAD_MS: int(1000 * (time.monotonic() - self._began)),
         }
-        given = {name: value for name, value in optional.items() if value} | (attempt.step_marks() if attempt else {})
-        ctx = marks.added(None, {marks.CALL: number} | given)
-        # The response's sync covers it.
-        return self._write("requested", self._request, ctx, None, durable=False)
+        found = {marks.CALL: self._outbox.started_seq if self._outbox else script.number if script else 0}
+        given = {name: value for name, value in optional.items() if value} | (script.step_marks() if script else {})
+        return self._write("requested", self._request, marks.added(None, found | given | turn.marks), None, turn.idem)
 
-    def _respond(self, request_seq: int, response: str, ctx: str | None) -> None:
-        self._write("responded", response, ctx, request_seq, durable=True)
+    @property
+    def _run_writer(self) -> RunWriter:
+        """One writer for all of the call's events, since the `exec` that a new one looks for may be over by then."""
+        if self._writer is None:
+            from activegraph_cli.write.run_writer import RunWriter  # a call that is served need not load the append
 
-    def _write(self, what: str, payload: str, ctx: str | None, cause: int | None, durable: bool) -> int:
-        from activegraph_cli.jsontext import parse
+            self._writer = RunWriter(self._session, self._run)
+        return self._writer
+
+    def _write(self, what: str, payload: str, ctx: str | None, cause: int | None, idem: str | None = None) -> int:
         from activegraph_cli.log.draft import Draft
-        from activegraph_cli.write.run_writer import RunWriter  # a call that is served need not load the append
 
         label = parse(member_texts(self._request)[_LABELS[self._kind]])
-        # One writer for both events, since the `exec` that a new one looks for may be over by the response.
-        writer = self._writer = self._writer or RunWriter(self._session, self._run)
-        seq = writer.write_runtime_event(
-            Draft(f"{self._kind}.{what}", payload, caused_by=cause, ctx=ctx, label=label), durable
-        ).seq
-        assert seq
-        return seq
+        draft = Draft(f"{self._kind}.{what}", payload, caused_by=cause, ctx=ctx, idem=idem, label=label)
+        # The response's sync covers the request. But with --once, even a power cut must not hide that it was started.
+        receipt = self._run_writer.write_runtime_event(draft, durable=cause is not None or self._terms.once)
+        if receipt.repeats:
+            raise BusyError(f"another process has just started this call to {self._label}", hint="try again")
+        assert receipt.seq
+        return receipt.seq
+
+    def _write_chunk(self, draft: Draft) -> None:
+        self._run_writer.write_runtime_event(draft, durable=False)

@@ -3,101 +3,237 @@
 from __future__ import annotations
 
 import os
-import signal
-import subprocess
+import shlex
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
-from activegraph_cli.errors import InvalidError
+from activegraph_cli.errors import HeldError, InvalidError, NotFoundError, quoted, shortened
+from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log import marks
-from activegraph_cli.process.capture import shell_status, start_failure
+from activegraph_cli.log.model import PROPOSED, label_of, now_ms
+from activegraph_cli.process.script import Script, watching
+from activegraph_cli.resume.attempt import call_name
+from activegraph_cli.resume.command_line import command_line
+from activegraph_cli.resume.notes import changing_notes, notes_of
 from activegraph_cli.resume.plan import resumed_script
+from activegraph_cli.resume.resuming import Resuming
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-
     from activegraph_cli.log.model import Run
+    from activegraph_cli.resume.attempt import Attempt
+    from activegraph_cli.resume.notes import Notes
     from activegraph_cli.session import Session
 
+# A script that has been stopped may tidy up, but one that keeps asking for steps is ended.
+_MAX_REFUSED_STEPS = 3
+_MAX_NAMED_FAILURES = 5
 
-def run_named(session: Session, key: str, goal: str) -> Run:
-    """The name is a tag, so that `runs --tag` finds it and erasure removes it."""
-    log, tags = session.open_log(create=True), session.settings.redacted(dumps([f"key:{key}"]))
+
+@dataclass
+class ExecOptions:
+    """What `exec` was asked to do."""
+
+    argv: list[str]
+    key: str | None = None
+    goal: str = ""
+    masks: list[str] = field(default_factory=list)
+    strict: bool = False
+    retry_failed: bool = False
+
+
+def tags_for(session: Session, key: str | None) -> str | None:
+    """A key is a tag, so that `runs --tag` finds it and erasure removes it."""
+    return session.settings.redacted(dumps([f"key:{key}"])) if key else None
+
+
+def child_name(session: Session, parent: Attempt, options: ExecOptions) -> str:
+    """The name by which a script's `exec` of another script is the same at each attempt."""
+    if options.key:
+        return str(parse(session.settings.redacted(dumps(f"key:{options.key}"))))
+    digest = sha3(parent.identity.masked_text(session.settings.redacted(dumps(options.argv))).encode(errors="replace"))
+    return f"{digest.hex()[:16]}:{parent.occurrence(b'child ' + digest)}"
+
+
+def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
+    """Make one attempt at a script, on the given run or else on that of its key or a new one. Returns its exit status.
+
+    Within another script, a run that is not given is that script's child, and is resumed with it.
+    """
+    parent = Scope(session).innermost_script()
+    name = run_id or (child_name(session, parent, options) if parent else "")
+    if run_id:
+        run = session.log.runs.get(run_id)
+    else:
+        run = _child_run(session, parent.run, name, options) if parent else _found_or_started(session, options)
+    status = _attempt(session, run, options, within(session, parent, name))
+    if status is None and isinstance(parent, Resuming):
+        parent.pass_inner_script(name_as_call(name))
+    return status or 0
+
+
+def within(session: Session, parent: Attempt | None, name: str) -> dict[str, str]:
+    """The variables by which what an inner script writes to the outer run is its own, as a call's command's is."""
+    return Scope(session).for_call(parent.run, name_as_call(name)) if parent else {}
+
+
+def name_as_call(name: str) -> str:
+    return call_name(sha3(name.encode()))
+
+
+def _child_run(session: Session, parent: Run, name: str, options: ExecOptions) -> Run:
+    known = None if options.key else notes_of(session.log, parent).children.get(name)
+    run = (known and _resumable(session, known)) or _found_or_started(session, options)
+    with changing_notes(session, parent) as notes:
+        notes.children[name] = run.id
+    return run
+
+
+def _found_or_started(session: Session, options: ExecOptions) -> Run:
+    log, tags = session.open_log(create=True), tags_for(session, options.key)
+    if tags is None:
+        return lifecycle.start(session, options.goal, None)
     with log.naming_runs():
         found = next(log.runs.summaries(None, parse(tags)[0]), None)
-        return log.runs.get(str(found["run"])) if found else lifecycle.start(session, goal, tags)
+        return log.runs.get(str(found["run"])) if found else lifecycle.start(session, options.goal, tags)
 
 
-def execute(session: Session, run: Run, argv: list[str], by_key: bool) -> int:
-    """The exit status."""
-    if Scope(session).attempt_on(run) or Scope(session).outbox_on(run):
-        raise InvalidError(f"this command is already part of a script or a firing on run {run.id}")
+def _resumable(session: Session, run_id: str) -> Run | None:
+    """A child without a key runs at each attempt, since its parent may need its output. If it is done, in a fork."""
     log = session.log
+    try:
+        run = log.runs.get(run_id)
+    except NotFoundError:
+        return None
+    if (status := log.runs.status(run)) != "done":
+        return run if status == "live" else None
+    fork = lifecycle.fork(session, run.id, log.events.head(run) - 1, *log.runs.labels(run), close_parent=False)
+    with changing_notes(session, fork) as notes:
+        notes.children = notes_of(log, run).children
+    return fork
+
+
+def _attempt(session: Session, run: Run, options: ExecOptions, variables: dict[str, str]) -> int | None:
+    """The script's exit status, or None if the run has ended and the script is not run."""
+    scope, log = Scope(session), session.log
+    if scope.attempt_on(run) or scope.outbox_on(run):
+        raise InvalidError(f"this command is already part of a script or a firing on run {run.id}")
     with log.lease(run, "exec"):
         status = log.runs.status(run)
-        if status == "done" or (by_key and status != "live"):
-            return 0
+        if options.key and status not in ("live", "done"):
+            session.warn(f"the run {run.id} of the key {quoted(options.key)} has ended as {status}, so nothing was run")
+        if status == "done" or (options.key and status != "live"):
+            return None
         lifecycle.require_live(session, run)
         layout.remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (layout.ATTEMPT_PREFIX,))
         name = os.urandom(6).hex()
-        with resumed_script(session, run, name) as attempt:
-            exit_status = run_script(argv, variables_for(session, run, name), session.warn)
-            ending = lifecycle.ending("done")
-            ending.ctx = marks.added(None, attempt.ending_marks())
-        session.begin(session.environment, session.caller, session.folder)
-        if session.log.runs.status(run) == "live":
-            if exit_status:
-                session.warn(f"the script exited {exit_status}; to resume it: {_resume_line(session, run, argv)}")
-            else:
-                lifecycle.end(session, run, ending)
-    return exit_status
+        with resumed_script(session, run, name, _note_start(session, run, options), options.strict) as attempt:
+            return _Execution(session, attempt, options).make(variables_for(session, run, name) | variables)
 
 
 def variables_for(session: Session, run: Run, name: str) -> dict[str, str]:
     return session.variables | Scope(session).for_script(run, name) | {"AG_DIR": session.folder, "AG_RUN": run.id}
 
 
-def run_script(
-    argv: list[str], variables: Mapping[str, str], warn: Callable[[str], None], stdout: int | None = None
-) -> int:
-    """A signal goes to the script, which decides when it is over."""
-    try:
-        script = subprocess.Popen(argv, env=variables, stdout=stdout, close_fds=False)
-    except OSError as cause:
-        status, reason = start_failure(argv[0], cause)
-        warn(reason)
+def starting_folders(session: Session) -> list[str]:
+    """The working folder, and the shell's name for it if that leads through a link."""
+    folder, spelled = session.caller.absolute("."), session.environment.get("PWD", "")
+    is_same = os.path.isabs(spelled) and os.path.realpath(spelled) == folder
+    return [name for name in dict.fromkeys([folder, spelled if is_same else folder]) if name.isprintable()]
+
+
+def _note_start(session: Session, run: Run, options: ExecOptions) -> Notes:
+    number, folders = session.log.events.head(run) + 1, starting_folders(session)
+    with changing_notes(session, run) as notes:
+        notes.masks = list(dict.fromkeys([*notes.masks, *options.masks]))
+        notes.folders = list(dict.fromkeys([*notes.folders, *folders]))
+        notes.unbroken_since = number if options.retry_failed else notes.unbroken_since or number
+        earlier = notes.attempts[-1]["argv"] if notes.attempts else None
+        folder = session.caller.absolute(".")
+        notes.attempts.append({"number": number, "argv": options.argv, "folder": folder, "started_ms": now_ms()})
+    argv = parse(session.settings.redacted(dumps(options.argv).encode(errors="backslashreplace").decode()))
+    if options.key and earlier and notes.identity.masked(earlier) != notes.identity.masked(argv):
+        session.warn(
+            f"the unfinished run {run.id} of the key {quoted(options.key)} was last tried with another command, "
+            f"`{shortened(shlex.join(earlier), 200)}`; if this one succeeds, it ends that run"
+        )
+    return notes
+
+
+class _Execution:
+    """One attempt of `exec`, from the start of its script to the end of the run."""
+
+    def __init__(self, session: Session, attempt: Resuming, options: ExecOptions) -> None:
+        self._session = session
+        self._attempt = attempt
+        self._run = attempt.run
+        self._options = options
+
+    def make(self, variables: dict[str, str]) -> int:
+        session, attempt, script = (
+            self._session,
+            self._attempt,
+            Script(self._options.argv, variables, self._session.warn),
+        )
+        self._tell_of_failures()
+        try:
+            with watching(self._end_if_it_keeps_asking):
+                status = script.run()
+        except _KeepsAsking:
+            status = 1
+        session.begin(session.environment, session.caller, session.folder)
+        stop = next(iter(attempt.refusals()), None)
+        status = stop.status if stop else status
+        is_held = attempt.was_held or (status == HeldError.status and session.log.events.last(self._run, (PROPOSED,)))
+        self._note_end(status, has_failed=not (stop or is_held or script.was_interrupted or not status))
+        if attempt.unused_answers():
+            from activegraph_cli.resume.unused import warn_of_unused
+
+            warn_of_unused(session, attempt, attempt.number, has_finished=not status)
+        if stop:
+            raise stop
+        if session.log.runs.status(self._run) == "live":
+            self._end_run(status)
         return status
 
-    def forward(number: int, _: object) -> None:
-        if number != signal.SIGINT or not _is_in_foreground():  # there Ctrl-C has reached it already
-            script.send_signal(number)
+    def _end_run(self, status: int) -> None:
+        session = self._session
+        if status:
+            line = command_line(session, "exec", self._run, "--", *self._options.argv)
+            session.warn(f"the script exited {status}; to resume it: {line}")
+        else:
+            ending = lifecycle.ending("done")
+            ending.ctx = marks.added(None, self._attempt.ending_marks())
+            lifecycle.end(session, self._run, ending)
 
-    handled = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, forward) for number in handled}
-    try:
-        return shell_status(script.wait())
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    def _note_end(self, status: int, has_failed: bool) -> None:
+        if self._session.log.runs.status(self._run) != "purged":
+            with changing_notes(self._session, self._run) as notes:
+                for noted in notes.attempts[-1:]:
+                    noted |= {"ended_ms": now_ms(), "exit": status}
+                notes.unbroken_since = 0 if has_failed else notes.unbroken_since
+
+    def _tell_of_failures(self) -> None:
+        if seqs := self._attempt.failures_to_serve():
+            requests = (self._session.log.events.at(self._run, seq) for seq in seqs[:_MAX_NAMED_FAILURES])
+            named = ", ".join(f"{quoted(label_of(event.payload))} (seq {event.seq})" for event in requests)
+            more = f" and {len(seqs) - _MAX_NAMED_FAILURES} more" * (len(seqs) > _MAX_NAMED_FAILURES)
+            self._session.warn(
+                f"the failure of {named}{more} is served, since the script went on from it before it was interrupted; "
+                "`exec --retry-failed` runs it again"
+            )
+        elif self._options.retry_failed and self._attempt.has_unanswered_steps():
+            self._session.warn(
+                "with --retry-failed, the calls that failed run again, so the script may take a new path"
+            )
+
+    def _end_if_it_keeps_asking(self) -> None:
+        if len(self._attempt.refusals()) >= _MAX_REFUSED_STEPS:
+            raise _KeepsAsking
 
 
-def _is_in_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
-
-
-def _resume_line(session: Session, run: Run, argv: list[str]) -> str:
-    import shlex
-
-    from activegraph_cli.redaction import in_text
-
-    folder = [] if session.folder == os.path.abspath(session.settings.dir) else ["--dir", session.folder]
-    return in_text(
-        shlex.join(["active-graph", "exec", *folder, "--run", run.id, "--", *argv]), session.settings.secrets
-    )
+class _KeepsAsking(BaseException):
+    """Raised into the wait for a script, to end it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli import errors
-from activegraph_cli.jsontext import Raw, parse
+from activegraph_cli.jsontext import Raw, byte_length, fields_in, whole_in
 from activegraph_cli.jsontext.order import with_sorted_keys
 from activegraph_cli.resume.call import Call
 
@@ -13,10 +13,12 @@ if TYPE_CHECKING:
 
     from activegraph_cli.llm.question import Answer, Question
     from activegraph_cli.log.model import Run
-    from activegraph_cli.resume.call import Outcome
+    from activegraph_cli.resume.call import Outcome, Terms
     from activegraph_cli.session import Session
 
 _TOKENS_PER_PRICE = 1_000_000
+# An answer is held in memory, and this is far more than any model writes.
+_MAX_REPLY_BYTES = 32 << 20
 
 
 class Model:
@@ -39,7 +41,7 @@ class Model:
         self._price = price or settings.prices.get(question.model)
         self._timeout_s = timeout_s or settings.llm_timeout_s
 
-    def ask(self, run: Run, fresh: bool = False, offline: bool = False) -> dict[str, Any]:
+    def ask(self, run: Run, terms: Terms) -> dict[str, Any]:
         """The response's fields. A failure is raised, whether it is new or served."""
         question = self._question
         request = {
@@ -50,29 +52,37 @@ class Model:
             "max_tokens": question.max_tokens,
             "temperature": question.temperature and Raw(question.temperature),
         }
-        call = Call(self._session, run, "llm", {name: value for name, value in request.items() if value is not None})
-        response = dict(parse(call.answer(lambda: self._make(call.variables), fresh, offline)))
+        given: dict[str, object] = {name: value for name, value in request.items() if value is not None}
+        call = Call(self._session, run, "llm", given, terms)
+        response = fields_in(call.answer(lambda: self._make(call, run)))
         if "error" in response:
-            kind = next((kind for kind in errors.BY_STATUS if str(kind.status) == response.get("exit")), errors.Error)
-            raise kind(response["error"])
+            raise errors.with_status(whole_in(response, "exit"))(response["error"])
+        if "text_value" in response:
+            from activegraph_cli.log.values import chunks_of
+
+            text = b"".join(call.read_value(chunks_of(response.pop("text_value")))).decode(errors="replace")
+            response = {"model": response["model"], "text": text} | response
         if response.get("truncated"):
             self._session.warn(f"the answer was cut off ({response.get('finish_reason')}); --max-tokens allows more")
         return response
 
-    def _make(self, variables: dict[str, str]) -> Outcome:
-        from activegraph_cli.llm.ask import ask
+    def _make(self, call: Call, run: Run) -> Outcome:
+        from activegraph_cli.llm.ask import BilledError, ask
 
         session, question, settings = self._session, self._question, self._session.settings
-        answer = ask(
-            question,
-            variables,
-            provider=self._provider,
-            via=self._via,
-            timeout_s=self._timeout_s,
-            max_retries=settings.llm_retries,
-            max_bytes=settings.max_payload,
-            warn=session.warn,
-        )
+        try:
+            answer = ask(
+                question,
+                call.variables,
+                provider=self._provider,
+                via=self._via,
+                timeout_s=self._timeout_s,
+                max_retries=settings.llm_retries,
+                max_bytes=max(min(settings.max_value, _MAX_REPLY_BYTES), settings.max_payload),
+                warn=session.warn,
+            )
+        except BilledError as error:
+            return {"exit": error.status, "error": error.message}, self._figures(error.billed, run)
         fields: dict[str, object] = {"text": answer.text, "finish_reason": answer.finish_reason}
         if answer.is_cut_off:
             fields["truncated"] = True
@@ -84,16 +94,26 @@ class Model:
             except errors.Error as error:  # it has been paid for, so its figures are kept
                 cut = "the answer was cut off, and --max-tokens allows more: " * answer.is_cut_off
                 fields |= {"exit": error.status, "error": cut + error.message}
-        return fields, self._figures(answer)
+        if byte_length(text := str(fields["text"])) > settings.max_payload:
+            from activegraph_cli.redaction import in_text
 
-    def _figures(self, answer: Answer) -> dict[str, object]:
+            del fields["text"]
+            fields = {"text_value": call.put_value([in_text(text, settings.secrets).encode()])} | fields
+        return fields, self._figures(answer, run)
+
+    def _figures(self, answer: Answer, run: Run) -> dict[str, object]:
         figures: dict[str, object] = {"provider": answer.provider, "attempts": answer.attempts}
-        if answer.input_tokens is None and answer.output_tokens is None:
-            return figures
-        used, made = answer.input_tokens or 0, answer.output_tokens or 0
-        figures["usage"] = {"input_tokens": used, "output_tokens": made, "total_tokens": used + made}
-        if self._price:
-            figures["estimated_cost_usd"] = round(
-                (used * self._price[0] + made * self._price[1]) / _TOKENS_PER_PRICE, 12
-            )
+        tokens = answer.tokens
+        if (tokens.used, tokens.made, tokens.total) != (None, None, None):
+            used, made = tokens.used or 0, tokens.made or 0
+            total = max(used + made, tokens.total or 0)
+            figures["usage"] = {"input_tokens": used, "output_tokens": made, "total_tokens": total}
+            if self._price:  # what only the total counts is reasoning, which is billed as output
+                cost = (used * self._price[0] + (total - used) * self._price[1]) / _TOKENS_PER_PRICE
+                figures["estimated_cost_usd"] = round(cost, 12)
+        rules = self._session.rules.get(run.rid)
+        if rules and "cost" in rules.limits and "estimated_cost_usd" not in figures:
+            from activegraph_cli.write.budget import unpriced
+
+            self._session.warn(unpriced(self._question.model))
         return figures

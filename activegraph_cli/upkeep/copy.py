@@ -101,6 +101,8 @@ class _Transfer:
         # Two copies that found the same head would both append from there.
         with target.lease(theirs, "copy"):
             self._catch_up(ours, theirs)
+        if notes := source.runs.notes(ours.rid):
+            target.runs.set_notes(theirs.rid, notes)
         target.runs.record_end(theirs)
         if entry.status != "live":
             target.runs.close(theirs, entry.status, entry.ended_ms or entry.started_ms)

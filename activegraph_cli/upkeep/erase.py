@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.db import layout
 from activegraph_cli.errors import Error, as_error
-from activegraph_cli.log.model import now_ms
+from activegraph_cli.log.model import NOTES_KEY, now_ms
 from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.upkeep import archive, file_copies, seal
 from activegraph_cli.upkeep.lock import remove_leftovers
@@ -42,6 +42,7 @@ def mark(catalog: Database, runs: Collection[Listed], segments: Iterable[int]) -
         " ended_ms = coalesce(ended_ms, max(started_ms, ?)) WHERE rid = ?",
         [(now_ms(), run.rid) for run in runs],
     )
+    catalog.run_many("DELETE FROM config WHERE key = ?", [(f"{NOTES_KEY}{run.rid}",) for run in runs])
     catalog.run_many("INSERT OR IGNORE INTO config VALUES (?, 1)", [(f"{_NOTE}{n}",) for n in (REST, *segments)])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import UnauthorizedError
+from activegraph_cli.errors import UnauthorizedError, quoted
 from activegraph_cli.graph.spending import MEASURES
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.draft import Draft
@@ -23,6 +23,14 @@ EXHAUSTED = "budget.exhausted"
 def refusal(run_id: str, measure: str, result: dict[str, object] | None = None) -> UnauthorizedError:
     hint = f"`active-graph budget --run {run_id}` shows it, and --{measure} raises it"
     return UnauthorizedError(f"run {run_id} has reached its budget of {measure}", hint=hint, result=result)
+
+
+def unpriced(model: str) -> str:
+    """The warning for a call whose cost a limit cannot count."""
+    return (
+        f"the run has a cost limit, and a call to {quoted(model)} has no price or no token counts, so it costs nothing "
+        "there; --price or AG_PRICES gives a price"
+    )
 
 
 class Budget:

@@ -55,7 +55,7 @@ class Outbox:
         self.started_seq = started_seq
         self.behavior = behavior
         self.name = f"{started_seq}@{horizon}" if horizon < END else str(started_seq)
-        # The database of the calls that earlier tries made. It exists only if there were such tries.
+        # The database of the firing's calls. It exists only once this try or an earlier one has made a call.
         self.answers_path = layout.outbox_path(folder, run_id, f"{started_seq}-answers")
         self._path = layout.outbox_path(folder, run_id, started_seq)
         self._link = pending_id and layout.outbox_path(folder, run_id, pending_id)
@@ -79,6 +79,8 @@ class Outbox:
     def __exit__(self, *_: object) -> None:
         for path in filter(None, (self._link, self._path)):
             layout.remove(path)
+        if os.path.exists(self.answers_path):
+            layout.remove_attempt(self.answers_path)
 
     def require_open(self) -> None:
         if not os.path.exists(self._path):

@@ -130,7 +130,7 @@ class _Plan:
         )
 
     def add(self, pack: Pack, given: Mapping[str, Any]) -> Enabled:
-        self._packs[pack.name] = pack
+        self._packs[pack.name] = pack = self._as_first_loaded(pack)
         for need in pack.needs:
             if not self._having(need) and (default := sources.stand_in(self._session, need) or sources.bundled(need)):
                 self.add(default, {})
@@ -140,6 +140,17 @@ class _Plan:
         if not (old and old.hash == new.hash and same_value(old.settings, new.settings)):
             self._steps.append((pack.name, draft))
         return new
+
+    def _as_first_loaded(self, pack: Pack) -> Pack:
+        """A script that is resumed after an upgrade goes on with the version of a bundled pack that it had loaded."""
+        session, horizon = self._session, Scope(self._session).visible_run(self._run.id).horizon
+        for event in session.log.events.read(self._run, horizon, types=("pack.enabled",)):
+            if (recorded := Enabled.of(event.payload, event.seq)).name == pack.name:
+                is_bundled = (
+                    recorded.hash != pack.hash and (own := sources.bundled(pack.name)) and own.hash == pack.hash
+                )
+                return (is_bundled and sources.installed(session, recorded.hash)) or pack
+        return pack
 
     def carry_out(self, name: str) -> Fields:
         """Write the plan's events. `name` is the pack that was asked for, and the result lists the others."""

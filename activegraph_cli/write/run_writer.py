@@ -9,7 +9,7 @@ from __future__ import annotations
 from activegraph_cli.errors import MovedError
 from activegraph_cli.log import marks
 from activegraph_cli.log.append import Appender
-from activegraph_cli.log.model import PROMOTED, PROPOSED, REQUESTS, RESERVED, RULE_TYPES
+from activegraph_cli.log.model import PROMOTED, PROPOSED, REQUESTS, RESERVED, RESPONSES, RULE_TYPES, VALUE
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.write.scope import Scope
 
@@ -72,7 +72,9 @@ class RunWriter:
         """Append an event that the runtime made. Of these, only a call's request meets the run's rules."""
         draft.payload = self._session.settings.redacted(draft.payload)
         if self.outbox:
-            self.outbox.require_open()
+            # A call that has outlived its firing has had its effect, so its answer is still worth recording.
+            if draft.type not in (*RESPONSES, VALUE):
+                self.outbox.require_open()
             self.outbox.adopt(draft)
         spool = Spool(self._session.folder, [draft])
         if draft.type in REQUESTS:
@@ -108,9 +110,9 @@ class RunWriter:
 
         return self._through_attempt(write, is_callers=not (closing or self.outbox))
 
-    def write_unjudged(self, spool: Spool, durable: bool = True) -> Receipt:
+    def write_unjudged(self, spool: Spool, durable: bool = True, premises: Sequence[Premise] = ()) -> Receipt:
         """Append events that report what has happened already, which no rule could prevent."""
-        return self._through_attempt(lambda: self._appender.append(spool, durable), is_callers=False)
+        return self._through_attempt(lambda: self._appender.append(spool, durable, None, premises), is_callers=False)
 
     def _through_attempt(self, write: Callable[[], Receipt], is_callers: bool) -> Receipt:
         return self.attempt.around_write(write, is_callers) if self.attempt else write()

@@ -1,13 +1,13 @@
 """Where a command is running: under which script, call, firing or gate.
 
-A command learns that from four environment variables, which the command around it has set. This module alone reads
-and sets them. Each holds a list of entries with spaces between them, the outermost first, so that a script inside
-another script still belongs to the outer one when it writes to the outer run.
+A command learns that from four environment variables, which the command around it has set. Within the runtime, this
+module alone reads and sets them. Each holds a list of entries with spaces between them, the outermost first, so that a
+script inside another script still belongs to the outer one when it writes to the outer run.
 
     AG_EXEC     RUN:ATTEMPT:FOLDER              set by `exec` and `check` for the script
     AG_CALL     RUN:CALL                        set by `call` and `llm` for the command
     AG_FIRING   RUN:FIRING:BEHAVIOUR:FOLDER     set by `react` for a body
-    AG_GATE     RUN:PACK.GATE                   set for a policy's gate
+    AG_GATE     RUN:PACK.GATE:CHANGE:PASS       set for a policy's gate
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from __future__ import annotations
 import os
 
 from activegraph_cli.db import layout
-from activegraph_cli.errors import InvalidError, UnauthorizedError
+from activegraph_cli.errors import InvalidError, NotFoundError, UnauthorizedError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +47,12 @@ class Scope:
         return bool(self._settings.gate)
 
     def is_in_gate_named(self, run: Run, name: str) -> bool:
-        return f"{run.id}:{name}" in self._settings.gate.split()
+        return any(entry.startswith(f"{run.id}:{name}:") for entry in self._settings.gate.split())
+
+    def judging_on(self, run: Run) -> str:
+        """CHANGE:PASS, if this command is part of a gate that is judging a change to this run."""
+        entries = (entry.split(":", 2) for entry in reversed(self._settings.gate.split()))
+        return next((fields[-1] for fields in entries if fields[0] == run.id), "")
 
     def require_operator(self, action: str) -> None:
         """Refuse an action that changes a run's rules, if the program that asks is subject to them."""
@@ -70,6 +75,15 @@ class Scope:
         from activegraph_cli.resume.resuming import Resuming
 
         return Resuming(self._session, path, run, self.call_on(run))
+
+    def innermost_script(self) -> Resuming | Replaying | None:
+        """The attempt of the script whose own step this command is. A call's command and a body have none."""
+        run_id = self._settings.exec.rpartition(" ")[2].partition(":")[0]
+        try:
+            run = self._session.log.runs.get(run_id) if run_id else None
+        except NotFoundError:  # that script works on another store
+            return None
+        return self.attempt_on(run) if run and not (self.call_on(run) or self.outbox_on(run)) else None
 
     def outbox_on(self, run: Run) -> Outbox | None:
         """The outbox of the firing on this run, if this command is part of its body."""
@@ -112,8 +126,11 @@ class Scope:
     def for_body(self, run: Run, outbox_name: str, behavior: str) -> dict[str, str]:
         return {_FIRING: self._with_entry(self._settings.firing, run, outbox_name, behavior)}
 
-    def for_gate(self, run: Run, name: str) -> dict[str, str]:
-        return self.for_bystander() | {_GATE: f"{self._settings.gate} {run.id}:{name}".strip()}
+    def for_gate(self, run: Run, name: str, change: str, pass_id: str) -> dict[str, str]:
+        """`change` names what the gate judges, and `pass_id` this one judgement of it. A check's are all alike."""
+        attempt = self._fields(self._settings.exec, run, 1, "AG_EXEC is not as exec sets it")
+        entry = f"{run.id}:{name}:{change}:{'' if attempt == [REPLAY] else pass_id}"
+        return self.for_bystander() | {_GATE: f"{self._settings.gate} {entry}".strip()}
 
     def for_bystander(self) -> dict[str, str]:
         """For a program that judges or measures the work, and whose own writes are no part of it."""

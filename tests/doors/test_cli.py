@@ -1,12 +1,9 @@
 import json
-import os
-import pty
-import termios
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.cli import created, related, updated
+from support.cli import created, on_terminal, related, updated
 
 from activegraph_cli import __version__, commands
 from activegraph_cli.doors.cli import argv, typer_app
@@ -72,22 +69,6 @@ def test_help_and_version_need_nothing(ag):
 def test_closed_standard_streams_harm_nothing(ag, run):
     ag.shell("active-graph emit --type x.a --payload {} <&- >&- 2>&-")
     assert len(ag.events()) == 2
-
-
-def on_terminal(ag, *args, env=None, columns=100):
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (40, columns))
-    env = {"TERM": "xterm-256color", "COLUMNS": "", "COLORTERM": "", **(env or {})}
-    ag.spawn(*args, stdin=theirs, stdout=theirs, stderr=theirs, env=env)
-    os.close(theirs)
-    shown = b""
-    try:
-        while chunk := os.read(ours, 65536):
-            shown += chunk
-    except OSError:  # how Linux says that the other end has closed
-        pass
-    os.close(ours)
-    return shown.decode()
 
 
 @pytest.fixture

@@ -103,7 +103,7 @@ class TestOfficialSdks:
         assert sdk.types.ErrorObject.model_validate(caught.value.body, strict=True).message == "slow down"
         choice, usage = theirs.choices[0], theirs.usage
         assert (ours.text, ours.finish_reason) == (choice.message.content, choice.finish_reason)
-        assert (ours.input_tokens, ours.output_tokens) == (usage.prompt_tokens, usage.completion_tokens) == (11, 7)
+        assert (ours.tokens.used, ours.tokens.made) == (usage.prompt_tokens, usage.completion_tokens) == (11, 7)
         assert (ours.provider, ours.is_cut_off, ours.attempts) == ("openai", is_cut_off, 1)
 
     @pytest.mark.parametrize("is_cut_off", [False, True])
@@ -129,8 +129,8 @@ class TestOfficialSdks:
                 client.messages.create(model="m", messages=[], max_tokens=1)
         assert sdk.types.ErrorResponse.model_validate(caught.value.body, strict=True).error.message == "slow down"
         assert (ours.text, ours.finish_reason) == (theirs.content[0].text, theirs.stop_reason)
-        assert ours.input_tokens == theirs.usage.input_tokens + theirs.usage.cache_read_input_tokens == 11
-        assert (ours.provider, ours.is_cut_off, ours.output_tokens) == ("anthropic", is_cut_off, 7)
+        assert ours.tokens.used == theirs.usage.input_tokens + theirs.usage.cache_read_input_tokens == 11
+        assert (ours.provider, ours.is_cut_off, ours.tokens.made) == ("anthropic", is_cut_off, 7)
 
     def test_schemas_from_a_pydantic_model(self):
         from typing import Literal
@@ -277,13 +277,13 @@ class TestReplies:
         usage = '{"input_tokens":1,"cache_creation_input_tokens":20,"cache_read_input_tokens":300}'
         server.queue(Reply(body=f'{{"content":[{blocks}],"usage":{usage}}}'.encode()))
         answer = asked(server.anthropic_env)
-        assert (answer.text, answer.input_tokens) == ('{"n":18446744073709551617,"x":1.50}', 321)
+        assert (answer.text, answer.tokens.used) == ('{"n":18446744073709551617,"x":1.50}', 321)
 
     def test_reasoning_is_left_out_and_usage_is_optional(self, server, env):
         blocks = [{"type": "thinking", "thinking": "hm"}, *({"type": "text", "text": text} for text in "ab")]
         server.queue(Reply(body={"content": blocks, "choices": [{"message": {"content": blocks}}], "usage": None}))
         answer = asked(env)
-        assert (answer.text, answer.input_tokens, answer.output_tokens) == ("ab", None, None)
+        assert (answer.text, answer.tokens.used, answer.tokens.made) == ("ab", None, None)
 
     @pytest.mark.parametrize(("sent", "text"), [("", ""), ("cut \ud83d", "cut \ufffd"), ("😀\0\n", "😀\0\n")])
     def test_text(self, server, env, sent, text):
@@ -459,7 +459,7 @@ class TestVia:
     def test_what_the_command_is_given(self, shell, capfd):
         command = 'printf "%s|" "$AG_LLM_MODEL" "$AG_LLM_SYSTEM" "$AG_LLM_SCHEMA"; cat; echo thinking >&2'
         answer = asked(shell, Question("m", "é `id`\n", "$(id) '"), via=command)
-        assert (answer.text, answer.provider, answer.input_tokens) == ("m|$(id) '||é `id`\n", "via", None)
+        assert (answer.text, answer.provider, answer.tokens.used) == ("m|$(id) '||é `id`\n", "via", None)
         assert capfd.readouterr().err == "thinking\n"
 
     @pytest.mark.parametrize(("command", "length"), [("cat", 500_000), ("printf ok", 2), ("sleep 600 & printf ok", 2)])

@@ -87,12 +87,12 @@ def test_a_failure_is_passed_on_and_recorded(ag, run, words, status):
 
 
 def test_output_over_the_limit_reaches_the_caller_and_is_not_recorded(ag, run):
-    small = {"AG_MAX_PAYLOAD": "1000"}
+    small = {"AG_MAX_PAYLOAD": "1000", "AG_MAX_VALUE": "5000"}
     for _ in range(2):
         status, out, err = call(ag, "--", "head", "-c", "200000", "/dev/zero", env=small)
         assert (status, len(out)) == (2, 200_000)
         assert "not recorded" in err
-        assert "raise AG_MAX_PAYLOAD" in err
+        assert "raise AG_MAX_VALUE" in err
     assert ag.shell("active-graph call --name t -- yes 2> /dev/null | head -1 || true", env=small).out == "y\n"
     assert "AG_MAX_PAYLOAD" in ag.shell("yes | active-graph call --name t --stdin -- cat", status=2).message
 

@@ -1,4 +1,4 @@
-"""`llm`, through the real command. `test_models.py` has the providers' finer points."""
+"""`llm`, through the real command. `llm/test_providers.py` has the providers' finer points."""
 
 import json
 

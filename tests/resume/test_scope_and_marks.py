@@ -29,6 +29,24 @@ def test_an_inner_script_stays_part_of_the_outer_one(ag, store, around):
     assert ran(ag) == ["a"]
 
 
+def test_what_an_inner_script_that_is_done_wrote_is_seen_and_is_its_own(ag):
+    (ag.cwd / "inner").write_text(PRELUDE + "AG_RUN=$OUTER note same")
+    agent = script("""OUTER=$AG_RUN active-graph exec --key inner -- bash inner > /dev/null
+    active-graph graph | wc -l; test -e go; note same > /dev/null""")
+    assert ag("exec", "--key", "outer", *agent, status=1).json == 1
+    (ag.cwd / "go").touch()
+    assert ag("exec", "--key", "outer", *agent).json == 1
+    assert list(ag.objects("--run", run_with_key(ag, "outer")).values()) == ["same", "same"]
+    ag("export", "--run", run_with_key(ag, "outer"), "-o", "run.jsonl")
+    ag("check", "run.jsonl", *agent)
+
+
+def test_a_callers_field_is_what_readers_see_beside_a_mark_of_its_name(ag, run):
+    emit = ["active-graph", "emit", "--type", "x.a", "--payload", "{}", "--ctx", '{"in_call":"mine"}']
+    ag("call", "--name", "t", "--", *emit)
+    assert ag.events("--type", "x.a")[0]["ctx"] == {"in_call": "mine"}
+
+
 def test_a_body_inside_another_runs_body_writes_to_the_outer_firing(ag, run):
     other = ag.start()
     behavior(ag, "outer", f"active-graph react --strict --run {other} >&2; exit 1", "--on", "x.go")

@@ -3,10 +3,12 @@
 import contextlib
 import json
 import os
+import pty
 import resource
 import shutil
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -51,6 +53,22 @@ def program(name):
     if not (path := shutil.which(name)):
         (pytest.fail if "CI" in os.environ else pytest.skip)(f"{name} is not on PATH")
     return path
+
+
+def on_terminal(ag, *args, env=None, columns=100):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (40, columns))
+    env = {"TERM": "xterm-256color", "COLUMNS": "", "COLORTERM": "", **(env or {})}
+    ag.spawn(*args, stdin=theirs, stdout=theirs, stderr=theirs, env=env)
+    os.close(theirs)
+    shown = b""
+    try:
+        while chunk := os.read(ours, 65536):
+            shown += chunk
+    except OSError:  # how Linux says that the other end has closed
+        pass
+    os.close(ours)
+    return shown.decode()
 
 
 def limited(kind, value):

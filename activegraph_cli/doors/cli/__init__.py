@@ -1,1 +1,6 @@
 """The command line."""
+
+import time
+
+# The earliest moment that is known to belong to this command.
+IMPORTED_AT = time.monotonic()

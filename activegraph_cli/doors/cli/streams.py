@@ -6,6 +6,7 @@ import os
 import time
 
 from activegraph_cli.caller import Caller
+from activegraph_cli.doors.cli import IMPORTED_AT
 from activegraph_cli.errors import InvalidError, StorageError
 from activegraph_cli.jsontext import dumps
 
@@ -53,6 +54,15 @@ def _is_control(mark: str) -> bool:
     return mark < " " or "\x7f" <= mark <= "\x9f" or "\u2028" <= mark <= "\u202e" or "\u2066" <= mark <= "\u2069"
 
 
+def _with_changes_coloured(line: str) -> str:
+    """Removed words in red and added ones in green, where `jsontext.words` has marked them."""
+    import re
+
+    return re.sub(
+        r"\[-.*?-\]|\{\+.*?\+\}", lambda found: f"\x1b[{31 if found[0][0] == '[' else 32}m{found[0]}\x1b[0m", line
+    )
+
+
 class Streams(Caller):
     """The command line's `Caller`: it reads stdin, prints results on stdout, and warnings and progress on stderr."""
 
@@ -63,7 +73,8 @@ class Streams(Caller):
         self.environment: Mapping[str, str] = os.environ
         self._meter: Meter | None = None
         self._started = time.monotonic()
-        self._began = self._started - time.process_time()
+        # The time before the import may be a shell's, which went on as this process after taking other steps.
+        self._began = max(IMPORTED_AT, self._started - time.process_time())
 
     @property
     def for_people(self) -> bool:
@@ -164,6 +175,8 @@ class Streams(Caller):
             plain = self.environment.get("NO_COLOR") or self.environment.get("TERM") == "dumb"
             shown = f"{label}:" if plain else f"\x1b[1;{colour}m{label}:\x1b[0m"
             lines = [f"{shown} {printable(' '.join(message.splitlines()))}{'' if message[-1:] in '.?!' else '.'}"]
+            if not plain and ("[-" in message or "{+" in message):
+                lines[0] = _with_changes_coloured(lines[0])
             lines += [f"  {printable(line)}" for line in (hint or "").splitlines()]
         try:  # noqa: SIM105 - importing contextlib costs start-up time
             self.send(STDERR, "\n".join(lines) + "\n")

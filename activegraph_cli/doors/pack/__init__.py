@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 def enter(session: Session, loaded: Loaded, name: str, args: list[str]) -> Result:
     program = loaded.pack.commands[name].program
     if not program.function:
-        from activegraph_cli.resume.exec import run_script
+        from activegraph_cli.process.script import Script
 
         return Exit(
-            run_script([*loaded.argv(program, ""), *args], session.variables | loaded.variables(), session.warn)
+            Script([*loaded.argv(program, ""), *args], session.variables | loaded.variables(), session.warn).run()
         )
     from activegraph_cli.doors.pack.code import Code, described
     from activegraph_cli.jsontext.native import to_json

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import json
+import os
+import time
 from collections.abc import Mapping
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.caller import Caller
 from activegraph_cli.errors import Error, InvalidError, quoted
+from activegraph_cli.hashing import sha3
+from activegraph_cli.jsontext import dumps
 from activegraph_cli.jsontext.native import to_json
 from activegraph_cli.packformat.template import render
+from activegraph_cli.session import Session
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from activegraph_cli.doors.python import Store
@@ -40,6 +48,17 @@ class Context(dict[str, Any]):
 
     def values_for_templates(self) -> dict[str, Any]:
         return {**self, "settings": self.settings, **self.get("bind", {})}
+
+    def now(self) -> int:
+        """The time, in seconds since 1970. In a script that is resumed or checked, it is the time that was recorded."""
+        if not self.run:
+            return int(time.time())
+        with closing(Session(os.environ, Caller(), self.store.path)) as session:
+            scope, run = Scope(session), session.log.runs.get(self.run)
+            if scope.outbox_on(run) or not (attempt := scope.attempt_on(run)):
+                return int(time.time())
+            reader = attempt.identity.masked_text(dumps([self._pack.name, self.get("args")]))
+            return attempt.read_clock(sha3(reader.encode(errors="replace")).hex()[:8])
 
     def llm(
         self,

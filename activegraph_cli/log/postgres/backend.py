@@ -78,6 +78,12 @@ class PostgresLog:
     def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
         return self._locks.held(f"{job} {run.rid}", at_work(job, run))
 
+    def call_lock(self, run: Run, request_seq: int) -> AbstractContextManager[object]:
+        return self._locks.held(f"call {run.rid} {request_seq}", at_work("call", run))
+
+    def is_call_locked(self, run: Run, request_seq: int) -> bool:
+        return self._locks.is_held(f"call {run.rid} {request_seq}")
+
     def naming_runs(self) -> AbstractContextManager[object]:
         return self._locks.held("naming", "another process is starting a run by name")
 

@@ -6,7 +6,7 @@ from itertools import chain, starmap
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import DamagedError, NotFoundError
-from activegraph_cli.log.model import END, Event
+from activegraph_cli.log.model import END, VALUE, Event
 from activegraph_cli.log.postgres.schema import IS_RESPONSE, TYPED_SEQ
 
 if TYPE_CHECKING:
@@ -89,8 +89,10 @@ class PostgresEvents:
     def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
         return chain.from_iterable(self._pages(run, run.slices_in(after, self.head(run)), _STORED_COLUMNS))
 
-    def fields(self, run: Run, until: int) -> Iterator[tuple[Any, ...]]:
-        return chain.from_iterable(self._pages(run, run.slices_in(0, until), _FIELD_COLUMNS))
+    def fields(self, run: Run, until: int, with_values: bool = True) -> Iterator[tuple[Any, ...]]:
+        payload = "payload" if with_values else f"CASE type WHEN '{VALUE}' THEN '{{}}' ELSE payload END"
+        columns = _FIELD_COLUMNS.replace("payload", payload)
+        return chain.from_iterable(self._pages(run, run.slices_in(0, until), columns))
 
     def responses_to(self, run: Run, requests: Collection[Event]) -> dict[int, int]:
         found: dict[int, int] = {}
@@ -112,9 +114,11 @@ class PostgresEvents:
                     }
         return found
 
-    def responses(self, run: Run, req_hash: bytes) -> Iterator[Event]:
+    def responses(self, run: Run, req_hash: bytes, after: int = 0, without_failures: bool = False) -> Iterator[Event]:
         sql = f"SELECT {_COLUMNS} FROM ag_events WHERE {IS_RESPONSE} AND req_hash = %s AND {_IN_TYPED_SLICE}"
-        for part in reversed(run.slices):
+        if without_failures:  # by the spelling that `call` gives a failure, since the payload is only text here
+            sql += """ AND (payload !~ '^\\{"name":"[^"]*","exit":[1-9]' OR strpos(payload, '"ok_exit":true') > 0)"""
+        for part in reversed(run.slices_in(after, END)):
             until = part.until
             while row := self._server.one(
                 f"{sql} ORDER BY {TYPED_SEQ} DESC LIMIT 1", req_hash, part.rid, part.after, until

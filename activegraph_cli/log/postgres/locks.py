@@ -27,6 +27,10 @@ class Locks:
         """The number of a named lock. It includes the store's identity, so stores in other schemas have other keys."""
         return int.from_bytes(sha3(f"{self._identity} {name}".encode())[:8], signed=True)
 
+    def is_held(self, name: str) -> bool:
+        """Whether another connection holds it. The lock that this takes ends with the statement."""
+        return not self._server.value("SELECT pg_try_advisory_xact_lock_shared(%s)", self.key(name))
+
     @contextmanager
     def held(self, name: str, holder: str) -> Iterator[None]:
         try:

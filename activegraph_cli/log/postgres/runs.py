@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import Error, NotFoundError, PurgedError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, evaluate, parse
-from activegraph_cli.log.model import Run, new_run_ids, now_ms
+from activegraph_cli.log.model import NOTES_KEY, Run, new_run_ids, now_ms
 from activegraph_cli.log.postgres.writer import CHANNEL
 from activegraph_cli.log.run_record import RunRecord, forks_in_the_way
 
@@ -35,6 +35,10 @@ ON CONFLICT (run_id) DO NOTHING RETURNING rid"""
 _CLOSE = f"""
 WITH closed AS (UPDATE ag_runs SET status = %s, ended_ms = %s WHERE rid = %s AND status = 'live')
 SELECT pg_notify('{CHANNEL}', '')"""
+# The row's lock keeps an erasure from passing between the test and the insert.
+_SET_NOTES = """
+INSERT INTO ag_config SELECT %s, %s FROM ag_runs WHERE rid = %s AND status <> 'purged' FOR SHARE
+ON CONFLICT (key) DO UPDATE SET value = excluded.value"""
 _ERASE = f"""
 WITH marked AS (
   UPDATE ag_runs SET status = 'purged', goal = '', tags = '[]', tag_hashes = '{{}}', env = '{{}}', chain_seed = NULL,
@@ -63,6 +67,13 @@ class PostgresRuns:
     def labels(self, run: Run) -> tuple[str, str]:
         goal, tags = self._server.one("SELECT goal, tags FROM ag_runs WHERE rid = %s", run.rid)
         return goal, Raw(tags)
+
+    def notes(self, rid: int) -> str | None:
+        text: str | None = self._server.value("SELECT value FROM ag_config WHERE key = %s", f"{NOTES_KEY}{rid}")
+        return text
+
+    def set_notes(self, rid: int, text: str) -> None:
+        self._server.run(_SET_NOTES, f"{NOTES_KEY}{rid}", text, rid)
 
     def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]:
         for entry, last_seq in self._listed(status, tag):
@@ -111,6 +122,7 @@ class PostgresRuns:
             chosen = {member[0]: member[1] for member in family[: None if with_forks else 1]}
             if not dry_run:  # this waits for the writers, so the next statement sees all their rows
                 self._server.run(_ERASE, now_ms(), list(chosen))
+                self._server.run("DELETE FROM ag_config WHERE key = ANY(%s)", [f"{NOTES_KEY}{rid}" for rid in chosen])
             source = (
                 "SELECT rid FROM ag_events WHERE rid = %s"
                 if dry_run

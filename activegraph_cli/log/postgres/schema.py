@@ -94,7 +94,7 @@ def open_config(server: Server) -> dict[str, str]:
 
 
 def read_config(server: Server) -> dict[str, str]:
-    return dict(server.rows("SELECT key, value FROM ag_config"))
+    return dict(server.rows("SELECT key, value FROM ag_config WHERE key IN ('format', 'identity', 'erasures')"))
 
 
 def require_creatable(server: Server) -> None:

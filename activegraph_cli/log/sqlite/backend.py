@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from activegraph_cli.db import layout
 from activegraph_cli.db.locks import FileLock, attempts
+from activegraph_cli.errors import BusyError
+from activegraph_cli.log.model import END, at_work
 from activegraph_cli.log.sqlite.events import SqliteEvents
 from activegraph_cli.log.sqlite.files import Files
 from activegraph_cli.log.sqlite.runs import SqliteRuns
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from activegraph_cli.settings import Settings
 
 _LONGEST_POLL_S = 0.05
+# Only `is_call_locked` can hold the lock of a new call, and only for a moment.
+_LONGEST_PROBE_S = 30.0
 
 
 class SqliteLog:
@@ -88,7 +92,20 @@ class SqliteLog:
     def lease(self, run: Run, job: str) -> Lease:
         from activegraph_cli.log.sqlite.lease import Lease
 
-        return Lease(self.files.folder, run, job, self.files.settings.busy_timeout_s)
+        return Lease(self.files.folder, job, run.rid, at_work(job, run), self.files.settings.busy_timeout_s)
+
+    def call_lock(self, run: Run, request_seq: int, timeout_s: float = _LONGEST_PROBE_S) -> Lease:
+        from activegraph_cli.log.sqlite.lease import Lease
+
+        byte = (run.rid << 32 | request_seq) % END
+        return Lease(self.files.folder, "call", byte, at_work("call", run), timeout_s)
+
+    def is_call_locked(self, run: Run, request_seq: int) -> bool:
+        try:
+            with self.call_lock(run, request_seq, 0):
+                return False
+        except BusyError:
+            return True
 
     def naming_runs(self) -> FileLock:
         return self.files.lock()

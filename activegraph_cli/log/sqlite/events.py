@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import chain
 
 from activegraph_cli.errors import DamagedError, NotFoundError
-from activegraph_cli.log.model import END, Event
+from activegraph_cli.log.model import END, TYPE_IDS, VALUE, Event
 from activegraph_cli.log.sqlite import vocabulary
 
 TYPE_CHECKING = False
@@ -27,6 +27,10 @@ _FIELD_COLUMNS = (
     "seq, tid, aid, caused_by, ts_ms, substr(idem, 1, instr(idem || ' ', ' ') - 1), model, tool_name, hash, req_hash,"
     f" chain, CAST(json(ctx) AS BLOB), CAST(json({_PAYLOAD}) AS BLOB)"
 )
+_FIELD_COLUMNS_WITHOUT_VALUES = _FIELD_COLUMNS.replace(
+    f"json({_PAYLOAD})", f"CASE tid WHEN {TYPE_IDS[VALUE]} THEN '{{}}' ELSE json({_PAYLOAD}) END"
+)
+_IS_NO_FAILURE = f"(coalesce({_PAYLOAD} ->> 'exit', 0) = 0 OR {_PAYLOAD} ->> 'ok_exit')"
 _IN_SLICE = "rid = ?1 AND seq > ?2 AND seq <= ?3"
 _SEQS_PER_PAGE = 2000
 _MAX_MERGED_TYPES = 100
@@ -90,9 +94,10 @@ class SqliteEvents:
                 for seq, tid, caused_by, digest, link, blob_hash, payload in page:
                     yield seq, self.types[tid], caused_by, digest, link, blob_hash, payload
 
-    def fields(self, run: Run, until: int) -> Iterator[tuple[Any, ...]]:
+    def fields(self, run: Run, until: int, with_values: bool = True) -> Iterator[tuple[Any, ...]]:
+        columns = _FIELD_COLUMNS if with_values else _FIELD_COLUMNS_WITHOUT_VALUES
         for part in run.slices_in(0, until):
-            for page in self._pages(run, part, _FIELD_COLUMNS, _IN_SLICE):
+            for page in self._pages(run, part, columns, _IN_SLICE):
                 for seq, tid, aid, *others in page:
                     yield seq, self.types[tid], self.actors[aid], *others
 
@@ -115,16 +120,14 @@ class SqliteEvents:
                             found[request.seq] = seq
         return found
 
-    def responses(self, run: Run, req_hash: bytes) -> Iterator[Event]:
+    def responses(self, run: Run, req_hash: bytes, after: int = 0, without_failures: bool = False) -> Iterator[Event]:
         newest = (
-            f"SELECT max(seq) FROM run_events INDEXED BY idx_re_reqhash WHERE {_IN_SLICE} AND tid IN (7,9) AND tid = ?4"
+            f"SELECT seq FROM run_events INDEXED BY idx_re_reqhash WHERE {_IN_SLICE} AND tid IN (7,9) AND tid = ?4"
+            f" AND req_hash = ?5 AND {_IS_NO_FAILURE if without_failures else 1} ORDER BY seq DESC LIMIT 1"
         )
-        for part in reversed(run.slices):
+        for part in reversed(run.slices_in(after, END)):
             until, segment = part.until, self._files.segment(part.segment)
-            while seq := max(
-                segment.value(f"{newest} AND req_hash = ?5", part.rid, part.after, until, tid, req_hash) or 0
-                for tid in (7, 9)
-            ):
+            while seq := max(segment.value(newest, part.rid, part.after, until, tid, req_hash) or 0 for tid in (7, 9)):
                 yield self.at(run, seq)
                 until = seq - 1
 

@@ -1,6 +1,6 @@
-"""Leases, which allow one `react` or `exec` on a run at a time.
+"""Leases, which allow one `react` or `exec` on a run at a time, and show that a call is running.
 
-Each job has one lock file, in which a lease locks the run's own byte, so that files do not pile up.
+Each job has one lock file, in which a lease locks one byte, such as the run's own, so that files do not pile up.
 """
 
 from __future__ import annotations
@@ -11,26 +11,22 @@ import os
 from _thread import allocate_lock
 
 from activegraph_cli.db.locks import attempts, busy, open_lock_file
-from activegraph_cli.log.model import at_work
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from activegraph_cli.log.model import Run
 
 # Byte locks belong to the process, and closing any descriptor of the file drops them all.
-# So its threads share one descriptor per file, and keep each other out by the set of rids.
+# So its threads share one descriptor per file, and keep each other out by the set of bytes.
 _held: dict[tuple[str, str], tuple[int, set[int]]] = {}
 _guard = allocate_lock()
 
 
 class Lease:
-    """The lock of one job on one run, against other processes and other threads."""
+    """The lock of one byte of a job's file, against other processes and other threads. `holder` is for the error."""
 
-    def __init__(self, folder: str, run: Run, job: str, timeout_s: float) -> None:
+    def __init__(self, folder: str, job: str, byte: int, holder: str, timeout_s: float) -> None:
         self._folder = os.path.realpath(folder)
         self._key = (self._folder, job)
         self._job = job
-        self._run = run
+        self._byte = byte
+        self._holder = holder
         self._timeout_s = timeout_s
 
     def __enter__(self) -> None:
@@ -38,27 +34,27 @@ class Lease:
             with _guard:
                 if self._try_to_take():
                     return
-        raise busy(at_work(self._job, self._run), self._timeout_s)
+        raise busy(self._holder, self._timeout_s)
 
     def __exit__(self, *_: object) -> None:
         with _guard:
-            descriptor, rids = _held[self._key]
-            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, self._run.rid)
-            rids.remove(self._run.rid)
-            if not rids:
+            descriptor, taken = _held[self._key]
+            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, self._byte)
+            taken.remove(self._byte)
+            if not taken:
                 os.close(_held.pop(self._key)[0])
 
     def _try_to_take(self) -> bool:
-        descriptor, rids = _held.get(self._key) or (open_lock_file(self._folder, self._job), set())
-        if self._run.rid in rids:
+        descriptor, taken = _held.get(self._key) or (open_lock_file(self._folder, self._job), set())
+        if self._byte in taken:
             return False
         try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._run.rid)
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._byte)
         except OSError as refusal:
-            if not rids:
+            if not taken:
                 os.close(descriptor)
             if refusal.errno in (errno.EACCES, errno.EAGAIN):
                 return False
             raise
-        _held[self._key] = (descriptor, rids | {self._run.rid})
+        _held[self._key] = (descriptor, taken | {self._byte})
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from activegraph_cli.errors import Error, NotFoundError, PurgedError, StorageError
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.log.model import TYPE_IDS, Run, new_run_ids, now_ms
+from activegraph_cli.log.model import NOTES_KEY, TYPE_IDS, Run, new_run_ids, now_ms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,6 +73,15 @@ class SqliteRuns:
     def labels(self, run: Run) -> tuple[str, str]:
         goal, tags = self._files.catalog.one("SELECT goal, json(tags) FROM runs WHERE rid = ?", run.rid)
         return goal, Raw(tags)
+
+    def notes(self, rid: int) -> str | None:
+        text: str | None = self._files.catalog.value("SELECT value FROM config WHERE key = ?", f"{NOTES_KEY}{rid}")
+        return text
+
+    def set_notes(self, rid: int, text: str) -> None:
+        sql = "INSERT OR REPLACE INTO config SELECT ?, ? FROM runs WHERE rid = ? AND status <> 'purged'"
+        with self._files.changing_catalog() as catalog:
+            catalog.run(sql, f"{NOTES_KEY}{rid}", text, rid)
 
     def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]:
         rid = 0

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator
@@ -198,7 +197,7 @@ def _text(given: str) -> str:
 def _time(context: Context, args: Namespace) -> float:
     """After a tick into the future, the present is the run's clock."""
     try:
-        return max(int(time.time()), Workspace(context).now) if args.at is None else seeds.moment(args.at)
+        return max(context.now(), Workspace(context).now) if args.at is None else seeds.moment(args.at)
     except ValueError as cause:
         raise InvalidError(f"--at: {cause}") from None
 

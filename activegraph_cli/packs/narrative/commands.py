@@ -1,7 +1,6 @@
 """`active-graph narrative COMMAND`. Only these read the clock."""
 
 import sys
-import time
 from argparse import ArgumentParser, ArgumentTypeError
 from datetime import UTC, datetime
 
@@ -18,6 +17,7 @@ def reflect(context: Context) -> Record:
     parser = _timed(ArgumentParser("active-graph narrative reflect", description="Add a reflection for a later tick."))
     parser.add_argument("text", help="what the agent made of something, or - for stdin")
     args = parser.parse_args(context["args"])
+    args.at = context.now() if args.at is None else args.at
     if not (text := (sys.stdin.read() if args.text == "-" else args.text).strip()):
         raise InvalidError("the reflection is empty")
     return {"id": _write(context, created("reflection", {"text": text, "at": args.at}))["id"], "at": args.at}
@@ -27,6 +27,7 @@ def tick(context: Context) -> Record:
     parser = _timed(ArgumentParser("active-graph narrative tick", description="Update the story, drives and goals."))
     parser.add_argument("--force", action="store_true", help="synthesise any unread reflections, due or not")
     args, store, run = parser.parse_args(context["args"]), context.store, context.run
+    args.at = context.now() if args.at is None else args.at
     before = State.of(context).story["syntheses"]
     payload = {"at": args.at} | ({"force": True} if args.force else {})
     seq = store.emit(run, TICK, payload, actor="user", caused_by=_newest_reflection(context, args.at))["seq"]
@@ -92,7 +93,7 @@ def _newest_reflection(context: Context, now: float) -> int | None:
 
 def _timed(parser: ArgumentParser) -> ArgumentParser:
     about = "seconds since 1970, or ISO 8601, in UTC unless it names a zone; the default is now"
-    parser.add_argument("--at", type=_seconds, default=int(time.time()), metavar="TIME", help=about)
+    parser.add_argument("--at", type=_seconds, metavar="TIME", help=about)
     return parser
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import UnauthorizedError
@@ -25,6 +26,7 @@ class Gates:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._pass_id = os.urandom(4).hex()
         self._passed: set[bytes] = set()
 
     def require_pass(self, loaded: Loaded, name: str, change: Change, actor: str, overlay: Overlay) -> None:
@@ -41,9 +43,12 @@ class Gates:
         question = sha3(f"{loaded.pack.hash} {name} ".encode() + stdin)
         if question in self._passed:
             return
+        change_name = sha3(dumps([full_name, given["change"]]).encode(errors="backslashreplace")).hex()[:12]
         body = Body.under(settings, gate.program.timeout_s)
         # The gate runs outside the writer's script or firing, whose attempt is locked while this write is judged.
-        variables = self._session.variables | loaded.variables() | scope.for_gate(run, full_name)
+        variables = (
+            self._session.variables | loaded.variables() | scope.for_gate(run, full_name, change_name, self._pass_id)
+        )
         try:
             body.run(loaded.argv(gate.program, "gate"), stdin, variables, lambda: None)
         except BodyError as cause:

@@ -1,0 +1,105 @@
+"""Masks: patterns whose matches do not count when two JSON values are compared."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+from activegraph_cli.jsontext import Number, Pairs
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+_CLOCK = r"\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?"
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_WEEKDAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)"
+_NAME = r"[\w.@+-]+"
+READY = {
+    "uuid": r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])",
+    "time": "|".join(
+        (
+            rf"{_WEEKDAY} {_MONTH} +\d\d? {_CLOCK}(?: [AP]M)?(?: [A-Z+-][A-Z0-9]+)? \d{{4}}",  # date(1)
+            rf"{_WEEKDAY},? \d\d? {_MONTH} \d{{4}} {_CLOCK}(?: [AP]M)?(?: [A-Z+-][A-Z0-9]+)?",  # HTTP and mail
+            rf"(?<!\d)\d{{4}}-\d\d-\d\d(?:[T _]{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d)?)?(?!\d)",  # ISO 8601
+            r"(?<!\d)20\d{6}[T_-]?\d{6}Z?(?!\d)",
+            r"(?<!\d)\d\d:\d\d:\d\d(?:[.,]\d+)?(?!\d)",
+            r"(?<![\d.])(?:1[6-9]|2\d)\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)",  # since 1970, in s, ms, µs or ns
+        )
+    ),
+    "tmp": "|".join(
+        (
+            rf"(?<![\w./])\.?(?:/{_NAME}){{0,20}}/tmp(?:\.\w{{6,}}|\w{{8}})\b",  # mktemp(1) and Python, in any folder
+            r"\btmp\.\w{10}\b",
+            rf"(?<![\w./])(?:/private)?(?:/var/folders/{_NAME}/{_NAME}/T|/var/tmp|/tmp)/+{_NAME}",
+        )
+    ),
+}
+# What takes the place of a match. Neither can be part of an argument, so no real text is mistaken for one.
+_MASKED, _FOLDER = "\0masked\0", "\0folder\0"
+
+
+def checked(mask: str) -> str:
+    """A mask as the user gave it. Raises ValueError if it is neither a ready name nor a regular expression."""
+    try:
+        if mask:
+            _compiled(mask)
+            return mask
+    except (re.error, OverflowError, RecursionError) as fault:
+        raise ValueError(f"a regular expression ({fault}), or one of {', '.join(READY)}") from None
+    raise ValueError(f"a regular expression, or one of {', '.join(READY)}")
+
+
+@cache
+def _compiled(mask: str) -> re.Pattern[str]:
+    return re.compile(READY.get(mask, mask))
+
+
+class Masks:
+    """Some masks, and some folders that all stand for the same one."""
+
+    def __init__(self, masks: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
+        self._rules = [(_compiled(mask), _MASKED) for mask in masks]
+        if names := sorted(folders, key=len, reverse=True):
+            # A whole path, and not the start of a longer name or the end of a longer path.
+            either = "|".join(map(re.escape, names))
+            self._rules.insert(0, (re.compile(rf"(?<![\w.])(?:{either})(?![\w-]|\.\w)"), _FOLDER))
+
+    def in_text(self, text: str) -> str:
+        for pattern, placeholder in self._rules:
+            # Split at what is masked already, so that a later pattern neither matches nor breaks a placeholder.
+            pieces = re.split(f"({_MASKED}|{_FOLDER})", text) if "\0" in text else [text]
+            pieces[::2] = [pattern.sub(lambda found: found[0] and placeholder, piece) for piece in pieces[::2]]  # noqa: B023
+            text = "".join(pieces)
+        return text
+
+    def in_value(self, value: object) -> object:
+        """A parsed value, with the matches in its strings and numbers replaced. Of its keys, only paths are masked."""
+        if not self._rules:
+            return value
+        if isinstance(value, Pairs):
+            return Pairs((self.in_text(key) if "/" in key else key, self.in_value(member)) for key, member in value)
+        if isinstance(value, list):
+            return [self.in_value(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        masked = self.in_text(str(value))
+        return value if isinstance(value, Number) and masked == value else masked
+
+
+def readable(text: str) -> str:
+    """A masked text, for a message."""
+    return text.replace(_MASKED, "<masked>").replace(_FOLDER, "<folder>")
+
+
+def that_would_settle(one: object, other: object) -> list[str]:
+    """The fewest ready masks under which two parsed values are the same, if there are any."""
+    from itertools import combinations
+
+    from activegraph_cli.jsontext.compare import differences
+
+    for names in (names for count in range(1, len(READY) + 1) for names in combinations(READY, count)):
+        masks = Masks(names)
+        if next(differences(masks.in_value(one), masks.in_value(other)), None) is None:
+            return list(names)
+    return []

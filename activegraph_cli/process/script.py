@@ -1,0 +1,108 @@
+"""Running a user's script in the foreground, as a shell would, and keeping watch while it runs."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from activegraph_cli.process.capture import shell_status, start_failure
+from activegraph_cli.process.pipes import GRACE_S, end_group, exchange, tethered
+from activegraph_cli.process.terminal import TerminalSharing, is_in_foreground
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
+    from typing import IO
+
+_STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_WATCH_EVERY_S = 0.1
+
+
+class Script:
+    """One run of a script. A signal to this process goes to the script, which decides when it is over.
+
+    `was_interrupted` says afterwards that it could not start, or that a signal ended it or was sent to it.
+    """
+
+    def __init__(self, argv: list[str], variables: Mapping[str, str], warn: Callable[[str], None]) -> None:
+        self._argv = argv
+        self._variables = variables
+        self._warn = warn
+        self.was_interrupted = False
+
+    def run(self, stdout: int | IO[bytes] | None = None, own_group: bool = False) -> int:
+        """Returns the exit status. An exception meanwhile ends the script, and with `own_group` all that it started."""
+        try:
+            process = subprocess.Popen(
+                self._argv, env=self._variables, stdout=stdout, close_fds=False, process_group=0 if own_group else None
+            )
+        except OSError as cause:
+            status, reason = start_failure(self._argv[0], cause)
+            self._warn(reason)
+            self.was_interrupted = True
+            return status
+        try:
+            with self._forwarding_signals(process, own_group):
+                _wait_for_group(process) if own_group else process.wait()
+        except BaseException:
+            end_group(process) if own_group else _end(process)
+            raise
+        # A shell whose command a signal has ended exits with 128 and that signal's number.
+        by_shell = process.returncode - 128 in (*_STOPPING_SIGNALS, signal.SIGQUIT, signal.SIGKILL)
+        self.was_interrupted |= process.returncode < 0 or by_shell
+        return shell_status(process.returncode)
+
+    @contextmanager
+    def _forwarding_signals(self, process: subprocess.Popen[bytes], own_group: bool) -> Iterator[None]:
+        def forward(number: int, _: object) -> None:
+            self.was_interrupted = True
+            if own_group:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, number)
+            elif number != signal.SIGINT or not is_in_foreground():  # there Ctrl-C has reached it already
+                process.send_signal(number)
+
+        with ExitStack() as handlers:
+            for number in _STOPPING_SIGNALS:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    handlers.callback(signal.signal, number, signal.signal(number, forward))
+            yield
+
+
+def _wait_for_group(process: subprocess.Popen[bytes]) -> None:
+    with tethered(process), TerminalSharing(process) as terminal:
+
+        def attend() -> float:
+            terminal.attend()
+            return _WATCH_EVERY_S
+
+        for _ in exchange(process, b"", attend):
+            pass
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(GRACE_S)
+    process.kill()
+    process.wait()
+
+
+@contextmanager
+def watching(look: Callable[[], None]) -> Iterator[None]:
+    """Call `look` ten times a second, until it raises. Its exception interrupts whatever the main thread is doing."""
+
+    def ring(*_: object) -> None:
+        look()
+        signal.setitimer(signal.ITIMER_REAL, _WATCH_EVERY_S)
+
+    before = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, _WATCH_EVERY_S)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

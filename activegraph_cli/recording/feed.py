@@ -1,0 +1,130 @@
+"""A check without a script: feeding a recording's inputs to today's behaviours and policies."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import InvalidError, UnauthorizedError
+from activegraph_cli.graph import firings
+from activegraph_cli.jsontext import member_texts
+from activegraph_cli.log import marks
+from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import PROPOSED, RESPONSES, VALUE
+from activegraph_cli.log.spool import Spool
+from activegraph_cli.reactor.reactor import Reactor
+from activegraph_cli.resume.backfill import asked_for, for_patch, redraft, waiting_patches
+from activegraph_cli.settings import MAX_JOBS
+from activegraph_cli.write.policy.patches import drafts_in
+from activegraph_cli.write.run_writer import RunWriter
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.digest import Stored
+    from activegraph_cli.recording.effective_run import EffectiveRun, Step
+    from activegraph_cli.recording.packs import TodaysPacks
+    from activegraph_cli.resume.replaying import Replaying
+    from activegraph_cli.session import Session
+
+
+class Feed:
+    """Writes the events that are part of no firing, and reacts wherever the recording has firings.
+
+    It fills `fed` and `refusals`, as `Rerun` describes them.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        attempt: Replaying,
+        effective: EffectiveRun,
+        packs: TodaysPacks,
+        fed: dict[int, Step],
+        refusals: dict[int, str],
+    ) -> None:
+        self._session = session
+        self._attempt = attempt
+        self._run = attempt.run
+        self._effective = effective
+        self._packs = packs
+        self._fed = fed
+        self._refusals = refusals
+        self._writer = RunWriter(session, attempt.run)
+        # Today's ids and seqs, by the recorded ones.
+        self._ids: dict[str, str] = {}
+        self._seqs: dict[int, int] = {}
+        # For each event of a settlement, its proposal. And for each proposal, today's patch that asks for the same.
+        self._proposals = {event.seq: proposal for proposal, events in effective.settlements for event in events}
+        self._patch_ids: dict[int, str | None] = {}
+
+    def feed_all(self) -> None:
+        effective, reacted_in = self._effective, None
+        backfilled = effective.ignored | effective.by_gates
+        for step in effective.all:
+            event = step.event
+            if step.firing and event.type == "behavior.started":
+                found = effective.marks_at(event.seq)
+                if reacted_in != (reacted_in := found.number(marks.REACT)):
+                    self._react(step, found.number(marks.MAX_ROUNDS), min(found.number(marks.JOBS), MAX_JOBS) or 1)
+            elif not (step.firing or event.seq in backfilled or event.type.startswith("run.") or event.type == VALUE):
+                if self._session.log.runs.status(self._run) != "live":
+                    return
+                self._attempt.backfill.write_due()
+                self._feed_one(step)
+                reacted_in = None
+
+    def _react(self, first: Step, max_rounds: int, jobs: int) -> None:
+        session = self._session
+        # A react that was cut short is recorded as two, and the first has done the work of both.
+        has_fired = firings.state_of(session.projection.graph(self._run), first.fire_key) is not None
+        if (not has_fired or max_rounds == 0) and session.log.runs.status(self._run) == "live":
+            Reactor(session, self._run, jobs).react(max_rounds or session.settings.react_max_rounds, retry_failed=False)
+
+    def _feed_one(self, step: Step) -> None:
+        """An input meets today's policies. One that they refuse or hold is missing from the rerun."""
+        session, event = self._session, self._packs.restated(step.event)
+        if proposal := self._proposals.get(event.seq):
+            if not (patch_id := self._patch_like(proposal)):
+                self._refusals[event.seq] = "no patch that waits today asks for the same"
+                return
+            event = for_patch(event, patch_id)
+        if event.type in RESPONSES:
+            self._attempt.backfill.copy_values(event.payload, None)
+        cause = self._seqs.get(event.caused_by or 0)
+        draft, old_id = redraft(session, self._run, self._attempt.recorded, event, self._ids, cause)
+        draft.payload = session.settings.redacted(draft.payload)
+        spool, is_call = Spool(session.folder, [draft]), marks.CALL in self._effective.marks_at(event.seq)
+        try:
+            if event.type == PROPOSED:
+                spool, is_call = self._as_first_sent(draft)
+            if event.seq in self._effective.approved or event.type in RESPONSES:
+                receipt = self._writer.write_unjudged(spool, durable=False)
+            else:
+                receipt = self._writer.write_judged(spool, durable=False, is_call=is_call)
+        except (InvalidError, UnauthorizedError) as refusal:
+            self._refusals[event.seq] = refusal.message
+            return
+        self._seqs[event.seq] = receipt.seq or 0
+        if receipt.seq and not receipt.held and event.type != PROPOSED:
+            self._fed[receipt.seq] = step
+        if old_id and receipt.id and receipt.id != old_id:
+            self._ids[old_id] = receipt.id
+
+    def _patch_like(self, proposal: Stored) -> str | None:
+        """An answer goes only to a patch that asks for the very same, so that no approval stands for another
+        request.
+        """
+        if proposal.seq not in self._patch_ids:
+            identity = self._attempt.identity
+            wanted, waiting = asked_for(identity, proposal.payload), waiting_patches(self._session, self._run)
+            patch = next((patch for patch in waiting if asked_for(identity, patch.proposal.payload) == wanted), None)
+            self._patch_ids[proposal.seq] = patch.id if patch else None
+            self._seqs |= {proposal.seq: patch.proposal.seq} if patch else {}
+        return self._patch_ids[proposal.seq]
+
+    def _as_first_sent(self, proposal: Draft) -> tuple[Spool, bool]:
+        """The write that was held, and whether it was a call."""
+        fields = member_texts(proposal.payload)
+        drafts = drafts_in(fields, self._session.settings)
+        for draft in drafts:
+            draft.caused_by = draft.caused_by or proposal.caused_by
+        request = [Draft(PROPOSED, f'{{"reason":{fields.get("reason", "null")}}}')] if "asked" in fields else []
+        return Spool(self._session.folder, [*request, *drafts]), "call" in fields

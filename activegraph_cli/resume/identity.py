@@ -1,0 +1,95 @@
+"""The identity of a step: what must be the same for a step of today to be one that is recorded."""
+
+from __future__ import annotations
+
+from activegraph_cli.hashing import sha3
+from activegraph_cli.jsontext import Pairs, dumps, fields_in, parse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from activegraph_cli.jsontext.masks import Masks
+
+# With a key, these fields of a request are all that counts.
+_COUNT_WITH_KEY = ("name", "key", "in")
+
+
+class Identity:
+    """The rules by which payloads are compared on one run.
+
+    `masks` are patterns or ready names, and `folders` are those in which the run's attempts started. `ignored` are the
+    paths of `check --ignore`. They apply only in comparisons: the log keeps the real text.
+    """
+
+    def __init__(self, masks: Iterable[str] = (), folders: Iterable[str] = (), ignored: Sequence[str] = ()) -> None:
+        self.masks = list(dict.fromkeys(masks))
+        self.folders = [folder for folder in dict.fromkeys(folders) if folder.strip("/")]
+        self._ignored = list(ignored)
+        self._spelled_folders = [dumps(folder)[1:-1] for folder in self.folders]
+        self._compiled: Masks | None = None
+
+    def as_json(self) -> str:
+        return dumps({"masks": self.masks, "folders": self.folders, "ignored": self._ignored})
+
+    @classmethod
+    def from_json(cls, text: str) -> Identity:
+        return cls(**fields_in(text))
+
+    def folders_in(self, payload: str) -> list[str]:
+        spelled = zip(self.folders, self._spelled_folders, strict=True)
+        return [folder for folder, spelling in spelled if spelling in payload]
+
+    def masks_in(self, payload: str) -> list[str]:
+        """The masks, if any of them matches in a payload."""
+        return self.masks if self.masks and Identity(self.masks).masked_text(payload) is not payload else []
+
+    def masked(self, value: object) -> object:
+        """A parsed value, with placeholders for what is masked."""
+        if self._compiled is None:
+            from activegraph_cli.jsontext.masks import Masks  # which imports `re`
+
+            self._compiled = Masks(self.masks, self.folders)
+        return self._compiled.in_value(value)
+
+    def masked_text(self, payload: str) -> str:
+        """A payload with placeholders for what is masked, or the very same text if nothing is."""
+        if not (self.masks or self.folders_in(payload)):
+            return payload
+        value = parse(payload)
+        return payload if (masked := self.masked(value)) == value else dumps(masked)
+
+    def of_request(self, request: str) -> bytes:
+        """The identity of a call in a resume, where spelling counts, as it does for the request's hash."""
+        if ',"key":' in request:
+            request = dumps(_keyed(parse(request)))
+        return sha3(self.masked_text(request).encode(errors="surrogatepass"))
+
+    def what_counts(self, payload: str, is_request: bool = False, below: tuple[str | None, ...] = ()) -> object:
+        """A payload as a check compares it, parsed. `below` is the path to the payloads that it holds, if any."""
+        from activegraph_cli.jsontext import paths
+
+        value = _keyed(parse(payload)) if is_request else parse(payload)
+        value = paths.without(value, [(*below, *paths.parse_path(text)) for text in self._ignored])
+        return self.masked(value) if self.masks or self.folders_in(payload) else value
+
+    def in_check(self, payload: str, is_request: bool = False) -> bytes:
+        """The identity of a payload in a check, where only its value counts."""
+        from activegraph_cli.jsontext import paths
+
+        return paths.fingerprint(self.what_counts(payload, is_request))
+
+    def of_proposal(self, payload: str) -> object:
+        """What a `patch.proposed` asks approval for, parsed: its events, less what differs from one pass to the
+        next.
+        """
+        from activegraph_cli.jsontext import paths
+
+        passing = [("patch",), ("call",), ("masks",), ("events", None, "ctx"), ("events", None, "request_hash")]
+        return paths.without(self.what_counts(payload, below=("events", None, "payload")), passing)
+
+
+def _keyed(request: Pairs) -> Pairs:
+    fields = dict(request)
+    is_keyed = "key" in fields and "argv" in fields
+    return Pairs(pair for pair in request if pair[0] in _COUNT_WITH_KEY) if is_keyed else request

@@ -1,0 +1,77 @@
+"""A run's notes: what `exec` knows of the run that is not in its events.
+
+They are no events, since scripts rely on their seqs. The log keeps them as one JSON object for each run.
+"""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import PurgedError
+from activegraph_cli.jsontext import dumps, fields_in, whole_in
+from activegraph_cli.resume.identity import Identity
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
+
+_MAX_ATTEMPTS = 100
+
+
+@dataclass
+class Notes:
+    """The notes of one run.
+
+    `masks` and `folders` make its `Identity`. `children` has the runs that its script started with `exec`, by their
+    names. `attempts` has the latest attempts, each with its `argv`, and its `exit` once it has ended.
+
+    `unbroken_since` is the number of the first attempt that followed the script's last failure, or 0 if it has just
+    failed. All attempts since then were interrupted, and so count as one pass of the script.
+    """
+
+    masks: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    children: dict[str, str] = field(default_factory=dict)
+    attempts: list[dict[str, Any]] = field(default_factory=list)
+    unbroken_since: int = 0
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.masks, self.folders)
+
+
+def notes_of(log: Log, run: Run) -> Notes:
+    """A fork that has none of its own begins with those of its nearest ancestor, less the attempts."""
+    for part in reversed(run.slices):
+        if text := log.runs.notes(part.rid):
+            fields = fields_in(text)
+            notes = Notes(fields["masks"], fields["folders"], unbroken_since=whole_in(fields, "unbroken_since"))
+            if part.rid == run.rid:
+                notes.children, notes.attempts = dict(fields["children"]), list(map(dict, fields["attempts"]))
+            return notes
+    return Notes()
+
+
+@contextmanager
+def changing_notes(session: Session, run: Run) -> Iterator[Notes]:
+    """The run's notes, which are stored at the end of `with`. No other process changes them meanwhile."""
+    log = session.log
+    with log.naming_runs():
+        yield (notes := notes_of(log, run))
+        del notes.attempts[:-_MAX_ATTEMPTS]
+        text = dumps(vars(notes)).encode(errors="backslashreplace").decode()
+        log.runs.set_notes(run.rid, session.settings.redacted(text))
+
+
+def children_of(log: Log, notes: Notes) -> Iterator[tuple[str, Run]]:
+    """The name and the run of each child that has not been erased."""
+    for name, run_id in notes.children.items():
+        try:
+            yield name, log.runs.get(run_id)
+        except PurgedError:
+            continue
