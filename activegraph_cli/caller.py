@@ -23,6 +23,10 @@ class Caller:
         """Whether `read` would return within that time."""
         return True
 
+    def has_unread_input(self) -> bool:
+        """Whether something has been piped to this very command, and not read."""
+        return False
+
     def write(self, data: bytes) -> None:
         """Pass on another program's output, unchanged."""
 

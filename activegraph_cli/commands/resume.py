@@ -260,6 +260,8 @@ def llm(
     found = session.log.runs.get(run)
     if prompt is None and not stdin:
         raise InvalidError("PROMPT is missing")
+    if not stdin and prompt != "-" and session.caller.has_unread_input():
+        session.warn("the piped input is no part of the prompt; --stdin adds it")
     piped = session.read_text("-", "prompt") if stdin or prompt == "-" else ""
     prompt = "\n\n".join(filter(None, [None if prompt == "-" else prompt, piped]))
     if not prompt.strip():

@@ -17,6 +17,11 @@ def is_fed() -> bool:
     return _is_pipe() or stat.S_ISREG(_mode())
 
 
+def has_unread_pipe() -> bool:
+    """Whether something has been piped to this very command."""
+    return _is_pipe() and bool(_unread_in_pipe()) and not _is_parents_input()
+
+
 def drain() -> None:
     """Read a pipe on standard input to its end, so that the program that feeds it is not broken off."""
     while _is_pipe() and select.select([0], [], []) and os.read(0, _CHUNK_BYTES):
@@ -50,8 +55,12 @@ class InputWatch:
 
     def _count_unread(self) -> int:
         if self._is_pipe:
-            return int.from_bytes(fcntl.ioctl(0, termios.FIONREAD, bytes(4)), sys.byteorder)
+            return _unread_in_pipe()
         return -os.lseek(0, 0, os.SEEK_CUR) if self._is_file else 0
+
+
+def _unread_in_pipe() -> int:
+    return int.from_bytes(fcntl.ioctl(0, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 def _mode() -> int:

@@ -166,7 +166,7 @@ class Comparison:
         return "|".join(map(recorded, step.fire_key.split("|")))
 
     def _unpaired(self) -> Iterator[Divergence]:
-        paired = {twin.event.seq for twin in self.twins.values()} | self._given
+        paired = {twin.event.seq for twin in self.twins.values()} | self._given | self._recorded.optional
         missing = _Missing(self._recorded, paired)
         place, count = 2, 0
         for step in self._rerun.steps:

@@ -136,6 +136,17 @@ class EffectiveRun:
         return found
 
     @cached_property
+    def optional(self) -> set[int]:
+        """The proposals of calls that an earlier attempt asked for, and that were never made.
+
+        The script may have been changed since, or may still ask and be refused.
+        """
+        made, last_attempt = {call.identity for call in self.calls}, self.last_attempt
+        held = (e for e, firing in self.steps if e.type == PROPOSED and not firing and e.seq < last_attempt)
+        calls = (event for event in held if "call" in fields_in(event.payload))
+        return {event.seq for event in calls if self._identity.of_request(_first_payload_in(event)) not in made}
+
+    @cached_property
     def approved(self) -> set[int]:
         """The events of applied patches."""
         return {event.seq for settlement in self.settlements for event in settlement.events[1:]}

@@ -12,6 +12,7 @@ import time
 from activegraph_cli.errors import BusyError, DivergedError, Error, InvalidError, shortened
 from activegraph_cli.jsontext import dumps, fields_in, member_texts, parse
 from activegraph_cli.log import marks
+from activegraph_cli.log.model import label_of
 from activegraph_cli.resume.attempt import Turn, call_name
 from activegraph_cli.resume.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.resume.resuming import NewDatabase, Resuming
@@ -204,8 +205,22 @@ class Call:
             from activegraph_cli.resume.unused import in_place_of
 
             raise self._stopping(in_place_of(self._session, self._resuming, turn.displaced, self._request))
+        if self._terms.once and self._resuming and not self._is_keyed:
+            self._require_namesakes_settled(self._resuming)
         self._warn_of_markers()
         return self._write_request(turn)
+
+    def _require_namesakes_settled(self, attempt: Resuming) -> None:
+        """An unsettled call of the same name may be this very step, with a request that has changed since."""
+        log, run = self._session.log, self._run
+        for seq in attempt.other_tries():
+            if label_of(log.events.at(run, seq).payload) == self._label and not is_running(log, run, seq):
+                if not (response := response_to(log, run, seq)) or outcome_of(response.payload) == UNKNOWN:
+                    from activegraph_cli.resume.settle import unsettled
+
+                    error = unsettled(self._session, run, seq, self._label)
+                    error.message += "; its request was not quite today's, and if they are one step it needs a --mask"
+                    raise self._stopping(error)
 
     def _stopping(self, error: Error) -> Error:
         return self._resuming.stop(error) if self._resuming and not self._outbox else error

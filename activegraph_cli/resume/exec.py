@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import stat
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -72,6 +73,8 @@ def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
     status = _attempt(session, run, options, within(session, parent, name))
     if status is None and isinstance(parent, Resuming):
         parent.pass_inner_script(name_as_call(name))
+        if stat.S_ISFIFO(os.fstat(1).st_mode) and not os.path.sameopenfile(1, 2):
+            session.warn(f"run {run.id} has ended, so its script is not run and prints nothing; `call` serves output")
     return status or 0
 
 
@@ -188,7 +191,9 @@ class _Execution:
         stop = next(iter(attempt.refusals()), None)
         status = stop.status if stop else status
         is_held = attempt.was_held or (status == HeldError.status and session.log.events.last(self._run, (PROPOSED,)))
-        self._note_end(status, has_failed=not (stop or is_held or script.was_interrupted or not status))
+        # A script that came to no step, as when its name is mistyped, says nothing of the path that it had taken.
+        has_failed = bool(status) and attempt.has_taken_steps and not (stop or is_held or script.was_interrupted)
+        self._note_end(status, has_failed)
         if attempt.unused_answers():
             from activegraph_cli.resume.unused import warn_of_unused
 

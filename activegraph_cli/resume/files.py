@@ -74,13 +74,18 @@ class Files:
         return found
 
     def record(self, given: str, names: Iterable[str], put: Callable[[Iterable[bytes]], object]) -> list[object]:
-        """The entries for a response: each file's name, content and whether it is executable, or an empty folder."""
+        """The entries for a response: each file's name, content and mode, or an empty folder."""
         path, entries = self._session.caller.absolute(given), list[object]()
         for name in names:
             if os.path.isdir(file := _joined(path, name)):
                 entries.append({"name": name, "folder": True})
             else:
-                mode = {"executable": True} if os.stat(file).st_mode & stat.S_IXUSR else {}
+                bits = os.stat(file).st_mode
+                mode = {
+                    name: True
+                    for name, is_so in (("executable", bits & stat.S_IXUSR), ("private", not bits & 0o077))
+                    if is_so
+                }
                 entries.append({"name": name, "content": put(self._content(file)), **mode})
         return entries
 
@@ -98,10 +103,12 @@ class Files:
                     with _opened_folder(base, [*parts, *below]):
                         continue
                 chunks = chunks_of(entry.get("content"))
-                if not self._has_content(os.path.join(base, *parts, *below), chunks):
+                if not self._has_content(file := os.path.join(base, *parts, *below), chunks):
+                    if os.path.isfile(file):
+                        self._session.warn(f"{shown} has other content than the served call gave it, and is replaced")
                     with _opened_folder(base, [*parts, *below][:-1]) as folder:
                         content = self._warning_of_markers(shown, read(chunks))
-                        _replace(folder, [*parts, *below][-1], content, entry.get("executable") is True)
+                        _replace(folder, [*parts, *below][-1], content, _mode_of(entry))
             except OSError as cause:
                 raise StorageError(f"cannot write {shown}: {cause.strerror}") from cause
 
@@ -162,10 +169,13 @@ def _opened_folder(base: str, parts: list[str]) -> Iterator[int]:
         yield folder
 
 
-def _replace(folder: int, name: str, content: Iterable[bytes], is_executable: bool) -> None:
+def _mode_of(entry: dict[str, object]) -> int:
+    return (0o777 if entry.get("executable") is True else 0o666) & (0o700 if entry.get("private") is True else 0o777)
+
+
+def _replace(folder: int, name: str, content: Iterable[bytes], mode: int) -> None:
     """Write a file whole or not at all. One that its owner made private stays so."""
     temporary = f".active-graph-{os.urandom(6).hex()}.tmp"
-    mode = 0o777 if is_executable else 0o666
     with suppress(FileNotFoundError):
         mode &= os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode | 0o700
     try:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from activegraph_cli.jsontext import member_texts
 from activegraph_cli.log import marks
 
 if TYPE_CHECKING:
@@ -13,6 +16,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.resume.history import RecordedCall
 
+_WORD = re.compile(r"[\w./-]+")
+
 
 @dataclass(slots=True)
 class Span:
@@ -20,6 +25,7 @@ class Span:
 
     `kind` is its type and its label. `start` is the seq of its first try that was killed, or its own. `end` is the
     seq of its response, or its own. `lead_ms` is how long its process had run when it was written, if that is known.
+    `words` are those of a command.
     """
 
     seq: int
@@ -29,20 +35,21 @@ class Span:
     ts_ms: int
     end_ms: int
     lead_ms: int
+    words: list[str]
 
     @classmethod
     def of(cls, event: Stored, found: marks.Marks, call: RecordedCall | None) -> Span:
         end, end_ms = (call.response_seq, call.response_ms) if call and call.response_seq else (event.seq, event.ts_ms)
         kind = (event.type, event.tool or event.model or "")
-        return cls(
-            event.seq,
-            (call and call.killed_at) or event.seq,
-            end,
-            kind,
-            event.ts_ms,
-            end_ms,
-            found.number(marks.LEAD_MS),
-        )
+        words = _WORD.findall(member_texts(event.payload).get("argv", "")) if event.type == "tool.requested" else []
+        start = (call and call.killed_at) or event.seq
+        return cls(event.seq, start, end, kind, event.ts_ms, end_ms, found.number(marks.LEAD_MS), words)
+
+    def is_like(self, other: Span) -> bool:
+        """Whether two steps could be items of one loop: of one kind, and with commands that differ in one word."""
+        if self.kind != other.kind or len(self.words) != len(other.words):
+            return False
+        return len({pair for pair in zip(self.words, other.words, strict=True) if pair[0] != pair[1]}) <= 1
 
 
 class Sections:
@@ -71,16 +78,15 @@ class Sections:
 
     def add_neighbours(self, spans: Sequence[Span]) -> None:
         """Under `xargs -P` an item may run alone by chance. So a section takes in the like steps that touch it."""
-        kinds: dict[int | None, set[tuple[str, str]]] = {}
-        for span in spans:
-            kinds.setdefault(self.of(span.seq), set()).add(span.kind)
-        kinds[None] = set()
         for ordered in (spans, spans[::-1]):
-            for before, span in zip(ordered, ordered[1:], strict=False):  # noqa: RUF007
-                if span.kind in (known := kinds[self.of(before.seq)]):
-                    known = known | kinds[self.of(span.seq)]
+            # The latest step of each kind in the section that has been reached.
+            latest: dict[tuple[str, str], Span] = {}
+            for before, span in pairwise(ordered):
+                section = self.of(before.seq)
+                latest = {kind: step for kind, step in latest.items() if self.of(step.seq) == section}
+                latest[before.kind] = before
+                if section and span.kind in latest and span.is_like(latest[span.kind]):
                     self.join(before.seq, span.seq)
-                    kinds[self.of(span.seq)] = known
 
 
 def overlapping(spans: Iterable[Span]) -> Iterable[tuple[int, int]]:

@@ -53,7 +53,7 @@ def resumed_script(session: Session, run: Run, name: str, notes: Notes, is_stric
                 if step and marks.IN_CALL in found and event.seq not in history.made_by:
                     database.run("INSERT INTO nested VALUES (?, 0, ?)", found.word(marks.IN_CALL), event.seq)
                 elif step and not firing and event.seq not in history.made_by:
-                    spans.append((event._replace(payload=""), found))
+                    spans.append((event if event.type == "tool.requested" else event._replace(payload=""), found))
                 if event.seq not in history.calls and (step or (event.type == PROPOSED and not firing)):
                     went_on.append(event.seq)
                 database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", clock_readings(event, found))

@@ -188,6 +188,14 @@ class Resuming(Attempt):
         sql = "SELECT seq FROM answers WHERE is_step AND outcome NOT IN (?, ?) ORDER BY seq"
         return [seq for (seq,) in self._database.rows(sql, ANSWER, EMPTY)]
 
+    @property
+    def has_taken_steps(self) -> bool:
+        return bool(self._database.one("SELECT 1 FROM taken UNION ALL SELECT 1 FROM counts WHERE what = 'react'"))
+
+    def other_tries(self) -> list[int]:
+        """The seqs of the requests of earlier attempts that have no answer, and that this one has not come to."""
+        return [seq for (seq,) in self._database.rows("SELECT seq FROM tries WHERE NOT (is_own OR is_claimed) AND seq")]
+
     def has_unanswered_steps(self) -> bool:
         return bool(self._database.one("SELECT 1 FROM tries LIMIT 1"))
 

@@ -256,3 +256,26 @@ def test_nor_does_it_stand_for_a_behaviours_other_request(ag, run):
     ag("check", "run.jsonl", "--update")
     assert ran(ag) == ["publish"]
     assert "patch.applied" not in [json.loads(line).get("type") for line in lines(ag)]
+
+
+def test_an_overlap_does_not_free_other_commands_of_the_same_name(ag):
+    first, backup, drop = (
+        f"active-graph call --name sh -- sh -c '{text}'" for text in ("sleep 0.3", "echo a b", "true")
+    )
+    record(ag, f"{first} & {first} & wait; {backup}; {drop}")
+    assert found(ag, f"{first} & {first} & wait; {drop}; {backup}")["kind"] == "moved"
+
+
+def test_an_item_that_ran_alone_is_as_free_as_the_others(ag):
+    item = "active-graph call --name item -- sh -c 'sleep 0.3'"
+    record(ag, f"{item} a & {item} b & wait; {item} c")
+    check(ag, f"{item} c; {item} b; {item} a")
+
+
+def test_a_draft_that_was_rejected_and_then_edited_does_not_count(ag):
+    write_pack(ag, policy("approval", "publish", ["call"]))
+    for text, answer in (("draft", ["reject", "p1"]), ("final", ["approve", "p2", "--by", "reviewer"])):
+        ag("exec", "--key", "k", *script(agent := f"active-graph pack-load guard; ask publish {text}"), status=8)
+        ag(*answer, "--run", ag("runs").json["run"])
+    record(ag, agent)
+    check(ag, agent)

@@ -411,3 +411,26 @@ def test_a_runs_notes_are_redacted_copied_and_erased(ag, postgres):
     ag("copy", "--to", "back", env={"AG_URL": url})
     ag("purge", "--run", run)
     assert holding(ag.store, "telltale") == holding(ag.cwd / "back", "telltale") == []
+
+
+def test_once_also_stops_at_an_unsettled_call_whose_request_has_changed(ag):
+    agent = f"active-graph call --name pay --once -- {SLOW} $$"
+    killed_in(ag, agent)
+    touch(ag, "done")
+    assert "--mask" in attempt(ag, agent, status=8).message
+    assert ran(ag) == ["pay"]
+
+
+def test_an_attempt_that_comes_to_no_step_does_not_lose_the_path(ag):
+    touch(ag, "broken.probe")
+    attempt(ag, BRANCH, env={"STOP": "kill -9 $$"}, status=137)
+    attempt(ag, "./mistyped", status=127)
+    touch(ag, "go", "broken.probe")
+    attempt(ag, BRANCH)
+    assert ran(ag) == ["probe", "make", "notify"]
+
+
+def test_llm_warns_of_piped_text_that_it_does_not_read(ag, run):
+    line = "active-graph llm --model m --via cat hi"
+    assert "--stdin" in ag.shell(f"echo text | {line}").err
+    assert ag.shell(f"seq 2 | while read n; do {line}; done").err == ""

@@ -94,6 +94,11 @@ class Streams(Caller):
     def input_is_waiting(self, within_s: float = 0) -> bool:
         return is_ready(STDIN, False, within_s)
 
+    def has_unread_input(self) -> bool:
+        from activegraph_cli.process.stdin import has_unread_pipe
+
+        return has_unread_pipe()
+
     def print(self, text: str) -> None:
         self.end_progress()
         self.send(STDOUT, text)
