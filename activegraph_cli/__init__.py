@@ -1,6 +1,7 @@
 """An agent's history as one append-only log, with a graph and behaviours derived from it.
 
-`Store`, a pack's `Context` and the errors are the whole public API. Every module below this one is private.
+`Store`, `step`, `step_id`, a pack's `Context` and the errors are the whole public API. Every module below this one is
+private.
 """
 
 from activegraph_cli.errors import (
@@ -28,16 +29,21 @@ __all__ = [
     "StorageError",
     "Store",
     "UnauthorizedError",
+    "step",
+    "step_id",
 ]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.doors.pack.context import Context
     from activegraph_cli.doors.python import Store
+    from activegraph_cli.doors.step import step, step_id
 else:
 
     def __getattr__(name: str) -> object:
-        """The classes are loaded on first use, since every command imports this module."""
-        if (module := {"Store": "python", "Context": "pack.context"}.get(name)) is None:
+        """These are loaded on first use, since every command imports this module."""
+        if (
+            module := {"Store": "python", "Context": "pack.context", "step": "step", "step_id": "step"}.get(name)
+        ) is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(__import__(f"{__name__}.doors.{module}", fromlist=[name]), name)

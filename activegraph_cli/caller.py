@@ -30,9 +30,17 @@ class Caller:
     def write(self, data: bytes) -> None:
         """Pass on another program's output, unchanged."""
 
+    def show(self, text: str) -> None:
+        """Print a piece of a text at once."""
+        self.write(text.encode(errors="replace"))
+
     def began(self) -> float:
         """When the command was started, by `time.monotonic`."""
         return time.monotonic()
+
+    def pause(self, seconds: float) -> None:
+        """Wait for another process or thread. A door whose threads share a session lets the others use it meanwhile."""
+        time.sleep(seconds)
 
     def absolute(self, path: str) -> str:
         """A path as the caller means it, since a resident door's working folder may not be the caller's."""

@@ -16,6 +16,9 @@ _BACKSLASHES = r"\\{1,8}"
 _TELLING_CHARS = 4
 # The most bytes that any spelling of one character takes.
 _LONGEST_SPELLING = 26
+# Not `functools.cache`, whose import costs start-up time.
+_compiled: dict[str, re.Pattern[str]] = {}
+_MAX_COMPILED = 64
 
 
 def in_text(text: str, secrets: Mapping[str, str]) -> str:
@@ -92,6 +95,9 @@ def _may_hold(text: str, secret: str) -> bool:
 def _spellings(secret: str) -> re.Pattern[str]:
     import re
 
+    if secret in _compiled:
+        return _compiled[secret]
+
     def spelled(mark: str) -> str:
         digits = mark.encode("utf-16-be", "surrogatepass").hex()
         coded = "".join(f"{_BACKSLASHES}u(?i:{digits[n : n + 4]})" for n in range(0, len(digits), 4))
@@ -101,7 +107,9 @@ def _spellings(secret: str) -> re.Pattern[str]:
         percent += r"|\+" * (mark == " ")
         return f"(?:{'|'.join([coded, *short, percent, re.escape(mark)])})"
 
-    return re.compile("".join(map(spelled, secret)))
+    if len(_compiled) >= _MAX_COMPILED:
+        _compiled.clear()
+    return _compiled.setdefault(secret, re.compile("".join(map(spelled, secret))))
 
 
 def without_url_passwords(message: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from activegraph_cli.db import layout
+from activegraph_cli.db.database import Database
 from activegraph_cli.errors import InvalidError, NotFoundError, PurgedError, require_extra
 from activegraph_cli.log.sqlite.backend import SqliteLog
 from activegraph_cli.settings import Settings
@@ -17,7 +18,11 @@ if TYPE_CHECKING:
     from activegraph_cli.caller import Caller
     from activegraph_cli.graph.projection import Projection
     from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.values import Values
     from activegraph_cli.userfiles.read import Input
+
+_MAX_SCRATCH_DATABASES = 4
 
 
 class Session:
@@ -31,6 +36,7 @@ class Session:
         self._projection: Projection | None = None
         # The cache of `write/rules.py`, by rid, for the runs that are known to have packs or a budget.
         self.rules: dict[int, Any] = {}
+        self._scratch_databases: dict[str, Database] = {}
         self.folder = ""
         self.begin(environment, caller, folder)
 
@@ -115,19 +121,33 @@ class Session:
             self._projection = Projection(self.log, self.folder, self.settings, self._progress)
         return self._projection
 
+    def values(self, run: Run) -> Values:
+        from activegraph_cli.log.values import Values
+
+        return Values(self.log, run, max(self.settings.max_value, self.settings.max_payload))
+
+    def scratch_database(self, path: str) -> Database:
+        """The database of an attempt. The latest few stay open, so that calls side by side share a connection."""
+        if path not in self._scratch_databases:
+            if len(self._scratch_databases) >= _MAX_SCRATCH_DATABASES:
+                self._scratch_databases.clear()
+            self._scratch_databases[path] = Database(path, busy_timeout_s=max(self.settings.busy_timeout_s, 1.0))
+            self._scratch_databases[path].run("PRAGMA synchronous = OFF")
+        return self._scratch_databases[path]
+
     def reading(self, name: str) -> Input:
         from activegraph_cli.userfiles.read import Input
 
         return Input(self.caller, name)
 
-    def read_text(self, name: str, what: str) -> str:
-        """A file, or standard input for -, as far as a payload may be long."""
+    def read_text(self, name: str, what: str, max_chars: int = 0) -> str:
+        """A file, or standard input for -, up to `max_chars` or else as far as a payload may be long."""
         from activegraph_cli.jsontext.decode import read_text
         from activegraph_cli.log.draft import max_input_chars
 
         try:
             with self.reading(name) as read:
-                return read_text(read, max_input_chars(self.settings))
+                return read_text(read, max_chars or max_input_chars(self.settings))
         except InvalidError as error:
             raise error.at(what) from None
 
@@ -136,6 +156,7 @@ class Session:
             if opened is not None:
                 opened.close()
         self._log = self._projection = None
+        self._scratch_databases.clear()
         self.rules.clear()
 
     def _progress(self, done: int, total: int) -> None:

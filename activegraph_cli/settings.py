@@ -134,6 +134,8 @@ class Settings:
         "AG_CALL", "", str, "Set by call and llm for their command, so that its writes are part of the call."
     )
     step = _setting("AG_STEP", "", str, "Set for a call's command: the same at each try, as an idempotency key.")
+    gateway = _setting("AG_GATEWAY", "", str, "Set by exec --gateway: its address, to which /openai/v1 can be added.")
+    upstreams = _setting("AG_UPSTREAMS", "", str, "Set with AG_GATEWAY: where the providers' variables pointed before.")
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
     gate = _setting("AG_GATE", "", str, "Set for a policy's gate: the gates that wait for this process.")
     pack_dir = _setting("AG_PACK_DIR", "", str, "Set for a pack's programs: the folder of its files.")
@@ -184,4 +186,4 @@ class Settings:
     def of_store(self) -> dict[str, object]:
         """The settings that are set, less those that change from call to call and do not affect an open store."""
         passing = ("dir", "run", "firing", "exec", "call", "step", "gate", "pack_dir", "pack_settings")
-        return {name: value for name, value in vars(self).items() if name not in passing}
+        return {name: value for name, value in vars(self).items() if name not in (*passing, "gateway", "upstreams")}

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import s3
 from support.cli import Cli
+from support.models import ModelServer
 from support.preloaded import Preloaded
 from support.proxy import Proxy
 from support.scale import sized
@@ -79,7 +80,7 @@ def clean_environment():
         name for name in os.environ if name.startswith(("AG_", "OPENAI_", "ANTHROPIC_", "AWS_")) or name == "NO_COLOR"
     ]:
         del os.environ[name]
-    os.environ |= s3.variables(s3.NO_PORT)
+    os.environ |= s3.variables(s3.NO_PORT) | {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
@@ -115,6 +116,15 @@ def run(ag):
     """A live run, which is also the default one."""
     ag.env["AG_RUN"] = ag.start()
     return ag.env["AG_RUN"]
+
+
+@pytest.fixture
+def model(ag):
+    """A scripted model, at which the variables of both providers point."""
+    with ModelServer() as server:
+        ag.env |= server.openai_env | server.anthropic_env
+        ag.scripts_may_raise = True
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -80,3 +80,19 @@ def mcp(session: Session, write: bool) -> Result:
     It needs the extra mcp. Without --write, no tool changes the log.
     """
     return Handover("mcp", write=write)
+
+
+@command(
+    "mcp-proxy",
+    Param("-- SERVER...", "The MCP server and its arguments, started without a shell.", kind="path"),
+    example="exec -- active-graph mcp-proxy -- cat </dev/null",
+)
+def mcp_proxy(session: Session, server: list[str]) -> Result:
+    """Make each call to an MCP server's tools a step.
+
+    Have the agent start it in the place of the server, on stdio, and pass it AG_EXEC. Without that variable it warns,
+    and only forwards. A check whose server cannot start is served what the server said of itself when it was recorded.
+    """
+    if not server or not server[0]:
+        raise InvalidError("the server is missing", hint="put the program and its arguments after --")
+    return Handover("mcp_proxy", server=server)

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from activegraph_cli.commands.declare import NOTHING, Param, Text, choice, command
-from activegraph_cli.commands.resume import MASK
+from activegraph_cli.commands.resume import GATEWAY, MASK, UPSTREAM, upstreams_given
 from activegraph_cli.errors import DivergedError, InvalidError, require_extra
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
@@ -116,6 +116,8 @@ def _json_path(text: str) -> str:
     ),
     Param("--update", "Record again, making only the calls that are new."),
     Param("--dry-run", "With --update: name the first calls that it would make, and change nothing."),
+    GATEWAY,
+    UPSTREAM,
     choice("--only", "llm|tool", "With --update: make no other kind of call."),
     Param("-- SCRIPT...", "The agent. Without it, the recorded inputs are fed to the behaviours.", kind="path"),
     example="export --run $R > run.jsonl && active-graph check run.jsonl --junit results.xml",
@@ -132,6 +134,8 @@ def check(
     pack: list[str],
     update: bool,
     dry_run: bool,
+    gateway: bool,
+    upstream: list[str],
     only: str | None,
     script: list[str],
 ) -> Result:
@@ -139,7 +143,7 @@ def check(
 
     Each runs offline in a scratch store, with this store's behaviours, and with every call served from the
     recording. A changed, missing, extra or moved event, firing or call is named. Times and ctx do not count, nor
-    does the order of steps that ran side by side.
+    does the order of steps that ran side by side. A recording that was made with a gateway is checked with one.
     """
     from activegraph_cli.jsontext.paths import parse_path
     from activegraph_cli.recording import reports
@@ -158,6 +162,7 @@ def check(
     # A path may start at the payload, or at the event.
     ignore += [text.split("payload", 1)[1] for text in ignore if parse_path(text)[:-1][:1] == ("payload",)]
     options = CheckOptions(ignore, mask, any_order, update and not dry_run, dry_run, only or "", timeout, stdout)
+    options.upstreams = upstreams_given(session, gateway, upstream) if gateway or upstream else {}
     report = None if junit is None else checked_path(junit, session.folder)
     packs = []
     if pack:

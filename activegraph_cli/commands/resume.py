@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import Exit, Param, Text, choice, command, number, run_option
+from activegraph_cli.commands.declare import NOTHING, Exit, Param, Text, choice, command, number, run_option
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.settings import price, seconds, whole
@@ -57,6 +58,19 @@ MASK = Param(
     repeats=True,
 )
 
+GATEWAY = Param("--gateway", "Record the requests that the script sends to OpenAI and Anthropic, as calls.")
+UPSTREAM = Param(
+    "--upstream VAR=URL", "Point this variable at the gateway too, which forwards to that URL.", repeats=True
+)
+
+
+def upstreams_given(session: Session, gateway: bool, upstream: list[str]) -> dict[str, str]:
+    if not (gateway or upstream or session.settings.gateway):
+        return {}
+    from activegraph_cli.resume.gateway.upstreams import parse_upstreams, wanted_upstreams
+
+    return wanted_upstreams(session.environment, gateway, parse_upstreams(upstream))
+
 
 def _require_program(argv: list[str], what: str) -> None:
     if not argv or not argv[0]:
@@ -68,6 +82,8 @@ def _require_program(argv: list[str], what: str) -> None:
     Param("--run RUN", "Resume this run. The default is AG_RUN, or else a new run.", validate.run_id),
     Param("--key KEY", "Resume the run of this name, or start it. If it has ended, do nothing.", _label),
     Param("--goal TEXT", "What a new run is for.", default=""),
+    GATEWAY,
+    UPSTREAM,
     MASK,
     Param("--strict", "Exit 7 rather than make a call in the place of a recorded one."),
     Param("--retry-failed", "Run every failed call again, even one that the script had gone on from."),
@@ -79,6 +95,8 @@ def exec_(
     run: str | None,
     key: str | None,
     goal: str,
+    gateway: bool,
+    upstream: list[str],
     mask: list[str],
     strict: bool,
     retry_failed: bool,
@@ -89,7 +107,7 @@ def exec_(
     It exits as the script does. Success ends the run, and otherwise the run stays live. On a resume the script
     runs from the top: calls that succeeded are served in order, recorded emits are not repeated, and reads see
     the run as it was at that step. A call that is still running is waited for. One that was killed before its answer
-    was recorded runs twice, unless it has --once. Masks are kept with the run.
+    was recorded runs twice, unless it has --once. Masks and the gateway are kept with the run.
     """
     from activegraph_cli.resume.exec import ExecOptions, execute
     from activegraph_cli.resume.resuming import Resuming
@@ -100,7 +118,7 @@ def exec_(
     settings = session.settings
     if not (run or key or Scope(session).is_in_script_or_body) and settings.run:  # in those, AG_RUN is the outer run
         run = validate.run_id(settings.run)
-    options = ExecOptions(script, key, goal, mask, strict, retry_failed)
+    options = ExecOptions(script, key, goal, mask, strict, retry_failed, upstreams_given(session, gateway, upstream))
     if not run and (parent := Scope(session).innermost_script()) and not isinstance(parent, Resuming):
         from activegraph_cli.recording.run_check import check_child
 
@@ -214,11 +232,23 @@ def settle(session: Session, run: str, seq: int, answer: str | None, retry: bool
         doors=("cli",),
     ),
     Param("--schema-json JSON", "The schema itself.", kind="object", field="schema", doors=("python",)),
+    Param(
+        "--messages FILE",
+        "The conversation so far, as JSON messages. A prompt follows them.",
+        kind="path",
+        doors=("cli",),
+    ),
+    Param("--messages-json JSON", "The messages themselves.", kind="array", field="messages", doors=("python",)),
+    Param(
+        "--tools FILE", "Tools that the model may call. Its whole message is then printed.", kind="path", doors=("cli",)
+    ),
+    Param("--tools-json JSON", "The tools themselves.", kind="array", field="tools", doors=("python",)),
+    Param("--stream", "Print the text as it arrives.", doors=("cli",)),
     number("--max-tokens N", "The longest answer.", 1),
     Param("--temperature T", "As the provider has it.", _temperature, kind="number"),
     choice("--provider", "openai|anthropic", "The API. The default follows the model's name and the environment."),
     Param("--via CMD", "Ask this shell command instead: prompt on stdin, answer on stdout. Or set AG_LLM_VIA."),
-    Param("--price IN/OUT", "Dollars for a million tokens, such as 0.15/0.60. The default is in AG_PRICES.", price),
+    Param("--price IN/OUT", "Dollars for a million tokens, such as 0.15/0.60. Or set AG_PRICES.", price),
     Param("--timeout S", "For all tries together. The default is AG_LLM_TIMEOUT_S.", seconds, kind="number"),
     _FRESH,
     _OFFLINE,
@@ -235,6 +265,11 @@ def llm(
     system: str | None,
     schema: str | None,
     schema_json: str | None,
+    messages: str | None,
+    messages_json: str | None,
+    tools: str | None,
+    tools_json: str | None,
+    stream: bool,
     max_tokens: int | None,
     temperature: str | None,
     provider: str | None,
@@ -258,18 +293,42 @@ def llm(
     from activegraph_cli.resume.llm_call import Model
 
     found = session.log.runs.get(run)
-    if prompt is None and not stdin:
+    if [messages, tools, schema, "-" if stdin else prompt].count("-") > 1:
+        raise InvalidError("only one of the prompt, the messages, the tools and the schema can be standard input")
+    if prompt is None and not (stdin or messages or messages_json):
         raise InvalidError("PROMPT is missing")
-    if not stdin and prompt != "-" and session.caller.has_unread_input():
+    if not stdin and "-" not in (prompt, messages, tools, schema) and session.caller.has_unread_input():
         session.warn("the piped input is no part of the prompt; --stdin adds it")
     piped = session.read_text("-", "prompt") if stdin or prompt == "-" else ""
     prompt = "\n\n".join(filter(None, [None if prompt == "-" else prompt, piped]))
-    if not prompt.strip():
-        raise InvalidError("the prompt is empty")
     check_size(prompt, "the prompt", session.settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
     schema = schema_json if schema is None else parse_json(session.read_text(schema, "schema"), schema)[1]
-    question = Question(
-        model=model, prompt=prompt, system=system, schema=schema, max_tokens=max_tokens, temperature=temperature
-    )
-    response = Model(session, question, provider, via, price, timeout).ask(found, Terms(fresh, offline))
-    return response if json else Text(response["text"].removesuffix("\n"))
+    question = Question(model, prompt, system, schema, max_tokens, temperature)
+    if (messages, messages_json, tools, tools_json) != (None,) * 4:
+        from activegraph_cli.resume.conversation import read_messages, read_tools
+
+        question.messages = read_messages(session, messages, messages_json)
+        question.tools = read_tools(session, tools, tools_json)
+    if not (prompt.strip() or question.messages):
+        raise InvalidError("the prompt is empty" if messages is None else f"{messages} has no messages")
+    asked, shown = Model(session, question, provider, via, price, timeout), list[str]()
+    if stream:
+        asked.show = lambda text: _show(session, text, shown, is_wanted=not (json or schema or tools))
+    response = asked.ask(found, Terms(fresh, offline))
+    if json:
+        return response
+    if tools is not None:
+        calls = {"tool_calls": response["tool_calls"]} if "tool_calls" in response else {}
+        return Text(dumps({"role": "assistant", "content": response["text"] or (None if calls else "")} | calls))
+    if shown:
+        return NOTHING if shown[-1].endswith("\n") else Text("")
+    return Text(response["text"].removesuffix("\n"))
+
+
+def _show(session: Session, text: str, shown: list[str], is_wanted: bool) -> None:
+    if is_wanted and text:
+        shown[:] = [text]
+        try:  # noqa: SIM105 - importing contextlib costs start-up time
+            session.caller.show(text)
+        except BrokenPipeError:
+            pass  # the answer is being paid for, and is still to be recorded

@@ -13,18 +13,20 @@ from activegraph_cli.errors import BusyError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
 _FIRST_PAUSE_S = 0.0002
 
 
-def attempts(timeout_s: float | None, longest_pause_s: float) -> Iterator[None]:
+def attempts(
+    timeout_s: float | None, longest_pause_s: float, pause: Callable[[float], None] = time.sleep
+) -> Iterator[None]:
     """Pace a retry loop: yield at once, then after growing pauses, and a last time when the time is up."""
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
     pause_s = _FIRST_PAUSE_S
     yield
     while deadline is None or (left_s := deadline - time.monotonic()) > 0:
-        time.sleep(pause_s if deadline is None else min(pause_s, left_s))
+        pause(pause_s if deadline is None else min(pause_s, left_s))
         pause_s = min(pause_s * 1.5, longest_pause_s)
         yield
 

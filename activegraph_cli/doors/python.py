@@ -11,6 +11,7 @@ from activegraph_cli import commands
 from activegraph_cli.caller import Caller
 from activegraph_cli.doors import fields
 from activegraph_cli.doors.sessions import SessionPool
+from activegraph_cli.doors.step.around import step_around
 from activegraph_cli.errors import Error, InvalidError, as_error, quoted
 from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.jsontext.decode import reader_of
@@ -201,8 +202,10 @@ class Store:
     def llm(
         self,
         run: str,
-        prompt: str,
+        prompt: str | None = None,
         *,
+        messages: Sequence[Mapping[str, Any]] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
         model: str | None = None,
         system: str | None = None,
         schema: JsonObject | None = None,
@@ -210,10 +213,11 @@ class Store:
         temperature: float | None = None,
         fresh: bool = False,
     ) -> Record:
-        """Ask a model, as a recorded step. The result's `text` is the answer."""
+        """Ask a model, as a recorded step. The result's `text` is the answer, and it may have `tool_calls`."""
         options = {"system": system, "schema_json": schema, "max_tokens": max_tokens, "temperature": temperature}
+        given = {"prompt": prompt, "messages_json": messages, "tools_json": tools}
         # A prompt of one dash means standard input.
-        return self._record("llm", b"-", run=run, prompt=prompt, model=model, fresh=fresh, json=True, **options)
+        return self._record("llm", b"-", run=run, model=model, fresh=fresh, json=True, **given, **options)
 
     def command(self, name: str, /, **options: Any) -> Any:
         """Any command that is offered to Python, with its options as keywords. A list comes whole."""
@@ -257,9 +261,9 @@ class Store:
         }
         if self._scope != (now := scope.of_this_process()):
             self._scope, self._environment = now, self._environment | now
-        session = None
+        environment, session = self._environment | dict(inner) if (inner := step_around()) else self._environment, None
         try:
-            session = self._sessions.take(self._environment, client, self.path)
+            session = self._sessions.take(environment, client, self.path)
             result = fields.call(command, given, session, "python")
             if isinstance(result, dict):
                 yield json.loads(dumps(result))

@@ -73,12 +73,16 @@ class Masks:
             text = "".join(pieces)
         return text
 
+    def in_key(self, key: str) -> str:
+        """Of an object's keys, only paths are masked."""
+        return self.in_text(key) if "/" in key else key
+
     def in_value(self, value: object) -> object:
-        """A parsed value, with the matches in its strings and numbers replaced. Of its keys, only paths are masked."""
+        """A parsed value, with the matches in its strings and numbers replaced."""
         if not self._rules:
             return value
         if isinstance(value, Pairs):
-            return Pairs((self.in_text(key) if "/" in key else key, self.in_value(member)) for key, member in value)
+            return Pairs((self.in_key(key), self.in_value(member)) for key, member in value)
         if isinstance(value, list):
             return [self.in_value(item) for item in value]
         if not isinstance(value, str):

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from copy import copy
 
 from activegraph_cli.errors import Error, InvalidError, quoted
 from activegraph_cli.jsontext.schema import Schema
-from activegraph_cli.llm import anthropic, openai
+from activegraph_cli.llm.cost import tokens_in
 from activegraph_cli.llm.deadline import Deadline
 from activegraph_cli.llm.endpoint import first_set
+from activegraph_cli.llm.providers import OPENAI, PROVIDERS
 from activegraph_cli.llm.question import Answer, Question
 from activegraph_cli.llm.reply import UnusableReply, complaint_in, member, no_text, parsed
-from activegraph_cli.llm.retries import RetryingClient
 from activegraph_cli.llm.via import ask_command
 
-# In order of preference.
-_VARIABLES = {
-    "openai": (*openai.KEY_VARIABLES, *openai.URL_VARIABLES),
-    "anthropic": (*anthropic.KEY_VARIABLES, *anthropic.URL_VARIABLES),
-}
+_VARIABLES = {provider.name: (*provider.key_variables, *provider.url_variables) for provider in PROVIDERS}
 _TO_SET = {"openai": "OPENAI_API_KEY or OPENAI_BASE_URL", "anthropic": "ANTHROPIC_API_KEY or ANTHROPIC_BASE_URL"}
 
 
@@ -41,30 +38,35 @@ def ask(
     max_retries: int,
     max_bytes: int,
     warn: Callable[[str], None],
+    show: Callable[[str], None] | None = None,
 ) -> Answer:
     """Ask a provider, or the command `via`, which outranks it and is not retried.
 
-    `warn` hears of each retry. A timeout of 0 is no limit.
+    `warn` hears of each retry, and `show` of each piece of a streamed text. A timeout of 0 is no limit.
     """
     question = _checked(question)
     deadline = Deadline(timeout_s)
     if via is not None:
-        return ask_command(via, question, environment, deadline, max_bytes)
+        return ask_command(via, question, environment, deadline, max_bytes, show)
     name = choose_provider(question.model, environment, provider)
+    from activegraph_cli.llm import anthropic, openai  # a command needs no HTTP
+    from activegraph_cli.llm.retries import RetryingClient
+
     api = anthropic if name == "anthropic" else openai
     endpoint = api.endpoint_in(environment)
     client = RetryingClient(endpoint, deadline, max_retries, max_bytes, warn)
+    client.show = show
     content = api.send(question, client)
     try:
         if (reply := parsed(content)) is None:
             raise UnusableReply(f"the reply is not a JSON object: {complaint_in(content) or 'it is empty'}")
         if member(reply, "error"):
             raise UnusableReply(complaint_in(content))
-        answer: Answer = api.answer_in(reply, client.attempts)
-        if answer.is_cut_off and not answer.text.strip():
+        answer: Answer = api.answer_in(reply, question, client.attempts)
+        if answer.is_cut_off and not (answer.text.strip() or answer.tool_calls):
             raise no_text(answer.finish_reason, is_cut_off=True)
     except UnusableReply as reason:
-        billed = Answer("", api.tokens_in(reply), None, False, name, client.attempts)
+        billed = Answer("", tokens_in(member(reply, "usage")), None, False, name, client.attempts)
         raise BilledError(f"{endpoint.name}: {endpoint.shown(str(reason))}", billed) from None
     return answer
 
@@ -83,7 +85,7 @@ def choose_provider(model: str, environment: Mapping[str, str], wanted: str | No
     if not model.lower().startswith("claude"):
         return configured[0]
     # A gateway may serve Claude. OpenAI itself does not, and must not be sent the prompt.
-    if "anthropic" not in configured and not first_set(environment, *openai.URL_VARIABLES):
+    if "anthropic" not in configured and not first_set(environment, *OPENAI.url_variables):
         raise InvalidError(f"{quoted(model)} needs ANTHROPIC_API_KEY, or a gateway in OPENAI_BASE_URL")
     return configured[-1]
 
@@ -98,8 +100,9 @@ def _checked(question: Question) -> Question:
             raise InvalidError(f"the {name} is not valid UTF-8") from None
     if question.schema is not None:
         Schema(question.schema)
-    temperature = None if question.temperature is None else _json_number(question.temperature)
-    return Question(question.model, question.prompt, question.system, question.schema, question.max_tokens, temperature)
+    question = copy(question)
+    question.temperature = question.temperature and _json_number(question.temperature)
+    return question
 
 
 def _json_number(temperature: str) -> str:

@@ -39,6 +39,18 @@ def address_of(url: SplitResult) -> str:
     return url.netloc.rpartition("@")[2]
 
 
+def basic_token(url: SplitResult) -> str:
+    """A URL's userinfo as HTTP's basic authentication has it, or nothing."""
+    userinfo = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
+    return b64encode(userinfo.encode()).decode() if userinfo != ":" else ""
+
+
+def secrets_in(url: SplitResult) -> list[str]:
+    """Whatever may be a credential in a URL."""
+    values = [field.partition("=")[2] for field in url.query.split("&")]
+    return [*filter(None, [*map(unquote, (*values, url.username or "", url.password or "")), basic_token(url)])]
+
+
 class Endpoint:
     """A provider's URL and headers, and the secrets in them."""
 
@@ -51,8 +63,8 @@ class Endpoint:
         self.headers = {"content-type": "application/json", "accept": "application/json", "user-agent": "active-graph"}
         self.key_variable: str | None = None
         self._secrets: set[str] = set()
-        self._hide(*[unquote(field.partition("=")[2]) for field in base.query.split("&")])
-        self._basic = self.basic_credentials(base)
+        self._hide(*secrets_in(base))
+        self._basic = basic_token(base)
 
     @property
     def name(self) -> str:
@@ -86,15 +98,7 @@ class Endpoint:
                 self.headers[name.lower()] = _checked(value, headers_variable)
                 self._hide(value, value.rpartition(" ")[2])
         if self._basic:
-            self.headers["authorization"] = self._basic
-
-    def basic_credentials(self, url: SplitResult) -> str | None:
-        if not (url.username or url.password):
-            return None
-        user, password = unquote(url.username or ""), unquote(url.password or "")
-        token = b64encode(f"{user}:{password}".encode()).decode()
-        self._hide(user, password, token)
-        return f"Basic {token}"
+            self.headers["authorization"] = f"Basic {self._basic}"
 
     def shown(self, words: str) -> str:
         """A server's words, as one short printable line. Secrets go first, so that the cut leaves no part of one."""
@@ -114,7 +118,7 @@ class Endpoint:
 
 
 def _checked(value: str, variable: str) -> str:
-    # http.client would refuse it too, in a message that quotes it.
+    # httpx2 would refuse it too, in a message that quotes it.
     if not (value := value.strip()).isascii() or not value.isprintable():
         raise InvalidError(f"{variable} holds a line break or another character that an HTTP header cannot carry")
     return value

@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from activegraph_cli.jsontext import Pairs, Raw, dumps
+from activegraph_cli.llm.cost import tokens_in
 from activegraph_cli.llm.endpoint import Endpoint, first_set
-from activegraph_cli.llm.question import Answer, Question, Tokens
-from activegraph_cli.llm.reply import UnusableReply, count_at, items_at, member, no_text, string_at, text_of
+from activegraph_cli.llm.messages import tool_calls_in
+from activegraph_cli.llm.providers import OPENAI
+from activegraph_cli.llm.question import Answer, Question
+from activegraph_cli.llm.reply import UnusableReply, items_at, member, no_text, string_at, text_of
 from activegraph_cli.llm.retries import RejectedError, RetryingClient
 from activegraph_cli.llm.subsets import is_strict_for_openai
 
-KEY_VARIABLES = ("OPENAI_API_KEY",)
-URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 _ACCOUNT_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
 def endpoint_in(environment: Mapping[str, str]) -> Endpoint:
-    url_variable = first_set(environment, *URL_VARIABLES)
-    endpoint = Endpoint(environment, url_variable, "https://api.openai.com/v1", "/chat/completions")
+    url_variable = first_set(environment, *OPENAI.url_variables)
+    endpoint = Endpoint(environment, url_variable, OPENAI.default_url, "/chat/completions")
     for header, variable in _ACCOUNT_HEADERS.items():
         if first_set(environment, variable):
             endpoint.headers[header] = endpoint.header_value(variable)
-    endpoint.authorize(first_set(environment, *KEY_VARIABLES), "OPENAI_CUSTOM_HEADERS")
+    endpoint.authorize(first_set(environment, *OPENAI.key_variables), "OPENAI_CUSTOM_HEADERS")
     return endpoint
 
 
@@ -37,20 +38,20 @@ def limit_name(endpoint: Endpoint) -> str:
 def send(question: Question, client: RetryingClient) -> bytes:
     name = limit_name(client.endpoint)
     try:
-        return client.send(_request(question, name))
+        return client.send(_request(question, name, bool(client.show)))
     except RejectedError as error:
         # A gateway in front of OpenAI passes on its demand for the new name.
         if question.max_tokens is None or name != "max_tokens" or "max_completion_tokens" not in error.message:
             raise
-    return client.send(_request(question, "max_completion_tokens"))
+    return client.send(_request(question, "max_completion_tokens", bool(client.show)))
 
 
-def _request(question: Question, name_of_limit: str) -> str:
-    messages = [{"role": "system", "content": question.system}] if question.system else []
-    request: dict[str, object] = {
-        "model": question.model,
-        "messages": [*messages, {"role": "user", "content": question.prompt}],
-    }
+def _request(question: Question, name_of_limit: str, is_streamed: bool) -> str:
+    request: dict[str, object] = {"model": question.model, "messages": question.conversation}
+    if question.tools:
+        request["tools"] = question.tools
+    if is_streamed:
+        request |= {"stream": True, "stream_options": {"include_usage": True}}
     if question.max_tokens is not None:
         request[name_of_limit] = question.max_tokens
     if question.temperature is not None:
@@ -61,7 +62,7 @@ def _request(question: Question, name_of_limit: str) -> str:
     return dumps(request)
 
 
-def answer_in(reply: Pairs, attempts: int) -> Answer:
+def answer_in(reply: Pairs, question: Question, attempts: int) -> Answer:
     if not (choices := items_at(reply, "choices")):
         raise UnusableReply("the reply has no choices")
     message, finish_reason = member(choices[0], "message"), string_at(choices[0], "finish_reason")
@@ -71,11 +72,9 @@ def answer_in(reply: Pairs, attempts: int) -> Answer:
         raise UnusableReply(f"the provider stopped the answer ({finish_reason})")
     is_cut_off = finish_reason == "length"
     text = string_at(message, "content")
-    if text is None and (text := text_of(items_at(message, "content"))) is None:
+    calls = tool_calls_in(message)
+    if text is None and (text := text_of(items_at(message, "content"))) is None and not calls:
         raise no_text(finish_reason, is_cut_off)
-    return Answer(text, tokens_in(reply), finish_reason, is_cut_off, "openai", attempts)
-
-
-def tokens_in(reply: Pairs | None) -> Tokens:
-    """`prompt_tokens` includes the cached ones. xAI counts reasoning in the total alone."""
-    return Tokens(*(count_at(reply, "usage", f"{name}_tokens") for name in ("prompt", "completion", "total")))
+    answer = Answer(text or "", tokens_in(member(reply, "usage")), finish_reason, is_cut_off, "openai", attempts)
+    answer.tool_calls = calls
+    return answer

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.jsontext import Pairs
+
 
 class Question:
-    """A request to a model. `schema` is compact JSON text, and `temperature` is a number's text."""
+    """A request to a model. `schema` is compact JSON text, and `temperature` is a number's text.
 
-    __slots__ = ("max_tokens", "model", "prompt", "schema", "system", "temperature")
+    `messages` come before the prompt, which may then be empty. They and `tools` are as `messages.py` checks them.
+    """
+
+    __slots__ = ("max_tokens", "messages", "model", "prompt", "schema", "system", "temperature", "tools")
 
     def __init__(
         self,
@@ -23,23 +30,40 @@ class Question:
         self.schema = schema
         self.max_tokens = max_tokens
         self.temperature = temperature
+        self.messages: list[Pairs] = []
+        self.tools: list[Pairs] = []
+
+    @property
+    def conversation(self) -> list[Pairs]:
+        """All of its messages, the system prompt and the prompt among them."""
+        from activegraph_cli.jsontext import Pairs
+
+        first, last = (
+            [Pairs([("role", role), ("content", text)])] if text else []
+            for role, text in (("system", self.system), ("user", self.prompt))
+        )
+        return [*first, *self.messages, *last]
 
 
 class Tokens:
-    """The tokens that a reply is billed for. `used` includes the cached ones. A count that it lacks is None."""
+    """The tokens that a reply is billed for. A count that it lacks is None.
 
-    __slots__ = ("made", "total", "used")
+    `used` includes those that were read from the cache, which are `cached`, and those that were `written` to it.
+    """
+
+    __slots__ = ("cached", "made", "total", "used", "written", "written_for_an_hour")
 
     def __init__(self, used: int | None = None, made: int | None = None, total: int | None = None) -> None:
         self.used = used
         self.made = made
         self.total = total
+        self.cached = self.written = self.written_for_an_hour = 0
 
 
 class Answer:
-    """A model's answer. `finish_reason` is the provider's own."""
+    """A model's answer. `finish_reason` is the provider's own, and `tool_calls` are in OpenAI's form."""
 
-    __slots__ = ("attempts", "finish_reason", "is_cut_off", "provider", "text", "tokens")
+    __slots__ = ("attempts", "finish_reason", "is_cut_off", "provider", "text", "tokens", "tool_calls")
 
     def __init__(
         self, text: str, tokens: Tokens, finish_reason: str | None, is_cut_off: bool, provider: str, attempts: int
@@ -50,3 +74,4 @@ class Answer:
         self.is_cut_off = is_cut_off
         self.provider = provider
         self.attempts = attempts
+        self.tool_calls: list[dict[str, object]] = []

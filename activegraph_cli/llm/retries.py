@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 import random
-import ssl
 import time
 from collections.abc import Callable
+from contextlib import closing
 from email.utils import mktime_tz, parsedate_tz
-from http.client import HTTPException, HTTPMessage, IncompleteRead
+
+import httpx2
 
 from activegraph_cli.errors import BusyError, Error, InvalidError, UnauthorizedError
+from activegraph_cli.llm.assembly import whole_reply
 from activegraph_cli.llm.deadline import Deadline
 from activegraph_cli.llm.endpoint import Endpoint
 from activegraph_cli.llm.reply import complaint_in
-from activegraph_cli.llm.transport import Response, post
+from activegraph_cli.llm.stream import Stream, is_stream
+from activegraph_cli.llm.transport import distrust_in, post, reason_of
 
 _FIRST_BACKOFF_S = 0.5
 _MOST_DOUBLINGS = 4
@@ -25,10 +28,15 @@ class RejectedError(InvalidError):
     """The server found fault with the request."""
 
 
+class _BrokeOff(Exception):
+    """A stream that ended before its answer did."""
+
+
 class RetryingClient:
     """Sends requests to one endpoint, and retries them.
 
-    All its requests share one deadline and one count of retries.
+    All its requests share one deadline and one count of retries. If `show` is set, it asks for streams, and that is
+    given the answer's text as it arrives.
     """
 
     def __init__(
@@ -36,6 +44,8 @@ class RetryingClient:
     ) -> None:
         self.endpoint = endpoint
         self.attempts = 0
+        self.show: Callable[[str], None] | None = None
+        self._has_shown_text = False
         self._deadline = deadline
         self._retries = 0
         self._max_retries = max_retries
@@ -43,40 +53,64 @@ class RetryingClient:
         self._warn = warn
 
     def send(self, request: str) -> bytes:
-        """Send a request until it succeeds, and return the content of the reply."""
+        """Send a request until it succeeds, and return the content of the reply. A stream is given as one reply."""
         while True:
             self.attempts += 1
             try:
-                response = post(self.endpoint, request.encode(), self._deadline, self._max_bytes)
-            except ssl.SSLCertVerificationError as fault:
-                message = f"{self.endpoint.name}: its certificate is not trusted: {fault.verify_message}"
-                raise Error(message, hint="SSL_CERT_FILE names the certificates to trust") from None
-            except (OSError, HTTPException) as fault:
-                self._wait_to_retry(f"{self.endpoint.name}: {self.endpoint.shown(_reason_of(fault))}", None)
+                response, content = self._exchange(request)
+            except (httpx2.RequestError, _BrokeOff) as fault:
+                reason = str(fault) if isinstance(fault, _BrokeOff) else reason_of(fault)
+                trouble = f"{self.endpoint.name}: {self.endpoint.shown(reason)}"
+                if distrust_in(fault):
+                    raise Error(trouble, hint="SSL_CERT_FILE names the certificates to trust") from None
+                if self._has_shown_text:  # another try would print another answer after it
+                    raise BusyError(trouble) from None
+                self._wait_to_retry(trouble, None)
                 continue
-            if response.status // 100 == 2:
-                if response.content is None:
+            if response.is_success:
+                if content is None:
                     raise Error(f"{self.endpoint.name}: the reply is longer than {self._max_bytes} bytes")
-                return response.content
-            complaint = self.endpoint.shown(complaint_in(response.content or b""))
-            trouble = f"{self.endpoint.name}: HTTP {response.status}" + (f": {complaint}" if complaint else "")
-            if response.status not in (408, 409, 429) and response.status < 500:
+                return content
+            complaint = self.endpoint.shown(complaint_in(content or b""))
+            trouble = f"{self.endpoint.name}: HTTP {response.status_code}" + (f": {complaint}" if complaint else "")
+            if response.status_code not in (408, 409, 429) and response.status_code < 500:
                 raise self._refusal(response, trouble)
             if response.headers.get("x-should-retry") == "false":
                 raise BusyError(f"{trouble} (the server says not to retry)")
             self._wait_to_retry(trouble, _asked_wait_s(response.headers))
 
-    def _refusal(self, response: Response, trouble: str) -> Error:
-        if response.status in (401, 403):
+    def _exchange(self, request: str) -> tuple[httpx2.Response, bytes | None]:
+        """The response, and its content unless that passes the limit."""
+        with closing(post(self.endpoint, request.encode(errors="backslashreplace"), self._deadline)) as arriving:
+            response, content, size = next(arriving), bytearray(), 0
+            assert isinstance(response, httpx2.Response)
+            stream = Stream() if response.is_success and is_stream(response.headers.get("content-type")) else None
+            for chunk in arriving:
+                assert isinstance(chunk, bytes)
+                if (size := size + len(chunk)) > self._max_bytes:
+                    return response, None
+                content += b"" if stream else chunk
+                for event in stream.feed(chunk) if stream else ():
+                    if self.show and event.text:
+                        self._has_shown_text = True
+                        self.show(event.text)
+                if stream and stream.has_ended:
+                    break
+        if stream and not (stream.is_complete or stream.error):
+            raise _BrokeOff("the stream broke off")
+        return response, whole_reply(stream) if stream else bytes(content)
+
+    def _refusal(self, response: httpx2.Response, trouble: str) -> Error:
+        if response.status_code in (401, 403):
             variable = self.endpoint.key_variable
             return UnauthorizedError(trouble, hint=f"check {variable}" if variable else "no API key is set")
-        if response.status >= 400:
+        if response.status_code >= 400:
             return RejectedError(
-                trouble, hint="check the model's name and the base URL" if response.status == 404 else None
+                trouble, hint="check the model's name and the base URL" if response.status_code == 404 else None
             )
         # Its userinfo and query may hold secrets that we do not know of.
         location = response.headers.get("location", "").partition("?")[0].rpartition("@")[2]
-        message = f"{self.endpoint.name}: HTTP {response.status}: redirects are not followed"
+        message = f"{self.endpoint.name}: HTTP {response.status_code}: redirects are not followed"
         return Error(message, hint=f"the server points to {self.endpoint.shown(location)}" if location else None)
 
     def _wait_to_retry(self, trouble: str, asked_s: float | None) -> None:
@@ -92,13 +126,7 @@ class RetryingClient:
         time.sleep(wait_s)
 
 
-def _reason_of(fault: OSError | HTTPException) -> str:
-    if isinstance(fault, OSError):
-        return f"connection failed: {fault.strerror or fault}"
-    return "the reply broke off" if isinstance(fault, IncompleteRead) else "the reply is not HTTP"
-
-
-def _asked_wait_s(headers: HTTPMessage) -> float | None:
+def _asked_wait_s(headers: httpx2.Headers) -> float | None:
     for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
         try:
             wait_s = float(headers.get(name, "")) * unit_s

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import codecs
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from activegraph_cli.errors import Error, InvalidError
+from activegraph_cli.jsontext import dumps
 from activegraph_cli.llm.deadline import Deadline
+from activegraph_cli.llm.messages import tool_calls_in
 from activegraph_cli.llm.question import Answer, Question, Tokens
+from activegraph_cli.llm.reply import parsed, string_at
 from activegraph_cli.process.pipes import TimedOut, end_group, exchange, failure_of, is_held_open, passable, tethered
 
 # Messages do not quote the command line, which may hold a key.
@@ -15,15 +19,22 @@ _NAME = "the --via command"
 
 
 def ask_command(
-    command: str, question: Question, environment: Mapping[str, str], deadline: Deadline, max_bytes: int
+    command: str,
+    question: Question,
+    environment: Mapping[str, str],
+    deadline: Deadline,
+    max_bytes: int,
+    show: Callable[[str], None] | None,
 ) -> Answer:
-    output = bytearray()
+    output, decoder = bytearray(), codecs.getincrementaldecoder("utf-8")(errors="replace")
     with _start(command, question, environment) as process, tethered(process):
         try:
-            for _, chunk in exchange(process, question.prompt.encode(), deadline.left_s):
+            for _, chunk in exchange(process, _input_for(question), deadline.left_s):
                 output += chunk
                 if len(output) > max_bytes:
                     raise Error(f"{_NAME}: its output is longer than {max_bytes} bytes")
+                if show:
+                    show(decoder.decode(chunk))
         except BaseException as cause:
             end_group(process)
             raise deadline.missed(_NAME) if isinstance(cause, TimedOut) else cause from None
@@ -32,9 +43,19 @@ def ask_command(
     if process.returncode:
         raise Error(f"{_NAME}: {failure_of(process.returncode)}")
     try:
-        return Answer(output.decode(), Tokens(), None, False, "via", 1)
+        answer = Answer(output.decode(), Tokens(), None, False, "via", 1)
     except UnicodeDecodeError:
         raise Error(f"{_NAME}: its output is not valid UTF-8") from None
+    if question.tools and string_at(message := parsed(bytes(output)), "role") == "assistant":
+        answer.text, answer.tool_calls = string_at(message, "content") or "", tool_calls_in(message)
+    return answer
+
+
+def _input_for(question: Question) -> bytes:
+    """The prompt, or for a conversation one line of JSON with its `messages` and `tools`."""
+    if not (question.messages or question.tools):
+        return question.prompt.encode()
+    return f"{dumps({'messages': question.conversation, 'tools': question.tools})}\n".encode(errors="backslashreplace")
 
 
 def _start(command: str, question: Question, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:

@@ -6,7 +6,7 @@ import os
 import time
 
 from activegraph_cli.errors import Error, InvalidError, NotFoundError
-from activegraph_cli.jsontext import member_texts, parse, quote
+from activegraph_cli.jsontext import member_texts, parse, quote, value_at
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ TRIAL_STARTED, TRIAL_COMPLETED, TRIED, TRIAL_SCORED = (
     "trial.applied",
     "trial.scored",
 )
-# A chunk of a large value: see `values`.
+# A part of a call that is stored once: see `values`.
 VALUE = "value.stored"
 REQUESTS = ("llm.requested", "tool.requested")
 RESPONSES = ("llm.responded", "tool.responded")
@@ -88,6 +88,10 @@ CHAIN_START = bytes(32)
 # Beyond any seq: where a run's own slice ends.
 END = 1 << 62
 _MAX_ID_DRAWS = 1000
+# The `api` of a request by `step`, by `mcp-proxy`, and by `llm` with messages or tools. The gateway's is a path.
+PYTHON_API, MCP_API, LLM_API = "python", "mcp", "llm"
+# The longest label, with every character escaped.
+_API_WITHIN_CHARS = 2000
 
 
 def now_ms() -> int:
@@ -112,6 +116,17 @@ def label_of(payload: str) -> str:
     """The name of the tool or the model, from a call's payload."""
     fields = member_texts(payload)
     return str(parse(fields.get("name") or fields.get("model") or '""'))
+
+
+def api_of(request: str) -> str:
+    """A request's `api`, which says what kind of door made it. A request that has one is packed, and so is its answer.
+
+    It is the second field, and is absent from the requests of `call`, and of `llm` with a plain prompt.
+    """
+    start = request.find('","api":"', 0, _API_WITHIN_CHARS)
+    if start < 0 or not request.startswith(('{"name":"', '{"model":"')) or '","' in request[:start]:
+        return ""
+    return str(value_at(request, start + len('","api":'))[0])
 
 
 def at_work(job: str, run: Run) -> str:

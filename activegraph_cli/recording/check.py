@@ -6,7 +6,7 @@ import os
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,8 @@ from activegraph_cli.userfiles.write import checked_path, write_bytes
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from activegraph_cli.packformat.model import Pack
 
 _OUTER_ONLY = ("AG_URL", "AG_RUN", "AG_LIMIT_DEFAULT")
@@ -67,21 +69,32 @@ class _Stopped(BaseException):
 
 def check(session: Session, file: str, script: list[str], options: CheckOptions, packs: list[Pack]) -> Verdict:
     verdict, started = Verdict(file), time.monotonic()
-    variables = {name: value for name, value in session.variables.items() if name not in _OUTER_ONLY}
-    variables |= Scope(session).for_other_store() | {"AG_SYNC": "normal", "AG_LIVE_ONLY": options.only}
-    variables["AG_STAND_INS"] = " ".join(pack.hash for pack in packs)
     try:
-        with (
-            tempfile.TemporaryDirectory(prefix="active-graph-check-", ignore_cleanup_errors=True) as folder,
-            closing(Session(variables | {"AG_DIR": folder}, session.caller)) as scratch,
-        ):
-            for row in session.log.behaviors.rows():
-                scratch.open_log(create=True).behaviors.put(row, session.log.behaviors.trusts(row))
+        with scratch_session(session, options, packs) as scratch:
             _FileCheck(session, scratch, verdict, options, TodaysPacks(session, scratch, packs)).make(script)
     except Error as error:
         verdict.error = error
     verdict.seconds = time.monotonic() - started
     return verdict
+
+
+@contextmanager
+def scratch_session(session: Session, options: CheckOptions, packs: list[Pack]) -> Iterator[Session]:
+    """A session on a store that is thrown away, which has the behaviours of the caller's."""
+    variables = {name: value for name, value in session.variables.items() if name not in _OUTER_ONLY}
+    if session.settings.gateway:
+        from activegraph_cli.resume.gateway.upstreams import without_gateway
+
+        variables = without_gateway(variables)
+    variables |= Scope(session).for_other_store() | {"AG_SYNC": "normal", "AG_LIVE_ONLY": options.only}
+    variables["AG_STAND_INS"] = " ".join(pack.hash for pack in packs)
+    with (
+        tempfile.TemporaryDirectory(prefix="active-graph-check-", ignore_cleanup_errors=True) as folder,
+        closing(Session(variables | {"AG_DIR": folder}, session.caller)) as scratch,
+    ):
+        for row in session.log.behaviors.rows():
+            scratch.open_log(create=True).behaviors.put(row, session.log.behaviors.trusts(row))
+        yield scratch
 
 
 class _FileCheck:
@@ -130,9 +143,9 @@ class _FileCheck:
         expected = options.stdout and stdout.expected_output(session, options.stdout, may_be_new)
         (source,) = read_runs(scratch, verdict.file, only_recordings=True)
         recorded, verdict.events = source.store(with_tags=False)
-        self._has_new_masks = not set(options.masks) <= set(source.masks)
+        self._has_new_masks = not set(options.masks) <= set(source.notes.masks)
         setup = write_setup(scratch, source, options)
-        self._run_check = run_check = RunCheck(scratch, recorded, setup, self._packs, [])
+        self._run_check = run_check = RunCheck(scratch, recorded, setup, self._packs, [], options.upstreams)
         with ExitStack() as files:
             path = os.path.join(scratch.folder, "stdout")
             output = files.enter_context(open(path, "wb")) if options.stdout else subprocess.DEVNULL

@@ -7,16 +7,18 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from difflib import SequenceMatcher
+from itertools import islice
 from typing import TYPE_CHECKING
 
-from activegraph_cli.jsontext import Pairs, fields_in, masks, parse
-from activegraph_cli.jsontext.compare import differences
+from activegraph_cli.jsontext import Pairs, dumps, fields_in, masks, parse
+from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.jsontext.paths import fingerprint
 from activegraph_cli.jsontext.words import common_start, likeness
-from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESPONSES
+from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESPONSES, VALUE, api_of
 from activegraph_cli.recording.divergence import Divergence
 from activegraph_cli.recording.order import Order
 from activegraph_cli.resume.backfill import renamed
+from activegraph_cli.resume.identity import whole_request
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -32,6 +34,7 @@ _MAX_ALIGNED = 3000
 _MAX_CANDIDATES = 50
 # Later differences mostly follow from the first, and wording one takes time.
 _MAX_WORDED = 100
+_MAX_UNPACKED = 10
 
 
 class Comparison:
@@ -72,7 +75,10 @@ class Comparison:
         return sorted(found, key=lambda divergence: (divergence.seq, divergence.kind == "missing"))
 
     def _pair(self) -> None:
-        old = [(self._name(s, s.fire_key, self._value(s)), s) for s in self._own(self._recorded, self._given)]
+        old = [
+            (self._name(s, s.fire_key, self._value(s, self._recorded)), s)
+            for s in self._own(self._recorded, self._given)
+        ]
         waiting: dict[bytes, deque[Step]] = defaultdict(deque)
         calls = self._recorded.history.calls
         # A call that --fresh made again is served in the place of the one that it renewed.
@@ -137,8 +143,8 @@ class Comparison:
     def _name(self, step: Step, fire_key: str, value: object) -> bytes:
         return fingerprint([fire_key, step.event.type, step.event.actor, value])
 
-    def _value(self, step: Step) -> object:
-        """What counts of a payload."""
+    def _value(self, step: Step, run: EffectiveRun, is_whole: bool = False) -> object:
+        """What counts of a payload. Of a packed request it is only a hash, unless `is_whole`."""
         type, payload = step.event.type, step.event.payload
         if step.firing and type in ("behavior.started", "behavior.completed"):
             return Pairs(pair for pair in parse(payload) if pair[0] in ("behavior", "ok"))
@@ -146,12 +152,16 @@ class Comparison:
             return self._identity.masked(Pairs(pair for pair in parse(payload) if pair[0] in ("name", "given")))
         if type == PROPOSED:
             return self._identity.of_proposal(payload)
-        value = self._identity.what_counts(payload, is_request=type in REQUESTS)
+        if type in REQUESTS and api_of(payload) and not is_whole:
+            return self._identity.of_request_in_check(payload, run.values).hex()
+        if type in REQUESTS:
+            return self._identity.what_counts_in_request(payload, run.values)
+        value = self._identity.what_counts(payload)
         assert isinstance(value, Pairs)
         return Pairs(pair for pair in value if pair[0] != _NUMBERED[type]) if type in _NUMBERED else value
 
-    def _new_value(self, step: Step) -> object:
-        value = self._value(step)
+    def _new_value(self, step: Step, is_whole: bool = False) -> object:
+        value = self._value(step, self._rerun, is_whole)
         # A call's text was served as it is recorded.
         is_call = step.event.type in (*REQUESTS, *RESPONSES)
         return renamed(value, self.renamed) if self.renamed and not is_call else value
@@ -167,7 +177,7 @@ class Comparison:
 
     def _unpaired(self) -> Iterator[Divergence]:
         paired = {twin.event.seq for twin in self.twins.values()} | self._given | self._recorded.optional
-        missing = _Missing(self._recorded, paired)
+        missing = _Missing(self._recorded, self._rerun, paired)
         place, count = 2, 0
         for step in self._rerun.steps:
             if twin := self.twins.get(step.event.seq):
@@ -176,12 +186,16 @@ class Comparison:
                 count += 1
                 if old := missing.take_counterpart(step, self._fire_key(step), place):
                     place = old.event.seq + 1
-                    yield self._changed(old, step, is_worded=count <= _MAX_WORDED)
+                    yield self._changed(old, step, is_worded=count <= _most_worded(step))
                 else:
-                    yield Divergence.at(place, "extra", step, actual=_shown(step))
-        for old in missing.left():
+                    yield Divergence.at(
+                        place, "extra", step, actual=_shown(step, self._rerun if count <= _MAX_UNPACKED else None)
+                    )
+        for n, old in enumerate(missing.left()):
             if not _is_response(self._recorded, old) or old.event.caused_by in paired:
-                yield Divergence.at(old.event.seq, "missing", old, expected=_shown(old))
+                yield Divergence.at(
+                    old.event.seq, "missing", old, expected=_shown(old, self._recorded if n < _MAX_UNPACKED else None)
+                )
 
     def _changed(self, old: Step, new: Step, is_worded: bool) -> Divergence:
         seq = old.event.seq
@@ -189,7 +203,7 @@ class Comparison:
             return Divergence.at(seq, "changed", old, "type", old.event.type, new.event.type)
         if not is_worded:
             return Divergence.at(seq, "changed", old)
-        was, now = self._value(old), self._new_value(new)
+        was, now = self._value(old, self._recorded, is_whole=True), self._new_value(new, is_whole=True)
         changes = list(differences(was, now))
         found = Divergence.at(seq, "changed", old, *next(iter(changes), ("actor", old.event.actor, new.event.actor)))
         found.masks = masks.that_would_settle(was, now) if changes else []
@@ -211,9 +225,10 @@ class Comparison:
 class _Missing:
     """The recorded steps that have no twin, among which a step that has changed finds its counterpart."""
 
-    def __init__(self, recorded: EffectiveRun, paired: set[int]) -> None:
+    def __init__(self, recorded: EffectiveRun, rerun: EffectiveRun, paired: set[int]) -> None:
         self._recorded = recorded
-        self._paired = paired
+        self._rerun = rerun
+        self._unpackings = 0
         self._steps = {step.event.seq: step for step in recorded.steps if step.event.seq not in paired}
         self._alike: dict[tuple[str, str], dict[int, Step]] = defaultdict(dict)
         for seq, step in self._steps.items():
@@ -227,14 +242,35 @@ class _Missing:
         alike = self._alike[fire_key, new.event.type]
         candidates = [step for step, _ in zip(alike.values(), range(_MAX_CANDIDATES), strict=False)]
         same_kind = [step for step in candidates if _kind(step) == _kind(new)]
-        # Among equals the one in its place is the likeliest.
-        old = max(same_kind, key=lambda step: _fit(step, new, place), default=None)
+        while place <= len(self._recorded.all) and self._recorded.event(place).type == VALUE:
+            place += 1
+        if api_of(new.event.payload) and new.event.type in REQUESTS:
+            old = self._least_changed(same_kind, new)
+        else:  # among equals the one in its place is the likeliest
+            old = max(same_kind, key=lambda step: _fit(step, new, place), default=None)
         other = self._steps.get(place)
         if old is None and other and other.fire_key == fire_key and _differs_only_in_kind(other, new):
             old = other
         if old:
             del self._steps[old.event.seq], self._alike[fire_key, old.event.type][old.event.seq]
         return old
+
+    def _least_changed(self, candidates: list[Step], new: Step) -> Step | None:
+        """The turns of one conversation share most of their words, so those of packed requests say too little."""
+        self._unpackings += 1
+        if len(candidates) < 2 or self._unpackings > _MAX_UNPACKED:
+            return next(iter(candidates), None)
+        now = _shown(new, self._rerun)
+
+        def distance(old: Step) -> float:
+            changes = islice(differences(_shown(old, self._recorded), now), _MAX_CANDIDATES)
+            return sum(2 if MISSING in pair else 2 - likeness(*map(dumps, pair)) for _, *pair in changes)
+
+        return min(candidates[:_MAX_UNPACKED], key=distance)
+
+
+def _most_worded(step: Step) -> int:
+    return _MAX_UNPACKED if step.event.type in REQUESTS and api_of(step.event.payload) else _MAX_WORDED
 
 
 def _fit(old: Step, new: Step, place: int) -> float:
@@ -260,5 +296,8 @@ def _is_response(run: EffectiveRun, step: Step) -> bool:
     return call is not None and call.response_seq == step.event.seq
 
 
-def _shown(step: Step) -> object:
+def _shown(step: Step, run: EffectiveRun | None = None) -> object:
+    """A step for a message. With its run, a packed request is shown whole."""
+    if run and step.event.type in REQUESTS:
+        return parse(whole_request(step.event.payload, run.values))
     return step.fire_key if step.fire_key and step.event.type == "behavior.started" else parse(step.event.payload)

@@ -12,9 +12,8 @@ from activegraph_cli.jsontext import evaluate, fields_in, whole_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, RESERVED, RESPONSES, RULE_TYPES, VALUE
-from activegraph_cli.log.values import chunks_named_in
 from activegraph_cli.resume.attempt import clock_readings
-from activegraph_cli.resume.backfill import FILLER
+from activegraph_cli.resume.backfill import FILLER, refers_to_values
 from activegraph_cli.resume.history import History
 from activegraph_cli.resume.overlap import Span
 from activegraph_cli.write.budget import EXHAUSTED
@@ -27,8 +26,9 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.resume.history import RecordedCall, RecordedFiring
     from activegraph_cli.resume.identity import Identity
+    from activegraph_cli.session import Session
 
-# A chunk of a large value counts only through the response that refers to it.
+# A value counts only through the call that refers to it.
 _NO_STEPS = ("run.started", VALUE)
 _NO_MARKS = marks.Marks("", None)
 
@@ -64,20 +64,22 @@ class EffectiveRun:
     `by_gates` are the calls that policies' gates made. `from_outside` are what others wrote while a script ran.
     """
 
-    def __init__(self, log: Log, run: Run, identity: Identity) -> None:
-        self.history = History(identity)
+    def __init__(self, session: Session, run: Run, identity: Identity) -> None:
+        self.values = session.values(run)
+        self.history = History(identity, self.values)
         self.all: list[Step] = []
         self.clocks: list[tuple[str, int]] = []
         self._identity = identity
         self._marks: dict[int, marks.Marks] = {}
         self._by_script: set[int] = set()
-        self._read(log, run)
+        self._read(session.log, run)
         self.ending = self.all[-1].event if self.all and self.all[-1].event.type == "run.ended" else None
         self.ending_marks = marks.Marks("run.ended", self.ending and self.ending.ctx)
         unreached = set(self.ending_marks.numbers(marks.UNREACHED))
         self.superseded = [*self._run_again(), *_renewed(self.history)]
         self.ignored = {event.seq for event, _ in self.all if event.type == FILLER}
-        self._ignore_calls(unreached)
+        self._maybe_inner = self.history.maybe_inner()
+        self._ignore_calls(unreached := unreached - self._maybe_inner)
         self.calls = [call for call in self.history.calls.values() if call.seq not in self.ignored]
         self._ignore_spent_approvals()
         self._ignore_earlier_tries()
@@ -137,14 +139,16 @@ class EffectiveRun:
 
     @cached_property
     def optional(self) -> set[int]:
-        """The proposals of calls that an earlier attempt asked for, and that were never made.
+        """The steps that the script need not take: the requests that a tool may have sent, and some proposals.
 
-        The script may have been changed since, or may still ask and be refused.
+        Those are of calls that an earlier attempt asked for, and that were never made. The script may have been changed
+        since, or may still ask and be refused.
         """
         made, last_attempt = {call.identity for call in self.calls}, self.last_attempt
         held = (e for e, firing in self.steps if e.type == PROPOSED and not firing and e.seq < last_attempt)
         calls = (event for event in held if "call" in fields_in(event.payload))
-        return {event.seq for event in calls if self._identity.of_request(_first_payload_in(event)) not in made}
+        answers = {self.history.calls[seq].response_seq for seq in self._maybe_inner}
+        return self._maybe_inner | answers | {event.seq for event in calls if self._held_call(event) not in made}
 
     @cached_property
     def approved(self) -> set[int]:
@@ -159,6 +163,11 @@ class EffectiveRun:
                 self._marks[event.seq] = found
             if found.is_step_of_script(event.idem):
                 self._by_script.add(event.seq)
+
+    def _held_call(self, proposal: Stored) -> bytes:
+        """The identity of the call that a proposal holds."""
+        request = evaluate("SELECT ? -> '$.events[0].payload'", proposal.payload)[0] or "{}"
+        return self._identity.of_request(request, self.values)
 
     def _run_again(self) -> list[tuple[RecordedCall, RecordedCall]]:
         return [(self.history.calls[seq], again) for seq, again in self.history.superseded().items()]
@@ -177,7 +186,7 @@ class EffectiveRun:
         for proposal, (answer, *_) in self.settlements:
             fields = fields_in(proposal.payload)
             if answer.type == APPLIED and "call" in fields and answer.seq not in self._by_script:
-                alike = tries[self._identity.of_request(_first_payload_in(proposal))]
+                alike = tries[self._held_call(proposal)]
                 used_by = bisect_right(alike, answer.seq, key=lambda call: call.seq)
                 if used_by < len(alike) and alike[used_by].seq in self.ignored:
                     self.ignored |= {proposal.seq, answer.seq}
@@ -194,10 +203,10 @@ class EffectiveRun:
                     self.ignored.add(event.seq)
 
     def _ignore_unused_values(self) -> None:
-        if chunks := [event for event, _ in self.all if event.type == VALUE]:
-            responses = (e.payload for e, _ in self.all if e.type in RESPONSES and e.seq not in self.ignored)
-            used = {name for payload in responses for name in chunks_named_in(payload)}
-            self.ignored |= {event.seq for event in chunks if (event.idem or "").partition(":")[2] not in used}
+        if values := [event for event, _ in self.all if event.type == VALUE]:
+            payloads = (e.payload for e, _ in self.all if refers_to_values(e) and e.seq not in self.ignored)
+            used = self.values.keys_used_by(payloads)
+            self.ignored |= {event.seq for event in values if event.idem not in used}
 
     def _note_operators_events(self) -> None:
         by_others = (e for e, firing in self.steps if not firing and e.seq not in self._by_script)
@@ -208,10 +217,6 @@ class EffectiveRun:
         for event, then in pairwise(event for event, _ in self.steps if event.seq not in self.left):
             if (event.type, then.type) == (EXHAUSTED, "budget.set") and then.seq in self.by_operator:
                 self.by_operator.add(event.seq)
-
-
-def _first_payload_in(proposal: Stored) -> str:
-    return evaluate("SELECT ? -> '$.events[0].payload'", proposal.payload)[0] or "{}"
 
 
 def _renewed(history: History) -> Iterator[tuple[RecordedCall, RecordedCall]]:

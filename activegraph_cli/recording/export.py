@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.log.digest import Digest, stored_events
-from activegraph_cli.log.model import VALUE
+from activegraph_cli.log.model import REQUESTS, VALUE, api_of
 from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.recording.lines import Lines
 from activegraph_cli.redaction import first_named
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
-    from activegraph_cli.resume.identity import Identity
+    from activegraph_cli.resume.notes import Notes
     from activegraph_cli.session import Session
 
 FORMAT = "active-graph recording"
-# Version 2 may have large values, and be followed by the recordings of its children. A run without either is version 1.
+# Version 2 may have values or a gateway, and be followed by its children. A run with none of these is version 1.
 VERSIONS = (1, 2)
 
 
@@ -35,7 +35,7 @@ def export(
     """
     log, notes = session.log, notes_of(session.log, run)
     children = list(children_of(log, notes))
-    header = Header(*(labels or log.runs.labels)(run), notes.identity, child, len(children))
+    header = Header(*(labels or log.runs.labels)(run), notes, child, len(children))
     header.note(stored_events(log, run, with_values=False) if notes.folders else ())
     header.has_values = bool(log.events.last(run, (VALUE,)))
     yield from recording_of(session, header, stored_events(log, run), [part.run_id for part in run.slices])
@@ -44,24 +44,27 @@ def export(
 
 
 class Header:
-    """The first line of a recording. It names a starting folder only if an event does, as `note` finds out."""
+    """The first line of a recording. It names a starting folder only if an event may, as `note` finds out."""
 
-    def __init__(self, goal: str, tags: str, identity: Identity, child: str | None, children: int) -> None:
+    def __init__(self, goal: str, tags: str, notes: Notes, child: str | None, children: int) -> None:
         self.has_values = False
         self.is_child = child is not None
-        self._identity = identity
+        self._identity = identity = notes.identity
         self._fields: dict[str, object] = {"goal": goal, "tags": Raw(tags)}
         self._more: dict[str, object] = {"masks": identity.masks, "folders": [], "child": child, "children": children}
+        self._more |= {"upstreams": list(notes.upstreams), "keys": notes.keys, "handshakes": notes.handshakes}
 
     def note(self, events: Iterable[Stored]) -> None:
         found = set()
         for event in events:
             found.update(self._identity.folders_in(event.payload))
             self.has_values |= event.type == VALUE
+            if event.type in REQUESTS and api_of(event.payload):  # its values are not read here
+                found.update(self._identity.folders)
         self._more["folders"] = [folder for folder in self._identity.folders if folder in found]
 
     def described(self) -> dict[str, object]:
-        version = 2 if self.has_values or self._more["children"] else 1
+        version = 2 if self.has_values or self._more["children"] or self._more["upstreams"] else 1
         more = {name: value for name, value in self._more.items() if value}
         return {"format": FORMAT, "version": version} | self._fields | more
 

@@ -12,7 +12,7 @@ from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import PROPOSED, RESPONSES, VALUE
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.reactor.reactor import Reactor
-from activegraph_cli.resume.backfill import asked_for, for_patch, redraft, waiting_patches
+from activegraph_cli.resume.backfill import asked_for, for_patch, redraft, refers_to_values, waiting_patches
 from activegraph_cli.settings import MAX_JOBS
 from activegraph_cli.write.policy.patches import drafts_in
 from activegraph_cli.write.run_writer import RunWriter
@@ -86,7 +86,7 @@ class Feed:
                 self._refusals[event.seq] = "no patch that waits today asks for the same"
                 return
             event = for_patch(event, patch_id)
-        if event.type in RESPONSES:
+        if refers_to_values(event):
             self._attempt.backfill.copy_values(event.payload, None)
         cause = self._seqs.get(event.caused_by or 0)
         draft, old_id = redraft(session, self._run, self._attempt.recorded, event, self._ids, cause)

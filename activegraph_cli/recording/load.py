@@ -137,8 +137,16 @@ class _Recording:
         if not validate.is_text(fields.get("goal")) or not isinstance(fields.get("tags"), list):
             raise InvalidError("the header has a goal, which is a string, and tags, which are an array")
         self._source.goal, self._source.tags = fields["goal"], raw_members(text)["tags"]
-        self._source.masks, self._source.folders = (_texts(fields, name) for name in ("masks", "folders"))
-        for mask in self._source.masks:
+        notes = self._source.notes
+        notes.masks, notes.folders = (_texts(fields, name) for name in ("masks", "folders"))
+        if fields.keys() & ("upstreams", "keys"):
+            from activegraph_cli.resume.gateway.upstreams import is_key_variable, is_variable
+
+            notes.upstreams, notes.keys = dict.fromkeys(_texts(fields, "upstreams"), ""), _texts(fields, "keys")
+            if not (all(map(is_variable, notes.upstreams)) and all(map(is_key_variable, notes.keys))):
+                raise InvalidError("the header's upstreams and keys must be variables of providers")
+        notes.handshakes = dict(given) if isinstance(given := fields.get("handshakes"), Pairs) else {}
+        for mask in notes.masks:
             try:
                 checked(mask)
             except ValueError as expected:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import CHAIN_START, RESPONSES, VALUE
+from activegraph_cli.log.model import CHAIN_START, REQUESTS, RESPONSES, VALUE, api_of
 from activegraph_cli.recording.lines import Lines, chained
 
 if TYPE_CHECKING:
@@ -50,7 +50,9 @@ class Merge:
             old = twin if (twin := self._twins.get(seq)) and self._is_in_same_place(twin, new) else new
             # The runtime's payloads hold seqs, and others may hold ids that have moved.
             is_runtimes = new.type.startswith(("behavior.", "frame.", "pack.", "patch."))
-            content = new if self._comparison.renamed or is_runtimes else old
+            # Only the values of the rerun's own request are sure to be there.
+            is_packed = new.type in REQUESTS and api_of(new.payload)
+            content = new if self._comparison.renamed or is_runtimes or is_packed else old
             payload = payload_at(seq) if new.type == VALUE else content.payload
             if new.type.startswith("behavior."):
                 payload = _SEQ_IN_FIRE_KEY.sub(lambda at: f"{at[1]}{self._seqs.get(int(at[2]), at[2])}", payload, 1)

@@ -14,8 +14,8 @@ from activegraph_cli.recording.feed import Feed
 from activegraph_cli.recording.order import has_timings
 from activegraph_cli.resume import replaying
 from activegraph_cli.resume.backfill import filler_for, without_id
-from activegraph_cli.resume.exec import variables_for
-from activegraph_cli.resume.notes import changing_notes
+from activegraph_cli.resume.exec import upstreams_of, variables_for
+from activegraph_cli.resume.notes import changing_notes, notes_of
 from activegraph_cli.resume.overlap import Sections
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.scope import REPLAY
@@ -38,10 +38,18 @@ class Rerun:
 
     `fed` maps the seqs of the events that it took from the recording to their recorded steps. `excused` are the
     recorded seqs that the script is not expected to write. `refusals` say why an event could not be fed.
+    `upstreams` are those of its gateway, if the recording or the check wants one.
     """
 
     def __init__(
-        self, session: Session, run: Run, recorded: Run, effective: EffectiveRun, identity: Identity, is_update: bool
+        self,
+        session: Session,
+        run: Run,
+        recorded: Run,
+        effective: EffectiveRun,
+        identity: Identity,
+        is_update: bool,
+        upstreams: dict[str, str],
     ) -> None:
         self.run = run
         self.fed: dict[int, Step] = {}
@@ -50,8 +58,15 @@ class Rerun:
         self._session = session
         self._effective = effective
         self._is_update = is_update
-        with changing_notes(session, run) as notes:
-            notes.masks, notes.folders = identity.masks, identity.folders
+        with changing_notes(session, run) as self._notes:
+            kept = notes_of(session.log, recorded)
+            self._notes.masks, self._notes.folders = identity.masks, identity.folders
+            self._notes.upstreams, self._notes.keys, self._notes.handshakes = kept.upstreams, kept.keys, kept.handshakes
+            if upstreams:
+                from activegraph_cli.resume.gateway.upstreams import note_upstreams
+
+                note_upstreams(self._notes, upstreams, session.environment)
+        self.upstreams = upstreams_of(self._notes, upstreams)
         replaying.create(
             path := layout.attempt_path(session.folder, run.id, REPLAY), run, recorded, identity, is_update
         )
@@ -61,6 +76,10 @@ class Rerun:
     def variables(self) -> dict[str, str]:
         session = self._session
         own = {"AG_MODEL": session.settings.model or self._effective.model} | ({} if self._is_update else _OFFLINE)
+        if self.upstreams and not self._is_update:
+            from activegraph_cli.resume.gateway.upstreams import placeholder_keys
+
+            own |= placeholder_keys(self._notes.keys, session.environment)
         return variables_for(session, self.run, REPLAY) | own
 
     def prepare(self, packs: TodaysPacks, by_script: bool) -> None:

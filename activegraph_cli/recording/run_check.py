@@ -22,12 +22,13 @@ from activegraph_cli.recording.export import Header, export, recording_of
 from activegraph_cli.recording.merge import Merge
 from activegraph_cli.recording.packs import TodaysPacks, changed_packs
 from activegraph_cli.recording.rerun import Rerun
-from activegraph_cli.resume.exec import child_name, starting_folders, tags_for, within
+from activegraph_cli.resume.exec import child_name, gateway_if_wanted, starting_folders, tags_for, within
 from activegraph_cli.resume.identity import Identity
 from activegraph_cli.resume.notes import notes_of
 from activegraph_cli.session import Session
 from activegraph_cli.userfiles.write import write_bytes, write_lines
 from activegraph_cli.write import lifecycle
+from activegraph_cli.write.budget import EXHAUSTED
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from activegraph_cli.resume.exec import ExecOptions
     from activegraph_cli.resume.replaying import Replaying
 
-_STOPS = {"budget.exhausted": 6, "patch.proposed": 8}
+_STOPS = {EXHAUSTED: 6, "patch.proposed": 8}
 _SETUP_NAME = "check.json"
 
 
@@ -54,6 +55,7 @@ class CheckOptions:
     only: str = ""
     timeout_s: float = 0
     stdout: str | None = None
+    upstreams: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -65,12 +67,14 @@ class Findings:
     divergences: list[Divergence] = field(default_factory=list)
     missed: list[str] = field(default_factory=list)
     compared: int = 0
+    has_steps: bool = False
     lines_path: str = ""
 
 
 def write_setup(session: Session, source: Source, options: CheckOptions) -> dict[str, Any]:
     """Note what the check of each run of a file needs to know, once the runs are stored."""
-    setup = {"options": asdict(options), "runs": dict(_described(source))}
+    # A child learns the upstreams from its environment, so that no URL's password is written here.
+    setup = {"options": asdict(options) | {"upstreams": {}}, "runs": dict(_described(source))}
     with open(os.path.join(session.folder, _SETUP_NAME), "w", encoding="ascii") as file:
         json.dump(setup, file)
     return setup
@@ -90,7 +94,9 @@ def check_child(session: Session, parent: Replaying, options: ExecOptions) -> in
         recorded = lifecycle.start(session, options.goal, None)
         tags = tags_for(session, options.key) or "[]"
         setup["runs"][recorded.id] = {"goal": options.goal, "tags": tags, "run_id": None, "first_line": 1}
-    run_check = RunCheck(session, recorded, setup, TodaysPacks(session, session, []), options.masks, name)
+    run_check = RunCheck(
+        session, recorded, setup, TodaysPacks(session, session, []), options.masks, options.upstreams, name
+    )
     run_check.is_new = not run_id
     with watching(run_check.end_if_stopped):
         findings = run_check.make(options.argv, None, within(session, parent, name))
@@ -111,6 +117,7 @@ class RunCheck:
         setup: dict[str, Any],
         packs: TodaysPacks,
         masks: list[str],
+        upstreams: dict[str, str],
         name: str = "",
     ) -> None:
         self.is_new = self.has_fired = False
@@ -124,9 +131,9 @@ class RunCheck:
         self._notes = notes = notes_of(session.log, recorded)
         all_masks, folders = [*notes.masks, *options.masks, *masks], [*notes.folders, *starting_folders(session)]
         self.identity = Identity(all_masks, folders, options.ignored)
-        self._recorded = EffectiveRun(session.log, recorded, self.identity)
+        self._recorded = EffectiveRun(session, recorded, self.identity)
         run = lifecycle.start(session, about["goal"], about["tags"], about["run_id"])
-        self._rerun = Rerun(session, run, recorded, self._recorded, self.identity, options.is_live)
+        self.rerun = Rerun(session, run, recorded, self._recorded, self.identity, options.is_live, upstreams)
         self._is_running = False
 
     def make(self, script: list[str], output: int | IO[bytes] | None, variables: dict[str, str]) -> Findings:
@@ -134,35 +141,43 @@ class RunCheck:
 
         A child stays in its parent's group.
         """
-        session, made, findings = self._session, self._rerun, Findings(self._name)
+        session, made, status = self._session, self.rerun, 0
         made.prepare(self._packs, bool(script))
         try:
             self._is_running = True
             if script:
-                findings.status = Script(script, made.variables | variables, session.warn).run(output, not self._name)
+                with gateway_if_wanted(session, made.variables | variables, made.upstreams) as given:
+                    status = Script(script, given, session.warn).run(output, not self._name)
+                    self._is_running = False
             else:
                 made.feed(self._packs)
             self._is_running = False
         except _KeepsAsking:
-            findings.status = made.attempt.refusals()[0].status
-        made.finish(findings.status if script else None)
+            status = made.attempt.refusals()[0].status
+        return self.findings(status, bool(script))
+
+    def findings(self, status: int, by_script: bool) -> Findings:
+        """Compare the two runs, once the script has exited with this status."""
+        session, made, findings = self._session, self.rerun, Findings(self._name, status)
+        made.finish(status if by_script else None)
         if self.is_new and not findings.status and session.log.runs.status(made.run) == "live":
             lifecycle.end(session, made.run, lifecycle.ending("done"))
-        rerun = EffectiveRun(session.log, made.run, self.identity)
+        rerun = EffectiveRun(session, made.run, self.identity)
         rerun.steps = [step for step in rerun.steps if step.event.seq not in self._packs.added_seqs]
         self.has_fired, self.changed_packs = bool(rerun.history.tries), changed_packs(self._recorded, rerun)
         comparison = Comparison(self._recorded, rerun, self.identity, made)
         findings.divergences = self._placed(self._differences(comparison, rerun, findings.status))
         findings.missed, findings.compared = made.attempt.missed(), comparison.compared
-        children = self._children(findings, bool(script))
+        findings.has_steps = any(step.event is not rerun.ending for step in rerun.steps)
+        children = self._children(findings, by_script)
         if self._options.is_live:
             findings.lines_path = os.path.join(session.folder, f"lines-{made.run.id}")
-            merge = Merge(self._recorded, rerun, comparison, bool(script))
+            merge = Merge(self._recorded, rerun, comparison, by_script)
             write_bytes(findings.lines_path, self._updated(merge, children))
         return findings
 
     def end_if_stopped(self) -> None:
-        if self._is_running and self._rerun.attempt.refusals():
+        if self._is_running and self.rerun.attempt.refusals():
             self._is_running = False
             raise _KeepsAsking
 
@@ -188,7 +203,7 @@ class RunCheck:
 
     def _children(self, findings: Findings, by_script: bool) -> list[Iterator[bytes]]:
         """Take in what the children's checks found, and return the lines of each for an update."""
-        session, prefix = self._session, f"findings-{self._rerun.run.id}-"
+        session, prefix = self._session, f"findings-{self.rerun.run.id}-"
         found = [
             _read_findings(os.path.join(session.folder, n)) for n in os.listdir(session.folder) if n.startswith(prefix)
         ]
@@ -216,8 +231,10 @@ class RunCheck:
         )
 
     def _updated(self, merge: Merge, children: list[Iterator[bytes]]) -> Iterator[bytes]:
-        session, run = self._session, self._rerun.run
-        header = Header(self._about["goal"], self._about["tags"], self.identity, self._name or None, len(children))
+        session, run = self._session, self.rerun.run
+        header = Header(
+            self._about["goal"], self._about["tags"], notes_of(session.log, run), self._name or None, len(children)
+        )
         header.note(merge.events(lambda _: "{}"))
         events = merge.events(lambda seq: session.log.events.at(run, seq).payload)
         yield from (f"{line}\n".encode() for line in recording_of(session, header, events, [run.id]))
@@ -259,5 +276,6 @@ def _fails_with(effective: EffectiveRun, status: int) -> bool:
         return fields_in(effective.ending.payload).get("status") == "failed"
     last = effective.steps[-1].event if effective.steps else None
     if last and last.type in _STOPS:
-        return status == _STOPS[last.type]
+        # An agent that a budget has stopped at the gateway exits as its SDK's error has it.
+        return status == _STOPS[last.type] or (last.type == EXHAUSTED and any(call.api for call in effective.calls))
     return last is not None and last.type in RESPONSES and whole_in(fields_in(last.payload), "exit") == status

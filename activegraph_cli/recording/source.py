@@ -11,7 +11,7 @@ from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.log.verbatim import verbatim_draft
 from activegraph_cli.redaction import first_named
-from activegraph_cli.resume.notes import changing_notes
+from activegraph_cli.resume.notes import Notes, changing_notes
 from activegraph_cli.write import lifecycle
 
 if TYPE_CHECKING:
@@ -34,8 +34,7 @@ class Source:
     def __init__(self, session: Session, origin: dict[str, object] | None = None) -> None:
         self.goal = ""
         self.tags = "[]"
-        self.masks: list[str] = []
-        self.folders: list[str] = []
+        self.notes = Notes()
         self.children: dict[str, Source] = {}
         self.first_line = 1
         self.run_id: str | None = None
@@ -60,8 +59,8 @@ class Source:
         """Store it as a new run, and its children too. Returns the run, and the number of its events."""
         self._spool.extend(self._page)
         run = self.stored = lifecycle.start_as(self._session, self.goal, self.tags if with_tags else "[]", self._spool)
-        children = {name: child.store(with_tags)[0].id for name, child in self.children.items()}
-        if self.masks or self.folders or children:
+        self.notes.children = {name: child.store(with_tags)[0].id for name, child in self.children.items()}
+        if self.notes != Notes():
             with changing_notes(self._session, run) as notes:
-                notes.masks, notes.folders, notes.children = self.masks, self.folders, children
+                vars(notes).update(vars(self.notes))
         return run, self._spool.count

@@ -12,7 +12,6 @@ import time
 
 from activegraph_cli import errors
 from activegraph_cli.db import layout
-from activegraph_cli.db.database import Database
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Pairs, dumps, fields_in, whole_in
 from activegraph_cli.log import marks
@@ -23,6 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from activegraph_cli.db.database import Database
     from activegraph_cli.log.append import Receipt
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.draft import Draft
@@ -99,6 +99,8 @@ class Attempt:
     """
 
     is_replay = False
+    # Whether it may make no call, as in a check that is no update.
+    is_offline = False
 
     def __init__(self, session: Session, path: str, run: Run, call: str = "") -> None:
         self.run = run
@@ -107,8 +109,7 @@ class Attempt:
         self._path = path
         self._depth = 0
         self._began = session.caller.began()
-        self._database = Database(path, busy_timeout_s=max(session.settings.busy_timeout_s, 1.0))
-        self._database.run("PRAGMA synchronous = OFF")
+        self._database = session.scratch_database(path)
         self.number: int
         self.number, self._name, identity = self._database.one("SELECT number, name, identity FROM attempt")
         self.identity = Identity.from_json(identity)

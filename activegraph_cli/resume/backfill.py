@@ -16,9 +16,8 @@ from activegraph_cli.log import validate
 from activegraph_cli.log.append import Appender
 from activegraph_cli.log.digest import Stored
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import LABEL_FIELDS, OBJECT_FIELDS, RESPONSES
+from activegraph_cli.log.model import LABEL_FIELDS, OBJECT_FIELDS, REQUESTS, RESPONSES, api_of
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.log.values import Values, chunks_named_in
 from activegraph_cli.write.policy.patches import patches_of
 
 if TYPE_CHECKING:
@@ -50,6 +49,11 @@ TABLES = (
     "CREATE TABLE renamed (old PRIMARY KEY, new)",
 )
 _ID_FIELDS = {**OBJECT_FIELDS, "frame.opened": ("parent_frame",), "frame.closed": ("frame",)}
+
+
+def refers_to_values(event: Stored) -> bool:
+    """Whether an event is of a kind that may. What a caller emitted as a request is only text."""
+    return event.type in RESPONSES or (event.type in REQUESTS and bool(api_of(event.payload)))
 
 
 def filler_for(event: Stored) -> Stored:
@@ -135,10 +139,11 @@ class Backfill:
                 in_any_place = False
 
     def copy_values(self, payload: str, outbox: Outbox | None) -> None:
-        """Give the replay the large values to which a recorded response refers."""
-        if names := chunks_named_in(payload):
-            log = self._session.log
-            Values(log, self._run).copy_from(Values(log, self._recorded), names, lambda d: self._append(d, outbox))
+        """Give the replay the values to which a recorded request or response refers."""
+        if '{"$' in payload:
+            values = self._session.values
+            for draft in values(self._run).lacking(payload, values(self._recorded)):
+                self._append(draft, outbox)
 
     def write_within(self, request_seq: int) -> None:
         """Write what the command of a recorded request wrote. `request_seq` is the recording's."""
@@ -172,7 +177,7 @@ class Backfill:
 
     def _write(self, database: Database, event: Stored, outbox: Outbox | None, cause: int | None = None) -> None:
         session, placed = self._session, 0
-        if event.type in RESPONSES:
+        if refers_to_values(event):
             self.copy_values(event.payload, outbox)
         cause = cause or database.value("SELECT placed FROM backfill WHERE seq = ?", event.caused_by)
         ids = dict(database.rows("SELECT old, new FROM renamed"))

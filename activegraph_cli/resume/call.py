@@ -1,6 +1,6 @@
 """A call: served from what is recorded, or else made, between its request and its response.
 
-Every kind of call goes through `Call.answer`, so that identity, waiting, policies, budgets, secrets and large values
+Every kind of call goes through `Call`, so that identity, waiting, policies, budgets, secrets and large values
 work alike for all.
 """
 
@@ -10,7 +10,7 @@ import os
 import time
 
 from activegraph_cli.errors import BusyError, DivergedError, Error, InvalidError, shortened
-from activegraph_cli.jsontext import dumps, fields_in, member_texts, parse
+from activegraph_cli.jsontext import dumps, fields_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import label_of
 from activegraph_cli.resume.attempt import Turn, call_name
@@ -22,9 +22,9 @@ from activegraph_cli.write.scope import Scope
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
+    from contextlib import AbstractContextManager
     from typing import TypeAlias
 
-    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.resume.replaying import Replaying
     from activegraph_cli.session import Session
@@ -52,65 +52,144 @@ class Terms:
 class Call:
     """One call on one run.
 
-    `kind` is tool or llm. The request's first field is its label, which the response repeats. After `answer`, `ctx` is
-    that of the response.
+    `kind` is tool or llm. The request's first field is its label, which the response repeats. If its second is `api`,
+    both are stored packed. Once there is a response, `ctx` is that of the response.
+
+    `answer` does it all. A door that cannot wait in a function uses `begin`, and then `finish` or `abandon`.
     """
 
     def __init__(self, session: Session, run: Run, kind: str, request: dict[str, object], terms: Terms) -> None:
         self.was_made = False
         self.ctx: str | None = None
+        self.step_id = ""
         self._began = session.caller.began()
         self._session = session
         self._run = run
         self._kind = kind
         self._terms = terms
         self._is_keyed = "key" in request
+        self._is_judged = False
         self._label = str(request[_LABELS[kind]])
         self._unredacted = dumps(request)
-        self._request = session.settings.redacted(self._unredacted)
+        self._whole = session.settings.redacted(self._unredacted)
+        self._values = session.values(run) if "api" in request else None
+        self._request = self._as_stored(self._whole)
         self._scope = Scope(session)
         self._outbox = self._scope.outbox_on(run)
         self._attempt = self._scope.attempt_on(run)
         self._resuming = self._tries_of_firing() if self._outbox else self._attempt_of_script()
-        self._step_id = ""
         self._writer: RunWriter | None = None
+        self._lock: AbstractContextManager[object] | None = None
+        self._request_seq = 0
+        self._started = 0.0
+
+    @property
+    def identity(self) -> bytes:
+        from activegraph_cli.resume.identity import Identity
+
+        attempt = self._resuming or self._attempt
+        return (attempt.identity if attempt else Identity()).of_request(self._request, self._values)
+
+    @property
+    def scope(self) -> dict[str, str]:
+        """The variables by which the writes of whatever makes the call are part of it."""
+        return self._scope.for_call(self._run, call_name(self.identity)) | {"AG_STEP": self.step_id}
 
     @property
     def variables(self) -> dict[str, str]:
         """The environment of the command that makes the call."""
-        from activegraph_cli.resume.identity import Identity
-
-        attempt = self._resuming or self._attempt
-        name = call_name((attempt.identity if attempt else Identity()).of_request(self._request))
-        return self._session.variables | self._scope.for_call(self._run, name) | {"AG_STEP": self._step_id}
+        return self._session.variables | self.scope
 
     def answer(self, make: Callable[[], Outcome]) -> str:
-        """The response's payload. An error from `make` is recorded as a failure, and raised."""
+        """The response's payload, whole. An error from `make` is recorded as a failure, and raised."""
+        if (served := self.begin()) is not None:
+            return served
+        try:
+            outcome = make()
+        except Error as error:
+            self.finish({"exit": error.status, "error": error.message}, {})
+            raise
+        except BaseException:
+            self.abandon()
+            raise
+        return self.finish(*outcome)
+
+    def begin(self) -> str | None:
+        """The response's payload, whole, if the call is served. Otherwise it is requested, and is now to be made."""
         replay = None if self._attempt is None or isinstance(self._attempt, Resuming) else self._attempt
         turn = self._take_turn(replay)
         try:
             served = self._serve(turn, replay)
-            request_seq = 0 if served else self._begin(turn, replay)
+            self._request_seq = 0 if served else self._request_anew(turn, replay)
         except BaseException:
             if self._resuming and not self._resuming.is_over:
                 self._resuming.give_back(turn)
             raise
         if served:
             self.ctx = served.ctx
-            return served.payload
-        with self._session.log.call_lock(self._run, request_seq):
-            return self._make(make, turn, request_seq)
+            return self._unpacked(served.payload)
+        self._start(turn)
+        return None
+
+    def finish(self, fields: dict[str, object], figures: dict[str, object]) -> str:
+        """Write the response, which is on disk when this returns. `figures` go into its ctx."""
+        try:
+            if "error" in fields:
+                from activegraph_cli.redaction import in_message
+
+                fields["error"] = in_message(str(fields["error"]), self._session.settings.secrets)
+            response = dumps({_LABELS[self._kind]: self._label} | fields)
+            response = response.encode(errors="backslashreplace" if self._values else "replace").decode()
+            self.ctx = dumps({"dur_ms": round(1000 * (time.monotonic() - self._started))} | figures)
+            stored = self._packed(self._session.settings.redacted(response)) if self._values else response
+            self._write("responded", stored, self.ctx, self._request_seq)
+        finally:
+            self.abandon()
+        return response
+
+    def abandon(self) -> None:
+        """Leave the call as if it had been killed, unless it has its response."""
+        if lock := self._lock:
+            self._lock = None
+            lock.__exit__(None, None, None)
+
+    def stop_script(self, error: Error) -> Error:
+        """Have the script end with this error, even if it catches it, and refuse its further steps."""
+        return self._resuming.stop(error) if self._resuming and not self._outbox else error
 
     def put_value(self, pieces: Iterable[bytes]) -> dict[str, object]:
         """Store a large value, from which the caller has removed secrets, and return the reference to it."""
-        from activegraph_cli.log.values import Values
-
-        return Values(self._session.log, self._run).put(pieces, self._write_chunk)
+        return self._session.values(self._run).put(pieces, self._run_writer.write_values)
 
     def read_value(self, chunks: list[str]) -> Iterator[bytes]:
-        from activegraph_cli.log.values import Values
+        return self._session.values(self._run).read(chunks)
 
-        return Values(self._session.log, self._run).read(chunks)
+    def _as_stored(self, request: str) -> str:
+        """A policy judges a tool by the event of its request, and so on a run with packs that is left whole."""
+        if not self._values:
+            return request
+        if self._kind == "llm" or not self._session.log.events.last(self._run, ("pack.enabled",)):
+            return self._packed(request)
+        from activegraph_cli.log.draft import check_size
+        from activegraph_cli.log.packing import escaped
+
+        request, self._is_judged = escaped(request), True
+        hint = "on a run with packs, AG_MAX_PAYLOAD sets the limit"
+        check_size(request, f"the request of {self._label}", self._session.settings.max_payload, hint)
+        return request
+
+    def _packed(self, payload: str) -> str:
+        from activegraph_cli.log.packing import packed
+
+        assert self._values
+        return packed(payload, self._values)
+
+    def _unpacked(self, payload: str) -> str:
+        if not self._values:
+            return payload
+        from activegraph_cli.log.packing import unpacked
+
+        return unpacked(payload, self._values)
 
     def _attempt_of_script(self) -> Resuming | None:
         return self._attempt if isinstance(self._attempt, Resuming) else None
@@ -133,22 +212,22 @@ class Call:
 
     def _take_turn(self, replay: Replaying | None) -> Turn:
         if self._resuming:
-            return self._resuming.take_turn(self._request, self._terms.fresh and not replay)
+            return self._resuming.take_turn(self._request, self.identity, self._terms.fresh and not replay)
         if replay:
-            return replay.take_turn(self._request)
+            return replay.take_turn(self.identity)
         from activegraph_cli.resume import standalone
 
         log = self._session.log
         if judging := self._scope.judging_on(self._run):
             return standalone.for_gate(log, self._run, self._request, judging, self._is_offline)
         if self._is_keyed or self._terms.once:
-            return standalone.numbered_try(log, self._run, self._request)
+            return standalone.numbered_try(log, self._run, self._request, self.identity)
         return standalone.latest_answer(log, self._run, self._request)
 
     @property
     def _is_offline(self) -> bool:
-        settings = self._session.settings
-        return self._terms.offline or settings.offline or settings.live_only not in ("", self._kind)
+        settings, is_checked = self._session.settings, self._attempt and self._attempt.is_offline
+        return self._terms.offline or settings.offline or bool(is_checked) or settings.live_only not in ("", self._kind)
 
     def _serve(self, turn: Turn, replay: Replaying | None) -> Event | None:
         """The recorded response that answers this call, if there is one."""
@@ -165,7 +244,7 @@ class Call:
             from activegraph_cli.db.locks import attempts
 
             self._session.warn(f"waiting for {self._label} (seq {seq}), which was started earlier and is still running")
-            any(not is_running(log, run, seq) for _ in attempts(None, 0.1))
+            any(not is_running(log, run, seq) for _ in attempts(None, 0.1, self._session.caller.pause))
         response = response_to(log, run, seq)
         outcome = outcome_of(response.payload, self._terms.ok_exit) if response else UNKNOWN
         if (outcome == ANSWER or (outcome == EMPTY and was_running)) and not self._terms.fresh:
@@ -175,14 +254,18 @@ class Call:
         if outcome == UNKNOWN and self._terms.once:
             from activegraph_cli.resume.settle import unsettled
 
-            raise self._stopping(unsettled(self._session, run, seq, self._label))
+            raise self.stop_script(unsettled(self._session, run, seq, self._label))
         return None
 
     def _replay(self, turn: Turn, replay: Replaying) -> Event | None:
         """In a check, the recording's response, which is written to the replay as if the call had been made."""
         behavior = self._outbox.behavior if self._outbox else ""
-        recorded, was_served = replay.take_answer(self._request, behavior, self._fire_key()) or (None, True)
+        identity = replay.identity.of_request_in_check(self._request, self._values)
+        recorded, was_served = replay.take_answer(identity, behavior, self._fire_key()) or (None, True)
         if recorded and not was_served:
+            if self._values and not self._is_judged:
+                # Where masks hide a difference, today's would bring other values, and move every seq after them.
+                self._request = replay.request_of(recorded)
             try:
                 request_seq = self._write_request(turn)
             except Error:
@@ -194,17 +277,17 @@ class Call:
             self._write("responded", recorded.payload, recorded.ctx, request_seq)
         return recorded
 
-    def _begin(self, turn: Turn, replay: Replaying | None) -> int:
+    def _request_anew(self, turn: Turn, replay: Replaying | None) -> int:
         """Write the request of a call that is about to be made, and return its seq."""
         if self._is_offline:
             if replay:  # so that the check can say how it differs
                 self._write_request(turn)
-                replay.note_miss(self._request)
-            raise DivergedError(f"offline, and no answer is recorded for the request {shortened(self._request, 200)}")
+                replay.note_miss(self._whole, self.identity)
+            raise DivergedError(f"offline, and no answer is recorded for the request {shortened(self._whole, 200)}")
         if turn.displaced and self._resuming:
             from activegraph_cli.resume.unused import in_place_of
 
-            raise self._stopping(in_place_of(self._session, self._resuming, turn.displaced, self._request))
+            raise self.stop_script(in_place_of(self._session, self._resuming, turn.displaced, self._whole))
         if self._terms.once and self._resuming and not self._is_keyed:
             self._require_namesakes_settled(self._resuming)
         self._warn_of_markers()
@@ -220,10 +303,7 @@ class Call:
 
                     error = unsettled(self._session, run, seq, self._label)
                     error.message += "; its request was not quite today's, and if they are one step it needs a --mask"
-                    raise self._stopping(error)
-
-    def _stopping(self, error: Error) -> Error:
-        return self._resuming.stop(error) if self._resuming and not self._outbox else error
+                    raise self.stop_script(error)
 
     def _warn_of_markers(self) -> None:
         for text in (self._unredacted, *self._session.variables.values()):
@@ -235,30 +315,17 @@ class Call:
                 )
                 return
 
-    def _make(self, make: Callable[[], Outcome], turn: Turn, request_seq: int) -> str:
-        started, fault = time.monotonic(), None
-        self.was_made, self._step_id = True, turn.step_id
-        try:
-            # Asked only now that the lock is held: a later attempt either finds this call running, or has ended ours.
-            if self._resuming and self._resuming.is_over:
-                raise InvalidError(f"{self._label} was not started, since the script or firing around it is over")
-            if self._resuming:
-                self._resuming.note_request(turn, request_seq)
-            fields, figures = make()
-        except Error as error:
-            fields, figures, fault = {"exit": error.status, "error": error.message}, {}, error
-        if "error" in fields:
-            from activegraph_cli.redaction import in_message
-
-            fields["error"] = in_message(str(fields["error"]), self._session.settings.secrets)
-        label = _LABELS[self._kind]
-        response = f'{{"{label}":{member_texts(self._request)[label]},{dumps(fields)[1:]}'
-        response = response.encode(errors="replace").decode()
-        self.ctx = dumps({"dur_ms": round(1000 * (time.monotonic() - started))} | figures)
-        self._write("responded", response, self.ctx, request_seq)
-        if fault:
-            raise fault
-        return response
+    def _start(self, turn: Turn) -> None:
+        lock = self._session.log.call_lock(self._run, self._request_seq)
+        lock.__enter__()
+        self._lock, self._started, self.was_made, self.step_id = lock, time.monotonic(), True, turn.step_id
+        # Asked only now that the lock is held: a later attempt either finds this call running, or has ended ours.
+        if self._resuming and self._resuming.is_over:
+            error = InvalidError(f"{self._label} was not started, since the script or firing around it is over")
+            self.finish({"exit": error.status, "error": error.message}, {})
+            raise error
+        if self._resuming:
+            self._resuming.note_request(turn, self._request_seq)
 
     def _write_request(self, turn: Turn) -> int:
         script = None if self._outbox else self._attempt
@@ -287,7 +354,9 @@ class Call:
     def _write(self, what: str, payload: str, ctx: str | None, cause: int | None, idem: str | None = None) -> int:
         from activegraph_cli.log.draft import Draft
 
-        label = parse(member_texts(self._request)[_LABELS[self._kind]])
+        if self._values:
+            self._run_writer.write_values(list(self._values.lacking(payload)))
+        label = label_of(self._request)
         draft = Draft(f"{self._kind}.{what}", payload, caused_by=cause, ctx=ctx, idem=idem, label=label)
         # The response's sync covers the request. But with --once, even a power cut must not hide that it was started.
         receipt = self._run_writer.write_runtime_event(draft, durable=cause is not None or self._terms.once)
@@ -295,6 +364,3 @@ class Call:
             raise BusyError(f"another process has just started this call to {self._label}", hint="try again")
         assert receipt.seq
         return receipt.seq
-
-    def _write_chunk(self, draft: Draft) -> None:
-        self._run_writer.write_runtime_event(draft, durable=False)

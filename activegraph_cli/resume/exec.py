@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import stat
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -36,7 +37,7 @@ _MAX_NAMED_FAILURES = 5
 
 @dataclass
 class ExecOptions:
-    """What `exec` was asked to do."""
+    """What `exec` was asked to do. It has `upstreams`, as `Gateway.point` takes them, if it wants a gateway."""
 
     argv: list[str]
     key: str | None = None
@@ -44,6 +45,7 @@ class ExecOptions:
     masks: list[str] = field(default_factory=list)
     strict: bool = False
     retry_failed: bool = False
+    upstreams: dict[str, str] = field(default_factory=dict)
 
 
 def tags_for(session: Session, key: str | None) -> str | None:
@@ -133,8 +135,25 @@ def _attempt(session: Session, run: Run, options: ExecOptions, variables: dict[s
         lifecycle.require_live(session, run)
         layout.remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (layout.ATTEMPT_PREFIX,))
         name = os.urandom(6).hex()
-        with resumed_script(session, run, name, _note_start(session, run, options), options.strict) as attempt:
-            return _Execution(session, attempt, options).make(variables_for(session, run, name) | variables)
+        notes = _note_start(session, run, options)
+        with resumed_script(session, run, name, notes, options.strict) as attempt:
+            variables = variables_for(session, run, name) | variables
+            return _Execution(session, attempt, options).make(variables, upstreams_of(notes, options.upstreams))
+
+
+def upstreams_of(notes: Notes, given: dict[str, str]) -> dict[str, str]:
+    return notes.upstreams | {variable: url for variable, url in given.items() if url}
+
+
+def gateway_if_wanted(
+    session: Session, variables: dict[str, str], upstreams: dict[str, str]
+) -> AbstractContextManager[dict[str, str]]:
+    """The script's variables, which point at a gateway until the end of `with` if there are any upstreams."""
+    if not upstreams:
+        return nullcontext(variables)
+    from activegraph_cli.resume.gateway.server import with_gateway
+
+    return with_gateway(variables, upstreams, session.warn)
 
 
 def variables_for(session: Session, run: Run, name: str) -> dict[str, str]:
@@ -154,6 +173,11 @@ def _note_start(session: Session, run: Run, options: ExecOptions) -> Notes:
         notes.masks = list(dict.fromkeys([*notes.masks, *options.masks]))
         notes.folders = list(dict.fromkeys([*notes.folders, *folders]))
         notes.unbroken_since = number if options.retry_failed else notes.unbroken_since or number
+        notes.retried_at = number if options.retry_failed else notes.retried_at
+        if options.upstreams or notes.upstreams:
+            from activegraph_cli.resume.gateway.upstreams import note_upstreams
+
+            note_upstreams(notes, options.upstreams, session.environment)
         earlier = notes.attempts[-1]["argv"] if notes.attempts else None
         folder = session.caller.absolute(".")
         notes.attempts.append({"number": number, "argv": options.argv, "folder": folder, "started_ms": now_ms()})
@@ -175,18 +199,16 @@ class _Execution:
         self._run = attempt.run
         self._options = options
 
-    def make(self, variables: dict[str, str]) -> int:
-        session, attempt, script = (
-            self._session,
-            self._attempt,
-            Script(self._options.argv, variables, self._session.warn),
-        )
+    def make(self, variables: dict[str, str], upstreams: dict[str, str]) -> int:
+        session, attempt = self._session, self._attempt
         self._tell_of_failures()
-        try:
-            with watching(self._end_if_it_keeps_asking):
-                status = script.run()
-        except _KeepsAsking:
-            status = 1
+        with gateway_if_wanted(session, variables, upstreams) as given:
+            script = Script(self._options.argv, given, session.warn)
+            try:
+                with watching(self._end_if_it_keeps_asking):
+                    status = script.run()
+            except _KeepsAsking:
+                status = 1
         session.begin(session.environment, session.caller, session.folder)
         stop = next(iter(attempt.refusals()), None)
         status = stop.status if stop else status

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import REQUESTS, RESPONSES
+from activegraph_cli.log.model import LLM_API, REQUESTS, RESPONSES, api_of
 from activegraph_cli.resume.attempt import call_name
 from activegraph_cli.resume.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Event
+    from activegraph_cli.log.values import Values
     from activegraph_cli.resume.identity import Identity
 
     E = TypeVar("E", Stored, Event)
@@ -50,6 +51,7 @@ class RecordedCall:
     place: int
     step_id: str
     is_by_gate: bool
+    api: str
     kept_failures: list[int] = field(default_factory=list)
     response_seq: int = 0
     response_ms: int = 0
@@ -86,11 +88,12 @@ class History:
     `made_by` has, by seq, the call whose command wrote an event.
     """
 
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, identity: Identity, values: Values) -> None:
         self.calls: dict[int, RecordedCall] = {}
         self.tries: dict[int, RecordedFiring] = {}
         self.made_by: dict[int, RecordedCall] = {}
         self._identity = identity
+        self._values = values
         self._last_tries: dict[str, RecordedCall] = {}
         self._within: dict[int, RecordedFiring] = {}
         self._latest: dict[tuple[str, str], RecordedCall] = {}
@@ -114,6 +117,19 @@ class History:
         while call := self.made_by.get(seq):
             yield call
             seq = call.seq
+
+    def maybe_inner(self) -> set[int]:
+        """The requests that came through the gateway and were answered while a tool ran, and so may be that tool's own.
+
+        A request carries no sign of who sent it. If the tool did, it is not sent again when the tool is served.
+        """
+        found, running_until = set(), 0
+        for call in self.calls.values():
+            if call.type == "tool.requested":
+                running_until = max(running_until, call.response_seq)
+            elif call.api not in ("", LLM_API) and (call.response_seq or call.seq) < running_until:
+                found.add(call.seq)
+        return found
 
     def standing(self) -> dict[int, RecordedCall]:
         """The latest answer in each place."""
@@ -150,12 +166,13 @@ class History:
             seq=event.seq,
             type=event.type,
             hash=event.hash or b"",
-            identity=self._identity.of_request(event.payload),
+            identity=self._identity.of_request(event.payload, self._values),
             attempt=found.number(marks.CALL),
             firing=firing,
             place=event.seq,
             step_id=found.word(marks.STEP_ID),
             is_by_gate=marks.IN_GATE in found,
+            api=api_of(event.payload),
             kept_failures=found.numbers(marks.KEPT_FAILURES),
         )
         renewed = self.calls.get(found.number(marks.RENEWS))

@@ -5,10 +5,12 @@ from __future__ import annotations
 from activegraph_cli import errors
 from activegraph_cli.jsontext import Raw, byte_length, fields_in, whole_in
 from activegraph_cli.jsontext.order import with_sorted_keys
+from activegraph_cli.log.model import LLM_API
 from activegraph_cli.resume.call import Call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from activegraph_cli.llm.question import Answer, Question
@@ -16,13 +18,15 @@ if TYPE_CHECKING:
     from activegraph_cli.resume.call import Outcome, Terms
     from activegraph_cli.session import Session
 
-_TOKENS_PER_PRICE = 1_000_000
 # An answer is held in memory, and this is far more than any model writes.
 _MAX_REPLY_BYTES = 32 << 20
 
 
 class Model:
-    """A question to be put to a model as a call. `price` is in dollars for a million tokens, in and out."""
+    """A question to be put to a model as a call. `price` is in dollars for a million tokens, in and out.
+
+    If `show` is set, the answer is streamed, and that is given its text as it arrives.
+    """
 
     def __init__(
         self,
@@ -34,6 +38,7 @@ class Model:
         timeout_s: float | None = None,
     ) -> None:
         settings = session.settings
+        self.show: Callable[[str], None] | None = None
         self._session = session
         self._question = question
         self._provider = provider
@@ -44,10 +49,17 @@ class Model:
     def ask(self, run: Run, terms: Terms) -> dict[str, Any]:
         """The response's fields. A failure is raised, whether it is new or served."""
         question = self._question
+        if question.messages or question.tools:
+            asked: dict[str, object] = {
+                "api": LLM_API,
+                "messages": question.conversation,
+                "tools": question.tools or None,
+            }
+        else:
+            asked = {"system": question.system, "prompt": with_sorted_keys(question.prompt)}
         request = {
             "model": question.model,
-            "system": question.system,
-            "prompt": with_sorted_keys(question.prompt),
+            **asked,
             "schema": question.schema and Raw(with_sorted_keys(question.schema)),
             "max_tokens": question.max_tokens,
             "temperature": question.temperature and Raw(question.temperature),
@@ -68,25 +80,32 @@ class Model:
 
     def _make(self, call: Call, run: Run) -> Outcome:
         from activegraph_cli.llm.ask import BilledError, ask
+        from activegraph_cli.llm.cost import load_prices_meanwhile
+        from activegraph_cli.resume.gateway.upstreams import without_gateway
 
         session, question, settings = self._session, self._question, self._session.settings
+        if not (self._price or self._via):
+            load_prices_meanwhile()
         try:
             answer = ask(
                 question,
-                call.variables,
+                without_gateway(call.variables),  # or the call would be recorded twice
                 provider=self._provider,
                 via=self._via,
                 timeout_s=self._timeout_s,
                 max_retries=settings.llm_retries,
                 max_bytes=max(min(settings.max_value, _MAX_REPLY_BYTES), settings.max_payload),
                 warn=session.warn,
+                show=self.show,
             )
         except BilledError as error:
             return {"exit": error.status, "error": error.message}, self._figures(error.billed, run)
         fields: dict[str, object] = {"text": answer.text, "finish_reason": answer.finish_reason}
         if answer.is_cut_off:
             fields["truncated"] = True
-        if question.schema:
+        if answer.tool_calls:
+            fields["tool_calls"] = answer.tool_calls
+        elif question.schema:
             from activegraph_cli.llm.structured import structured
 
             try:
@@ -94,7 +113,8 @@ class Model:
             except errors.Error as error:  # it has been paid for, so its figures are kept
                 cut = "the answer was cut off, and --max-tokens allows more: " * answer.is_cut_off
                 fields |= {"exit": error.status, "error": cut + error.message}
-        if byte_length(text := str(fields["text"])) > settings.max_payload:
+        is_packed = question.messages or question.tools
+        if not is_packed and byte_length(text := str(fields["text"])) > settings.max_payload:
             from activegraph_cli.redaction import in_text
 
             del fields["text"]
@@ -102,18 +122,9 @@ class Model:
         return fields, self._figures(answer, run)
 
     def _figures(self, answer: Answer, run: Run) -> dict[str, object]:
-        figures: dict[str, object] = {"provider": answer.provider, "attempts": answer.attempts}
-        tokens = answer.tokens
-        if (tokens.used, tokens.made, tokens.total) != (None, None, None):
-            used, made = tokens.used or 0, tokens.made or 0
-            total = max(used + made, tokens.total or 0)
-            figures["usage"] = {"input_tokens": used, "output_tokens": made, "total_tokens": total}
-            if self._price:  # what only the total counts is reasoning, which is billed as output
-                cost = (used * self._price[0] + (total - used) * self._price[1]) / _TOKENS_PER_PRICE
-                figures["estimated_cost_usd"] = round(cost, 12)
-        rules = self._session.rules.get(run.rid)
-        if rules and "cost" in rules.limits and "estimated_cost_usd" not in figures:
-            from activegraph_cli.write.budget import unpriced
+        from activegraph_cli.llm.cost import figures_of
+        from activegraph_cli.write.budget import warn_if_unpriced
 
-            self._session.warn(unpriced(self._question.model))
-        return figures
+        figures = figures_of(answer.tokens, self._question.model, self._price)
+        warn_if_unpriced(self._session, run, self._question.model, figures)
+        return {"provider": answer.provider, "attempts": answer.attempts} | figures

@@ -31,7 +31,12 @@ class Notes:
     names. `attempts` has the latest attempts, each with its `argv`, and its `exit` once it has ended.
 
     `unbroken_since` is the number of the first attempt that followed the script's last failure, or 0 if it has just
-    failed. All attempts since then were interrupted, and so count as one pass of the script.
+    failed. All attempts since then were interrupted, and so count as one pass of the script. `retried_at` is that of
+    the last attempt with --retry-failed.
+
+    A run that uses the gateway has `upstreams`: each variable that is pointed at it, with the URL that --upstream gave,
+    if that holds no secret. `keys` names the variables that held the providers' keys. `handshakes` has, for each server
+    behind `mcp-proxy`, its results for the requests that are no steps.
     """
 
     masks: list[str] = field(default_factory=list)
@@ -39,6 +44,10 @@ class Notes:
     children: dict[str, str] = field(default_factory=dict)
     attempts: list[dict[str, Any]] = field(default_factory=list)
     unbroken_since: int = 0
+    retried_at: int = 0
+    upstreams: dict[str, str] = field(default_factory=dict)
+    keys: list[str] = field(default_factory=list)
+    handshakes: dict[str, object] = field(default_factory=dict)
 
     @property
     def identity(self) -> Identity:
@@ -51,6 +60,8 @@ def notes_of(log: Log, run: Run) -> Notes:
         if text := log.runs.notes(part.rid):
             fields = fields_in(text)
             notes = Notes(fields["masks"], fields["folders"], unbroken_since=whole_in(fields, "unbroken_since"))
+            notes.retried_at, notes.keys = whole_in(fields, "retried_at"), fields.get("keys", [])
+            notes.upstreams, notes.handshakes = (dict(fields.get(name, ())) for name in ("upstreams", "handshakes"))
             if part.rid == run.rid:
                 notes.children, notes.attempts = dict(fields["children"]), list(map(dict, fields["attempts"]))
             return notes

@@ -23,7 +23,12 @@ def outcome_of(response: str, ok_exit: tuple[int, ...] = ()) -> str:
         return UNKNOWN
     if status == "0" and "error" not in fields:
         text = fields.get("text", "")
-        is_empty = "exit" not in fields and text[:1] == '"' and len(text) < 1000 and not parse(text).strip()
+        is_empty = (
+            fields.keys().isdisjoint(("exit", "tool_calls"))
+            and text[:1] == '"'
+            and len(text) < 1000
+            and not parse(text).strip()
+        )
         return EMPTY if is_empty else ANSWER
     if status.isdecimal() and (fields.get("ok_exit") == "true" or int(status) in ok_exit):
         return ANSWER

@@ -67,7 +67,7 @@ class Pacing:
         with self._attempt as database:
             database.run("DELETE FROM awaited")
 
-    def before_answer(self, request_seq: int) -> None:
+    def before_answer(self, request_seq: int, pause: Callable[[float], None]) -> None:
         """Note that a recorded call has been made, and wait if it is one that is paced."""
         with self._attempt as database:
             database.run("DELETE FROM awaited WHERE seq = ?", request_seq)
@@ -76,7 +76,7 @@ class Pacing:
                 0,
             )
         left = self._left_in(section) if section else 0
-        while left and any((now := self._left_in(section)) < left for _ in attempts(patience_s, 0.02)):
+        while left and any((now := self._left_in(section)) < left for _ in attempts(patience_s, 0.02, pause)):
             left = now
 
     def _left_in(self, section: int) -> int:

@@ -19,6 +19,7 @@ from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
 from activegraph_cli.resume.attempt import clock_readings, emit_name
 from activegraph_cli.resume.history import History
+from activegraph_cli.resume.identity import whole_request
 from activegraph_cli.resume.notes import notes_of
 from activegraph_cli.resume.outcome import EMPTY
 from activegraph_cli.resume.overlap import Sections, Span
@@ -43,7 +44,7 @@ _TELLING_CHARS = 200
 def resumed_script(session: Session, run: Run, name: str, notes: Notes, is_strict: bool) -> Iterator[Resuming]:
     """A new attempt at a run's script. Its database is removed at the end."""
     identity, path = notes.identity, layout.attempt_path(session.folder, run.id, name)
-    history, spans, went_on = History(identity), list[tuple["Stored", marks.Marks]](), list[int]()
+    history, spans, went_on = History(identity, session.values(run)), list[tuple["Stored", marks.Marks]](), list[int]()
     try:
         with NewDatabase(path, session.log.events.head(run) + 1, run.id, identity, is_strict) as database:
             for event, firing, found in history.walk(stored_events(session.log, run, with_values=False)):
@@ -61,6 +62,8 @@ def resumed_script(session: Session, run: Run, name: str, notes: Notes, is_stric
             sections.add([Span.of(event, found, history.calls.get(event.seq)) for event, found in spans])
             starts = [int(attempt["number"]) for attempt in notes.attempts]
             failures = _failures_to_serve(history, "", went_on, starts, notes.unbroken_since or END)
+            shown = _shown_to_a_model(session, run, history, "")
+            failures |= {seq for seq in shown if seq >= notes.retried_at}
             _add_calls(database, history, "", failures, sections)
         yield Resuming(session, path, run)
     finally:
@@ -70,7 +73,7 @@ def resumed_script(session: Session, run: Run, name: str, notes: Notes, is_stric
 def resume_firing(session: Session, run: Run, path: str, fire_key: str, states: list[tuple[int, str]]) -> Resuming:
     """A new try at a firing. `states` are the seqs and states of its earlier started and completed events."""
     identity, events = notes_of(session.log, run).identity, session.log.events
-    history, went_on = History(identity), list[int]()
+    history, went_on = History(identity, session.values(run)), list[int]()
     for (seq, state), (following, _) in zip(states, [*states[1:], (END, "")], strict=True):
         # All that lies between two tries is read for its responses, which may come after their try is over.
         types = ("behavior.started", *REQUESTS, *RESPONSES, PROPOSED) if state == "started" else RESPONSES
@@ -115,13 +118,17 @@ def _failures_to_serve(history: History, fire_key: str, went_on: list[int], star
 def _shown_to_a_model(session: Session, run: Run, history: History, fire_key: str) -> Iterator[int]:
     """The failed tools of a tool loop: a model's answer came before each, and a later prompt tells of it."""
     calls, events = [call for call in history.calls.values() if call.fire_key == fire_key], session.log.events
-    prompts = [call for call in calls if call.type == "llm.requested"]
-    for call in calls:
-        later = [prompt for prompt in prompts if prompt.seq > call.seq and prompt.attempt == call.attempt]
-        if call.has_failed and call.type == "tool.requested" and later and prompts[0].seq < call.seq:
-            response, prompt = fields_in(events.at(run, call.response_seq).payload), events.at(run, later[0].seq)
+    # A script's own `llm` with a plain prompt is no sign of a loop: it may only be reporting the failure.
+    prompts = [call for call in calls if call.type == "llm.requested" and (fire_key or call.api)]
+    values = session.values(run)
+    for call in (call for call in calls if call.has_failed and call.type == "tool.requested"):
+        later = next((p for p in prompts if p.seq > call.response_seq and p.attempt == call.attempt), None)
+        if later and prompts[0].seq < call.seq:
+            response = fields_in(events.at(run, call.response_seq).payload)
             told = (f"exited {response.get('exit')}", str(response.get("stdout", "")).strip()[:_TELLING_CHARS])
-            if any(text and dumps(text)[1:-1] in prompt.payload for text in told):
+            # Frameworks word a function's failure in their own way, and some leave its message out.
+            prompt = "" if call.api else whole_request(events.at(run, later.seq).payload, values)
+            if call.api or any(text and dumps(text)[1:-1] in prompt for text in told):
                 yield call.seq
 
 
@@ -156,7 +163,7 @@ def _new_name(event: Stored, identity: Identity) -> str | None:
 
 def _add_calls(database: Database, history: History, fire_key: str, failures: set[int], sections: Sections) -> None:
     calls = [call for call in history.calls.values() if call.fire_key == fire_key and not call.is_by_gate]
-    superseded, standing = history.superseded(), history.standing()
+    superseded, standing, maybe_inner = history.superseded(), history.standing(), history.maybe_inner()
     served = [c for c in calls if standing.get(c.place) is c or (c.seq in failures and c.seq not in superseded)]
     database.run_many(
         "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
@@ -167,7 +174,7 @@ def _add_calls(database: Database, history: History, fire_key: str, failures: se
                 call.identity,
                 call.response_seq,
                 call.outcome,
-                bool(call.attempt and call.seq not in history.made_by),
+                bool(call.attempt and call.seq not in history.made_by and call.seq not in maybe_inner),
                 sections.of(call.place) is not None,
             )
             for call in served

@@ -71,6 +71,7 @@ class Replaying(Attempt):
     def __init__(self, session: Session, path: str, run: Run, call: str = "", outbox: Outbox | None = None) -> None:
         super().__init__(session, path, run, call)
         recorded_id, self._is_update = self._database.one("SELECT recorded, is_update FROM replay")
+        self.is_offline = not self._is_update
         self.recorded = session.log.runs.get(recorded_id)
         self.backfill = Backfill(session, run, self.recorded, self, outbox)
         self.pacing = Pacing(self)
@@ -82,11 +83,12 @@ class Replaying(Attempt):
 
     def add_answers(self, calls: Iterable[tuple[RecordedCall, str]]) -> None:
         """Offer these recorded calls, each given with its request."""
+        values = self._session.values(self.recorded)
         rows = [
             (
                 c.seq,
                 c.place,
-                self.identity.in_check(request, is_request=True),
+                self.identity.of_request_in_check(request, values),
                 c.behavior,
                 c.fire_key,
                 c.response_seq,
@@ -144,14 +146,12 @@ class Replaying(Attempt):
             self._note_step()
         return receipt
 
-    def take_turn(self, request: str) -> Turn:
+    def take_turn(self, identity: bytes) -> Turn:
         """Come to a call. It gets a step id, in case an update has to make it."""
-        identity = self.identity.of_request(request)
         return Turn(step_id(f"{self._name} check", identity, self.occurrence(identity)))
 
-    def take_answer(self, request: str, behavior: str, fire_key: str) -> tuple[Event, bool] | None:
+    def take_answer(self, identity: bytes, behavior: str, fire_key: str) -> tuple[Event, bool] | None:
         """The next recorded response to a request, and whether it has been served before."""
-        identity = self.identity.in_check(request, is_request=True)
         answers = f"SELECT seq, response_seq, used FROM answers WHERE {Backfill.NOT_WRITTEN} AND request = ? AND"
         unused = answers + " {} = ? AND used = 0 ORDER BY place, seq LIMIT 1"
         with self as database:
@@ -167,6 +167,13 @@ class Replaying(Attempt):
             self._note_step()
         return (self._session.log.events.at(self.recorded, found[1]), bool(found[2])) if found else None
 
+    def request_of(self, response: Event) -> str:
+        """The payload of a recorded response's request. The replay is given the values to which it refers."""
+        request = self._session.log.events.at(self.recorded, response.caused_by or 0).payload
+        self.backfill.write_due()
+        self.backfill.copy_values(request, self._outbox)
+        return request
+
     def offer_again(self, response_seq: int) -> None:
         """Offer an answer again, since its call was held or refused."""
         self._database.run("UPDATE answers SET used = 0 WHERE response_seq = ?", response_seq)
@@ -174,15 +181,15 @@ class Replaying(Attempt):
     def before_response(self, recorded: Event) -> None:
         """A served call's request has been written. Write what came before its response in the recording."""
         self.backfill.write_within(recorded.caused_by or 0)
-        self.pacing.before_answer(recorded.caused_by or 0)
+        self.pacing.before_answer(recorded.caused_by or 0, self._session.caller.pause)
         self.backfill.copy_values(recorded.payload, self._outbox)
 
-    def note_miss(self, request: str) -> None:
+    def note_miss(self, request: str, identity: bytes) -> None:
         """A call has no recorded answer, and may not be made."""
         with self as database:
             database.run("INSERT INTO missed VALUES (?)", request)
             in_a_row = database.value("UPDATE replay SET misses = misses + 1 RETURNING misses")
-            repeats = self.occurrence(b"miss " + self.identity.of_request(request))
+            repeats = self.occurrence(b"miss " + identity)
             self.pacing.give_up()
         if in_a_row >= _MAX_MISSES_IN_A_ROW or repeats >= _MAX_MISSES_OF_ONE_REQUEST:
             self.stop(DivergedError("it kept asking for calls that are not recorded, and was stopped"))

@@ -113,10 +113,9 @@ class Resuming(Attempt):
             self._note_step()
         return receipt
 
-    def take_turn(self, request: str, renews: bool) -> Turn:
+    def take_turn(self, request: str, identity: bytes, renews: bool) -> Turn:
         """Come to a call. The nth identical request gets the nth recorded answer, and otherwise is to be made."""
         self.require_running()
-        identity = self.identity.of_request(request)
         unused = "SELECT seq, place, response_seq FROM answers WHERE request = ? AND used = 0 ORDER BY place, seq"
         with self as database:
             seq, place, response_seq = database.one(f"{unused} LIMIT 1", identity) or (0, END, 0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from activegraph_cli.hashing import sha3
 from activegraph_cli.log import marks
 from activegraph_cli.resume.attempt import Turn, step_id
-from activegraph_cli.resume.identity import Identity
 from activegraph_cli.resume.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.resume.tries import response_to
 
@@ -34,12 +33,12 @@ def latest_answer(log: Log, run: Run, request: str) -> Turn:
     return Turn(step_id(run.id, digest, -answer.seq if answer else 0), answer)
 
 
-def numbered_try(log: Log, run: Run, request: str) -> Turn:
+def numbered_try(log: Log, run: Run, request: str, identity: bytes) -> Turn:
     """The turn of a call with --key or --once, whose requests have the idem keys `call:IDENTITY:N`.
 
     By those it finds its last try, whatever the argv was, and even if that has no response.
     """
-    identity, stored = Identity().of_request(request), log.preview(run)
+    stored = log.preview(run)
 
     def seq_of(number: int) -> int:
         return stored.seq_of_idem(f"call:{identity.hex()[:24]}:{number}", True) or 0

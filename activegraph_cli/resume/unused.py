@@ -11,6 +11,7 @@ from activegraph_cli.jsontext.compare import differences
 from activegraph_cli.jsontext.words import changed_words
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import REQUESTS, label_of
+from activegraph_cli.resume.identity import whole_request
 
 if TYPE_CHECKING:
     from activegraph_cli.resume.identity import Identity
@@ -23,9 +24,10 @@ _MAX_NAMED = 10
 def in_place_of(session: Session, attempt: Resuming, recorded_seq: int, request: str) -> DivergedError:
     """The error with which `exec --strict` stops."""
     recorded = session.log.events.at(attempt.run, recorded_seq).payload
+    difference = _difference(attempt.identity, whole_request(recorded, session.values(attempt.run)), request)
     return DivergedError(
         f"{quoted(label_of(request))} was not started, since it would take the place of the recorded call "
-        f"{quoted(label_of(recorded))} (seq {recorded_seq}): {_difference(attempt.identity, recorded, request)}",
+        f"{quoted(label_of(recorded))} (seq {recorded_seq}): {difference}",
         hint="without --strict it is made",
     )
 
@@ -37,7 +39,7 @@ def warn_of_unused(session: Session, attempt: Resuming, number: int, has_finishe
     """
     if not (unused := attempt.unused_answers()):
         return
-    events, run = session.log.events, attempt.run
+    events, run, values = session.log.events, attempt.run, session.values(attempt.run)
     made: dict[str, list[tuple[int, str]]] = {}
     for event in events.read(run, number - 1, types=REQUESTS):
         found = marks.Marks(event.type, event.ctx)
@@ -49,8 +51,13 @@ def warn_of_unused(session: Session, attempt: Resuming, number: int, has_finishe
         alike = made.get(label := label_of(recorded)) or []
         told = f"the recorded answer of {quoted(label)} (seq {seq}) was not used"
         if alike and (has_finished or is_passed or not _was_tried_before(session, attempt, alike[0][0], number)):
-            new_seq, request = alike.pop(_closest(recorded, alike) if len(warnings) < _MAX_NAMED else 0)
-            shown = _difference(attempt.identity, recorded, request) if len(warnings) < _MAX_NAMED else ""
+            is_named = len(warnings) < _MAX_NAMED
+            recorded, *requests = (
+                whole_request(payload, values) if is_named else ""
+                for payload in (recorded, *(payload for _, payload in alike[:_MAX_NAMED]))
+            )
+            new_seq, _ = alike.pop(closest := _closest(recorded, requests))
+            shown = _difference(attempt.identity, recorded, requests[closest]) if is_named else ""
             warnings.append(f"{told}, and seq {new_seq} was made in its place: {shown}")
         elif has_finished or is_passed:
             others = [(new_seq, name) for name, listed in made.items() for new_seq, _ in listed[:1]]
@@ -68,14 +75,14 @@ def _was_tried_before(session: Session, attempt: Resuming, seq: int, number: int
     return any((event.caused_by or 0) < number for event in session.log.events.responses(attempt.run, digest))
 
 
-def _closest(recorded: str, alike: list[tuple[int, str]]) -> int:
+def _closest(recorded: str, requests: list[str]) -> int:
     from activegraph_cli.jsontext.words import likeness
 
-    return max(range(min(len(alike), _MAX_NAMED)), key=lambda n: likeness(recorded, alike[n][1]))
+    return max(range(len(requests)), key=lambda n: likeness(recorded, requests[n]))
 
 
 def _difference(identity: Identity, recorded: str, request: str) -> str:
-    old, new = (identity.what_counts(payload, is_request=True) for payload in (recorded, request))
+    old, new = (identity.what_counts_in_request(payload, None) for payload in (recorded, request))
     path, was, now = next(differences(old, new), ("$", recorded, request))
     options = " ".join(f"--mask {shlex.quote(name)}" for name in masks.that_would_settle(old, new))
     return f"at {masks.readable(path)}, {changed_words(was, now)}" + (

@@ -33,6 +33,13 @@ def unpriced(model: str) -> str:
     )
 
 
+def warn_if_unpriced(session: Session, run: Run, model: str, figures: dict[str, object]) -> None:
+    """`figures` are those for the ctx of a call's response."""
+    rules = session.rules.get(run.rid)
+    if rules and "cost" in rules.limits and "estimated_cost_usd" not in figures:
+        session.warn(unpriced(model))
+
+
 class Budget:
     """A run's limits, compared with what it has spent."""
 

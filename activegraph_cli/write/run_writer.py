@@ -9,7 +9,7 @@ from __future__ import annotations
 from activegraph_cli.errors import MovedError
 from activegraph_cli.log import marks
 from activegraph_cli.log.append import Appender
-from activegraph_cli.log.model import PROMOTED, PROPOSED, REQUESTS, RESERVED, RESPONSES, RULE_TYPES, VALUE
+from activegraph_cli.log.model import PROMOTED, PROPOSED, REQUESTS, RESERVED, RESPONSES, RULE_TYPES
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.write.scope import Scope
 
@@ -73,13 +73,19 @@ class RunWriter:
         draft.payload = self._session.settings.redacted(draft.payload)
         if self.outbox:
             # A call that has outlived its firing has had its effect, so its answer is still worth recording.
-            if draft.type not in (*RESPONSES, VALUE):
+            if draft.type not in RESPONSES:
                 self.outbox.require_open()
             self.outbox.adopt(draft)
         spool = Spool(self._session.folder, [draft])
         if draft.type in REQUESTS:
             return self.write_judged(spool, durable, is_call=True).require_applied(self._run.id)
         return self.write_unjudged(spool, durable)
+
+    def write_values(self, drafts: list[Draft]) -> None:
+        """Append values, whose secrets are gone already. The sync of the response that needs them covers them too."""
+        if drafts:
+            adopted = map(self.outbox.adopt, drafts) if self.outbox else drafts
+            self.write_unjudged(Spool(self._session.folder, adopted), durable=False)
 
     def write_judged(
         self,

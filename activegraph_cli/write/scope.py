@@ -19,6 +19,8 @@ from activegraph_cli.errors import InvalidError, NotFoundError, UnauthorizedErro
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.model import Run
     from activegraph_cli.resume.replaying import Replaying
@@ -150,10 +152,28 @@ class Scope:
             parts = entry.split(":", count + 1)
             if len(parts) < count + 2 or not all(parts):
                 raise InvalidError(complaint, hint="unset it")
-            folder = parts[-1].replace("%20", " ").replace("%25", "%")
+            folder = _folder_in(parts[-1])
             if parts[0] == run.id and (folder == own or os.path.realpath(folder) == os.path.realpath(own)):
                 return parts[1:-1]
         return None
+
+
+def _folder_in(field: str) -> str:
+    return field.replace("%20", " ").replace("%25", "%")
+
+
+def script_around(environment: Mapping[str, str]) -> tuple[str, str] | None:
+    """The run and the store's folder of the innermost script, for a door that is given no other word of them."""
+    if not (entries := environment.get(_EXEC)):
+        return None
+    if len(parts := entries.rpartition(" ")[2].split(":", 2)) < 3 or not all(parts):
+        raise InvalidError("AG_EXEC is not as exec sets it", hint="unset it")
+    return parts[0], _folder_in(parts[2])
+
+
+def scope_in(environment: Mapping[str, str]) -> tuple[str | None, ...]:
+    """A value that is the same for two environments whose commands run in the same place."""
+    return tuple(map(environment.get, (_EXEC, _CALL, _FIRING, _GATE)))
 
 
 def of_this_process() -> dict[str, str]:

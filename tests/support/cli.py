@@ -77,9 +77,9 @@ def limited(kind, value):
 
 
 class Outcome:
-    def __init__(self, status, out, err):
+    def __init__(self, status, out, err, may_raise=False):
         self.status, self.out, self.err = status, out, err
-        assert "Traceback" not in err, err
+        assert may_raise or "Traceback" not in err, err
 
     @property
     def lines(self):
@@ -109,6 +109,8 @@ class Cli:
         self.cwd = cwd
         self.store = cwd / "store"
         self.env = {**os.environ, "AG_DIR": str(self.store)}
+        # An agent in Python ends with a traceback of its own when its SDK is refused.
+        self.scripts_may_raise = False
         self._started = []
 
     def __call__(self, *args, stdin=b"", status=0, env=None, **options):
@@ -119,7 +121,7 @@ class Cli:
             common = {"input": stdin, "capture_output": True, "cwd": self.cwd, "env": env, "timeout": TIMEOUT_S}
             done = subprocess.run(argv, check=False, **common, **options)
             ran = done.returncode, done.stdout, done.stderr
-        outcome = Outcome(ran[0], ran[1].decode(), ran[2].decode())
+        outcome = Outcome(ran[0], ran[1].decode(), ran[2].decode(), self.scripts_may_raise)
         assert status is None or outcome.status == status, (outcome.status, outcome.out[:500], outcome.err)
         return outcome
 

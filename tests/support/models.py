@@ -1,4 +1,4 @@
-"""A scripted model on loopback, which speaks OpenAI's chat completions and Anthropic's messages.
+"""A scripted model on loopback, which speaks OpenAI's and Anthropic's APIs, streamed or not.
 
 with ModelServer() as server:
     server.queue(Reply(status=429, headers={"retry-after": "0"}), "Paris")
@@ -10,6 +10,8 @@ import json
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from support import shapes
 
 KEY = "sk-test-0123456789abcdefghij"
 
@@ -23,8 +25,10 @@ class Reply:
     input_tokens: int = 11  # the cached ones included
     cached_tokens: int = 0
     output_tokens: int = 7
+    calls: tuple = ()  # of tools, each as its name and its arguments
     body: bytes | dict | None = None  # sent in place of the provider's shape
     fault: str | None = None  # "drop", "truncate", "hang", "dribble-headers" or "dribble-body"
+    before_event: object = None  # called with the number of each event of a stream; False cuts the stream off
 
 
 @dataclass
@@ -40,6 +44,15 @@ class Request:
     @property
     def prompt(self):
         return self.body["messages"][-1]["content"]
+
+    @property
+    def results(self):
+        """What the tools of the conversation have returned so far, in any of the three APIs."""
+        turns = [turn for turn in self.body.get("messages") or self.body["input"] if isinstance(turn, dict)]
+        blocks = [block for turn in turns if isinstance(turn.get("content"), list) for block in turn["content"]]
+        kinds = ("tool", "tool_result", "function_call_output")
+        found = [item for item in turns + blocks if item.get("role") in kinds or item.get("type") in kinds]
+        return [item.get("output") or item.get("content") for item in found]
 
 
 class ModelServer:
@@ -87,10 +100,14 @@ class _Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        text = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
+        text = self.rfile.read(int(self.headers.get("content-length", 0))).decode(errors="replace")
         request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, text)
         reply = self.server.model.reply_to(request)
-        body = _shaped(request, reply) if reply.body is None else reply.body
+        if reply.body is None and reply.status == 200 and request.body.get("stream") and reply.fault != "hang":
+            with contextlib.suppress(OSError):
+                self._stream(shapes.events(request, reply), reply)
+            return
+        body = shapes.whole(request, reply) if reply.body is None else reply.body
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"content-type": "application/json", "content-length": len(body), "connection": "close"}
         lines = [f"HTTP/1.1 {reply.status} Scripted", *(f"{k}: {v}" for k, v in (headers | reply.headers).items())]
@@ -99,6 +116,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     # So that it can stand in for a proxy, and so that a stray download is recorded too.
     do_CONNECT = do_GET = do_POST
+
+    def _stream(self, events, reply):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")
+        for n, event in enumerate(events):
+            if reply.before_event and reply.before_event(n) is False:
+                return
+            self.wfile.write(event.encode())
 
     def _send(self, head, body, fault):
         at_once = {
@@ -115,47 +139,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         """Requests are recorded instead."""
-
-
-def _shaped(request, reply):
-    path = request.path.partition("?")[0]
-    if reply.status == 200:
-        return (_message if path.endswith("/messages") else _completion)(request.body["model"], reply)
-    if path.endswith("/messages"):
-        return {"type": "error", "error": {"type": "api_error", "message": reply.text}}
-    return {"error": {"message": reply.text, "type": "server_error", "param": None, "code": None}}
-
-
-def _completion(model, reply):
-    message = {"role": "assistant", "content": reply.text, "refusal": None}
-    return {
-        "id": "chatcmpl-1",
-        "object": "chat.completion",
-        "created": 1,
-        "model": model,
-        "choices": [{"index": 0, "message": message, "finish_reason": "length" if reply.is_cut_off else "stop"}],
-        "usage": {
-            "prompt_tokens": reply.input_tokens,
-            "completion_tokens": reply.output_tokens,
-            "total_tokens": reply.input_tokens + reply.output_tokens,
-            "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
-        },
-    }
-
-
-def _message(model, reply):
-    return {
-        "id": "msg_1",
-        "type": "message",
-        "role": "assistant",
-        "model": model,
-        "content": [] if reply.text is None else [{"type": "text", "text": reply.text}],
-        "stop_reason": "max_tokens" if reply.is_cut_off else "end_turn",
-        "stop_sequence": None,
-        "usage": {
-            "input_tokens": reply.input_tokens - reply.cached_tokens,
-            "cache_creation_input_tokens": 0,
-            "cache_read_input_tokens": reply.cached_tokens,
-            "output_tokens": reply.output_tokens,
-        },
-    }

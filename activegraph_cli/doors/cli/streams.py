@@ -109,6 +109,9 @@ class Streams(Caller):
     def write(self, data: bytes) -> None:
         write(STDOUT, data)
 
+    def show(self, text: str) -> None:
+        super().show("\n".join(map(printable, text.split("\n"))) if self.output_is_terminal else text)
+
     def began(self) -> float:
         return self._began
 

@@ -22,14 +22,16 @@ class Locks:
         self._server = server
         self._identity = identity
         self._timeout_s = timeout_s
+        self._own: list[str] = []
 
     def key(self, name: str) -> int:
         """The number of a named lock. It includes the store's identity, so stores in other schemas have other keys."""
         return int.from_bytes(sha3(f"{self._identity} {name}".encode())[:8], signed=True)
 
     def is_held(self, name: str) -> bool:
-        """Whether another connection holds it. The lock that this takes ends with the statement."""
-        return not self._server.value("SELECT pg_try_advisory_xact_lock_shared(%s)", self.key(name))
+        """Whether any connection holds it. The lock that this takes ends with the statement."""
+        sql = "SELECT pg_try_advisory_xact_lock_shared(%s)"
+        return name in self._own or not self._server.value(sql, self.key(name))
 
     @contextmanager
     def held(self, name: str, holder: str) -> Iterator[None]:
@@ -39,8 +41,10 @@ class Locks:
             if self._server.connection.closed:
                 raise
             raise busy(holder, self._timeout_s) from None
+        self._own.append(name)
         try:
             yield
         finally:
+            self._own.remove(name)
             with suppress(Error):
                 self._server.run("SELECT pg_advisory_unlock(%s)", self.key(name))

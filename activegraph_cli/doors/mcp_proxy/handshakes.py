@@ -1,0 +1,56 @@
+"""What an MCP server says of itself, kept in the run's notes, so that a check can do without the server.
+
+These answers are no steps, since a client asks for them as often as it likes.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.jsontext import Pairs, dumps
+from activegraph_cli.llm.reply import string_at
+from activegraph_cli.resume.notes import changing_notes, notes_of
+from activegraph_cli.write.scope import Scope
+
+if TYPE_CHECKING:
+    from activegraph_cli.resume.shared_session import SharedSession
+
+_METHODS = ("initialize", "server/discover", "tools/list", "prompts/list", "resources/list", "resources/templates/list")
+
+
+class Handshakes:
+    """The recorded answers of one server, which is known by its command line without the folders in it."""
+
+    def __init__(self, shared: SharedSession, server: list[str]) -> None:
+        self._shared = shared
+        with shared.using() as session:
+            attempt, noted = Scope(session).attempt_on(shared.run), notes_of(session.log, shared.run).handshakes
+            words = [os.path.basename(word.rstrip("/")) for word in server]
+            self._server = session.settings.redacted(dumps(" ".join(words)))[1:-1]
+        self._is_check = bool(attempt and attempt.is_replay)
+        # A machine that lacks the server may start something else in its place.
+        known = noted.get(self._server) or (next(iter(noted.values())) if self._is_check and len(noted) == 1 else ())
+        self._answers: dict[str, Any] = dict(known) if isinstance(known, Pairs) else {}
+
+    @property
+    def are_enough(self) -> bool:
+        """Whether the client can be served without the server."""
+        return self._is_check and bool(self._answers)
+
+    def note(self, request: dict[str, Any], message: dict[str, Any]) -> None:
+        answer = Pairs((name, message[name]) for name in ("result", "error") if name in message)
+        if request["method"] in _METHODS and self._answers.get(name := _name_of(request)) != answer:
+            self._answers[name] = answer
+            with self._shared.using() as session, changing_notes(session, self._shared.run) as notes:
+                notes.handshakes[self._server] = self._answers
+
+    def answer_to(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        if not self.are_enough:
+            return None
+        answer = self._answers.get(_name_of(request))
+        return dict(answer) if isinstance(answer, Pairs) else {"result": {}} if request["method"] == "ping" else None
+
+
+def _name_of(request: dict[str, Any]) -> str:
+    return f"{request['method']} {string_at(request.get('params'), 'cursor') or ''}".rstrip()

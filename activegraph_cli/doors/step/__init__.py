@@ -1,0 +1,86 @@
+"""`step`, which makes a Python function a step of the script that calls it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar, overload
+
+from activegraph_cli.doors.step.around import step_around
+from activegraph_cli.errors import InvalidError
+
+F = TypeVar("F", bound=Callable[..., Any])
+Key = str | Callable[..., object] | None
+_MAX_NAME_CHARS = 256
+
+
+@overload
+def step(function: F, /) -> F: ...
+@overload
+def step(
+    *, name: str | None = None, key: Key = None, once: bool = False, ignore: Collection[str] = ()
+) -> Callable[[F], F]: ...
+@overload
+def step(
+    function: F, /, *, name: str | None = None, key: Key = None, once: bool = False, ignore: Collection[str] = ()
+) -> F: ...
+def step(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    key: Key = None,
+    once: bool = False,
+    ignore: Collection[str] = (),
+) -> Any:
+    """Under `exec`, record each call of a function, so that a resume or a check is served its result.
+
+    Anywhere else it is a plain call. The arguments identify the step, less those that `ignore` names. `key` takes their
+    place: it is a string, or a function of the same arguments. With `once`, a call that was killed is not started again
+    until a person has settled it.
+    """
+    if function is None:
+        return functools.partial(step, name=name, key=key, once=once, ignore=ignore)
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(step(function.__func__, name=name, key=key, once=once, ignore=ignore))
+    if not callable(function):
+        raise InvalidError("step takes a function, and its options by name, as in @step(name=...)")
+    label = getattr(function, "__name__", type(function).__name__) if name is None else name
+    if not (isinstance(label, str) and 0 < len(label) <= _MAX_NAME_CHARS):
+        raise InvalidError(f"a step's name has 1 to {_MAX_NAME_CHARS} characters")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidError(f"{label} is a generator, and a step has one result", hint="return a list")
+
+    @functools.cache
+    def recorded() -> Any:
+        from activegraph_cli.doors.step.function import RecordedFunction  # only a script under `exec` loads the log
+
+        return RecordedFunction(function, label, key, once, [ignore] if isinstance(ignore, str) else ignore)
+
+    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+
+        @functools.wraps(function)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await (recorded().awaited(args, kwargs) if _is_in_script() else function(*args, **kwargs))
+
+        return awaited
+
+    @functools.wraps(function)
+    def called(*args: Any, **kwargs: Any) -> Any:
+        return recorded().called(args, kwargs) if _is_in_script() else function(*args, **kwargs)
+
+    return called
+
+
+def step_id() -> str | None:
+    """The id of the step that is running, which is the same at each try, to pass on as an idempotency key.
+
+    It is None outside a step, and outside `exec`.
+    """
+    return step_around().get("AG_STEP")
+
+
+def _is_in_script() -> bool:
+    return bool(os.environ.get("AG_EXEC"))  # asked here, since `write.scope` would load SQLite for a plain call

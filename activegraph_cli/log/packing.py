@@ -1,0 +1,106 @@
+"""Packing a call's payload: its long strings and lists become values, so that what calls repeat is stored once.
+
+A conversation is a list that grows, and so each turn stores only its new messages. How a payload is packed depends on
+nothing but the payload. A key of the caller's that looks like a reference gets one more dollar sign.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import DamagedError, InvalidError
+from activegraph_cli.jsontext import JsonError, Pairs, Raw, check_depth, dumps, parse, quote
+from activegraph_cli.log.values import MAX_NODE_CHARS, chunks_of
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.values import Values
+
+# Packing and comparing take a few frames for each level, and a step runs under its script's recursion limit.
+MAX_DEPTH = 128
+_MIN_STRING_CHARS = 300
+_MIN_LIST_CHARS = 1000
+# Others read these fields from the event itself.
+_NEVER_PACKED = ("name", "model", "api", "key", "error")
+_LOOKS_LIKE_REFERENCE = re.compile(r'([{,]")(\$+(?:chunks|json|list)":)')
+_ESCAPED_KEY = re.compile(r'([{,]")\$(\$+(?:chunks|json|list)":)')
+_REFERENCE = re.compile(r'\{"\$chunks":\[[0-9a-f",]*\],"size":\d+\}|\{"\$json":\[[0-9a-f",]*\]\}|\{"\$list":"\w+"\}')
+_SURROGATES = re.compile("[\ud800-\udfff]")
+
+
+def escaped(payload: str) -> str:
+    """A payload in the packed form, with nothing taken out of it. `payload` is text that `dumps` made."""
+    return _LOOKS_LIKE_REFERENCE.sub(r"\1$\2", _printable(payload))
+
+
+def packed(payload: str, values: Values) -> str:
+    """The payload to store. What it refers to has been added to `values`."""
+    try:
+        check_depth(fields := parse(text := escaped(payload)), text, MAX_DEPTH)
+    except JsonError:
+        raise InvalidError(f"a call's JSON may be nested {MAX_DEPTH} levels deep") from None
+    members = {key: value if key in _NEVER_PACKED else Raw(_packed(value, values)) for key, value in fields}
+    return _printable(dumps(members))
+
+
+def unpacked(payload: str, values: Values) -> str:
+    """A packed payload, whole."""
+    return _ESCAPED_KEY.sub(r"\1\2", _Unpacking(values).whole(payload, 0))
+
+
+def referred_to(reference: Pairs, values: Values) -> object:
+    """The string or the parsed JSON that a `$chunks` or a `$json` stands for."""
+    try:
+        text = b"".join(values.read(chunks_of(reference))).decode(errors="surrogatepass")
+        return parse(text) if reference[0][0] == "$json" else text
+    except (UnicodeDecodeError, JsonError):
+        raise DamagedError("a recorded call refers to a value that is no text, or no JSON") from None
+
+
+def _packed(value: object, values: Values) -> str:
+    if type(value) is str and len(value) >= _MIN_STRING_CHARS:
+        data = value.encode(errors="surrogatepass")
+        return dumps({"$chunks": values.add_bytes(data), "size": len(data)})
+    if isinstance(value, Pairs):
+        text = "{" + ",".join([f"{quote(key)}:{_packed(member, values)}" for key, member in value]) + "}"
+    elif isinstance(value, list):
+        text = "[" + ",".join(texts := [_packed(item, values) for item in value]) + "]"
+        if len(text) >= _MIN_LIST_CHARS and texts[0][0] == "{":
+            return f'{{"$list":"{values.add_list(list(map(_printable, texts)))}"}}'
+    else:
+        return dumps(value)
+    if len(text) > MAX_NODE_CHARS:
+        return dumps({"$json": values.add_bytes(_printable(dumps(value)).encode())})
+    return text
+
+
+def _printable(text: str) -> str:
+    """JSON text in which half of a surrogate pair is escaped, since UTF-8 cannot hold one."""
+    return text if text.isascii() else _SURROGATES.sub(lambda half: f"\\u{ord(half[0]):04x}", text)
+
+
+class _Unpacking:
+    """The unpacking of one payload, which is bounded in depth and size."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self._size = 0
+
+    def whole(self, text: str, depth: int) -> str:
+        if depth > MAX_DEPTH:
+            raise DamagedError(f"a recorded call is nested more than {MAX_DEPTH} levels deep")
+        return _REFERENCE.sub(lambda found: self._text_of(parse(found[0]), depth), text)
+
+    def _text_of(self, reference: Pairs, depth: int) -> str:
+        if reference[0][0] != "$list":
+            return self._counted(_printable(dumps(referred_to(reference, self._values))))
+        name, nodes = str(reference[0][1]), []
+        while name:
+            name, texts = self._values.node(name)
+            nodes.append(self._counted(",".join(texts)))
+        return f"[{self.whole(','.join(reversed(nodes)), depth + 1)}]"
+
+    def _counted(self, text: str) -> str:
+        self._size += len(text)
+        self._values.require_room(self._size // 2)  # quotes and references are counted too
+        return text

@@ -1,0 +1,105 @@
+"""The script's side of one HTTP exchange, over ASGI."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from activegraph_cli.errors import BusyError, DivergedError, Error, HeldError, InvalidError, UnauthorizedError
+from activegraph_cli.jsontext import dumps
+
+Message = dict[str, Any]
+# They describe one connection, or a length and an encoding that the gateway changes.
+_NOT_FORWARDED = frozenset(
+    b"accept-encoding connection content-length expect host http2-settings keep-alive proxy-authenticate "
+    b"proxy-authorization proxy-connection te trailer transfer-encoding upgrade".split()
+)
+_STATUS_OF = {InvalidError: 400, DivergedError: 400, UnauthorizedError: 403, HeldError: 403, BusyError: 503}
+_WITHOUT_CONTENT = (204, 304)
+
+
+class Refusal(Exception):
+    """An answer of the gateway's own. Only one that may pass is worth another try."""
+
+    def __init__(self, status: int, message: str, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        self.may_pass = may_pass
+
+    @classmethod
+    def of(cls, error: Error) -> Refusal:
+        status = next((status for kind, status in _STATUS_OF.items() if isinstance(error, kind)), 500)
+        return cls(status, error.message + (f"; {error.hint}" if error.hint else ""), isinstance(error, BusyError))
+
+    @property
+    def content(self) -> bytes:
+        """In a form that the SDKs of both providers read."""
+        kind = "api_error" if self.status >= 500 else "invalid_request_error"
+        error = {"type": kind, "code": "active_graph", "message": f"active-graph: {self}"}
+        return dumps({"type": "error", "error": error}).encode(errors="backslashreplace")
+
+
+def forwarded(headers: Iterable[tuple[bytes, bytes]], *left_out: bytes) -> list[tuple[bytes, bytes]]:
+    return [(name, value) for name, value in headers if name.lower() not in _NOT_FORWARDED.union(left_out)]
+
+
+class Client:
+    """One request of the script, and the way to answer it. An answer that is begun and not ended is cut off."""
+
+    def __init__(
+        self,
+        scope: Mapping[str, Any],
+        receive: Callable[[], Awaitable[Message]],
+        send: Callable[[Message], Awaitable[None]],
+    ) -> None:
+        self.method: str = scope["method"]
+        self.path: str = scope["raw_path"].decode("latin-1")
+        self.query: str = scope["query_string"].decode("latin-1")
+        self.raw_headers: list[tuple[bytes, bytes]] = scope["headers"]
+        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.raw_headers}
+        self.content = b""
+        self.has_begun = False
+        self._receive = receive
+        self._send = send
+
+    async def read(self, most: int) -> None:
+        too_long = Refusal(413, f"the request is over {most} bytes; AG_MAX_VALUE sets the limit")
+        if int(self.headers.get("content-length", 0)) > most:
+            raise too_long
+        content, has_more = bytearray(), True
+        while has_more:
+            if (message := await self._receive())["type"] == "http.disconnect":
+                raise Refusal(400, "the request was cut short")
+            content += message.get("body", b"")
+            has_more = message.get("more_body", False)
+            if len(content) > most:
+                raise too_long
+        self.content = bytes(content)
+
+    async def gone(self) -> None:
+        """Wait until it has closed its connection, or has been answered."""
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+    async def begin(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        self.has_begun = True
+        with suppress(OSError):
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def write(self, content: bytes, is_last: bool = False) -> None:
+        with suppress(OSError):
+            await self._send({"type": "http.response.body", "body": content, "more_body": not is_last})
+
+    async def answer(self, status: int, headers: list[tuple[bytes, bytes]], content: bytes) -> None:
+        length = [] if status in _WITHOUT_CONTENT else [(b"content-length", b"%d" % len(content))]
+        await self.begin(status, headers + length)
+        await self.write(content, is_last=True)
+
+    async def refuse(self, refusal: Refusal) -> None:
+        headers = [(b"content-type", b"application/json")]
+        headers += [] if refusal.may_pass else [(b"x-should-retry", b"false")]
+        # Otherwise the rest of a request that was not read would be.
+        headers += [] if self.content else [(b"connection", b"close")]
+        if not self.has_begun:
+            await self.answer(refusal.status, headers, refusal.content)

@@ -1,0 +1,78 @@
+"""A stream's events as they are recorded: neighbours of one shape are one run, so that its text is in one piece.
+
+A run is its first event, with `times` if it has more. `varies` then has an entry for each scalar that is not the same
+in all, by its number in the event: `text` and `lengths` for strings, `from` for a counter, or else `each`.
+"""
+
+from __future__ import annotations
+
+from itertools import accumulate, count, groupby, pairwise, repeat
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.jsontext import Number, Pairs, dumps, whole_in
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from activegraph_cli.llm.stream import ServerEvent
+
+
+def runs_of(events: Iterable[ServerEvent]) -> list[object]:
+    runs: list[object] = []
+    described = ((event.type, Pairs((event.fields | _parsed_data(event)).items())) for event in events)
+    for _, alike in groupby(described, key=lambda pair: (pair[0], _filled(pair[1], repeat(None)))):
+        first, *others = (fields for _, fields in alike)
+        columns = enumerate(zip(*map(_scalars, (first, *others)), strict=True))
+        varies = [{"scalar": n} | _column(column) for n, column in columns if len(set(map(dumps, column))) > 1]
+        runs.append(dict(first) | ({"times": len(others) + 1, "varies": varies} if others else {}))
+    return runs
+
+
+def events_in(runs: list[Pairs]) -> Iterator[bytes]:
+    """The events as they are sent."""
+    for run in runs:
+        fields: dict[str, Any] = dict(run)
+        times = whole_in(fields, "times") or 1
+        columns = {whole_in(column, "scalar"): _cells(column) for column in map(dict, fields.pop("varies", ()))}
+        first = Pairs((name, value) for name, value in fields.items() if name != "times")
+        constant = _scalars(first)
+        for _ in range(times):
+            scalars = (next(columns[n]) if n in columns else value for n, value in enumerate(constant))
+            texts = ((name, value if type(value) is str else dumps(value)) for name, value in _filled(first, scalars))
+            lines = [f"{name}: {line}\n" for name, text in texts for line in text.split("\n")]
+            yield "".join([*lines, "\n"]).encode(errors="backslashreplace")
+
+
+def _parsed_data(event: ServerEvent) -> dict[str, object]:
+    return {} if event.data is None else {"data": event.data}
+
+
+def _scalars(value: object) -> list[object]:
+    if isinstance(value, Pairs):
+        return [scalar for _, member in value for scalar in _scalars(member)]
+    return [scalar for item in value for scalar in _scalars(item)] if isinstance(value, list) else [value]
+
+
+def _filled(shape: object, scalars: Iterator[object]) -> Any:
+    """A value of the same shape, with other scalars."""
+    if isinstance(shape, Pairs):
+        return Pairs([(key, _filled(member, scalars)) for key, member in shape])
+    return [_filled(item, scalars) for item in shape] if isinstance(shape, list) else next(scalars)
+
+
+def _column(cells: tuple[object, ...]) -> dict[str, object]:
+    texts = [cell for cell in cells if type(cell) is str]
+    # Two halves of a surrogate pair would be read back as one character.
+    if len(texts) == len(cells) and not any("\ud800" <= text[-1:] <= "\udbff" for text in texts):
+        return {"text": "".join(texts), "lengths": " ".join(str(len(text)) for text in texts)}
+    first = whole_in({"first": cells[0]}, "first")
+    is_counter = all(isinstance(cell, Number) and cell == str(n) for n, cell in enumerate(cells, first))
+    return {"from": first} if is_counter else {"each": list(cells)}
+
+
+def _cells(column: dict[str, Any]) -> Iterator[object]:
+    if "text" not in column:
+        return iter(column["each"]) if "each" in column else count(whole_in(column, "from"))
+    # The last piece takes the rest, since redacting a secret changes the text's length.
+    cuts = [0, *accumulate(map(int, column["lengths"].split()[:-1])), None]
+    return (column["text"][start:end] for start, end in pairwise(cuts))
