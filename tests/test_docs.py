@@ -22,6 +22,8 @@ def test_a_pages_examples_run_in_order_and_print_what_they_say(ag, page):
     blocks = EXAMPLE.findall(page.read_text())
     script = "\n".join(code if kind == "sh" else f"python - <<'PYTHON'\n{code}PYTHON" for kind, code in blocks)
     del ag.env["AG_DIR"]
+    if "examples/" in script:
+        (ag.cwd / "examples").symlink_to(ROOT / "examples")
     rest = ag.shell("set -eu\n" + ("" if shutil.which("jq") else JQ) + script).out
     for promised in re.findall(r"^# => (.*)$", script, re.M):
         for part in filter(None, promised.split("…")):
