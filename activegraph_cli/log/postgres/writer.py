@@ -101,7 +101,7 @@ class PostgresWriter:
                 self._recent_keys.clear()
                 self._has_older_keys.clear()
             self._recent_keys[draft.idem] = seq
-        blob_hash = (digest or sha3(payload.encode())) if blob_of(payload, self._blob_min) else None
+        blob_hash = (digest or sha3(payload.encode())) if blob_of(type, payload, self._blob_min) else None
         kind, n = (_indexed(index_entry[0]), index_entry[1]) if index_entry else (None, None)
         figures = figures_in(draft.ctx)
         self._rows.append(

@@ -90,7 +90,7 @@ class SqliteWriter:
                 self._flush()
                 self._recent_keys.clear()
             self._recent_keys[draft.idem] = seq
-        if blob := blob_of(payload, self._blob_min):
+        if blob := blob_of(draft.type, payload, self._blob_min):
             self._inserts.add_blob(blob_hash := digest or sha3(payload.encode()), blob)
         kind, n = index_entry or _NOT_INDEXED
         self._inserts.add(

@@ -2,10 +2,12 @@
 
 A run is its first event, with `times` if it has more. `varies` then has an entry for each scalar that is not the same
 in all, by its number in the event: `text` and `lengths` for strings, `from` for a counter, or else `each`.
+A length is one digit of base 36, after a `z` for each 35 that it has more, since most chunks are a few characters.
 """
 
 from __future__ import annotations
 
+import re
 from itertools import accumulate, count, groupby, pairwise, repeat
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from activegraph_cli.llm.stream import ServerEvent
+
+_DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
 def runs_of(events: Iterable[ServerEvent]) -> list[object]:
@@ -64,15 +68,20 @@ def _column(cells: tuple[object, ...]) -> dict[str, object]:
     texts = [cell for cell in cells if type(cell) is str]
     # Two halves of a surrogate pair would be read back as one character.
     if len(texts) == len(cells) and not any("\ud800" <= text[-1:] <= "\udbff" for text in texts):
-        return {"text": "".join(texts), "lengths": " ".join(str(len(text)) for text in texts)}
+        return {"text": "".join(texts), "lengths": "".join(_spelled(len(text)) for text in texts)}
     first = whole_in({"first": cells[0]}, "first")
     is_counter = all(isinstance(cell, Number) and cell == str(n) for n, cell in enumerate(cells, first))
     return {"from": first} if is_counter else {"each": list(cells)}
+
+
+def _spelled(length: int) -> str:
+    return "z" * (length // 35) + _DIGITS[length % 35]
 
 
 def _cells(column: dict[str, Any]) -> Iterator[object]:
     if "text" not in column:
         return iter(column["each"]) if "each" in column else count(whole_in(column, "from"))
     # The last piece takes the rest, since redacting a secret changes the text's length.
-    cuts = [0, *accumulate(map(int, column["lengths"].split()[:-1])), None]
+    lengths = [sum(map(_DIGITS.index, spelled)) for spelled in re.findall("z*[0-9a-y]", column["lengths"])]
+    cuts = [0, *accumulate(lengths[:-1]), None]
     return (column["text"][start:end] for start, end in pairwise(cuts))
