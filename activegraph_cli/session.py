@@ -151,6 +151,16 @@ class Session:
         except InvalidError as error:
             raise error.at(what) from None
 
+    def read_bytes(self, name: str, what: str) -> bytes:
+        """A file, or standard input for -, as far as one call may record."""
+        data, most = bytearray(), max(self.settings.max_value, self.settings.max_payload)
+        with self.reading(name) as read:
+            while chunk := read(1 << 20):
+                data += chunk
+                if len(data) > most:
+                    raise InvalidError(f"{what} is over {most} bytes (AG_MAX_VALUE)")
+        return bytes(data)
+
     def close(self) -> None:
         for opened in (self._projection, self._log):
             if opened is not None:

@@ -18,6 +18,7 @@ MAX_JOBS = 64
 PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 # A shorter value would turn up in ordinary text.
 MIN_SECRET_CHARS = 12
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 # variable -> (default, parser, description)
 TABLE: dict[str, tuple[object, Callable[[str], object], str]] = {}
@@ -51,6 +52,15 @@ def seconds(text: str) -> float:
     if text.isascii() and text.replace(".", "", 1).isdigit() and float(text) <= 1e6:
         return float(text)
     raise ValueError("a number of seconds, at most 1000000")
+
+
+def duration(text: str) -> int:
+    """A duration such as 1d12h, in seconds."""
+    import re
+
+    if not re.fullmatch(r"0|([0-9]{1,9}[smhdwy]){1,6}", text):
+        raise ValueError("a duration such as 30d or 1d12h, in s, m (minutes), h, d, w or y")
+    return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"([0-9]+)([a-z])", text))
 
 
 def price(text: str) -> tuple[float, float]:
@@ -91,7 +101,7 @@ class Settings:
 
     dir = _setting("AG_DIR", ".activegraph", str, "The store's folder, unless --dir is given.")
     url = _setting("AG_URL", "", postgres_url, "A postgresql:// URL: the log is there, and the folder is this host's.")
-    run = _setting("AG_RUN", "", str, "The run, unless --run is given.")
+    run = _setting("AG_RUN", "", str, "The run, unless --run is given: an id, last, or key:KEY.")
     sync = _setting("AG_SYNC", "full", one_of("full", "normal"), "With normal, a power cut may lose the newest events.")
     busy_timeout_s = _setting("AG_BUSY_TIMEOUT_S", 30.0, seconds, "How long to wait for a lock before exit 4.")
     chain = _setting("AG_CHAIN", False, _switch, "1 links events in a hash chain. A chained run stays chained.")

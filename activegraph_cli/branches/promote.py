@@ -34,21 +34,12 @@ def promote(
     if not run.ancestors:
         raise InvalidError(f"run {fork} is not a fork, so it has no parent to be promoted to")
     try:
-        require_live(session, parent := session.log.runs.get(_parent_id(session, run)))
+        require_live(session, parent := session.log.runs.get(session.log.runs.summary(run)["parent"]))
     except Error as error:
         raise error.at(f"the parent of {fork}") from None
     graph = Scope(session).visible_graph(fork)
     session.log.sync(run)  # the marker must not outlive the events that it points at
     return until_unmoved(lambda: _promote(session, parent, graph, actor, dry_run, also))
-
-
-def _parent_id(session: Session, fork: Run) -> str:
-    parent_rid = next(iter(fork.ancestors))
-    for part in fork.slices:
-        if part.rid == parent_rid:
-            return part.run_id
-    # A parent has no slice if the fork was cut before the parent's own first event.
-    return next(str(run["parent"]) for run in session.log.runs.summaries(None, None) if run["run"] == fork.id)
 
 
 def _promote(session: Session, parent: Run, fork: Graph, actor: str, dry_run: bool, also: Sequence[Draft]) -> Fields:

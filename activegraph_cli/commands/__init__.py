@@ -18,6 +18,7 @@ GROUPS = {
     },
     "Read it": {
         "runs": "runs",
+        "inspect": "show calls",
         "events": "events wait",
         "graph": "graph query view explain",
         "recall": "recall",

@@ -121,13 +121,24 @@ class Param:
         if given is None and self.required:
             hint = f"give it, or set AG_{self.setting.upper()}" if self.setting and door in LOCAL else None
             raise InvalidError(f"{label} is missing", hint=hint)
-        return self.default if given is None else self._checked(given, label)
+        if given is None:
+            return self.default
+        return run_named(session, given) if self.parse is validate.run_name else self._checked(given, label)
 
     def _checked(self, text: str, label: str) -> object:
         try:
             return self.parse(text)
         except ValueError as expected:
             raise InvalidError(f"{label} must be {expected}, not {quoted(text)}") from None
+
+
+def run_named(session: Session, name: str) -> str:
+    """The id of the run that a name stands for."""
+    if validate.run_name(name).startswith("r"):
+        return name
+    from activegraph_cli.resume.run_names import id_of
+
+    return id_of(session, name)
 
 
 def number(spelling: str, help: str, low: int = 0, high: int = 1 << 62, **more: Any) -> Param:
@@ -139,7 +150,7 @@ def choice(option: str, choices: str, help: str, **more: Any) -> Param:
 
 
 def run_option(help: str = "The run. The default is AG_RUN.") -> Param:
-    return Param("--run RUN", help, validate.run_id, required=True, setting="run")
+    return Param("--run RUN", help, validate.run_name, required=True, setting="run")
 
 
 class Command:

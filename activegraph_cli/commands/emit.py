@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from activegraph_cli.commands.declare import ARGV, EVERY_DOOR, Param, command, number, run_option
 from activegraph_cli.log.draft import draft_from_text
+from activegraph_cli.log.model import RESPONSES
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.write.run_writer import RunWriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
+    from activegraph_cli.log.append import Receipt
     from activegraph_cli.session import Session
 
 
@@ -55,6 +57,8 @@ def emit(
         result["idem_replayed"] = True
     if type == "object.created" and receipt.id:
         result["id"] = receipt.id
+    if type in RESPONSES:
+        _warn_if_unservable(session, run, receipt)
     return result
 
 
@@ -92,6 +96,14 @@ def emit_batch(session: Session, run: str, stream: bool) -> Result:
         "first_seq": receipt.first_seq,
         "last_seq": receipt.last_seq,
     }
+    if not ingest.types.isdisjoint(RESPONSES):
+        _warn_if_unservable(session, run, receipt)
     if receipt.repeats:
         result["skipped"] = receipt.repeats
     return result | {"deferred": True} if ingest.deferred else result
+
+
+def _warn_if_unservable(session: Session, run: str, receipt: Receipt) -> None:
+    from activegraph_cli.resume.unservable import warn_if_unservable
+
+    warn_if_unservable(session, run, receipt)

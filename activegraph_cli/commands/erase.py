@@ -36,7 +36,7 @@ def purge(session: Session, run: str, with_forks: bool, dry_run: bool) -> Result
 
 @command(
     "segment-rewrite",
-    Param("RUN", "A run in a sealed segment. It need not have been purged yet.", validate.run_id, required=True),
+    Param("RUN", "A run in a sealed segment. It need not have been purged yet.", validate.run_name, required=True),
     example="segment-rewrite $SEALED_RUN",
 )
 def segment_rewrite(session: Session, run: str) -> Result:

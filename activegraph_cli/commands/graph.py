@@ -17,7 +17,7 @@ from activegraph_cli.commands.declare import (
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
-from activegraph_cli.log.model import RULE_TYPES
+from activegraph_cli.log.model import LABEL_FIELDS, RULE_TYPES
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
@@ -159,26 +159,39 @@ def explain(session: Session, run: str, obj: str) -> Result:
     """Show why an object exists, and how it has changed.
 
     `chain` is the creating event and its causes. `history` is the creation and each later change, with its
-    actor and its nearest 100 causes, and for an approved one `approval`: who asked, and who agreed.
+    actor and its nearest 100 causes, and for an approved one `approval`: who asked, and who agreed. `calls`
+    are the calls behind it: among its causes, of a firing among them, or of the script just before.
     """
     from activegraph_cli.graph.explain import explain
 
-    return explain(Scope(session).visible_graph(run), obj)
+    found = Scope(session).visible_graph(run)
+    explained: dict[str, Any] = explain(found, obj)
+    if not session.log.events.last(found.run, LABEL_FIELDS):
+        return explained | {"calls": []}
+    from activegraph_cli.inspection.origins import calls_behind
+
+    return explained | {"calls": calls_behind(session, found, explained["history"])}
 
 
 @command(
     "diff",
-    Param("A", "The run to compare from.", validate.run_id, required=True),
-    Param("B", "The run to compare to.", validate.run_id, required=True),
+    Param("A", "The run to compare from.", validate.run_name, required=True),
+    Param("B", "The run to compare to.", validate.run_name, required=True),
+    Param("--calls", "Compare their calls instead."),
     example="diff $R $B",
     reads_store=True,
     doors=EVERY_DOOR,
 )
-def diff(session: Session, a: str, b: str) -> Result:
-    """Compare the graphs of two runs, by value.
+def diff(session: Session, a: str, b: str, calls: bool) -> Result:
+    """Compare the graphs of two runs by value, or their calls.
 
     If B descends from A, `patches` has B's updates since the fork. If their packs differ, `packs` says how.
+    With --calls it lists the calls that differ, with the words that do, and sums up the cost and time of each run.
     """
+    if calls:
+        from activegraph_cli.inspection.comparison import Comparison
+
+        return Comparison(session, session.log.runs.get(a), session.log.runs.get(b)).described()
     from activegraph_cli.graph.diff import diff
 
     graphs = Scope(session).visible_graph(a), Scope(session).visible_graph(b)

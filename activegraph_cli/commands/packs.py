@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.commands import MODULES
-from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, Handover, Param, Text, command, run_option
+from activegraph_cli.commands.declare import EVERY_DOOR, LOCAL, Handover, Param, Text, command, run_named, run_option
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
@@ -63,7 +63,7 @@ def pack_unload(session: Session, run: str, name: str) -> Result:
 
 @command(
     "packs",
-    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_id, setting="run"),
+    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_name, setting="run"),
     Param("--available", "List the bundled and the installed packs instead, as without a run."),
     example="packs --available",
     reads_store=True,
@@ -111,6 +111,8 @@ def pack_run(session: Session, pack: str, run: str | None, words: list[str]) -> 
     from activegraph_cli.packformat import sources
     from activegraph_cli.write import pack_listing
 
+    if run and (run == validate.LAST or run.startswith(validate.KEY_PREFIX)):
+        run = run_named(session, run)
     if (found := pack_listing.by_name(session, pack, run or "")) is None:
         raise manual.unknown("command", pack, [*MODULES, *sources.bundled_folders()])
     (loaded, is_in_run), known = found, found[0].pack.commands

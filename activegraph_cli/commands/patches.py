@@ -72,17 +72,22 @@ def propose(
 
 @command(
     "pending",
-    run_option(),
+    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_name, setting="run"),
+    Param("--all-runs", "List those of every live run instead."),
     Param("--all", "List the settled ones too."),
     example="pending --run $R",
     reads_store=True,
     doors=EVERY_DOOR,
     lists="patches",
 )
-def pending(session: Session, run: str, all: bool) -> Result:
+def pending(session: Session, run: str | None, all_runs: bool, all: bool) -> Result:
     """List the patches that wait for approval, each with its diff."""
-    from activegraph_cli.write.approve import listed
+    from activegraph_cli.write.approve import listed, listed_in_all_runs
 
+    if all_runs:
+        return map(dumps, listed_in_all_runs(session, all))
+    if run is None:
+        raise InvalidError("--run is missing", hint="give it, set AG_RUN, or list them all with --all-runs")
     session.log.runs.get(run)
     return map(dumps, listed(session, run, all))
 

@@ -16,7 +16,7 @@ _ACTOR = Param("--actor ACTOR", "Who did it. The default is runtime.", default="
 
 @command(
     "promote",
-    Param("FORK", "The fork whose changes go to its parent.", validate.run_id, required=True),
+    Param("FORK", "The fork whose changes go to its parent.", validate.run_name, required=True),
     _DRY_RUN,
     _ACTOR,
     example="promote $B --dry-run",

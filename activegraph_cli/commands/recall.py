@@ -23,7 +23,7 @@ def _field(text: str) -> tuple[str, str]:
 
 @command(
     "recall",
-    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_id, setting="run"),
+    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_name, setting="run"),
     Param("QUERY", "Any text, such as a question. No character in it is an operator.", required=True),
     number(
         "--budget TOKENS", "The bound on the output, at 4 bytes a token. The default is 2000.", 1, 10**6, default=2000

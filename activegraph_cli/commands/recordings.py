@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from activegraph_cli.commands.declare import NOTHING, Param, Text, choice, command
+from activegraph_cli.commands.declare import NOTHING, Param, Text, choice, command, run_named
 from activegraph_cli.commands.resume import GATEWAY, MASK, UPSTREAM, upstreams_given
 from activegraph_cli.errors import DivergedError, InvalidError, require_extra
 from activegraph_cli.jsontext import dumps
@@ -19,34 +19,58 @@ if TYPE_CHECKING:
 
 @command(
     "export",
-    Param("--run RUN", "The run, with what it inherits. The default is AG_RUN.", validate.run_id, setting="run"),
-    choice("--format", "ndjson|parquet", "A recording, which is the default, or a table.", default="ndjson"),
+    Param("--run RUN", "The run, with what it inherits. The default is AG_RUN.", validate.run_name, setting="run"),
+    choice(
+        "--format", "ndjson|parquet|otlp", "A recording, which is the default, a table, or spans.", default="ndjson"
+    ),
     Param("--all", "With parquet: the whole store, even if AG_RUN is set."),
+    Param("--prompts", "With otlp: add prompts, answers, tools' input and output, and stderr."),
     Param("--output FILE", "Write this file, whole or not at all, and not standard output.", kind="path", short="-o"),
     example="export --run $R > run.jsonl",
     reads_store=True,
 )
-def export(session: Session, run: str | None, format: str, all: bool, output: str | None) -> Result:
-    """Print a run as a recording, or events as Parquet.
+def export(session: Session, run: str | None, format: str, all: bool, prompts: bool, output: str | None) -> Result:
+    """Print a run as a recording or as OpenTelemetry spans, or events as Parquet.
 
     A recording is NDJSON: a header, the behaviours for reference, the events of the whole lineage, and a closing
     record with their count and digest. Parquet has a row for each event, with typed columns for cost, tokens and
-    latency. Without a run it holds the whole store, each event once.
+    latency. Without a run it holds the whole store, each event once. Spans are OTLP's JSON. If
+    OTEL_EXPORTER_OTLP_ENDPOINT is set and -o is not given, they are sent there instead.
     """
     from activegraph_cli.recording.export import export
     from activegraph_cli.userfiles.write import checked_path, write_lines
 
     if all and format != "parquet":
         raise InvalidError("--all needs --format parquet: a recording holds one run")
-    if all and run and run != session.settings.run:
+    if all and run and run != (session.settings.run and run_named(session, session.settings.run)):
         raise InvalidError("give either --run or --all")
+    if prompts and format != "otlp":
+        raise InvalidError("--prompts needs --format otlp: the other formats always have them")
     path = None if output is None or output == "-" else checked_path(output, session.folder)
     if format == "parquet":
         return _export_parquet(session, None if all else run, path)
     if not run:
         raise InvalidError("--run is missing", hint="give it, or set AG_RUN")
+    if format == "otlp":
+        return _export_spans(session, run, prompts, path, may_send=output is None)
     lines = export(session, session.log.runs.get(run))
     return {"run": run, "path": path, "bytes": write_lines(path, lines)} if path else Text(lines)
+
+
+def _export_spans(session: Session, run: str, prompts: bool, path: str | None, may_send: bool) -> Result:
+    from activegraph_cli.inspection.collector import Collector, variable_for
+    from activegraph_cli.inspection.spans import Trace
+    from activegraph_cli.userfiles.write import write_lines
+
+    trace, result = Trace(session, session.log.runs.get(run), prompts), dict[str, object](run=run)
+    if path:
+        result |= {"path": path, "bytes": write_lines(path, trace.requests())}
+    elif may_send and (variable := variable_for(session.environment, "ENDPOINT")):
+        (collector := Collector(session.environment, variable)).send(trace.requests())
+        result["sent_to"] = collector.address
+    else:
+        return Text(trace.requests())
+    return result | {"trace": trace.id, "spans": trace.count}
 
 
 def _export_parquet(session: Session, run: str | None, path: str | None) -> Result:
@@ -67,15 +91,15 @@ def _export_parquet(session: Session, run: str | None, path: str | None) -> Resu
 
 @command(
     "import",
-    Param("FILE", "A recording, or - for standard input.", kind="path", required=True),
+    Param("FILE", "A recording, a transcript or a trace, or - for standard input.", kind="path", required=True),
     example="export --run $R | active-graph import -",
 )
 def import_(session: Session, file: str) -> Result:
-    """Make a run of a recording.
+    """Make a run of a recording, or of another tool's transcript.
 
-    It has the same seqs, ids, hashes and graph. A file that is cut or altered, or holds a secret, is exit 2, and
-    nothing is stored. FILE may also be a JSONL trace or an SQLite store of the reference runtime; each run of a
-    store gets a line.
+    A recording's run has the same seqs, ids, hashes and graph. One that is cut or altered, or holds a secret, is
+    exit 2, and nothing is stored. FILE may also hold chat messages in OpenAI's or Anthropic's shape, a trajectory of
+    SWE-agent or mini-swe-agent, or a trace, a sink's lines or a store of the reference runtime. Each run gets a line.
     """
     from activegraph_cli.recording.load import read_runs
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @command(
     "report",
     run_option(),
-    Param("--against RUN", "Also show how the run differs from this one.", validate.run_id),
+    Param("--against RUN", "Also show how the run differs from this one.", validate.run_name),
     number("--at SEQ", "End the timeline and the graph at this event."),
     Param("--output FILE", "The page to write, or - for standard output.", kind="path", short="-o", required=True),
     example="report --run $R --against $B -o report.html",
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 def report(session: Session, run: str, against: str | None, at: int | None, output: str) -> Result:
     """Write a run as one HTML page that needs no network.
 
-    It has a timeline, the graph at any seq, each object's history and causes, cost and latency. Of a long run it
-    holds the last 20,000 events. The page and `left_out` in the result say what is missing.
+    It has the calls as a conversation, a timeline, the graph at any seq, each object's history and causes,
+    cost and latency. Of a long run it holds the last 20,000 events.
+    The page and `left_out` in the result say what is missing.
     """
     from activegraph_cli.pictures.report import contents, page
     from activegraph_cli.userfiles.write import checked_path, write_lines

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import NOTHING, Exit, Param, Text, choice, command, number, run_option
+from activegraph_cli.commands.declare import NOTHING, Exit, Param, Text, choice, command, number, run_named, run_option
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import RULE_TYPES
-from activegraph_cli.settings import price, seconds, whole
+from activegraph_cli.settings import duration, price, seconds, whole
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
@@ -30,6 +30,13 @@ def _temperature(text: str) -> str:
         return f"{seconds(text):g}"
     except ValueError:
         raise ValueError("a number from 0 up") from None
+
+
+def _time_limit(text: str) -> float:
+    try:
+        return duration(text) if text[-1:].isalpha() else seconds(text)
+    except ValueError:
+        raise ValueError("a number of seconds, or a duration such as 90m or 2h") from None
 
 
 def _statuses(text: str) -> tuple[int, ...]:
@@ -79,7 +86,7 @@ def _require_program(argv: list[str], what: str) -> None:
 
 @command(
     "exec",
-    Param("--run RUN", "Resume this run. The default is AG_RUN, or else a new run.", validate.run_id),
+    Param("--run RUN", "Resume this run. The default is AG_RUN, or else a new run.", validate.run_name),
     Param("--key KEY", "Resume the run of this name, or start it. If it has ended, do nothing.", _label),
     Param("--goal TEXT", "What a new run is for.", default=""),
     GATEWAY,
@@ -87,6 +94,8 @@ def _require_program(argv: list[str], what: str) -> None:
     MASK,
     Param("--strict", "Exit 7 rather than make a call in the place of a recorded one."),
     Param("--retry-failed", "Run every failed call again, even one that the script had gone on from."),
+    Param("--timeout S", "End the script after this long, such as 600 or 2h, and exit 124.", _time_limit, default=0.0),
+    Param("--approve NAME", "Hold the tools of this name for approval. It may have * and ?.", _label, repeats=True),
     Param("-- SCRIPT...", "The program and its arguments. It gets AG_DIR and AG_RUN.", kind="path"),
     example="""exec --key nightly -- active-graph call --name clock -- date""",
 )
@@ -100,6 +109,8 @@ def exec_(
     mask: list[str],
     strict: bool,
     retry_failed: bool,
+    timeout: float,
+    approve: list[str],
     script: list[str],
 ) -> Result:
     """Run a script so that it can be resumed.
@@ -107,7 +118,7 @@ def exec_(
     It exits as the script does. Success ends the run, and otherwise the run stays live. On a resume the script
     runs from the top: calls that succeeded are served in order, recorded emits are not repeated, and reads see
     the run as it was at that step. A call that is still running is waited for. One that was killed before its answer
-    was recorded runs twice, unless it has --once. Masks and the gateway are kept with the run.
+    was recorded runs twice, unless it has --once. Masks, approvals and the gateway are kept with the run.
     """
     from activegraph_cli.resume.exec import ExecOptions, execute
     from activegraph_cli.resume.resuming import Resuming
@@ -117,8 +128,9 @@ def exec_(
         raise InvalidError("give either --run or --key")
     settings = session.settings
     if not (run or key or Scope(session).is_in_script_or_body) and settings.run:  # in those, AG_RUN is the outer run
-        run = validate.run_id(settings.run)
+        run = run_named(session, settings.run)
     options = ExecOptions(script, key, goal, mask, strict, retry_failed, upstreams_given(session, gateway, upstream))
+    options.timeout_s, options.approvals = timeout, approve
     if not run and (parent := Scope(session).innermost_script()) and not isinstance(parent, Resuming):
         from activegraph_cli.recording.run_check import check_child
 

@@ -2,53 +2,54 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from activegraph_cli.commands.declare import NOTHING, Param, command, number
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.settings import duration
 
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
     from activegraph_cli.session import Session
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
-
-
-def _duration_s(text: str) -> int:
-    if not re.fullmatch(r"0|([0-9]{1,9}[smhdwy]){1,6}", text):
-        raise ValueError("a duration such as 30d or 1d12h, in s, m (minutes), h, d, w or y")
-    return sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"([0-9]+)([a-z])", text))
-
 
 @command(
     "maintain",
-    Param("--older-than AGE", "Also erase the runs that ended this long ago, such as 30d or 12h.", _duration_s),
+    Param("--older-than AGE", "Also erase the runs that ended this long ago, such as 30d or 12h.", duration),
     number("--keep-last N", "But keep the N that ended last.", default=None),
-    Param("--keep-tag TAG", "But keep the runs with this tag.", repeats=True),
+    Param("--abandon-after AGE", "Also end, as failed, the runs that nobody has touched for this long.", duration),
+    Param("--keep-tag TAG", "But neither erase nor end the runs with this tag.", repeats=True),
     Param("--dry-run", "Print the plan, and change nothing."),
     Param("--quiet", "Print nothing when all is well."),
     example="maintain --older-than 30d --keep-last 100 --keep-tag golden --dry-run",
     reads_store=True,
 )
 def maintain(
-    session: Session, older_than: int | None, keep_last: int | None, keep_tag: list[str], dry_run: bool, quiet: bool
+    session: Session,
+    older_than: int | None,
+    keep_last: int | None,
+    abandon_after: int | None,
+    keep_tag: list[str],
+    dry_run: bool,
+    quiet: bool,
 ) -> Result:
     """Do the routine upkeep, from cron.
 
     It rolls a full segment over, seals those without live runs, drops those whose runs are all purged, rotates
-    the access log, and finishes whatever a crash cut short. It never ends a run for being idle. Retention keeps
+    the access log, and finishes whatever a crash cut short. Retention erases only ended runs. It keeps
     the ancestors that a kept run needs, and lists them in `kept`.
     """
+    from activegraph_cli.upkeep.abandon import abandon
     from activegraph_cli.upkeep.maintain import Maintenance
     from activegraph_cli.upkeep.retention import Policy
 
-    if older_than is None and (keep_last is not None or keep_tag):
+    if older_than is None and (keep_last is not None or (keep_tag and abandon_after is None)):
         raise InvalidError("--keep-last and --keep-tag need --older-than", hint="--older-than 0 goes by them alone")
     job = Maintenance(session, None if older_than is None else Policy(older_than, keep_last or 0, keep_tag))
+    ended = {} if abandon_after is None else {"abandoned": abandon(session, abandon_after, keep_tag, dry_run)}
     if dry_run:
-        return job.dry_run()
-    result = job.run()
+        return job.dry_run() | ended
+    result = job.run() | ended
     return NOTHING if quiet else result
 
 
@@ -80,7 +81,7 @@ def seal(session: Session, seg: int | None, all: bool) -> Result:
 @command(
     "archive",
     Param("--to URL", "Where they go: s3://BUCKET/PREFIX.", required=True),
-    Param("--older-than AGE", "Only those whose last run ended this long ago, such as 90d.", _duration_s),
+    Param("--older-than AGE", "Only those whose last run ended this long ago, such as 90d.", duration),
     Param("--dry-run", "Print the plan, and change nothing."),
     example="archive --to s3://my-bucket/agent --older-than 90d --dry-run",
     reads_store=True,

@@ -32,6 +32,7 @@ def setup(session: Session, yes: bool, shell: str | None) -> Result:
 def completion(session: Session, shell: str) -> Result:
     """Print a shell's completion script.
 
-    It completes commands, options, choices, help topics, event types, paths and run ids. `setup` installs it.
+    It completes commands, options, choices, help topics, event types, paths, runs, packs and patches.
+    `setup` installs it.
     """
     return Handover("cli.completion", shell=shell)

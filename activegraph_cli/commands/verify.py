@@ -26,7 +26,7 @@ def _seq_and_hash(text: str) -> tuple[int, bytes]:
 
 @command(
     "verify",
-    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_id, setting="run"),
+    Param("--run RUN", "The run. The default is AG_RUN.", validate.run_name, setting="run"),
     Param("--chain", "Check the hash chain too. A run that has none fails."),
     Param("--digest SEQ:HEX", "Check the run against what `digest` once printed.", _seq_and_hash),
     Param(

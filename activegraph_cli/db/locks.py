@@ -35,8 +35,12 @@ def busy(what: str, timeout_s: float) -> BusyError:
     return BusyError(f"{what}; gave up after {timeout_s:g} s", hint="try again, or raise AG_BUSY_TIMEOUT_S")
 
 
+def lock_path(folder: str, name: object) -> str:
+    return f"{folder}/ag-{name}.lock"
+
+
 def open_lock_file(folder: str, name: object) -> int:
-    return os.open(f"{folder}/ag-{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    return os.open(lock_path(folder, name), os.O_RDWR | os.O_CREAT, 0o600)
 
 
 class FileLock:

@@ -60,18 +60,47 @@ class Store:
         return self._record("run-start", goal=goal, tags=tags)
 
     def fork(
-        self, run: str, seq: int, *, goal: str = "", tags: Sequence[str] = (), close_parent: bool = False
+        self,
+        run: str,
+        seq: int | None = None,
+        *,
+        answer: tuple[int, str] | None = None,
+        take_key: bool = False,
+        goal: str = "",
+        tags: Sequence[str] = (),
+        close_parent: bool = False,
     ) -> Record:
-        """Branch off after the event `seq`."""
-        return self._record("fork", run=run, seq=seq, goal=goal, tags=tags, close_parent=close_parent)
+        """Branch off after the event `seq`, or else with an `answer`: the seq of a call, and its new text."""
+        given = {"answer_text": answer and f"{answer[0]}={answer[1]}", "take_key": take_key}
+        return self._record("fork", run=run, seq=seq, **given, goal=goal, tags=tags, close_parent=close_parent)
 
     def run_end(self, run: str, status: str = "done") -> Record:
         """End a run as done or failed."""
         return self._record("run-end", run=run, status=status)
 
-    def runs(self, *, status: str | None = None, tag: str | None = None) -> list[Record]:
-        """The runs, oldest first."""
-        return list(self._records("runs", status=status, tag=tag))
+    def runs(
+        self,
+        *,
+        status: str | None = None,
+        tag: str | None = None,
+        state: str | Sequence[str] = (),
+        idle: str | None = None,
+        limit: int | None = None,
+    ) -> list[Record]:
+        """The runs, oldest first. `idle` is a duration such as 2h, and `limit` keeps the newest."""
+        return list(self._records("runs", status=status, tag=tag, state=state, idle=idle, limit=limit))
+
+    def show(self, run: str | None = None) -> Record:
+        """How a run stands, why it stopped, and how to resume it. The default is AG_RUN, or else the last."""
+        return self._record("show", run=run)
+
+    def calls(self, run: str | None = None, *, failed: bool = False, follow: bool = False) -> Iterator[Record]:
+        """A row for each call, read as you go."""
+        return self._records("calls", run=run, failed=failed, follow=follow)
+
+    def call_at(self, run: str, seq: int) -> Record:
+        """One call in full."""
+        return self._record("calls", run=run, seq=seq)
 
     def emit(
         self,
@@ -148,9 +177,9 @@ class Store:
         """Why an object exists, and how it has changed."""
         return self._record("explain", run=run, obj=obj)
 
-    def diff(self, a: str, b: str) -> Record:
-        """How the graphs of two runs differ."""
-        return self._record("diff", a=a, b=b)
+    def diff(self, a: str, b: str, *, calls: bool = False) -> Record:
+        """How the graphs of two runs differ, or their calls."""
+        return self._record("diff", a=a, b=b, calls=calls)
 
     def react(
         self,

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 # Never 3, which is the Bash port's layout.
-LAYOUT_VERSION = 102
+LAYOUT_VERSION = 103
 _TABLES = (
     "CREATE TABLE store (identity)",
     # The last event folded in, with enough about it to notice another log under the same rid.
@@ -40,9 +40,9 @@ _TABLES = (
     "CREATE TABLE firings (rid, seq, key, state, started_seq, PRIMARY KEY (rid, seq)) WITHOUT ROWID",
     "CREATE INDEX firings_by_key ON firings (rid, key, seq)",
     "CREATE TABLE cursors (rid, behavior, definition, handled, seq, PRIMARY KEY (rid, behavior)) WITHOUT ROWID",
-    "CREATE TABLE spending (rid, seq, firings, calls, tokens, cost, time, PRIMARY KEY (rid, seq)) WITHOUT ROWID",
+    "CREATE TABLE checkpoints (rid, name, seq, run_id, ts_ms, figures, PRIMARY KEY (rid, name, seq)) WITHOUT ROWID",
 )
-TABLES_BY_RUN = ("objects", "edges", "firings", "cursors", "spending")
+TABLES_BY_RUN = ("objects", "edges", "firings", "cursors", "checkpoints")
 _LINEAGES = "CREATE TEMP TABLE lineage (run, after, until, rid, PRIMARY KEY (run, after)) WITHOUT ROWID"
 # The lock is given up between steps, so that a long first projection keeps nobody out for long.
 _EVENTS_PER_STEP = 100_000

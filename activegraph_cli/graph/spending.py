@@ -1,13 +1,11 @@
-"""What a lineage has spent, counted from its events.
-
-The projection keeps running totals, so only new events are read.
-"""
+"""What a lineage has spent, counted from its events since the latest checkpoint."""
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING
 
-from activegraph_cli.graph.snapshot import visible
+from activegraph_cli.graph.checkpoints import Checkpoints
 from activegraph_cli.log.model import REQUESTS, RESPONSES
 from activegraph_cli.log.usage import figures_in
 
@@ -16,7 +14,6 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
 
 MEASURES = ("events", "firings", "calls", "tokens", "cost", "time")
-_EVENTS_PER_TOTAL = 500
 
 
 class Spending:
@@ -28,20 +25,14 @@ class Spending:
     def __init__(self, projection: Projection, run: Run) -> None:
         self._projection = projection
         self._run = run
-        sql = f"SELECT max(seq), firings, calls, tokens, cost, time {visible('spending')}"
-        (row,) = projection.graph(run).rows(sql)
-        self._used: dict[str, float] = {name: value or 0 for name, value in zip(MEASURES, row, strict=True)}
-        self._kept_at = self._used["events"]
+        self._checkpoints = kept = Checkpoints(projection, run, "spending", projection.log.events.head(run))
+        self._used: dict[str, float] = json.loads(kept.figures) if kept.seq else dict.fromkeys(MEASURES, 0)
 
     def now(self) -> dict[str, float]:
         used = self._used
         for event in self._projection.log.events.read(self._run, int(used["events"])):
             self._count(event)
-        if used["events"] - self._kept_at >= _EVENTS_PER_TOTAL:
-            self._kept_at = used["events"]
-            sql = "INSERT OR IGNORE INTO spending VALUES (?, ?, ?, ?, ?, ?, ?)"
-            rid = self._run.slices_in(0, int(used["events"]))[-1].rid
-            self._projection.write(self._projection.graph(self._run), sql, [(rid, *used.values())])
+        self._checkpoints.offer(int(used["events"]), json.dumps(used))
         return used | {"cost": round(used["cost"], 10), "time": round(used["time"], 3)}
 
     def _count(self, event: Event) -> None:

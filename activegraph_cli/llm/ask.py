@@ -15,6 +15,7 @@ from activegraph_cli.llm.providers import OPENAI, PROVIDERS
 from activegraph_cli.llm.question import Answer, Question
 from activegraph_cli.llm.reply import UnusableReply, complaint_in, member, no_text, parsed
 from activegraph_cli.llm.via import ask_command
+from activegraph_cli.process.stderr import Tail
 
 _VARIABLES = {provider.name: (*provider.key_variables, *provider.url_variables) for provider in PROVIDERS}
 _TO_SET = {"openai": "OPENAI_API_KEY or OPENAI_BASE_URL", "anthropic": "ANTHROPIC_API_KEY or ANTHROPIC_BASE_URL"}
@@ -39,15 +40,17 @@ def ask(
     max_bytes: int,
     warn: Callable[[str], None],
     show: Callable[[str], None] | None = None,
+    stderr: Tail | None = None,
 ) -> Answer:
     """Ask a provider, or the command `via`, which outranks it and is not retried.
 
-    `warn` hears of each retry, and `show` of each piece of a streamed text. A timeout of 0 is no limit.
+    `warn` hears of each retry, and `show` of each piece of a streamed text. `stderr` gets what the command says there.
+    A timeout of 0 is no limit.
     """
     question = _checked(question)
     deadline = Deadline(timeout_s)
     if via is not None:
-        return ask_command(via, question, environment, deadline, max_bytes, show)
+        return ask_command(via, question, environment, deadline, max_bytes, show, stderr or Tail({}))
     name = choose_provider(question.model, environment, provider)
     from activegraph_cli.llm import anthropic, openai  # a command needs no HTTP
     from activegraph_cli.llm.retries import RetryingClient

@@ -1,4 +1,4 @@
-"""Putting a streamed chat completion or message together, as the reply that it would have been without streaming."""
+"""Putting a streamed answer together, as the reply that it would have been without streaming."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from activegraph_cli.llm.stream import Stream
 def whole_reply(stream: Stream) -> bytes:
     if stream.error:
         return stream.error.fields.get("data", "").encode()
-    is_message = any(event.type == "message_start" for event in stream.events)
-    reply = (_message if is_message else _completion)(stream) | {"usage": stream.usage}
+    kinds = {event.type.partition(".")[0] for event in stream.events}
+    assemble = _message if "message_start" in kinds else _response if "response" in kinds else _completion
+    reply = assemble(stream) | {"usage": stream.usage}
     return dumps(reply).encode(errors="backslashreplace")
 
 
@@ -34,6 +35,14 @@ def _completion(stream: Stream) -> dict[str, object]:
     message = {name: _joined(deltas, name) for name in ("content", "refusal")} | {"tool_calls": calls}
     reason = next(filter(None, (member(choice, "finish_reason") for choice in choices)), None)
     return {"choices": [{"message": message, "finish_reason": reason}]}
+
+
+def _response(stream: Stream) -> dict[str, object]:
+    """Some servers leave the items out of the last event, so they are taken as each is done."""
+    items = [member(event.data, "item") for event in stream.events if event.type == "response.output_item.done"]
+    deltas = [event.data for event in stream.events if event.type == "response.output_text.delta"]
+    last = items_at(stream.events[-1].data, "response", "output")
+    return {"object": "response", "output": last or items or [_joined(list(deltas), "delta") or ""]}
 
 
 def _message(stream: Stream) -> dict[str, object]:

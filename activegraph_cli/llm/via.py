@@ -13,6 +13,7 @@ from activegraph_cli.llm.messages import tool_calls_in
 from activegraph_cli.llm.question import Answer, Question, Tokens
 from activegraph_cli.llm.reply import parsed, string_at
 from activegraph_cli.process.pipes import TimedOut, end_group, exchange, failure_of, is_held_open, passable, tethered
+from activegraph_cli.process.stderr import Relay, Tail
 
 # Messages do not quote the command line, which may hold a key.
 _NAME = "the --via command"
@@ -25,9 +26,10 @@ def ask_command(
     deadline: Deadline,
     max_bytes: int,
     show: Callable[[str], None] | None,
+    stderr: Tail,
 ) -> Answer:
     output, decoder = bytearray(), codecs.getincrementaldecoder("utf-8")(errors="replace")
-    with _start(command, question, environment) as process, tethered(process):
+    with Relay(stderr) as relay, _start(command, question, environment, relay.descriptor) as process, tethered(process):
         try:
             for _, chunk in exchange(process, _input_for(question), deadline.left_s):
                 output += chunk
@@ -58,7 +60,7 @@ def _input_for(question: Question) -> bytes:
     return f"{dumps({'messages': question.conversation, 'tools': question.tools})}\n".encode(errors="backslashreplace")
 
 
-def _start(command: str, question: Question, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+def _start(command: str, question: Question, environment: Mapping[str, str], stderr: int) -> subprocess.Popen[bytes]:
     # All are set, so that `set -u` works and a nested call inherits none from the outer one.
     described = {
         "AG_LLM_MODEL": question.model,
@@ -71,7 +73,13 @@ def _start(command: str, question: Question, environment: Mapping[str, str]) -> 
     try:
         described = {name: passable(text) for name, text in described.items()}
         return subprocess.Popen(
-            argv, bufsize=0, stdin=pipe, stdout=pipe, env={**environment, **described}, start_new_session=True
+            argv,
+            bufsize=0,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=stderr,
+            env={**environment, **described},
+            start_new_session=True,
         )
     except (OSError, ValueError) as cause:
         hint = "the system prompt and the schema travel in its environment, which holds no NUL and little text"

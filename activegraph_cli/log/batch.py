@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from activegraph_cli.settings import Settings
 
 _FIELDS = ("type", "payload", "actor", "caused_by", "ctx", "idem", "as")
-# What `events` prints beside those, so that its output can be piped back in without a warning.
-_PRINTED_FIELDS = ("seq", "hash", "ts_ms")
+# What `events` prints beside those, so that its output can be piped back in. They are made anew.
+_PRINTED_FIELDS = ("seq", "hash")
 _MAX_UNKNOWN_FIELDS = 10
+_TIME_IS_OURS = "an event gets the time at which it is stored, and only `import` keeps one"
 
 
 def envelope_of(value: object) -> dict[str, Any]:
@@ -97,7 +98,8 @@ class BatchReader:
             if name not in self._known_fields and self._warnings_left:
                 self._warnings_left -= 1
                 self._known_fields.add(name)
-                self._warn(f"line {line}: the field {quoted(name)} is ignored; a line may have {', '.join(_FIELDS)}")
+                why = _TIME_IS_OURS if name == "ts_ms" else f"a line may have {', '.join(_FIELDS)}"
+                self._warn(f"line {line}: the field {quoted(name)} is ignored; {why}")
 
     def _cause(self, cause: object) -> int | str | None:
         if type(cause) is str and cause.startswith("$"):

@@ -72,7 +72,13 @@ class Runs(Protocol):
     def set_notes(self, rid: int, text: str) -> None:
         """Keep a text with the run, outside its events. Erasing the run removes it, and a purged run takes none."""
 
-    def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]: ...
+    def summaries(self, status: str | None, tag: str | None, newest_first: bool = False) -> Iterator[dict[str, Any]]:
+        """What `RunRecord.summary` gives of each run, in the order in which they were started."""
+
+    def summary(self, run: Run) -> dict[str, Any]: ...
+
+    def is_archived(self, run: Run) -> bool:
+        """Whether reading its lineage may need a download."""
 
     def start(
         self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None
@@ -115,6 +121,9 @@ class Events(Protocol):
 
     def last(self, run: Run, types: Collection[str]) -> int:
         """The seq of the lineage's newest event of one of these types, or 0."""
+
+    def cost(self, run: Run, after: int, until: int) -> float:
+        """The dollars that these events of the lineage give in their ctx."""
 
     def time_at(self, rid: int, segment: int, seq: int) -> int | None: ...
 
@@ -207,6 +216,8 @@ class Log(Protocol):
 
     def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
         """A lock that keeps any other process or thread with the same job, such as `react`, off the run."""
+
+    def is_leased(self, run: Run, job: str) -> bool: ...
 
     def call_lock(self, run: Run, request_seq: int) -> AbstractContextManager[object]:
         """A lock that says that a call is running. It goes when the process that holds it dies."""

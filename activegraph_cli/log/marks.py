@@ -41,8 +41,8 @@ KEPT_FAILURES = "kept_failures"
 # The run's masks, if one of them matches in the request. An approval then covers what they match.
 MASKS = "masks"
 
-# On a tool's response.
-# True if a person gave it, with `settle`.
+# On a response.
+# True if a person gave it, with `settle` or `fork --answer`.
 SETTLED = "settled"
 # True if the command read input that is no part of its request.
 READ_STDIN = "read_stdin"
@@ -68,6 +68,7 @@ JOBS, MAX_ROUNDS = "jobs", "max_rounds"
 _ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK))
 _BY_TYPE = {
     **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS}),
+    "llm.responded": _ON_ANY_EVENT | {SETTLED},
     "tool.responded": _ON_ANY_EVENT | {SETTLED, READ_STDIN, PIPE_ENDED},
     **dict.fromkeys(("behavior.started", "behavior.completed"), _ON_ANY_EVENT | {REACT, ROUND, JOBS, MAX_ROUNDS}),
     "run.ended": _ON_ANY_EVENT | {UNREACHED, REORDERED, ORDER, LAST_ATTEMPT},

@@ -45,6 +45,7 @@ TYPE_IDS = {
     "trial.applied": 31,
     "trial.scored": 32,
     "value.stored": 33,
+    "approval.required": 34,
 }
 # From this number up, a catalog lists a type only once it is used. So the catalog shows when a store has no packs.
 FIRST_UNLISTED_TID = 21
@@ -53,8 +54,10 @@ RESERVED = frozenset(
     for name, tid in TYPE_IDS.items()
     if name.startswith(("run.", "behavior.", "frame.")) or tid >= FIRST_UNLISTED_TID
 )
+# The names of the tools that `exec --approve` holds.
+APPROVAL_REQUIRED = "approval.required"
 # These decide what a run allows.
-RULE_TYPES = ("pack.enabled", "pack.disabled", "budget.set")
+RULE_TYPES = ("pack.enabled", "pack.disabled", "budget.set", APPROVAL_REQUIRED)
 PATCH_TYPES = PROPOSED, APPLIED, REJECTED = ("patch.proposed", "patch.applied", "patch.rejected")
 PROMOTED = "promote.applied"
 # The first two are in a trial's parent. In its fork, the third goes before the change, and the scores follow.
@@ -90,6 +93,8 @@ END = 1 << 62
 _MAX_ID_DRAWS = 1000
 # The `api` of a request by `step`, by `mcp-proxy`, and by `llm` with messages or tools. The gateway's is a path.
 PYTHON_API, MCP_API, LLM_API = "python", "mcp", "llm"
+# That of a call which was read from a transcript.
+TRANSCRIPT_API = "transcript"
 # The longest label, with every character escaped.
 _API_WITHIN_CHARS = 2000
 

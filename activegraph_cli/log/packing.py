@@ -35,12 +35,22 @@ def escaped(payload: str) -> str:
 
 def packed(payload: str, values: Values) -> str:
     """The payload to store. What it refers to has been added to `values`."""
+    members = {key: value if key in _NEVER_PACKED else Raw(_packed(value, values)) for key, value in _checked(payload)}
+    return _printable(dumps(members))
+
+
+def packed_item(text: str, values: Values) -> str:
+    """The same for one item of a list, which is an object."""
+    return _printable(_packed(_checked(text), values))
+
+
+def _checked(payload: str) -> Pairs:
     try:
         check_depth(fields := parse(text := escaped(payload)), text, MAX_DEPTH)
     except JsonError:
         raise InvalidError(f"a call's JSON may be nested {MAX_DEPTH} levels deep") from None
-    members = {key: value if key in _NEVER_PACKED else Raw(_packed(value, values)) for key, value in fields}
-    return _printable(dumps(members))
+    assert isinstance(fields, Pairs)
+    return fields
 
 
 def unpacked(payload: str, values: Values) -> str:

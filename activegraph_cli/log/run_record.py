@@ -22,10 +22,11 @@ class RunRecord(NamedTuple):
     ended_ms: int | None
     chain_seed: bytes | None
 
-    def summary(self, last_seq: int | None) -> dict[str, object]:
+    def summary(self, last_seq: int | None, last_ms: int | None) -> dict[str, object]:
         labels = {"run": self.id, "status": self.status, "goal": self.goal, "tags": Raw(self.tags)}
         place = {"parent": self.parent, "fork_seq": self.fork_seq, "last_seq": last_seq}
-        return {**labels, **place, "started_ms": self.started_ms, "ended_ms": self.ended_ms}
+        times = {"started_ms": self.started_ms, "ended_ms": self.ended_ms}
+        return {**labels, **place, **times, "last_activity_ms": max(self.started_ms, self.ended_ms or 0, last_ms or 0)}
 
 
 def forks_in_the_way(run_id: str, forks: list[str]) -> None:

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from activegraph_cli.jsontext import JsonError, Pairs, parse
+from activegraph_cli.log.marks import SETTLED, Marks
+from activegraph_cli.log.model import REQUESTS, RESPONSES
+from activegraph_cli.log.outcome import has_failed
+
+COUNTS = ("requests", "responses", "failed", "unpriced")
 
 
 class Tally:
-    """Figures for one type, model or tool. A figure that no event gave is None."""
+    """Figures for one type, model or tool. A figure that no event gave is None.
+
+    `n` counts events, and `timed` those with a duration. `unpriced` counts the answers of models that have no cost.
+    """
 
     def __init__(
         self,
@@ -25,15 +33,24 @@ class Tally:
         self.timed = timed
         self.dur_ms_min = dur_ms_min
         self.dur_ms_max = dur_ms_max
+        self.requests = self.responses = self.failed = self.unpriced = 0
 
     def add(self, other: Tally) -> None:
-        self.n += other.n
-        self.timed += other.timed
+        for name in ("n", "timed", *COUNTS):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
         for name, combine in (
             ("cost_usd", sum), ("tokens", sum), ("dur_ms", sum), ("dur_ms_min", min), ("dur_ms_max", max),
         ):  # fmt: skip
             if given := [figure for figure in (getattr(self, name), getattr(other, name)) if figure is not None]:
                 setattr(self, name, combine(given))
+
+    @property
+    def calls(self) -> int:
+        """Some callers log only their responses."""
+        return max(self.requests, self.responses)
+
+    def outcomes(self) -> dict[str, object]:
+        return {"calls": self.calls, "failed": self.failed}
 
     @property
     def cost(self) -> float | None:
@@ -60,6 +77,33 @@ class Usage:
     def count(self, dimension: str, key: str, tally: Tally) -> None:
         self.tallies[dimension].setdefault(key, Tally()).add(tally)
 
+    def count_alike(self, type: str, model: str | None, tool: str | None, priced: int, tally: Tally) -> None:
+        """Count the events of one type and label, as a back end has added them up. `priced` of them have a cost."""
+        tally.requests, tally.responses = tally.n * (type in REQUESTS), tally.n * (type in RESPONSES)
+        tally.unpriced = (tally.n - priced) * (type == "llm.responded")
+        self._count_by_all(type, model, tool, tally)
+
+    def correct(
+        self, type: str, model: str | None, tool: str | None, has_total: bool, ctx: str | None, response: str | None
+    ) -> None:
+        """Add what the typed columns do not show of an event that has been counted.
+
+        A back end gives each event whose tokens may lack a total, and each response that may have failed or been
+        settled. `response` is the payload of the latter.
+        """
+        tally, figures = Tally(), figures_in(ctx)
+        tally.tokens = None if has_total else figures.tokens
+        if response is not None:
+            is_settled = SETTLED in Marks(type, ctx)
+            tally.responses, tally.failed = -is_settled, int(has_failed(response) and not is_settled)
+            tally.unpriced = -(type == "llm.responded" and figures.cost_usd is None and (is_settled or tally.failed))
+        self._count_by_all(type, model, tool, tally)
+
+    def _count_by_all(self, type: str, model: str | None, tool: str | None, tally: Tally) -> None:
+        for dimension, key in (("type", type), ("model", model), ("tool", tool)):
+            if key is not None:
+                self.count(dimension, key, tally)
+
     def add(self, other: Usage) -> None:
         self.blobs += other.blobs
         self.answered += other.answered
@@ -76,32 +120,44 @@ class Usage:
     def ranked(self, dimension: str) -> list[tuple[str, Tally]]:
         return sorted(self.tallies[dimension].items(), key=lambda item: (-item[1].n, item[0]))
 
+    def outcomes(self) -> dict[str, object]:
+        """The counts of all calls. A request and its response may name their model differently."""
+        kinds = {"llm": Tally(), "tool": Tally()}
+        for type in (*REQUESTS, *RESPONSES):
+            kinds[type.partition(".")[0]].add(self.tallies["type"].get(type) or Tally())
+        return {name: sum(getattr(kind, name) for kind in kinds.values()) for name in ("calls", "failed", "unpriced")}
+
     def stats(self) -> dict[str, object]:
         return {
             "events": self.total().n,
             "runs": self.runs,
             "blobs": self.blobs,
-            "models": [{"model": k, "n": t.n, "cost_usd": t.cost, "tokens": t.tokens} for k, t in self.ranked("model")],
-            "tools": [{"tool": k, "n": t.n, "dur_ms": t.dur_ms} for k, t in self.ranked("tool")],
+            **self.outcomes(),
+            "models": [
+                {"model": k, "n": t.n, **t.outcomes(), "cost_usd": t.cost, "unpriced": t.unpriced, "tokens": t.tokens}
+                for k, t in self.ranked("model")
+            ],
+            "tools": [{"tool": k, "n": t.n, **t.outcomes(), "dur_ms": t.dur_ms} for k, t in self.ranked("tool")],
         }
 
     def insights(self, scope: str, limit: int) -> dict[str, object]:
         total = self.total()
-        requests = sum(t.n for name, t in self.tallies["type"].items() if name in ("llm.requested", "tool.requested"))
         return {
             "scope": scope,
             "events": total.n,
+            **self.outcomes(),
             **total.totals(),
             "by_type": [{"type": k, "n": t.n, **t.totals()} for k, t in self.ranked("type")],
             "by_model": [
-                {"model": k, "n": t.n, "cost_usd": t.cost or 0.0, "tokens": t.tokens or 0, **t.latency()}
+                {"model": k, "n": t.n, **t.outcomes(), "cost_usd": t.cost or 0.0, "unpriced": t.unpriced}
+                | {"tokens": t.tokens or 0, **t.latency()}
                 for k, t in self.ranked("model")[:limit]
             ],
             "by_tool": [
-                {"tool": k, "n": t.n, **t.latency(), "dur_ms_total": t.dur_ms or 0}
+                {"tool": k, "n": t.n, **t.outcomes(), **t.latency(), "dur_ms_total": t.dur_ms or 0}
                 for k, t in self.ranked("tool")[:limit]
             ],
-            "cache": {"requests": requests, "answered": self.answered},
+            "cache": {"requests": total.requests, "answered": self.answered},
         }
 
 
@@ -114,9 +170,11 @@ class Figures:
         usage = _members(ctx.get("usage"))
         cost = _number(ctx.get("estimated_cost_usd"))
         self.cost_usd = None if cost is None else float(cost)
+        self.input_tokens = _whole(usage.get("input_tokens", usage.get("prompt_tokens")))
+        self.output_tokens = _whole(usage.get("output_tokens", usage.get("completion_tokens")))
         self.tokens = _whole(usage.get("total_tokens"))
-        self.input_tokens = _whole(usage.get("input_tokens"))
-        self.output_tokens = _whole(usage.get("output_tokens"))
+        if self.tokens is None and (self.input_tokens, self.output_tokens) != (None, None):
+            self.tokens = _whole(str((self.input_tokens or 0) + (self.output_tokens or 0)))
         self.dur_ms = _whole(ctx.get("dur_ms"))
 
 

@@ -12,6 +12,8 @@ _HEX = _DIGITS + "abcdef"
 _WORD = _LOWER + _DIGITS + "_"
 _KEY = _WORD + _LOWER.upper() + ".-"
 _WRITABLE = TYPE_IDS.keys() - RESERVED
+# These name a run too. With its key after it, the second is also that run's tag.
+LAST, KEY_PREFIX = "last", "key:"
 
 
 def _fits(text: str, first: str, rest: str, longest: int) -> bool:
@@ -31,6 +33,16 @@ def run_id(value: str, field: str = "run") -> str:
         if len(tail) == 4 and not tail.strip(_HEX):
             return value
     raise refuse(field, "a run id such as r1700000000-ab12", value, "`active-graph runs` lists the runs")
+
+
+def run_name(value: str, field: str = "run") -> str:
+    """A run's id, or one of the names that stand for one."""
+    if value == LAST or (value.startswith(KEY_PREFIX) and value != KEY_PREFIX and is_text(value)):
+        return value
+    try:
+        return run_id(value, field)
+    except InvalidError as error:
+        raise refuse(field, "a run id such as r1700000000-ab12, last, or key:KEY", value, error.hint) from None
 
 
 def event_type(value: object, field: str = "type") -> str:

@@ -108,15 +108,20 @@ class Values:
         for text in texts:
             names.append(_longer_list(names[-1], text))
         longest = range(len(texts), max(len(texts) - _MAX_NEW_ITEMS, 0), -1)
-        start, size = next((n for n in longest if self._has(names[n])), 0), 0
-        most = _ROW_BYTES if sum(map(len, texts[start:])) < _SHORT_BYTES else MAX_NODE_CHARS
-        for end in range(start + 1, len(texts) + 1):
-            size += len(texts[end - 1])
+        start = next((n for n in longest if self._has(names[n])), 0)
+        return self.extend_list(names[start], texts[start:])
+
+    def extend_list(self, name: str, texts: list[str]) -> str:
+        """Add the list that has these items after those of `name`, which is empty for none. Returns its name."""
+        most = _ROW_BYTES if sum(map(len, texts)) < _SHORT_BYTES else MAX_NODE_CHARS
+        known, start, size = name, 0, 0
+        for end, text in enumerate(texts, 1):
+            name, size = _longer_list(name, text), size + len(text)
             if end == len(texts) or size + len(texts[end]) > most:
-                before = f'"before":{{"$list":"{names[start]}"}},' if start else ""
-                self._added_nodes[names[end]] = f'{{{before}"items":[{",".join(texts[start:end])}]}}'
-                start, size = end, 0
-        return names[-1]
+                before = f'"before":{{"$list":"{known}"}},' if known else ""
+                self._added_nodes[name] = f'{{{before}"items":[{",".join(texts[start:end])}]}}'
+                known, start, size = name, end, 0
+        return name
 
     def read(self, names: Iterable[str]) -> Iterator[bytes]:
         size = 0
@@ -186,3 +191,23 @@ class Values:
     def _seq_of(self, name: str) -> int | None:
         self._stored = self._stored or self._log.preview(self._run)
         return self._stored.seq_of_idem(_KEY_PREFIX + name, True)
+
+
+class NewValues(Values):
+    """The values of a run that is being put together, and is in no store yet."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self._added_chunks, self._added_nodes = {}, {}
+        self._given: set[str] = set()
+
+    def take(self, payload: str) -> list[Draft]:
+        """The values that a payload needs, less those that have been taken before."""
+        drafts = list(self.lacking(payload))
+        self._given.update((draft.idem or "").removeprefix(_KEY_PREFIX) for draft in drafts)
+        self._added_chunks.clear()
+        self._added_nodes.clear()
+        return drafts
+
+    def _seq_of(self, name: str) -> int | None:
+        return int(name in self._given)

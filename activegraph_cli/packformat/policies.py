@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 
 class Policies:
-    """The policies and schemas of all of a run's packs."""
+    """The policies and schemas of all of a run's packs. The tools that fit `approvals` need approval too."""
 
-    def __init__(self, packs: list[Loaded]) -> None:
+    def __init__(self, packs: list[Loaded], approvals: list[str]) -> None:
+        self._approvals = approvals
         self._packs = packs
         self._limiting = [policy for loaded in packs for policy in loaded.pack.policies if policy.require != "allow"]
         self._schemas: dict[str, list[tuple[str, Schema]]] = {}
@@ -38,6 +39,9 @@ class Policies:
             fits(kind, policy.kinds) and any(action in policy.actions for action in OBJECT_ACTIONS)
             for policy in self._limiting
         )
+
+    def holds_call(self, name: str) -> bool:
+        return fits(name, self._approvals)
 
     def binding(self, action: str, kind: str, actor: str) -> list[tuple[Loaded, Policy]]:
         """The policies that cover a change, except those from which a narrower `allow` of the same pack exempts it."""

@@ -25,9 +25,9 @@ class Member(NamedTuple):
     is_last: bool
 
 
-def in_tree_order(runs: Runs, status: str | None, tag: str | None) -> Iterator[Member]:
-    """Each run, then its forks, oldest first."""
-    children = _children(runs, status, tag)
+def in_tree_order(runs: Runs, summaries: Iterable[dict[str, object]]) -> Iterator[Member]:
+    """Each of these runs, then its forks, oldest first."""
+    children = _children(runs, summaries)
 
     def below(run: object, depth: int) -> list[Member]:
         newest_first = reversed(children.get(run, []))
@@ -40,12 +40,12 @@ def in_tree_order(runs: Runs, status: str | None, tag: str | None) -> Iterator[M
         pending += below(member.summary["run"], member.depth + 1)
 
 
-def _children(runs: Runs, status: str | None, tag: str | None) -> dict[object, list[dict[str, object]]]:
-    chosen = {summary["run"]: summary for summary in runs.summaries(status, tag)}
+def _children(runs: Runs, summaries: Iterable[dict[str, object]]) -> dict[object, list[dict[str, object]]]:
+    chosen = {summary["run"]: summary for summary in summaries}
     children: dict[object, list[dict[str, object]]] = {}
     # A run itself if it is chosen, or else its nearest ancestor that is. Parents are listed before their forks.
     nearest: dict[object, object] = {}
-    for summary in chosen.values() if status is None and tag is None else runs.summaries(None, None):
+    for summary in runs.summaries(None, None):
         run, above = summary["run"], nearest.get(summary["parent"])
         nearest[run] = run if run in chosen else above
         if run in chosen:
@@ -69,7 +69,7 @@ def lines(members: Iterable[Member]) -> Iterator[str]:
 
 def _described(member: Member) -> str:
     run = member.summary
-    words = [run["run"], run["status"]]
+    words = [run["run"], run["state"]]
     if run["parent"]:
         origin = "fork" if run["parent"] == member.below else f"fork of {run['parent']}"
         words.append(f"{origin} at {run['fork_seq']}")

@@ -6,15 +6,12 @@ import subprocess
 import time
 
 from activegraph_cli.process.pipes import STDOUT, TimedOut, end_group, exchange, failure_of, is_held_open, passable
-from activegraph_cli.redaction import in_bytes
+from activegraph_cli.process.stderr import Tail
 from activegraph_cli.settings import Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-
-_STDERR_TAIL_BYTES = 2000
-_CHUNK_BYTES = 1 << 16
 
 
 class BodyError(Exception):
@@ -33,7 +30,7 @@ class Body:
 
     def __init__(self, timeout_s: float, max_output: int, timeout_name: str = "AG_BEHAVIOR_TIMEOUT_S") -> None:
         self.output = bytearray()
-        self._errors = b""
+        self._errors: Tail | None = None
         self.environment: Mapping[str, str] = {}
         self._timeout_s = timeout_s
         self._timeout_name = timeout_name
@@ -48,7 +45,7 @@ class Body:
 
     @property
     def stderr(self) -> str:
-        return self._errors[-_STDERR_TAIL_BYTES:].decode(errors="replace").strip()
+        return self._errors.text.strip() if self._errors else ""
 
     def run(self, argv: list[str], stdin: bytes, environment: Mapping[str, str], meanwhile: Callable[[], None]) -> None:
         pipe, self.environment = subprocess.PIPE, environment
@@ -78,8 +75,8 @@ class Body:
     def keep(self, chunk: bytes, is_output: bool) -> None:
         """Take a chunk of its stdout or its stderr."""
         if not is_output:
-            # Secrets go before any cut, and enough is kept for one that the next chunk completes.
-            self._errors = in_bytes(self._errors[-_CHUNK_BYTES:] + chunk, Settings(self.environment).secrets)
+            self._errors = self._errors or Tail(Settings(self.environment).secrets)
+            self._errors.add(chunk)
             return
         self.output += chunk
         if len(self.output) > self._max_output:

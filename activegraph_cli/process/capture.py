@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _CHUNK_BYTES = 1 << 18
 # As the shells and timeout(1) have them.
-_TIMED_OUT, _NOT_RUNNABLE, _NOT_FOUND = 124, 126, 127
+TIMED_OUT, _NOT_RUNNABLE, _NOT_FOUND = 124, 126, 127
 
 
 def shell_status(returncode: int) -> int:
@@ -71,7 +71,7 @@ class CapturedProcess:
         self._kept.seek(0)
         return iter(lambda: self._kept.read(_CHUNK_BYTES), b"")
 
-    def run(self, stdin: bytes | None, pass_on: Callable[[bytes], None]) -> None:
+    def run(self, stdin: bytes | None, pass_on: Callable[[bytes], None], stderr: int) -> None:
         watch = InputWatch() if stdin is None else None
         try:
             # Only a timeout needs a group of its own, which keeps a kill of our group from it.
@@ -80,6 +80,7 @@ class CapturedProcess:
                 bufsize=0,
                 stdin=None if stdin is None else subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                stderr=stderr,
                 env=self._environment,
                 close_fds=False,
                 process_group=0 if self._timeout_s else None,
@@ -134,7 +135,7 @@ class CapturedProcess:
                 self._deadline += time.monotonic() - passing_since  # a slow reader is not the command's fault
         except TimedOut:
             end_group(process)
-            self.status, self.fault = _TIMED_OUT, f"{self._argv[0]} timed out after {self._timeout_s:g} s"
+            self.status, self.fault = TIMED_OUT, f"{self._argv[0]} timed out after {self._timeout_s:g} s"
             return
         self.status, self.left_a_child = shell_status(process.returncode), is_held_open(process)
 

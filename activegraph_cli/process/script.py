@@ -23,7 +23,8 @@ _WATCH_EVERY_S = 0.1
 class Script:
     """One run of a script. A signal to this process goes to the script, which decides when it is over.
 
-    `was_interrupted` says afterwards that it could not start, or that a signal ended it or was sent to it.
+    `was_interrupted` says afterwards that it could not start, or that a signal ended it or was sent to it. `fault`
+    says why it could not start.
     """
 
     def __init__(self, argv: list[str], variables: Mapping[str, str], warn: Callable[[str], None]) -> None:
@@ -31,6 +32,7 @@ class Script:
         self._variables = variables
         self._warn = warn
         self.was_interrupted = False
+        self.fault = ""
 
     def run(self, stdout: int | IO[bytes] | None = None, own_group: bool = False) -> int:
         """Returns the exit status. An exception meanwhile ends the script, and with `own_group` all that it started."""
@@ -39,8 +41,8 @@ class Script:
                 self._argv, env=self._variables, stdout=stdout, close_fds=False, process_group=0 if own_group else None
             )
         except OSError as cause:
-            status, reason = start_failure(self._argv[0], cause)
-            self._warn(reason)
+            status, self.fault = start_failure(self._argv[0], cause)
+            self._warn(self.fault)
             self.was_interrupted = True
             return status
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from activegraph_cli.jsontext import byte_length, dumps, parse, quote
 from activegraph_cli.recall.passage import leaves
+from activegraph_cli.recall.readable import Readable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Answer:
         return [chosen[position] for position in sorted(chosen)]
 
     def _fitted(self, hit: Hit, size: int, may_cut: bool) -> str | None:
-        event = self._log.events.at(hit.run, hit.seq)
+        event = Readable(self._log, hit.run).of(self._log.events.at(hit.run, hit.seq))
         if byte_length(line := self._line(hit, event, event.payload, False)) < size:
             return line
         if may_cut:

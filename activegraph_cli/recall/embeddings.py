@@ -8,6 +8,7 @@ import numpy
 
 from activegraph_cli.jsontext import parse
 from activegraph_cli.recall.passage import strings_of
+from activegraph_cli.recall.readable import Readable
 
 if TYPE_CHECKING:
     from activegraph_cli.recall.corpus import Corpus, Stretch
@@ -53,7 +54,8 @@ def _catch_up(index: Index, stretch: Stretch, encoder: Encoder) -> None:
             "SELECT place, seq FROM passages WHERE partition_id = ? AND place >= ? AND place < ?",
             *(partition, done, until),
         ):
-            vector = encoder.vector(_prose(projection.log.events.at(stretch.run, seq).payload))
+            event = Readable(projection.log, stretch.run).of(projection.log.events.at(stretch.run, seq))
+            vector = encoder.vector(_prose(event.payload))
             rows.append((encoder.identity, partition, place, vector.astype(_STORED).tobytes()))
         with database.transaction(projection.lock):
             projection.require_unpurged(stretch.run)

@@ -8,6 +8,7 @@ nothing.
 from __future__ import annotations
 
 from activegraph_cli.errors import DamagedError
+from activegraph_cli.recall.readable import Readable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -97,9 +98,9 @@ class Index:
     def _read(self, run: Run, after: int, until: int) -> tuple[list[Passage], int]:
         """Read a bounded number of passages. Returns them, and the seq up to which the log was read."""
         passages: list[Passage] = []
-        chars = 0
+        chars, readable = 0, Readable(self.projection.log, run)
         for page in self.projection.log.events.pages(run, after, until, self._selection.types):
-            for passage in filter(None, map(self._selection.passage_of, page)):
+            for passage in filter(None, map(self._selection.passage_of, map(readable.of, page))):
                 passages.append(passage)
                 chars += len(passage.terms)
             if len(passages) >= _PASSAGES_PER_STEP or chars >= _CHARS_PER_STEP:

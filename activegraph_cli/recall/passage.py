@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # These copy other events or only keep the books, and would crowd out the real neighbours.
 _BOOKKEEPING = (
+    "approval.required",
     "behavior.started",
     "budget.set",
     "frame.closed",

@@ -1,4 +1,4 @@
-"""Reading the reference runtime's JSONL traces and SQLite stores."""
+"""Reading the reference runtime's JSONL traces, the lines of its event sink, and its SQLite stores."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import os
 import re
 import shutil
 import tempfile
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import InvalidError, quoted
-from activegraph_cli.jsontext import Pairs, dumps, parse
+from activegraph_cli.jsontext import Pairs, dumps, extract, parse
 from activegraph_cli.log import validate
 from activegraph_cli.log.draft import parse_json
 from activegraph_cli.log.model import LABEL_FIELDS
 from activegraph_cli.recording.activegraph_graph import GraphEvents
-from activegraph_cli.recording.lines import Lines
+from activegraph_cli.recording.foreign import ForeignRun, epoch_ms
 from activegraph_cli.recording.source import Source
 
 if TYPE_CHECKING:
@@ -34,18 +33,38 @@ _SHARED_TYPES = {
     *LABEL_FIELDS,
 }
 _COLUMNS = ("id", "type", "actor", "caused_by", "frame_id", "timestamp")
-_MAX_GOAL_CHARS = 1000
 _CHUNK_BYTES = 1 << 20
 
 
 def read_trace(session: Session, records: Iterable[tuple[int, Mapping[str, Any], str]]) -> Source:
-    run = _Run(Source(session))
+    run = _Run(session)
     for line, fields, payload in records:
         try:
             run.add(fields, payload)
         except InvalidError as error:
             raise error.on_line(line) from None
     return run.source
+
+
+def read_sink(session: Session, records: Iterable[tuple[int, Mapping[str, Any], str]]) -> list[Source]:
+    """Read the lines of a `JSONLEventSink`, each with its text. Several runs may share one, and be sent to it again."""
+    runs: dict[str, _Run] = {}
+    for line, fields, text in records:
+        try:
+            if not (isinstance(fields.get("context"), Pairs) and isinstance(fields.get("event"), Pairs)):
+                raise InvalidError("expecting an object with a context and an event")
+            run_id, event = (
+                validate.text(dict(fields["context"]).get("run_id"), "context.run_id"),
+                dict(fields["event"]),
+            )
+            if run_id not in runs:
+                runs[run_id] = _Run(session, {"source_run": run_id})
+                runs[run_id].source.tags = session.settings.redacted(dumps([f"reference:{run_id}"]))
+            if not runs[run_id].has(event.get("id")):
+                runs[run_id].add(event, extract([text], "$.event.payload")[0][0])
+        except InvalidError as error:
+            raise error.on_line(line) from None
+    return [run.source for run in runs.values()]
 
 
 def read_store(session: Session, read: Read, path: str | None) -> list[Source]:
@@ -79,7 +98,7 @@ def _runs_in(session: Session, store: sqlite.Connection) -> list[Source]:
     )
     sources = []
     for run_id, parent in store.execute("SELECT run_id, parent_run_id FROM runs ORDER BY rowid").fetchall():
-        run = _Run(Source(session, {"source_run": str(run_id), "source_parent": parent}))
+        run = _Run(session, {"source_run": str(run_id), "source_parent": parent})
         run.source.tags = session.settings.redacted(dumps([f"reference:{run_id}"]))
         for *values, payload, _ in store.execute(f"{events} ORDER BY seq", (run_id,)):
             try:
@@ -92,25 +111,26 @@ def _runs_in(session: Session, store: sqlite.Connection) -> list[Source]:
     return sources
 
 
-class _Run:
+class _Run(ForeignRun):
     """One run that is being translated: a `run.started`, and then one event for each of theirs.
 
     An event's ctx keeps its old id, and any name that had to change.
     """
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self._lines = Lines()
+    def __init__(self, session: Session, origin: dict[str, object] | None = None) -> None:
+        super().__init__(session, origin)
         self._graph = GraphEvents()
         self._seqs: dict[object, int] = {}
-        self._hashes: dict[int | None, bytes | None] = {}
+
+    def has(self, event_id: object) -> bool:
+        return str(event_id) in self._seqs
 
     def add(self, fields: Mapping[str, Any], payload: str | None) -> None:
         event_id, their_type = validate.text(fields.get("id"), "id"), validate.text(fields.get("type"), "type")
         if not payload or payload[0] != "{":
             raise InvalidError("payload must be a JSON object")
         self.source.refuse_secrets(payload)
-        theirs, ts_ms = dict(parse(payload)), _epoch_ms(fields.get("timestamp"))
+        theirs, ts_ms = dict(parse(payload)), epoch_ms(fields.get("timestamp"))
         if not self._seqs:
             self._start(their_type, theirs, ts_ms)
         type, payload = self._graph.translated(their_type, payload) or (_type_for(their_type), payload)
@@ -124,26 +144,15 @@ class _Run:
         )
         self.source.refuse_secrets(ctx_text)
         cause = self._seqs.get(str(fields.get("caused_by")))
-        self._seqs[event_id] = self._put(type, actor, cause, ts_ms, ctx_text, payload)
+        self._seqs[event_id] = self.put(type, actor, cause, ts_ms, ctx_text, payload)
 
     def _start(self, their_type: str, theirs: Mapping[str, Any], ts_ms: int) -> None:
         if their_type == "runtime.snapshot":
             raise InvalidError(
                 "this run was compacted, and its first events are not here", hint="import its SQLite store"
             )
-        if their_type == "goal.created" and validate.is_text(theirs.get("goal")):
-            self.source.goal = theirs["goal"][:_MAX_GOAL_CHARS]
-        self._put("run.started", "runtime", None, ts_ms, None, dumps({"goal": self.source.goal}))
-
-    def _put(self, type: str, actor: str, cause: int | None, ts_ms: int, ctx: str | None, payload: str) -> int:
-        event = self._lines.usual(type, actor, cause, ts_ms, None, ctx, payload)
-        if type.endswith(".responded") and event.hash:
-            event = event._replace(req_hash=self._hashes.get(cause))
-        if event.hash:
-            self._hashes[event.seq] = event.hash
-        self._lines.note(event)
-        self.source.add(event, dict(parse(payload)))
-        return event.seq
+        goal = theirs.get("goal") if their_type == "goal.created" else None
+        self.start(str(goal) if validate.is_text(goal) else "", ts_ms)
 
 
 def _type_for(theirs: str) -> str:
@@ -153,14 +162,6 @@ def _type_for(theirs: str) -> str:
 def _fitted(name: str, allowed: str, longest: int) -> str:
     fitted = re.sub(f"[^{allowed}]", "_", name.lower())
     return (fitted if re.match("[a-z]", fitted) else f"n{fitted}")[:longest]
-
-
-def _epoch_ms(timestamp: object) -> int:
-    try:
-        moment = datetime.fromisoformat(str(timestamp)) if timestamp else datetime.fromtimestamp(0, UTC)
-    except ValueError:
-        raise validate.refuse("timestamp", "a time in ISO 8601", timestamp) from None
-    return max(0, round(1000 * moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()))
 
 
 def _figures(type: str, theirs: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from activegraph_cli.jsontext.masks import checked
 from activegraph_cli.jsontext.stream import ValueStream
 from activegraph_cli.log import validate
 from activegraph_cli.log.digest import Digest
-from activegraph_cli.recording.activegraph_import import read_store, read_trace
+from activegraph_cli.recording.activegraph_import import read_sink, read_store, read_trace
 from activegraph_cli.recording.export import FORMAT, VERSIONS, closing_record
 from activegraph_cli.recording.lines import Lines
 from activegraph_cli.recording.source import Source
@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 _SQLITE = b"SQLite format 3\0"
 # The runtime's own events can hold several payloads, and escapes can make a call's output six times as long.
 _PAYLOADS_PER_LINE = 8
+_LINES_PER_TRANSCRIPT = 8
+_KNOWN_FILES = (
+    "it knows: a recording that `export` made; chat messages in OpenAI's or Anthropic's shape, as an array, one a "
+    "line, or under `messages`; a trajectory of SWE-agent or of mini-swe-agent; and of the reference runtime a JSONL "
+    "trace, the lines of a JSONLEventSink, or an SQLite store"
+)
 _MAX_BEHAVIORS = 10_000
 _MAX_GENERATIONS = 100
 
@@ -41,7 +47,7 @@ def read_runs(session: Session, name: str, only_recordings: bool = False) -> lis
             whole = _rewound(start, read)
             if start.startswith(_SQLITE) and not only_recordings:
                 return read_store(session, whole, None if name == "-" else session.caller.absolute(name))
-            return [_read_text(session, _records(session, whole), only_recordings)]
+            return _read_text(session, whole, only_recordings)
     except InvalidError as error:
         raise error if name == "-" or error.message.startswith("cannot open") else error.at(name) from None
 
@@ -51,8 +57,8 @@ def _rewound(start: bytes, read: Read) -> Read:
     return lambda size: unread.pop() if unread else read(size)
 
 
-def _records(session: Session, read: Read) -> Iterator[Record]:
-    for page in ValueStream(read, _PAYLOADS_PER_LINE * max(session.settings.max_payload, 1 << 20), MAX_DEPTH + 8):
+def _records(values: Iterable[list[tuple[int, object, str]]]) -> Iterator[Record]:
+    for page in values:
         parts = extract([text for _, _, text in page], "$.payload", "$.ctx")
         for (line, value, text), (payload, ctx) in zip(page, parts, strict=True):
             if not isinstance(value, Pairs) or len(fields := dict(value)) < len(value):
@@ -60,20 +66,58 @@ def _records(session: Session, read: Read) -> Iterator[Record]:
             yield line, fields, text, payload, ctx
 
 
-def _read_text(session: Session, records: Iterator[Record], only_recordings: bool) -> Source:
-    first = next(records, None)
-    if first is None:
+def _read_text(session: Session, read: Read, only_recordings: bool) -> list[Source]:
+    line_chars = _PAYLOADS_PER_LINE * max(session.settings.max_payload, 1 << 20)
+    # A whole transcript is one value.
+    stream = ValueStream(read, line_chars * (1 if only_recordings else _LINES_PER_TRANSCRIPT), MAX_DEPTH + 8)
+    rest = iter(stream)
+    try:
+        start = next(rest, None)
+    except InvalidError as error:
+        error.hint = error.hint or (None if only_recordings else _KNOWN_FILES)
+        raise
+    if start is None:
         raise InvalidError("the file is empty")
-    if first[1].get("format") == FORMAT:
-        source = _read_family(session, chain([first], records))
+    (line, first, _), pages = start[0], chain([start], rest)
+    fields = dict(first) if isinstance(first, Pairs) else {}
+    if fields.get("format") == FORMAT:
+        stream.max_chars = line_chars
+        source = _read_family(session, records := _records(pages))
         if more := next(records, None):
             raise InvalidError("there is more after the closing record").on_line(more[0])
-        return source
-    if not only_recordings and {"id", "type", "payload", "timestamp"} <= first[1].keys():
-        return read_trace(session, ((line, fields, payload) for line, fields, _, payload, _ in chain([first], records)))
-    raise InvalidError(
-        f"line {first[0]}: this is not the header of a recording", hint="`active-graph export` makes one"
-    )
+        return [source]
+    if only_recordings:
+        raise InvalidError(
+            f"line {line}: this is not the header of a recording", hint="`active-graph export` makes one"
+        )
+    if {"id", "type", "payload", "timestamp"} <= fields.keys():
+        return [read_trace(session, ((line, fields, payload) for line, fields, _, payload, _ in _records(pages)))]
+    if {"context", "event"} <= fields.keys():
+        return read_sink(session, (record[:3] for record in _records(pages)))
+    return _read_transcripts(session, chain.from_iterable(pages))
+
+
+def _read_transcripts(session: Session, values: Iterator[tuple[int, object, str]]) -> list[Source]:
+    """Either each value is a message of one conversation, or each is a conversation."""
+    from activegraph_cli.recording import transcripts
+
+    sources, messages = list[Source](), list[object]()
+    for line, value, _ in values:
+        if messages or (not sources and transcripts.is_message(value)):
+            messages.append(value)
+        elif transcript := transcripts.transcript_in(value):
+            try:
+                sources.append(transcripts.read_transcript(session, transcript))
+            except InvalidError as error:
+                raise error.on_line(line) from None
+        else:
+            fault = (
+                "this is no conversation"
+                if sources
+                else "this is not the header of a recording, nor any other file that import knows"
+            )
+            raise InvalidError(f"line {line}: {fault}", hint=_KNOWN_FILES)
+    return sources or [transcripts.read_transcript(session, transcripts.Transcript("messages", messages))]
 
 
 def _read_family(session: Session, records: Iterator[Record], depth: int = 0) -> Source:

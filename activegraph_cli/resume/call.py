@@ -9,14 +9,14 @@ from __future__ import annotations
 import os
 import time
 
-from activegraph_cli.errors import BusyError, DivergedError, Error, InvalidError, shortened
+from activegraph_cli.errors import BusyError, DivergedError, Error, HeldError, InvalidError, shortened
 from activegraph_cli.jsontext import dumps, fields_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import label_of
+from activegraph_cli.log.model import APPROVAL_REQUIRED, label_of
+from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
+from activegraph_cli.log.tries import is_running, response_to
 from activegraph_cli.resume.attempt import Turn, call_name
-from activegraph_cli.resume.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.resume.resuming import NewDatabase, Resuming
-from activegraph_cli.resume.tries import is_running, response_to
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from typing import TypeAlias
 
     from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.process.stderr import Tail
     from activegraph_cli.resume.replaying import Replaying
     from activegraph_cli.session import Session
     from activegraph_cli.write.run_writer import RunWriter
@@ -82,6 +83,15 @@ class Call:
         self._lock: AbstractContextManager[object] | None = None
         self._request_seq = 0
         self._started = 0.0
+        self._stderr: Tail | None = None
+
+    @property
+    def stderr(self) -> Tail:
+        """What is added to this goes into the response's ctx, as far as there is room."""
+        from activegraph_cli.process.stderr import Tail
+
+        self._stderr = self._stderr or Tail(self._session.settings.secrets)
+        return self._stderr
 
     @property
     def identity(self) -> bytes:
@@ -121,9 +131,13 @@ class Call:
         try:
             served = self._serve(turn, replay)
             self._request_seq = 0 if served else self._request_anew(turn, replay)
-        except BaseException:
+        except BaseException as cause:
             if self._resuming and not self._resuming.is_over:
                 self._resuming.give_back(turn)
+                # A script that was not written for approvals would go on without the call, and end its run.
+                rules = self._session.rules.get(self._run.rid)
+                if isinstance(cause, HeldError) and rules and rules.policies.holds_call(self._label):
+                    self.stop_script(cause)
             raise
         if served:
             self.ctx = served.ctx
@@ -140,7 +154,8 @@ class Call:
                 fields["error"] = in_message(str(fields["error"]), self._session.settings.secrets)
             response = dumps({_LABELS[self._kind]: self._label} | fields)
             response = response.encode(errors="backslashreplace" if self._values else "replace").decode()
-            self.ctx = dumps({"dur_ms": round(1000 * (time.monotonic() - self._started))} | figures)
+            said = {"stderr": text} if self._stderr and (text := self._stderr.text) else {}
+            self.ctx = dumps({"dur_ms": round(1000 * (time.monotonic() - self._started))} | figures | said)
             stored = self._packed(self._session.settings.redacted(response)) if self._values else response
             self._write("responded", stored, self.ctx, self._request_seq)
         finally:
@@ -165,16 +180,16 @@ class Call:
         return self._session.values(self._run).read(chunks)
 
     def _as_stored(self, request: str) -> str:
-        """A policy judges a tool by the event of its request, and so on a run with packs that is left whole."""
+        """A policy judges a tool by the event of its request, and so on a run with policies that is left whole."""
         if not self._values:
             return request
-        if self._kind == "llm" or not self._session.log.events.last(self._run, ("pack.enabled",)):
+        if self._kind == "llm" or not self._session.log.events.last(self._run, ("pack.enabled", APPROVAL_REQUIRED)):
             return self._packed(request)
         from activegraph_cli.log.draft import check_size
         from activegraph_cli.log.packing import escaped
 
         request, self._is_judged = escaped(request), True
-        hint = "on a run with packs, AG_MAX_PAYLOAD sets the limit"
+        hint = "on a run with packs or --approve, AG_MAX_PAYLOAD sets the limit"
         check_size(request, f"the request of {self._label}", self._session.settings.max_payload, hint)
         return request
 

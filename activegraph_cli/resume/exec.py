@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 import stat
+import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
-from activegraph_cli.errors import HeldError, InvalidError, NotFoundError, quoted, shortened
+from activegraph_cli.errors import Error, HeldError, InvalidError, NotFoundError, quoted, shortened
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import PROPOSED, label_of, now_ms
+from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import APPROVAL_REQUIRED, PROPOSED, label_of, now_ms
+from activegraph_cli.process.capture import TIMED_OUT
 from activegraph_cli.process.script import Script, watching
 from activegraph_cli.resume.attempt import call_name
 from activegraph_cli.resume.command_line import command_line
 from activegraph_cli.resume.notes import changing_notes, notes_of
 from activegraph_cli.resume.plan import resumed_script
 from activegraph_cli.resume.resuming import Resuming
+from activegraph_cli.resume.run_names import run_of_key, tag_of
 from activegraph_cli.write import lifecycle
+from activegraph_cli.write.rules import rules_of
+from activegraph_cli.write.run_writer import RunWriter
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
@@ -46,17 +54,18 @@ class ExecOptions:
     strict: bool = False
     retry_failed: bool = False
     upstreams: dict[str, str] = field(default_factory=dict)
+    timeout_s: float = 0
+    approvals: list[str] = field(default_factory=list)
 
 
 def tags_for(session: Session, key: str | None) -> str | None:
-    """A key is a tag, so that `runs --tag` finds it and erasure removes it."""
-    return session.settings.redacted(dumps([f"key:{key}"])) if key else None
+    return dumps([tag_of(session, key)]) if key else None
 
 
 def child_name(session: Session, parent: Attempt, options: ExecOptions) -> str:
     """The name by which a script's `exec` of another script is the same at each attempt."""
     if options.key:
-        return str(parse(session.settings.redacted(dumps(f"key:{options.key}"))))
+        return tag_of(session, options.key)
     digest = sha3(parent.identity.masked_text(session.settings.redacted(dumps(options.argv))).encode(errors="replace"))
     return f"{digest.hex()[:16]}:{parent.occurrence(b'child ' + digest)}"
 
@@ -72,7 +81,8 @@ def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
         run = session.log.runs.get(run_id)
     else:
         run = _child_run(session, parent.run, name, options) if parent else _found_or_started(session, options)
-    status = _attempt(session, run, options, within(session, parent, name))
+    inherited = rules_of(session, parent.run).approvals if parent else []
+    status = _attempt(session, run, options, within(session, parent, name), [*inherited, *options.approvals])
     if status is None and isinstance(parent, Resuming):
         parent.pass_inner_script(name_as_call(name))
         if stat.S_ISFIFO(os.fstat(1).st_mode) and not os.path.sameopenfile(1, 2):
@@ -99,11 +109,10 @@ def _child_run(session: Session, parent: Run, name: str, options: ExecOptions) -
 
 def _found_or_started(session: Session, options: ExecOptions) -> Run:
     log, tags = session.open_log(create=True), tags_for(session, options.key)
-    if tags is None:
+    if not options.key:
         return lifecycle.start(session, options.goal, None)
     with log.naming_runs():
-        found = next(log.runs.summaries(None, parse(tags)[0]), None)
-        return log.runs.get(str(found["run"])) if found else lifecycle.start(session, options.goal, tags)
+        return run_of_key(log, tag_of(session, options.key)) or lifecycle.start(session, options.goal, tags)
 
 
 def _resumable(session: Session, run_id: str) -> Run | None:
@@ -121,7 +130,9 @@ def _resumable(session: Session, run_id: str) -> Run | None:
     return fork
 
 
-def _attempt(session: Session, run: Run, options: ExecOptions, variables: dict[str, str]) -> int | None:
+def _attempt(
+    session: Session, run: Run, options: ExecOptions, variables: dict[str, str], approvals: list[str]
+) -> int | None:
     """The script's exit status, or None if the run has ended and the script is not run."""
     scope, log = Scope(session), session.log
     if scope.attempt_on(run) or scope.outbox_on(run):
@@ -134,11 +145,18 @@ def _attempt(session: Session, run: Run, options: ExecOptions, variables: dict[s
             return None
         lifecycle.require_live(session, run)
         layout.remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (layout.ATTEMPT_PREFIX,))
+        _require_approvals(session, run, approvals)
         name = os.urandom(6).hex()
         notes = _note_start(session, run, options)
         with resumed_script(session, run, name, notes, options.strict) as attempt:
             variables = variables_for(session, run, name) | variables
             return _Execution(session, attempt, options).make(variables, upstreams_of(notes, options.upstreams))
+
+
+def _require_approvals(session: Session, run: Run, names: list[str]) -> None:
+    known = rules_of(session, run).approvals if names else []
+    if new := [name for name in dict.fromkeys(names) if name not in known]:
+        RunWriter(session, run).write_runtime_event(Draft(APPROVAL_REQUIRED, dumps({"names": new})))
 
 
 def upstreams_of(notes: Notes, given: dict[str, str]) -> dict[str, str]:
@@ -179,8 +197,9 @@ def _note_start(session: Session, run: Run, options: ExecOptions) -> Notes:
 
             note_upstreams(notes, options.upstreams, session.environment)
         earlier = notes.attempts[-1]["argv"] if notes.attempts else None
-        folder = session.caller.absolute(".")
-        notes.attempts.append({"number": number, "argv": options.argv, "folder": folder, "started_ms": now_ms()})
+        noted = {"number": number, "argv": options.argv, "folder": session.caller.absolute("."), "started_ms": now_ms()}
+        limit = {"timeout_s": options.timeout_s} if options.timeout_s else {}
+        notes.attempts.append(noted | limit | {"unbroken_since": notes.unbroken_since})
     argv = parse(session.settings.redacted(dumps(options.argv).encode(errors="backslashreplace").decode()))
     if options.key and earlier and notes.identity.masked(earlier) != notes.identity.masked(argv):
         session.warn(
@@ -198,6 +217,7 @@ class _Execution:
         self._attempt = attempt
         self._run = attempt.run
         self._options = options
+        self._deadline = time.monotonic() + (options.timeout_s or math.inf)
 
     def make(self, variables: dict[str, str], upstreams: dict[str, str]) -> int:
         session, attempt = self._session, self._attempt
@@ -205,23 +225,35 @@ class _Execution:
         with gateway_if_wanted(session, variables, upstreams) as given:
             script = Script(self._options.argv, given, session.warn)
             try:
-                with watching(self._end_if_it_keeps_asking):
-                    status = script.run()
+                with watching(self._end_if_it_must):
+                    # Only a time limit needs a group of its own, which keeps a kill of our group from it.
+                    status = script.run(own_group=bool(self._options.timeout_s))
             except _KeepsAsking:
                 status = 1
+            except _OutOfTime:
+                status, script.was_interrupted = TIMED_OUT, True
+                script.fault = f"it was ended after {self._options.timeout_s:g} s (--timeout)"
+                session.warn(f"the script timed out: {script.fault}")
         session.begin(session.environment, session.caller, session.folder)
         stop = next(iter(attempt.refusals()), None)
         status = stop.status if stop else status
         is_held = attempt.was_held or (status == HeldError.status and session.log.events.last(self._run, (PROPOSED,)))
         # A script that came to no step, as when its name is mistyped, says nothing of the path that it had taken.
         has_failed = bool(status) and attempt.has_taken_steps and not (stop or is_held or script.was_interrupted)
-        self._note_end(status, has_failed)
+        self._note_end(status, has_failed, stop, script.fault)
         if attempt.unused_answers():
             from activegraph_cli.resume.unused import warn_of_unused
 
             warn_of_unused(session, attempt, attempt.number, has_finished=not status)
         if stop:
             raise stop
+        if (
+            upstreams
+            and not status
+            and not session.log.events.last(self._run, ("llm.requested",))
+            and not session.settings.gateway
+        ):
+            session.warn("no request came to the gateway; a client with an address of its own does not use it")
         if session.log.runs.status(self._run) == "live":
             self._end_run(status)
         return status
@@ -232,15 +264,19 @@ class _Execution:
             line = command_line(session, "exec", self._run, "--", *self._options.argv)
             session.warn(f"the script exited {status}; to resume it: {line}")
         else:
+            self._warn_of_idle_approvals()
             ending = lifecycle.ending("done")
             ending.ctx = marks.added(None, self._attempt.ending_marks())
             lifecycle.end(session, self._run, ending)
 
-    def _note_end(self, status: int, has_failed: bool) -> None:
+    def _note_end(self, status: int, has_failed: bool, stop: Error | None, fault: str) -> None:
+        said = {"error": stop.message, "hint": stop.hint} if stop else {"error": fault}
+        if isinstance(stop, HeldError) and not self._attempt.was_held:  # it waits for `settle`, which adds an event
+            said["held_at"] = str(self._session.log.events.head(self._run))
         if self._session.log.runs.status(self._run) != "purged":
             with changing_notes(self._session, self._run) as notes:
                 for noted in notes.attempts[-1:]:
-                    noted |= {"ended_ms": now_ms(), "exit": status}
+                    noted.update({name: text for name, text in said.items() if text}, ended_ms=now_ms(), exit=status)
                 notes.unbroken_since = 0 if has_failed else notes.unbroken_since
 
     def _tell_of_failures(self) -> None:
@@ -257,10 +293,24 @@ class _Execution:
                 "with --retry-failed, the calls that failed run again, so the script may take a new path"
             )
 
-    def _end_if_it_keeps_asking(self) -> None:
+    def _warn_of_idle_approvals(self) -> None:
+        """A name that is mistyped would hold nothing, and nobody would know."""
+        requests = self._session.log.events.read(self._run, types=("tool.requested",))
+        called = {label_of(event.payload) for event in requests} if self._options.approvals else set()
+        for pattern in self._options.approvals:
+            if not any(fnmatchcase(name, pattern) for name in called):
+                self._session.warn(f"--approve {quoted(pattern)} held nothing: the run has called no tool of that name")
+
+    def _end_if_it_must(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise _OutOfTime
         if len(self._attempt.refusals()) >= _MAX_REFUSED_STEPS:
             raise _KeepsAsking
 
 
 class _KeepsAsking(BaseException):
     """Raised into the wait for a script, to end it."""
+
+
+class _OutOfTime(BaseException):
+    """The same, when its time is up."""

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import LLM_API, REQUESTS, RESPONSES, api_of
+from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.resume.attempt import call_name
-from activegraph_cli.resume.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator

@@ -97,6 +97,7 @@ class Model:
                 max_bytes=max(min(settings.max_value, _MAX_REPLY_BYTES), settings.max_payload),
                 warn=session.warn,
                 show=self.show,
+                stderr=call.stderr,
             )
         except BilledError as error:
             return {"exit": error.status, "error": error.message}, self._figures(error.billed, run)

@@ -28,7 +28,8 @@ class Notes:
     """The notes of one run.
 
     `masks` and `folders` make its `Identity`. `children` has the runs that its script started with `exec`, by their
-    names. `attempts` has the latest attempts, each with its `argv`, and its `exit` once it has ended.
+    names. `attempts` has the latest attempts, each with its `number`, `argv`, `folder` and `started_ms`, and its
+    `ended_ms` and `exit` once it has ended. A fork that `took_key` is the run of its key from then on.
 
     `unbroken_since` is the number of the first attempt that followed the script's last failure, or 0 if it has just
     failed. All attempts since then were interrupted, and so count as one pass of the script. `retried_at` is that of
@@ -45,6 +46,7 @@ class Notes:
     attempts: list[dict[str, Any]] = field(default_factory=list)
     unbroken_since: int = 0
     retried_at: int = 0
+    took_key: bool = False
     upstreams: dict[str, str] = field(default_factory=dict)
     keys: list[str] = field(default_factory=list)
     handshakes: dict[str, object] = field(default_factory=dict)
@@ -64,8 +66,17 @@ def notes_of(log: Log, run: Run) -> Notes:
             notes.upstreams, notes.handshakes = (dict(fields.get(name, ())) for name in ("upstreams", "handshakes"))
             if part.rid == run.rid:
                 notes.children, notes.attempts = dict(fields["children"]), list(map(dict, fields["attempts"]))
+                notes.took_key = fields.get("took_key") is True
             return notes
     return Notes()
+
+
+def attempts_in_lineage(log: Log, run: Run) -> list[dict[str, Any]]:
+    """The attempts of the run, or else those of its nearest ancestor that has any."""
+    for rid in (run.rid, *run.ancestors):
+        if attempts := fields_in(log.runs.notes(rid)).get("attempts"):
+            return list(map(dict, attempts))
+    return []
 
 
 @contextmanager

@@ -17,11 +17,11 @@ from activegraph_cli.jsontext import dumps, evaluate, fields_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
+from activegraph_cli.log.outcome import EMPTY
 from activegraph_cli.resume.attempt import clock_readings, emit_name
 from activegraph_cli.resume.history import History
 from activegraph_cli.resume.identity import whole_request
 from activegraph_cli.resume.notes import notes_of
-from activegraph_cli.resume.outcome import EMPTY
 from activegraph_cli.resume.overlap import Sections, Span
 from activegraph_cli.resume.resuming import NewDatabase, Resuming
 

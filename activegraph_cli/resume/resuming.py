@@ -11,9 +11,9 @@ from activegraph_cli.db import layout
 from activegraph_cli.db.database import new_database
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import APPLIED, END, REJECTED, STEP_KEY_PREFIX
+from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
+from activegraph_cli.log.tries import is_running, response_to
 from activegraph_cli.resume.attempt import Attempt, Turn, lay_out, step_id
-from activegraph_cli.resume.outcome import ANSWER, EMPTY, outcome_of
-from activegraph_cli.resume.tries import is_running, response_to
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,15 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import BusyError, HeldError, InvalidError
-from activegraph_cli.jsontext import JsonError, dumps, fields_in, parse
-from activegraph_cli.log import marks
-from activegraph_cli.log.draft import Draft, check_size
-from activegraph_cli.log.model import MCP_API, RESPONSES, api_of
-from activegraph_cli.log.packing import escaped
+from activegraph_cli.log.model import RESPONSES
+from activegraph_cli.log.outcome import UNKNOWN, outcome_of
 from activegraph_cli.log.spool import Spool
+from activegraph_cli.log.tries import is_running, response_to
 from activegraph_cli.resume.command_line import command_line
-from activegraph_cli.resume.outcome import UNKNOWN, outcome_of
-from activegraph_cli.resume.tries import is_running, response_to
+from activegraph_cli.resume.given_answer import GivenResponse
 from activegraph_cli.write.run_writer import RunWriter
 
 if TYPE_CHECKING:
@@ -42,32 +39,7 @@ def settle(session: Session, run: Run, seq: int, answer: str | None) -> dict[str
         raise BusyError(f"the call at seq {seq} is still running", hint="a resume waits for it")
     if (response := response_to(log, run, seq)) and outcome_of(response.payload) != UNKNOWN:
         raise InvalidError(f"the outcome of the call at seq {seq} is known: it is at seq {response.seq}")
-    name = fields_in(request.payload).get("name")
-    if answer is None:
-        fields: dict[str, object] = {"exit": 1, "error": "its outcome was unknown, and another try was allowed"}
-    else:
-        check_size(answer, "the answer", session.settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
-        fields = {"exit": 0} | _as_output(api_of(request.payload), answer)
-    payload, ctx = session.settings.redacted(dumps({"name": name} | fields)), marks.added(None, {marks.SETTLED: True})
-    draft = Draft(
-        "tool.responded",
-        escaped(payload) if api_of(request.payload) else payload,
-        request.actor,
-        seq,
-        ctx,
-        label=str(name),
-    )
-    receipt = RunWriter(session, run).write_unjudged(Spool(session.folder, [draft]), premises=[(head, RESPONSES)])
+    given = GivenResponse(session, run, request, None, None if answer is None else answer.encode(errors="replace"))
+    spool = Spool(session.folder, given.drafts(session.values(run)))
+    receipt = RunWriter(session, run).write_unjudged(spool, premises=[(head, RESPONSES)])
     return {"run": run.id, "seq": receipt.seq, "call": seq, "settled": "retry" if answer is None else "answer"}
-
-
-def _as_output(api: str, answer: str) -> dict[str, object]:
-    """The answer as its door records one. That of a function is JSON if it reads as JSON, and else a string."""
-    if not api:
-        return {"stdout": answer}
-    if api == MCP_API:
-        return {"result": {"content": [{"type": "text", "text": answer}], "resultType": "complete"}}
-    try:
-        return {"result": parse(answer)}
-    except JsonError:
-        return {"result": answer}

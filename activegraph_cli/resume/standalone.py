@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from activegraph_cli.hashing import sha3
 from activegraph_cli.log import marks
+from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
+from activegraph_cli.log.tries import response_to
 from activegraph_cli.resume.attempt import Turn, step_id
-from activegraph_cli.resume.outcome import ANSWER, EMPTY, outcome_of
-from activegraph_cli.resume.tries import response_to
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -109,11 +109,13 @@ class Tool:
 
     def _make(self, call: Call, terms: Terms) -> Outcome:
         from activegraph_cli.process.capture import CapturedProcess
+        from activegraph_cli.process.stderr import Relay
 
         session, settings = self._session, self._session.settings
         argv, more = self.started_as()
         with CapturedProcess(argv, call.variables | more, self._timeout_s, settings, session.folder) as command:
-            command.run(self._stdin, session.caller.write)
+            with Relay(call.stderr) as relay:
+                command.run(self._stdin, session.caller.write, relay.descriptor)
             if command.left_a_child:
                 session.warn(
                     f"{self._name} has exited, but a child of it kept its stdout open until --timeout; "

@@ -108,6 +108,9 @@ class Maintenance:
         with self._step():
             if segments := erase.unfinished(files):
                 erase.finish(self._session, files, segments)
+        for seg_id in files.in_states("sealed", "archived"):
+            with self._step():
+                seal.update_rollups(files, seg_id)
         for seg_id in archived.stems(files.catalog):
             with self._step():
                 archive.tidy(files, seg_id)

@@ -113,6 +113,14 @@ def record(catalog: Database, seg_id: int, state: str, edition: Edition) -> None
     )
 
 
+def update_rollups(files: Files, seg_id: int) -> None:
+    """Count a segment again if an earlier release sealed it, so that `stats` need not open it each time."""
+    if rollups.are_outdated(files.catalog, seg_id):
+        usage = segment_usage(files, vocabulary.event_types(files), seg_id, files.segment(seg_id))
+        with files.changing_catalog() as catalog:
+            rollups.write(catalog, seg_id, usage)
+
+
 def drop_if_purged(files: Files, seg_id: int) -> bool:
     if files.catalog.one("SELECT 1 FROM runs WHERE seg_id = ? AND status <> 'purged' LIMIT 1", seg_id):
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import Error, InvalidError, NotFoundError, UnauthorizedError
+from activegraph_cli.errors import Error, InvalidError, NotFoundError, StorageError, UnauthorizedError
 from activegraph_cli.graph.overlay import Change, Overlay
 from activegraph_cli.jsontext import Raw, dumps, member_texts, parse
 from activegraph_cli.log import validate
@@ -37,7 +37,7 @@ def listed(session: Session, run_id: str, with_settled: bool) -> Iterator[Fields
         if patch.settlement and not with_settled:
             continue
         now, drafts = session.projection.graph(run), patch.drafts(session.settings)
-        described: Fields = {"patch": patch.id, "seq": patch.proposal.seq, "status": patch.status}
+        described: Fields = {"patch": patch.id, "run": run.id, "seq": patch.proposal.seq, "status": patch.status}
         described |= {name: Raw(patch.fields.get(name, "null")) for name in ("author", "reason", "base")}
         if patch.settlement:
             described["settlement"] = Raw(patch.settlement.payload)
@@ -45,6 +45,14 @@ def listed(session: Session, run_id: str, with_settled: bool) -> Iterator[Fields
             described["stale"] = _conflict(now, patch, drafts) is not None
         changes = [change.described() for change in _changes(now.at(patch.proposal.seq), drafts)]
         yield described | {"diff": changes, "events": Raw(patch.fields["events"] if drafts else "[]")}
+
+
+def listed_in_all_runs(session: Session, with_settled: bool) -> Iterator[Fields]:
+    for summary in session.log.runs.summaries("live", None):
+        try:
+            yield from listed(session, summary["run"], with_settled)
+        except (NotFoundError, StorageError, InvalidError) as error:
+            session.warn(f"run {summary['run']} is left out: {error}")
 
 
 def _changes(graph: Graph, drafts: list[Draft]) -> Iterator[Change]:

@@ -30,6 +30,7 @@ class Ingest:
     def __init__(self, session: Session, run: Run, stream: bool, first: Iterable[Draft] = ()) -> None:
         self.receipt = Receipt()
         self.deferred = 0
+        self.types: set[str] = set()
         self._session = session
         self._stream = stream
         self._writer = RunWriter(session, run)
@@ -90,6 +91,7 @@ class Ingest:
             raise
 
     def _add(self, spool: Spool) -> None:
+        self.types |= spool.types
         if receipt := self._writer.write_for_caller(spool):
             self.receipt.add(receipt)
         else:

@@ -1,4 +1,4 @@
-"""A run's rules: the packs and the budget that its log says are in force."""
+"""A run's rules: the packs, the budget and the approvals that its log says are in force."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.errors import UnauthorizedError, quoted
 from activegraph_cli.jsontext import Number, Raw, dumps, member_texts, parse
-from activegraph_cli.log.model import RULE_TYPES
+from activegraph_cli.log.model import APPROVAL_REQUIRED, RULE_TYPES
 
 if TYPE_CHECKING:
     from activegraph_cli.graph.spending import Spending
@@ -57,12 +57,16 @@ def rules_of(session: Session, run: Run) -> Rules:
 
 
 class Rules:
-    """A run's packs and limits as of the event `seq`, which is 0 for a run that has never had any."""
+    """A run's packs and limits as of the event `seq`, which is 0 for a run that has never had any.
+
+    `approvals` are the patterns of `exec --approve`.
+    """
 
     def __init__(self, session: Session, run: Run, seq: int) -> None:
         self.seq = seq
         self.enabled: dict[str, Enabled] = {}
         self.limits: dict[str, float] = {}
+        self.approvals: list[str] = []
         self.budget_seq = self.budget_count = 0
         self._session = session
         self._run = run
@@ -74,6 +78,10 @@ class Rules:
             limits = parse(event.payload)
             self.limits = {name: int(n) if n.isdecimal() else float(n) for name, n in limits if isinstance(n, Number)}
             self.budget_seq, self.budget_count = event.seq, self.budget_count + 1
+            return
+        if event.type == APPROVAL_REQUIRED:
+            names = dict(parse(event.payload)).get("names")
+            self.approvals += map(str, names) if isinstance(names, list) else ()
             return
         pack = Enabled.of(event.payload, event.seq)
         self.enabled.pop(pack.name, None)
@@ -112,7 +120,7 @@ class Rules:
     def policies(self) -> Policies:
         from activegraph_cli.packformat.policies import Policies
 
-        return Policies(self.packs)
+        return Policies(self.packs, self.approvals)
 
     @property
     def are_usable(self) -> bool:

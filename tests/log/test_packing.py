@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from activegraph_cli.caller import Caller
 from activegraph_cli.errors import DamagedError, InvalidError
 from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.llm.event_runs import events_in, runs_of
 from activegraph_cli.llm.stream import Stream
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.packing import escaped, packed, unpacked
-from activegraph_cli.resume.gateway.event_runs import events_in, runs_of
 from activegraph_cli.resume.identity import Identity
 from activegraph_cli.session import Session
 from activegraph_cli.write import lifecycle

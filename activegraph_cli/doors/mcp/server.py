@@ -32,7 +32,9 @@ _PAGING = {
     },
 }
 _INSTRUCTIONS = (
-    "An append-only log of AI agents' runs, with a graph derived from it. `runs` lists the runs. `events` is a run's"
+    "An append-only log of AI agents' runs, with a graph derived from it. `runs` lists the runs, and"
+    " wherever one is wanted `last` and `key:KEY` name one. `show` says how a run stands and why it stopped, and"
+    " `calls` lists its calls of tools and models. `events` is a run's"
     " timeline, `graph` and `query` its objects and edges, `explain` why an object is as it is, and `diff` how two"
     " runs differ. `recall` finds the events that bear on a question."
     " A pattern is a chain such as (c:claim)-[:supports]->(d). An answer with a next_cursor has more"

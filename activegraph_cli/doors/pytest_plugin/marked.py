@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -45,6 +47,11 @@ class MarkedTests:
         self._check: InProcessCheck | None = None
         self._path = Path()
         self._has_begun = False
+        if client := _client_made_already():
+            self._caller.warn(
+                f"an {client} client was made before the gateway started, so it goes straight to the provider, in a "
+                "marked test too; make it in a fixture, or in a function that the test calls"
+            )
 
     def close(self) -> None:
         self._open.close()
@@ -172,6 +179,12 @@ def recording_path(item: pytest.Item) -> Path:
     is_plain = safe == name and name.partition("[")[2] == name.partition("[")[2].lower()
     suffix = "" if is_plain else f"-{sha3(name.encode(errors='replace')).hex()[:8]}"
     return item.path.parent / "recordings" / item.path.stem / f"{safe}{suffix}.jsonl"
+
+
+def _client_made_already() -> str | None:
+    sdks = {name: sys.modules[name.lower()] for name in ("OpenAI", "Anthropic") if name.lower() in sys.modules}
+    kinds = {getattr(sdk, prefix + name, None): name for name, sdk in sdks.items() for prefix in ("", "Async")}
+    return next((kinds[type(held)] for held in gc.get_objects() if type(held) in kinds), None) if kinds else None
 
 
 def _listed(given: str | Sequence[str]) -> list[str]:

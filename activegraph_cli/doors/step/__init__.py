@@ -57,7 +57,9 @@ def step(
     def recorded() -> Any:
         from activegraph_cli.doors.step.function import RecordedFunction  # only a script under `exec` loads the log
 
-        return RecordedFunction(function, label, key, once, [ignore] if isinstance(ignore, str) else ignore)
+        return RecordedFunction(
+            function, label, name is not None, key, once, [ignore] if isinstance(ignore, str) else ignore
+        )
 
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import traceback
 from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -27,13 +28,15 @@ if TYPE_CHECKING:
 _CANCELLED: dict[str, object] = {"exit": 130, "error": "it was cancelled", "cancelled": True}
 _SPARE_S = 5.0
 _MAX_ERROR_CHARS = 2000
+# Where the function of each step that has been called is defined.
+_places: dict[str, str | None] = {}
 
 
 class RecordedFunction:
     """A function and the options of its `step`."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str, key: object, once: bool, ignored: Collection[str]
+        self, function: Callable[..., Any], name: str, is_named: bool, key: object, once: bool, ignored: Collection[str]
     ) -> None:
         self._function = function
         self._name = name
@@ -42,6 +45,8 @@ class RecordedFunction:
         self._signature = inspect.signature(function)
         names = list(self._signature.parameters)
         self._ignored = {*ignored, *(first for first in names[:1] if first in ("self", "cls"))}
+        self._is_named = is_named
+        self._is_method = not self._ignored.isdisjoint({"self", "cls"}.intersection(names[:1]))
         self._has_warned = False
 
     def called(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -55,7 +60,7 @@ class RecordedFunction:
                 result = self._function(*args, **kwargs)
         except BaseException as cause:
             with shared.using(outer):
-                call.finish(_failure(cause), {}) if isinstance(cause, (Exception, SystemExit)) else call.abandon()
+                call.finish(_failure(call, cause), {}) if isinstance(cause, (Exception, SystemExit)) else call.abandon()
             raise
         with shared.using(outer) as session:
             response = self._finish(session, call, result)
@@ -80,7 +85,7 @@ class RecordedFunction:
             with within_step(scope):
                 result = await self._function(*args, **kwargs)
         except BaseException as cause:
-            fields = _failure(cause) if isinstance(cause, (Exception, SystemExit)) else dict(_CANCELLED)
+            fields = _failure(call, cause) if isinstance(cause, (Exception, SystemExit)) else dict(_CANCELLED)
             with shared.using(outer):  # at once, since the loop may be ending
                 call.finish(fields, {})
             raise
@@ -96,11 +101,26 @@ class RecordedFunction:
                 given |= {} if name in self._ignored else {name: Raw(as_json(value, name))}
             except InvalidError as error:
                 if name in passed:
-                    error.hint = f"if it is no part of the request, give @step(ignore=[{name!r}])"
+                    error.message += f"; if it is no part of the request, give @step(ignore=[{name!r}])"
                     raise error.at(f"the arguments of {self._name}") from None
-        request: dict[str, object] = {"name": self._name, "api": PYTHON_API, "args": given}
+        request: dict[str, object] = {"name": self._name_on(args), "api": PYTHON_API, "args": given}
         key = self._key(*args, **kwargs) if callable(self._key) else self._key
         return request if key is None else request | {"key": Raw(as_json(key, f"the key of {self._name}"))}
+
+    def _name_on(self, args: tuple[Any, ...]) -> str:
+        """A method is known by its object's class too, since each tool of a framework has a `run` or a `forward`."""
+        if self._is_named:
+            return self._name
+        owner = (args[0] if isinstance(args[0], type) else type(args[0])).__name__ if self._is_method and args else ""
+        name, code = f"{owner}.{self._name}".lstrip("."), getattr(self._function, "__code__", None)
+        place = code and f"{code.co_filename}:{code.co_firstlineno}"
+        if (first := _places.setdefault(name, place)) != place and not self._has_warned:
+            self._has_warned = True
+            running.warn(
+                f"the functions at {first} and {place} are both the step {name}, so one may be served the other's "
+                "result; give one a name of its own, with @step(name=...)"
+            )
+        return name
 
     def _begin(
         self, shared: SharedSession, session: Session, request: dict[str, object]
@@ -152,7 +172,10 @@ class RecordedFunction:
         return result_type(self._function)
 
 
-def _failure(cause: BaseException) -> dict[str, object]:
+def _failure(call: Call, cause: BaseException) -> dict[str, object]:
+    """The fields of the response. The traceback is the call's stderr, from the function's own frame on."""
+    frames = cause.__traceback__ and cause.__traceback__.tb_next
+    call.stderr.add("".join(traceback.format_exception(type(cause), cause, frames)).encode(errors="replace"))
     described = exceptions.described(cause)
     error = shortened(f"{type(cause).__name__}: {described['message']}".removesuffix(": "), _MAX_ERROR_CHARS)
     return {"exit": 1, "error": error, "exception": described}

@@ -78,6 +78,9 @@ class PostgresLog:
     def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
         return self._locks.held(f"{job} {run.rid}", at_work(job, run))
 
+    def is_leased(self, run: Run, job: str) -> bool:
+        return self._locks.is_held(f"{job} {run.rid}")
+
     def call_lock(self, run: Run, request_seq: int) -> AbstractContextManager[object]:
         return self._locks.held(f"call {run.rid} {request_seq}", at_work("call", run))
 

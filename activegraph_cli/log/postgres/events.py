@@ -82,6 +82,10 @@ class PostgresEvents:
         found = (self._server.value(_NEWEST, part.rid, part.after, part.until, list(types)) for part in slices[::-1])
         return int(next(filter(None, found), 0))
 
+    def cost(self, run: Run, after: int, until: int) -> float:
+        sql = f"SELECT sum(cost_usd) FROM ag_events WHERE {_IN_SLICE}"
+        return sum(self._server.value(sql, p.rid, p.after, p.until) or 0.0 for p in run.slices_in(after, until))
+
     def time_at(self, rid: int, segment: int, seq: int) -> int | None:
         ts_ms: int | None = self._server.value("SELECT ts_ms FROM ag_events WHERE rid = %s AND seq = %s", rid, seq)
         return ts_ms

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import Error, NotFoundError, PurgedError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, evaluate, parse
-from activegraph_cli.log.model import NOTES_KEY, Run, new_run_ids, now_ms
+from activegraph_cli.log.model import END, NOTES_KEY, Run, new_run_ids, now_ms
 from activegraph_cli.log.postgres.writer import CHANNEL
 from activegraph_cli.log.run_record import RunRecord, forks_in_the_way
 
@@ -23,10 +23,11 @@ WITH RECURSIVE family AS (
 ) SELECT rid, run_id, 0, coalesce(fork_seq, 0), status, last_seq FROM family ORDER BY rid {}"""
 _ANCESTORS, _DESCENDANTS = _FAMILY.format("r.rid = f.parent_rid", "DESC"), _FAMILY.format("r.parent_rid = f.rid", "")
 _PAGE = """
-SELECT r.rid, r.last_seq, r.run_id, p.run_id, r.fork_seq, r.goal, r.tags, r.env, r.status, r.started_ms, r.ended_ms,
+SELECT r.rid, r.last_seq, (SELECT ts_ms FROM ag_events e WHERE e.rid = r.rid AND e.seq = r.last_seq),
+  r.run_id, p.run_id, r.fork_seq, r.goal, r.tags, r.env, r.status, r.started_ms, r.ended_ms,
   r.chain_seed
 FROM ag_runs r LEFT JOIN ag_runs p ON p.rid = r.parent_rid
-WHERE r.rid > %s AND r.status = coalesce(%s, r.status) {} ORDER BY r.rid LIMIT 1000"""
+WHERE r.rid BETWEEN %s AND %s AND r.status = coalesce(%s, r.status) {} ORDER BY r.rid {} LIMIT 200"""
 _INSERT = """
 INSERT INTO ag_runs (
   run_id, parent_rid, fork_seq, goal, tags, env, status, started_ms, ended_ms, chain_seed, last_seq, chain, tag_hashes
@@ -75,12 +76,17 @@ class PostgresRuns:
     def set_notes(self, rid: int, text: str) -> None:
         self._server.run(_SET_NOTES, f"{NOTES_KEY}{rid}", text, rid)
 
-    def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]:
-        for entry, last_seq in self._listed(status, tag):
-            yield entry.summary(None if entry.status == "purged" else last_seq)
+    def summaries(self, status: str | None, tag: str | None, newest_first: bool = False) -> Iterator[dict[str, Any]]:
+        return map(_summary, self._listed(status, tag, newest_first))
+
+    def summary(self, run: Run) -> dict[str, Any]:
+        return _summary(self._server.one(_PAGE.format("", ""), run.rid, run.rid, None))
+
+    def is_archived(self, run: Run) -> bool:
+        return False
 
     def entries(self) -> Iterator[RunRecord]:
-        return (entry for entry, _ in self._listed(None, None))
+        return (RunRecord(*row[3:]) for row in self._listed(None, None, False))
 
     def start(
         self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None
@@ -136,11 +142,12 @@ class PostgresRuns:
             return family
         raise NotFoundError(f"no run {run_id} at {self._server.place}", hint="`active-graph runs` lists the runs")
 
-    def _listed(self, status: str | None, tag: str | None) -> Iterator[tuple[RunRecord, int]]:
-        rid, tagged = 0, () if tag is None else ([sha3(tag.encode())],)
-        while page := self._server.rows(_PAGE.format("AND r.tag_hashes @> %s" * len(tagged)), rid, status, *tagged):
-            rid = page[-1][0]
-            yield from ((RunRecord(*row[2:]), row[1]) for row in page)
+    def _listed(self, status: str | None, tag: str | None, newest_first: bool) -> Iterator[tuple[Any, ...]]:
+        low, high, tagged = 0, END, () if tag is None else ([sha3(tag.encode())],)
+        sql = _PAGE.format("AND r.tag_hashes @> %s" * len(tagged), "DESC" * newest_first)
+        while page := self._server.rows(sql, low, high, status, *tagged):
+            low, high = (low, page[-1][0] - 1) if newest_first else (page[-1][0] + 1, high)
+            yield from page
 
     def _insert_new(self, entry: RunRecord, wanted_id: str | None) -> Run:
         for run_id in new_run_ids(wanted_id):
@@ -153,3 +160,8 @@ class PostgresRuns:
         texts = parse(evaluate("SELECT json_group_array(hex(CAST(value AS TEXT))) FROM json_each(?)", entry.tags)[0])
         hashes = [sha3(bytes.fromhex(text)) for text in texts]
         return bool(self._server.one(_INSERT, *entry, entry.fork_seq or 0, entry.chain_seed, hashes))
+
+
+def _summary(row: tuple[Any, ...]) -> dict[str, Any]:
+    entry = RunRecord(*row[3:])
+    return entry.summary(None if entry.status == "purged" else row[1], row[2])

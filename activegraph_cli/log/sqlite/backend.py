@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from activegraph_cli.db import layout
 from activegraph_cli.db.locks import FileLock, attempts
-from activegraph_cli.errors import BusyError
 from activegraph_cli.log.model import END, at_work
 from activegraph_cli.log.sqlite.events import SqliteEvents
 from activegraph_cli.log.sqlite.files import Files
@@ -94,18 +93,17 @@ class SqliteLog:
 
         return Lease(self.files.folder, job, run.rid, at_work(job, run), self.files.settings.busy_timeout_s)
 
-    def call_lock(self, run: Run, request_seq: int, timeout_s: float = _LONGEST_PROBE_S) -> Lease:
+    def is_leased(self, run: Run, job: str) -> bool:
+        return self.lease(run, job).is_held()
+
+    def call_lock(self, run: Run, request_seq: int) -> Lease:
         from activegraph_cli.log.sqlite.lease import Lease
 
         byte = (run.rid << 32 | request_seq) % END
-        return Lease(self.files.folder, "call", byte, at_work("call", run), timeout_s)
+        return Lease(self.files.folder, "call", byte, at_work("call", run), _LONGEST_PROBE_S)
 
     def is_call_locked(self, run: Run, request_seq: int) -> bool:
-        try:
-            with self.call_lock(run, request_seq, 0):
-                return False
-        except BusyError:
-            return True
+        return self.call_lock(run, request_seq).is_held()
 
     def naming_runs(self) -> FileLock:
         return self.files.lock()

@@ -17,20 +17,20 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run, Slice
     from activegraph_cli.log.sqlite.files import Files
 
-_PAYLOAD = "coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref))"
-_COLUMNS = f"seq, tid, aid, caused_by, json(ctx), hash, req_hash, chain, ts_ms, json({_PAYLOAD})"
+PAYLOAD = "coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref))"
+_COLUMNS = f"seq, tid, aid, caused_by, json(ctx), hash, req_hash, chain, ts_ms, json({PAYLOAD})"
 _STORED_COLUMNS = (
     f"seq, tid, caused_by, hash, chain, body_ref, (SELECT CASE WHEN json_valid(found, 9) THEN CAST(json(found) AS BLOB)"
-    f" WHEN found IS NOT NULL THEN x'' END FROM (SELECT {_PAYLOAD} AS found))"
+    f" WHEN found IS NOT NULL THEN x'' END FROM (SELECT {PAYLOAD} AS found))"
 )
 _FIELD_COLUMNS = (
     "seq, tid, aid, caused_by, ts_ms, substr(idem, 1, instr(idem || ' ', ' ') - 1), model, tool_name, hash, req_hash,"
-    f" chain, CAST(json(ctx) AS BLOB), CAST(json({_PAYLOAD}) AS BLOB)"
+    f" chain, CAST(json(ctx) AS BLOB), CAST(json({PAYLOAD}) AS BLOB)"
 )
 _FIELD_COLUMNS_WITHOUT_VALUES = _FIELD_COLUMNS.replace(
-    f"json({_PAYLOAD})", f"CASE tid WHEN {TYPE_IDS[VALUE]} THEN '{{}}' ELSE json({_PAYLOAD}) END"
+    f"json({PAYLOAD})", f"CASE tid WHEN {TYPE_IDS[VALUE]} THEN '{{}}' ELSE json({PAYLOAD}) END"
 )
-_IS_NO_FAILURE = f"(coalesce({_PAYLOAD} ->> 'exit', 0) = 0 OR {_PAYLOAD} ->> 'ok_exit')"
+_IS_NO_FAILURE = f"(coalesce({PAYLOAD} ->> 'exit', 0) = 0 OR {PAYLOAD} ->> 'ok_exit')"
 _IN_SLICE = "rid = ?1 AND seq > ?2 AND seq <= ?3"
 _SEQS_PER_PAGE = 2000
 _MAX_MERGED_TYPES = 100
@@ -82,6 +82,11 @@ class SqliteEvents:
             if seq := max(seq or 0 for seq in found):
                 return int(seq)
         return 0
+
+    def cost(self, run: Run, after: int, until: int) -> float:
+        sql = f"SELECT total(cost_usd) FROM run_events WHERE {_IN_SLICE}"
+        parts = run.slices_in(after, until)
+        return sum(float(self._files.segment(p.segment).value(sql, p.rid, p.after, p.until)) for p in parts)
 
     def time_at(self, rid: int, segment: int, seq: int) -> int | None:
         sql = "SELECT ts_ms FROM run_events WHERE rid = ? AND seq = ?"

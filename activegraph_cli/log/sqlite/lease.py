@@ -10,7 +10,7 @@ import fcntl
 import os
 from _thread import allocate_lock
 
-from activegraph_cli.db.locks import attempts, busy, open_lock_file
+from activegraph_cli.db.locks import attempts, busy, lock_path, open_lock_file
 
 # Byte locks belong to the process, and closing any descriptor of the file drops them all.
 # So its threads share one descriptor per file, and keep each other out by the set of bytes.
@@ -44,17 +44,43 @@ class Lease:
             if not taken:
                 os.close(_held.pop(self._key)[0])
 
+    def is_held(self) -> bool:
+        """The lock with which this finds out is a shared one, so that two who ask do not see each other."""
+        with _guard:
+            descriptor, taken = _held.get(self._key) or (-1, set())
+            if self._byte in taken:
+                return True
+            try:
+                descriptor = descriptor if taken else os.open(lock_path(self._folder, self._job), os.O_RDONLY)
+            except FileNotFoundError:
+                return False
+            try:
+                if is_free := self._try_to_lock(descriptor, fcntl.LOCK_SH):
+                    fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, self._byte)
+                return not is_free
+            finally:
+                if not taken:
+                    os.close(descriptor)
+
     def _try_to_take(self) -> bool:
         descriptor, taken = _held.get(self._key) or (open_lock_file(self._folder, self._job), set())
         if self._byte in taken:
             return False
+        is_taken = False
         try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._byte)
-        except OSError as refusal:
-            if not taken:
+            is_taken = self._try_to_lock(descriptor, fcntl.LOCK_EX)
+        finally:
+            if is_taken:
+                _held[self._key] = (descriptor, taken | {self._byte})
+            elif not taken:
                 os.close(descriptor)
+        return is_taken
+
+    def _try_to_lock(self, descriptor: int, how: int) -> bool:
+        try:
+            fcntl.lockf(descriptor, how | fcntl.LOCK_NB, 1, self._byte)
+        except OSError as refusal:
             if refusal.errno in (errno.EACCES, errno.EAGAIN):
                 return False
             raise
-        _held[self._key] = (descriptor, taken | {self._byte})
         return True

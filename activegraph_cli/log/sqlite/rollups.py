@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.log.usage import Tally, Usage
+from activegraph_cli.log.usage import COUNTS, Tally, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,19 +10,21 @@ if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
 
 # The table has no columns for these, so each is the `n` of a row in a dim such as "model.timed".
-_FURTHER_FIGURES = ("timed", "dur_ms_min", "dur_ms_max")
+_FURTHER_FIGURES = ("timed", "dur_ms_min", "dur_ms_max", *COUNTS)
 
 
 def write(catalog: Database, seg_id: int, usage: Usage) -> None:
-    meta = {"events": usage.total().n, "blobs": usage.blobs, "answered": usage.answered}
+    meta = {"events": usage.total().n, "blobs": usage.blobs, "answered": usage.answered, "failed": usage.total().failed}
     rows: list[tuple[object, ...]] = []
     for dimension, tallies in usage.tallies.items():
         for key, tally in tallies.items():
             rows.append((dimension, key, tally.n, tally.cost_usd, tally.tokens, tally.dur_ms))
-            if tally.timed:
-                rows += [
-                    (f"{dimension}.{name}", key, getattr(tally, name), None, None, None) for name in _FURTHER_FIGURES
-                ]
+            further = {name: getattr(tally, name) for name in _FURTHER_FIGURES}
+            rows += [
+                (f"{dimension}.{name}", key, figure, None, None, None)
+                for name, figure in further.items()
+                if figure is not None
+            ]
     if all(abs(figure) < 1 << 63 for row in rows for figure in row if isinstance(figure, int)):
         meta["runs"] = _unpurged_runs(catalog, seg_id)
     else:  # too large for the table, so this segment is scanned
@@ -35,12 +37,13 @@ def write(catalog: Database, seg_id: int, usage: Usage) -> None:
 def read(files: Files, seg_id: int) -> Usage | None:
     """A segment's stored figures, or None if they cannot be used.
 
-    That is so if there are none, if the Bash port wrote them (it omits some), or if a run has been purged since.
+    That is so if there are none, if a run has been purged since, or if the Bash port or release 0.3 wrote them, which
+    omit some.
     """
     sql = "SELECT dim, key, n, cost_usd, tokens, dur_ms_sum FROM seg_stats WHERE seg_id = ? ORDER BY dim"
     rows = files.catalog.rows(sql, seg_id)
     meta = {key: n for dim, key, n, *_ in rows if dim == "meta"}
-    if "runs" not in meta or meta["runs"] != _unpurged_runs(files.catalog, seg_id):
+    if "failed" not in meta or meta.get("runs") != _unpurged_runs(files.catalog, seg_id):
         return None
     usage = Usage()
     usage.blobs, usage.answered = meta["blobs"], meta["answered"]
@@ -55,3 +58,8 @@ def read(files: Files, seg_id: int) -> Usage | None:
 
 def _unpurged_runs(catalog: Database, seg_id: int) -> int:
     return int(catalog.value("SELECT count(*) FROM runs WHERE seg_id = ? AND status <> 'purged'", seg_id))
+
+
+def are_outdated(catalog: Database, seg_id: int) -> bool:
+    """Whether an earlier release sealed the segment."""
+    return not catalog.one("SELECT 1 FROM seg_stats WHERE seg_id = ? AND dim = 'meta' AND key = 'failed'", seg_id)

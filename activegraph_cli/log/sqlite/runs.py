@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from activegraph_cli.errors import Error, NotFoundError, PurgedError, StorageError
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.log.model import NOTES_KEY, TYPE_IDS, Run, new_run_ids, now_ms
+from activegraph_cli.log.model import END, NOTES_KEY, TYPE_IDS, Run, new_run_ids, now_ms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
+    from typing import Any
 
     from activegraph_cli.log.run_record import RunRecord
     from activegraph_cli.log.sqlite.files import Files
@@ -25,7 +26,7 @@ SELECT rid, run_id, seg_id, coalesce(fork_seq, 0), status FROM family"""
 _SUMMARIES = """
 SELECT r.rid, r.seg_id, r.run_id, r.status, json(r.tags), p.run_id, r.fork_seq, r.started_ms, r.ended_ms, r.goal
 FROM runs r LEFT JOIN runs p ON p.rid = r.parent_rid
-WHERE r.rid > ?1 AND (?2 IS NULL OR r.status IN (?2, 'live'))
+WHERE r.rid BETWEEN ?1 AND ?4 AND (?2 IS NULL OR r.status IN (?2, 'live'))
   AND (?3 IS NULL OR (SELECT 1 FROM json_each(r.tags) WHERE CAST(value AS TEXT) = ?3))
 ORDER BY r.rid"""
 _TAIL = f"""
@@ -39,6 +40,7 @@ FROM runs r LEFT JOIN runs p ON p.rid = r.parent_rid ORDER BY r.rid"""
 _ADOPT = """
 INSERT INTO runs (seg_id, run_id, parent_rid, fork_seq, goal, tags, env, status, started_ms, ended_ms, chain_seed)
 VALUES (?, ?, (SELECT rid FROM runs WHERE run_id = ?), ?, ?, jsonb(?), jsonb(?), ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+_FIRST_PAGE_RUNS, _PAGE_RUNS = 16, 500
 
 
 class SqliteRuns:
@@ -83,28 +85,32 @@ class SqliteRuns:
         with self._files.changing_catalog() as catalog:
             catalog.run(sql, f"{NOTES_KEY}{rid}", text, rid)
 
-    def summaries(self, status: str | None, tag: str | None) -> Iterator[dict[str, object]]:
-        rid = 0
-        while page := self._files.catalog.page(_SUMMARIES, rid, status, tag):
-            for rid, seg_id, run_id, actual, tags, parent, fork_seq, started_ms, ended_ms, goal in page:
-                try:
-                    tail = None if actual == "purged" else self._listed_tail(rid, seg_id, fork_seq)
-                except (StorageError, PurgedError):  # one lost segment must not hide the other runs
-                    tail = None
-                if tail and tail[1] and actual == "live":
-                    actual, ended_ms = tail[1], tail[2]  # noqa: PLW2901
-                if status in (None, actual):
-                    yield {
-                        "run": run_id,
-                        "status": actual,
-                        "goal": goal,
-                        "tags": Raw(tags),
-                        "parent": parent,
-                        "fork_seq": fork_seq,
-                        "last_seq": tail[0] if tail else None,
-                        "started_ms": started_ms,
-                        "ended_ms": ended_ms,
-                    }
+    def summaries(self, status: str | None, tag: str | None, newest_first: bool = False) -> Iterator[dict[str, Any]]:
+        # A short first page, since whoever begins with the newest mostly wants few.
+        sql, low, high, size = f"{_SUMMARIES} {'DESC' * newest_first} LIMIT ?5", 0, END, _FIRST_PAGE_RUNS
+        while page := self._files.catalog.rows(sql, low, status, tag, high, size):
+            yield from (summary for summary in map(self._summary, page) if status in (None, summary["status"]))
+            low, high = (low, page[-1][0] - 1) if newest_first else (page[-1][0] + 1, high)
+            size = _PAGE_RUNS
+
+    def summary(self, run: Run) -> dict[str, Any]:
+        return self._summary(self._files.catalog.one(_SUMMARIES, run.rid, None, None, run.rid))
+
+    def is_archived(self, run: Run) -> bool:
+        return any(self._files.state(seg_id) == "archived" for seg_id in {part.segment for part in run.slices})
+
+    def _summary(self, row: tuple[Any, ...]) -> dict[str, Any]:
+        rid, seg_id, run_id, status, tags, parent, fork_seq, started_ms, ended_ms, goal = row
+        try:
+            tail = None if status == "purged" else self._listed_tail(rid, seg_id, fork_seq)
+        except (StorageError, PurgedError):  # one lost segment must not hide the other runs
+            tail = None
+        if tail and tail[1] and status == "live":
+            status, ended_ms = tail[1], tail[2]
+        from activegraph_cli.log.run_record import RunRecord
+
+        record = RunRecord(run_id, parent, fork_seq, goal, tags, "", status, started_ms, ended_ms, None)
+        return record.summary(tail[0], tail[2]) if tail else record.summary(None, None)
 
     def _listed_tail(self, rid: int, seg_id: int, fork_seq: int | None) -> tuple[int, str | None, int, bytes | None]:
         return self._files.archived_tail(rid, seg_id) or self.tail(rid, seg_id) or (fork_seq or 0, None, 0, None)

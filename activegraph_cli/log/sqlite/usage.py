@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from activegraph_cli.jsontext import dumps
+from activegraph_cli.log.marks import SETTLED
 from activegraph_cli.log.sqlite import rollups
+from activegraph_cli.log.sqlite.events import PAYLOAD
 from activegraph_cli.log.usage import Tally, Usage
 
 TYPE_CHECKING = False
@@ -13,8 +15,21 @@ if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
     from activegraph_cli.log.sqlite.vocabulary import Vocabulary
 
-_FIGURES = """count(*), sum(cost_usd), iif(count(tokens_total), CAST(total(tokens_total) AS INTEGER), NULL),
-  iif(count(dur_ms), CAST(total(dur_ms) AS INTEGER), NULL), count(dur_ms), min(dur_ms), max(dur_ms)"""
+_IN_WINDOW = "FROM run_events WHERE rid = ? AND seq > ? AND seq <= ?"
+_ALIKE = f"""
+SELECT tid, model, tool_name, count(cost_usd), count(*), sum(cost_usd),
+  iif(count(tokens_total), CAST(total(tokens_total) AS INTEGER), NULL),
+  iif(count(dur_ms), CAST(total(dur_ms) AS INTEGER), NULL), count(dur_ms), min(dur_ms), max(dur_ms)
+{_IN_WINDOW} GROUP BY +tid, +model, +tool_name"""
+# Of a response, only the fields that say whether it failed are taken.
+_TO_CORRECT = f"""
+SELECT * FROM (
+  SELECT tid, model, tool_name, tokens_total IS NOT NULL AS has_total, json(ctx) AS ctx, iif(tid IN (7, 9), (
+    SELECT json_object('exit', found -> 'exit', 'ok_exit', found -> 'ok_exit', 'error', found -> 'error')
+    FROM (SELECT {PAYLOAD} AS found)
+    WHERE found ->> 'exit' <> 0 OR found ->> 'error' IS NOT NULL OR ctx ->> '{SETTLED}'
+  ), NULL) AS response {_IN_WINDOW} AND (+tid IN (7, 9) OR ctx IS NOT NULL)
+) WHERE response IS NOT NULL OR (NOT has_total AND ctx ->> 'usage' IS NOT NULL)"""
 # This SQLite sorts in memory, so GROUP BY is only ever given one window of rows.
 _WINDOW_ROWS = 50_000
 _REQUESTS = (
@@ -84,14 +99,11 @@ def _last_seq(segment: Database, rid: int) -> int:
 
 
 def _count(segment: Database, types: Vocabulary, rid: int, after: int, until: int, usage: Usage) -> None:
-    grouped = (
-        f"SELECT tid, model, tool_name, {_FIGURES} FROM run_events"
-        " WHERE rid = ? AND seq > ? AND seq <= ? GROUP BY +tid, +model, +tool_name"
-    )
     for start in range(after, until, _WINDOW_ROWS):
-        for tid, model, tool, *figures in segment.rows(grouped, rid, start, min(start + _WINDOW_ROWS, until)):
-            for dimension, key in (("type", types[tid]), ("model", model), ("tool", tool)):
-                if key is not None:
-                    usage.count(dimension, key, Tally(*figures))
+        window = (rid, start, min(start + _WINDOW_ROWS, until))
+        for tid, model, tool, priced, *figures in segment.rows(_ALIKE, *window):
+            usage.count_alike(types[tid], model, tool, priced, Tally(*figures))
+        for tid, *others in segment.rows(_TO_CORRECT, *window):
+            usage.correct(types[tid], *others)
     answered = f"SELECT count(*) {_REQUESTS} AND ({_RESPONSE.format('q.hash')} AND seq <= ?3)"
     usage.answered += segment.value(answered, rid, after, until)

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import TYPE_CHECKING
 
+from activegraph_cli.inspection.calls import Calls, glimpse_of
+from activegraph_cli.inspection.comparison import Comparison
+from activegraph_cli.inspection.overview import Overview
+from activegraph_cli.inspection.states import with_state
 from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.log.model import LABEL_FIELDS
 from activegraph_cli.pictures.report import comparison, figures, trials
+from activegraph_cli.pictures.report.conversation import Conversation
 from activegraph_cli.pictures.report.history import History
-from activegraph_cli.pictures.report.texts import Texts
+from activegraph_cli.pictures.report.texts import Texts, name
 from activegraph_cli.trials.record import records_of
 from activegraph_cli.write.scope import Scope
 
@@ -17,6 +24,8 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
 
 MAX_EVENTS = 20_000
+_MAX_EARLIER_FAILURES = 200
+_ASKED_CHARS = 160
 
 
 class Contents:
@@ -34,12 +43,13 @@ def gather(session: Session, run_id: str, against: str | None, at: int | None) -
     log, contents = session.log, Contents(run_id)
     other = Scope(session).visible_graph(against) if against else None
     graph = Scope(session).visible_graph(run_id, at)
-    contents.sections["run"] = _summary(log, run_id)
+    contents.sections["run"] = _summary(log, graph)
     _add_events(contents, session, graph)
+    _add_calls(contents, session, graph)
     _add_cost(contents, log, graph)
     _add_trials(contents, log, graph)
     if other:
-        _add_diff(contents, log, other, graph if at is None else Scope(session).visible_graph(run_id))
+        _add_diff(contents, session, other, graph if at is None else Scope(session).visible_graph(run_id))
     if cut := contents.texts.count_cut():
         contents.gaps.append(
             f"Payloads and values cut to their first {contents.texts.max_chars:,} characters: {cut:,}."
@@ -48,8 +58,10 @@ def gather(session: Session, run_id: str, against: str | None, at: int | None) -
     return contents
 
 
-def _summary(log: Log, run_id: str) -> dict[str, object]:
-    summary = next(row for row in log.runs.summaries(None, None) if row["run"] == run_id)
+def _summary(log: Log, graph: Graph) -> dict[str, object]:
+    summary = with_state(log, log.runs.summary(graph.run))
+    if summary["last_seq"] and not summary["parent"]:  # an imported run began before it came here
+        summary["started_ms"] = log.events.at(log.runs.get(graph.run.id), 1).ts_ms or summary["started_ms"]
     # A tag may be any JSON value, and a number must keep its digits.
     return summary | {"tags": [tag if type(tag) is str else str(dumps(tag)) for tag in parse(dumps(summary["tags"]))]}
 
@@ -76,6 +88,35 @@ def _add_events(contents: Contents, session: Session, graph: Graph) -> None:
         contents.gaps.append(f"Versions of large objects, of which only the patch is here: {unknown:,}.")
 
 
+def _add_calls(contents: Contents, session: Session, graph: Graph) -> None:
+    """The calls among the page's events, and of the earlier ones those that failed or are ranked."""
+    calls, after = Calls(session, graph.run, graph.seq), max(0, graph.seq - MAX_EVENTS)
+    overview, rankings = Overview(session, calls), dict[str, list[dict[str, object]]]()
+    failed = [seq for seq in overview.without_answer if seq <= after]
+    earlier = set(failed[-_MAX_EARLIER_FAILURES:])
+    for measure, ranked in figures.leaders(session.log.events.read(graph.run, 0, graph.seq)).items():
+        rankings[measure] = []
+        for figure, event in ranked:
+            call = calls.at(event.seq) if event.type in LABEL_FIELDS else None
+            seq, label, asked = (call.seq, call.name, call.asked) if call else (event.seq, event.type, event.payload)
+            rankings[measure].append(
+                {"seq": seq, "name": name(label), "asked": glimpse_of(asked, _ASKED_CHARS), "figure": str(figure)}
+            )
+            earlier |= {seq} if call and seq <= after else set()
+    conversation = Conversation(contents.texts)
+    rows = [conversation.row(call) for call in chain(map(calls.at, sorted(earlier)), calls.after(after))]
+    counts = {
+        "calls": overview.totals.calls,
+        "failed": overview.totals.failed,
+        "unanswered": overview.totals.unanswered,
+    }
+    contents.sections |= {"calls": rows, "outcomes": counts, "rankings": rankings}
+    if (unlisted := len(failed) - _MAX_EARLIER_FAILURES) > 0:
+        contents.gaps.append(
+            f"The first {unlisted:,} calls without an answer. `active-graph calls --failed` has them all."
+        )
+
+
 def _add_cost(contents: Contents, log: Log, graph: Graph) -> None:
     usage = log.usage(graph.run)
     contents.sections |= {"totals": figures.totals(usage), "usage": figures.tables(usage)}
@@ -90,12 +131,13 @@ def _add_trials(contents: Contents, log: Log, graph: Graph) -> None:
         contents.gaps.append(f"The first {unlisted:,} trials. `active-graph trials` has them all.")
 
 
-def _add_diff(contents: Contents, log: Log, old: Graph, new: Graph) -> None:
+def _add_diff(contents: Contents, session: Session, old: Graph, new: Graph) -> None:
     found = comparison.Comparison(old, new, contents.texts)
     contents.sections["diff"] = {
         "against": old.run.id,
         "shared": found.shared,
-        "totals": figures.totals(log.usage(old.run)),
+        "totals": figures.totals(session.log.usage(old.run)),
+        "calls": Comparison(session, old.run, new.run).described(),
         "objects": found.objects,
         "edges": found.edges,
     }

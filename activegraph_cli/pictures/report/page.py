@@ -13,11 +13,11 @@ from activegraph_cli.pictures.report.texts import embedded
 if TYPE_CHECKING:
     from activegraph_cli.pictures.report.contents import Contents
 
-STYLES = ("theme.css", "frame.css", "explore.css", "panels.css")
+STYLES = ("theme.css", "frame.css", "explore.css", "calls.css", "panels.css")
 # They share one scope, in this order, which is also that of the tabs.
 SCRIPTS = (
     "dom.js", "format.js", "model.js", "frame.js", "details.js", "timeline.js", "layout.js", "viewport.js", "graph.js",
-    "explore.js", "cost.js", "trials.js", "diff.js", "start.js",
+    "explore.js", "calls.js", "cost.js", "trials.js", "diff.js", "address.js", "start.js",
 )  # fmt: skip
 
 

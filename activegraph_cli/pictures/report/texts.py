@@ -12,7 +12,7 @@ from activegraph_cli.jsontext import byte_length, dumps
 from activegraph_cli.pictures import labels
 
 _BUDGET_BYTES = 16 << 20
-_MAX_TEXT_CHARS = 1 << 16
+MAX_TEXT_CHARS = 1 << 16
 _MAX_NAME_CHARS = 80
 
 
@@ -35,7 +35,7 @@ class Texts:
     """
 
     def __init__(self) -> None:
-        self.max_chars = _MAX_TEXT_CHARS
+        self.max_chars = MAX_TEXT_CHARS
         self._kept: list[str] = []
         self._full_chars: list[int] = []
         self._bytes = 0

@@ -204,7 +204,7 @@ class Relay:
             if hides_usage and member(event.data, "choices") == [] and member(event.data, "usage"):
                 continue
             response.events += [event] if event.fields else []
-            is_held = event.is_closing or (self._held and not event.brings_more)
+            is_held = event.is_closing or (bool(self._held) and not event.brings_more)
             self._held += event.raw
             if not is_held:
                 ready += self._held

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import dumps, parse, whole_in
 from activegraph_cli.jsontext.binary import as_field, from_field
+from activegraph_cli.llm.event_runs import events_in, runs_of
 from activegraph_cli.llm.reply import complaint_in, member, string_at
 from activegraph_cli.redaction import in_bytes, in_json
-from activegraph_cli.resume.gateway.event_runs import events_in, runs_of
 from activegraph_cli.resume.gateway.request import json_in
 
 if TYPE_CHECKING:

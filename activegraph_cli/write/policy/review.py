@@ -71,3 +71,5 @@ class Review:
                 self.held_for = (
                     policy.reason or f"the pack {loaded.pack.name} requires approval to {change.action} {change.kind}"
                 )
+        if change.action == "call" and self._policies.holds_call(change.kind):
+            self.held_for = self.held_for or f"exec --approve holds the calls to {change.kind}"

@@ -4,13 +4,18 @@
 _active_graph() {
   local program=$1 kind kept word
   [[ $program == \~/* ]] && program=$HOME/${program#??}
+  local typed=${COMP_LINE:0:COMP_POINT}
+  typed=${typed##*[ =]}
   COMPREPLY=()
   {
     IFS= read -r kind
     IFS= read -r kept
-    # Readline replaces only $2, which starts at the last = or @.
+    # Readline replaces only $2, which starts at the last =, @ or colon.
     while [[ $2 != "$kept"* ]]; do kept=${kept#?}; done
-    while IFS=$'\t' read -r word _; do COMPREPLY+=("$kept$word"); done
+    while IFS=$'\t' read -r word _; do
+      [[ $word == *:* && $typed == *:"$2" ]] && word=${word#"${typed%"$2"}"}
+      COMPREPLY+=("$kept$word")
+    done
   } <<<"$(_ACTIVE_GRAPH_COMPLETE=${COMP_LINE:0:COMP_POINT} "$program" 2>/dev/null </dev/null)"
   case $kind in
     files) _active_graph_paths default file "$kept" "${2#"$kept"}" ;;

@@ -3,7 +3,7 @@
 
 _active-graph() {
   local -a answer described
-  local program=${(Q)words[1]} entry
+  local program=${(Q)words[1]} entry word
   [[ $program == \~/* ]] && program=$HOME/${program#??}
   answer=("${(@f)$(_ACTIVE_GRAPH_COMPLETE="${words[1,CURRENT-1]} $QIPREFIX$PREFIX" $program 2>/dev/null </dev/null)}")
   [[ -n $answer[2] ]] && compset -P "${(b)answer[2]}"
@@ -13,7 +13,8 @@ _active-graph() {
     programs) _command_names -e ;;
     words)
       for entry in "${(@)answer[3,-1]}"; do
-        described+=("${${entry/$'\t'/:}%:}")
+        word=${entry%%$'\t'*}
+        described+=("${${:-${word//:/\\:}:${entry#*$'\t'}}%:}")
       done
       _describe -V active-graph described
       ;;

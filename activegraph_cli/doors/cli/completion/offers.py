@@ -42,6 +42,7 @@ class Line:
         self.options = {param.option: param for param in _ANYWHERE}
         self.used: set[str] = set()
         self.folder: str | None = None
+        self.run = ""
         self.awaited: Param | None = None
         self.arguments: list[Param] = []
         self.rest: list[str] | None = None
@@ -53,6 +54,7 @@ class Line:
             self.rest.append(word)
         elif self.awaited:
             self.folder = word if self.awaited is _FOLDER else self.folder
+            self.run = word if self.awaited.option == "--run" else self.run
             self.awaited = None
         elif word == "--":
             self.rest = []
@@ -80,6 +82,7 @@ def offer_for(words: list[str] | None, environment: Mapping[str, str]) -> Offer:
     while len(words) > 1 and "=" in words[0] and words[0].partition("=")[0].isidentifier():
         variable, _, variables[variable] = words.pop(0).partition("=")
     line, typed = Line(words[1:-1]), words[-1]
+    line.run = line.run or variables.get("AG_RUN", "")
     stored = Stored(line.folder or variables.get("AG_DIR"))
     if line.rest is not None:
         takes_program = line.command and any(param.is_rest for param in line.command.params)
@@ -89,7 +92,8 @@ def offer_for(words: list[str] | None, environment: Mapping[str, str]) -> Offer:
     if typed.startswith("-"):
         return _option_or_its_value(line, typed, stored)
     if line.name is None:
-        return _matching("", typed, _commands())
+        offer = _matching("", typed, _commands())
+        return offer if offer.words else _matching("", typed, stored.packs())
     if line.arguments:
         return _values(line, line.arguments[0], "", typed, stored)
     return _matching("", typed, _options(line) if line.command else {})
@@ -119,11 +123,16 @@ def _option_or_its_value(line: Line, typed: str, stored: Stored) -> Offer:
 
 
 def _values(line: Line, param: Param, kept: str, typed: str, stored: Stored) -> Offer:
+    if param.metavar == "PACK" or (line.name, param.metavar) in (("pack-unload", "NAME"), ("pack-load", "NAME")):
+        offer = _matching(kept, typed, stored.packs(line.run if param.metavar == "NAME" else ""))
+        return offer if offer.words or param.kind != "path" else Offer("files", kept)
+    if param.metavar == "PATCH":
+        return _matching(kept, typed, stored.patches(line.run))
     if param.kind == "path":
         return Offer("folders" if param.metavar in _FOLDER_METAVARS else "files", kept)
     if param.from_file and typed.startswith("@"):
         return Offer("files", kept + "@")
-    if param.parse is validate.run_id or param.metavar == "RUN":
+    if param.parse is validate.run_name or param.metavar == "RUN":
         return Offer("words", kept, stored.runs(typed))
     if param.option == "--types":
         listed, comma, typed = typed.rpartition(",")

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.doors.cli.streams import Streams
 
-_REPORTS = ("diff", "explain", "stats", "insights", "doctor", "trial")
+_REPORTS = ("diff", "explain", "stats", "insights", "doctor", "trial", "show", "calls")
 
 
 def draw(command: str, result: dict[str, object] | Iterable[str], streams: Streams) -> bool:

@@ -17,13 +17,19 @@ if TYPE_CHECKING:
     from activegraph_cli.doors.cli.streams import Streams
 
 MAX_CELL_CHARS = 300
+STATE_STYLES = {
+    **dict.fromkeys(("live", "hit", "promoted", "running", "ok"), "green"),
+    **dict.fromkeys(("failed", "miss", "rejected", "stopped", "unanswered"), "red"),
+    **dict.fromkeys(("forked", "held"), "yellow"),
+    "purged": "dim",
+}
 
 
 def show(streams: Streams, *drawings: RenderableType) -> None:
     screen = console()
     with screen.capture() as captured:
         for drawing in drawings:
-            screen.print(drawing)
+            screen.print(drawing, crop=False)
     streams.print(captured.get())
 
 
@@ -47,3 +53,23 @@ def cell(value: object, style: str = "") -> Text:
 
 def moment(epoch_ms: str | None, form: str) -> str:
     return time.strftime(form, time.localtime(int(epoch_ms) / 1000)) if epoch_ms else ""
+
+
+def lasting(ms: str | int | None) -> str:
+    if ms is None:
+        return ""
+    units = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000))
+    unit, size = next(((unit, size) for unit, size in units if int(ms) >= size), ("ms", 1))
+    return f"{int(ms) / size:.{int(int(ms) < 10 * size and size > 1)}f} {unit}"
+
+
+def ago(epoch_ms: str) -> str:
+    passed_ms = int(1000 * time.time()) - int(epoch_ms)
+    return f"{lasting(passed_ms).replace('.0 ', ' ')} ago" if passed_ms >= 10_000 else "just now"
+
+
+def dollars(usd: str | None) -> str:
+    if usd is None:
+        return ""
+    digits = 6 if 0 < float(usd) < 0.001 else 4 if 0 < float(usd) < 1 else 2
+    return f"${float(usd):.{digits}f}"

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.table import Table
 
 from activegraph_cli.doors.cli.console import console
-from activegraph_cli.doors.cli.terminal.cells import cell, moment, record, show
+from activegraph_cli.doors.cli.terminal.cells import STATE_STYLES, ago, cell, dollars, lasting, moment, record, show
 from activegraph_cli.jsontext import dumps
 
 if TYPE_CHECKING:
@@ -23,21 +23,22 @@ _ROWS_PER_PAGE = 200
 _NARROWEST_TEXT = 16
 _WIDEST_FIXED = 28
 _STYLES = {"type": "cyan", "id": "bold", "run": "bold", "behavior": "bold", "kind": "cyan", "actor": "magenta"}
-_VALUE_STYLES = {
-    "live": "green",
-    "hit": "green",
-    "failed": "red",
-    "miss": "red",
-    "purged": "dim",
-    "forked": "yellow",
-    "promoted": "green",
-    "rejected": "red",
-    "held": "yellow",
-}
 # These take the width that is left, and wrap.
-_TEXT_COLUMNS = ("payload", "data", "goal", "response", "match", "body", "objects", "row", "description", "settings")
+_TEXT_COLUMNS = (
+    "payload",
+    "data",
+    "goal",
+    "response",
+    "match",
+    "body",
+    "objects",
+    "row",
+    "description",
+    "settings",
+    "glimpse",
+)
 # In a narrow terminal these columns are dropped, in this order.
-_OPTIONAL_COLUMNS = ("time", "ended", "tags", "started", "created by", "request hash", "actor", "cause")
+_OPTIONAL_COLUMNS = ("time", "started", "last seq", "created by", "request hash", "actor", "cause")
 
 
 def _event(row: dict[str, Any]) -> dict[str, object]:
@@ -48,15 +49,26 @@ def _event(row: dict[str, Any]) -> dict[str, object]:
 
 
 def _run(row: dict[str, Any]) -> dict[str, object]:
+    tags = [tag if isinstance(tag, str) else dumps(tag) for tag in row["tags"]]
+    origin = f"(fork of {row['parent']} at {row['fork_seq']})" if row["parent"] else ""
     return {
-        **{name: row[name] for name in ("run", "status", "last_seq")},
+        **{name: row[name] for name in ("run", "state", "last_seq")},
         "started": moment(row["started_ms"], "%Y-%m-%d %H:%M"),
-        "ended": moment(row["ended_ms"], "%Y-%m-%d %H:%M"),
-        "tags": ", ".join(tag if isinstance(tag, str) else dumps(tag) for tag in row["tags"]),
-        "goal": f"{row['goal']} (fork of {row['parent']} at {row['fork_seq']})".lstrip()
-        if row["parent"]
-        else row["goal"],
+        "active": ago(row["last_activity_ms"]),
+        "cost": dollars(row["cost_usd"]),
+        "goal": " ".join(filter(None, [*(f"[{tag}]" for tag in tags), row["goal"], origin])),
     }
+
+
+def _call(row: dict[str, Any]) -> dict[str, object]:
+    shown = {
+        "seq": row["seq"],
+        "time": moment(row["ts_ms"], "%H:%M:%S"),
+        "name": row["name"],
+        "outcome": row["outcome"],
+    }
+    figures = {"took": lasting(row["dur_ms"]), "tokens": row["tokens"], "cost": dollars(row["cost_usd"])}
+    return shown | figures | {"glimpse": row["glimpse"]}
 
 
 def _behavior(row: dict[str, Any]) -> dict[str, object]:
@@ -97,8 +109,8 @@ def _trial(row: dict[str, Any]) -> dict[str, object]:
 
 # A row's layout is chosen by a field that only its kind of row has.
 _LAYOUTS = {
-    "verdict": _trial, "payload": _event, "fork_seq": _run, "argv": _behavior, "bind": _match, "created_by": _node,
-    "dst": _edge, "request_hash": _request, "pack": _pack,
+    "glimpse": _call, "verdict": _trial, "payload": _event, "fork_seq": _run, "argv": _behavior,
+    "bind": _match, "created_by": _node, "dst": _edge, "request_hash": _request, "pack": _pack,
 }  # fmt: skip
 
 
@@ -109,7 +121,9 @@ def cells_of(row: dict[str, Any]) -> dict[str, Text]:
             shown[name] = cell("").join([cell(line).append("\n") for line in value])[:-1]
         else:
             style = (
-                _VALUE_STYLES.get(str(value), "") if name in ("status", "cache", "verdict") else _STYLES.get(name, "")
+                STATE_STYLES.get(str(value), "")
+                if name in ("status", "state", "outcome", "cache", "verdict")
+                else _STYLES.get(name, "")
             )
             shown[name.replace("_", " ")] = cell(value, style)
     return shown

@@ -18,13 +18,17 @@ if TYPE_CHECKING:
 
 
 def draw_patches(lines: Iterable[str], streams: Streams) -> None:
-    show(streams, *([part for line in lines for part in _patch(record(line))] or [cell("(none)", "dim")]))
+    show(streams, *([part for line in lines for part in patch_lines(record(line))] or [cell("(none)", "dim")]))
 
 
-def _patch(patch: dict[str, Any]) -> Iterator[Text]:
+def patch_lines(patch: dict[str, Any]) -> Iterator[Text]:
     settler = dict(patch.get("settlement", ())).get("by")
     state = "stale" if patch.get("stale") else patch["status"] + (f" by {settler}" if settler else "")
-    heading = (cell(patch["patch"], "bold"), " ", cell(state, "red" if patch.get("stale") else "yellow"))
+    heading = (
+        cell(patch["patch"], "bold"),
+        f" of {patch['run']} ",
+        cell(state, "red" if patch.get("stale") else "yellow"),
+    )
     yield Text.assemble(
         *heading, ", asked by ", cell(patch["author"], "magenta"), ": ", printable(str(patch["reason"]))
     )

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from rich.text import Text
 from rich.tree import Tree
 
-from activegraph_cli.doors.cli.terminal.cells import as_json, cell, record, records, show
+from activegraph_cli.doors.cli.terminal.cells import as_json, cell, dollars, record, records, show
 from activegraph_cli.doors.cli.terminal.lists import cells_of, table_of
 from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.jsontext.compare import MISSING, differences
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from rich.console import RenderableType
 
@@ -40,7 +40,7 @@ def _diff(result: dict[str, Any]) -> Iterator[RenderableType]:
         if change == "changed":
             yield from (_changed_field(*found) for found in differences(item["from"], item["to"]))
     if not changes:
-        yield cell("The graphs are the same.")
+        yield cell("The graphs are the same. `diff --calls` compares the runs' calls.")
     for change, packs in result.get("packs", ()):
         sign, colour = _SIGNS[change]
         for pack in records(packs):
@@ -83,6 +83,13 @@ def _explain(result: dict[str, Any]) -> Iterator[RenderableType]:
         if len(causes) > _CAUSES_SHOWN:
             branch.add(cell("and earlier causes, which --json lists", "dim"))
     yield tree
+    if result["calls"]:
+        yield Text("\nThe calls behind it:", "bold")
+        rows = [
+            {name: call[name] for name in ("seq", "name", "outcome", "link", "glimpse")}
+            for call in records(result["calls"])
+        ]
+        yield table_of(list(map(cells_of, rows)), {})
 
 
 def _summary(result: dict[str, Any]) -> Iterator[RenderableType]:
@@ -91,16 +98,33 @@ def _summary(result: dict[str, Any]) -> Iterator[RenderableType]:
         name: rows for name, rows in result.items() if isinstance(rows, list) and rows and isinstance(rows[0], Pairs)
     }
     for name, value in result.items():
-        if name not in tables and value != []:
+        if name == "unpriced":
+            yield from [Text.assemble(("no price   ", "bold"), f"{value} of the calls, which the cost leaves out")] * (
+                value != "0"
+            )
+        elif name not in tables and value != []:
             colour = {True: "green", False: "red"}[value] if name.endswith("ok") else ""
             text = ", ".join(f"{key} {cell(item)}" for key, item in value) if isinstance(value, Pairs) else value
             yield Text.assemble((f"{name.replace('_', ' '):<10} ", "bold"), cell(text, colour))
     for rows in tables.values():
         yield ""
-        renamed = [{name.replace("dur_ms", "ms"): value for name, value in row} for row in rows]
-        yield table_of([cells_of(row) for row in renamed], {})
+        yield table_of([cells_of(_for_people(dict(row))) for row in rows], {})
+
+
+def _for_people(row: dict[str, Any]) -> dict[str, Any]:
+    """A model or a tool is shown with its calls, and not with its events, of which a call has two."""
+    hidden = ("n", "dur_ms_min", "unpriced") if "calls" in row else ()
+    shown = {
+        name.replace("dur_ms", "ms").removesuffix("_usd"): value for name, value in row.items() if name not in hidden
+    }
+    return shown | ({"cost": dollars(shown["cost"])} if "cost" in shown else {})
 
 
 def draw_report(command: str, result: dict[str, object], streams: Streams) -> None:
+    drawing: Callable[[dict[str, Any]], Iterator[RenderableType]]
     drawing = {"diff": _diff, "explain": _explain}.get(command, _summary)
+    if command in ("show", "calls") or (command == "diff" and "calls" in result):
+        from activegraph_cli.doors.cli.terminal import inspection
+
+        drawing = {"show": inspection.summary, "calls": inspection.call, "diff": inspection.comparison}[command]
     show(streams, *drawing(record(dumps(result))))

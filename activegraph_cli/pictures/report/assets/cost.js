@@ -1,8 +1,7 @@
-// Cost and latency. The tables cover the whole run; the charts cover the events in this page.
+// Cost and latency. The tables and the rankings cover the whole run; the charts cover the events in this page.
 
 const CHART = { width: 480, height: 170, left: 58, right: 8, top: 8, bottom: 20 };
 const CHART_COLUMNS = 100;
-const MAX_RANKED = 8;
 
 const chartX = (seq) =>
   CHART.left + ((seq - spanAfter) / (spanEnd - spanAfter || 1)) * (CHART.width - CHART.left - CHART.right);
@@ -25,15 +24,26 @@ function chart(label, highest, shown, marks) {
   return svg("svg", { class: "chart", viewBox, role: "img", "aria-label": label }, levels, ends, marks);
 }
 
+function leftOutOfCost() {
+  const models = report.usage.model.filter(({ unpriced }) => unpriced > 0).map(({ name }) => visible(name));
+  const unpriced = `${counted(Number(report.totals.unpriced), "call")} with no price`;
+  return [
+    report.totals.unpriced > 0 && `It leaves out ${unpriced}${models.length ? `, to ${models.join(", ")}` : ""}.`,
+    spanAfter > 0 && `The chart leaves out events 1 to ${count(spanAfter)}.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
 function spendingCard() {
   const paid = having("cost");
-  if (!paid.length) return card("Cost so far", "No event here has ctx.estimated_cost_usd.", null, "half");
+  if (!paid.length) return card("Cost so far", `No event here has a cost. ${leftOutOfCost()}`, null, "half");
   const total = paid.reduce((sum, { cost }) => sum + cost, 0);
   let spent = 0;
   const steps = paid.map(({ seq, cost }) => `H${chartX(seq).toFixed(1)}V${chartY((spent += cost) / total).toFixed(1)}`);
   const d = `M${chartX(spanAfter)} ${chartY(0)}${steps.join("")}H${chartX(spanEnd)}`;
   const marks = [svg("path", { class: "area", d: `${d}V${chartY(0)}z` }), svg("path", { class: "curve", d })];
-  const note = `${dollars(total)} over ${counted(paid.length, "event")}`;
+  const note = `${dollars(total)} over ${counted(paid.length, "event")}. ${leftOutOfCost()}`;
   return card("Cost so far", note, chart("Cost by seq", total, dollars, marks), "half violet");
 }
 
@@ -59,20 +69,23 @@ function latencyCard() {
 function usageCard(title, heading, rows) {
   const cells = rows.map((row) => [
     visible(row.name),
-    count(row.events),
+    ...(heading === "Type" ? [row.events] : [row.calls, row.failed]).map(count),
     dollars(row.cost_usd),
     count(row.tokens),
     ...[row.dur_ms, row.dur_ms_min, row.dur_ms_avg, row.dur_ms_max].map(duration),
   ]);
-  const headings = [heading, "Events", "Cost", "Tokens", "Time", "Fastest", "Mean", "Slowest"];
+  const counts = heading === "Type" ? ["Events"] : ["Calls", "Failed"];
+  const headings = [heading, ...counts, "Cost", "Tokens", "Time", "Fastest", "Mean", "Slowest"];
   return rows.length > 0 && card(title, null, table("figures", headings, cells));
 }
 
 function rankingCard(title, field, heading, shown) {
-  const rows = largestFirst(field)
-    .slice(0, MAX_RANKED)
-    .map((event) => [[eventLink(event), " ", soft(shorten(gistOf(event), 24))], shown(event[field])]);
-  return rows.length > 0 && card(title, null, table("ranking", ["Event", heading], rows), "half");
+  const rows = report.rankings[field].map(({ seq, name, asked, figure }) => {
+    const [label, call] = [`${seq} ${visible(name)}`, callsBySeq.get(seq)];
+    const open = call ? () => showCall(call) : eventsBySeq.has(seq) && (() => showEvent(seq));
+    return [[open ? link(label, open) : label, " ", soft(visible(asked))], shown(figure)];
+  });
+  return rows.length > 0 && card(title, null, table("ranking", ["What was asked", heading], rows), "half");
 }
 
 addPanel("cost", "Cost and latency", () =>
@@ -83,8 +96,8 @@ addPanel("cost", "Cost and latency", () =>
     latencyCard(),
     usageCard("Models", "Model", report.usage.model),
     usageCard("Tools", "Tool", report.usage.tool),
-    rankingCard("Most costly events", "cost", "Cost", dollars),
-    rankingCard("Slowest events", "ms", "Time", duration),
+    rankingCard("Most costly", "cost", "Cost", dollars),
+    rankingCard("Slowest", "ms", "Time", duration),
     usageCard("Event types", "Type", report.usage.type),
   ),
 );

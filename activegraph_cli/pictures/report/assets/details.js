@@ -42,6 +42,8 @@ function causes(seq) {
 
 function eventDetails(event) {
   const effects = events.filter(({ cause }) => cause === event.seq);
+  const call = callsBySeq.get(event.seq);
+  const said = call && (event.type.endsWith("requested") ? call.asked : call.came);
   const facts = [
     `seq ${event.seq}`,
     event.actor,
@@ -59,6 +61,7 @@ function eventDetails(event) {
         "named",
         event.objects.map((object) => html("p", {}, objectLink(object))),
       ),
+    call && section("Call", "call", link("Read it in the conversation", () => showCall(call)), said.map(passage)),
     section("Payload", "payload", jsonBlock(event.payload)),
     event.ctx != null && section("Context", "context", jsonBlock(event.ctx)),
     event.cause && section("Caused by", "causes", causes(event.cause)),
@@ -127,12 +130,19 @@ function objectDetails(object) {
   ];
 }
 
+// On a narrow screen the details lie below the fold, so what was chosen slides in over the page.
+function revealDetails() {
+  byId("details").classList.add("revealed");
+  byId("details").scrollTop = 0;
+}
+
 function drawDetails() {
   const panel = byId("details");
   const hadFocus = panel.contains(document.activeElement);
   const event = eventsBySeq.get(state.seq);
   fill(
     panel,
+    html("button", { id: "close", type: "button", onclick: () => panel.classList.remove("revealed") }, "Close"),
     state.object ? objectDetails(state.object) : event ? eventDetails(event) : soft("Choose an event or an object."),
   );
   if (hadFocus) {

@@ -32,6 +32,34 @@ function changesCard(title, heading, { counts, rows }) {
   );
 }
 
+// The words come marked as `git diff --word-diff` marks them.
+function markedWords(words) {
+  const marked = visible(words)
+    .split(/(\[-.*?-\]|\{\+.*?\+\})/)
+    .map((piece, n) => {
+      const [tag, tone] = piece[0] === "[" ? ["del", "red"] : ["ins", "green"];
+      return n % 2 ? html(tag, { class: tone }, piece.slice(2, -2)) : piece;
+    });
+  return html("span", { class: "words" }, marked);
+}
+
+function callsCard({ calls: rows, same, unlisted, reordered }) {
+  const order = reordered ? " They came in another order." : "";
+  if (!rows.length) return same > 0 && card("Calls", `No differences.${order}`);
+  const cells = rows.map(({ change, name, a, b, glimpse, request, answer }) => {
+    const [label, call] = [`${b ?? a} ${visible(name)}`, callsBySeq.get(b)];
+    return [
+      tag(change, CHANGE_TONES[change]),
+      call ? link(label, () => showCall(call)) : label,
+      request ? markedWords(request) : soft(visible(glimpse)),
+      answer && markedWords(answer),
+    ];
+  });
+  const more = unlisted > 0 ? ` ${count(unlisted)} more differ.` : "";
+  const note = `The same: ${counted(same, "call")}. The runs part at ${visible(rows[0].name)}.${order}${more}`;
+  return card("Calls", note, table("changes of-calls", ["Change", "Call", "Request", "Answer"], cells));
+}
+
 function diffPanel() {
   const { diff, totals } = report;
   const figures = [
@@ -47,6 +75,7 @@ function diffPanel() {
       note,
       table("figures", ["Run", ...TOTALS.map(([label]) => label)], figures),
     ),
+    callsCard(diff.calls),
     changesCard("Objects", "Object", diff.objects),
     changesCard("Edges", "Edge", diff.edges),
   );

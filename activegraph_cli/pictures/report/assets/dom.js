@@ -37,7 +37,7 @@ function table(look, headings, rows) {
     html(
       "tr",
       {},
-      cells.map((cell) => html("td", {}, cell)),
+      cells.map((cell, n) => html("td", { "data-heading": headings[n] }, cell)),
     ),
   );
   return html("table", { class: look }, html("thead", {}, head), html("tbody", {}, body));

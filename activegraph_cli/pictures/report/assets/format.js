@@ -8,6 +8,16 @@ const GIST_SOURCE_CHARS = 600;
 
 const visible = (text) =>
   text.replace(UNSAFE, (mark) => (mark === "\n" ? "\\n" : `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`));
+// The same for a text that is shown with its line breaks.
+const lines = (text) => text.replace(/[^\n\t]+/g, visible);
+const folded = (text) => text.normalize("NFC").toLowerCase();
+
+// A test of whether a text has all the words of a query. It is given a function, which makes the folded text.
+function matcher(query) {
+  const words = folded(query).split(/\s+/).filter(Boolean);
+  return (text) => words.every((word) => text().includes(word));
+}
+
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
 function shorten(text, most) {
@@ -40,6 +50,12 @@ function unquoted(token) {
   } catch {
     return token.slice(1); // it was cut
   }
+}
+
+// JSON as it is stored, and its strings in each way that the page shows them.
+function searchableJson(json) {
+  const strings = json.includes("\\") ? (json.match(JSON_TOKEN) ?? []).map(unquoted).join(" ") : "";
+  return `${visible(json)} ${strings} ${visible(strings)}`;
 }
 
 // The first values in some JSON, without their keys.

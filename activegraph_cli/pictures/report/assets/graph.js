@@ -37,9 +37,10 @@ const captionOf = ({ data }) => (data == null ? ["…"] : firstValues(textOf(dat
 
 // The objects to lay out, and the rule that picked them if they are not all.
 function choose(present, query) {
+  const isMatch = matcher(query);
   const matches = (object) => {
     const { data } = lastAt(object.versions, state.seq) ?? {};
-    return `${object.name} ${data == null ? "" : textOf(data)}`.toLowerCase().includes(query);
+    return isMatch(() => folded(`${object.name} ${data == null ? "" : searchableJson(textOf(data))}`));
   };
   if (query) {
     const found = [...present].filter(matches);
@@ -150,14 +151,15 @@ function graphPane() {
     if (plan.items && same(plan.items, items) && same(plan.members, members)) return;
     const aspect = frame.clientWidth / frame.clientHeight || 1;
     plan = { items, links, members, ...layOut(items, links.slice(0, MAX_LINKS), aspect) };
-    view.fit(plan);
+    const latest = [state.object, ...lastChanged(new Set(items))].find((object) => plan.spots.has(object));
+    view.open(plan, plan.spots.get(latest));
   }
 
   function draw() {
     const alive = [...objects.values()].filter((object) => existsAt(object, state.seq));
     const holding = edges.filter((edge) => holdsAt(edge, state.seq));
     const present = new Set([...alive, ...holding.flatMap(({ src, dst }) => [src, dst])]);
-    const [items, rule] = choose(present, search.value.trim().toLowerCase());
+    const [items, rule] = choose(present, search.value.trim());
     replan(items, !rule);
     const holds = (link) => link.members.some((edge) => holdsAt(edge, state.seq));
     const undrawn = plan.links.slice(MAX_LINKS).filter(holds).length;

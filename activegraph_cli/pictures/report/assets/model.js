@@ -34,6 +34,10 @@ const events = report.events.map(([seq, type, actor, cause, time, payload, ctx, 
 }));
 const eventsBySeq = new Map(events.map((event) => [event.seq, event]));
 
+const { calls } = report;
+const callsBySeq = new Map(calls.flatMap((call) => [call.seq, call.response ?? call.seq].map((seq) => [seq, call])));
+const lacksAnswer = ({ outcome }) => outcome === "failed" || outcome === "unanswered";
+
 // Of a list in the order of seq, the place of the last item at or before a seq, or -1.
 function placeAt(items, seq) {
   let [low, high] = [0, items.length];
@@ -65,11 +69,21 @@ for (const { versions } of objects.values()) {
 
 function toneOf(event) {
   const failed = event.type === "behavior.completed" && textOf(event.payload).includes('"ok":false');
-  return failed ? "red" : (TYPE_TONES[event.type.split(".")[0]] ?? "grey");
+  const call = callsBySeq.get(event.seq);
+  return failed || (call && lacksAnswer(call)) ? "red" : (TYPE_TONES[event.type.split(".")[0]] ?? "grey");
+}
+
+// From the call's texts, since its payload may hold only references to them.
+function gistOfCall({ name, reason, asked, came }, isRequest) {
+  const [, number] = (isRequest ? asked.at(-1) : came[0]) ?? [];
+  const text = number == null ? "" : textOf(number).slice(0, GIST_SOURCE_CHARS).replace(/\s+/g, " ");
+  return [name, !isRequest && reason, text].filter(Boolean).map(visible).join(" · ");
 }
 
 function gistOf(event) {
   const payload = textOf(event.payload);
+  const call = callsBySeq.get(event.seq);
+  if (call) return gistOfCall(call, event.type.endsWith("requested"));
   if (event.type.startsWith("behavior."))
     return gist(payload.replace(/,"(match|ok":true).*/, ""), ['"fire_key"', '"ok"', '"emitted"']);
   const [one, other] = event.objects.map(({ name }) => name);
@@ -78,7 +92,8 @@ function gistOf(event) {
 }
 
 // `seq` is the moment shown. The details are of `object` if there is one, and otherwise of the event at `seq`.
-const state = { seq: spanEnd, object: null };
+// `call` is the one that was chosen among the calls, and `only` their filter.
+const state = { tab: null, seq: spanEnd, object: null, call: null, only: null };
 const watchers = [];
 
 function watch(watcher) {
@@ -91,6 +106,11 @@ function update(changes) {
   for (const watcher of watchers) watcher();
 }
 
-const moveTo = (seq) => update({ seq: clamp(seq, spanAfter, spanEnd) });
-const showEvent = (seq) => update({ seq, object: null });
-const showObject = (object) => update({ object });
+function moveTo(seq, changes = {}) {
+  update({ seq: clamp(seq, spanAfter, spanEnd), ...changes });
+  keepInAddress();
+}
+
+const showEvent = (seq) => visit({ seq, object: null });
+const showObject = (object) => visit({ object });
+const showCall = (call) => visit({ tab: "calls", call, only: state.tab === "calls" ? state.only : null });

@@ -1,8 +1,8 @@
 // Last of the scripts: every panel has been added by now.
 
 function focusFilter() {
-  showPanel("explore");
-  byId("filter").focus();
+  if (state.tab !== "calls") visit({ tab: "explore" });
+  byId(state.tab === "calls" ? "call-search" : "filter").focus();
 }
 
 const onShortcut = onKeys({
@@ -16,6 +16,9 @@ document.addEventListener("keydown", (event) => {
   if (!event.target.matches("input[type=search], select")) onShortcut(event);
 });
 byId("theme").addEventListener("click", switchTheme);
+window.addEventListener("popstate", readAddress);
 drawSummary();
-showPanel(panels[0].id);
+readAddress();
+watch(showPanel);
 watch(drawDetails);
+if (state.object || state.seq !== spanEnd) revealDetails();

@@ -13,11 +13,11 @@ function chooser(field, everything, oninput) {
   );
 }
 
-// A payload is searched as stored and with its \u escapes read, since many programs write all but ASCII that way.
 function searchable(event) {
-  const payload = textOf(event.payload);
-  const read = payload.replace(/\\u([\da-f]{4})/gi, (_, hex) => String.fromCharCode(parseInt(hex, 16)));
-  return `${event.seq} ${event.type} ${event.actor} ${payload} ${read === payload ? "" : read}`.toLowerCase();
+  const call = callsBySeq.get(event.seq);
+  const said = call ? (event.type.endsWith("requested") ? call.asked : call.came).map(([, n]) => textOf(n)) : [];
+  const json = [event.payload, event.ctx].filter((number) => number != null).map((n) => searchableJson(textOf(n)));
+  return folded([event.seq, event.type, event.actor, gistOf(event), ...said, ...json].join(" "));
 }
 
 function eventRow(event, place, total) {
@@ -46,6 +46,8 @@ function eventRow(event, place, total) {
 
 function timelinePane() {
   let shown = events;
+  // Where the whole list stood when a filter began.
+  let unfiltered = null;
   const search = html("input", {
     id: "filter",
     type: "search",
@@ -75,19 +77,23 @@ function timelinePane() {
   function go(by) {
     const place = placeAt(shown, state.seq);
     const isBetween = shown[place]?.seq !== state.seq;
-    if (shown.length) showEvent(shown[clamp(place + by + (isBetween && by < 0), 0, shown.length - 1)].seq);
+    const next = shown[clamp(place + by + (isBetween && by < 0), 0, shown.length - 1)];
+    if (next) moveTo(next.seq, { object: null });
   }
 
   function filter() {
-    const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const hasWords = (event) => words.every((word) => (event.searchable ??= searchable(event)).includes(word));
+    const isMatch = matcher(search.value);
+    const hasWords = (event) => isMatch(() => (event.searchable ??= searchable(event)));
+    if (shown.length === events.length) unfiltered = { top: list.scrollTop, seq: state.seq };
     shown = events.filter(
       (event) => [event.type, ""].includes(type.value) && [event.actor, ""].includes(actor.value) && hasWords(event),
     );
     rows.style.height = `${shown.length * ROW_PX}px`;
     fill(status, shown.length < events.length && `${count(shown.length)} of `, counted(events.length, "event"));
-    list.scrollTop = 0;
-    draw();
+    const isWhole = shown.length === events.length;
+    list.scrollTop = isWhole ? unfiltered.top : 0;
+    if (isWhole && unfiltered.seq !== state.seq) follow();
+    else draw();
   }
 
   function draw() {

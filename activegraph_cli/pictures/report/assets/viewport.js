@@ -2,19 +2,33 @@
 
 const MARGIN_PX = 24;
 const DRAG_PX = 4;
-const ZOOM = { least: 0.03, fitted: 1.15, most: 3 };
+const ZOOM = { least: 0.03, readable: 0.9, fitted: 1.15, most: 3 };
 
 function viewport(frame, scene) {
   const view = { x: 0, y: 0, scale: 1 };
   let content = { width: 0, height: 0 };
+  let focus = null;
 
   function place(changes) {
     Object.assign(view, changes);
     scene.setAttribute("transform", `translate(${view.x} ${view.y}) scale(${view.scale})`);
   }
 
-  function fit(size = content) {
-    content = size;
+  // Too large a graph to be read whole opens on one spot of it.
+  function open(size = content, spot = focus) {
+    [content, focus] = [size, spot];
+    fit();
+    if (view.scale >= ZOOM.readable || !spot) return;
+    const offset = (room, whole, at) => {
+      const spare = room - whole * ZOOM.readable;
+      return spare >= 0 ? spare / 2 : clamp(room / 2 - at * ZOOM.readable, spare - MARGIN_PX, MARGIN_PX);
+    };
+    const [x, y] = [offset(frame.clientWidth, size.width, spot.x), offset(frame.clientHeight, size.height, spot.y)];
+    place({ scale: ZOOM.readable, x, y });
+  }
+
+  function fit() {
+    const size = content;
     const { clientWidth: width, clientHeight: height } = frame;
     const fitting = Math.min(
       (width - 2 * MARGIN_PX) / (size.width || 1),
@@ -53,6 +67,6 @@ function viewport(frame, scene) {
     zoom(Math.exp(-event.deltaY / 400), event.clientX - left, event.clientY - top);
   };
   frame.addEventListener("wheel", onWheel, { passive: false });
-  new ResizeObserver(() => fit()).observe(frame);
-  return { fit, zoom, reveal };
+  new ResizeObserver(() => open()).observe(frame);
+  return { open, fit, zoom, reveal };
 }

@@ -34,3 +34,10 @@ def outcome_of(response: str, ok_exit: tuple[int, ...] = ()) -> str:
         return ANSWER
     is_cut_off = (status == _TIMED_OUT and "error" in fields) or (status.isdecimal() and int(status) in _SIGNALLED)
     return UNKNOWN if is_cut_off else FAILURE
+
+
+def has_failed(response: str) -> bool:
+    """Whether a response reports a failure. One that a caller emitted may have no `exit`, and is then none."""
+    fields = member_texts(response)
+    has_error = fields.get("error", "null") not in ("null", "false", '""')
+    return has_error or (fields.get("exit", "0") not in ("0", "null") and fields.get("ok_exit") != "true")

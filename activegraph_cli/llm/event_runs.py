@@ -12,6 +12,7 @@ from itertools import accumulate, count, groupby, pairwise, repeat
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import Number, Pairs, dumps, whole_in
+from activegraph_cli.llm.reply import member
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -45,6 +46,21 @@ def events_in(runs: list[Pairs]) -> Iterator[bytes]:
             texts = ((name, value if type(value) is str else dumps(value)) for name, value in _filled(first, scalars))
             lines = [f"{name}: {line}\n" for name, text in texts for line in text.split("\n")]
             yield "".join([*lines, "\n"]).encode(errors="backslashreplace")
+
+
+def joined(runs: list[Pairs]) -> list[Pairs]:
+    """Runs that say the same in fewer events, for a reader who wants only the whole answer."""
+    return [_as_one_event(run) for run in runs]
+
+
+def _as_one_event(run: Pairs) -> Pairs:
+    columns: list[dict[str, Any]] = list(map(dict, member(run, "varies") or ()))
+    texts = {whole_in(column, "scalar"): column["text"] for column in columns if "text" in column}
+    first = Pairs(pair for pair in run if pair[0] not in ("times", "varies"))
+    if not texts or '"name":' in dumps(first):  # each of those is a whole tool call
+        return run
+    whole: Pairs = _filled(first, (texts.get(n, value) for n, value in enumerate(_scalars(first))))
+    return whole
 
 
 def _parsed_data(event: ServerEvent) -> dict[str, object]:

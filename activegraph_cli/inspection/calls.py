@@ -1,0 +1,222 @@
+"""A run's calls, each as a request with its response.
+
+A response answers the request that is its cause. One without a cause answers the request that its `req_hash` names, or
+else the event just before it. A response that answers no request is a call by itself.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import InvalidError, shortened
+from activegraph_cli.jsontext import JsonError, Raw, fields_in
+from activegraph_cli.llm.call_text import MAX_OUTPUT_BYTES, CallTexts, as_seen, new_in, reason_in
+from activegraph_cli.llm.parts import as_text
+from activegraph_cli.log import marks
+from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, RESPONSES, label_of
+from activegraph_cli.log.outcome import UNKNOWN, has_failed, outcome_of
+from activegraph_cli.log.tries import is_running, response_to
+from activegraph_cli.log.usage import figures_in
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.llm.parts import Message
+    from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.log.usage import Figures
+    from activegraph_cli.session import Session
+
+OK, FAILED, RUNNING, UNANSWERED = "ok", "failed", "running", "unanswered"
+_GLIMPSE_CHARS = 60
+_MAX_REASON_CHARS = 2000
+
+
+@dataclass
+class LoggedCall:
+    """One call, which has a request, a response or both. `first` is the earlier of them."""
+
+    calls: Calls
+    first: Event
+    response: Event | None
+
+    @property
+    def seq(self) -> int:
+        return self.first.seq
+
+    @property
+    def kind(self) -> str:
+        """llm or tool."""
+        return self.first.type.partition(".")[0]
+
+    @property
+    def request(self) -> str:
+        return self.first.payload if self.first.type in REQUESTS else "{}"
+
+    @cached_property
+    def name(self) -> str:
+        return label_of(self.first.payload) or (label_of(self.response.payload) if self.response else "")
+
+    @cached_property
+    def marks(self) -> marks.Marks:
+        return marks.Marks(self.first.type, self.first.ctx)
+
+    @cached_property
+    def outcome(self) -> str:
+        if self.response:
+            return FAILED if has_failed(self.response.payload) else OK
+        is_ours = marks.CALL in self.marks
+        return RUNNING if is_ours and is_running(self.calls.log, self.calls.run, self.seq) else UNANSWERED
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no later event can change its outcome. That of a call which was cut off can still be settled."""
+        return self.response is not None and outcome_of(self.response.payload) != UNKNOWN
+
+    @property
+    def is_settled(self) -> bool:
+        return self.response is not None and marks.SETTLED in marks.Marks(self.response.type, self.response.ctx)
+
+    @cached_property
+    def figures(self) -> Figures:
+        return figures_in(self.response.ctx if self.response else None)
+
+    @property
+    def is_unpriced(self) -> bool:
+        return self.kind == "llm" and self.outcome == OK and self.figures.cost_usd is None and not self.is_settled
+
+    @property
+    def stderr(self) -> str:
+        try:
+            return as_text(fields_in(self.response.ctx if self.response else None).get("stderr"))
+        except JsonError:  # the Bash port stores a ctx that is nested more deeply than Python can parse
+            return ""
+
+    @property
+    def reason(self) -> str:
+        """Why it has no answer, in a line or a few."""
+        if self.response:
+            return reason_in(self.response.payload, _MAX_REASON_CHARS) if self.outcome == FAILED else ""
+        return "it was started, and no answer was recorded" if self.outcome == UNANSWERED else ""
+
+    @cached_property
+    def conversation(self) -> list[Message]:
+        return self.calls.texts.conversation(self.request) if self.kind == "llm" else []
+
+    @cached_property
+    def reply(self) -> Message:
+        return self.calls.texts.reply(self.request, self.response.payload if self.response else "{}")
+
+    @cached_property
+    def asked(self) -> str:
+        """A tool's input, or what is new in a model's conversation, less any system prompt."""
+        if self.kind == "tool":
+            return self.calls.texts.input(self.request)
+        new = new_in(self.conversation)
+        return "\n".join(map(str, [message for message in new if message.role not in ("system", "developer")] or new))
+
+    def answer(self, most_bytes: int = MAX_OUTPUT_BYTES) -> str:
+        if self.kind == "llm":
+            return str(self.reply)
+        return self.calls.texts.output(self.request, self.response.payload, most_bytes) if self.response else ""
+
+    def row(self) -> dict[str, object]:
+        """What a list shows of it. The glimpse is of what was asked, and of the answer or the failure."""
+        said = as_seen(self.stderr).strip().rpartition("\n")[2] if self.outcome == FAILED else ""
+        came = self.reason if not said or said in self.reason else f"{self.reason}: {said}"
+        halves = (self.asked, came if self.outcome == FAILED else as_seen(self.answer(1)[: 20 * _GLIMPSE_CHARS]))
+        return {
+            "seq": self.seq,
+            "kind": self.kind,
+            "name": self.name,
+            "outcome": self.outcome,
+            "ts_ms": self.first.ts_ms,
+            "dur_ms": self.figures.dur_ms,
+            "tokens": self.figures.tokens,
+            "cost_usd": self.figures.cost_usd,
+            "glimpse": " → ".join(filter(None, map(glimpse_of, halves))),
+            "response_seq": self.response and self.response.seq,
+        } | ({"settled": True} if self.is_settled else {})
+
+    def in_brief(self) -> dict[str, object]:
+        """Its row, and all that says why it failed."""
+        status = fields_in(self.response.payload).get("exit") if self.response else None
+        return self.row() | {"exit": status, "reason": self.reason or None, "stderr": self.stderr}
+
+    def in_full(self) -> dict[str, object]:
+        if self.kind == "llm":
+            asked: dict[str, object] = {"messages": [{"role": m.role, "text": str(m)} for m in self.conversation]}
+        else:
+            asked = {"input": self.asked}
+        whole = self.calls.texts.whole
+        request = Raw(whole(self.request, self.request)) if self.first.type in REQUESTS else None
+        response = self.response and Raw(whole(self.request, self.response.payload))
+        return self.in_brief() | asked | {"answer": self.answer(), "request": request, "response": response}
+
+
+def glimpse_of(text: str, most_chars: int = _GLIMPSE_CHARS) -> str:
+    return shortened(" ".join(text[: 20 * most_chars].split()), most_chars, "…")
+
+
+class Calls:
+    """The calls of a run, as they were at the seq `until`."""
+
+    def __init__(self, session: Session, run: Run, until: int | None = None) -> None:
+        self.log = session.log
+        self.run = self.log.runs.get(run.id)  # with no horizon, since an index may name a later response
+        self.until = self.log.events.head(run) if until is None else until
+        self.texts = CallTexts(session.values(self.run))
+
+    def after(self, seq: int = 0) -> Iterator[LoggedCall]:
+        """Those that began after a seq, in order."""
+        before = None
+        for page in self.log.events.pages(self.run, max(seq - 1, 0), self.until, LABEL_FIELDS):
+            near = {event.caused_by: event for event in reversed(page) if event.type in RESPONSES}
+            for event, following in zip(page, [*page[1:], None], strict=True):
+                if event.seq > seq and event.type in REQUESTS:
+                    found = near.get(event.seq) or (following if following and _is_next(event, following) else None)
+                    yield self._with_response(event, found)
+                elif event.seq > seq and not event.req_hash and not (before and _is_next(before, event)):
+                    yield LoggedCall(self, event, event)
+                before = event
+
+    def at(self, seq: int) -> LoggedCall:
+        """The call whose request or response has this seq."""
+        events = self.log.events
+        event = events.at(self.run, seq) if 0 < seq <= self.until else None
+        if event is None or event.type not in LABEL_FIELDS:
+            what = f"it is {event.type}" if event else f"the last seq is {self.until}"
+            raise InvalidError(
+                f"seq {seq} of run {self.run.id} is no call: {what}",
+                hint=f"`active-graph calls --run {self.run.id}` lists them",
+            )
+        if event.type in REQUESTS:
+            return self._with_response(event, None)
+        cause = events.at(self.run, event.caused_by if event.caused_by and event.req_hash else max(seq - 1, 1))
+        is_answered = cause.type in REQUESTS and (event.req_hash == cause.hash or _is_next(cause, event))
+        return LoggedCall(self, cause if is_answered else event, event)
+
+    def _with_response(self, request: Event, response: Event | None) -> LoggedCall:
+        call = LoggedCall(self, request, response or self._first_response(request))
+        if call.response and not call.is_final:
+            latest = response_to(self.log, self.run, request.seq)
+            call.response = latest if latest and latest.seq <= self.until else call.response
+        return call
+
+    def _first_response(self, request: Event) -> Event | None:
+        events = self.log.events
+        seq = events.responses_to(self.run, [request]).get(request.seq, 0)
+        if request.seq < seq <= self.until:
+            found = events.at(self.run, seq)
+            cause = events.at(self.run, found.caused_by) if found.caused_by else request
+            if cause.seq == request.seq or cause.type not in REQUESTS:  # or else it answers another try
+                return found
+        following = events.read(self.run, request.seq, min(request.seq + 1, self.until))
+        return next((event for event in following if _is_next(request, event)), None)
+
+
+def _is_next(request: Event, event: Event) -> bool:
+    """Whether an event that names no request is the response to the one just before it."""
+    is_pair = request.type in REQUESTS and event.type == request.type.replace("requested", "responded")
+    return is_pair and event.seq == request.seq + 1 and not event.req_hash

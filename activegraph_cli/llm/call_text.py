@@ -1,0 +1,170 @@
+"""A recorded call as text: what was asked and what came back, whichever door made it.
+
+A caller may have emitted the events, or an import may have brought them, so any field may be missing or odd.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import shortened
+from activegraph_cli.jsontext import Pairs, dumps, fields_in, parse
+from activegraph_cli.llm.assembly import whole_reply
+from activegraph_cli.llm.event_runs import events_in, joined
+from activegraph_cli.llm.parts import TEXT, Message, Part, as_text, message_in
+from activegraph_cli.llm.reply import items_at, member, parsed
+from activegraph_cli.llm.stream import Stream
+from activegraph_cli.log.model import MCP_API, api_of
+from activegraph_cli.log.packing import unpacked
+from activegraph_cli.log.values import chunks_of
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.values import Values
+
+# Of an output that is stored apart, no more than this is read.
+MAX_OUTPUT_BYTES = 16 << 20
+_MAX_REMEMBERED_CHARS = 64 << 20
+_LABELS = ("name", "tool", "model", "api")
+_OF_OUTCOME = (*_LABELS, "exit", "ok_exit", "error", "exception", "cancelled", "recorded", "status", "headers", "cut")
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def as_seen(output: str) -> str:
+    """A program's output as a terminal would have left it: without colours, and without what it wrote over."""
+    lines = _ESCAPE_SEQUENCE.sub("", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+def new_in(conversation: list[Message]) -> list[Message]:
+    """The messages after the model's last one, or that one if it is the last."""
+    start = next((n for n in range(len(conversation), 0, -1) if conversation[n - 1].role == "assistant"), 0)
+    return conversation[start:] or conversation[-1:]
+
+
+class CallTexts:
+    """A reader of one run's calls. It reads each turn of a conversation once, however many requests repeat it."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self._nodes: dict[str, tuple[str, list[Message]]] = {}
+        self._remembered_chars = 0
+
+    def whole(self, request: str, payload: str) -> str:
+        """The request itself or its response, with its values in their places."""
+        return unpacked(payload, self._values) if api_of(request) else payload
+
+    def conversation(self, request: str) -> list[Message]:
+        """What was sent to a model, the system prompt first."""
+        fields = fields_in(request)
+        body = fields.get("body", fields.get("prompt"))
+        if isinstance(body, Pairs):
+            fields = dict(self._expanded(request, body) if member(body, "$json") else body)
+        system = self._expanded(request, fields.get("system") or fields.get("instructions"))
+        first = (
+            [Message("system", message_in(Pairs([("role", "system"), ("content", system)])).parts)] if system else []
+        )
+        turns = fields.get("messages") or fields.get("input") or fields.get("prompt")
+        if api_of(request) and (name := member(turns, "$list")):
+            return first + self._listed(str(name))
+        if not turns:
+            rest = _rest(fields_in(self.whole(request, request)), _LABELS)
+            return first or ([message_in(rest)] if rest else [])
+        turns = self._expanded(request, turns)
+        return first + list(map(message_in, turns if isinstance(turns, list) else [turns]))
+
+    def reply(self, request: str, response: str) -> Message:
+        """What a model answered, as far as it came."""
+        fields = fields_in(self.whole(request, response))
+        body = _assembled(fields["events"]) if isinstance(fields.get("events"), list) else fields.get("body")
+        if body is None:
+            text = self._stored(fields["text_value"], MAX_OUTPUT_BYTES) if "text_value" in fields else None
+            text = text or next((fields[name] for name in ("text", "raw_text", "content") if name in fields), None)
+            text = _rest(fields, _OF_OUTCOME) if text is None and "tool_calls" not in fields else text
+            return _assistant(text, fields.get("tool_calls"))
+        if choices := items_at(body, "choices"):
+            message = member(choices[0], "message")
+            if isinstance(message, Pairs):
+                return message_in(Pairs([*message, ("role", "assistant")]))
+            return _assistant(member(choices[0], "text"))
+        if blocks := items_at(body, "content") or items_at(body, "output"):
+            return _assistant(blocks)
+        if member(body, "error") or any(member(body, name) == [] for name in ("content", "output", "choices")):
+            return _assistant(None)
+        vectors = [item for item in items_at(body, "data") if member(item, "embedding")]
+        return Message("assistant", tuple(Part("embedding") for _ in vectors) or (Part(TEXT, as_text(body)),))
+
+    def input(self, request: str) -> str:
+        """What a tool was given: a command line and then its standard input, or its arguments."""
+        fields = fields_in(self.whole(request, request))
+        if isinstance(argv := fields.get("argv"), list):
+            stdin = "[binary input]" if "stdin_base64" in fields else as_text(fields.get("stdin"))
+            return "\n".join(filter(None, [shlex.join(map(as_text, argv)), stdin]))
+        return as_text(fields["args"]) if "args" in fields else _rest(fields, _LABELS)
+
+    def output(self, request: str, response: str, most_bytes: int = MAX_OUTPUT_BYTES) -> str:
+        """What a tool printed or returned."""
+        fields = fields_in(self.whole(request, response))
+        if "stdout_value" in fields:
+            return self._stored(fields["stdout_value"], most_bytes)
+        if "stdout_base64" in fields:
+            return "[binary output]"
+        if api_of(request) == MCP_API and (blocks := items_at(fields.get("result"), "content")):
+            return str(_assistant(blocks))
+        known = next((name for name in ("stdout", "result", "output") if name in fields), None)
+        return as_text(fields[known]) if known else _rest(fields, _OF_OUTCOME)
+
+    def _stored(self, reference: object, most_bytes: int) -> str:
+        data, names = bytearray(), chunks_of(reference)
+        for n, chunk in enumerate(self._values.read(names), 1):
+            data += chunk
+            if len(data) >= most_bytes and n < len(names):
+                return f"{data.decode(errors='replace')}\n[cut here; it has {member(reference, 'size')} bytes]"
+        return data.decode(errors="replace")
+
+    def _expanded(self, request: str, value: object) -> Any:
+        return parse(self.whole(request, dumps(value))) if value and api_of(request) else value
+
+    def _listed(self, name: str) -> list[Message]:
+        if self._remembered_chars > _MAX_REMEMBERED_CHARS:
+            self._nodes.clear()
+            self._remembered_chars = 0
+        nodes, size = [], 0
+        while name:
+            if name not in self._nodes:
+                before, texts = self._values.node(name)
+                whole = unpacked(f"[{','.join(texts)}]", self._values)
+                self._nodes[name] = (before, list(map(message_in, parse(whole))))
+                self._remembered_chars += len(whole)
+                self._values.require_room(size := size + len(whole))
+            name, messages = self._nodes[name]
+            nodes.append(messages)
+        return [message for messages in reversed(nodes) for message in messages]
+
+
+def reason_in(response: str, most_chars: int) -> str:
+    """Why a call failed, as far as its response says."""
+    fields = fields_in(response)
+    error = as_text(member(fields.get("error"), "message") or fields.get("error"))
+    return shortened(error or f"exit status {as_text(fields.get('exit'))}", most_chars)
+
+
+def _assistant(content: object, tool_calls: object = None) -> Message:
+    parts = message_in(Pairs([("role", "assistant"), ("content", content), ("tool_calls", tool_calls)])).parts
+    return Message("assistant", parts)
+
+
+def _assembled(runs: list[Any]) -> object:
+    stream = Stream()
+    try:
+        list(stream.feed(b"".join(events_in(joined(runs)))))
+        return parsed(whole_reply(stream))
+    except (LookupError, TypeError, ValueError, StopIteration, RuntimeError):  # the gateway did not write these
+        return runs
+
+
+def _rest(fields: dict[str, Any], known: tuple[str, ...]) -> str:
+    """The fields that we know nothing of, as JSON."""
+    rest = {name: value for name, value in fields.items() if name not in known}
+    return dumps(rest) if rest else ""

@@ -1,0 +1,126 @@
+"""An answer that a person gives to a call, as the response that the call's door would have recorded."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import Error, InvalidError
+from activegraph_cli.jsontext import JsonError, Pairs, dumps, fields_in, parse
+from activegraph_cli.jsontext.binary import as_field
+from activegraph_cli.llm.event_runs import runs_of
+from activegraph_cli.llm.reply import member
+from activegraph_cli.llm.synthesis import GivenAnswer, events_of, reply_of
+from activegraph_cli.log import marks
+from activegraph_cli.log.draft import Draft, check_size
+from activegraph_cli.log.model import LLM_API, MCP_API, TRANSCRIPT_API, api_of, label_of
+from activegraph_cli.log.packing import packed, unpacked
+from activegraph_cli.redaction import in_bytes
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.log.values import Values
+    from activegraph_cli.session import Session
+
+
+class GivenResponse:
+    """A response to `request`, checked and not stored yet. `old` is the one whose place it takes, if there is one.
+
+    Without an answer it is a failure, which allows another try.
+    """
+
+    def __init__(self, session: Session, run: Run, request: Event, old: Event | None, answer: bytes | None) -> None:
+        self._session = session
+        self._request = request
+        self._values = values = session.values(run)
+        self._api = api = api_of(request.payload)
+        self._old = fields_in(unpacked(old.payload, values) if api else old.payload) if old else {}
+        self._was_piped = bool(old and marks.Marks(old.type, old.ctx).is_true(marks.PIPE_ENDED))
+        if answer is None:
+            fields: dict[str, object] = {"exit": 1, "error": "its outcome was unknown, and another try was allowed"}
+        elif request.type == "llm.requested":
+            fields = self._of_model(
+                _text(answer), fields_in(unpacked(request.payload, values) if api else request.payload)
+            )
+        else:
+            fields = {"exit": 0} | self._of_tool(answer)
+        label = {"model" if request.type == "llm.requested" else "name": label_of(request.payload)}
+        text = session.settings.redacted(dumps(label | fields))
+        self._payload = packed(text, values) if api else text
+
+    def drafts(self, target: Values) -> list[Draft]:
+        """The values that a run lacks for it, and then the response."""
+        request, found = self._request, {marks.SETTLED: True} | ({marks.PIPE_ENDED: True} if self._was_piped else {})
+        type, ctx = request.type.replace("requested", "responded"), marks.added(None, found)
+        response = Draft(type, self._payload, request.actor, request.seq, ctx, label=label_of(request.payload))
+        return [*target.lacking(self._payload, self._values), response]
+
+    def _of_tool(self, answer: bytes) -> dict[str, object]:
+        if not self._api:
+            data = in_bytes(answer, self._session.settings.secrets)
+            files = {"out": self._old["out"]} if "out" in self._old else {}
+            if len(data) > self._session.settings.max_payload:
+                return {"stdout_value": {"$chunks": self._values.add_bytes(data), "size": len(data)}} | files
+            return as_field("stdout", data) | files
+        text, old = _text(answer), self._old.get("result")
+        if self._api != MCP_API:
+            return {"result": _like(old, text)} | ({"class": self._old["class"]} if "class" in self._old else {})
+        result: dict[str, object] = {"content": [{"type": "text", "text": text}], "resultType": "complete"}
+        # A client refuses a result without this, if the tool has a schema for it.
+        if isinstance(structured := member(old, "structuredContent"), Pairs):
+            if list(dict(structured)) == ["result"]:
+                result["structuredContent"] = {"result": _like(member(structured, "result"), text)}
+            else:
+                result["structuredContent"] = _json_object(text, "this tool's result is structured")
+        return {"result": result}
+
+    def _of_model(self, text: str, request: dict[str, Any]) -> dict[str, object]:
+        if self._api not in ("", LLM_API, TRANSCRIPT_API):
+            return _of_gateway(self._api.partition("?")[0], request, text)
+        if not self._api:
+            check_size(text, "the answer", self._session.settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
+        answer = GivenAnswer(text) if self._api else None
+        if answer and answer.calls:
+            return {"text": answer.text, "finish_reason": answer.finish_reason, "tool_calls": answer.tool_calls}
+        text = answer.text if answer else text
+        if isinstance(request.get("schema"), Pairs):
+            from activegraph_cli.llm.structured import structured
+
+            try:
+                text = structured(text, dumps(request["schema"]))
+            except Error as error:
+                raise InvalidError(error.message) from None
+        # With `exit` even an empty text is an answer, and is not asked for again.
+        return {"text": text, "finish_reason": "stop", "exit": 0}
+
+
+def _of_gateway(path: str, request: dict[str, Any], text: str) -> dict[str, object]:
+    body, reply = request.get("body"), reply_of(path, str(request["model"]), GivenAnswer(text))
+    if reply and member(body, "stream") is True:
+        events = events_of(reply, member(body, "stream_options", "include_usage") is True)
+        return {"exit": 0, "status": 200, "headers": {"content-type": "text/event-stream"}, "events": runs_of(events)}
+    content = reply or _json_object(text, f"a call to {path} is answered with the whole body")
+    return {"exit": 0, "status": 200, "headers": {"content-type": "application/json"}, "body": content}
+
+
+def _text(answer: bytes) -> str:
+    from activegraph_cli.jsontext.decode import read_text, reader_of
+
+    try:
+        return read_text(reader_of(answer), len(answer))
+    except InvalidError as error:
+        raise error.at("the answer") from None
+
+
+def _like(old: object, text: str) -> object:
+    """A function's result: JSON if it reads as JSON, unless the result was a string before."""
+    try:
+        value = parse(text)
+    except JsonError:
+        return text
+    return text if type(old) is str and type(value) is not str else value
+
+
+def _json_object(text: str, why: str) -> object:
+    if not isinstance(value := _like(None, text), Pairs):
+        raise InvalidError(f"the answer must be a JSON object, since {why}")
+    return value

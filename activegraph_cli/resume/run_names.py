@@ -1,0 +1,64 @@
+"""The names that stand for a run: `last`, and `key:KEY`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.errors import InvalidError, NotFoundError, quoted
+from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.log.draft import parse_json
+from activegraph_cli.log.validate import KEY_PREFIX, LAST
+from activegraph_cli.resume.notes import changing_notes, notes_of
+
+if TYPE_CHECKING:
+    from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
+
+
+def id_of(session: Session, name: str) -> str:
+    hint = "`active-graph runs` lists the runs"
+    if name != LAST:
+        if run := run_of_key(session.log, tag_of(session, name.removeprefix(KEY_PREFIX))):
+            return run.id
+        raise NotFoundError(f"no run has the key {quoted(name.removeprefix(KEY_PREFIX))}", hint=hint)
+    for summary in session.log.runs.summaries(None, None, newest_first=True):
+        if summary["status"] != "purged":
+            return str(summary["run"])
+    raise NotFoundError(f"there is no run yet in {session.folder}")
+
+
+def tag_of(session: Session, key: str) -> str:
+    """A key is a tag, so that `runs --tag` finds it and erasure removes it."""
+    return str(parse(session.settings.redacted(dumps(KEY_PREFIX + key))))
+
+
+def keys_in(tags: str) -> list[str]:
+    """The tags among a run's that are keys."""
+    return [tag for tag in parse(tags) if type(tag) is str and tag.startswith(KEY_PREFIX)]
+
+
+def run_of_key(log: Log, tag: str) -> Run | None:
+    """The first run with the tag, since an import has it too. But the last fork to take the key outranks it."""
+    run = None
+    for summary in log.runs.summaries(None, tag, newest_first=True):
+        run = log.runs.get(summary["run"])
+        if summary["parent"] and notes_of(log, run).took_key:
+            break
+    return run
+
+
+def with_key_of(log: Log, parent: Run, tags: str | None) -> str:
+    """A fork's tags, with the key of its nearest ancestor that has one."""
+    summary = log.runs.summary(parent)
+    while not (keys := keys_in(summary["tags"])):
+        if not summary["parent"]:
+            raise InvalidError(f"run {parent.id} has no key to take", hint="`exec --key KEY` gives a run one")
+        summary = log.runs.summary(log.runs.get(summary["parent"]))
+    given = [] if tags is None else parse_json(tags, "tags", list)[0]
+    return dumps([*given, *(key for key in keys if key not in given)])
+
+
+def take_key(session: Session, fork: Run) -> None:
+    with changing_notes(session, fork) as notes:
+        notes.took_key = True
