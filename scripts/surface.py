@@ -111,6 +111,9 @@ def python():
     yield "python names", entry(activegraph_cli.__all__)
     for name in activegraph_cli.__all__:
         kind = getattr(activegraph_cli, name)
+        if inspect.isfunction(kind):
+            yield f"python {name}", signature(kind)
+            continue
         methods = {
             key: value
             for key, value in vars(kind).items()

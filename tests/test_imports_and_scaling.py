@@ -43,6 +43,7 @@ def steps_of_everyday_work(folder, size, monkeypatch):
         pattern = ["--match", "(x:a)-[:new]->(y)", "--absent", "y-[:none]->"]
         call(folder, "behavior-add", "--name", name, "--on", on, *pattern, "--", "true")
     call(folder, "react", "--run", run)
+    call(folder, "show", run)
     digest = call(folder, "events", "--run", run, "--type", "llm.requested", "--limit", 1).json["hash"]
     steps, counts, connect = [0], {}, Database.__init__
 
@@ -71,6 +72,8 @@ def steps_of_everyday_work(folder, size, monkeypatch):
         count("explain", "--run", fork, "--obj", "a#3")
         count("cache-lookup", digest)
         count("runs")
+        count("show", run)
+        count("calls", "--run", run, "--failed")
         count(
             "emit",
             "--run",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, overload
 
 from activegraph_cli import commands
 from activegraph_cli.caller import Caller
@@ -94,13 +94,15 @@ class Store:
         """How a run stands, why it stopped, and how to resume it. The default is AG_RUN, or else the last."""
         return self._record("show", run=run)
 
-    def calls(self, run: str | None = None, *, failed: bool = False, follow: bool = False) -> Iterator[Record]:
-        """A row for each call, read as you go."""
-        return self._records("calls", run=run, failed=failed, follow=follow)
-
-    def call_at(self, run: str, seq: int) -> Record:
-        """One call in full."""
-        return self._record("calls", run=run, seq=seq)
+    @overload
+    def calls(self, run: str | None = None, *, failed: bool = False, follow: bool = False) -> Iterator[Record]: ...
+    @overload
+    def calls(self, run: str | None, seq: int) -> Record: ...
+    def calls(
+        self, run: str | None = None, seq: int | None = None, *, failed: bool = False, follow: bool = False
+    ) -> Record | Iterator[Record]:
+        """A row for each call, read as you go. With `seq`, that one call in full."""
+        return self._call("calls", {"run": run, "seq": seq, "failed": failed, "follow": follow})
 
     def emit(
         self,

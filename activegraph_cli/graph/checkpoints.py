@@ -25,10 +25,10 @@ class Checkpoints:
         self._projection = projection
         self._run = run
         self._name = name
-        self.seq, self.figures = 0, ""
+        self.seq, self.figures = run.slices[0].after, ""
         # They only save time, so a projection that is busy or cannot be written is done without.
         with suppress(BusyError, StorageError, OSError):
-            if head >= _EVENTS_PER_CHECKPOINT:
+            if head - self.seq >= _EVENTS_PER_CHECKPOINT:
                 self.seq, self.figures = projection.using_file(lambda: self._latest(head))
 
     def offer(self, seq: int, figures: str) -> None:
@@ -46,7 +46,7 @@ class Checkpoints:
                 # The log may have been put back to an older state.
                 if (run_id, ts_ms) == (part.run_id, events.time_at(part.rid, part.segment, seq)):
                     return seq, figures
-        return 0, ""
+        return self.seq, ""
 
     def _store(self) -> None:
         projection, part = self._projection, self._run.slices_in(0, self.seq)[-1]

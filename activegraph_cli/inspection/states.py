@@ -42,7 +42,7 @@ def listed(
         and (idle_s is None or run["last_activity_ms"] <= now_ms() - 1000 * idle_s)
     )
     for run in reversed(list(islice(chosen, limit))) if limit else chosen:
-        yield run | {"cost_usd": cost_of(session, run)}
+        yield run if "cost_usd" in run else run | {"cost_usd": _own_cost(session, run)}
 
 
 def with_state(log: Log, summary: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def with_state(log: Log, summary: dict[str, Any]) -> dict[str, Any]:
     state, active_ms = summary["status"], summary["last_activity_ms"]
     if state == "live":
         try:
-            run = log.runs.get(summary["run"])
+            run = log.runs.get(summary["run"], alone=True)
             attempt = [{}, *notes_of(log, run).attempts][-1]
             active_ms = max(active_ms, whole_in(attempt, "started_ms"), whole_in(attempt, "ended_ms"))
             state = _state_of(log, run, summary, attempt)
@@ -61,18 +61,20 @@ def with_state(log: Log, summary: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def cost_of(session: Session, summary: dict[str, Any]) -> float | None:
-    """With what it inherits. It is None if the events are lost, or would have to be fetched."""
+def cost_of(session: Session, run: Run, head: int) -> float:
+    kept = Checkpoints(session.projection, run, f"cost after {run.slices[0].after}", head)
+    cost = float(kept.figures or 0) + session.log.events.cost(run, kept.seq, head)
+    kept.offer(head, repr(cost))
+    return round(cost, 10)
+
+
+def _own_cost(session: Session, summary: dict[str, Any]) -> float | None:
+    """Without what the run inherits. It is None if its events are lost."""
     try:
-        run, head = session.log.runs.get(summary["run"]), summary["last_seq"]
-        if head is None or session.log.runs.is_archived(run):
-            return None
-        kept = Checkpoints(session.projection, run, "cost", head)
-        cost = float(kept.figures or 0) + session.log.events.cost(run, kept.seq, head)
-        kept.offer(head, repr(cost))
+        run = session.log.runs.get(summary["run"], alone=True)
+        return None if summary["last_seq"] is None else cost_of(session, run, summary["last_seq"])
     except (StorageError, PurgedError):
         return None
-    return round(cost, 10)
 
 
 def _state_of(log: Log, run: Run, summary: dict[str, Any], attempt: dict[str, Any]) -> str:
@@ -82,10 +84,10 @@ def _state_of(log: Log, run: Run, summary: dict[str, Any], attempt: dict[str, An
         or is_running(log, run, log.events.last(run, REQUESTS))
     ):
         return RUNNING
-    if log.events.last(run, (PROPOSED,)):
+    if (attempt and summary["parent"]) or log.events.last(run, (PROPOSED,)):
         from activegraph_cli.write.policy.patches import patches_of
 
-        if any(patch.settlement is None for patch in patches_of(log.events, run).values()):
+        if any(patch.settlement is None for patch in patches_of(log.events, log.runs.get(run.id)).values()):
             return HELD
     if attempt.get("held_at") == str(summary["last_seq"]):
         return HELD

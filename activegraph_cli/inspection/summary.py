@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.inspection.calls import OK, Calls
 from activegraph_cli.inspection.overview import Overview
-from activegraph_cli.inspection.states import RUNNING, cost_of, with_state
+from activegraph_cli.inspection.states import HELD, RUNNING, cost_of, with_state
 from activegraph_cli.jsontext import fields_in, raw_members, whole_in
 from activegraph_cli.log.model import LABEL_FIELDS, PROPOSED
 from activegraph_cli.log.outcome import has_failed
@@ -32,18 +32,23 @@ def summary_of(session: Session, run: Run) -> dict[str, object]:
     log, calls = session.log, Calls(session, run)
     summary, notes, overview = with_state(log, log.runs.summary(run)), notes_of(log, run), Overview(session, calls)
     is_done, last_seq = summary["status"] == "done", log.events.last(run, LABEL_FIELDS)
+    pending = list(_pending(session, run)) if summary["status"] == "live" else []
     since = whole_in(notes.attempts[-1], "number") if notes.attempts else 0
-    failed = None if is_done else _last_failure(calls, overview.without_answer, since)
+    failed = (
+        None
+        if is_done or (pending and summary["state"] == HELD)
+        else _last_failure(calls, overview.without_answer, since)
+    )
     children = (with_state(log, log.runs.summary(child)) for _, child in children_of(log, notes))
     return summary | {
         "attempts": [_described(attempt) for attempt in notes.attempts],
         **asdict(overview.totals),
-        "cost_usd": cost_of(session, summary) or overview.totals.cost_usd,
+        "cost_usd": cost_of(session, run, calls.until),
         "failed_call": failed and failed.in_brief() | {"answer": failed.answer()[-_OUTPUT_TAIL_CHARS:]},
         "failed_firing": None if is_done else _failed_firing(session, run, calls.until),
         "last_call": calls.at(last_seq).row() if 0 < last_seq <= calls.until else None,
         "running": [calls.at(seq).row() for seq in overview.running[:_MAX_LISTED]],
-        "pending": list(_pending(session, run)) if summary["status"] == "live" else [],
+        "pending": pending,
         "unfinished_children": [{"run": c["run"], "state": c["state"]} for c in children if c["state"] != "done"],
         "resume": resuming_line(session, run) if summary["status"] == "live" and summary["state"] != RUNNING else None,
     }

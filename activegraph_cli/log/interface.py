@@ -58,8 +58,11 @@ class Writer(Protocol):
 class Runs(Protocol):
     """A store's list of runs."""
 
-    def get(self, run_id: str) -> Run:
-        """Raises NotFoundError for an unknown run, and its subclass PurgedError for a purged one."""
+    def get(self, run_id: str, alone: bool = False) -> Run:
+        """Raises NotFoundError for an unknown run, and its subclass PurgedError for a purged one.
+
+        A run `alone` has only its own events, and costs the same however many ancestors it has.
+        """
 
     def status(self, run: Run) -> str: ...
 
@@ -73,12 +76,12 @@ class Runs(Protocol):
         """Keep a text with the run, outside its events. Erasing the run removes it, and a purged run takes none."""
 
     def summaries(self, status: str | None, tag: str | None, newest_first: bool = False) -> Iterator[dict[str, Any]]:
-        """What `RunRecord.summary` gives of each run, in the order in which they were started."""
+        """What `RunRecord.summary` gives of each run, in the order in which they were started.
+
+        That of an archived run also has `cost_usd`, so that listing runs fetches nothing.
+        """
 
     def summary(self, run: Run) -> dict[str, Any]: ...
-
-    def is_archived(self, run: Run) -> bool:
-        """Whether reading its lineage may need a download."""
 
     def start(
         self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None

@@ -69,7 +69,7 @@ def lines(members: Iterable[Member]) -> Iterator[str]:
 
 def _described(member: Member) -> str:
     run = member.summary
-    words = [run["run"], run["state"]]
+    words = [run["run"], run["status"] if run["state"] in (run["status"], "idle") else f"live, {run['state']}"]
     if run["parent"]:
         origin = "fork" if run["parent"] == member.below else f"fork of {run['parent']}"
         words.append(f"{origin} at {run['fork_seq']}")

@@ -6,6 +6,7 @@ ran beside that one, since those cannot have depended on its answer.
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import InvalidError
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.resume.history import RecordedCall
     from activegraph_cli.session import Session
+
+_REFERS_TO_A_TURN = re.compile(r'"(previous_(?:response|message)_id)":"')
 
 
 class AnsweredFork:
@@ -50,6 +53,7 @@ class AnsweredFork:
     def fill(self, fork: Run) -> None:
         session, writer = self._session, RunWriter(self._session, fork)
         self._take_notes(fork)
+        self._warn_of_thread()
         writer.write_unjudged(Spool(session.folder, self._response.drafts(session.values(fork))))
         seqs, ids = dict[int | None, int](), dict[str, str]()
         for event in filter(
@@ -106,6 +110,16 @@ class AnsweredFork:
         if event.seq <= self.at_seq or (self._call.firing and event.type not in (*REQUESTS, *RESPONSES)):
             return False
         return own in self._beside or any(outer.seq in self._beside for outer in self._history.enclosing(own))
+
+    def _warn_of_thread(self) -> None:
+        events = self._session.log.events
+        later = (call for call in self._history.calls.values() if call.seq > self.call and call.type == "llm.requested")
+        following = next(later, None) if self._call.type == "llm.requested" else None
+        if following and (found := _REFERS_TO_A_TURN.search(events.at(self._parent, following.seq).payload)):
+            self._session.warn(
+                f"this agent leaves its conversation with the provider ({found[1]}), which has never seen the new "
+                "answer, and may refuse the next request; have the agent send its whole history"
+            )
 
     def _take_notes(self, fork: Run) -> None:
         """The script must come to the call by the same path, and so is served the failures that it went on from."""

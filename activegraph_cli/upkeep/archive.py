@@ -79,10 +79,10 @@ def move(files: Files, seg_id: int, stem: Address) -> None:
     _free(files, seg_id)
 
 
-def _ends(files: Files, seg_id: int, segment: Database) -> list[tuple[int, int]]:
-    """The rid and the last seq of each run in the segment that is not purged."""
-    last = "SELECT max(seq) FROM run_events WHERE rid = ?"
-    return [(rid, segment.value(last, rid) or after) for rid, after in files.catalog.rows(_KEPT_RUNS, seg_id)]
+def _ends(files: Files, seg_id: int, segment: Database) -> list[tuple[int, int, float]]:
+    """The rid, the last seq and the cost of each run in the segment that is not purged."""
+    end = "SELECT ?1, coalesce(max(seq), ?2), round(total(cost_usd), 10) FROM run_events WHERE rid = ?1"
+    return [segment.one(end, rid, after) for rid, after in files.catalog.rows(_KEPT_RUNS, seg_id)]
 
 
 def _free(files: Files, seg_id: int) -> None:

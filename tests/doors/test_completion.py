@@ -90,9 +90,9 @@ def test_tab_completes_words(ag, home, press_tab):
         "help exit\t": "help exit-codes ",
         "emit --type object.cr\t": "emit --type object.created ",
         "wait --types llm.responded,x\t": "wait --types llm.responded,x.custom ",
-        "events --run \t": f"events --run {run} ",
+        "events --run r\t": f"events --run {run} ",
         f"diff {run} r\t": f"diff {run} {run} ",
-        r"--dir ~/other\ store fork " + "\t": rf"--dir ~/other\ store fork {other} ",
+        r"--dir ~/other\ store fork r" + "\t": rf"--dir ~/other\ store fork {other} ",
         'events --dir "$HOME/other store" --run=\t': f'events --dir "$HOME/other store" --run={other} ',
         "run-start --goal sto\t": "run-start --goal sto",
     }.items():
@@ -100,6 +100,35 @@ def test_tab_completes_words(ag, home, press_tab):
     back_to_the_option = "\x02" * len(" --run x")
     assert press_tab(f"run-end --sta --run x{back_to_the_option}\t").split() == ["run-end", "--status", "--run", "x|"]
     assert not (ag.cwd / "ran").exists()
+
+
+def test_tab_completes_keys_packs_and_patches(ag, press_tab):
+    ag(
+        "exec",
+        "--key",
+        "nightly",
+        "--approve",
+        "t",
+        "--",
+        "active-graph",
+        "call",
+        "--name",
+        "t",
+        "--",
+        "true",
+        status=8,
+    )
+    ag("pack-load", "--run", "last", "planner")
+    for typed, completed in {
+        "show ke\t": "show key:nightly ",
+        "calls --run key:n\t": "calls --run key:nightly ",
+        "calls --run=key:n\t": "calls --run=key:nightly ",
+        "show la\t": "show last ",
+        "approve --run last p\t": "approve --run last p1 ",
+        "pack-load bel\t": "pack-load beliefs ",
+        "pack-unload --run last p\t": "pack-unload --run last planner ",
+    }.items():
+        assert press_tab(typed) == completed + "|"
 
 
 def test_tab_completes_paths_and_programs(ag, home, press_tab):
@@ -168,9 +197,11 @@ def test_run_ids_come_newest_first_from_the_store_that_is_named(ag):
     ag("run-end", "--run", purged)
     ag("purge", "--run", purged)
     elsewhere = ag.start("--dir", ".activegraph")
-    assert offered(ag, "fork ", AG_BLOB_MIN="bad") == [last, first]
+    assert offered(ag, "fork ", AG_BLOB_MIN="bad") == [last, first, "last"]
     assert offered(ag, f"fork {first}") == [first]
-    assert offered(ag, "fork ", AG_DIR="") == offered(ag, "--dir=.activegraph run-start --parent ") == [elsewhere]
+    assert (
+        offered(ag, "fork ", AG_DIR="") == offered(ag, "--dir=.activegraph run-start --parent ") == [elsewhere, "last"]
+    )
     assert elsewhere in ag(env={"_ACTIVE_GRAPH_COMPLETE": "AG_DIR=.activegraph active-graph fork "}).out
 
 

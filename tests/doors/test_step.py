@@ -343,3 +343,23 @@ def test_policies_on_call_apply_and_see_the_whole_request(ag):
     ag("exec", "--run", run, "--", *agent)
     assert ag("check", exported(ag), "--", *agent).json["ok"]
     assert effects(ag) == ["send"]
+
+
+def test_methods_of_one_name_are_two_steps_and_functions_get_a_warning(ag):
+    text = """
+        import sys
+        from activegraph_cli import step
+        class Lookup:
+            @step
+            def forward(self, order):
+                return type(self).__name__
+        class Refund(Lookup):
+            pass
+        print([tool().forward("A1") for tool in (Lookup, Refund)[:: int(sys.argv[1])]])
+        step(lambda: 1)()
+        step(lambda: 2)()
+        sys.exit(1)
+    """
+    agent = script(ag, text)
+    assert "are both the step <lambda>" in ag("exec", "--key", "k", "--", *agent, 1, status=1).err
+    assert ag("exec", "--key", "k", "--", *agent, -1, status=1).out == "['Refund', 'Lookup']\n"

@@ -107,9 +107,10 @@ def test_a_batch_larger_than_the_memory_it_may_use(ag, run):
     assert ag.events("--since", 25_001)[0]["payload"] == {"src": "a#1", "kind": "r", "dst": "a#25000"}
 
 
-def test_a_misspelt_field_is_pointed_out_and_events_output_is_not(ag, run):
+def test_a_misspelt_field_is_pointed_out_and_of_events_output_only_the_time(ag, run):
     assert "'causedby' is ignored" in ag.batch(event("x.a", causedby=1)).warnings[0]
-    assert ag("emit-batch", stdin=ag("events", "--since", 1).out).err == ""
+    (warning,) = ag("emit-batch", stdin=ag("events", "--since", 1).out * 2).warnings
+    assert "'ts_ms' is ignored" in warning
 
 
 def test_a_slow_batch_holds_no_lock(ag, run):

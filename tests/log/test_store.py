@@ -24,7 +24,16 @@ def _opens_whole(ag, specimen):
     assert len(expected) > 5
     for command, lines in expected.items():
         for found, wanted in zip(ag(*command.split()).lines, lines, strict=True):
-            assert found.items() >= wanted.items()
+            assert _narrowed(found, wanted) == wanted
+
+
+def _narrowed(found, wanted):
+    """A result without the fields that later releases have added, to it or to the rows of its tables."""
+    tables = {
+        name: [{key: new[key] for key in old} for new, old in zip(found[name], wanted[name], strict=True)]
+        for name in wanted.keys() & {"models", "tools", "by_model", "by_tool"}
+    }
+    return {name: found[name] for name in wanted} | tables
 
 
 def test_the_specimen_of_format_3_opens_whole(ag):

@@ -31,12 +31,13 @@ def visit(ag, browser):
     page = browser.new_page(viewport={"width": 1360, "height": 800})
     address, problems = (ag.cwd / "report.html").as_uri(), []
     page.on("pageerror", lambda error: problems.append(error.stack))
-    page.on("request", lambda request: request.url == address or problems.append(request.url))
+    page.on("request", lambda request: request.url.partition("#")[0] == address or problems.append(request.url))
     page.on("console", lambda message: problems.append(message.text))
 
     def opened(*args):
         page.result = ag("report", "-o", "report.html", *args).json
         page.problems = problems
+        page.goto("about:blank")
         page.goto(address)
         return page
 
@@ -202,7 +203,7 @@ def test_the_keyboard_reaches_everything(story, visit):
     page.keyboard.press("Escape")
     expect(page.locator("#details h2")).to_have_text("relation.created")
     page.get_by_role("tab").first.press("ArrowRight")
-    expect(page.locator("#cost-panel")).to_be_visible()
+    expect(page.locator("#calls-panel")).to_be_visible()
 
 
 def test_the_colours_follow_the_system_until_they_are_switched(run, visit):
@@ -218,13 +219,15 @@ def test_cost_and_the_diff(ag, story, visit):
     fork = ag.fork(story, 5)
     ag.batch(updated("task#1", {"n": BIG + 1}), created("note"), run=fork)
     page = visit("--against", fork)
-    expect(page.locator("#totals dd")).to_have_text(["7", "$0.25", "1,200", "1.5 s"])
+    expect(page.locator("#totals dd")).to_have_text(["7", "1", "$0.25", "1,200", "1.5 s"])
     page.get_by_role("tab", name="Cost").click()
     expect(page.get_by_role("row").filter(has_text="m1").first).to_contain_text("$0.25")
     page.get_by_label("Latency by seq").locator("rect").click()
     expect(page.locator("#details h2")).to_have_text("llm.responded")
     page.get_by_role("tab", name="Diff").click()
-    assert [row.locator("td").all_text_contents() for row in page.locator(".changes tbody tr").all()] == [
+    assert [
+        row.locator("td").all_text_contents() for row in page.locator(".changes:not(.of-calls) tbody tr").all()
+    ] == [
         ["changed", "task#1", "title", '"design"', '"drawn"'],
         ["", "", "n", str(BIG + 1), str(BIG)],
         ["removed", "note#1", "", "{}", "\N{EN DASH}"],
@@ -289,7 +292,7 @@ def test_users_text_stays_text(ag, visit):
     expect(page.locator("#details h2")).to_have_text(HOSTILE)
     box(page, "a#1").click()
     assert json.loads(page.locator("#object-data pre").text_content()) == data
-    for panel in ("cost", "diff"):
+    for panel in ("calls", "cost", "diff"):
         page.click(f"#{panel}-tab")
         expect(page.locator(f"#{panel}-panel")).to_contain_text(HOSTILE)
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
@@ -352,3 +355,82 @@ def test_a_longer_run_keeps_its_end_and_says_what_is_missing(ag, run, visit):
     page = visit("--at", 12_001)
     expect(page.locator("#timeline-status")).to_have_text("12,001 events")
     expect(page.locator("#gaps")).to_contain_text("Events after 12,001")
+
+
+@pytest.fixture
+def job(ag, run):
+    ag("llm", "--model", "m", "--via", "cat", 'First line\nsay "señor" in C:\\dir')
+    ag("call", "--name", "lint", "--", "sh", "-c", "echo too long >&2; exit 3", status=3)
+    ag.emit("tool.requested", {"name": "cut"})
+    return run
+
+
+def test_a_run_without_a_graph_opens_on_its_calls(ag, job, visit):
+    page = visit("--against", ag("fork", job, "--answer", "2=Second line").json["run"])
+    assert page.locator("#call-2 pre").first.inner_text() == 'First line\nsay "señor" in C:\\dir'
+    expect(page.locator("#totals")).to_contain_text("1 call with no price")
+    page.locator("#totals div", has_text="Failed").get_by_role("button").click()
+    expect(page.locator(".call")).to_contain_text([re.compile("lint.*too long.*exit status 3", re.S)])
+    page.get_by_label("Filter the calls").select_option("Failed and unanswered")
+    expect(page.locator(".call .tag")).to_have_text(["failed", "unanswered"])
+    page.get_by_role("tab", name="Diff").click()
+    expect(page.locator(".of-calls del")).to_have_text(["Second"])
+
+
+def test_the_address_keeps_the_tab_and_the_event(job, visit):
+    page = visit()
+    page.get_by_role("tab", name="Timeline").click()
+    page.click("#event-4")
+    page.get_by_role("tab", name="Cost").click()
+    page.reload()
+    expect(page.locator("#cost-panel")).to_be_visible()
+    expect(page.locator("#details h2")).to_have_text("tool.requested")
+    page.go_back()
+    expect(page.locator("#event-4")).to_have_attribute("aria-selected", "true")
+    page.go_back(), page.go_back()
+    expect(page.locator("#calls-panel")).to_be_visible()
+
+
+def test_search_finds_what_is_shown_and_clearing_it_keeps_the_place(ag, job, visit):
+    ag.batch(created("a", {"path": 'a "b" C:\\señor'}), *(event("x.a", {"n": n}) for n in range(500)))
+    page = visit()
+    page.get_by_label("Find objects").fill('"b" c:\\señor')
+    expect(page.locator(".object .id")).to_have_text(["a#1"])
+    page.locator("#timeline").evaluate("list => list.scrollTop = 26 * 200")
+    for query, found in (('"señor" C:\\dir', [2, 3]), ('"b" C:\\sen\u0303or', [7]), ("too long", [4, 5])):
+        page.get_by_label("Filter events").fill(query)
+        assert seqs(page) == found
+    page.get_by_label("Filter events").fill("")
+    expect(page.locator("#event-201")).to_be_in_viewport()
+    page.get_by_label("Filter events").fill("too long")
+    page.click("#event-5")
+    page.get_by_label("Filter events").fill("")
+    expect(page.locator("#event-5")).to_be_in_viewport()
+
+
+def test_a_phone_shows_a_tapped_event_and_nothing_overflows(ag, job, visit):
+    ag.batch(*chain(40), event("llm.responded", {"model": "m" * 70, "text": "w" * 900}, ctx={"dur_ms": 9}))
+    page = visit("--against", ag.fork(job, 1))
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(page.locator("#graph > g")).to_have_attribute("transform", re.compile(r"scale\((0\.9|1)"))
+    page.click("#event-166")
+    expect(page.locator("#details h2")).to_be_in_viewport()
+    page.click("#close")
+    overflowing = (
+        "[...document.querySelectorAll('html, .card, #panels > *')].filter(e => e.scrollWidth > e.clientWidth).length"
+    )
+    for tab in page.get_by_role("tab").all():
+        tab.click()
+        assert page.evaluate(overflowing) == 0, tab.text_content()
+
+
+def test_rankings_cover_a_long_run_and_an_import_has_its_own_time(ag, visit):
+    asked = [{"role": "user", "content": "the slow question", "timestamp": 1e9}]
+    ag("import", "-", stdin=json.dumps([*asked, {"role": "assistant", "content": "yes", "timestamp": 1e9 + 60}]))
+    expect(visit("--run", "last").locator("#summary")).to_contain_text("2001")
+    ag.batch(*[event("x.a", ctx={"dur_ms": 1})] * 20_001, run=ag.fork("last", 4))
+    page = visit("--run", "last")
+    page.get_by_role("tab", name="Cost").click()
+    expect(page.locator(".ranking tbody tr").first).to_contain_text(re.compile("the slow question.*60 s"))
+    page.locator(".ranking button").first.click()
+    expect(page.locator(".call")).to_contain_text(["yes"])

@@ -91,6 +91,15 @@ class TestStreams:
             "cached_tokens": 4,
         }
 
+    def test_no_piece_waits_for_the_next(self, ag, model, api):
+        seen = threading.Semaphore()
+        model.queue(Reply("a b c d e f g", before_event=lambda n: n > 7 or seen.acquire(timeout=TIMEOUT_S)))
+        running = Script(ag)
+        with running.open(PATHS[api], asking(api, stream=True)).getresponse() as response:
+            lines = [seen.release() for line in response if line.startswith(b"data")]
+        assert len(lines) > 9
+        running.end()
+
     def test_text_arrives_at_once_and_the_end_only_when_it_is_recorded(self, ag, model, api):
         was_seen = threading.Event()
         model.queue(Reply("first " + "more " * 9, before_event=lambda n: n < 6 or was_seen.wait(TIMEOUT_S)))
@@ -464,3 +473,7 @@ def test_steps_and_the_gateway_share_a_log_on_postgres(ag, model, postgres):
     for _ in range(2):
         ag("exec", "--gateway", "--key", "k", "--", *agent, status=1)
     assert (len(model.requests), len(events_of(ag, "tool.requested"))) == (1, 3)
+
+
+def test_a_gateway_that_no_request_came_to_is_a_warning(ag):
+    assert "no request came to the gateway" in warnings_in(ag("exec", "--gateway", "--", "true"))[0]

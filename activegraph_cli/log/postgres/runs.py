@@ -22,6 +22,7 @@ WITH RECURSIVE family AS (
   SELECT * FROM ag_runs WHERE run_id = %s UNION ALL SELECT r.* FROM family f JOIN ag_runs r ON {}
 ) SELECT rid, run_id, 0, coalesce(fork_seq, 0), status, last_seq FROM family ORDER BY rid {}"""
 _ANCESTORS, _DESCENDANTS = _FAMILY.format("r.rid = f.parent_rid", "DESC"), _FAMILY.format("r.parent_rid = f.rid", "")
+_ALONE = _FAMILY.format("false", "")
 _PAGE = """
 SELECT r.rid, r.last_seq, (SELECT ts_ms FROM ag_events e WHERE e.rid = r.rid AND e.seq = r.last_seq),
   r.run_id, p.run_id, r.fork_seq, r.goal, r.tags, r.env, r.status, r.started_ms, r.ended_ms,
@@ -56,8 +57,8 @@ class PostgresRuns:
         # Forks share it, and an erasure takes it alone, so that no fork slips in.
         self._family_key = locks.key("families")
 
-    def get(self, run_id: str) -> Run:
-        family = self._family(_ANCESTORS, run_id)
+    def get(self, run_id: str, alone: bool = False) -> Run:
+        family = self._family(_ALONE if alone else _ANCESTORS, run_id)
         if family[0][4] == "purged":
             raise PurgedError(f"run {run_id} was purged")
         return Run([member[:4] for member in family])
@@ -81,9 +82,6 @@ class PostgresRuns:
 
     def summary(self, run: Run) -> dict[str, Any]:
         return _summary(self._server.one(_PAGE.format("", ""), run.rid, run.rid, None))
-
-    def is_archived(self, run: Run) -> bool:
-        return False
 
     def entries(self) -> Iterator[RunRecord]:
         return (RunRecord(*row[3:]) for row in self._listed(None, None, False))

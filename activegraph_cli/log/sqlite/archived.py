@@ -2,7 +2,7 @@
 
 `~archive-at:SEG` is the stem of the segment's objects, each of which is `STEM-SHA256.db`. It is written before the
 first upload and removed after the last deletion, so there is no object that erasure cannot find.
-`~archive-end:SEG:RID` is a run's last seq, so that listing runs fetches nothing.
+`~archive-end:SEG:RID` is a run's last seq, and with `:cost` after it its cost, so that listing runs fetches nothing.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from activegraph_cli.db.database import Database
     from activegraph_cli.s3.address import Address
 
-_AT, _END = "~archive-at:", "~archive-end:"
+_AT, _END, _COST = "~archive-at:", "~archive-end:", ":cost"
 
 
 def new_stem(prefix: Address, seg_id: int) -> Address:
@@ -49,18 +49,23 @@ def object_of(catalog: Database, seg_id: int, file_hash: bytes) -> Address:
     raise DamagedError(message, hint="restore it from a backup")
 
 
-def last_seq(catalog: Database, seg_id: int, rid: int) -> int | None:
-    seq: int | None = catalog.value("SELECT value FROM config WHERE key = ?", f"{_END}{seg_id}:{rid}")
-    return seq
+def end_of(catalog: Database, seg_id: int, rid: int) -> tuple[int, float | None] | None:
+    """A run's last seq and its cost. Release 0.3 noted no cost."""
+    seq, cost = (
+        catalog.value("SELECT value FROM config WHERE key = ?", f"{_END}{seg_id}:{rid}{of}") for of in ("", _COST)
+    )
+    return None if seq is None else (seq, cost)
 
 
 def note_stem(catalog: Database, seg_id: int, of_stem: Address) -> None:
     catalog.run("INSERT OR REPLACE INTO config VALUES (?, ?)", f"{_AT}{seg_id}", str(of_stem))
 
 
-def note_ends(catalog: Database, seg_id: int, ends: Iterable[tuple[int, int]]) -> None:
+def note_ends(catalog: Database, seg_id: int, ends: Iterable[tuple[int, int, float]]) -> None:
     catalog.run("DELETE FROM config WHERE key GLOB ?", f"{_END}{seg_id}:*")
-    catalog.run_many("INSERT INTO config VALUES (?, ?)", [(f"{_END}{seg_id}:{rid}", seq) for rid, seq in ends])
+    for rid, seq, cost in ends:
+        key = f"{_END}{seg_id}:{rid}"
+        catalog.run("INSERT INTO config VALUES (?, ?), (?, ?)", key, seq, key + _COST, cost)
 
 
 def forget(catalog: Database, seg_id: int) -> None:

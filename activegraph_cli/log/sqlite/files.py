@@ -108,14 +108,13 @@ class Files:
     def file_hash(self, seg_id: int) -> bytes:
         return self._edition(seg_id)[1] or b""
 
-    def archived_tail(self, rid: int, seg_id: int) -> tuple[int, None, int, None] | None:
-        """What a list of runs needs of an archived run's last event, without a download."""
+    def archived_end(self, rid: int, seg_id: int) -> tuple[int, float | None] | None:
+        """An archived run's last seq and its cost, without a download."""
         if seg_id in self._segments or self.state(seg_id) != "archived":
             return None
-        from activegraph_cli.log.sqlite.archived import last_seq
+        from activegraph_cli.log.sqlite.archived import end_of
 
-        seq = last_seq(self.catalog, seg_id, rid)
-        return None if seq is None else (seq, None, 0, None)
+        return end_of(self.catalog, seg_id, rid)
 
     def fetch_ahead(self, run: Run) -> None:
         """Fetch a lineage's archived segments before a write, which must not wait for the network under its lock."""

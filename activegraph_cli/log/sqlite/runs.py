@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.run_record import RunRecord
     from activegraph_cli.log.sqlite.files import Files
 
-_RUN = "SELECT rid, run_id, seg_id, 0, status, parent_rid FROM runs WHERE run_id = ?"
+_RUN = "SELECT rid, run_id, seg_id, coalesce(fork_seq, 0), status, parent_rid FROM runs WHERE run_id = ?"
 _FAMILY = """
 WITH RECURSIVE family (rid, run_id, seg_id, fork_seq, parent_rid, status) AS (
   SELECT rid, run_id, seg_id, fork_seq, parent_rid, status FROM runs WHERE run_id = ?
@@ -49,9 +49,10 @@ class SqliteRuns:
     def __init__(self, files: Files) -> None:
         self._files = files
 
-    def get(self, run_id: str) -> Run:
+    def get(self, run_id: str, alone: bool = False) -> Run:
         family = self._files.catalog.rows(_RUN, run_id)
-        if family and family[0][5]:  # the recursion needs a temporary table, which costs more than an append
+        # The recursion needs a temporary table, which costs more than an append.
+        if family and family[0][5] and not alone:
             family = self._files.catalog.rows(_FAMILY, run_id)
         if not family:
             raise NotFoundError(f"no run {run_id} in {self._files.folder}", hint="`active-graph runs` lists the runs")
@@ -96,24 +97,23 @@ class SqliteRuns:
     def summary(self, run: Run) -> dict[str, Any]:
         return self._summary(self._files.catalog.one(_SUMMARIES, run.rid, None, None, run.rid))
 
-    def is_archived(self, run: Run) -> bool:
-        return any(self._files.state(seg_id) == "archived" for seg_id in {part.segment for part in run.slices})
-
     def _summary(self, row: tuple[Any, ...]) -> dict[str, Any]:
         rid, seg_id, run_id, status, tags, parent, fork_seq, started_ms, ended_ms, goal = row
+        tail: tuple[int, str | None, int, bytes | None] | None = None
+        noted = {}
         try:
-            tail = None if status == "purged" else self._listed_tail(rid, seg_id, fork_seq)
+            if status != "purged" and (end := self._files.archived_end(rid, seg_id)):
+                tail, noted = (end[0], None, 0, None), {"cost_usd": end[1]}
+            elif status != "purged":
+                tail = self.tail(rid, seg_id) or (fork_seq or 0, None, 0, None)
         except (StorageError, PurgedError):  # one lost segment must not hide the other runs
-            tail = None
+            pass
         if tail and tail[1] and status == "live":
             status, ended_ms = tail[1], tail[2]
         from activegraph_cli.log.run_record import RunRecord
 
         record = RunRecord(run_id, parent, fork_seq, goal, tags, "", status, started_ms, ended_ms, None)
-        return record.summary(tail[0], tail[2]) if tail else record.summary(None, None)
-
-    def _listed_tail(self, rid: int, seg_id: int, fork_seq: int | None) -> tuple[int, str | None, int, bytes | None]:
-        return self._files.archived_tail(rid, seg_id) or self.tail(rid, seg_id) or (fork_seq or 0, None, 0, None)
+        return record.summary(tail[0], tail[2]) | noted if tail else record.summary(None, None)
 
     def start(
         self, goal: str, tags: str, env: str, write_first_event: Callable[[Run], object], run_id: str | None = None

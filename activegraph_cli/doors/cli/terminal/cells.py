@@ -29,7 +29,7 @@ def show(streams: Streams, *drawings: RenderableType) -> None:
     screen = console()
     with screen.capture() as captured:
         for drawing in drawings:
-            screen.print(drawing, crop=False)
+            screen.print(drawing, soft_wrap=isinstance(drawing, Text) and drawing.no_wrap is True)
     streams.print(captured.get())
 
 

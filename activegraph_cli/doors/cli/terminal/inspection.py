@@ -36,7 +36,7 @@ def _indented(text: Text, columns: int = 2) -> Padding:
 
 def _command(line: str) -> Text:
     """It is left to the terminal to wrap, so that it can be pasted."""
-    return Text("\n".join(map(printable, f"  {line}".split("\n"))), "cyan", no_wrap=True, overflow="ignore")
+    return Text("\n".join(map(printable, f"  {line}".split("\n"))), "cyan", no_wrap=True)
 
 
 def _counted(count: object, noun: str) -> str:
@@ -59,9 +59,10 @@ def summary(run: dict[str, Any]) -> Iterator[RenderableType]:
     yield Text(f"Started {moment(run['started_ms'], '%Y-%m-%d %H:%M')}, last active {ago(run['last_activity_ms'])}.")
     yield Text(_spent(run))
     yield from _attempts(records(run["attempts"]), run["state"])
-    if failed := dict(run["failed_call"] or ()):
+    failed, last = dict(run["failed_call"] or ()), dict(run["last_call"] or ())
+    if failed:
         yield from _failure(failed, run["run"])
-    elif run["state"] == "stopped" and (last := dict(run["last_call"] or ())):
+    if run["state"] == "stopped" and last and (not failed or int(last["seq"]) > int(failed["seq"])):
         yield Text.assemble(("\nLast call: ", "bold"), cell(last["name"]), f" (seq {last['seq']}), {last['outcome']}")
     if firing := dict(run["failed_firing"] or ()):
         yield Text.assemble(("\nFailed firing: ", "bold red"), cell(firing["behavior"]), f" (seq {firing['seq']})")

@@ -1,6 +1,6 @@
 // Cost and latency. The tables and the rankings cover the whole run; the charts cover the events in this page.
 
-const CHART = { width: 480, height: 170, left: 58, right: 8, top: 8, bottom: 20 };
+const CHART = { width: 480, height: 170, left: 76, right: 8, top: 8, bottom: 20 };
 const CHART_COLUMNS = 100;
 
 const chartX = (seq) =>
