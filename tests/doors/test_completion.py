@@ -93,7 +93,7 @@ def test_tab_completes_words(ag, home, press_tab):
         "events --run r\t": f"events --run {run} ",
         f"diff {run} r\t": f"diff {run} {run} ",
         r"--dir ~/other\ store fork r" + "\t": rf"--dir ~/other\ store fork {other} ",
-        'events --dir "$HOME/other store" --run=\t': f'events --dir "$HOME/other store" --run={other} ',
+        'events --dir "$HOME/other store" --run=r\t': f'events --dir "$HOME/other store" --run={other} ',
         "run-start --goal sto\t": "run-start --goal sto",
     }.items():
         assert press_tab(typed) == completed + "|"
