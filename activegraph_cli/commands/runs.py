@@ -13,7 +13,7 @@ from activegraph_cli.commands.declare import (
     number,
     run_option,
 )
-from activegraph_cli.errors import InvalidError
+from activegraph_cli.errors import BusyError, InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import STATUSES
@@ -53,7 +53,7 @@ def run_start(
 ) -> Result:
     """Start a run, and create the store if there is none."""
     if parent is not None and at_seq is not None:
-        return fork(session, parent, at_seq, None, None, False, goal, tags, close_parent)
+        return fork(session, parent, at_seq, [], None, False, goal, tags, close_parent)
     if parent is not None or at_seq is not None or close_parent:
         raise InvalidError("a fork needs both --parent and --at-seq")
     run = lifecycle.start(session, goal, tags)
@@ -64,7 +64,13 @@ def run_start(
     "fork",
     Param("RUN", "The parent. It may have ended.", validate.run_name, required=True),
     number("SEQ", "The last of the parent's events that the fork shares, from 0. Or give --answer."),
-    Param("--answer SEQ=TEXT", "The call at SEQ gets this answer instead. SEQ=@FILE reads it.", _answer, doors=ARGV),
+    Param(
+        "--answer SEQ=TEXT",
+        "The call at SEQ gets this answer instead. SEQ=@FILE reads it.",
+        _answer,
+        repeats=True,
+        doors=ARGV,
+    ),
     Param(
         "--answer-text SEQ=TEXT",
         "The call at SEQ gets this answer instead.",
@@ -72,7 +78,7 @@ def run_start(
         field="answer",
         doors=("python", "rpc", "mcp"),
     ),
-    Param("--take-key", "From now on the parent's key names the fork, as for the next `exec --key`."),
+    Param("--take-key", "The parent's key names the fork from now on, and the parent ends as forked."),
     _CLOSE_PARENT,
     _GOAL,
     _TAGS,
@@ -83,7 +89,7 @@ def fork(
     session: Session,
     run: str,
     seq: int | None,
-    answer: tuple[int, str] | None,
+    answer: list[tuple[int, str]],
     answer_text: tuple[int, str] | None,
     take_key: bool,
     goal: str,
@@ -96,7 +102,9 @@ def fork(
     the recorded answers and what has fired. With --answer it goes on from that call, and keeps the calls that ran
     beside it. `resume` in the result is then the command that runs the script on it.
     """
-    planned, given = None, answer or answer_text
+    planned, given = None, answer[0] if answer else answer_text
+    if len(answer or ()) > 1:
+        raise InvalidError("a fork changes one answer", hint="what follows it is made anew; fork the fork for the next")
     if (seq is None) == (given is None):
         raise InvalidError(
             "give either SEQ or --answer" if given else "SEQ is missing", hint="--answer finds its own seq"
@@ -110,7 +118,10 @@ def fork(
     if take_key:
         from activegraph_cli.resume import run_names
 
-        tags = run_names.with_key_of(session.log, session.log.runs.get(run), tags)
+        tags = run_names.with_key_of(session.log, parent := session.log.runs.get(run), tags)
+        if session.log.is_leased(parent, "exec"):
+            raise BusyError(f"a script is running on {run}, so its key cannot be taken")
+        close_parent = True  # or it would wait for ever in alerts and inboxes, and could do the job a second time
     at_seq = planned.at_seq if planned else seq or 0
     child = lifecycle.fork(session, run, at_seq, goal, tags, close_parent)
     result: dict[str, object] = {"run": child.id, "rid": child.rid, "forked_from": run, "at_seq": at_seq}

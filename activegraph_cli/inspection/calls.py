@@ -19,6 +19,7 @@ from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, RESPONSES, label_o
 from activegraph_cli.log.outcome import UNKNOWN, has_failed, outcome_of
 from activegraph_cli.log.tries import is_running, response_to
 from activegraph_cli.log.usage import figures_in
+from activegraph_cli.resume.notes import notes_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -88,8 +89,10 @@ class LoggedCall:
 
     @property
     def stderr(self) -> str:
+        if self.response is None:
+            return self.calls.noted_stderr.get(str(self.seq), "")
         try:
-            return as_text(fields_in(self.response.ctx if self.response else None).get("stderr"))
+            return as_text(fields_in(self.response.ctx).get("stderr"))
         except JsonError:  # the Bash port stores a ctx that is nested more deeply than Python can parse
             return ""
 
@@ -123,7 +126,8 @@ class LoggedCall:
 
     def row(self) -> dict[str, object]:
         """What a list shows of it. The glimpse is of what was asked, and of the answer or the failure."""
-        said = as_seen(self.stderr).strip().rpartition("\n")[2] if self.outcome == FAILED else ""
+        printed = (self.stderr or self.answer(1)[: 20 * _GLIMPSE_CHARS]) if self.outcome == FAILED else ""
+        said = as_seen(printed).strip().rpartition("\n")[2]
         came = self.reason if not said or said in self.reason else f"{self.reason}: {said}"
         halves = (self.asked, came if self.outcome == FAILED else as_seen(self.answer(1)[: 20 * _GLIMPSE_CHARS]))
         return {
@@ -167,6 +171,10 @@ class Calls:
         self.run = self.log.runs.get(run.id)  # with no horizon, since an index may name a later response
         self.until = self.log.events.head(run) if until is None else until
         self.texts = CallTexts(session.values(self.run))
+
+    @cached_property
+    def noted_stderr(self) -> dict[str, str]:
+        return notes_of(self.log, self.run).stderr
 
     def after(self, seq: int = 0) -> Iterator[LoggedCall]:
         """Those that began after a seq, in order."""

@@ -75,6 +75,8 @@ class Collector:
             status = response.status_code
             kind = BusyError if status in _MAY_PASS else UnauthorizedError if status in (401, 403) else Error
             raise kind(f"{self.address} refused the spans: HTTP {status}")
+        if response.headers.get("content-type", "").startswith("text/html"):
+            raise Error(f"{self.address} answered with a web page, so it is no OTLP receiver")
         if rejected := _rejected_in(response.content, self._is_json):
             raise Error(f"{self.address} rejected {rejected}")
 

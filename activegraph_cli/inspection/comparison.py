@@ -11,7 +11,7 @@ from activegraph_cli.inspection.calls import Calls, glimpse_of
 from activegraph_cli.inspection.overview import Totals
 from activegraph_cli.jsontext import masks
 from activegraph_cli.jsontext.compare import differences
-from activegraph_cli.jsontext.words import changed_words, likeness
+from activegraph_cli.jsontext.words import changed_words, likeness, replaced_whole
 from activegraph_cli.resume.identity import Identity
 from activegraph_cli.resume.notes import notes_of
 
@@ -116,7 +116,8 @@ class Comparison:
         if not (a and b and old and new):
             return row | {"outcome": call.outcome, "glimpse": call.row()["glimpse"]}
         request = self._changed_request(old, new) if a.request != b.request else None
-        answer = changed_words(self._result(old), self._result(new)) if a.result != b.result else None
+        marked = changed_words if old.outcome == new.outcome else replaced_whole
+        answer = marked(self._result(old), self._result(new)) if a.result != b.result else None
         return row | {"glimpse": glimpse_of(new.asked), "request": request, "answer": answer}
 
     def _changed_request(self, old: LoggedCall, new: LoggedCall) -> str:

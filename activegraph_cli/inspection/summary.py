@@ -9,10 +9,11 @@ from activegraph_cli.inspection.calls import OK, Calls
 from activegraph_cli.inspection.overview import Overview
 from activegraph_cli.inspection.states import HELD, RUNNING, cost_of, with_state
 from activegraph_cli.jsontext import fields_in, raw_members, whole_in
-from activegraph_cli.log.model import LABEL_FIELDS, PROPOSED
+from activegraph_cli.log.model import APPLIED, LABEL_FIELDS, PROPOSED, REJECTED
 from activegraph_cli.log.outcome import has_failed
 from activegraph_cli.resume.command_line import command_line, resuming_line
 from activegraph_cli.resume.notes import children_of, notes_of
+from activegraph_cli.write.lifecycle import reason_for_end
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -40,15 +41,23 @@ def summary_of(session: Session, run: Run) -> dict[str, object]:
         else _last_failure(calls, overview.without_answer, since)
     )
     children = (with_state(log, log.runs.summary(child)) for _, child in children_of(log, notes))
+    # An imported run has a time of its own.
+    first = None if summary["parent"] else next(log.events.read(run, 0, 1), None)
+    last = calls.at(last_seq) if 0 < last_seq <= calls.until else None
+    went_on = bool(failed and failed.response and last and last.seq > failed.response.seq and last.outcome == OK)
     return summary | {
+        "started_ms": min(summary["started_ms"], first.ts_ms) if first else summary["started_ms"],
+        "reason": reason_for_end(log, run),
         "attempts": [_described(attempt) for attempt in notes.attempts],
         **asdict(overview.totals),
         "cost_usd": cost_of(session, run, calls.until),
-        "failed_call": failed and failed.in_brief() | {"answer": failed.answer()[-_OUTPUT_TAIL_CHARS:]},
+        "failed_call": failed
+        and failed.in_brief() | {"answer": failed.answer()[-_OUTPUT_TAIL_CHARS:], "went_on": went_on},
         "failed_firing": None if is_done else _failed_firing(session, run, calls.until),
-        "last_call": calls.at(last_seq).row() if 0 < last_seq <= calls.until else None,
+        "last_call": last and last.row(),
         "running": [calls.at(seq).row() for seq in overview.running[:_MAX_LISTED]],
         "pending": pending,
+        "settled": None if is_done else _settled_after(session, run, last_seq),
         "unfinished_children": [{"run": c["run"], "state": c["state"]} for c in children if c["state"] != "done"],
         "resume": resuming_line(session, run) if summary["status"] == "live" and summary["state"] != RUNNING else None,
     }
@@ -82,6 +91,15 @@ def _failed_firing(session: Session, run: Run, head: int) -> dict[str, object] |
         return None
     texts = raw_members(last.payload)
     return {"seq": last.seq} | {name: texts.get(name) for name in ("behavior", "error")}
+
+
+def _settled_after(session: Session, run: Run, seq: int) -> dict[str, object] | None:
+    """The latest approval or rejection, unless a call has been made since."""
+    if (settled_at := session.log.events.last(run, (APPLIED, REJECTED))) <= seq:
+        return None
+    event = session.log.events.at(run, settled_at)
+    texts = raw_members(event.payload)
+    return {"status": event.type.removeprefix("patch.")} | {name: texts.get(name) for name in ("patch", "by", "reason")}
 
 
 def _pending(session: Session, run: Run) -> Iterator[dict[str, object]]:

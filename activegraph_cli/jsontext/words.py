@@ -44,6 +44,12 @@ def changed_words(old: object, new: object) -> str:
     return line + tail + " ..." * (is_cut and not tail.endswith("..."))
 
 
+def replaced_whole(old: str, new: str) -> str:
+    """The same marks for two texts that have nothing to do with each other, whatever words they share."""
+    one, other = (_WORD.findall(readable(text.strip())[: 2 * _MAX_CHANGE_CHARS]) for text in (old, new))
+    return _marked("[-", one, "-]") + _marked("{+", other, "+}")
+
+
 def common_start(one: Sequence[object], other: Sequence[object]) -> int:
     """How many items two lists begin with alike."""
     return next(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,8 @@ from activegraph_cli.llm.stream import ServerEvent
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+_STARTS_A_MESSAGE = re.compile(r'\s*\{\s*"(role|tool_calls)"')
+
 
 class GivenAnswer:
     """What a model is to have said: a text, or an assistant's message as JSON, which may call tools."""
@@ -24,7 +27,9 @@ class GivenAnswer:
         self.text, self.calls = given, list[Part]()
         try:
             value = parse(given)
-        except JsonError:
+        except JsonError as fault:
+            if _STARTS_A_MESSAGE.match(given):
+                raise InvalidError(f"the answer starts as a message, and is not JSON: {fault.reason}") from None
             return
         if member(value, "role") == "assistant" or member(value, "tool_calls"):
             message = message_in(Pairs([*value, ("role", "assistant")]))

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 _NOT_SENT = ("extra", "cache_control", "agent", "is_demo", "thought", "action", "message_type", "tags", "timestamp")
 _FINISHED = ("submitted", "")
 _MAX_NAME_CHARS = 256
+_MAX_REASON_CHARS = 500
+# What mini-swe-agent puts for the action that ends its run, whose real result is the next message.
+_FILLER = "action was not executed"
 _COMMAND_BLOCK = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n(.*?)\n```", re.DOTALL)
 _RETURN_CODE = re.compile(r"\s*<returncode>(0|-?[1-9][0-9]{0,8})</returncode>")
 
@@ -103,6 +106,7 @@ class _Reader:
         self._steps = iter(transcript.steps)
         # The name of the conversation so far, and the messages that came after its last request.
         self._sent, self._unsent = "", list[str]()
+        self._last_words = ""
         self._awaits_model = self._has_costs = False
         # The items of the model's turn, which in the Responses API are several.
         self._turn: list[Any] = []
@@ -124,7 +128,9 @@ class _Reader:
         self._end_turn()
         self._ts_ms = max(self._ts_ms, _time_of(item) or 0)
         self._take_results(item, message)
-        if message.role != "exit":
+        if message.role == "exit":
+            self._last_words = str(message)
+        else:
             self._note_sent(item)
             self._awaits_model = message.role == "user" and self._transcript.kind == "messages"
 
@@ -139,7 +145,10 @@ class _Reader:
         if isinstance(info, Pairs):
             told = {name: member(info, name) for name in ("exit_status", "submission", "model_stats")}
             self._put("finding.recorded", self._settings.redacted(dumps(told)), None, self._unattributed_cost())
-        self._put("run.ended", dumps({"status": "done" if status.lower().partition(" ")[0] in _FINISHED else "failed"}))
+        is_done = status.lower().partition(" ")[0] in _FINISHED
+        reason = self._settings.redacted(dumps(f"{status}: {self._last_words}".removesuffix(": ")))
+        ctx = None if is_done else {"reason": shortened(parse(reason), _MAX_REASON_CHARS)}
+        self._put("run.ended", dumps({"status": "done" if is_done else "failed"}), None, ctx)
         return self._run.source
 
     def _end_turn(self) -> None:
@@ -174,7 +183,7 @@ class _Reader:
         # Where a model writes its actions as text, the next message is the result.
         if not results and self._open and self._transcript.kind != "messages" and not self._open[0][0]:
             results = [Part(TOOL_RESULT, str(message))]
-        for result in results if self._open else ():
+        for result in results if self._open and member(item, "extra", "exception_info") != _FILLER else ():
             waiting = next((call for call in self._open if call[0] == result.id), self._open[0] if self._open else None)
             if waiting:
                 self._respond(waiting, result.text, item, result.is_error)

@@ -121,6 +121,7 @@ class Call:
             raise
         except BaseException:
             self.abandon()
+            self._note_stderr()
             raise
         return self.finish(*outcome)
 
@@ -178,6 +179,16 @@ class Call:
 
     def read_value(self, chunks: list[str]) -> Iterator[bytes]:
         return self._session.values(self._run).read(chunks)
+
+    def _note_stderr(self) -> None:
+        """A call that a signal ends has no response to hold its stderr, which may be the only sign of why it hung."""
+        if self._stderr and (text := self._stderr.text):
+            from contextlib import suppress
+
+            from activegraph_cli.resume.notes import changing_notes
+
+            with suppress(Error), changing_notes(self._session, self._run) as notes:
+                notes.stderr[str(self._request_seq)] = text
 
     def _as_stored(self, request: str) -> str:
         """A policy judges a tool by the event of its request, and so on a run with policies that is left whole."""

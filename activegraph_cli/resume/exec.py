@@ -17,8 +17,7 @@ from activegraph_cli.errors import Error, HeldError, InvalidError, NotFoundError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log import marks
-from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import APPROVAL_REQUIRED, PROPOSED, label_of, now_ms
+from activegraph_cli.log.model import PROPOSED, label_of, now_ms
 from activegraph_cli.process.capture import TIMED_OUT
 from activegraph_cli.process.script import Script, watching
 from activegraph_cli.resume.attempt import call_name
@@ -29,7 +28,6 @@ from activegraph_cli.resume.resuming import Resuming
 from activegraph_cli.resume.run_names import run_of_key, tag_of
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.rules import rules_of
-from activegraph_cli.write.run_writer import RunWriter
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
@@ -139,24 +137,23 @@ def _attempt(
         raise InvalidError(f"this command is already part of a script or a firing on run {run.id}")
     with log.lease(run, "exec"):
         status = log.runs.status(run)
+        if options.key and status == "failed" and lifecycle.reason_for_end(log, run) == lifecycle.ABANDONED:
+            raise InvalidError(
+                f"the run {run.id} of the key {quoted(options.key)} was abandoned, so nothing was run",
+                hint=f"`active-graph fork {run.id} {log.events.head(run) - 1} --take-key` goes on from it",
+            )
         if options.key and status not in ("live", "done"):
             session.warn(f"the run {run.id} of the key {quoted(options.key)} has ended as {status}, so nothing was run")
         if status == "done" or (options.key and status != "live"):
             return None
         lifecycle.require_live(session, run)
         layout.remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (layout.ATTEMPT_PREFIX,))
-        _require_approvals(session, run, approvals)
+        lifecycle.require_approvals(session, run, approvals)
         name = os.urandom(6).hex()
         notes = _note_start(session, run, options)
         with resumed_script(session, run, name, notes, options.strict) as attempt:
             variables = variables_for(session, run, name) | variables
             return _Execution(session, attempt, options).make(variables, upstreams_of(notes, options.upstreams))
-
-
-def _require_approvals(session: Session, run: Run, names: list[str]) -> None:
-    known = rules_of(session, run).approvals if names else []
-    if new := [name for name in dict.fromkeys(names) if name not in known]:
-        RunWriter(session, run).write_runtime_event(Draft(APPROVAL_REQUIRED, dumps({"names": new})))
 
 
 def upstreams_of(notes: Notes, given: dict[str, str]) -> dict[str, str]:
@@ -261,7 +258,8 @@ class _Execution:
     def _end_run(self, status: int) -> None:
         session = self._session
         if status:
-            line = command_line(session, "exec", self._run, "--", *self._options.argv)
+            limit = ["--timeout", f"{self._options.timeout_s:.15g}"] if self._options.timeout_s else []
+            line = command_line(session, "exec", self._run, *limit, "--", *self._options.argv)
             session.warn(f"the script exited {status}; to resume it: {line}")
         else:
             self._warn_of_idle_approvals()

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
 
 _MAX_ATTEMPTS = 100
+_MAX_STDERRS = 10
 
 
 @dataclass
@@ -38,6 +39,8 @@ class Notes:
     A run that uses the gateway has `upstreams`: each variable that is pointed at it, with the URL that --upstream gave,
     if that holds no secret. `keys` names the variables that held the providers' keys. `handshakes` has, for each server
     behind `mcp-proxy`, its results for the requests that are no steps.
+
+    `stderr` has, by the seq of its request, the end of the stderr of each of the latest calls that a signal ended.
     """
 
     masks: list[str] = field(default_factory=list)
@@ -50,6 +53,7 @@ class Notes:
     upstreams: dict[str, str] = field(default_factory=dict)
     keys: list[str] = field(default_factory=list)
     handshakes: dict[str, object] = field(default_factory=dict)
+    stderr: dict[str, str] = field(default_factory=dict)
 
     @property
     def identity(self) -> Identity:
@@ -67,6 +71,7 @@ def notes_of(log: Log, run: Run) -> Notes:
             if part.rid == run.rid:
                 notes.children, notes.attempts = dict(fields["children"]), list(map(dict, fields["attempts"]))
                 notes.took_key = fields.get("took_key") is True
+                notes.stderr = dict(fields.get("stderr", ()))
             return notes
     return Notes()
 
@@ -86,6 +91,7 @@ def changing_notes(session: Session, run: Run) -> Iterator[Notes]:
     with log.naming_runs():
         yield (notes := notes_of(log, run))
         del notes.attempts[:-_MAX_ATTEMPTS]
+        notes.stderr = dict(list(notes.stderr.items())[-_MAX_STDERRS:])
         text = dumps(vars(notes)).encode(errors="backslashreplace").decode()
         log.runs.set_notes(run.rid, session.settings.redacted(text))
 

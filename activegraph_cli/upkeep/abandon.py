@@ -25,9 +25,7 @@ def abandon(session: Session, idle_s: int, keep_tags: list[str], dry_run: bool) 
             if run_id in kept or found["state"] == RUNNING or found["last_activity_ms"] > cut_off_ms:
                 continue
             if not dry_run:
-                ending = lifecycle.ending("failed")
-                ending.ctx = '{"abandoned":true}'
                 with log.lease(run, "exec"):
-                    lifecycle.end(session, run, ending)
+                    lifecycle.end(session, run, lifecycle.ending("failed", lifecycle.ABANDONED))
             ended.append(run_id)
     return ended

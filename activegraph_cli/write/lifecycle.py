@@ -9,19 +9,21 @@ from activegraph_cli import __version__
 from activegraph_cli.build_id import build_id
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import BusyError, InvalidError, PurgedError, StorageError
-from activegraph_cli.jsontext import Raw, dumps, parse
+from activegraph_cli.jsontext import Raw, dumps, fields_in, parse
 from activegraph_cli.log.draft import Draft, check_size, parse_json
-from activegraph_cli.log.model import CHAIN_START, not_live
+from activegraph_cli.log.model import APPROVAL_REQUIRED, CHAIN_START, not_live
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.log.append import Receipt
+    from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run
     from activegraph_cli.log.spool import Spool
     from activegraph_cli.session import Session
     from activegraph_cli.write.run_writer import RunWriter
 
 MAX_LABEL_BYTES = 4096
+ABANDONED = "nobody had touched it, so it was abandoned"
 
 
 def _writer(session: Session, run: Run) -> RunWriter:
@@ -75,9 +77,23 @@ def fork(session: Session, parent_id: str, seq: int, goal: str, tags: str | None
             seed = log.events.at(parent, seq).chain
         else:
             seed = CHAIN_START if head and log.events.at(parent, head).chain else None
-        return log.runs.fork(parent, seq, *described, seed, close_parent)
+        child = log.runs.fork(parent, seq, *described, seed, close_parent)
     except PurgedError:
         raise InvalidError(f"run {parent_id} was purged, and cannot be forked") from None
+    if log.events.last(parent, (APPROVAL_REQUIRED,)) > seq:  # going back is no way round an approval
+        from activegraph_cli.write.rules import rules_of
+
+        require_approvals(session, child, rules_of(session, parent).approvals)
+    return child
+
+
+def require_approvals(session: Session, run: Run, names: list[str]) -> None:
+    """From now on, hold the run's tools that fit these patterns."""
+    from activegraph_cli.write.rules import rules_of
+
+    known = rules_of(session, run).approvals if names else []
+    if new := [name for name in dict.fromkeys(names) if name not in known]:
+        _writer(session, run).write_runtime_event(Draft(APPROVAL_REQUIRED, dumps({"names": new})))
 
 
 def require_live(session: Session, run: Run) -> None:
@@ -85,8 +101,14 @@ def require_live(session: Session, run: Run) -> None:
         raise not_live(run, status)
 
 
-def ending(status: str) -> Draft:
-    return Draft("run.ended", dumps({"status": status}))
+def ending(status: str, reason: str = "") -> Draft:
+    return Draft("run.ended", dumps({"status": status}), ctx=dumps({"reason": reason}) if reason else None)
+
+
+def reason_for_end(log: Log, run: Run) -> str | None:
+    seq = log.events.last(run, ("run.ended",))
+    reason = fields_in(log.events.at(run, seq).ctx).get("reason") if seq > run.own.after else None
+    return reason if type(reason) is str else None
 
 
 def end(session: Session, run: Run, draft: Draft) -> bool:

@@ -246,3 +246,40 @@ def test_the_readers_are_offered_to_rpc_mcp_and_python(ag):
         assert (await call("diff", a="key:nightly", b=fork, calls=True))["parted_at"] == {"a": 2, "b": 2}
 
     talk(ag, conversation)
+
+
+DEPLOY = "set -e; active-graph call --name a -- echo 1; test -e go; active-graph call --name deploy -- touch deployed"
+
+
+@pytest.mark.parametrize("where", [("--answer", "2=2"), ("3",)])
+def test_a_fork_keeps_an_approval_that_came_later_and_taking_the_key_ends_the_parent(ag, where):
+    ag("exec", "--key", "k", "--", "sh", "-c", DEPLOY, status=1)
+    (ag.cwd / "go").touch()
+    ag("exec", "--key", "k", "--approve", "deploy", "--", "sh", "-c", DEPLOY, status=8)
+    fork = ag("fork", "key:k", *where, "--take-key").json["run"]
+    ag("exec", "--key", "k", "--", "sh", "-c", DEPLOY, status=8)
+    assert [run["state"] for run in ag("runs").lines] == ["forked", "held"]
+    assert [patch["run"] for patch in ag("pending", "--all-runs").lines] == [fork]
+    ag("reject", "--run", fork, "p1", "--by", "me", "--reason", "no")
+    assert ag("show").json["settled"] == {"status": "rejected", "patch": "p1", "by": "me", "reason": "no"}
+    assert not (ag.cwd / "deployed").exists()
+
+
+def test_a_call_that_the_time_limit_ends_keeps_its_stderr(ag):
+    hangs = ("active-graph", "call", "--name", "slow", "--", "sh", "-c", "echo waiting on a lock >&2; sleep 60")
+    ag("exec", "--timeout", "3", "--", *hangs, status=124)
+    failed = ag("show").json["failed_call"]
+    assert (failed["outcome"], failed["stderr"]) == ("unanswered", "waiting on a lock\n")
+
+
+def test_a_failure_that_the_script_went_on_from_is_told_apart_and_an_abandoned_key_fails(ag):
+    script = "active-graph call --name probe -- false; active-graph call --name ok -- true; exit 9"
+    ag("exec", "--key", "k", "--", "sh", "-c", script, status=9)
+    assert ag("show").json["failed_call"]["went_on"]
+    assert "one answer" in ag("fork", "last", "--answer", "2=x", "--answer", "4=y", status=2).message
+    fork = ag("fork", "last", "--answer", "2=exit status 1").json["run"]
+    changed = ag("diff", "--calls", "key:k", fork).json["calls"][0]
+    assert changed["answer"] == "[-[failed: exit status 1]-]{+exit status 1+}"
+    ag("maintain", "--abandon-after", "0")
+    assert "abandoned" in ag("show", "key:k").json["reason"]
+    assert "--take-key" in ag("exec", "--key", "k", "--", "true", status=2).error["hint"]

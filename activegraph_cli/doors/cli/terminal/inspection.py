@@ -10,8 +10,18 @@ from rich.padding import Padding
 from rich.text import Text
 
 from activegraph_cli.doors.cli.streams import printable
-from activegraph_cli.doors.cli.terminal.cells import STATE_STYLES, ago, cell, dollars, lasting, moment, records
+from activegraph_cli.doors.cli.terminal.cells import (
+    MAX_CELL_CHARS,
+    STATE_STYLES,
+    ago,
+    cell,
+    dollars,
+    lasting,
+    moment,
+    records,
+)
 from activegraph_cli.doors.cli.terminal.patches import patch_lines
+from activegraph_cli.inspection.calls import glimpse_of
 from activegraph_cli.inspection.listing import sections_of
 from activegraph_cli.llm.call_text import as_seen
 
@@ -52,19 +62,28 @@ def _spent(totals: dict[str, Any]) -> str:
 
 
 def summary(run: dict[str, Any]) -> Iterator[RenderableType]:
-    labels = [*(tag for tag in run["tags"] if type(tag) is str), run["goal"]]
+    labels = [*(tag for tag in run["tags"] if type(tag) is str), glimpse_of(run["goal"], MAX_CELL_CHARS)]
     labels += [f"fork of {run['parent']} at {run['fork_seq']}"] if run["parent"] else []
     state = cell(run["state"], f"bold {STATE_STYLES.get(run['state'], '')}")
     yield Text("  ").join([cell(run["run"], "bold"), state, *map(cell, filter(None, labels))])
     yield Text(f"Started {moment(run['started_ms'], '%Y-%m-%d %H:%M')}, last active {ago(run['last_activity_ms'])}.")
     yield Text(_spent(run))
-    yield from _attempts(records(run["attempts"]), run["state"])
-    failed, last = dict(run["failed_call"] or ()), dict(run["last_call"] or ())
+    if run["reason"]:
+        yield Text.assemble(("\nWhy it ended: ", "bold red"), _lines(run["reason"]))
+    attempts, settled = records(run["attempts"]), dict(run["settled"] or ())
+    yield from _attempts(attempts, run["state"], is_outdated=bool(settled) and not run["pending"])
+    failed, last, firing = (dict(run[name] or ()) for name in ("failed_call", "last_call", "failed_firing"))
     if failed:
         yield from _failure(failed, run["run"])
     if run["state"] == "stopped" and last and (not failed or int(last["seq"]) > int(failed["seq"])):
         yield Text.assemble(("\nLast call: ", "bold"), cell(last["name"]), f" (seq {last['seq']}), {last['outcome']}")
-    if firing := dict(run["failed_firing"] or ()):
+    if settled:
+        verdict = "approved" if settled["status"] == "applied" else "rejected"
+        told = f"{settled['patch']} was {verdict}" + f" by {settled['by']}" * bool(settled["by"])
+        yield Text.assemble("\n", cell(told, "bold"), cell(settled["reason"] and f": {settled['reason']}"))
+    elif run["state"] == "stopped" and attempts and _failed_by_itself(attempts[-1], failed) and not firing:
+        yield Text("\nThe script failed outside any call. Its own stderr is not kept: resume it to see that.")
+    if firing:
         yield Text.assemble(("\nFailed firing: ", "bold red"), cell(firing["behavior"]), f" (seq {firing['seq']})")
         yield _indented(_lines(str(firing["error"])))
     for call in records(run["running"]):
@@ -83,7 +102,12 @@ def summary(run: dict[str, Any]) -> Iterator[RenderableType]:
         yield _command(run["resume"])
 
 
-def _attempts(attempts: list[dict[str, Any]], state: str) -> Iterator[RenderableType]:
+def _failed_by_itself(attempt: dict[str, Any], failed_call: dict[str, Any]) -> bool:
+    return bool(attempt["ended_ms"]) and "error" not in attempt and failed_call.get("went_on", True)
+
+
+def _attempts(attempts: list[dict[str, Any]], state: str, is_outdated: bool) -> Iterator[RenderableType]:
+    """`is_outdated` says that the patch at which the last one stopped has been settled since."""
     if attempts:
         yield Text("\nAttempts:", "bold")
     shown = None
@@ -95,12 +119,16 @@ def _attempts(attempts: list[dict[str, Any]], state: str) -> Iterator[Renderable
         yield Text(f"  {n}  {moment(attempt['started_ms'], '%Y-%m-%d %H:%M:%S')}  {ending}")
         if shown != (shown := f"{shlex.join(attempt['argv'])}  in {attempt['folder']}"):
             yield _indented(cell(shown, "dim"), 5)
-        said = (attempt[name] for name in ("error", "hint") if name in attempt and n == len(attempts))
+        said = (
+            attempt[name] for name in ("error", "hint") if name in attempt and n == len(attempts) and not is_outdated
+        )
         yield from (_indented(_lines(text), 5) for text in said)
 
 
 def _failure(call: dict[str, Any], run_id: str) -> Iterator[RenderableType]:
-    heading = "Failed" if call["outcome"] == "failed" else "Unanswered"
+    heading = (
+        "Went on after a failure" if call["went_on"] else "Failed" if call["outcome"] == "failed" else "Unanswered"
+    )
     yield Text.assemble(
         (f"\n{heading}: ", "bold red"), cell(call["name"]), f" (seq {call['seq']}): ", _lines(call["reason"])
     )

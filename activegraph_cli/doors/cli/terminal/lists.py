@@ -10,6 +10,7 @@ from rich.table import Table
 
 from activegraph_cli.doors.cli.console import console
 from activegraph_cli.doors.cli.terminal.cells import STATE_STYLES, ago, cell, dollars, lasting, moment, record, show
+from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import dumps
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _ROWS_PER_PAGE = 200
 _NARROWEST_TEXT = 16
 _WIDEST_FIXED = 28
+_MAX_GOAL_CHARS = 100
 _STYLES = {"type": "cyan", "id": "bold", "run": "bold", "behavior": "bold", "kind": "cyan", "actor": "magenta"}
 # These take the width that is left, and wrap.
 _TEXT_COLUMNS = (
@@ -56,7 +58,12 @@ def _run(row: dict[str, Any]) -> dict[str, object]:
         "started": moment(row["started_ms"], "%Y-%m-%d %H:%M"),
         "active": ago(row["last_activity_ms"]),
         "cost": dollars(row["cost_usd"]),
-        "goal": " ".join(filter(None, [*(f"[{tag}]" for tag in tags), row["goal"], origin])),
+        "goal": " ".join(
+            filter(
+                None,
+                [*(f"[{tag}]" for tag in tags), shortened(" ".join(row["goal"].split()), _MAX_GOAL_CHARS, "…"), origin],
+            )
+        ),
     }
 
 

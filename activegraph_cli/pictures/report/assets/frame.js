@@ -42,7 +42,7 @@ function showPanel() {
 
 function drawSummary() {
   const { run, totals, outcomes, gaps } = report;
-  const goal = visible(run.goal) || "A run without a goal";
+  const goal = visible(run.goal.replace(/\s+/g, " ")) || "A run without a goal";
   const facts = [
     tag(run.state, STATUS_TONES[run.state] ?? "grey"),
     html("code", {}, run.run),
