@@ -36,6 +36,8 @@ class Session:
         self._projection: Projection | None = None
         # The cache of `write/rules.py`, by rid, for the runs that are known to have packs or a budget.
         self.rules: dict[int, Any] = {}
+        # The MCP servers that `resume/server_tool.py` has started, which are closed with the session.
+        self.connections: dict[str, Any] = {}
         self._scratch_databases: dict[str, Database] = {}
         self.folder = ""
         self.begin(environment, caller, folder)
@@ -162,10 +164,11 @@ class Session:
         return bytes(data)
 
     def close(self) -> None:
-        for opened in (self._projection, self._log):
+        for opened in (*self.connections.values(), self._projection, self._log):
             if opened is not None:
                 opened.close()
         self._log = self._projection = None
+        self.connections.clear()
         self._scratch_databases.clear()
         self.rules.clear()
 

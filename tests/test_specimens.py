@@ -143,7 +143,9 @@ def go_on_with_improve(ag):
     assert len(before) == 3
     assert ag.objects("--kind", "config") == {"config#1": {"limit": 20}}
     for name, first in (("cases.jsonl", 100), ("holdout.jsonl", 200)):
-        (ag.cwd / name).write_text("".join(f'{{"id":{first + n},"length":{21 + n}}}\n' for n in range(20)))
+        (ag.cwd / name).write_text(
+            "".join(f'{{"id":{first + n},"length":{21 + n},"set":"{name}"}}\n' for n in range(20))
+        )
     answer(ag, {"why": "Messages have grown.", "change": [updated("config#1", {"limit": 40})]})
     files = "--cases", "cases.jsonl", "--holdout", "holdout.jsonl"
     ag("improve", "run", "--eval", "sh score.sh", *files, "--class", "dropped=config.limit")

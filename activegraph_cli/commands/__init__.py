@@ -33,7 +33,7 @@ GROUPS = {
         "runs": "fork",
         "graph": "diff",
         "promote": "promote rollback",
-        "trials": "trial trials",
+        "trials": "trial trials score cases",
         "recordings": "export import check",
         "replay": "replay cache-lookup",
         "verify": "verify digest",

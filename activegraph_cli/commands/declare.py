@@ -39,10 +39,14 @@ NOTHING = Text(())
 
 
 class Exit:
-    """A result that is only an exit status, of a command that has passed another program's output on."""
+    """A result that is only an exit status, of a command that has passed another program's output on.
 
-    def __init__(self, status: int) -> None:
+    `stderr` is the end of what that program wrote there, if it failed.
+    """
+
+    def __init__(self, status: int, stderr: str = "") -> None:
         self.status = status
+        self.stderr = stderr
 
 
 class Handover:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from activegraph_cli.commands.declare import NOTHING, Exit, Param, Text, choice, command, number, run_named, run_option
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext import dumps
+from activegraph_cli.jsontext import dumps, fields_in
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.settings import duration, price, seconds, whole
@@ -13,6 +13,7 @@ from activegraph_cli.write.scope import Scope
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Result
+    from activegraph_cli.resume.server_tool import ServerTool
     from activegraph_cli.session import Session
 
 _FRESH = Param("--fresh", "Make the call even if its answer is recorded.")
@@ -202,14 +203,19 @@ def call(
     if cmd or not session.log.events.last(session.log.runs.get(run), RULE_TYPES):
         _require_program(cmd, "command")
     found, given = session.log.runs.get(run), read_input(session) if stdin else None
+    tool: Tool | ServerTool
     if cmd:
-        tool = Tool(session, name, cmd, given, timeout)
+        tool = Tool(session, name, cmd, given, timeout, key)
     else:
         from activegraph_cli.resume.pack_tool import pack_tool
 
-        tool = pack_tool(session, run, name, given or b"", timeout)
-    tool.key, tool.inputs, tool.outputs = key, inputs, outputs
-    return Exit(tool.call(found, Terms(fresh, offline, once, ok_exit)))
+        tool = pack_tool(session, run, name, given or b"", timeout, key)
+    if isinstance(tool, Tool):
+        tool.inputs, tool.outputs = inputs, outputs
+    elif inputs or outputs:
+        raise InvalidError(f"--in and --out do not go with {name}, which is a tool of an MCP server")
+    status, ctx = tool.call(found, Terms(fresh, offline, once, ok_exit))
+    return Exit(status, str(fields_in(ctx).get("stderr", "")) if status else "")
 
 
 @command(
@@ -337,6 +343,7 @@ def llm(
         return response
     if tools is not None:
         calls = {"tool_calls": response["tool_calls"]} if "tool_calls" in response else {}
+        calls |= response.get("reasoning", ())
         return Text(dumps({"role": "assistant", "content": response["text"] or (None if calls else "")} | calls))
     if shown:
         return NOTHING if shown[-1].endswith("\n") else Text("")

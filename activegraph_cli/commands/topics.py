@@ -37,7 +37,7 @@ def _event_types() -> Topic:
         "behavior.completed, frame.opened, frame.closed, pack.enabled, pack.disabled,\n"
         "budget.set, budget.exhausted, patch.proposed, patch.applied, patch.rejected,\n"
         "promote.applied, trial.started, trial.completed, trial.applied, trial.scored,\n"
-        "value.stored, approval.required.\n"
+        "value.stored, approval.required, budget.charged.\n"
         "pack.loaded is only a note, and loads nothing.",
     ]
 

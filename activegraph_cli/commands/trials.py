@@ -1,4 +1,4 @@
-"""The commands `trial` and `trials`."""
+"""The commands that score an agent on cases, and try changes to it."""
 
 from __future__ import annotations
 
@@ -36,15 +36,26 @@ def _level(text: str) -> float:
     return float(text)
 
 
+_EVAL = Param("--eval CMD", 'A shell command. It reads cases, and prints {"id":ID,"score":N} for each.', required=True)
+_CASES = Param("--cases FILE", "JSON objects or CSV, which may be gzipped.", kind="path", required=True)
+_ID = Param(
+    "--id FIELD",
+    "The field that holds a case's id. By default it is found, or ids are made.",
+    name="id_field",
+    field="id",
+)
+
+
 @command(
     "trial",
     run_option(),
     Param("--change FILE", "The change, as batch lines.", kind="path"),
     Param("--pack DIR", "Another version of a pack, as the change or beside it.", kind="path"),
     Param("--set KEY=VALUE", "A setting of that pack. The run's own are kept.", name="settings", repeats=True),
-    Param("--eval CMD", 'A shell command. It reads cases, and prints {"id":ID,"score":N} for each.', required=True),
-    Param("--cases FILE", "NDJSON, with an id in each line.", kind="path", required=True),
-    Param("--holdout FILE", "The same, with other ids.", kind="path", required=True),
+    _EVAL,
+    _CASES,
+    Param("--holdout FILE", "The same, with other cases.", kind="path", required=True),
+    _ID,
     Param("--gate NAME=CMD", "A shell command that reads the change, and must exit 0.", _gate, repeats=True),
     Param("--allow KIND[.FIELD]", "All that the change may touch.", _part, repeats=True),
     choice(
@@ -104,8 +115,8 @@ def trial(session: Session, run: str, change: str | None, pack: str | None, agai
     terms = Terms(
         change=Change(session, change, pack, given["settings"], given["actor"]),
         command=given["eval"],
-        cases=Cases(session, given["cases"]),
-        holdout=Cases(session, given["holdout"]),
+        cases=Cases(session, given["cases"], given["id_field"]),
+        holdout=Cases(session, given["holdout"], given["id_field"]),
         gates=gates,
         allowed=sorted(set(given["allow"])),
         limits=Limits(given["timeout"], given["memory"], given["max_output"]),
@@ -120,3 +131,46 @@ def trials(session: Session, run: str) -> Result:
     from activegraph_cli.trials.record import records_of
 
     return (dumps(record.described()) for record in records_of(session.log.events, Scope(session).visible_run(run)))
+
+
+@command(
+    "cases",
+    Param("FILE", _CASES.help, kind="path", required=True),
+    Param("--holdout FILE", "Refuse this set if a trial would. None of it is printed.", kind="path"),
+    _ID,
+    example="cases <(printf 'word,plural\\nfox,foxes\\n')",
+    doors=("cli", "python"),
+    lists="cases",
+)
+def cases(session: Session, file: str, holdout: str | None, id_field: str | None) -> Result:
+    """Print a file's cases as an eval command gets them: one JSON object a line, each with an id."""
+    from activegraph_cli.trials.cases import Cases
+
+    found = Cases(session, file, id_field)
+    if holdout:
+        found.require_apart(session, Cases(session, holdout, id_field))
+    return list(found.lines.values())
+
+
+@command(
+    "score",
+    run_option(),
+    _EVAL,
+    _CASES,
+    _ID,
+    example="""score --run $R --eval 'sed "s/}/,\\"score\\":1}/"' --cases <(echo '{"id":1}')""",
+    doors=("cli", "python"),
+    lists="results",
+)
+def score(session: Session, run: str, id_field: str | None, **given: str) -> Result:
+    """Score a run as it is, and print the eval command's line for each case.
+
+    The command runs on a fork, as in a trial. What it spends there counts against the run's budget.
+    """
+    from activegraph_cli.trials import scoring
+    from activegraph_cli.trials.cases import Cases
+
+    Scope(session).require_operator("score a run")
+    if not given["eval"].strip():
+        raise InvalidError("--eval is empty")
+    return scoring.score(session, session.log.runs.get(run), given["eval"], Cases(session, given["cases"], id_field))

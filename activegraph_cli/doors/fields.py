@@ -70,7 +70,8 @@ def call(command: Command, fields: Mapping[str, str], session: Session, door: st
     result = command.call(session, given, door)
     if isinstance(result, Exit):
         assert isinstance(session.caller, Client)
-        return {"exit": result.status, "stdout": session.caller.output.decode(errors="surrogateescape")}
+        said = {"stderr": result.stderr} if result.stderr else {}
+        return {"exit": result.status, "stdout": session.caller.output.decode(errors="surrogateescape"), **said}
     assert isinstance(result, dict) or hasattr(result, "__iter__"), "these doors offer only commands that give JSON"
     return result
 

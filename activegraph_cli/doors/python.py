@@ -217,7 +217,10 @@ class Store:
         inputs: Sequence[str] = (),
         outputs: Sequence[str] = (),
     ) -> Record:
-        """Run a command, or else a pack's tool, as a recorded step. The result has its `exit` and its `stdout`."""
+        """Run a command, or else a pack's tool, as a recorded step.
+
+        The result has its `exit` and its `stdout`, and after a failure the end of its `stderr`, if there was any.
+        """
         data = stdin.encode(errors="surrogateescape") if isinstance(stdin, str) else stdin
         options = {
             "key": key,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
 
 _MAX_CHANGES = 20
-_MAX_CALLS = 100
+_MAX_CALLS = 500
 _MAX_BEFORE = 5
 
 

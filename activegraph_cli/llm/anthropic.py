@@ -75,6 +75,8 @@ def answer_in(reply: Pairs, question: Question, attempts: int) -> Answer:
         raise no_text(stop_reason, is_cut_off)
     answer = Answer(text or "", tokens_in(member(reply, "usage")), stop_reason, is_cut_off, "anthropic", attempts)
     answer.tool_calls = calls
+    if thoughts := [block for block in blocks if member(block, "type") in ("thinking", "redacted_thinking")]:
+        answer.reasoning = {"thinking_blocks": thoughts}
     return answer
 
 

@@ -11,6 +11,7 @@ from activegraph_cli.llm.reply import items_at, member, string_at, text_of
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
+_ONLY_FOR_ANTHROPIC = ("thinking_blocks", "is_error")
 _NO_PARAMETERS = Pairs([("type", "object"), ("properties", Pairs())])
 
 
@@ -52,7 +53,13 @@ def tool_calls_in(message: object) -> list[dict[str, object]]:
         given = member(call, "function", "arguments")
         arguments = dumps(given) if isinstance(given, Pairs) else string_at(call, "function", "arguments")
         calls.append(tool_call(string_at(call, "id"), string_at(call, "function", "name"), arguments or "{}"))
+        if signature := member(call, "extra_content"):  # Gemini refuses the next turn without it
+            calls[-1]["extra_content"] = signature
     return calls
+
+
+def messages_for_openai(messages: list[Pairs]) -> list[Pairs]:
+    return [Pairs(pair for pair in message if pair[0] not in _ONLY_FOR_ANTHROPIC) for message in messages]
 
 
 def tools_for_anthropic(tools: list[Pairs]) -> list[object]:
@@ -73,12 +80,16 @@ def messages_for_anthropic(messages: list[Pairs]) -> tuple[list[str], list[objec
         elif role == "tool":
             turns += [] if results else [{"role": "user", "content": results}]
             call_id = member(message, "tool_call_id")
-            results.append({"type": "tool_result", "tool_use_id": call_id, "content": _content(content) or ""})
+            failed = {"is_error": True} if member(message, "is_error") is True else {}
+            results.append(
+                {"type": "tool_result", "tool_use_id": call_id, "content": _content(content) or "", **failed}
+            )
         else:
             results, uses = [], [_tool_use(call) for call in items_at(message, "tool_calls")]
+            thoughts = items_at(message, "thinking_blocks")
             if uses and not isinstance(content, list):
                 content = [Pairs([("type", "text"), ("text", content)])] if content else []
-            turns.append({"role": role, "content": _content([*content, *uses] if uses else content)})
+            turns.append({"role": role, "content": _content([*thoughts, *content, *uses] if uses else content)})
     return instructions, turns
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from activegraph_cli.jsontext import Pairs, Raw, dumps
 from activegraph_cli.llm.cost import tokens_in
 from activegraph_cli.llm.endpoint import Endpoint, first_set
-from activegraph_cli.llm.messages import tool_calls_in
+from activegraph_cli.llm.messages import messages_for_openai, tool_calls_in
 from activegraph_cli.llm.providers import OPENAI
 from activegraph_cli.llm.question import Answer, Question
 from activegraph_cli.llm.reply import UnusableReply, items_at, member, no_text, string_at, text_of
@@ -15,6 +15,8 @@ from activegraph_cli.llm.retries import RejectedError, RetryingClient
 from activegraph_cli.llm.subsets import is_strict_for_openai
 
 _ACCOUNT_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+# DeepSeek's and OpenRouter's.
+_REASONING_FIELDS = ("reasoning_content", "reasoning_details")
 
 
 def endpoint_in(environment: Mapping[str, str]) -> Endpoint:
@@ -47,7 +49,7 @@ def send(question: Question, client: RetryingClient) -> bytes:
 
 
 def _request(question: Question, name_of_limit: str, is_streamed: bool) -> str:
-    request: dict[str, object] = {"model": question.model, "messages": question.conversation}
+    request: dict[str, object] = {"model": question.model, "messages": messages_for_openai(question.conversation)}
     if question.tools:
         request["tools"] = question.tools
     if is_streamed:
@@ -77,4 +79,5 @@ def answer_in(reply: Pairs, question: Question, attempts: int) -> Answer:
         raise no_text(finish_reason, is_cut_off)
     answer = Answer(text or "", tokens_in(member(reply, "usage")), finish_reason, is_cut_off, "openai", attempts)
     answer.tool_calls = calls
+    answer.reasoning = {name: value for name in _REASONING_FIELDS if (value := member(message, name))}
     return answer

@@ -61,9 +61,12 @@ class Tokens:
 
 
 class Answer:
-    """A model's answer. `finish_reason` is the provider's own, and `tool_calls` are in OpenAI's form."""
+    """A model's answer. `finish_reason` is the provider's own, and `tool_calls` are in OpenAI's form.
 
-    __slots__ = ("attempts", "finish_reason", "is_cut_off", "provider", "text", "tokens", "tool_calls")
+    `reasoning` has the fields of the model's message that its provider wants back with the results of its tools.
+    """
+
+    __slots__ = ("attempts", "finish_reason", "is_cut_off", "provider", "reasoning", "text", "tokens", "tool_calls")
 
     def __init__(
         self, text: str, tokens: Tokens, finish_reason: str | None, is_cut_off: bool, provider: str, attempts: int
@@ -74,4 +77,5 @@ class Answer:
         self.is_cut_off = is_cut_off
         self.provider = provider
         self.attempts = attempts
+        self.reasoning: dict[str, object] = {}
         self.tool_calls: list[dict[str, object]] = []

@@ -182,6 +182,11 @@ class InstalledPacks(Protocol):
     def newest(self) -> dict[str, str]:
         """By name, the hash that was put last."""
 
+    def trust(self, digest: str) -> None:
+        """Note that the operator has given a command as a pack's setting."""
+
+    def trusts(self, digest: str) -> bool: ...
+
 
 class Log(Protocol):
     """A store's log, on either back end."""

@@ -46,6 +46,7 @@ TYPE_IDS = {
     "trial.scored": 32,
     "value.stored": 33,
     "approval.required": 34,
+    "budget.charged": 35,
 }
 # From this number up, a catalog lists a type only once it is used. So the catalog shows when a store has no packs.
 FIRST_UNLISTED_TID = 21
@@ -56,6 +57,8 @@ RESERVED = frozenset(
 )
 # The names of the tools that `exec --approve` holds.
 APPROVAL_REQUIRED = "approval.required"
+# What a fork has spent on the run's behalf, as that of an eval command does.
+CHARGED = "budget.charged"
 # These decide what a run allows.
 RULE_TYPES = ("pack.enabled", "pack.disabled", "budget.set", APPROVAL_REQUIRED)
 PATCH_TYPES = PROPOSED, APPLIED, REJECTED = ("patch.proposed", "patch.applied", "patch.rejected")

@@ -8,11 +8,12 @@ import sys
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from activegraph_cli.jsontext import member_texts
 from activegraph_cli.packformat.content import unpacked
 from activegraph_cli.process.self_argv import pack_runner_argv
 
 if TYPE_CHECKING:
-    from activegraph_cli.packformat.model import Pack, Program
+    from activegraph_cli.packformat.model import Pack, Policy, Program
 
 
 class Loaded:
@@ -31,6 +32,12 @@ class Loaded:
     @cached_property
     def folder(self) -> str:
         return self._folder or unpacked(self._store, self.pack.hash, self.pack.files)
+
+    @cached_property
+    def policies(self) -> list[Policy]:
+        """Those that apply under these settings."""
+        settings = member_texts(self.settings)
+        return [policy for policy in self.pack.policies if not policy.when or settings.get(policy.when) != "false"]
 
     def variables(self) -> dict[str, str]:
         return {

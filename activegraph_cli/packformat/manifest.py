@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 NAME = re.compile(r"[a-z][a-z0-9_-]{0,30}")
 NAME_RULE = "a lower-case name of up to 31 characters from a-z 0-9 _ -"
-_SECTIONS = "pack settings kinds prompts tools gates policies behaviors commands"
+_SECTIONS = "pack settings kinds prompts tools servers gates policies behaviors commands"
 _PROGRAM = "run function timeout_s"
 _LLM = "prompt system model schema tools max_turns max_tokens temperature emit"
 
@@ -46,27 +46,31 @@ class _Reader:
             name: model.ToolSpec(table.text("description", ""), self._schema(table, "input"), self._program(table))
             for name, table in self._named("tools", f"description input {_PROGRAM}").items()
         }
+        self._servers = {
+            name: self._server(table) for name, table in self._named("servers", "run url tools timeout_s").items()
+        }
+        self._settings = root.table("settings").values
         self._gates = {
             name: model.GateSpec(_view(table, views.MAX_BYTES), self._program(table))
             for name, table in self._named("gates", f"view {_PROGRAM}").items()
         }
-        known = "kind actions actors require gates reason"
+        known = "kind actions actors require gates reason when"
         self._policies = [self._policy(table) for table in root.listed("policies", known)]
         if unused := self._gates.keys() - {name for policy in self._policies for name in policy.gates}:
             raise InvalidError(f"gates.{min(unused)}: no policy has it among its gates, so it would never run")
 
     def pack(self, content_hash: str) -> model.Pack:
-        head = self._root.table("pack", "name version description needs provides")
+        head = self._root.table("pack", "name version description needs provides command_settings")
         for key in ("name", "needs", "provides"):
             for name in [head.text(key)] if key == "name" else head.texts(key):
                 if not NAME.fullmatch(name):
                     raise head.fault(f"{key} must be {NAME_RULE}, not {quoted(name)}")
         if not re.fullmatch(r"[0-9][0-9A-Za-z.+-]{0,63}", head.text("version")):
             raise head.fault('version must be one such as "1.0.0"')
-        to_json(settings := self._root.table("settings").values, "settings")
+        to_json(self._settings, "settings")
         kinds = self._root.named("kinds", "schema description own_ids")
         behaviors = self._named("behaviors", f"on match where absent after view llm {_PROGRAM}")
-        return model.Pack(
+        pack = model.Pack(
             name=head.text("name"),
             version=head.text("version"),
             description=head.text("description", ""),
@@ -74,13 +78,15 @@ class _Reader:
             files=self._files,
             needs=head.texts("needs"),
             provides=head.texts("provides"),
-            settings=settings,
+            settings=self._settings,
+            command_settings=head.among("command_settings", self._settings),
             kinds={
                 validate.word(name, "a kind"): self._schema(table, "schema") or "{}" for name, table in kinds.items()
             },
             own_ids=frozenset(name for name, table in kinds.items() if table.flag("own_ids")),
             prompts=self._prompts,
             tools=self._tools,
+            servers=self._servers,
             gates=self._gates,
             policies=self._policies,
             behaviors={name: self._behavior(table) for name, table in behaviors.items()},
@@ -89,6 +95,9 @@ class _Reader:
                 for name, table in self._named("commands", "help needs_run run function").items()
             },
         )
+        if twice := [name for name in pack.tool_names if pack.tool_names.count(name) > 1]:
+            raise InvalidError(f"two tools or servers have the name {quoted(twice[0])}")
+        return pack
 
     def _named(self, section: str, known: str) -> dict[str, Table]:
         for name, table in (found := self._root.named(section, known)).items():
@@ -126,6 +135,15 @@ class _Reader:
             raise table.fault(f"run: the pack has no file {quoted(program)}")
         return model.Program(table.texts("run"), table.text("function", ""), table.number("timeout_s"))
 
+    def _server(self, table: Table) -> model.ServerSpec:
+        if table.one_of("run", "url") == "run":
+            return model.ServerSpec(self._program(table), "", table.texts("tools"))
+        if not table.text("url").startswith(("http://", "https://")):
+            raise table.fault("url must start with http:// or https://")
+        return model.ServerSpec(
+            model.Program([], "", table.number("timeout_s")), table.text("url"), table.texts("tools")
+        )
+
     def _policy(self, table: Table) -> model.Policy:
         gates = table.among("gates", self._gates)
         require = table.text("require", "gates" if gates else None)
@@ -145,7 +163,8 @@ class _Reader:
             if not re.fullmatch(r"[a-z0-9_:.*?\[\]!-]+", actor):
                 raise table.fault(f"actors: no actor can be {quoted(actor)}, since actors are in lower case")
         kinds, actors = table.texts("kind") or ["*"], table.texts("actors") or ["*"]
-        return model.Policy(kinds, actions, actors, require, gates, table.text("reason", ""))
+        table.among("when", [name for name, default in self._settings.items() if isinstance(default, bool)])
+        return model.Policy(kinds, actions, actors, require, gates, table.text("reason", ""), table.text("when", ""))
 
     def _behavior(self, table: Table) -> model.BehaviorSpec:
         is_llm = table.one_of("run", "function", "llm") == "llm"
@@ -177,7 +196,8 @@ class _Reader:
             system=self._prompts.get(table.text("system", ""), ""),
             model=table.text("model", ""),
             schema=self._schema(table, "schema"),
-            tools=table.among("tools", self._tools),
+            # A server's tools are not known until it is asked.
+            tools=table.texts("tools") if self._servers else table.among("tools", self._tools),
             max_turns=table.whole("max_turns", 6, 1, 1000),
             max_tokens=table.whole("max_tokens", 0, 1) or None,
             temperature=table.number("temperature"),

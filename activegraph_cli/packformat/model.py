@@ -60,6 +60,14 @@ class ToolSpec(NamedTuple):
     program: Program
 
 
+class ServerSpec(NamedTuple):
+    """A `[servers.NAME]` table: an MCP server to start, or else its `url`. Without `tools`, all of its tools count."""
+
+    program: Program
+    url: str
+    tools: list[str]
+
+
 class GateSpec(NamedTuple):
     """A `[gates.NAME]` table."""
 
@@ -78,7 +86,8 @@ class CommandSpec(NamedTuple):
 class Policy(NamedTuple):
     """A `[[policies]]` table.
 
-    `kinds` and `actors` are patterns as the shell has them. `require` is allow, deny, approval or gates.
+    `kinds` and `actors` are patterns as the shell has them. `require` is allow, deny, approval or gates. `when`
+    names the setting that must be true for it to apply, or is empty.
     """
 
     kinds: list[str]
@@ -87,6 +96,7 @@ class Policy(NamedTuple):
     require: str
     gates: list[str]
     reason: str
+    when: str
 
     def covers(self, action: str, kind: str, actor: str) -> bool:
         return action in self.actions and fits(kind, self.kinds) and fits(actor, self.actors)
@@ -118,14 +128,21 @@ class Pack(NamedTuple):
     needs: list[str]
     provides: list[str]
     settings: dict[str, Any]
+    command_settings: list[str]  # the settings that name commands
     kinds: dict[str, str]
     own_ids: frozenset[str]  # the kinds whose ids its behaviours may choose
     prompts: dict[str, str]
     tools: dict[str, ToolSpec]
+    servers: dict[str, ServerSpec]
     gates: dict[str, GateSpec]
     policies: list[Policy]
     behaviors: dict[str, BehaviorSpec]
     commands: dict[str, CommandSpec]
+
+    @property
+    def tool_names(self) -> list[str]:
+        """The names that it declares for calls. A call by a server's own name lists that server's tools."""
+        return [*self.tools, *self.servers, *(name for server in self.servers.values() for name in server.tools)]
 
     @property
     def roles(self) -> list[str]:

@@ -20,7 +20,7 @@ class Policies:
     def __init__(self, packs: list[Loaded], approvals: list[str]) -> None:
         self._approvals = approvals
         self._packs = packs
-        self._limiting = [policy for loaded in packs for policy in loaded.pack.policies if policy.require != "allow"]
+        self._limiting = [policy for loaded in packs for policy in loaded.policies if policy.require != "allow"]
         self._schemas: dict[str, list[tuple[str, Schema]]] = {}
         self._kinds = {kind for loaded in packs for kind, schema in loaded.pack.kinds.items() if schema != "{}"}
         # A gate's view may show anything, and the removal of any object may take a guarded edge along.
@@ -47,7 +47,7 @@ class Policies:
         """The policies that cover a change, except those from which a narrower `allow` of the same pack exempts it."""
         found = []
         for loaded in self._packs:
-            covering = [policy for policy in loaded.pack.policies if policy.covers(action, kind, actor)]
+            covering = [policy for policy in loaded.policies if policy.covers(action, kind, actor)]
             allowed = [policy.narrowness for policy in covering if policy.require == "allow"]
             found += [
                 (loaded, policy)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _BOOKKEEPING = (
     "approval.required",
     "behavior.started",
+    "budget.charged",
     "budget.set",
     "frame.closed",
     "pack.enabled",

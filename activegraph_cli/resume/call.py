@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from activegraph_cli.process.stderr import Tail
     from activegraph_cli.resume.replaying import Replaying
     from activegraph_cli.session import Session
+    from activegraph_cli.write.outbox import Outbox
     from activegraph_cli.write.run_writer import RunWriter
 
     # The response's fields, and figures for its ctx.
@@ -233,8 +234,7 @@ class Call:
         return Resuming(self._session, path, self._run, self._scope.call_on(self._run))
 
     def _fire_key(self) -> str:
-        started = self._outbox and self._session.log.events.at(self._run, self._outbox.started_seq)
-        return str(fields_in(started.payload)["fire_key"]) if started else ""
+        return _fire_key_of(self._session, self._run, self._outbox)
 
     def _take_turn(self, replay: Replaying | None) -> Turn:
         if self._resuming:
@@ -390,3 +390,17 @@ class Call:
             raise BusyError(f"another process has just started this call to {self._label}", hint="try again")
         assert receipt.seq
         return receipt.seq
+
+
+def _fire_key_of(session: Session, run: Run, outbox: Outbox | None) -> str:
+    return str(fields_in(session.log.events.at(run, outbox.started_seq).payload)["fire_key"]) if outbox else ""
+
+
+def recorded_requests(session: Session, run: Run) -> Iterable[Event]:
+    """The requests that the script or firing around this command made before: in earlier tries, or in the recording."""
+    outbox, attempt = Scope(session).outbox_on(run), Scope(session).attempt_on(run)
+    if attempt and not isinstance(attempt, Resuming):
+        return attempt.recorded_requests(outbox.behavior if outbox else "", _fire_key_of(session, run, outbox))
+    if outbox and os.path.exists(outbox.answers_path):
+        return Resuming(session, outbox.answers_path, run).recorded_requests()
+    return attempt.recorded_requests() if isinstance(attempt, Resuming) and not outbox else ()

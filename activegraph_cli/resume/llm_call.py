@@ -22,6 +22,14 @@ if TYPE_CHECKING:
 _MAX_REPLY_BYTES = 32 << 20
 
 
+class UnfitAnswerError(errors.Error):
+    """An answer that does not fit its schema. `text` is what the model wrote."""
+
+    def __init__(self, message: str, text: str) -> None:
+        super().__init__(message)
+        self.text = text
+
+
 class Model:
     """A question to be put to a model as a call. `price` is in dollars for a million tokens, in and out.
 
@@ -67,6 +75,8 @@ class Model:
         given: dict[str, object] = {name: value for name, value in request.items() if value is not None}
         call = Call(self._session, run, "llm", given, terms)
         response = fields_in(call.answer(lambda: self._make(call, run)))
+        if "error" in response and "text" in response:
+            raise UnfitAnswerError(response["error"], response["text"])
         if "error" in response:
             raise errors.with_status(whole_in(response, "exit"))(response["error"])
         if "text_value" in response:
@@ -106,6 +116,7 @@ class Model:
             fields["truncated"] = True
         if answer.tool_calls:
             fields["tool_calls"] = answer.tool_calls
+            fields |= {"reasoning": answer.reasoning} if answer.reasoning else {}
         elif question.schema:
             from activegraph_cli.llm.structured import structured
 

@@ -41,6 +41,7 @@ _TABLES = (
     "CREATE TABLE answers (seq INTEGER PRIMARY KEY, place, request, behavior, fire_key, response_seq, lasts, used)",
     "CREATE INDEX answers_by_key ON answers (request, fire_key, used, place)",
     "CREATE INDEX answers_by_behavior ON answers (request, behavior, used, place)",
+    "CREATE INDEX answers_of_firing ON answers (behavior, fire_key)",
     # The requests that had no recorded answer, and were not made.
     "CREATE TABLE missed (request)",
     # The id that each recorded creation was given.
@@ -113,6 +114,17 @@ class Replaying(Attempt):
             if alike > 1 or reads >= _MANY_READS:
                 self.note_waiting()
         return END - 1
+
+    def still_to_come(self) -> tuple[Run, int]:
+        """As for a resume. Today's script may take its steps in another order, so none is counted as past."""
+        return self.recorded, 0
+
+    def recorded_requests(self, behavior: str, fire_key: str) -> Iterator[Event]:
+        """The recorded requests of a firing, or else of its behaviour. Both are empty for the script's own."""
+        sql = "SELECT seq FROM answers WHERE behavior = ?"
+        own = self._database.rows(f"{sql} AND fire_key = ? ORDER BY seq", behavior, fire_key)
+        for (seq,) in own or self._database.rows(sql, behavior):
+            yield self._session.log.events.at(self.recorded, seq)
 
     def note_waiting(self) -> None:
         self.backfill.write_awaited(in_any_place=self._is_update)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from activegraph_cli.db.database import Database
     from activegraph_cli.log.append import Receipt
     from activegraph_cli.log.draft import Draft
+    from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.spool import Spool
     from activegraph_cli.resume.identity import Identity
 
@@ -91,6 +92,15 @@ class Resuming(Attempt):
         """The last seq that reads may see."""
         ahead = self._database.value("SELECT min(seq) FROM steps WHERE seq > (SELECT position FROM progress)")
         return (ahead or END) - 1
+
+    def still_to_come(self) -> tuple[Run, int]:
+        """The run that has the recorded steps, and a seq after which lie those that this attempt has not taken."""
+        return self.run, self.horizon()
+
+    def recorded_requests(self) -> Iterator[Event]:
+        """The requests whose responses this attempt may be served."""
+        for (seq,) in self._database.rows("SELECT seq FROM answers ORDER BY seq"):
+            yield self._session.log.events.at(self.run, seq)
 
     def move_to(self, seq: int) -> None:
         """Let reads see the run up to this seq."""

@@ -28,8 +28,10 @@ class Tool:
     `key` names the step in the place of its argv and input. `inputs` and `outputs` are the paths of --in and --out.
     """
 
-    def __init__(self, session: Session, name: str, argv: list[str], stdin: bytes | None, timeout_s: float) -> None:
-        self.key: str | None = None
+    def __init__(
+        self, session: Session, name: str, argv: list[str], stdin: bytes | None, timeout_s: float, key: str | None
+    ) -> None:
+        self.key = key
         self.inputs: Sequence[str] = ()
         self.outputs: Sequence[str] = ()
         # What is really started, and what is added to its environment. Neither is part of the request.
@@ -40,8 +42,8 @@ class Tool:
         self._stdin = stdin
         self._timeout_s = timeout_s
 
-    def call(self, run: Run, terms: Terms) -> int:
-        """Passes the output on to the caller, and returns the exit status."""
+    def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
+        """Passes the output on to the caller, and returns the exit status and the response's ctx."""
         call = Call(self._session, run, "tool", self._request(), terms)
         response = fields_in(call.answer(lambda: self._make(call, terms)))
         found = marks.Marks("tool.responded", call.ctx)
@@ -53,7 +55,7 @@ class Tool:
             raise InvalidError(response["error"], hint=_LIMIT_HINT.format("AG_MAX_VALUE"))
         if "error" in response:
             self._session.warn(response["error"])
-        return int(response.get("exit", 0))
+        return int(response.get("exit", 0)), call.ctx
 
     def _request(self) -> dict[str, object]:
         request: dict[str, object] = {"name": self._name, "argv": self._argv}

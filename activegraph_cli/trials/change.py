@@ -14,7 +14,7 @@ from activegraph_cli.log.batch import BatchReader
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import GRAPH_TYPES, TRIED
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.packformat import sources
+from activegraph_cli.packformat import command_settings, sources
 from activegraph_cli.write import pack_loading
 from activegraph_cli.write.rules import rules_of
 from activegraph_cli.write.run_writer import RunWriter
@@ -94,6 +94,7 @@ class Change:
         if pack := self._pack:
             old = rules_of(self._session, fork).enabled.get(pack.name)
             kept = {key: value for key, value in json.loads(old.given).items() if key in pack.settings} if old else {}
+            kept = command_settings.trusted_only(self._session.log.packs, pack, kept)
             pack_loading.load(self._session, fork.id, pack, kept | self._settings)
 
     def _unfit_object(self, fork: Run) -> str | None:

@@ -55,7 +55,10 @@ def gate_fault(session: Session, run_id: str, command: str, change: str) -> str 
 
 
 class Evaluation(Body):
-    """One execution of the eval command. `record` is given scores as soon as they are printed."""
+    """One execution of the eval command. `record` is given scores as soon as they are printed.
+
+    `results` has each line that it has printed, by the id of its case.
+    """
 
     def __init__(
         self, cases: dict[str, str], limits: Limits | None, record: Callable[[dict[str, float]], None]
@@ -64,7 +67,7 @@ class Evaluation(Body):
         super().__init__(self._limits.timeout_s, self._limits.output_bytes)
         self._cases = cases
         self._record = record
-        self._scored: set[str] = set()
+        self.results: dict[str, str] = {}
         self._read_until = self._line = self._printed = 0
         self._counts_stderr = limits is not None
         self._mistake: ScoreError | None = None
@@ -82,7 +85,7 @@ class Evaluation(Body):
         self._take(len(self.output))
         if self._mistake:
             raise self._mistake
-        if missing := [case_id for case_id in self._cases if case_id not in self._scored]:
+        if missing := [case_id for case_id in self._cases if case_id not in self.results]:
             more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
             raise ScoreError(f"the eval command gave no score for the case {quoted(missing[0])}{more}")
         return None
@@ -122,9 +125,9 @@ class Evaluation(Body):
         fields = fields_of(value, ("id", "score"), "")
         if (case_id := id_of(fields)) not in self._cases:
             raise InvalidError(f"it scores {quoted(case_id)}, which is not among the cases on its stdin")
-        if case_id in self._scored:
+        if case_id in self.results:
             raise InvalidError(f"it scores the case {quoted(case_id)} twice")
         if not isinstance(score := fields.get("score"), Number) or abs(float(score)) > _LARGEST_SCORE:
             raise validate.refuse(f"the score of {quoted(case_id)}", "a number of at most 1e15", score)
-        self._scored.add(case_id)
+        self.results[case_id] = line
         return {case_id: float(score)}

@@ -7,11 +7,13 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import InvalidError, NotFoundError
+from activegraph_cli.graph.spending import spent_by
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import TRIAL_SCORED
+from activegraph_cli.log.model import CHARGED, TRIAL_SCORED
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.write import lifecycle
+from activegraph_cli.write.budget import EXHAUSTED, Budget, refusal
 from activegraph_cli.write.run_writer import RunWriter
 
 if TYPE_CHECKING:
@@ -32,24 +34,48 @@ class Forks:
 
     def __init__(self, session: Session, parent: Run) -> None:
         self._session = session
+        self._parent = parent
         self._tag = f"trial-of:{parent.id}"
 
     def of(self, run: Run, seq: int, goal: str) -> Run:
         return lifecycle.fork(self._session, run.id, seq, goal, dumps(["trial", self._tag]), close_parent=False)
 
     @contextmanager
-    def scratch(self, run: Run, seq: int, goal: str) -> Iterator[str]:
-        """A fork for one command, so that what it writes reaches neither a later command nor the parent."""
+    def scratch(self, run: Run, seq: int, goal: str) -> Iterator[Run]:
+        """A fork for one command, so that what it writes reaches neither a later command nor the parent.
+
+        It may spend what the parent has left. If that runs out, the command's outcome is void, and this raises.
+        """
+        self.require_budget()
         fork, status = self.of(run, seq, goal), "failed"
         try:
-            yield fork.id
+            if limits := Budget(self._session, fork).limits_within(Budget(self._session, self._parent)):
+                RunWriter(self._session, fork).write_runtime_event(limits)
+            yield fork
             status = "done"
         finally:
             self.end(fork, status)
+            if self.has_run_out(fork):
+                self.require_budget()
+
+    def require_budget(self) -> None:
+        session, parent = self._session, self._parent
+        if measure := Budget(session, parent).stop(RunWriter(session, parent).write_runtime_event):
+            raise refusal(parent.id, measure)
+
+    def has_run_out(self, fork: Run) -> bool:
+        """Whether the budget has refused something on this fork."""
+        return self._session.log.events.last(fork, (EXHAUSTED,)) > fork.own.after
 
     def end(self, fork: Run, status: str) -> None:
-        with suppress(InvalidError, NotFoundError):  # a command may have ended it
-            lifecycle.end(self._session, fork, lifecycle.ending(status))
+        """Charge the parent with what the fork has spent, and end the fork."""
+        session = self._session
+        with suppress(InvalidError, NotFoundError):  # a command may have ended the parent
+            if spent := spent_by(session.log, fork):
+                charge = Draft(CHARGED, dumps({"fork": fork.id, **spent}), idem=f"charged:{fork.id}")
+                RunWriter(session, self._parent).write_unjudged(Spool(session.folder, [charge]))
+        with suppress(InvalidError, NotFoundError):  # or the fork
+            lifecycle.end(session, fork, lifecycle.ending(status))
 
     def end_all_but(self, kept_id: str | None) -> None:
         runs = self._session.log.runs

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.branches.promote import promote
-from activegraph_cli.errors import Error, HeldError, InvalidError, NotFoundError, UnauthorizedError, quoted
+from activegraph_cli.errors import Error, HeldError, InvalidError, NotFoundError, UnauthorizedError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, member_texts
 from activegraph_cli.log.draft import Draft
@@ -16,7 +16,6 @@ from activegraph_cli.trials import statistics
 from activegraph_cli.trials.evaluation import Evaluation, ScoreError, gate_fault
 from activegraph_cli.trials.forks import ARMS, Forks, Scores
 from activegraph_cli.trials.record import looks_at, records_of
-from activegraph_cli.write.budget import Budget, refusal
 from activegraph_cli.write.lifecycle import require_live
 from activegraph_cli.write.run_writer import RunWriter
 from activegraph_cli.write.scope import Scope
@@ -65,8 +64,6 @@ class _Stopped(Exception):
 
 def run_trial(session: Session, run: Run, terms: Terms, label: str, again: bool) -> Fields:
     """Run or resume a trial, or answer from the record of an earlier one with the same terms and baseline."""
-    if shared := next((case_id for case_id in terms.holdout.lines if case_id in terms.cases.lines), None):
-        raise InvalidError(f"the held-out set must share no id with the cases, and both have {quoted(shared)}")
     events, attempt = session.log.events, Scope(session).attempt_on(run)
     with session.log.lease(run, "trial"):
         require_live(session, run)
@@ -79,8 +76,9 @@ def run_trial(session: Session, run: Run, terms: Terms, label: str, again: bool)
             attempt.move_to(own.last_seq)
         if earlier and earlier.is_complete and (own or (not again and _still_stands(earlier))):
             return earlier.described() | {"run": run.id} | ({} if own else {"from_record": True})
-        if measure := Budget(session, run).stop(RunWriter(session, run).write_runtime_event):
-            raise refusal(run.id, measure)
+        # An earlier release may have begun or recorded this trial, and it compared only ids.
+        terms.cases.require_apart(session, terms.holdout, by_content=not (alike or (attempt and attempt.is_replay)))
+        Forks(session, run).require_budget()
         trial = _Trial(session, run, terms, records, earlier if earlier and not earlier.is_complete else None)
         trial.make(label, baseline_seq)
         return next(r for r in records_of(events, run) if r.value("trial") == trial.id).described() | {"run": run.id}
@@ -168,8 +166,8 @@ class _Trial:
         if static_fault:
             raise _Stopped("rejected", self._gate, static_fault)
         for name, command in terms.gates.items():
-            with self._forks.scratch(*self._origins["candidate"], f"trial {self.id}: the gate {name}") as fork_id:
-                fault = gate_fault(self._session, fork_id, command, "".join(f"{line}\n" for line in terms.change.lines))
+            with self._forks.scratch(*self._origins["candidate"], f"trial {self.id}: the gate {name}") as fork:
+                fault = gate_fault(self._session, fork.id, command, "".join(f"{line}\n" for line in terms.change.lines))
             if fault:
                 raise _Stopped("rejected", self._gate, f"the gate {name} refuses it: {fault}", refused_by=name)
         self._probe()
@@ -217,11 +215,12 @@ class _Trial:
             return None
 
         def record(scores: dict[str, float]) -> None:
-            self._scores.add(arm, scores)
+            if not self._forks.has_run_out(fork):  # a command may take a refused call for a poor answer
+                self._scores.add(arm, scores)
             self._session.caller.progress(len(known), len(self._terms.cases.lines) + len(self._terms.holdout.lines))
 
-        with self._forks.scratch(*self._origins[arm], f"trial {self.id}: the {arm}, {self._gate}") as fork_id:
-            return Evaluation(unscored, limits, record).fault(self._session, fork_id, self._terms.command)
+        with self._forks.scratch(*self._origins[arm], f"trial {self.id}: the {arm}, {self._gate}") as fork:
+            return Evaluation(unscored, limits, record).fault(self._session, fork.id, self._terms.command)
 
     def _promote(self) -> None:
         change, figures = self._terms.change, self._figures["held_out"]

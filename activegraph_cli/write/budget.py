@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import UnauthorizedError, quoted
-from activegraph_cli.graph.spending import MEASURES
+from activegraph_cli.graph.spending import CHARGED_MEASURES, MEASURES
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.write.rules import rules_of
@@ -56,6 +56,14 @@ class Budget:
         """The event that sets these limits, unless they are in force already."""
         limits = (self._rules.limits if keep_others else {}) | limits
         return None if limits == self._rules.limits else Draft("budget.set", dumps(limits))
+
+    def limits_within(self, parent: Budget) -> Draft | None:
+        """The event that leaves this fork just what its parent has left, unless that is so already."""
+        limits = dict(parent._rules.limits)
+        own, theirs = (budget._rules.spending.now() if limits else {} for budget in (self, parent))
+        for name in limits.keys() & CHARGED_MEASURES:
+            limits[name] = max(round(limits[name] - theirs[name] + own[name], 10), 0)
+        return self.change_to(limits, keep_others=False)
 
     def stop(
         self, write: Callable[[Draft], object], measures: Iterable[str] = MEASURES, wanted: dict[str, int] | None = None

@@ -53,9 +53,8 @@ def _defaults(pack: Pack) -> Raw:
 
 
 def _parts(pack: Pack) -> Fields:
-    listed = {
-        name: list(getattr(pack, name)) for name in ("needs", "provides", "kinds", "behaviors", "tools", "commands")
-    }
+    sections = ("needs", "provides", "kinds", "behaviors", "tools", "servers", "commands")
+    listed = {name: list(getattr(pack, name)) for name in sections}
     return {"description": pack.description, **listed, "policies": len(pack.policies)}
 
 

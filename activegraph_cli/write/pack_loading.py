@@ -12,7 +12,7 @@ from activegraph_cli.jsontext.native import to_json
 from activegraph_cli.log.draft import Draft, check_size
 from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.packformat import sources
+from activegraph_cli.packformat import command_settings, sources
 from activegraph_cli.packformat.table import did_you_mean
 from activegraph_cli.redaction import first_named, in_bytes
 from activegraph_cli.write.lifecycle import require_live
@@ -135,21 +135,28 @@ class _Plan:
             if not self._having(need) and (default := sources.stand_in(self._session, need) or sources.bundled(need)):
                 self.add(default, {})
         self._require_fit(pack)
-        draft, old = enabling(self._session, pack, given), self._rules.enabled.get(pack.name)
+        old, packs = self._rules.enabled.get(pack.name), self._session.log.packs
+        # A command is registered, so it stays when the pack is loaded again for the sake of another setting.
+        kept = {
+            key: value for key, value in json.loads(old.given if old else "{}").items() if key in pack.command_settings
+        }
+        draft = enabling(self._session, pack, command_settings.trusted_only(packs, pack, kept) | dict(given))
+        command_settings.trust(packs, pack, given)
         new = Enabled.of(draft.payload, 0)
         if not (old and old.hash == new.hash and same_value(old.settings, new.settings)):
             self._steps.append((pack.name, draft))
         return new
 
     def _as_first_loaded(self, pack: Pack) -> Pack:
-        """A script that is resumed after an upgrade goes on with the version of a bundled pack that it had loaded."""
-        session, horizon = self._session, Scope(self._session).visible_run(self._run.id).horizon
-        for event in session.log.events.read(self._run, horizon, types=("pack.enabled",)):
-            if (recorded := Enabled.of(event.payload, event.seq)).name == pack.name:
-                is_bundled = (
-                    recorded.hash != pack.hash and (own := sources.bundled(pack.name)) and own.hash == pack.hash
-                )
-                return (is_bundled and sources.installed(session, recorded.hash)) or pack
+        """A script that is resumed or checked after an upgrade gets the bundled pack that it had loaded."""
+        session, attempt = self._session, Scope(self._session).attempt_on(self._run)
+        if attempt is None or sources.stand_in(session, pack.name):
+            return pack
+        recorded, after = attempt.still_to_come()
+        for event in session.log.events.read(recorded, after, types=("pack.enabled",)):
+            if (first := Enabled.of(event.payload, event.seq)).name == pack.name:
+                is_bundled = first.hash != pack.hash and (own := sources.bundled(pack.name)) and own.hash == pack.hash
+                return (is_bundled and sources.installed(session, first.hash)) or pack
         return pack
 
     def carry_out(self, name: str) -> Fields:
@@ -181,7 +188,7 @@ class _Plan:
         self._require_needs(pack)
         for other in filter(None, self._packs.values()):
             shared = [role for role in pack.roles if role in other.roles]
-            shared += [f"the tool {name}" for name in pack.tools if name in other.tools]
+            shared += [f"the tool {name}" for name in pack.tool_names if name in other.tool_names]
             if shared and other is not pack:
                 hint = f"--replace {other.name} swaps them"
                 raise InvalidError(f"both {pack.name} and {other.name} provide {shared[0]}", hint=hint)

@@ -114,7 +114,15 @@ class Rules:
                 f"run {run_id} has the pack {quoted(name)} ({enabled.hash[:12]}), which is not installed here",
                 hint=f"`{line}` installs it, and `pack-unload` goes on without it",
             )
-        return Loaded(pack, enabled.settings, self._session.folder, run_id)
+        settings: str = enabled.settings
+        if pack.command_settings:
+            import json
+
+            from activegraph_cli.jsontext.native import to_json
+            from activegraph_cli.packformat.command_settings import trusted_only
+
+            settings = to_json(trusted_only(self._session.log.packs, pack, json.loads(settings)), "settings")
+        return Loaded(pack, settings, self._session.folder, run_id)
 
     @cached_property
     def policies(self) -> Policies:

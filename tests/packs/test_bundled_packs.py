@@ -12,9 +12,9 @@ from support.scale import sized
 import activegraph_cli
 
 PACKS = sorted(path.parent for path in (ROOT / "activegraph_cli" / "packs").glob("*/pack.toml"))
-OURS = [
-    pack for pack in PACKS if pack.name in ("chat", "memory", "planner", "react_agent", "recall_memory", "research")
-]
+# The others have tests of their own.
+OURS = [pack for pack in PACKS if pack.name not in ("beliefs", "improve", "narrative")]
+LIBRARIES = {*sys.stdlib_module_names, "httpx2", "trafilatura"}
 
 
 class Model(ModelServer):
@@ -61,11 +61,11 @@ def test_the_packs_import_only_the_public_api():
     for path in (path for pack in PACKS for path in pack.rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
-                assert all(alias.name.partition(".")[0] in sys.stdlib_module_names for alias in node.names), path
+                assert all(alias.name.partition(".")[0] in LIBRARIES for alias in node.names), path
             elif isinstance(node, ast.ImportFrom) and node.module == "activegraph_cli":
                 assert {alias.name for alias in node.names} <= {*activegraph_cli.__all__}, path
             elif isinstance(node, ast.ImportFrom):
-                assert node.level == 1 or node.module.partition(".")[0] in sys.stdlib_module_names, path
+                assert node.level == 1 or node.module.partition(".")[0] in LIBRARIES, path
 
 
 def test_the_planner_mends_a_poor_plan_and_unblocks_in_order(ag, model):

@@ -223,7 +223,7 @@ def test_a_bad_score_is_an_error_and_never_a_zero(ag, run, trial, command, told)
         ('{"id":"3"}', "both have '3'"),
         ("", "no cases"),
         ('{"id":50}\n{"id":50}', "holdout: line 2"),
-        ("{}", "id is missing"),
+        ('{"id":50}\n{}', "line 2: id is missing"),
     ],
 )
 def test_bad_cases_are_refused_before_anything_is_forked(ag, trial, holdout, told):

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.doors.cli.streams import STDOUT, write
 from activegraph_cli.doors.mcp_proxy.handshakes import Handshakes
-from activegraph_cli.errors import Error, HeldError, as_error, shortened
+from activegraph_cli.errors import Error, HeldError, as_error
 from activegraph_cli.jsontext import JsonError, Pairs, dumps, fields_in, parse
-from activegraph_cli.llm.reply import items_at, member, string_at, text_of
+from activegraph_cli.llm.reply import member, string_at
 from activegraph_cli.log.model import MCP_API
 from activegraph_cli.process.capture import shell_status, start_failure
 from activegraph_cli.process.pipes import GRACE_S
 from activegraph_cli.resume.call import Call, Terms
+from activegraph_cli.resume.server_tool import response_for
 from activegraph_cli.resume.shared_session import SharedSession
 
 if TYPE_CHECKING:
@@ -31,7 +32,6 @@ _CUT_OFF = 137
 # These differ from one connection to the next, and do not decide the answer.
 _NO_PART_OF_A_CALL = ("name", "arguments", "_meta", "requestState")
 _LONGEST_WAIT_S = 600
-_MAX_ERROR_CHARS = 500
 
 
 class Proxy:
@@ -242,8 +242,4 @@ def _line_of(message: object) -> bytes:
 def _outcome_of(answer: dict[str, Any]) -> dict[str, object]:
     if "error" in answer:
         return {"exit": 1, "error": string_at(answer["error"], "message") or "it failed", "rpc_error": answer["error"]}
-    result = answer.get("result")
-    if member(result, "isError") is not True:
-        return {"exit": 0, "result": result}
-    said = shortened(text_of(items_at(result, "content")) or "it failed", _MAX_ERROR_CHARS)
-    return {"exit": 1, "error": said, "result": result}
+    return response_for(answer.get("result"))

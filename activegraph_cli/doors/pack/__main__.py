@@ -36,7 +36,7 @@ def _serve(code: Code) -> None:
 def _fire(code: Code, name: str, given: dict[str, Any]) -> str:
     spec, context = code.pack.behaviors[name], code.context(given)
     if spec.llm:
-        lines: Any = lines_of(code.pack, spec.llm, context)
+        lines: Any = lines_of(spec.llm, context)
     else:
         lines = code.function(spec.program.function)(context)
     if lines is None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.caller import Caller
@@ -19,6 +20,7 @@ from activegraph_cli.session import Session
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
+    from activegraph_cli.doors.pack.conversation import Conversation
     from activegraph_cli.doors.python import Store
     from activegraph_cli.packformat.model import Pack
 
@@ -53,7 +55,7 @@ class Context(dict[str, Any]):
         """The time, in seconds since 1970. In a script that is resumed or checked, it is the time that was recorded."""
         if not self.run:
             return int(time.time())
-        with closing(Session(os.environ, Caller(), self.store.path)) as session:
+        with closing(self._session()) as session:
             scope, run = Scope(session), session.log.runs.get(self.run)
             if scope.outbox_on(run) or not (attempt := scope.attempt_on(run)):
                 return int(time.time())
@@ -85,9 +87,47 @@ class Context(dict[str, Any]):
         )["text"]
         return text if schema is None else json.loads(text)
 
+    def conversation(
+        self,
+        tools: Sequence[str],
+        *,
+        system: str | None = None,
+        schema: Mapping[str, Any] | str | None = None,
+        model: str | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        max_turns: int = 6,
+        use: Callable[[str, Any], str] | None = None,
+    ) -> Conversation:
+        """Begin a conversation in which the model may use these tools. Its `ask(text)` returns the next answer.
+
+        `use` takes the place of `tool`, for a pack that adds to a tool's input or reads its output.
+        """
+        from activegraph_cli.doors.pack import tool_protocols as protocols
+        from activegraph_cli.doors.pack.conversation import Conversation, offers_of
+        from activegraph_cli.resume.call import recorded_requests
+        from activegraph_cli.write.rules import rules_of
+
+        with closing(self._session()) as session:
+            run = session.log.runs.get(self.run)
+            packs = [loaded.pack for loaded in rules_of(session, run).packs]
+            default = protocols.InText if session.settings.llm_via else protocols.Native
+            chosen = protocols.protocol_of(recorded_requests(session, run)) or default
+        options: dict[str, Any] = {"system": system, "max_tokens": max_tokens, "temperature": temperature}
+        ask = partial(self.store.llm, self.run, model=model or self.settings.get("model") or None, **options)
+        text = schema if schema is None or isinstance(schema, str) else to_json(schema, "schema")
+        protocol = chosen(ask, offers_of(tools, packs, self.tool), text)
+        if isinstance(protocol, protocols.InTextAsReleased):
+            protocol.declared = tuple(self._pack.tools)
+        return Conversation(protocol, use or self.tool, max_turns)
+
     def tool(self, name: str, input: object = "") -> str:
         """The output of a loaded pack's tool. Input that is not a string is sent as JSON."""
         answer = self.store.call(self.run, name, stdin=input if isinstance(input, str) else to_json(input, "input"))
         if answer["exit"]:
-            raise Error(f"the tool {name} exited {answer['exit']}: {answer['stdout'].strip()}".removesuffix(": "))
+            failure = f"the tool {name} exited {answer['exit']}: {answer['stdout'].strip()}".removesuffix(": ")
+            raise Error(f"{failure}\nIts stderr: {answer['stderr'].strip()}" if "stderr" in answer else failure)
         return str(answer["stdout"])
+
+    def _session(self) -> Session:
+        return Session(os.environ, Caller(), self.store.path)

@@ -1,4 +1,4 @@
-"""Installed packs, in the catalog's `config`, so that a backup has them: `~pack:HASH/PATH` and `~name:NAME`."""
+"""Installed packs, in the catalog's `config`, so that a backup has them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         def changing_catalog(self) -> Transaction: ...
 
 
-_NAME = "~name:"
+_NAME, _TRUSTED = "~name:", "~trusted:"
 
 
 class SqliteInstalledPacks:
@@ -45,6 +45,13 @@ class SqliteInstalledPacks:
 
     def hashes(self) -> list[str]:
         return [key.partition("/")[0] for (key,) in self._below("~pack:", "") if key.partition("/")[2] == "pack.toml"]
+
+    def trust(self, digest: str) -> None:
+        with self._owner.changing_catalog() as catalog:
+            catalog.run("INSERT OR REPLACE INTO config VALUES (?, '')", _TRUSTED + digest)
+
+    def trusts(self, digest: str) -> bool:
+        return bool(self._owner.catalog.one("SELECT 1 FROM config WHERE key = ?", _TRUSTED + digest))
 
     def _below(self, prefix: str, more_columns: str) -> list[tuple[str, ...]]:
         sql = f"SELECT substr(key, length(?1) + 1){more_columns} FROM config WHERE key > ?1 AND key < ?2"

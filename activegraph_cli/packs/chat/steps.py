@@ -1,5 +1,6 @@
 """The reply. All that it knows of the memory is the tool `remember`."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,16 +8,24 @@ from activegraph_cli import Context
 
 Record = dict[str, Any]
 
+# Some models write this before their reply, and it is not for the user.
+_REASONING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+
 
 def reply(context: Context) -> Iterator[Record]:
     message = context["bind"]["message"]
     whose = {"user": message["data"]["user"], "session": message["data"]["session"]}
-    memory = context.tool("remember", {"id": message["id"], "text": message["data"]["text"], **whose}).strip()
+    asked = {"id": message["id"], "text": message["data"]["text"], **whose}
+    memory = context.tool("remember", asked).strip()
+    tools = [name for pack in context.store.command("packs", run=context.run) for name in pack["tools"]]
+    told = (context.tool(name, asked).strip() for name in context.settings["briefings"] if name in tools)
+    briefings = "".join(f"{text}\n\n" for text in told if text)
     session = messages_of(context, **whose)
     place = [other["id"] for other in session].index(message["id"])
     history = transcript(session[max(place - context.settings["history"], 0) : place])
-    prompt = context.prompt("reply", memory=memory or "(nothing)", history=history or "(nothing)")
-    data = {"role": "assistant", "text": context.llm(prompt, system=persona_of(context)).strip(), **whose}
+    prompt = context.prompt("reply", briefings=briefings, memory=memory or "(nothing)", history=history or "(nothing)")
+    text = _REASONING.sub("", context.llm(prompt, system=persona_of(context)))
+    data = {"role": "assistant", "text": text.strip(), **whose}
     yield {"type": "object.created", "payload": {"kind": "message", "data": data}, "as": "reply"}
     yield {"type": "relation.created", "payload": {"src": "$reply", "kind": "replies_to", "dst": message["id"]}}
 

@@ -1,6 +1,5 @@
 """The command line of `improve run`, which is the only source of the commands that it starts."""
 
-import json
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import dataclass
@@ -11,8 +10,7 @@ from activegraph_cli import Context, InvalidError
 
 Record = dict[str, Any]
 
-_SPACE = re.compile(r"\s*")
-_PASSED_ON = ("rule", "alpha", "timeout", "memory")
+_PASSED_ON = ("id", "rule", "alpha", "timeout", "memory")
 
 
 @dataclass(frozen=True)
@@ -40,26 +38,16 @@ def options_of(context: Context) -> Options:
         raise InvalidError("--trials must be at least 0")
     if not args.eval.strip() or not (args.propose is None or args.propose.strip()):
         raise InvalidError("a command is empty")
-    cases = _read_cases(args.cases)
-    # A trial refuses this too, but by then the proposer would have seen the case.
-    if shared := sorted(cases.keys() & _read_cases(args.holdout).keys()):
-        raise InvalidError(f"the held-out set must share no id with the cases, and both have {shared[0]!r}")
     return Options(
         evaluator=args.eval,
         proposer=args.propose,
         classes=classes,
         shown_kinds=args.show,
-        cases=cases,
+        cases=_read_cases(context, args),
         max_trials=context.settings["max_trials"] if args.trials is None else args.trials,
         drop=args.drop,
         for_trial={name: getattr(args, name) for name in ("eval", "cases", "holdout", "gate", *_PASSED_ON)},
     )
-
-
-def id_of(value: object) -> str | None:
-    """1 and "1" are one id, as in a trial."""
-    found = value.get("id") if isinstance(value, dict) else None
-    return str(found) if type(found) in (str, int, float) and found != "" else None
 
 
 def _parse(words: list[str]) -> Namespace:
@@ -68,6 +56,7 @@ def _parse(words: list[str]) -> Namespace:
     add("--eval", required=True, metavar="CMD", help="as for trial; a failure's line may have a class and a note")
     add("--cases", required=True, metavar="FILE", help="as for trial")
     add("--holdout", required=True, metavar="FILE", help="as for trial; the proposer sees nothing of it")
+    add("--id", metavar="FIELD", help="as for trial")
     add(
         "--class",
         dest="classes",
@@ -97,24 +86,10 @@ def _class(text: str) -> tuple[str, list[str]]:
     return name, parts
 
 
-def _read_cases(name: str) -> dict[str, Record]:
-    if Path(name).exists() and not Path(name).is_file():
-        raise InvalidError(f"{name} must be a regular file, since every trial reads it")
-    cases: dict[str, Record] = {}
-    try:
-        data = Path(name).read_bytes()
-        text, decode = data.decode(json.detect_encoding(data)).strip(), json.JSONDecoder().raw_decode
-        at = 0
-        while at < len(text):
-            case, end = decode(text, at)
-            if (case_id := id_of(case)) is None or case_id in cases:
-                raise InvalidError(f"{name}: case {len(cases) + 1} must be a JSON object with an id of its own")
-            cases[case_id] = case
-            at = gap.end() if (gap := _SPACE.match(text, end)) else end
-    except OSError as cause:
-        raise InvalidError(f"cannot read {name}: {cause.strerror}") from None
-    except ValueError as cause:
-        raise InvalidError(f"{name} is not lines of JSON: {cause}") from None
-    if not cases:
-        raise InvalidError(f"{name} has no cases")
-    return cases
+def _read_cases(context: Context, args: Namespace) -> dict[str, Record]:
+    for name in (args.cases, args.holdout):
+        if name == "-" or (Path(name).exists() and not Path(name).is_file()):
+            raise InvalidError(f"{name} must be a regular file, since every trial reads it")
+    # A trial refuses a held-out set that overlaps too, but by then the proposer would have seen the case.
+    found = context.store.command("cases", file=args.cases, holdout=args.holdout, id=args.id)
+    return {str(case["id"]): case for case in found}

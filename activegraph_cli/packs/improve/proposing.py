@@ -50,8 +50,8 @@ def _answer(context: Context, command: str | None, request: Record) -> str:
 
 def _proposal_in(text: str, known: list[str]) -> Record:
     try:
-        # A model may put words or a code fence round it.
-        found, _ = json.JSONDecoder().raw_decode(text, max(text.find("{"), 0))
+        # A model may put its reasoning, words or a code fence round it.
+        found, _ = json.JSONDecoder().raw_decode(text, max(text.find("{", text.find("</think>") + 1), 0))
         json.dumps(found, allow_nan=False, ensure_ascii=False).encode()  # the log takes no NaN and no half character
     except (ValueError, RecursionError):
         found = None

@@ -8,6 +8,7 @@ from activegraph_cli import Context, Error, InvalidError, NotFoundError, Unautho
 
 from .escalation import waiting
 from .lines import Record, created, updated
+from .plans import patches_by_goal
 from .state import AXES, State, unread
 from .telling import tell
 from .ticks import LAST_SECOND, TICK
@@ -39,13 +40,14 @@ def tick(context: Context) -> Record:
             hint = "the story is as it was, the rest of the tick has run, and the next one asks again"
             raise Error(f"{firing['behavior']} failed: {firing['error']}", hint=hint if is_synthesis else "")
     state = State.of(context)
+    held = {patch["patch"]: goal for goal, patch in patches_by_goal(context).items() if patch["status"] == "pending"}
     return {
         "synthesised": state.story["syntheses"] > before,
-        "unread": len(unread(context)),
+        "unread": len(unread(context, args.at)),
         "drives": {axis: state.intensity([axis]) for axis in AXES},
         "goals": {goal["id"]: goal["text"] for goal in state.open_goals},
         "primary": state.primary and state.primary["goal"],
-        "pending": {patch: rise["goal"] for patch, rise in waiting(context).items()},
+        "pending": {patch: rise["goal"] for patch, rise in waiting(context).items()} | held,
     }
 
 
@@ -85,7 +87,7 @@ def _write(context: Context, line: Record) -> Record:
 
 def _newest_reflection(context: Context, now: float) -> int | None:
     """The seq of the last one that the story rests on, or that this tick may read. It starts the chain of causes."""
-    batch = [item["id"] for item in unread(context) if item["at"] <= now][: max(context.settings["max_batch"], 1)]
+    batch = [item["id"] for item in unread(context, now) if item["at"] <= now][: max(context.settings["max_batch"], 1)]
     newest = batch[-1] if batch else State.of(context).story.get("watermark", {}).get("reflection")
     found = context.store.graph(context.run, id=newest) if newest else []
     return found[0]["caused_seq"] if found else None

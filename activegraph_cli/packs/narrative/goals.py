@@ -6,7 +6,8 @@ from activegraph_cli import Context
 
 from .escalation import review
 from .grounds import grounds, strongest
-from .lines import Record, created, edge, updated
+from .lines import Record, created, edge, event, updated
+from .plans import has_planner
 from .state import AXES, State
 from .ticks import time_of
 
@@ -26,6 +27,8 @@ def pursue(context: Context) -> Iterator[Record]:
             yield updated(goal["id"], **patch)
     yield from _propose(context, state, now)
     yield from review(context, state)
+    if has_planner(context):
+        yield event("x.narrative.plans_due", at=now)
 
 
 def _upkeep(state: State, goal: Record, now: float) -> Record:

@@ -71,7 +71,7 @@ class State:
         return clamp(sum(self.drives.get(axis, {}).get("intensity", 0) for axis in axes) / len(axes), 0, 1)
 
 
-def unread(context: Context) -> list[Record]:
+def unread(context: Context, now: float) -> list[Record]:
     """Edges say which reflections were used. A time could not, since several may share one, or one may come late."""
     matches = context.store.query(context.run, "(r:reflection)", absent=["r<-[:has_read]-"])
-    return [match["bind"]["r"]["data"] | {"id": match["bind"]["r"]["id"]} for match in matches]
+    return [{"at": now} | match["bind"]["r"]["data"] | {"id": match["bind"]["r"]["id"]} for match in matches]

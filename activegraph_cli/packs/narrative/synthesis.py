@@ -16,7 +16,7 @@ def synthesise(context: Context) -> Iterator[Record]:
     if is_overtaken(context):
         return
     now, state, settings = time_of(context), State.of(context), context.settings
-    waiting = [reflection for reflection in unread(context) if reflection["at"] <= now]
+    waiting = [reflection for reflection in unread(context, now) if reflection["at"] <= now]
     if not waiting or not (context["event"]["payload"].get("force") is True or _is_due(state, waiting, now)):
         return
     batch = waiting[: max(settings["max_batch"], 1)]

@@ -1,9 +1,21 @@
 """The story as text for a prompt."""
 
+from activegraph_cli import Context
+
 from .state import State
 
 _MIN_SALIENCE = 0.3
 _MIN_VALENCE = 0.3
+
+
+def story(context: Context) -> str:
+    state, user = State.of(context), context["input"].get("user")
+
+    def is_of_another(reflection: str) -> bool:
+        return any(node["data"].get("user", user) != user for node in context.store.graph(context.run, id=reflection))
+
+    state.episodes = [episode for episode in state.episodes if not any(map(is_of_another, episode["reflections"]))]
+    return f"Your own story so far, as you tell it.\n{text}" if (text := tell(state)) else ""
 
 
 def tell(state: State) -> str:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 from activegraph_cli import Context, Error, InvalidError, NotFoundError
 
-from .steps import blockers_of, tasks_of
+from .steps import awaited_by, outline, tasks_of
 
 
 def plan(context: Context) -> str:
@@ -19,38 +19,38 @@ def plan(context: Context) -> str:
     except Error as error:
         if not tasks_of(context, goal):  # or else it is another pack's step that is left
             raise error.at(f"{goal} has no plan yet") from None
-    return _outline(context, goal)
+    return outline(context, goal)
 
 
 def done(context: Context) -> str:
-    parser = ArgumentParser("active-graph planner done", description="Mark a task as done, which may unblock others.")
+    return _settle(context, "done", "done", "Mark a task as done, which may unblock others.")
+
+
+def fail(context: Context) -> str:
+    return _settle(context, "fail", "failed", "Mark a task as failed. It can still be done later.")
+
+
+def _settle(context: Context, command: str, status: str, description: str) -> str:
+    parser = ArgumentParser(f"active-graph planner {command}", description=description)
     parser.add_argument("task", help="its id, such as task#2, or just its number")
-    task = "task#" + parser.parse_args(context["args"]).task.removeprefix("task#")
+    parser.add_argument("--note", help="what came of it")
+    args = parser.parse_args(context["args"])
+    task = "task#" + args.task.removeprefix("task#")
     store, run = context.store, context.run
     if not (found := [node for node in store.graph(run, kind="task") if node["id"] == task]):
         raise NotFoundError(f"there is no {task}", hint="`active-graph planner show` lists the tasks")
     if found[0]["data"].get("status") != "done":
-        if awaited := _awaited(context, task):
+        if awaited := awaited_by(context, task):
             raise InvalidError(f"{task} waits for {awaited}")
-        store.emit(run, "object.updated", {"id": task, "patch": {"status": "done"}}, actor="user")
+        patch = {"status": status} | ({"note": args.note} if args.note or "note" in found[0]["data"] else {})
+        store.emit(run, "object.updated", {"id": task, "patch": patch}, actor="user")
+    elif status != "done":
+        raise InvalidError(f"{task} is done already")
     store.react(run)
     edges = store.graph(run, edges=True, kind="has_task", dst=task)
-    return "\n\n".join(_outline(context, edge["src"]) for edge in edges)
+    return "\n\n".join(outline(context, edge["src"]) for edge in edges)
 
 
 def show(context: Context) -> str | None:
     ArgumentParser("active-graph planner show", description="Print every goal's tasks.").parse_args(context["args"])
-    return "\n\n".join(_outline(context, goal["id"]) for goal in context.store.graph(context.run, kind="goal")) or None
-
-
-def _outline(context: Context, goal: str) -> str:
-    data = context.store.graph(context.run, id=goal)[0]["data"]
-    lines = [f"{goal} [{data.get('status', 'open')}] {data['text']}"]
-    for task in tasks_of(context, goal):
-        note = f" (waits for {awaited})" if (awaited := _awaited(context, task["id"])) else ""
-        lines.append(f"  {task['id']} [{task['data']['status']}] {task['data']['title']}{note}")
-    return "\n".join(lines)
-
-
-def _awaited(context: Context, task: str) -> str:
-    return ", ".join(other["id"] for other in blockers_of(context, task) if other["data"].get("status") != "done")
+    return "\n\n".join(outline(context, goal["id"]) for goal in context.store.graph(context.run, kind="goal")) or None

@@ -52,6 +52,36 @@ def finish(context: Context) -> Iterator[Record]:
         yield {"type": "object.updated", "payload": {"id": goal, "patch": {"status": "done"}}}
 
 
+def accept(context: Context) -> Iterator[Record]:
+    message = context["bind"]["message"]
+    if not (text := message["data"]["text"].strip()):
+        yield from _reply(message, "Say what to plan, as in: /plan Launch the site.")
+        return
+    yield {
+        "type": "object.created",
+        "payload": {"kind": "goal", "data": {"text": text, "status": "open"}},
+        "as": "goal",
+    }
+    yield _edge("$goal", "asked_in", message["id"])
+
+
+def report(context: Context) -> Iterator[Record]:
+    return _reply(context["bind"]["message"], outline(context, context["bind"]["goal"]["id"]))
+
+
+def outline(context: Context, goal: str) -> str:
+    data = context.store.graph(context.run, id=goal)[0]["data"]
+    lines = [f"{goal} [{data.get('status', 'open')}] {data['text']}"]
+    for task in tasks_of(context, goal):
+        note = f" (waits for {awaited})" if (awaited := awaited_by(context, task["id"])) else ""
+        lines.append(f"  {task['id']} [{task['data']['status']}] {task['data']['title']}{note}")
+    return "\n".join(lines)
+
+
+def awaited_by(context: Context, task: str) -> str:
+    return ", ".join(other["id"] for other in blockers_of(context, task) if other["data"].get("status") != "done")
+
+
 def tasks_of(context: Context, goal: str) -> list[Record]:
     edges = context.store.graph(context.run, edges=True, kind="has_task", src=goal)
     return [task for edge in edges for task in context.store.graph(context.run, kind="task", id=edge["dst"])]
@@ -79,6 +109,12 @@ def _waits(tasks: list[Record]) -> list[set[int]]:
 
 def _are_done(tasks: list[Record]) -> bool:
     return all(task["data"].get("status") == "done" for task in tasks)
+
+
+def _reply(message: Record, text: str) -> Iterator[Record]:
+    data = {"role": "assistant", "text": text} | {key: message["data"][key] for key in ("user", "session")}
+    yield {"type": "object.created", "payload": {"kind": "message", "data": data}, "as": "reply"}
+    yield _edge("$reply", "replies_to", message["id"])
 
 
 def _edge(src: str, kind: str, dst: str) -> Record:

@@ -11,10 +11,12 @@ def remember(context: Context) -> str:
         asked["text"],
         budget=context.settings["budget"],
         type="object.created",
-        only=["kind=message", "data.role=user", f"data.user={asked['user']}"],
+        only=["kind=message", f"data.user={asked['user']}"],
         at=answered[0]["caused_seq"] - 1 if answered else None,
     )
     # The log keeps a message as it was first sent. One that has been removed or changed since is not repeated.
     unchanged = {node["caused_seq"] for node in store.graph(run, kind="message") if node["version"] == 1}
-    said = [item["payload"].get("data", {}).get("text") for item in items if item["seq"] in unchanged]
-    return "\n".join(f"- They said: {text}" for text in said if text)
+    said = [item["payload"].get("data", {}) for item in items if item["seq"] in unchanged]
+    return "\n".join(
+        f"- {'They' if data.get('role') == 'user' else 'You'} said: {data['text']}" for data in said if data.get("text")
+    )

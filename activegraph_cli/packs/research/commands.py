@@ -1,30 +1,25 @@
 """`active-graph research COMMAND`."""
 
 import re
-import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from pathlib import Path
 
 from activegraph_cli import Context, Error, InvalidError, NotFoundError
 
+from .reading import sources_of
 from .steps import Record, claims_of, evidence_of
 
 
 def read(context: Context) -> str:
     parser = ArgumentParser("active-graph research read", description="Add sources, and print their claims.")
-    parser.add_argument("files", nargs="+", metavar="FILE", help="UTF-8 text, or - for standard input")
-    parser.add_argument("--title", help="the default is the file's name")
+    parser.add_argument(
+        "files", nargs="+", metavar="SOURCE", help="a text file, a folder, a URL, or - for standard input"
+    )
+    parser.add_argument("--fresh", action="store_true", help="fetch a page even if this run has read it")
+    parser.add_argument("--title", help="the default is the file's name, or the page's title")
     parser.add_argument("--url", help="where the text is from, for the memo to link to")
     args, store, run = parser.parse_args(context["args"]), context.store, context.run
-    if (most := context.settings["max_source_chars"]) < 1:
-        raise InvalidError("the setting max_source_chars must be at least 1")
-    given = [
-        {"title": args.title or ("stdin" if name == "-" else Path(name).name), "text": part}
-        | ({"url": args.url} if args.url else {})
-        for name in args.files
-        for part in _parts(_text_of(name), most)
-    ]
+    given = [data for name in args.files for data in sources_of(context, name, args.title, args.url, args.fresh)]
     known = [source["data"] for source in store.graph(run, kind="source")]
     if new := [data for n, data in enumerate(given) if data not in known + given[:n]]:
         lines = ({"type": "object.created", "actor": "user", "payload": {"kind": "source", "data": d}} for d in new)
@@ -65,28 +60,6 @@ def _inquire(context: Context, question: str) -> None:
     answers = store.graph(run, edges=True, kind="answers", dst=inquiry)
     if not any(edge["src"].startswith("memo#") for edge in answers):
         raise why.at(f"{inquiry} has no memo yet")
-
-
-def _text_of(name: str) -> str:
-    try:
-        text = (sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()).decode("utf-8-sig").strip()
-    except OSError as cause:
-        raise InvalidError(f"cannot read {name}: {cause.strerror}") from None
-    except UnicodeDecodeError:
-        raise InvalidError(f"{name} is not UTF-8 text") from None
-    if not text:
-        raise InvalidError(f"{name} is empty")
-    return text
-
-
-def _parts(text: str, most: int) -> Iterator[str]:
-    """Each ends with a paragraph, a sentence or a word, if one ends in its second half."""
-    while len(text) > most:
-        ends = (text.rfind(mark, most // 2, most) + 1 for mark in ("\n\n", ". ", "\n", " "))
-        cut = next(filter(None, ends), most)
-        yield text[:cut].rstrip()
-        text = text[cut:].lstrip()
-    yield text
 
 
 def _findings(context: Context, sources: list[Record]) -> Iterator[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from activegraph_cli import Context
 
@@ -11,6 +12,11 @@ Record = dict[str, Any]
 
 # A shorter quote is found in almost any source.
 _MIN_QUOTE_CHARS = 8
+# Apostrophes and quotation marks, and then hyphens and dashes.
+_ALIKE = (
+    [*"'\"`\u00ab\u00b4\u00bb\u02bc\u2018\u2019\u201a\u201c\u201d\u201e\u2032"],
+    [*"-\u2010\u2011\u2012\u2013\u2014\u2212"],
+)
 
 
 def verify(context: Context) -> Iterator[Record]:
@@ -66,13 +72,19 @@ def evidence_of(context: Context) -> list[Record]:
 
 
 def _find(quote: str, text: str) -> re.Match[str] | None:
-    """Case, spacing, and the marks around the quote may differ. It cannot start or end inside a number."""
-    quote = quote.strip().strip("\"'“”.… ")
+    """Case, spacing, and the shape of marks may differ. It cannot start or end inside a number."""
+    quote = quote.strip().strip("".join(_ALIKE[0]) + ".… ")
     if len(quote) < _MIN_QUOTE_CHARS:
         return None
-    words = r"\s+".join(map(re.escape, quote.split()))
+    words = r"\s+".join("".join(map(_any_shape, word)) for word in normalize("NFC", quote).split())
     boundary = r"(?!(?<=\d)[.,]?\d)(?!(?<=\d[.,])\d)"
     return re.search(boundary + words + boundary, text, re.IGNORECASE)
+
+
+def _any_shape(character: str) -> str:
+    """A pattern for a character as it may be typed or typeset."""
+    alike = next((marks for marks in _ALIKE if character in marks), [character, normalize("NFD", character)])
+    return f"(?:{'|'.join(map(re.escape, dict.fromkeys(alike)))})\N{SOFT HYPHEN}?"
 
 
 def _ids(mentions: Iterable[str], known: Container[str]) -> list[str]:

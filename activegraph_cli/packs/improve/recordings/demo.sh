@@ -24,7 +24,7 @@ tr -c '0-9\n' ' ' | while read -r id length; do echo "{\"id\":$id,\"score\":$((l
 END
 for n in $(seq 20); do
   echo "{\"id\":$n,\"length\":$n}" >>cases.jsonl
-  echo "{\"id\":$((n + 20)),\"length\":$n}" >>holdout.jsonl
+  echo "{\"id\":$((n + 20)),\"length\":$n,\"urgent\":true}" >>holdout.jsonl
 done
 AG_RUN=$(active-graph run-start --goal "A demo of improve, with a scripted model" | cut -d'"' -f4)
 export AG_RUN
