@@ -17,7 +17,7 @@ from support.cli import ROOT, updated
 RELEASE = ROOT / "tests" / "specimens" / "0.3.0"
 # The folder in which the specimens were made.
 RECORDED_FOLDER = Path("/tmp/active-graph-specimen")
-RECORDINGS = ("failed", "own-ctx", "parallel-chains", "parallel-quick", "parallel-slow", "parallel-xargs")
+RECORDINGS = ("failed", "loop", "own-ctx", "parallel-chains", "parallel-quick", "parallel-slow", "parallel-xargs")
 PACKS = ("beliefs", "chat", "improve", "memory", "narrative", "planner", "react-agent", "recall-memory", "research")
 
 
@@ -90,6 +90,15 @@ def test_a_held_run_waits_for_its_approval_and_then_resumes(ag):
     assert_done_and_passes_check(ag, run)
 
 
+def test_a_held_tool_loop_goes_on_in_its_own_protocol(ag):
+    run = unpack(ag, "stores/loop")
+    ag("approve", "--run", run, "p1", "--by", "reviewer")
+    assert "probe" not in resume(ag)[1:]
+    assert payloads(ag, run, "finding.recorded") == [{"answer": "mended"}]
+    assert ran(ag).count("mend") == 1
+    assert_done_and_passes_check(ag, run)
+
+
 def check_arguments(name):
     return "check", RELEASE / "recordings" / f"{name}.jsonl", "--", "bash", RELEASE / "scripts" / f"{name}.sh"
 
@@ -116,6 +125,12 @@ def test_a_recording_that_holds_its_own_folder_passes_check_in_that_folder(ag):
 @pytest.mark.parametrize("pack", PACKS)
 def test_a_packs_recording_passes_check(ag, pack):
     assert ag("check", RELEASE / "packs" / f"{pack}.jsonl").json["ok"]
+
+
+def test_an_imported_run_gets_the_released_packs_that_it_names(ag):
+    ag.env |= {"AG_RUN": ag("import", RELEASE / "packs" / "chat.jsonl").json["run"], "AG_LLM_VIA": "echo Tea."}
+    assert {pack["version"] for pack in ag("packs").lines if pack["installed"]} == {"1.0.0"}
+    assert ag("chat", "say", "Well?").out == "Tea.\n"
 
 
 def answer(ag, value):

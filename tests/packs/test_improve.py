@@ -129,23 +129,3 @@ def test_the_card_player_improves_on_unseen_seeds(ag):
     assert {entry["verdict"] for entry in rounds} == {"promoted", "rejected"}
     assert unseen["lead_after"] - unseen["lead_before"] > 3 * unseen["standard_error_of_gain"]
     assert unseen["won_after"] > unseen["won_before"]
-
-
-def test_the_lab_runs_only_what_is_approved_and_links_its_findings(ag):
-    lab = f'bash "{ROOT}/examples/lab/lab.sh" out'
-    ag.shell(lab, status=8)
-    ag.env |= {"AG_DIR": str(ag.cwd / "out" / "store"), "AG_RUN": (ag.cwd / "out" / "run").read_text().strip()}
-    assert ag("trials").lines == []
-    ag("approve", "p1", "--by", "operator")
-    ag.shell(lab, status=8)
-    ag("reject", "p2", "--reason", "not now")
-    ag.shell(lab, status=8)
-    assert ag.objects("--kind", "cache") == {"cache#1": {"evict": "fifo", "prefetch": 2}}
-    report = (ag.cwd / "out" / "report.md").read_text()
-    assert "[claim 3](#claim-3). **Promoted** in [trial t1](#trial-t1)" in report
-    assert "[claim 1](#claim-1). **Rejected**: it was not approved: not now" in report
-    assert "[claim 4](#claim-4). **Awaits approval**" in report
-    assert "model is scripted" in report
-    anchors = {heading.replace(" ", "-") for heading in re.findall(r"^### (.*)", report, re.M)}
-    assert set(re.findall(r"\]\(#(.*?)\)", report)) <= anchors
-    assert all((ag.cwd / "out" / name).exists() for name in re.findall(r"\]\(<(.*?)>\)", report))

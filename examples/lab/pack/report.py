@@ -16,7 +16,7 @@ def _paragraphs(context: Context) -> Iterator[str]:
     store, run = context.store, context.run
     models = sorted({call["name"] for call in store.calls(run) if call["kind"] == "llm"})
     yield "# Lab report"
-    yield f"Run `{run}`. The claims, the proposals and the changes are by the model {_plain(', '.join(models)) or '(none)'}."
+    yield f"Run `{run}`. The model was {_plain(', '.join(models)) or '(none)'}."
     if "scripted" in models:
         yield "**That model is scripted**: its answers are fixed. The trials' figures are measured."
     branch = program_of(context).get("data", {}).get("branch")
@@ -28,7 +28,8 @@ def _paragraphs(context: Context) -> Iterator[str]:
         yield f"## Experiment {n}: {entry['verdict']}"
         yield _plain(entry["issue"])
         for match in (match for match in evidence if match["c"]["id"] in entry["cites"]):
-            yield f"> {_plain(match['e']['data']['quote'])}\n>\n> {_plain(match['s']['data']['title'])}, {match['c']['id']}"
+            quote, title = _plain(match["e"]["data"]["quote"]), _plain(match["s"]["data"]["title"])
+            yield f"> {quote}\n>\n> {title}, {match['c']['id']}"
         if change := entry.get("change"):
             yield f"The change, on the branch `{change['branch']}`:"
             yield "\n".join(f"    {line}" for line in change["diff"].splitlines())

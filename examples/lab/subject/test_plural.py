@@ -6,4 +6,4 @@ from plural import plural
 class Plural(unittest.TestCase):
     def test_known_nouns(self):
         for one, many in {"cat": "cats", "city": "cities", "day": "days", "foot": "feet"}.items():
-            self.assertEqual(plural(one), many)
+            assert plural(one) == many, one
