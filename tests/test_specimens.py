@@ -93,9 +93,9 @@ def test_a_held_run_waits_for_its_approval_and_then_resumes(ag):
 def test_a_held_tool_loop_goes_on_in_its_own_protocol(ag):
     run = unpack(ag, "stores/loop")
     ag("approve", "--run", run, "p1", "--by", "reviewer")
-    assert "probe" not in resume(ag)[1:]
+    resume(ag)
     assert payloads(ag, run, "finding.recorded") == [{"answer": "mended"}]
-    assert ran(ag).count("mend") == 1
+    assert ran(ag) == ["mend", "probe"]
     assert_done_and_passes_check(ag, run)
 
 

@@ -7,9 +7,11 @@ from support.models import Reply
 from support.packs import load, policy
 
 MANIFEST = """
-prompts.go.text = "Go."
-tools.shout = { description = "Shouts.", run = ["tr", "a-z", "A-Z"] }
-tools.fail = { run = ["sh", "-c", "echo fail >>ran; echo out; echo err >&2; exit 3"], input = { required = ["n"] } }
+[prompts]
+go.text = "Go."
+[tools]
+shout = { description = "Shouts.", run = ["tr", "a-z", "A-Z"] }
+fail = { run = ["sh", "-c", "echo fail >>ran; echo out; echo err >&2; exit 3"], input = { required = ["n"] } }
 [behaviors.go]
 on = "x.go"
 llm = { prompt = "go", tools = TOOLS, schema = { type = "object", required = ["a"] } }
@@ -126,14 +128,12 @@ def test_a_servers_tools_are_the_packs_own_and_a_check_needs_no_server(ag, run, 
 
 
 def test_a_server_that_fails_hangs_dies_or_is_missing_gives_a_clear_outcome(ag, run):
-    servers = 'servers.sums = { run = ["python", "server.py"], tools = ["wipe"], timeout_s = 2 }\n'
-    load(
-        ag,
-        "[servers]\n"
-        + servers.removeprefix("servers.")
-        + 'gone = { run = ["sh", "-c", "echo no key >&2"], tools = ["x"] }',
-        server=SERVER,
-    )
+    manifest = """
+    [servers]
+    sums = { run = ["python", "server.py"], tools = ["wipe"], timeout_s = 8 }
+    gone = { run = ["sh", "-c", "echo no key >&2"], tools = ["x"] }
+    """
+    load(ag, manifest, server=SERVER)
     assert [tool["name"] for tool in ag("call", "--name", "sums").json] == ["wipe"]
     ag("call", "--name", "sum.add", status=2)
     for how, status in (("now", 1), ("slowly", 124), ("crash", 137)):

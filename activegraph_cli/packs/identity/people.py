@@ -1,7 +1,6 @@
 """Finding the person behind an address."""
 
 import re
-from email.utils import parseaddr
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -10,6 +9,8 @@ from activegraph_cli import Context
 Record = dict[str, Any]
 
 _PHONE_NUMBER = re.compile(r"\+[\d ().-]+", re.ASCII)
+# A display name is the sender's own word, even when it looks like an address, so only the <address> counts.
+_MAIL_ADDRESS = re.compile(r"([^<>]*<)?([\w.!#$%&'*+/=?^`{|}~-]+@[\w.-]+)(?(1)>)", re.ASCII)
 
 
 def handle_of(channel: str, address: str) -> str:
@@ -17,9 +18,8 @@ def handle_of(channel: str, address: str) -> str:
     address = address.strip()
     if _PHONE_NUMBER.fullmatch(address):
         address = re.sub(r"[ ().-]", "", address)
-    # A display name is the sender's own word, so only the address counts.
-    elif re.fullmatch(r"[^@\s]+@[^@\s]+", mail := parseaddr(address)[1]) and mail.isascii() and mail in address:
-        address = mail.lower()
+    elif mail := _MAIL_ADDRESS.fullmatch(address):
+        address = mail[2].lower()
     return f"{channel}:{address}"
 
 
