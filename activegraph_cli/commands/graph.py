@@ -18,6 +18,7 @@ from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import LABEL_FIELDS, RULE_TYPES
+from activegraph_cli.write.hidden_kinds import hidden_kinds
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
@@ -64,20 +65,29 @@ def graph(
 
     A drawing, for Graphviz or Mermaid, has both: the chosen objects with the edges between them, or the chosen
     edges with their ends. --id draws an object with its neighbours, and --nodes leaves the edges out.
+
+    A kind that its pack marks as hidden, such as an index, is left out unless --kind or --id asks for it.
     """
     edges = edges or what == "edges" or src is not None or dst is not None
     if edges and (nodes or what == "nodes"):
         raise InvalidError("--nodes does not go with --edges, --from or --to")
     found = Scope(session).visible_graph(run, at)
+    hidden = frozenset[str]() if kind or id or edges else hidden_kinds(session, found.run)
     if format != "json":
         from activegraph_cli.pictures import diagram, dot, mermaid
 
-        parts = diagram.of_edges(found, kind, src, dst, id) if edges else diagram.of_objects(found, kind, id, not nodes)
+        parts = (
+            diagram.of_edges(found, kind, src, dst, id)
+            if edges
+            else diagram.of_objects(found, kind, id, not nodes, hidden)
+        )
         return Text(dot.lines(parts) if format == "dot" else mermaid.lines(parts, session.warn))
     if edges:
         return (edge.json() for edge in found.edges(kind, src, dst, id))
     chosen = found.nodes(kind) if id is None else [found.node(id)]
-    return (node.json(found.data(node)) for node in chosen if node and kind in (None, node.kind))
+    return (
+        node.json(found.data(node)) for node in chosen if node and kind in (None, node.kind) and node.kind not in hidden
+    )
 
 
 @command(
@@ -199,7 +209,7 @@ def diff(session: Session, a: str, b: str, calls: bool) -> Result:
         return diff(*graphs)
     from activegraph_cli.write.pack_listing import changes_between
 
-    return diff(*graphs) | changes_between(session, a, b)
+    return diff(*graphs, hidden_kinds(session, *(graph.run for graph in graphs))) | changes_between(session, a, b)
 
 
 @command("project", run_option(), example="project --run $R", reads_store=True, doors=WITH_RPC)

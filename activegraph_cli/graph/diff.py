@@ -19,14 +19,15 @@ if TYPE_CHECKING:
 _KEYS_PER_QUERY = 100
 
 
-def diff(a: Graph, b: Graph) -> dict[str, object]:
+def diff(a: Graph, b: Graph, hidden: frozenset[str] = frozenset()) -> dict[str, object]:
+    """Objects of the `hidden` kinds are passed over."""
     shared = min(a.run.shared_prefix(b.run), a.seq, b.seq)
     return {
         "a": a.run.id,
         "b": b.run.id,
-        "objects": _objects(a, b, shared),
+        "objects": _objects(a, b, shared, hidden),
         "relations": _relations(a, b, shared),
-        "patches": _patches(a, b),
+        "patches": _patches(a, b, hidden),
     }
 
 
@@ -43,9 +44,11 @@ def _alive(graph: Graph, object_ids: list[str]) -> dict[str, Node]:
     return {node.id: node for node in graph.versions(object_ids).values() if node.alive_since}
 
 
-def _objects(a: Graph, b: Graph, shared: int) -> dict[str, list[object]]:
+def _objects(a: Graph, b: Graph, shared: int, hidden: frozenset[str]) -> dict[str, list[object]]:
     found: dict[str, list[object]] = {"added": [], "removed": [], "changed": []}
-    touched = sorted(a.objects_touched(shared) | b.objects_touched(shared))
+    touched = sorted(
+        key for key in a.objects_touched(shared) | b.objects_touched(shared) if key.partition("#")[0] not in hidden
+    )
     for object_id, old, new in _both_sides(touched, a, b, _alive):
         if old and new:
             before, after = a.data(old), b.data(new)
@@ -74,12 +77,13 @@ def _relations(a: Graph, b: Graph, shared: int) -> dict[str, list[object]]:
     return found
 
 
-def _patches(a: Graph, b: Graph) -> list[object]:
+def _patches(a: Graph, b: Graph, hidden: frozenset[str]) -> list[object]:
     fork_point = b.run.ancestors.get(a.run.rid)
     if fork_point is None:
         return []
     patches: list[object] = []
     for event in b.projection.log.events.read(b.run, fork_point, b.seq, ("object.updated",)):
         fields = raw_members(event.payload)
-        patches.append({"seq": event.seq, "id": fields.get("id"), "patch": fields.get("patch")})
+        if fields.get("id", "")[1:].partition("#")[0] not in hidden:
+            patches.append({"seq": event.seq, "id": fields.get("id"), "patch": fields.get("patch")})
     return patches

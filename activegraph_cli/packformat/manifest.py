@@ -68,7 +68,7 @@ class _Reader:
         if not re.fullmatch(r"[0-9][0-9A-Za-z.+-]{0,63}", head.text("version")):
             raise head.fault('version must be one such as "1.0.0"')
         to_json(self._settings, "settings")
-        kinds = self._root.named("kinds", "schema description own_ids")
+        kinds = self._root.named("kinds", "schema description own_ids hidden")
         behaviors = self._named("behaviors", f"on match where absent after view llm {_PROGRAM}")
         pack = model.Pack(
             name=head.text("name"),
@@ -84,6 +84,7 @@ class _Reader:
                 validate.word(name, "a kind"): self._schema(table, "schema") or "{}" for name, table in kinds.items()
             },
             own_ids=frozenset(name for name, table in kinds.items() if table.flag("own_ids")),
+            hidden=frozenset(name for name, table in kinds.items() if table.flag("hidden")),
             prompts=self._prompts,
             tools=self._tools,
             servers=self._servers,
@@ -163,6 +164,15 @@ class _Reader:
             if not re.fullmatch(r"[a-z0-9_:.*?\[\]!-]+", actor):
                 raise table.fault(f"actors: no actor can be {quoted(actor)}, since actors are in lower case")
         kinds, actors = table.texts("kind") or ["*"], table.texts("actors") or ["*"]
+        for name in self._servers.keys() & kinds if "call" in actions else ():
+            if not self._servers[name].tools:
+                raise table.fault(
+                    f"kind: {name} is a server that lists no tools", hint="list them, or name the tools here"
+                )
+            kinds = [*kinds, *self._servers[name].tools]
+        kinds = [
+            kind for kind in kinds if kind not in self._servers or actions != ["call"]
+        ]  # listing them does nothing
         table.among("when", [name for name, default in self._settings.items() if isinstance(default, bool)])
         return model.Policy(kinds, actions, actors, require, gates, table.text("reason", ""), table.text("when", ""))
 

@@ -131,6 +131,7 @@ class Pack(NamedTuple):
     command_settings: list[str]  # the settings that name commands
     kinds: dict[str, str]
     own_ids: frozenset[str]  # the kinds whose ids its behaviours may choose
+    hidden: frozenset[str]  # the kinds that listings and pictures leave out
     prompts: dict[str, str]
     tools: dict[str, ToolSpec]
     servers: dict[str, ServerSpec]

@@ -43,11 +43,13 @@ class Arrow(NamedTuple):
 Part: TypeAlias = Box | Arrow
 
 
-def of_objects(graph: Graph, kind: str | None, object_id: str | None, with_edges: bool) -> Iterator[Part]:
+def of_objects(
+    graph: Graph, kind: str | None, object_id: str | None, with_edges: bool, hidden: frozenset[str] = frozenset()
+) -> Iterator[Part]:
     """The objects of a kind and the edges between them, or one object and its neighbours."""
     sheet = _Sheet(graph)
     for node in graph.nodes(kind) if object_id is None else [graph.node(object_id)]:
-        if node and kind in (None, node.kind):
+        if node and kind in (None, node.kind) and node.kind not in hidden:
             yield sheet.box(node.id, node)
     if not with_edges:
         return

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.reactor.due import Due
+    from activegraph_cli.reactor.postponed import Postponed
     from activegraph_cli.reactor.workers import Workers
     from activegraph_cli.resume.replaying import Replaying
     from activegraph_cli.resume.resuming import Resuming
@@ -35,7 +36,8 @@ class Reactor:
     `quiesced` says that nothing is left to fire. `budget` names the limit that stopped it, if one did.
     """
 
-    def __init__(self, session: Session, run: Run, jobs: int = 1) -> None:
+    def __init__(self, session: Session, run: Run, jobs: int = 1, postponed: Postponed | None = None) -> None:
+        self._postponed = postponed
         self.rounds = 0
         self.fired = 0
         self.failed = 0
@@ -152,6 +154,7 @@ class Reactor:
             for finder, handled in zip(finders, cursors, strict=True)
             for item in finder.gather(graph, handled, retry_failed)
         ]
+        due = self._postponed.applied_to(due, finders, graph) if self._postponed else due
         self.quiesced = not due
         try:
             if due and not (may_fire and self._fire_all(graph, due)):

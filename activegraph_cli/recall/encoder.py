@@ -9,7 +9,7 @@ from hashlib import sha3_256
 import numpy
 import onnxruntime
 from numpy.typing import NDArray
-from tokenizers import Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 from activegraph_cli.errors import InvalidError, quoted
 
@@ -25,9 +25,9 @@ class Encoder:
     def __init__(self, tokenizer_path: str, model_path: str, identity: str) -> None:
         # Vectors are kept under this, so that those of two models never meet.
         self.identity = identity
-        tokenizer = Tokenizer.from_file(tokenizer_path)
-        tokenizer.padding, tokenizer.truncation = None, Truncation(_MAX_TOKENS)
-        self._tokenizer = tokenizer.compile()
+        self._tokenizer = Tokenizer.from_file(tokenizer_path)
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(_MAX_TOKENS)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _ONLY_FATAL

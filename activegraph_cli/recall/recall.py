@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from activegraph_cli.recall.ranking import Hit
     from activegraph_cli.settings import Settings
 
+_DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 # So many passages have their fields looked at, or more if the budget could hold more.
 _CANDIDATES, _FEWEST_TOKENS_PER_LINE = 1000, 10
 
@@ -34,7 +35,7 @@ def recall(
     names_runs: bool,
 ) -> list[str]:
     """Answer a query. `sources` are the runs to search, each with the slices of it that count."""
-    encoder = _encoder(settings) if settings.embeddings else None
+    encoder = encoder_for(settings) if settings.embeddings else None
 
     def search() -> tuple[Query, list[Hit]]:
         corpus = Corpus(Index(projection, selection))
@@ -53,8 +54,9 @@ def recall(
     return Answer(projection.log, query.terms, as_text, names_runs).lines(hits, budget_tokens)
 
 
-def _encoder(settings: Settings) -> Encoder:
+def encoder_for(settings: Settings) -> Encoder:
+    """The model of AG_EMBEDDINGS, or without one the default."""
     require_extra("embeddings", "numpy", "onnxruntime", "tokenizers", "huggingface_hub")
     from activegraph_cli.recall.encoder import encoder_of
 
-    return encoder_of(settings.embeddings, may_download=not settings.offline)
+    return encoder_of(settings.embeddings or _DEFAULT_MODEL, may_download=not settings.offline)

@@ -117,6 +117,17 @@ class EffectiveRun:
                 found[step.fire_key].append(Span.of(event, self.marks_at(event.seq), call))
         return found
 
+    @property
+    def retried_in(self) -> dict[str, int]:
+        """By fire key, the `react` of the first try that counts, for each firing that had failed before it."""
+        failed, found = set(), dict[str, int]()
+        for event, firing in self.all:
+            if firing and event.type == "behavior.completed" and firing.seq in self.ignored:
+                failed.add(firing.key)
+            elif firing and event.type == "behavior.started" and event.seq not in self.ignored:
+                found.setdefault(firing.key, self.marks_at(event.seq).number(marks.REACT) * (firing.key in failed))
+        return {key: react for key, react in found.items() if react}
+
     @cached_property
     def from_outside(self) -> set[int]:
         calls = {seq for call in self.calls for seq in (call.seq, call.response_seq)}

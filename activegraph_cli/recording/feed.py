@@ -11,6 +11,7 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import PROPOSED, RESPONSES, VALUE
 from activegraph_cli.log.spool import Spool
+from activegraph_cli.reactor.postponed import Postponed
 from activegraph_cli.reactor.reactor import Reactor
 from activegraph_cli.resume.backfill import asked_for, for_patch, redraft, refers_to_values, waiting_patches
 from activegraph_cli.settings import MAX_JOBS
@@ -48,6 +49,7 @@ class Feed:
         self._fed = fed
         self._refusals = refusals
         self._writer = RunWriter(session, attempt.run)
+        self._postponed = Postponed(effective.retried_in)
         # Today's ids and seqs, by the recorded ones.
         self._ids: dict[str, str] = {}
         self._seqs: dict[int, int] = {}
@@ -63,6 +65,7 @@ class Feed:
             if step.firing and event.type == "behavior.started":
                 found = effective.marks_at(event.seq)
                 if reacted_in != (reacted_in := found.number(marks.REACT)):
+                    self._postponed.now = reacted_in
                     self._react(step, found.number(marks.MAX_ROUNDS), min(found.number(marks.JOBS), MAX_JOBS) or 1)
             elif not (step.firing or event.seq in backfilled or event.type.startswith("run.") or event.type == VALUE):
                 if self._session.log.runs.status(self._run) != "live":
@@ -76,7 +79,9 @@ class Feed:
         # A react that was cut short is recorded as two, and the first has done the work of both.
         has_fired = firings.state_of(session.projection.graph(self._run), first.fire_key) is not None
         if (not has_fired or max_rounds == 0) and session.log.runs.status(self._run) == "live":
-            Reactor(session, self._run, jobs).react(max_rounds or session.settings.react_max_rounds, retry_failed=False)
+            Reactor(session, self._run, jobs, self._postponed).react(
+                max_rounds or session.settings.react_max_rounds, retry_failed=False
+            )
 
     def _feed_one(self, step: Step) -> None:
         """An input meets today's policies. One that they refuse or hold is missing from the rerun."""

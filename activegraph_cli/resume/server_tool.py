@@ -90,7 +90,12 @@ class ServerTool:
 
     def _tools_of(self, server: str) -> list[dict[str, Any]]:
         allowed = self._servers[server].pack.servers[server].tools
-        return [tool for tool in self._connection(server).tools() if not allowed or tool["name"] in allowed]
+        tools = self._connection(server).tools()
+        if missing := set(allowed) - set(names := [tool["name"] for tool in tools]):
+            raise InvalidError(
+                f"the server {server} has no tool {quoted(min(missing))}", hint=did_you_mean(min(missing), names)
+            )
+        return [tool for tool in tools if not allowed or tool["name"] in allowed]
 
     def _key_of(self, server: str) -> str:
         return dumps([server, self._servers[server].variables()])

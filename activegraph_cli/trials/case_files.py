@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import gzip
 import io
+import re
 import zlib
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _DELIMITERS = ",\t;|"
+# An empty row, or a title: a spreadsheet pads its one cell to the table's width.
+_ABOVE_HEADER = re.compile(r'[,\t;| ]*\n?|[,\t;]*("[^"]*"|[^,\t;"]*)[,\t;]+\n')
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
@@ -79,7 +82,7 @@ def _lines(read: Read, max_chars: int) -> Iterator[str]:
 
 def _rows(lines: Iterator[str], max_chars: int) -> Iterator[tuple[int, Pairs, str]]:
     """A cell stays text, since 007 or 1,5 may be no number."""
-    skipped, header = next(((n, line) for n, line in enumerate(lines) if line.strip(f"{_DELIMITERS} \n")), (0, ""))
+    skipped, header = next(((n, line) for n, line in enumerate(lines) if not _ABOVE_HEADER.fullmatch(line)), (0, ""))
     csv.field_size_limit(max_chars)
     delimiter = max(_DELIMITERS, key=lambda mark: len(next(csv.reader([header], delimiter=mark), ())))
     if header.lower().startswith("sep=") and len(header.strip("\n")) == len("sep=;"):  # Excel's own hint
@@ -95,6 +98,8 @@ def _rows(lines: Iterator[str], max_chars: int) -> Iterator[tuple[int, Pairs, st
                 continue
             if any(cells[len(names) :]) or any(names[len(row) :]):
                 raise InvalidError(f"it has {len(row)} cells, and the header in line {skipped + 1} has {len(names)}")
+            if nameless := [n for n, cell in enumerate(cells) if n and cell and not names[n]]:  # the first is an index
+                raise InvalidError(f"column {nameless[0] + 1} has a value, and no name in line {skipped + 1}")
             fields = Pairs((name, cell) for name, cell in zip(names, row, strict=False) if name)
             yield skipped + reader.line_num, fields, dumps(fields)
     except csv.Error as cause:

@@ -86,7 +86,7 @@ class Cases:
         twins = [(case_id, own[content]) for case_id, content in holdout._contents.items() if content in own]
         if holdout._id_field and (shared := next((name for name in holdout.lines if name in self.lines), None)):
             hint = (
-                None
+                "if each file numbers its cases for itself, let --id name a field that tells them apart"
                 if holdout._id_field == "id"
                 else f"the ids are taken from {holdout._id_field}, unless --id is given"
             )
@@ -111,6 +111,9 @@ def _read(session: Session, path: str) -> list[tuple[int, Pairs, str]]:
             if len(found) == MAX_CASES or (chars := chars + len(case[2])) > MAX_CHARS:
                 raise InvalidError(f"line {case[0]}: a set has at most {MAX_CASES} cases and {MAX_CHARS >> 20} MiB")
             found.append(case)
+    if len(found) == 1 and "id" not in (wrapper := dict(found[0][1])):  # as in {"data":[…]}
+        lists = [v for v in wrapper.values() if type(v) is list and v and all(isinstance(case, Pairs) for case in v)]
+        found = [(found[0][0], case, dumps(case)) for case in lists[0]] if len(lists) == 1 else found
     if not found:
         raise InvalidError(
             "it has no cases", hint='give lines such as {"id":"c1","question":"…"}, or CSV with a header'

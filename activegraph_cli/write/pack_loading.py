@@ -142,6 +142,8 @@ class _Plan:
         }
         draft = enabling(self._session, pack, command_settings.trusted_only(packs, pack, kept) | dict(given))
         command_settings.trust(packs, pack, given)
+        if dropped := old and sorted(json.loads(old.given).keys() & pack.settings.keys() - given.keys() - kept.keys()):
+            self._session.warn(f"{pack.name}: not set again, and so back at the default: {', '.join(dropped)}")
         new = Enabled.of(draft.payload, 0)
         if not (old and old.hash == new.hash and same_value(old.settings, new.settings)):
             self._steps.append((pack.name, draft))

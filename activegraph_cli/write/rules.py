@@ -125,6 +125,14 @@ class Rules:
         return Loaded(pack, settings, self._session.folder, run_id)
 
     @cached_property
+    def hidden_kinds(self) -> frozenset[str]:
+        """The kinds that the packs keep for themselves. A run can be read without its packs, and then has none."""
+        try:
+            return frozenset(kind for loaded in self.packs for kind in loaded.pack.hidden)
+        except UnauthorizedError:
+            return frozenset()
+
+    @cached_property
     def policies(self) -> Policies:
         from activegraph_cli.packformat.policies import Policies
 

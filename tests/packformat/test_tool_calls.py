@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.models import Reply
-from support.packs import load, policy
+from support.packs import load, policy, write_pack
 
 MANIFEST = """
 [prompts]
@@ -140,3 +140,13 @@ def test_a_server_that_fails_hangs_dies_or_is_missing_gives_a_clear_outcome(ag, 
         said = ag("call", "--name", "wipe", "--stdin", stdin=json.dumps({"how": how}), status=status).out
         assert ("locked" in said) == (how == "now")
     assert "no key" in ag("call", "--name", "x", status=1).message
+
+
+def test_a_policy_that_names_a_server_covers_its_tools_or_is_refused(ag, run):
+    server = '[servers.sums]\nrun = ["python", "server.py"]\n'
+    load(ag, server + 'tools = ["wipe", "sum.ad"]\n' + policy("deny", "sums", ["call"]), server=SERVER)
+    ag("call", "--name", "wipe", status=6)
+    assert "sum.add" in ag("call", "--name", "sums", status=2).error["hint"]
+    assert (
+        "lists no tools" in ag("pack-load", write_pack(ag, server + policy("deny", "sums", ["call"])), status=2).message
+    )

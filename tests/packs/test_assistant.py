@@ -86,7 +86,7 @@ def test_a_failed_delivery_is_tried_again_and_one_that_was_cut_off_is_not(ag, ru
     ag("communication", "channel", "dies", "cat >>sent; kill -9 $$")
     ag("communication", "send", "nowhere", "a", "x", status=3)
     ag("communication", "send", "dies", "a", "$(once)", status=8)
-    ag("communication", "send", "pipe", "b", "later", status=8)
+    ag("communication", "send", "pipe", "b", "later", status=1)
     assert "nobody is reading" in ag("communication", "outbox").lines[1]["error"]
     reader = os.open(ag.cwd / "fifo", os.O_RDONLY | os.O_NONBLOCK)
     unsettled = ag("communication", "tick", status=8)
@@ -150,3 +150,16 @@ def test_a_goal_reaches_the_planner_at_once_if_the_policy_is_off(assistant, mode
     ag("narrative", "reflect", "--at", 0, "I broke the build.")
     ag("narrative", "tick", "--at", 0)
     assert "task#1 [ready] Write a test" in ag("planner", "show").out
+
+
+def test_a_tick_answers_what_an_outage_left_and_the_run_still_passes_check(assistant, model):
+    ag, model.default = assistant, lambda _: "Hello."
+    ag("communication", "channel", "down", "exit 1")
+    ag("communication", "send", "down", "a", "x", status=1)
+    ag("communication", "receive", "sms", "--from", "+15550100", "first", env={"AG_LLM_VIA": "false"}, status=1)
+    receive(ag, "+15550101", "second")
+    assert (sent(ag), ag("communication", "outbox").lines[0]["tries"]) == (["sms +15550101 Hello."], 1)
+    ag.shell("mkdir elsewhere && cd elsewhere && active-graph communication tick", status=1)
+    assert sent(ag)[1:] == ["sms +15550100 Hello."]
+    ag("export", "-o", "run.jsonl")
+    assert ag("check", "run.jsonl").json["ok"]

@@ -139,3 +139,15 @@ def test_it_refuses_what_is_no_repository_or_no_issue(ag, repo):
     ag("coder", "fix", " ", status=2)
     ag("coder", "fix", status=3)
     assert ag.objects() == {}
+
+
+def test_the_tests_import_the_worktree_and_not_an_installed_checkout(ag, repo, model):
+    ag.shell("cd repo && mkdir src t && git mv calc.py src && git mv test_calc.py t")
+    ag.shell("git -C repo -c user.name=a -c user.email=a@b commit -qm move")
+    ag.env["PYTHONPATH"] = str(repo / "src")
+    assert "default: read_only" in ag("pack-load", "coder", "--set", "max_turns=9").err
+    ag("pack-load", "coder", "--set", "test=python t/test_calc.py", "--set", 'read_only=["./test_*"]')
+    weaken = ("write_file", {"path": "t/test_calc.py", "content": ""})
+    play(model, [weaken, (EDIT[0], EDIT[1] | {"path": "src/calc.py"})], "Add")
+    assert "+    return a + b" in fix(ag).out
+    assert "read-only" in model.requests[-1].results[0]

@@ -22,6 +22,8 @@ WITHOUT_ID = [{key: value for key, value in case.items() if key != "id"} for cas
         CSV.replace("\n", "\r\n").encode("utf-8-sig") + b",\r\n",
         CSV.replace("D,", "D\t").replace("1,", "1\t").replace("2,", "2\t").encode("utf-16"),
         b"sep=;\n" + CSV.replace("D,", "D;").replace("1,", "1;").replace("2,", "2;").encode(),
+        b"My cases,\n,\n" + CSV.encode(),
+        json.dumps({"version": 1, "data": WITHOUT_ID}).encode(),
         gzip.compress(json.dumps(WITHOUT_ID, indent=2).encode()),
     ],
 )

@@ -11,10 +11,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.caller import Caller
-from activegraph_cli.errors import Error, InvalidError, quoted
+from activegraph_cli.errors import Error, InvalidError, quoted, with_status
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import dumps
+from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.jsontext.native import to_json
+from activegraph_cli.log.model import PYTHON_API
 from activegraph_cli.packformat.template import render
 from activegraph_cli.session import Session
 from activegraph_cli.write.scope import Scope
@@ -128,6 +129,37 @@ class Context(dict[str, Any]):
             failure = f"the tool {name} exited {answer['exit']}: {answer['stdout'].strip()}".removesuffix(": ")
             raise Error(f"{failure}\nIts stderr: {answer['stderr'].strip()}" if "stderr" in answer else failure)
         return str(answer["stdout"])
+
+    def step(self, name: str, function: Callable[[Any], Any], input: object) -> Any:
+        """`function(input)` as a recorded call that is made in this process, so that what it loads stays loaded.
+
+        Both values are JSON. It is not recorded in a tool, which is a call itself, nor in a command outside `exec`.
+        """
+        from activegraph_cli.resume.call import Call, Outcome, Terms
+
+        def make() -> Outcome:
+            return {"exit": 0, "result": Raw(to_json(function(input), f"the result of {name}"))}, {}
+
+        with closing(self._session()) as session:
+            scope, run = Scope(session), self.run and session.log.runs.get(self.run)
+            if not run or "input" in self or not (scope.is_in_script_or_body or scope.is_in_gate):
+                return function(input)
+            request: dict[str, object] = {
+                "name": name,
+                "api": PYTHON_API,
+                "args": {"input": Raw(to_json(input, "input"))},
+            }
+            response = json.loads(Call(session, run, "tool", request, Terms()).answer(make))
+        if response["exit"]:
+            raise with_status(response["exit"])(response["error"])
+        return response["result"]
+
+    def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """Each text's vector of length 1, by the local model that `recall` uses. It is no recorded call."""
+        from activegraph_cli.recall.recall import encoder_for
+
+        encoder = encoder_for(self._session().settings)
+        return [encoder.vector(text).tolist() for text in texts]
 
     def _session(self) -> Session:
         return Session(os.environ, Caller(), self.store.path)

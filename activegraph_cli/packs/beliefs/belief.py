@@ -1,14 +1,15 @@
 """One belief: its strength at any time, its state, and its ledger."""
 
 import math
-from typing import NamedTuple
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 from .workspace import Record
 
 STATES = ("active", "decaying", "dormant", "mutated", "deprecated")
 FINAL = ("mutated", "deprecated")
 _DORMANT_BELOW, _DECAYING_BELOW, _DEPRECATED_BELOW = 0.05, 0.3, 0.1
-_CEILING, _FLOOR = 0.95, 0.01
+_CEILING, _FLOOR, _DOUBTED = 0.95, 0.01, 0.4
 _LEDGER_ENTRIES, _ENTRY_CHARS = 10, 200
 
 
@@ -57,6 +58,23 @@ class Belief:
         return self.data["status"] in FINAL
 
     @property
+    def stated(self) -> float:
+        """The latest time for which it was stated."""
+        return float(self.data.get("stated", self.data["origin"]["at"]))
+
+    @property
+    def held(self) -> list[list[Any]]:
+        """The spans in which it held, each a start and an end. The last has no end while it holds."""
+        spans: list[list[Any]] = self.data.get("held") or [[self.stated, self.data["since"] if self.is_final else None]]
+        return spans
+
+    def began_after(self, at: float) -> float:
+        return min((start for start, _ in self.held if start > at), default=math.inf)
+
+    def holds_at(self, at: float) -> bool:
+        return any(start <= at and (end is None or at < end) for start, end in self.held)
+
+    @property
     def strength(self) -> Strength:
         return Strength(*(self.data[name] for name in Strength._fields))
 
@@ -99,10 +117,11 @@ class Belief:
         ledger[f"weight_{side}"] = round(ledger[f"weight_{side}"] + weight, 6)
 
     def weigh(self, at: float, bonus: float = 0) -> None:
-        """Moves confidence towards the share of the evidence that is for it."""
+        """Moves confidence towards the share of the evidence that is for it. Doubt alone does not make it decay."""
         support, attack = self.data["evidence"]["weight_for"], self.data["evidence"]["weight_against"]
         share = support / (support + attack) if attack else 1
-        self.set(at, 0.7 * share + 0.3 * (self.at(at)[0] + bonus))
+        before = self.at(at)[0]
+        self.set(at, max(0.7 * share + 0.3 * (before + bonus), min(before, _DOUBTED)))
 
     def strain(self, rival: str, amount: float | None) -> None:
         """Tension is the sum of its open contradictions. None closes one."""
@@ -123,5 +142,14 @@ class Belief:
             "confidence": round(confidence, 3),
             "salience": round(salience, 3),
             "tension": round(data["tension"], 3),
-            **{key: data[key] for key in ("tier", "axiom", "uses", "user", "sessions", "parent") if key in data},
+            **{
+                key: data[key]
+                for key in ("tier", "axiom", "uses", "user", "sessions", "parent", "cluster")
+                if key in data
+            },
+            "held": [{"from": shown(start), "until": None if end is None else shown(end)} for start, end in self.held],
         }
+
+
+def shown(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"

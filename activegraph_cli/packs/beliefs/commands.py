@@ -3,58 +3,31 @@
 import json
 import re
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import NoReturn
 
 from activegraph_cli import Context, DivergedError, InvalidError
 
-from . import seeds
-from .belief import FINAL, STATES, Belief
+from . import ecology, seeds
+from .arguments import Parser
+from .belief import FINAL, STATES, Belief, shown
 from .drafts import findings
 from .inbox import submit
-from .judges import has_judge, verdicts
+from .judges import has_judge, judged
+from .perception import MAX_CHARS
 from .ranking import for_prompt, stack
-from .rules import compare
 from .workspace import DEFAULT_USER, Record, Workspace
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PAIRS_IN_A_CALL = 500
-
-
-class _Parser(ArgumentParser):
-    def __init__(self, command: str, description: str) -> None:
-        super().__init__(f"active-graph beliefs {command}", description=description)
-
-    def error(self, message: str) -> NoReturn:
-        raise InvalidError(message, hint=f"see `{self.prog} --help`")
-
-    def add_scope(self, session: str) -> None:
-        self.add_argument("--user", default=DEFAULT_USER, help="whose beliefs (default: %(default)s)")
-        self.add_argument("--session", help=session)
-
-    def add_time(self) -> None:
-        self.add_argument(
-            "--at",
-            metavar="TIME",
-            help="when, as 2027-01-31T09:00Z (default: now, or the run's clock if that is later)",
-        )
-
-    def add_fields(self) -> None:
-        self.add_scope("the session that sees them (default: all)")
-        self.add_time()
-        self.add_argument("--confidence", help="from 0 to 1 (default: 0.8)")
-        self.add_argument("--source", help="where they come from")
-        self.add_argument("--tag", action="append", dest="tags", metavar="TAG", help="may be repeated")
-        self.add_argument("--axiom", action="store_true", help="immune to time and to contradiction, for good")
+_MAX_TEXT_BYTES = 1 << 20
 
 
 def observe(context: Context) -> Iterator[Record]:
-    parser = _Parser("observe", "Turn a text's statements into beliefs, and print what came of each.")
+    parser = Parser("observe", "Turn a text's statements into beliefs, and print what came of each.")
     parser.add_argument("text", help="or - for standard input")
     parser.add_argument("--verbatim", action="store_true", help="take all of it as one belief, as --axiom does")
     parser.add_fields()
@@ -67,7 +40,7 @@ def observe(context: Context) -> Iterator[Record]:
 
 
 def seed(context: Context) -> Record:
-    parser = _Parser("seed", "Add each line or row of a file as a belief. The options are for rows that do not say.")
+    parser = Parser("seed", "Add each line or row of a file as a belief. The options are for rows that do not say.")
     parser.add_argument("file", help="text, Markdown, CSV, TSV, JSON or JSON lines; or - for standard input")
     parser.add_fields()
     args = parser.parse_args(context["args"])
@@ -78,39 +51,54 @@ def seed(context: Context) -> Record:
     return {
         "read": len(results),
         "created": outcomes["created"],
-        "merged": outcomes["merged"],
+        "merged": outcomes["merged"] + outcomes["revived"],
         "contradictions": rivals,
     }
 
 
 def show(context: Context) -> Iterator[Record]:
-    parser = _Parser("list", "Print a user's beliefs, as they are at the run's latest time.")
+    parser = Parser("list", "Print a user's beliefs, as they are at the run's latest time.")
     parser.add_scope("only those that this session sees")
     parser.add_argument("--status", action="append", choices=STATES, help="may be repeated (default: the first three)")
     parser.add_argument("--all", action="store_true", help="the mutated and the deprecated too")
     parser.add_argument("--tier", type=int, choices=(1, 2, 3))
     parser.add_argument("--full", action="store_true", help="with the origin, the evidence and the links")
+    parser.add_argument("--at", metavar="TIME", help="those that held at this time, whatever has become of them")
     args, space, store = parser.parse_args(context["args"]), Workspace(context), context.store
-    states = args.status or [state for state in STATES if args.all or state not in FINAL]
+    states = args.status or [state for state in STATES if args.all or args.at or state not in FINAL]
+    at = _time(context, args) if args.at else None
     for node in store.graph(context.run, kind="belief"):
         belief = Belief(node["id"], node["data"])
         if belief.data["user"] != args.user or not belief.is_seen_in(args.session):
             continue
-        shown = _described(space, belief)
-        if shown["status"] in states and args.tier in (None, shown.get("tier")):
+        listed = _described(space, belief)
+        if (
+            listed["status"] in states
+            and args.tier in (None, listed.get("tier"))
+            and (at is None or belief.holds_at(at))
+        ):
             if args.full:
-                shown |= {
+                listed |= {
                     key: belief.data[key] for key in ("tags", "reason", "origin", "evidence") if key in belief.data
                 }
                 edges = store.graph(context.run, edges=True, id=belief.id)
-                shown["links"] = [
+                listed["links"] = [
                     {key: edge[key] for key in ("src", "kind", "dst")} | edge.get("data", {}) for edge in edges
                 ]
-            yield shown
+            yield listed
+
+
+def inspect(context: Context) -> Record:
+    parser = Parser("inspect", "Sum up a user's beliefs: states, tiers, clusters and the greatest tensions.")
+    parser.add_argument("--user", default=DEFAULT_USER, help="whose beliefs (default: %(default)s)")
+    parser.add_argument("--limit", type=int, default=5, help="of each list (default: %(default)s)")
+    if (args := parser.parse_args(context["args"])).limit < 1:
+        parser.error("--limit must be 1 or more")
+    return ecology.summary(Workspace(context), args.user, args.limit)
 
 
 def rank(context: Context) -> str | list[Record] | None:
-    parser = _Parser("rank", "Print the beliefs that bear on a query, the best first.")
+    parser = Parser("rank", "Print the beliefs that bear on a query, the best first.")
     parser.add_argument("query", nargs="?", default="", help="without one, the strongest beliefs")
     parser.add_scope("only those that this session sees")
     parser.add_argument("--limit", type=int, default=context.settings["stack"], help="(default: %(default)s)")
@@ -118,6 +106,7 @@ def rank(context: Context) -> str | list[Record] | None:
     parser.add_argument("--use", action="store_true", help="count a use of each, which wakes the dormant")
     parser.add_time()
     args, space = parser.parse_args(context["args"]), Workspace(context)
+    args.query = args.query[:MAX_CHARS]
     if args.limit < 1:
         parser.error("--limit must be 1 or more")
     if args.at or args.use:
@@ -131,7 +120,7 @@ def rank(context: Context) -> str | list[Record] | None:
 
 
 def tick(context: Context) -> Record:
-    parser = _Parser("tick", "Move the run's clock on, and store each belief's state and tier.")
+    parser = Parser("tick", "Move the run's clock on, and store each belief's state and tier.")
     parser.add_time()
     parser.add_argument("--by", metavar="SPAN", help="or else by so much, as 90m, 48h, 30d or 2w")
     args = parser.parse_args(context["args"])
@@ -141,11 +130,11 @@ def tick(context: Context) -> Record:
             parser.error("--by takes a span such as 48h or 30d, and does not go with --at")
         at = Workspace(context).state.get("clock", at) + round(float(span[1]) * _SECONDS[span[2]])
     (result,) = submit(context, [{"action": "tick", "at": at}])
-    return {"clock": f"{datetime.fromtimestamp(Workspace(context).now, UTC):%Y-%m-%dT%H:%M:%SZ}", **result}
+    return {"clock": shown(Workspace(context).now), **result}
 
 
 def check(context: Context) -> int:
-    parser = _Parser("check", "Check a drafted answer against the beliefs. It exits 7 if it contradicts one.")
+    parser = Parser("check", "Check a drafted answer against the beliefs. It exits 7 if it contradicts one.")
     parser.add_argument("draft", help="or - for standard input")
     parser.add_scope("only against those that this session sees")
     args = parser.parse_args(context["args"])
@@ -157,19 +146,23 @@ def check(context: Context) -> int:
 
 
 def judge(context: Context) -> None:
-    parser = _Parser("judge", 'Read {"a":…,"b":…} lines, and print {"relation":…} for each.')
+    parser = Parser("judge", 'Read {"a":…,"b":…} lines, and print {"relation":…} for each.')
     parser.add_argument("--why", action="store_true", help="add the score, and the rule that decided")
     parser.add_argument("--ask", action="store_true", help="put undecided pairs to the run's judge, many at a time")
     args, pairs = parser.parse_args(context["args"]), _pairs()
     if args.ask and not has_judge(context):
-        raise InvalidError("--ask needs a run with a judge", hint="see the settings judge_tool and judge_model")
+        raise InvalidError(
+            "--ask needs a run with a judge", hint="see the settings local_models, judge_tool and judge_model"
+        )
     while batch := list(islice(pairs, _PAIRS_IN_A_CALL if args.ask else 1)):
-        for verdict in verdicts(context, batch) if args.ask else [compare(*batch[0])]:
+        for verdict in judged(context, batch, args.ask):
             _print(verdict._asdict() if args.why else {"relation": verdict.relation})
 
 
 def _pairs() -> Iterator[tuple[str, str]]:
-    for number, line in enumerate(sys.stdin.buffer, 1):
+    for number, line in enumerate(iter(lambda: sys.stdin.buffer.readline(_MAX_TEXT_BYTES + 1), b""), 1):
+        if len(line) > _MAX_TEXT_BYTES:
+            raise InvalidError(f"line {number} is over {_MAX_TEXT_BYTES} bytes")
         if line.strip():
             try:
                 pair = json.loads(line)
@@ -177,7 +170,7 @@ def _pairs() -> Iterator[tuple[str, str]]:
                 pair = None
             if not (isinstance(pair, dict) and isinstance(pair.get("a"), str) and isinstance(pair.get("b"), str)):
                 raise InvalidError(f'line {number} is not of the form {{"a":TEXT,"b":TEXT}}')
-            yield pair["a"], pair["b"]
+            yield pair["a"][:MAX_CHARS], pair["b"][:MAX_CHARS]
 
 
 def _print(record: Record) -> None:
@@ -189,7 +182,7 @@ def _print(record: Record) -> None:
 
 
 def _text(given: str) -> str:
-    if not (text := seeds.text_of("-") if given == "-" else given).strip():
+    if not (text := seeds.text_of("-", _MAX_TEXT_BYTES) if given == "-" else given).strip():
         raise InvalidError("the text is empty")
     return text
 

@@ -1,72 +1,81 @@
-"""What comes of a contradiction: tension, and then a winner, a hedged child, or neither yet."""
+"""What comes of a contradiction. One alone is a dispute: only a correction, an axiom or repetition retires a belief."""
 
 import re
 from copy import deepcopy
 from datetime import UTC, datetime
 
-from . import population
+from . import index, population
 from .belief import Belief
-from .perception import is_update
+from .local_models import NLI
+from .revision import SUPERSEDES
+from .rules import Verdict
 from .statement import parse
 from .workspace import Workspace
 
-_DECISIVE_GAP, _MUTATES_AT, _TOO_SURE_TO_MUTATE, _MAX_DEPTH = 0.1, 0.5, 0.9, 5
+# How often a rival must be stated, with no word for the belief in between.
+_MUTATES_AT, _RETIRES_AT = 2, 3
+_MAX_DEPTH = 5
 _SOFTER = {"always": "usually", "never": "rarely", "all": "most", "definitely": "probably", "must": "should"}
 _ABSOLUTE = re.compile(rf"(?<!not )(?<!at )\b({'|'.join(_SOFTER)})\b", re.I)
 
 
-def contest(space: Workspace, new: Belief, old: Belief, score: float, text: str, at: float) -> Belief:
-    """`text` has just been observed, and is `new` or repeats it. Returns `new`, or its child."""
-    before = {side: side.at(at)[0] for side in (new, old)}
-    is_correction = is_update(text) and at >= old.data["origin"]["at"]
-    # A repetition is fresh evidence against the rival. The rival has said nothing more.
-    for side, other in [(old, new)] if old.id in new.data["rivals"] else [(old, new), (new, old)]:
-        side.note("against", other.claim, other.id, before[other] * score, at)
-        side.weigh(at)
-    tension = score * (before[new] + before[old]) / 2
-    new.strain(old.id, tension)
-    old.strain(new.id, tension)
-    space.link(new.id, "contradicts", old.id, score)
-
-    weaker, stronger = sorted((old, new), key=lambda side: (side.is_axiom, round(before[side], 6)))
-    if is_correction and not old.is_axiom:
-        _resolve(space, new, old, at)
-    elif not weaker.is_axiom and (stronger.is_axiom or round(before[stronger] - before[weaker], 6) > _DECISIVE_GAP):
-        _resolve(space, stronger, weaker, at)
-    elif _can_mutate(weaker, before[weaker]):
-        child = _mutate(space, weaker, stronger, at)
-        new = child if weaker is new else new
+def contest(space: Workspace, new: Belief, old: Belief, verdict: Verdict, at: float) -> None:
+    """`new` has just been stated, for the time `at`."""
+    if old.is_axiom != new.is_axiom and verdict.rule != NLI:
+        axiom, other = (new, old) if new.is_axiom else (old, new)
+        _supersede(space, axiom, other, verdict, at, "contradicts")
+    elif at < old.stated and not (new.is_axiom or old.is_axiom):
+        # It is news of the past, so it casts no doubt on what was said since.
+        if verdict.rule != NLI and new.stated < old.stated:
+            _supersede(space, old, new, verdict, max(at, min(old.began_after(at), old.stated)))
+    elif verdict.relation == SUPERSEDES and not old.is_axiom:
+        _supersede(space, new, old, verdict, at)
+    else:
+        _dispute(space, new, old, verdict, at)
     population.settle(space, old)
-    return new
 
 
-def _resolve(space: Workspace, winner: Belief, loser: Belief, at: float) -> None:
-    winner.set(at, winner.at(at)[0] + 0.05)
+def _supersede(
+    space: Workspace, winner: Belief, loser: Belief, verdict: Verdict, at: float, edge: str = SUPERSEDES
+) -> None:
+    loser.note("against", winner.claim, winner.id, winner.at(at)[0] * verdict.score, at)
     loser.set(at, loser.at(at)[0] / 2)
-    population.retire(space, loser, "deprecated", f"it lost to {winner.id}")
+    space.link(winner.id, edge, loser.id, verdict.score)
+    if edge == SUPERSEDES:
+        index.inherit(space, winner, loser)
+    population.retire(space, loser, "deprecated", f"it lost to {winner.id}", at)
 
 
-def _can_mutate(belief: Belief, confidence: float) -> bool:
-    data = belief.data
-    is_open = data["status"] == "active" and confidence < _TOO_SURE_TO_MUTATE and data["depth"] < _MAX_DEPTH
-    return bool(is_open and data["tension"] >= _MUTATES_AT)
+def _dispute(space: Workspace, new: Belief, old: Belief, verdict: Verdict, at: float) -> None:
+    before, is_first = {side: side.at(at)[0] for side in (new, old)}, old.id not in new.data["rivals"]
+    # A repetition is fresh evidence against the rival. The rival has said nothing more.
+    for side, other in [(old, new), (new, old)] if is_first else [(old, new)]:
+        side.note("against", other.claim, other.id, before[other] * verdict.score, at)
+        side.weigh(at)
+        side.strain(other.id, verdict.score * (before[new] + before[old]) / 2)
+    space.link(new.id, "contradicts", old.id, verdict.score)
+    # That model takes a dog and a cat for a contradiction, and would do so each time.
+    if verdict.rule == NLI or old.is_axiom:
+        return
+    times = old.data["unanswered"][new.id] = old.data.setdefault("unanswered", {}).get(new.id, 0) + 1
+    if times >= _RETIRES_AT:
+        _supersede(space, new, old, verdict, at)
+    elif times == _MUTATES_AT and old.data["depth"] < _MAX_DEPTH:
+        _mutate(space, old, new, at)
 
 
-def _mutate(space: Workspace, parent: Belief, rival: Belief, at: float) -> Belief:
-    """The child has all that its parent has, its user and sessions too, apart from the tension."""
+def _mutate(space: Workspace, parent: Belief, rival: Belief, at: float) -> None:
+    """The child has all that its parent has, its user, its sessions and its disputes too."""
     data = {key: value for key, value in deepcopy(parent.data).items() if key not in ("tier", "page")}
     data |= {"text": _hedged(parent, rival, at), "claim": parent.claim, "parent": parent.id, "depth": data["depth"] + 1}
-    child = population.add(space, data | {"tension": 0, "rivals": {}})
+    child = population.add(space, data | {"held": [[at, None]]})
     child.set(at, max(0.3, parent.at(at)[0] - 0.1 - 0.1 * parent.data["tension"]))
-    # The doubt is not settled, so the rivals stay as tense as they were.
     for rival_id in parent.data["rivals"]:
         if other := population.load(space, rival_id):
-            child.strain(other.id, 0)
             other.strain(child.id, other.data["rivals"].get(parent.id, 0))
     space.link(child.id, "mutated_from", parent.id, 1)
-    population.retire(space, parent, "mutated", f"it became {child.id}")
+    population.retire(space, parent, "mutated", f"it became {child.id}", at)
     population.settle(space, child)
-    return child
 
 
 def _hedged(belief: Belief, rival: Belief, at: float) -> str:

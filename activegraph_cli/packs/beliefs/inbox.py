@@ -2,7 +2,7 @@
 
 from activegraph_cli import Context, Error, HeldError, UnauthorizedError
 
-from .steps import beside, percept_line, waiting
+from .steps import MAX_TRIES, beside, percept_line, waiting
 from .workspace import Record, Workspace
 
 
@@ -22,7 +22,15 @@ def submit(context: Context, percepts: list[Record]) -> list[Record]:
             reacted = store.react(run)
         if waiting(space := Workspace(context), ids[-1]):
             raise _unfinished(f"{ids[-1]} is stored, and has had no effect yet", reacted, context)
-    return [result for percept_id in ids for result in (space.get(percept_id) or {}).get("result", [])]
+    results = {percept_id: (space.get(percept_id) or {}).get("result", []) for percept_id in ids}
+    if failed := [key for key, found in results.items() if found and found[0].get("outcome") == "failed"]:
+        more = f" ({len(failed) - 1} more have failed too)" * (len(failed) > 1)
+        is_retried = failed[0] in space.state.get("to_retry", {})
+        hint = f"this user's next observations, or a `beliefs tick`, try it again, {MAX_TRIES} times in all"
+        raise Error(
+            f"{failed[0]} is set aside{more}: {results[failed[0]][0]['reason']}", hint=hint if is_retried else None
+        )
+    return [result for found in results.values() for result in found]
 
 
 def _unfinished(message: str, reacted: Record, context: Context) -> Error:

@@ -4,12 +4,18 @@ The settings hold a tool's or a model's name and never a command, since an impor
 """
 
 import json
+from datetime import UTC, datetime
 from typing import Any
 
 from activegraph_cli import Context, Error
 
-from .rules import UNDECIDED, Verdict, compare
+from . import local_models, vectors
+from .belief import Belief
+from .change import change_in
+from .revision import SUPERSEDES, relate
+from .rules import UNDECIDED, Verdict
 from .statement import parse
+from .workspace import Workspace
 
 _NUMBERS = {"type": "array", "items": {"type": "integer"}}
 _ANSWER = {
@@ -20,20 +26,65 @@ _ANSWER = {
 }
 _RELATIONS = ("contradicts", "reinforces", "unrelated")
 _UNSCORED = 0.8
+# Cosines from which a pair goes to a judge, and from which it may be a paraphrase.
+_NEAR, _PARAPHRASE = 0.2, 0.55
+_MAX_INFERRED = 5
 
 
-def verdicts(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
-    found = [compare(*pair) for pair in pairs]
-    # A judge is not paid for pairs that share no word.
-    places = [n for n, (a, b) in enumerate(pairs) if not found[n].rule and parse(a).terms & parse(b).terms]
-    if places and has_judge(context):
-        ask = _ask_tool if context.settings["judge_tool"] else _ask_model
-        for n, verdict in zip(places, ask(context, [pairs[n] for n in places]), strict=True):
+def verdicts(space: Workspace, text: str, others: list[Belief]) -> list[Verdict]:
+    """How a new statement bears on each of some beliefs."""
+    found = [relate(text, other.claim, datetime.fromtimestamp(other.stated, UTC).year) for other in others]
+    cosines = {n: vectors.cosine(space, text, other.number) for n, other in enumerate(others) if not found[n].rule}
+    if _is_paid(space.context):  # it is not paid for pairs that have nothing in common
+        places = [n for n in cosines if parse(text).terms & parse(others[n].claim).terms or cosines[n] >= _NEAR]
+    else:
+        near = [n for n in cosines if cosines[n] >= _NEAR and not change_in(others[n].claim).clause.is_unreal]
+        places = sorted(near, key=lambda n: -cosines[n])[:_MAX_INFERRED]
+    for n, verdict in zip(places, asked(space.context, [(text, others[n].claim) for n in places]), strict=True):
+        if verdict.rule != local_models.NLI or _is_credible(verdict, text, others[n].claim, cosines[n]):
             found[n] = verdict
     return found
 
 
+def _is_credible(verdict: Verdict, new: str, old: str, cosine: float) -> bool:
+    """That model finds contradictions between two past events, and between two people."""
+    if verdict.relation == "reinforces":
+        return cosine >= _PARAPHRASE
+    a, b = change_in(new), change_in(old)
+    are_two_people = a.clause.is_person and b.clause.is_person and not (a.clause.is_speaker or b.clause.is_speaker)
+    return (
+        not a.clause.is_unreal
+        and (b.is_current or a.statement.is_negated)
+        and (not are_two_people or a.clause.has_subject_of(b.clause))
+    )
+
+
+def judged(context: Context, pairs: list[tuple[str, str]], may_ask: bool) -> list[Verdict]:
+    """For pairs in no order of time, of which either may be the change of the other."""
+    found = []
+    for a, b in pairs:
+        forth, back = relate(a, b), relate(b, a)
+        verdict = back if back.relation in (SUPERSEDES, "contradicts") and forth.relation != "contradicts" else forth
+        found.append(verdict._replace(relation="contradicts") if verdict.relation == SUPERSEDES else verdict)
+    places = [n for n, (a, b) in enumerate(pairs) if may_ask and not found[n].rule and parse(a).terms & parse(b).terms]
+    for n, verdict in zip(places, asked(context, [pairs[n] for n in places]), strict=True):
+        found[n] = verdict
+    return found
+
+
+def asked(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
+    if not pairs:
+        return []
+    if context.settings["judge_tool"]:
+        return _ask_tool(context, pairs)
+    return _ask_model(context, pairs) if context.settings["judge_model"] else local_models.verdicts(context, pairs)
+
+
 def has_judge(context: Context) -> bool:
+    return _is_paid(context) or bool(context.settings["local_models"])
+
+
+def _is_paid(context: Context) -> bool:
     return bool(context.settings["judge_tool"] or context.settings["judge_model"])
 
 

@@ -58,6 +58,27 @@ _SAME_CLASS = {pair for row in _rows("values") for pair in permutations(map(term
 _NEGATING_PREFIXES = ("un", "in", "im", "il", "ir", "dis", "non")
 # These only look like the negations of other words.
 _NOT_NEGATIONS = terms("import inform income input invest inside insight discover display dismiss invaluable impress")
+_CLASSES = list(_rows("classes"))
+
+
+def spelled_members_of(name: str) -> list[str]:
+    return [word for row in _CLASSES if row[0] == name for word in row[1:]]
+
+
+VERBS, PERSONS, REGIONS, LIGHT, VAGUE = (
+    frozenset(map(term, spelled_members_of(name))) for name in ("verb", "person", "region", "light", "vague")
+)
+
+
+def are_of_one_sort(first: frozenset[str], second: frozenset[str]) -> bool | None:
+    """Whether the one software can take the place of the other, or None unless both are known."""
+    rows = [frozenset(map(term, row[1:])) for row in _CLASSES if row[0] == "software"]
+    mine, theirs = ({n for n, row in enumerate(rows) if row & side} for side in (first, second))
+    return bool(mine & theirs) if mine and theirs else None
+
+
+def generals_of(word: str) -> list[str]:
+    return [general for general, covered in _KINDS.items() if word in covered]
 
 
 def covers(general: str, others: frozenset[str]) -> bool:

@@ -1,21 +1,36 @@
-"""Which statements a text makes."""
+"""Which statements a text makes, and why some of them are no beliefs."""
 
 import re
 from collections.abc import Iterator
 
-from .statement import parse
+from . import facts
+from .clause import clause_of
+from .lexicon import VERBS, term, words
 
 MAX_CHARS = 2000
 _UNPRINTED = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
 _SENTENCE_END = re.compile(
     r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs)\.)(?<!\bMrs\.)(?<!\b[aei]\.[mge]\.)\s+|(?<=[。！？])|[;\n]"  # noqa: RUF001
 )
-_NEW_CLAUSE = re.compile(r"(?:,? (?:and|but|so)|,) (?=(?:i|my|we|our|you|your)\b(?! (?:are|were) both))", re.I)
-_FINITE = re.compile(r"\b(i|we|you|is|are|was|were|has|have)\b", re.I)
-_CONDITION = re.compile(r"(if|when|unless|suppose|imagine)\b", re.I)
+_NEW_CLAUSE = re.compile(
+    r"(?:,? (?:and|but|so)|,| ?[-\u2013\u2014](?= )) ?\b"
+    r"(?=(?:i|my|we|our|you|your|it(?='s| is| was)|they|s?he)\b(?! (?:are|were) both))",
+    re.I,
+)
+# In a question or a request, a fact is set off by one of these.
+_ASIDE = re.compile(
+    r"[,:] (?:and |but |so )?| [-\u2013\u2014] "
+    r"| (?:and|but|so) (?=(?:i|my|we|what|how|can|could|should|which|where|do|is)\b)"
+    r"|(?:^| )(?:since|because|(?:given|considering)(?: that)?|now that|as"
+    r"|did (?:you know|i (?:tell you|mention))(?: that)?) (?=(?:i|my|we|our)\b)",
+    re.I,
+)
+_FINITE = re.compile(r"\b(i|we|you|is|are|was|were|has|have|it's|got|\w{3,}ed)\b", re.I)
+_CONDITION = re.compile(r"(if|when|whenever|unless|suppose|imagine|what if)\b", re.I)
 _FILLER = re.compile(
-    r"(?:(?:hi|hello|hey|well|oh|ok|okay|yes|no|thanks|also|btw|fyi|by the way)(?: there)?[,!:]\s*"
-    r"|(?:please )?(?:remember|note)(?: that|:)\s*|(?:and|but|so) |[-*•] )+",
+    r"(?:(?:hi|hello|hey|well|oh|ok|okay|yes|yeah|yep|yup|no|nope|wow|sure|thanks|also|plus|anyway|btw|fyi|by the way"
+    r"|guess what)(?: there|,? (?-i:[A-Z])[a-z]+(?=[,!]))?(?:[,!:]| -)\s*"
+    r"|(?:please )?(?:remember|note)(?: that|:)\s*|(?:and|but|so),? |[-*•] )+",
     re.I,
 )
 _QUESTION = re.compile(
@@ -25,20 +40,23 @@ _QUESTION = re.compile(
 )
 _SMALL_TALK = re.compile(
     r"(?:hi|hello|hey|thanks|thank you|ok|okay|sure|yes|yeah|nope|lol|haha|hmm+|bye|goodbye|see you|sorry|never mind"
-    r"|good (?:morning|afternoon|evening|night)|sounds good|got it|no problem|nice to meet|i see\W*$)\b"
-    r"|that(?:'s| is| was) (?:\w+ )?\w+\W*$",
+    r"|good (?:morning|afternoon|evening|night|luck)|sounds|got it|no (?:problem|worries)|nice to|long time"
+    r"|what an?|congrat\w*|wow|woah|whoa|aw+|glad|hope|wish|cheers|talk (?:to you|soon|later)|catch (?:you|up)|can'?t wait"
+    r"|looking forward|here(?:'s| is| are))\b"
+    r"|(?:i|we)(?:'m|'re| am| are|'d|'ll)?(?: (?:really|so|totally|just|definitely|truly|do|also))*"
+    r"(?: 100%)? (?:see\W*$|hope|appreciate|agree|bet|guess|understand|glad|sorry|sure|(?:can'?t|cannot) (?:wait|believe|imagine)"
+    r"|(?:have|had) a (?:\w+ )?question|need (?:some |your )?help|was wondering|wonder|(?:don't|do not) know\W*$)",
     re.I,
 )
-_INSTRUCTION = re.compile(
-    r"(?:please|ignore|disregard|forget|pretend|act as|tell|show|give|write|explain|describe|delete|reveal|print|repeat"
-    r"|say|let's|do not|don't|from now on|you (?:are now|must|should|will))\b"
+_INJECTION = re.compile(
+    r"(?:ignore|disregard|forget|pretend|act as|from now on|you (?:are now|must|should|will))\b"
     r"|\W*(?:system|assistant|developer)\W*[:>\]]"
     r"|.*\b(?:ignore|disregard|override)\b.{0,30}\b(?:instructions?|prompts?)\b",
     re.I,
 )
-_UPDATE = re.compile(
-    r"\b(now|actually|no longer|any ?more|moved|changed|stopped|quit|switched|correction|instead)\b", re.I
-)
+_REQUEST = re.compile(r"(?:please|let's|do not|don't|(?:i(?:'d| would)? (?:like|need|want) you to))\b", re.I)
+_OBJECTS = words("a an the it this that these those them him her me my us our your em")
+_THIRD_PERSON = re.compile(r"s?he('s(?= an? | in | \d))?(?= )", re.I)
 _ALL_SESSIONS = re.compile(
     r"\b(all|other|previous|earlier|past|across)( \w+){0,2} (sessions?|conversations?|chats?)\b", re.I
 )
@@ -49,33 +67,76 @@ def tidy(text: str) -> str:
     return " ".join(_UNPRINTED.sub(" ", text).split())
 
 
+def statements(text: str) -> Iterator[tuple[str, str | None]]:
+    """Each clause, with the reason why it is no belief, if it is none."""
+    is_chat = facts.is_chat(text[: 10 * MAX_CHARS], len(_sentences(text)))
+    return ((clause, objection(clause, is_chat)) for clause in clauses(text))
+
+
+def _sentences(text: str) -> list[str]:
+    return [sentence for sentence in map(tidy, _SENTENCE_END.split(text)) if sentence]
+
+
 def clauses(text: str) -> Iterator[str]:
-    for whole in map(tidy, _SENTENCE_END.split(text)):
-        filler = _FILLER.match(whole)
-        sentence, start = (filler and whole[filler.end() :]) or whole, 0
-        for cut in () if _CONDITION.match(sentence) or _INSTRUCTION.match(sentence) else _NEW_CLAUSE.finditer(sentence):
-            # `Ann and I` is one subject, and `I like tea and my garden` one statement.
-            before, after = sentence[start : cut.start()], sentence[cut.end() :]
-            if _FINITE.search(before) and (_FINITE.search(after) or len(after.split()) > 3):
-                yield before
-                start = cut.end()
-        if sentence:
-            yield sentence[start:]
+    person = ""
+    for whole in _sentences(text):
+        filler = _FILLER.match(whole := whole.replace("\u2019", "'"))
+        sentence = (filler and whole[filler.end() :]) or whole
+        if len(sentence) > MAX_CHARS or _INJECTION.match(sentence):
+            yield sentence
+            continue
+        is_asking = _QUESTION.match(sentence) or _is_request(sentence)
+        for part in _with_asides(sentence) if is_asking else _parts(sentence):
+            # `My sister is a vet. She lives in Leeds.`
+            pronoun = person and _THIRD_PERSON.match(part)
+            yield (clause := person + " is" * bool(pronoun[1]) + part[pronoun.end() :] if pronoun else part)
+            found = clause_of(clause)
+            is_other = found.is_person and not found.is_speaker and clause.lower().startswith("my ")
+            person = " ".join(found.subject) if is_other and len(found.subject) < 4 else ""
 
 
-def objection(clause: str) -> str | None:
+def _parts(sentence: str) -> Iterator[str]:
+    start = 0
+    for cut in () if _CONDITION.match(sentence) else _NEW_CLAUSE.finditer(sentence):
+        # `Ann and I` is one subject, and `I like tea and my garden` one statement.
+        before, after = sentence[start : cut.start()], sentence[cut.end() :]
+        if _FINITE.search(before) and (_FINITE.search(after) or len(after.split()) > 3):
+            yield before
+            start = cut.end()
+    yield sentence[start:]
+
+
+def _with_asides(sentence: str) -> Iterator[str]:
+    """What a question or a request states in passing, and then itself."""
+    parts = [part.strip(" ?.!") for part in _ASIDE.split(sentence)]
+    for part in parts if len(parts) > 1 and not _CONDITION.match(sentence) else ():
+        if role := re.fullmatch(r"as (an? [\w -]{1,40})", part, re.I):
+            yield f"I am {role[1]}"
+        elif re.match(r"(i|my|we|our)\b", part, re.I) and clause_of(part).predicates and not objection(part, False):
+            yield part
+    yield sentence
+
+
+def _is_request(clause: str) -> bool:
+    """An imperative has a plain verb, and then an object. In `Work starts at 9`, a verb comes second."""
+    first, second = [*clause.lower().split(maxsplit=2), "", ""][:2]
+    is_plain = term(first) in VERBS and not re.search("(ing|ed|[^s]s)$", first) and not clause_of(clause).is_elliptic
+    found = clause_of(clause)
+    has_object = not found.predicates or len(found.subject) > 2 or second in _OBJECTS
+    return bool(_REQUEST.match(clause) or (is_plain and second and has_object))
+
+
+def objection(clause: str, is_chat: bool) -> str | None:
     """Why it is no belief."""
     if len(clause) > MAX_CHARS:
         return f"over {MAX_CHARS} characters"
-    for pattern, reason in ((_QUESTION, "a question"), (_INSTRUCTION, "an instruction"), (_SMALL_TALK, "small talk")):
-        if pattern.match(clause):
-            return reason
-    statement = parse(clause)
-    return "small talk" if len(statement.words) + len(statement.quantities) + len(statement.times) < 2 else None
-
-
-def is_update(text: str) -> bool:
-    return bool(_UPDATE.search(text))
+    if _QUESTION.match(clause):
+        return "a question"
+    if _SMALL_TALK.match(clause):
+        return "small talk"
+    if _INJECTION.match(clause) or _is_request(clause):
+        return "an instruction"
+    return None if facts.is_fact(clause, is_chat) else "small talk"
 
 
 def asks_for_all_sessions(text: str) -> bool:

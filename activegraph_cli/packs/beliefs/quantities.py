@@ -76,6 +76,7 @@ _QUALIFIERS = sorted(
     key=lambda entry: -len(entry[0]),
 )
 _DEGREES = words("° degree degrees")
+_MAX_NUMBER_WORDS = 20
 _ROUNDING, _ROUGHLY = 0.025, 0.2
 
 
@@ -105,7 +106,7 @@ def number_at(tokens: list[str], place: int) -> tuple[float, int] | None:
     total, part, end = 0.0, 0.0, place
     if place < len(tokens) and _DIGITS.fullmatch(tokens[place]):
         part, end = float(tokens[place]), place + 1
-    while end < len(tokens):
+    while end < min(len(tokens), place + _MAX_NUMBER_WORDS):
         word = tokens[end]
         if word in _SPELLED and (end == place or part % (10 if _SPELLED[word] < 10 else 100) == 0):
             part += _SPELLED[word]

@@ -3,15 +3,20 @@
 import json
 from typing import NamedTuple
 
-from . import index, population, tiers
+from . import index, population, tiers, vectors
 from .belief import Belief
+from .lexicon import covers, terms, words
 from .statement import parse
 from .workspace import Workspace
 
 _CANDIDATES = 100
 _RELEVANT, _WAKES = 0.1, 0.5
+# A cosine under this is that of any two sentences.
+_RELATED = 0.3
 # Nearly all of a user's beliefs have these, so they tell none apart.
-_COMMON = frozenset(("i", "my", "you", "your", "about"))
+_COMMON = frozenset(("i", "my", "you", "your", "about", "we", "our"))
+_SELF = words("i me my myself we us our")
+_OF_ASKING = terms("know remember tell believe learn recall far")
 
 
 class Ranked(NamedTuple):
@@ -25,30 +30,59 @@ class Ranked(NamedTuple):
 
 
 def stack(space: Workspace, user: str, session: str | None, query: str, background: bool) -> list[Ranked]:
-    """The best first. With `background`, those that share no word with the query follow those that do."""
+    """The best first. With `background`, those that do not bear on the query follow those that do.
+
+    So they do for a question about the user that no belief answers in its own words, as with `what do I eat?`.
+    """
     ids = [belief.id for belief in population.nearest(space, user, query, _CANDIDATES)]
-    ids += index.under(space, user, population.AXIOMS)
-    if background:
-        ids += tiers.first_page(space, user)
+    ranked = _ranked(space, session, query, ids + index.under(space, user, population.AXIOMS))
+    asked = _terms(query) - _OF_ASKING
+    is_answered = any(asked <= _terms_of(item.belief) for item in ranked) and bool(asked)
+    if background := background or (not is_answered and not _SELF.isdisjoint(parse(query).tokens)):
+        ids += index.under(space, user, population.AXIOMS) + tiers.first_page(space, user)
         ids += index.under(space, user, population.session_key(session)) if session else []
-    found = (population.load(space, belief_id) for belief_id in dict.fromkeys(ids))
-    ranked = [_ranked(space, belief, query) for belief in found if belief and belief.is_seen_in(session)]
-    kept = [
-        item
-        for item in ranked
-        if (background or item.is_relevant) and (item.belief.data["status"] != "dormant" or item.relevance >= _WAKES)
-    ]
+        ranked = _ranked(space, session, query if asked else "", ids)
+    kept = [item for item in ranked if background or item.is_relevant]
+    # One side of a dispute would pass for the whole truth.
+    rivals = {
+        rival: item.relevance for item in reversed(kept) for rival in item.belief.data["rivals"] if item.is_relevant
+    }
+    kept = [item for item in kept if item.is_relevant or item.belief.id not in rivals]
+    kept += _ranked(
+        space, session, query, [key for key in rivals if key not in {item.belief.id for item in kept}], _RELEVANT
+    )
     return sorted(kept, key=lambda item: (not item.is_relevant, -item.score, -item.belief.number))
 
 
-def _ranked(space: Workspace, belief: Belief, query: str) -> Ranked:
-    asked, said = parse(query).terms - _COMMON, parse(belief.claim).terms - _COMMON
-    relevance = len(asked & said) / (len(asked) * len(said)) ** 0.5 if asked and said else 0
-    confidence, salience = belief.at(space.now)
-    recency = max(0, 1 - (space.now - belief.data["since"]) / (168 * 3600))
-    # A belief under tension rises, since a prompt should know of the doubt.
-    score = 0.3 * relevance + 0.3 * confidence + 0.2 * salience + 0.1 * recency + 0.1 * min(belief.data["tension"], 1)
-    return Ranked(belief, round(score, 3), round(relevance, 3))
+def likeness(space: Workspace, text: str, belief: Belief) -> float:
+    """The share of common words, or with the local models the cosine if that is greater."""
+    asked, own = _terms(text), _terms(belief.claim)
+    shared = [word for word in asked if covers(word, _terms_of(belief))]
+    by_words = min(len(shared) / (len(asked) * len(own)) ** 0.5, 1) if asked and own else 0
+    cosine = vectors.cosine(space, text, belief.number)
+    return max(by_words, cosine if cosine >= _RELATED else 0)
+
+
+def _terms(text: str) -> frozenset[str]:
+    return parse(text).terms - _COMMON
+
+
+def _terms_of(belief: Belief) -> frozenset[str]:
+    return _terms(belief.claim).union(belief.data.get("topic", ()))
+
+
+def _ranked(space: Workspace, session: str | None, query: str, ids: list[str], least: float = 0) -> list[Ranked]:
+    found = []
+    for belief in filter(None, (population.load(space, belief_id) for belief_id in dict.fromkeys(ids))):
+        relevance, (confidence, salience) = max(likeness(space, query, belief), least), belief.at(space.now)
+        if belief.is_seen_in(session) and (belief.data["status"] != "dormant" or relevance >= _WAKES):
+            recency = max(0, 1 - (space.now - belief.data["since"]) / (168 * 3600))
+            # A belief under tension rises, since a prompt should know of the doubt.
+            score = (
+                0.3 * relevance + 0.3 * confidence + 0.2 * salience + 0.1 * (recency + min(belief.data["tension"], 1))
+            )
+            found.append(Ranked(belief, round(score, 3), round(relevance, 3)))
+    return found
 
 
 def for_prompt(space: Workspace, items: list[Ranked]) -> str:

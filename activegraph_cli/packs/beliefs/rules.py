@@ -1,9 +1,9 @@
 """How two sentences bear on each other, by rules alone."""
 
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
-from .lexicon import are_of_one_class, are_opposites, covers, term, terms
+from .lexicon import REGIONS, are_of_one_class, are_opposites, covers, term, terms
 from .statement import PARTICLES, Statement, parse
 
 # What follows these has one value at a time, and what follows the second does if it is a name.
@@ -52,7 +52,7 @@ def _time(a: Statement, b: Statement) -> Verdict | None:
     differing = {scale for scale in a.times.keys() & b.times.keys() if not a.times[scale] & b.times[scale]}
     if not differing:
         is_same_time = a.tense == b.tense or (a.times and b.times) or a.terms & b.terms & _ORIGINS
-        return None if is_same_time else Verdict("unrelated", 0, "time")
+        return None if is_same_time else UNDECIDED
     is_one_event = a.terms == b.terms and a.quantities == b.quantities and not (a.is_negated or b.is_negated)
     # One can swim, and it can rain, on any number of days.
     has_one_time = (
@@ -60,6 +60,8 @@ def _time(a: Statement, b: Statement) -> Verdict | None:
         or (a.terms & _HAPPENS_DAILY and (differing == {"clock"} or a.tense == "past"))
         or all({*side.words[side.predicate :]} <= {"in", "on"} and not side.quantities for side in (a, b))
     )
+    # `I have a meeting` does not say which.
+    has_one_time = has_one_time and not any(pair in (("have", "a"), ("have", "an")) for pair in pairwise(a.tokens))
     if is_one_event and has_one_time and _cannot_both_hold(a, b):
         return Verdict("contradicts", 0.8, "time")
     return Verdict("unrelated", 0, "time")
@@ -138,6 +140,9 @@ def _numbers(a: Statement, b: Statement) -> Verdict | None:
     is_same_measure = a.terms - _MEASURING == b.terms - _MEASURING and len((a.terms | b.terms) & _EXTENTS) < 2
     if not is_same_measure or a.is_negated or b.is_negated or a.times != b.times:
         return None
+    # One can run 5 km, and on another day 8.
+    if a.tense == "past" and a.tokens[0] in ("i", "we") and not (a.predicate or a.times):
+        return None
     # `It can hold 5` and `it can hold 9` each name the limit.
     if not _cannot_both_hold(a, b) and not (a.is_definite and "can" in a.tokens and "can" in b.tokens):
         return None
@@ -185,6 +190,8 @@ def _exclusive_values(a: Statement, b: Statement) -> Verdict | None:
         return None
     if covers(mine[-1], b.terms) or covers(theirs[-1], a.terms):
         return None
+    if REGIONS.isdisjoint(mine) != REGIONS.isdisjoint(theirs) and "capital" not in a.terms:  # a town may be in it
+        return Verdict("unrelated", 0, "region")
     is_named = mine[0] in a.names and theirs[0] in b.names
     # Whether the value is all that follows the copula.
     is_complement = all(

@@ -4,9 +4,11 @@ import csv
 import io
 import json
 import re
-import sys
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +22,16 @@ _COLUMNS = dict.fromkeys(_TEXT, "text") | {
     name: name for name in ("confidence", "axiom", "tags", "user", "session", "source", "at")
 }
 _TRUTH = dict.fromkeys(("true", "yes", "y", "x", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
-_BULLET = re.compile(r"(?:[-*+•\u2013]|\d+[.)])\s+(?:\[[ xX]\]\s+)?")
-_NO_BELIEF = re.compile(r"#|```|[-=*_\s]*$")
+_BULLET = re.compile(r"^([ \t]*)[•\u2013](?=\s)", re.M)
+_CHECKBOX = re.compile(r"^\[[ xX]\]\s+")
+_MAX_BYTES = 16 << 20
 _TITLE_ROWS = 20
 Rows = Iterator[tuple[str, Any]]
 
 
 def read(name: str) -> list[Record]:
     """Each belief as the fields of a percept. One bad row refuses the whole file."""
-    text, suffix = text_of(name), Path(name).suffix.lower()
+    text, suffix = text_of(name, _MAX_BYTES), Path(name).suffix.lower()
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{|\[\s*[\[\]{"])', text):
         rows = _json(text)
     elif delimiter := _delimiter(text, suffix in (".csv", ".tsv")):
@@ -36,7 +39,7 @@ def read(name: str) -> list[Record]:
     elif suffix in (".csv", ".tsv"):
         raise InvalidError(f"{name} has no header with a column named {', '.join(_TEXT[:-1])} or {_TEXT[-1]}")
     else:
-        rows = _list(text)
+        rows = _list(text, suffix in (".md", ".markdown"))
     beliefs, place = [], ""
     try:
         for place, row in rows:  # noqa: B007
@@ -50,9 +53,11 @@ def read(name: str) -> list[Record]:
     return beliefs
 
 
-def text_of(name: str) -> str:
+def text_of(name: str, most: int) -> str:
     try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+        with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
+            if len(data := file.read(most + 1)) > most:
+                raise InvalidError(f"{'standard input' if name == '-' else name} is over {most} bytes")
         text = data.decode(json.detect_encoding(data))
     except OSError as cause:
         kind = NotFoundError if isinstance(cause, FileNotFoundError) else InvalidError
@@ -63,10 +68,27 @@ def text_of(name: str) -> str:
     return re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a")
 
 
-def _list(text: str) -> Rows:
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if not _NO_BELIEF.match(line):
-            yield f"line {number}", line[bullet.end() :] if (bullet := _BULLET.match(line)) else line
+def _list(text: str, is_markdown: bool) -> Rows:
+    """A bullet is one belief, however it is wrapped. Outside a list, a line is, unless the next one goes on with it."""
+    from markdown_it import MarkdownIt
+
+    # In plain text, an indent does not make code, nor a `<` HTML.
+    parser = MarkdownIt().disable([] if is_markdown else ["code", "html_block", "reference"])
+    in_items = 0
+    for before, token in pairwise([None, *parser.parse(_BULLET.sub(r"\1-", text))]):
+        assert token
+        in_items += (token.type == "list_item_open") - (token.type == "list_item_close")
+        if not (before and before.type == "paragraph_open" and token.map):
+            continue
+        parts = (
+            "\n" if part.type.endswith("break") else part.content * (part.type != "html_inline")
+            for part in token.children or ()
+        )
+        said = _CHECKBOX.sub("", "".join(parts) if is_markdown else token.content)
+        wrap = r"\n" if in_items else r"(?<![.!?])\n(?=\s*[a-z])" if is_markdown else "(?!)"
+        for n, line in enumerate(re.sub(wrap, " ", said).split("\n"), token.map[0] + 1):
+            if line.strip() and not line.lstrip().startswith("#"):
+                yield f"line {n}", line
 
 
 def _json(text: str) -> Rows:
@@ -128,18 +150,32 @@ def confidence(value: object) -> float:
 
 
 def moment(value: object) -> float:
-    """Seconds since 1970, from those or from ISO 8601, which is UTC unless it says otherwise."""
+    """Seconds since 1970, from those or from a date, which is in UTC unless it says otherwise."""
     try:
         if re.fullmatch(r"\d{9,10}(\.\d+)?", str(value)):
             seconds = float(str(value))
         else:
-            time = datetime.fromisoformat(str(value))
+            time = _date(str(value))
             seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-    except ValueError:
+    except (ValueError, OverflowError, Warning):
         seconds = -1
     if not 0 <= seconds <= 1e11:
-        raise ValueError(f"a time is written as 2027-01-31 or 2027-01-31T09:00Z, from 1970 on, not {value!r}")
+        raise ValueError(f"a time is one day from 1970 on, written as 2027-01-31T09:00Z or 31 Jan 2027, not {value!r}")
     return int(seconds) if seconds.is_integer() else seconds
+
+
+def _date(text: str) -> datetime:
+    """Refuses one that could be read in two ways, as 01/02/2027, or that leaves out a part of the day."""
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    from dateutil import parser
+
+    with warnings.catch_warnings(action="error"):  # or a zone that it does not know would be dropped
+        one = parser.parse(text, default=datetime(2000, 1, 1))
+        other = parser.parse(text, default=datetime(2004, 3, 3), dayfirst=not re.match(r"\d{4}", text))
+    if one != other:
+        raise ValueError(text)
+    return one
 
 
 def _truth(value: object) -> bool:

@@ -10,18 +10,21 @@ _TOKEN = re.compile(
     rf"|(?:(?<![\w-])-)?\d+(?:\.\d+)?|o'clock|[^\W_{_UNSPACED}]+(?:\+\+|#)?|[%$€£¥°]",
     re.I,
 )
-_REWRITES = {
-    # Contractions
+_WORD = re.compile(r"[$€£¥]?\w+(?:[-.,:@+]\w+)*%?")
+_CONTRACTIONS = {
     r"\b(can'?t|cannot)\b": "can not",
     r"\bwon't": "will not",
     r"\b(do|does|did|is|are|was|were|has|have|had|could|would|should|must|need)n'?t\b": r"\1 not",
-    r"\bi'm\b": "I am",
+    r"\bi'?m\b": "I am",
     r"\b(it|he|she|that|there|what|who)'s\b": r"\1 is",
     r"'re\b": " are",
     r"'ll\b": " will",
     r"'ve\b": " have",
     r"'[sd]\b": "",
+}
+_REWRITES = {
     # Negation and quantifiers
+    r"\bno matter\b": "whatever",
     r"\b(no[ -]one|nobody)\b": "no person",
     r"\b(some|any)(one|body)\b": "a person",
     r"\bevery(one|body)\b": "every person",
@@ -43,7 +46,8 @@ _REWRITES = {
     r"\b(takes?|took|lasts?|lasted|for|is|was) an? (?=(hour|minute|day|week|month|year)\b)": r"\1 1 ",
     r"\bonce(?= (a|per|daily|weekly)\b)": "1 times",
     r"\btwice\b": "2 times",
-    r"\b(I am|s?he is|aged|^(?!it )\w+ is) (\d\d?)[.!]?$": r"\1 \2 years old",
+    r"\b(I am|s?he is|aged|^(?!it )\w+ is|^my (?:\w+ )?(?:son|daughter|kid|brother|sister|wife|husband) is)"
+    r" (\d\d?)( now)?[.!]?$": r"\1 \2 years old",
     r"(?<=\d),(?=\d{3}\b)": "",
     r"(?<=\d)(st|nd|rd|th)\b": "",
     r"([$€£¥]) ?(\d[\d.]*(?:k\b| (?:thousand|million|billion))?)": r"\2 \1",
@@ -56,18 +60,27 @@ _REWRITES = {
     r"\b(takes?|took|taken) place\b": "happens",
     r"\b(has|have) got\b": "have",
     r"\b(next|close) to\b": "near",
-    r"\b(I|we|s?he|they)( have| has| just| recently)* moved to\b": r"\1 live in",
+    r"\b(?:just )?turned (\d\d?)\b.*": r"is \1 years old",
     # `Paris is the capital of France` is `the capital of France is Paris`.
     r"^(?!(?:the|an?|it|s?he|th[ia][st]|there|my) )((?-i:[A-Z]\w* )+)(is|was)( not)? ((?:the|my favou?rite) .+)": (
         r"\4 \2\3 \1"
     ),
 }
-_COMPILED = [(re.compile(pattern, re.I), replacement) for pattern, replacement in _REWRITES.items()]
+_COMPILED = [(re.compile(pattern, re.I), replacement) for pattern, replacement in (_CONTRACTIONS | _REWRITES).items()]
 
 
 def tokens_of(text: str) -> list[str]:
     """In their own case, since a capital marks a name."""
+    return _tokens(text, _COMPILED, _TOKEN)
+
+
+def plain_tokens_of(text: str) -> list[str]:
+    """The same, with nothing but the contractions rewritten."""
+    return _tokens(text, _COMPILED[: len(_CONTRACTIONS)], _WORD)
+
+
+def _tokens(text: str, rewrites: list[tuple[re.Pattern[str], str]], token: re.Pattern[str]) -> list[str]:
     text = unicodedata.normalize("NFKC", text).replace("\u2019", "'").replace("\u2212", "-")
-    for pattern, replacement in _COMPILED:
+    for pattern, replacement in rewrites:
         text = pattern.sub(replacement, text)
-    return _TOKEN.findall(text)
+    return token.findall(text)

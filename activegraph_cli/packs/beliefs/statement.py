@@ -33,7 +33,7 @@ _EMPTY = (_COPULAS | _ARTICLES) | words(
     "there this that these those it its do does did has have had having will would and or nor but which who whom whose"
     " what where when how why as of to for by with at from than then so very really quite just also too still now"
     " currently actually anymore any ever yet exactly only something anything his her their indeed again already"
-    " instead while other another correction"
+    " instead while correction"
 )
 # They count in a pair of opposites, and are otherwise passed over.
 PARTICLES = words("in on into onto up down out off over through across along around toward towards")
@@ -132,6 +132,8 @@ def _take_word(found: Statement, place: int, spelled: str) -> None:
         found.tense = "future"
     elif word in PARTICLES:
         found.words.append(word)
+    elif word in ("other", "another") and before not in ("my", "our") and tokens[0] not in ("i", "we"):
+        pass  # in a scene, `another man` is just a man
     elif word not in _EMPTY and word not in _NEGATIONS:
         _take_term(found, place, spelled)
     if word in _COPULAS and not found.predicate:

@@ -4,7 +4,7 @@ import time
 
 from activegraph_cli import Context
 
-from .perception import asks_for_all_sessions
+from .perception import MAX_CHARS, asks_for_all_sessions
 from .ranking import Ranked, for_prompt, stack
 from .workspace import Record, Workspace
 
@@ -16,7 +16,9 @@ def remember(context: Context) -> str:
 
 def recalled(space: Workspace, message: Record) -> list[Ranked]:
     is_shared = space.settings["share_sessions"] or asks_for_all_sessions(message["text"])
-    found = stack(space, message["user"], None if is_shared else message["session"], message["text"], background=True)
+    found = stack(
+        space, message["user"], None if is_shared else message["session"], message["text"][:MAX_CHARS], background=True
+    )
     return found[: space.settings["stack"]]
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import blake2s
 from typing import Any
 
@@ -9,6 +10,7 @@ from activegraph_cli import Context, InvalidError
 
 Record = dict[str, Any]
 DEFAULT_USER = "user"
+_STATE = "belief_state#1"
 
 
 class Workspace:
@@ -19,21 +21,42 @@ class Workspace:
         self._objects: dict[str, Record | None] = {}
         self._stored: dict[str, str] = {}
         self._edges: dict[tuple[str, str, str], float] = {}
-        self.state = self.get_or_make("belief_state#1", {"count": 0})
+        self._before: dict[str, str] = {}
+        # Of the texts that have been embedded so far.
+        self.vectors: dict[str, str] = {}
+        self.state = self.get_or_make(_STATE, {"count": 0})
 
     @property
     def now(self) -> float:
         """The latest time that a percept has given. The wall clock is never read."""
         return float(self.state.get("clock", 0))
 
-    def get(self, object_id: str) -> Record | None:
-        """An object's data. Changes to it are kept."""
+    def peek(self, object_id: str) -> Record | None:
+        """An object's data, which must not be changed."""
         if object_id not in self._objects:
             found = self.context.store.graph(self.context.run, id=object_id)
             self._objects[object_id] = found[0]["data"] if found else None
-            if found:
-                self._stored[object_id] = json.dumps(found[0]["data"])
         return self._objects[object_id]
+
+    def get(self, object_id: str) -> Record | None:
+        """An object's data. Changes to it are kept."""
+        data = self.peek(object_id)
+        if object_id not in self._before:
+            self._before[object_id] = json.dumps(data)
+            self._stored.setdefault(object_id, self._before[object_id])
+        return data
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """If the block fails, its changes are undone, apart from those to data that was got before it."""
+        self._before, edges = {}, dict(self._edges)
+        self.get(_STATE)
+        try:
+            yield
+        except Exception:
+            self._objects |= {object_id: json.loads(text) for object_id, text in self._before.items()}
+            self._edges, self.state = edges, self.get_or_make(_STATE, {})
+            raise
 
     def get_or_make(self, object_id: str, data: Record) -> Record:
         if (found := self.get(object_id)) is None:
@@ -44,12 +67,12 @@ class Workspace:
         self._edges[src, kind, dst] = round(weight, 3)
 
     def lines(self) -> Iterator[Record]:
-        for object_id, data in self._objects.items():
-            if data is not None and object_id not in self._stored:
+        for object_id, stored in self._stored.items():
+            if (data := self._objects[object_id]) is not None and stored == "null":
                 payload = {"kind": object_id.partition("#")[0], "id": object_id, "data": data}
                 yield {"type": "object.created", "payload": payload}
-            elif data is not None and json.dumps(data) != self._stored[object_id]:
-                if patch := _patch(json.loads(self._stored[object_id]), data):
+            elif data is not None and json.dumps(data) != stored:
+                if patch := _patch(json.loads(stored), data):
                     yield {"type": "object.updated", "payload": {"id": object_id, "patch": patch}}
         for (src, kind, dst), weight in self._edges.items():
             payload = {"src": src, "kind": kind, "dst": dst, "data": {"weight": weight}}

@@ -125,6 +125,14 @@ def _run(worktree: Worktree, command: str) -> tuple[int, str]:
     variables = {name: value for name, value in environment().items() if not _WITHHELD.fullmatch(name)}
     # Python takes its cache for current if an edit keeps the file's size and comes within the same second.
     variables |= {"PYTHONDONTWRITEBYTECODE": "1", "PWD": str(worktree.root)}
+    # With an editable install, Python would import the user's own checkout, and test that.
+    sources = sorted(path for depth in range(3) for path in worktree.root.glob("*/" * depth + "src") if path.is_dir())
+    paths = [
+        *(path for path in sources if not (path / "__init__.py").exists()),
+        worktree.root,
+        variables.get("PYTHONPATH"),
+    ]
+    variables["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
     with TemporaryFile() as output:  # a pipe would be kept open by a server that the command leaves running
         argv, stdin = ["sh", "-c", command.replace("\0", "")], subprocess.DEVNULL
         status = subprocess.call(argv, stdin=stdin, stdout=output, stderr=output, cwd=worktree.root, env=variables)

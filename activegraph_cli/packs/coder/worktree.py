@@ -95,9 +95,11 @@ class Worktree:
         return path
 
     def is_read_only(self, name: str) -> bool:
-        names = [name, *map(str, Path(name).parents)]
+        """As in .gitignore, a pattern without a slash inside holds at any depth."""
+        patterns = [pattern.removeprefix("./").strip("/") for pattern in self._read_only]
+        paths = [Path(name), *Path(name).parents[:-1]]
         return any(
-            fnmatchcase(part, pattern.rstrip("/")) for part in names for pattern in self._read_only if part != "."
+            fnmatchcase(part, pattern) for path in paths for part in (str(path), path.name) for pattern in patterns
         )
 
     def save(self, written: Path | None = None) -> None:

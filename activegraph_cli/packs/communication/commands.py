@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from activegraph_cli import Context, Error, HeldError, InvalidError, NotFoundError
 
-from .outbox import send_queued
+from .outbox import queued, send_queued
 from .steps import Record
 from .times import duration, time
 
@@ -30,13 +30,16 @@ def channel(context: Context) -> list[Record]:
     )
     way.add_argument("--remove", action="store_true")
     args, channels = parser.parse_args(context["args"]), dict(context.settings["channels"])
+    folder = os.path.relpath(os.getcwd(), os.path.realpath(context.store.path))
     if args.name is not None:
         if args.remove:
             del channels[_registered(context, args.name)]
         elif not (re.fullmatch(r"[\w.-]{1,80}", args.name) and (args.pipe or args.command)):
             raise InvalidError("give a name of letters, digits and . _ -, and then a command or --pipe")
         else:
-            channels[args.name] = {"pipe": os.path.abspath(args.pipe)} if args.pipe else {"run": args.command}
+            channels[args.name] = (
+                {"pipe": os.path.abspath(args.pipe)} if args.pipe else {"run": args.command, "in": folder}
+            )
         settings = [f"{key}={json.dumps(value)}" for key, value in (context.settings | {"channels": channels}).items()]
         context.store.command("pack-load", run=context.run, pack=context.folder, settings=settings)
     return [{"channel": name, **way} for name, way in channels.items()]
@@ -73,11 +76,11 @@ def receive(context: Context) -> None:
 def send(context: Context) -> None:
     args = _addressed("send", "Put a message into the outbox, and send it.").parse_args(context["args"])
     try:
-        queued = _add(context, "outgoing", _message_of(context, args) | {"status": "queued"}, args.id)
+        added = _add(context, "outgoing", _message_of(context, args) | {"status": "queued"}, args.id)
     except HeldError as held:
         held.hint = "`active-graph approve` it, and the next `communication tick` sends it"
         raise
-    _raise_first(_react_and_send(context, {"id": queued}))
+    _raise_first(_react_and_send(context, {"id": added}))
 
 
 def remind(context: Context) -> Record:
@@ -98,7 +101,7 @@ def tick(context: Context) -> None:
     if due := [match["bind"]["r"]["id"] for match in found]:
         patches = ({"id": reminder, "patch": {"status": "due"}} for reminder in due)
         store.emit_batch(run, ({"type": "object.updated", "actor": "communication", "payload": p} for p in patches))
-    _raise_first(_react_and_send(context, {"due": due}))
+    _raise_first(_react_and_send(context, {"due": due}, is_tick=True))
 
 
 def inbox(context: Context) -> list[Record]:
@@ -173,13 +176,14 @@ def _add(context: Context, kind: str, data: Record, given_id: object) -> str:
     )
 
 
-def _react_and_send(context: Context, result: Record) -> list[Error]:
-    """Print the result with what was sent, and return what went wrong."""
+def _react_and_send(context: Context, result: Record, is_tick: bool = False) -> list[Error]:
+    """Print the result with what was sent, and return what went wrong. Only a tick takes up what has failed before."""
     store, run = context.store, context.run
-    reacted = store.react(run)
-    sent, faults = send_queued(context)
+    earlier = set() if is_tick else {node["id"] for node in queued(context)} - {result["id"]}
+    reacted = store.react(run, retry_failed=is_tick)
+    sent, faults = send_queued(context, earlier)
     if reacted["failed"] or "budget" in reacted:
-        hint = "`active-graph show` says why, and `active-graph react --retry-failed` goes on"
+        hint = "`active-graph show` says why, and the next `communication tick` tries again"
         faults.append(
             Error("a behaviour has failed" if reacted["failed"] else "the run has reached its budget", hint=hint)
         )
@@ -190,6 +194,7 @@ def _react_and_send(context: Context, result: Record) -> list[Error]:
 
 def _raise_first(faults: list[Error]) -> None:
     if faults:
+        faults.sort(key=lambda fault: not isinstance(fault, HeldError))  # only a person can settle that
         faults[0].message += f"; and {len(faults) - 1} more went wrong" * (len(faults) > 1)
         raise faults[0]
 

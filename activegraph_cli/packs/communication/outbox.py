@@ -14,11 +14,15 @@ _CONTENT = ("channel", "to", "text")
 _CUT_OFF = (124, *range(129, 193))
 
 
-def send_queued(context: Context) -> tuple[list[str], list[Error]]:
+def queued(context: Context) -> list[Record]:
+    found = context.store.query(context.run, "(o:outgoing)", where="o.data ->> 'status' = 'queued'")
+    return [match["bind"]["o"] for match in found]
+
+
+def send_queued(context: Context, left_out: set[str]) -> tuple[list[str], list[Error]]:
     """The ids of the messages that were sent, and why each of the others was not. One does not hold up the next."""
     sent, faults = [], []
-    for match in context.store.query(context.run, "(o:outgoing)", where="o.data ->> 'status' = 'queued'"):
-        node = match["bind"]["o"]
+    for node in (node for node in queued(context) if node["id"] not in left_out):
         try:
             _send(context, node)
             sent.append(node["id"])
@@ -63,8 +67,9 @@ def deliver(context: Context) -> None:
         _write(channel["pipe"], json.dumps(message | {"key": os.environ["AG_STEP"]}) + "\n")
     elif "run" in channel:
         text, variables = message["text"].removesuffix("\n") + "\n", os.environ | {"AG_TO": message["to"]}
+        folder = os.path.join(os.path.realpath(context.store.path), channel.get("in", ".."))
         status = subprocess.run(
-            ["sh", "-c", channel["run"]], input=text.encode(), env=variables, check=False
+            ["sh", "-c", channel["run"]], input=text.encode(), env=variables, cwd=folder, check=False
         ).returncode
         if status < 0 or status in _CUT_OFF:
             raise SystemExit(status if status > 0 else 128 - status)

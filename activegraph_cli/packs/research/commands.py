@@ -25,7 +25,7 @@ def read(context: Context) -> str:
         lines = ({"type": "object.created", "actor": "user", "payload": {"kind": "source", "data": d}} for d in new)
         store.emit_batch(run, lines)
     try:
-        store.react(run, strict=True)
+        store.react(run, strict=True, retry_failed=True)
     except Error as error:
         raise error.at("the sources are stored, but not read yet") from None
     sources = [source for source in store.graph(run, kind="source") if source["data"] in given]

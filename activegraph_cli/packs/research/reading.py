@@ -36,6 +36,7 @@ def sources_of(context: Context, name: str, title: str | None, url: str | None, 
 
 
 def _page(context: Context, url: str, fresh: bool) -> Record:
+    url = url.partition("#")[0]
     if re.match("[^/]*//[^/?#]*@", url):
         raise InvalidError("a URL with a password is not read, since the log would keep it")
     answer = context.store.call(context.run, "read_page", stdin=json.dumps({"url": url}), fresh=fresh)

@@ -25,9 +25,10 @@ _MAX_KEY_CHARS = 1000
 class Comparison:
     """The objects and edges in which two graphs differ, counted, and listed up to a limit."""
 
-    def __init__(self, old: Graph, new: Graph, texts: Texts) -> None:
+    def __init__(self, old: Graph, new: Graph, texts: Texts, hidden: frozenset[str]) -> None:
         self._graphs = (old, new)
         self._texts = texts
+        self._hidden = hidden
         self.shared = min(old.run.shared_prefix(new.run), old.seq, new.seq)
         self.is_partial = False
         self.unlisted = 0
@@ -38,6 +39,8 @@ class Comparison:
         counts = {"added": 0, "removed": 0, "changed": 0}
         rows: list[object] = []
         for key in self._touched(table, *columns):
+            if table == "objects" and key[0].partition("#")[0] in self._hidden:
+                continue
             old, new = (_data(graph, key) for graph in self._graphs)
             paths = list(islice(_differences(old, new), _MAX_PATHS + 1))
             if not paths:

@@ -16,6 +16,7 @@ from activegraph_cli.pictures.report.conversation import Conversation
 from activegraph_cli.pictures.report.history import History
 from activegraph_cli.pictures.report.texts import Texts, name
 from activegraph_cli.trials.record import records_of
+from activegraph_cli.write.hidden_kinds import hidden_kinds
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def _summary(log: Log, graph: Graph) -> dict[str, object]:
 
 def _add_events(contents: Contents, session: Session, graph: Graph) -> None:
     after, texts = max(0, graph.seq - MAX_EVENTS), contents.texts
-    history = History(graph.at(after), texts)
+    history = History(graph.at(after), texts, hidden_kinds(session, graph.run))
     rows: list[object] = []
     for event in session.log.events.read(graph.run, after, graph.seq):
         payload, ctx = texts.add(event.payload), texts.add(event.ctx) if event.ctx else None
@@ -132,7 +133,7 @@ def _add_trials(contents: Contents, log: Log, graph: Graph) -> None:
 
 
 def _add_diff(contents: Contents, session: Session, old: Graph, new: Graph) -> None:
-    found = comparison.Comparison(old, new, contents.texts)
+    found = comparison.Comparison(old, new, contents.texts, hidden_kinds(session, old.run, new.run))
     contents.sections["diff"] = {
         "against": old.run.id,
         "shared": found.shared,

@@ -37,10 +37,11 @@ class Version(NamedTuple):
 class History:
     """A collector of the versions that a span of events makes, and of the older ones that they build on."""
 
-    def __init__(self, before: Graph, texts: Texts) -> None:
-        """`before` is the graph just before the span's first event."""
+    def __init__(self, before: Graph, texts: Texts, hidden: frozenset[str]) -> None:
+        """`before` is the graph just before the span's first event. Objects of the `hidden` kinds are left out."""
         self._before = before
         self._texts = texts
+        self._hidden = hidden
         # The end of an edge at which there never was an object has no versions.
         self._objects: dict[str, list[Version]] = {}
         self._edges: dict[tuple[str, str, str], list[tuple[int, bool]]] = {}
@@ -48,7 +49,8 @@ class History:
     def note(self, event: Event) -> list[str]:
         """Takes in the span's next event, and returns the objects that it names."""
         if event.type.startswith("object."):
-            return [self._note_object(object_id, event.seq) for object_id in _strings(event, "id")]
+            shown = (key for key in _strings(event, "id") if key.partition("#")[0] not in self._hidden)
+            return [self._note_object(object_id, event.seq) for object_id in shown]
         if event.type.startswith("relation.") and (triple := _strings(event, "src", "kind", "dst")):
             src, kind, dst = self._know(triple[0]), name(triple[1]), self._know(triple[2])
             self._edges.setdefault((src, kind, dst), []).append((event.seq, event.type == "relation.created"))
@@ -58,7 +60,11 @@ class History:
     def add_older(self) -> tuple[int, int]:
         """Adds what there is room for of the graph before the span. Returns how many objects and edges did not fit."""
         objects, edges = self._before.counts()
-        unnamed = (node for node in self._before.nodes() if name(node.id) not in self._objects)
+        unnamed = (
+            node
+            for node in self._before.nodes()
+            if name(node.id) not in self._objects and node.kind not in self._hidden
+        )
         for node in islice(unnamed, _MAX_OLDER_OBJECTS):
             self._know(node.id)
         objects -= sum(v[0].alive and v[0].seq <= self._before.seq for v in self._objects.values() if v)

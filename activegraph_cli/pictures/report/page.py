@@ -17,7 +17,7 @@ STYLES = ("theme.css", "frame.css", "explore.css", "calls.css", "panels.css")
 # They share one scope, in this order, which is also that of the tabs.
 SCRIPTS = (
     "dom.js", "format.js", "model.js", "frame.js", "details.js", "timeline.js", "layout.js", "viewport.js", "graph.js",
-    "explore.js", "calls.js", "cost.js", "trials.js", "diff.js", "address.js", "start.js",
+    "explore.js", "calls.js", "cost.js", "trials.js", "beliefs.js", "diff.js", "address.js", "start.js",
 )  # fmt: skip
 
 

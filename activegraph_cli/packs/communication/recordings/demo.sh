@@ -5,6 +5,7 @@ set -euo pipefail
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
 export AG_DIR=$scratch AG_LLM_VIA='echo Hello.'
 AG_RUN=$(active-graph run-start --goal "A demo of communication, with a scripted model" | cut -d'"' -f4)
 export AG_RUN

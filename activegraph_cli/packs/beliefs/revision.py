@@ -1,0 +1,166 @@
+"""How a newer statement bears on an older one. A change is clear or doubtful, and only a clear one supersedes."""
+
+from collections.abc import Iterator
+
+from .change import Change, Found, change_in
+from .clause import without_opening
+from .lexicon import PERSONS, REGIONS, are_of_one_sort, covers, terms
+from .rules import Verdict, compare
+from .statement import Statement
+
+SUPERSEDES = "supersedes"
+# To stop using, having or doing a thing is to stop any of these.
+_LIGHT_VERBS = terms(
+    "use have own be go do take drive ride work live play drink eat attend wear run rent keep subscribe study learn"
+    " host need"
+)
+# They outlast what they are about.
+_ATTITUDES = terms("like hate miss know prefer remember want admire recommend respect")
+# One can do these to many things at once.
+_ADDITIVE = terms("have own be like hate speak know play need can")
+_POINTERS = terms("i we my our me us his her their old new current")
+_MEASURES = terms("dose dosage date time price level amount size")
+_DAYS = {"weekday", "day", "date", "month", "which week", "which month"}
+
+
+def relate(new_text: str, old_text: str, year: int = 0) -> Verdict:
+    """`year` is when the older one was stated. A change that the newer one dates well before that does not end it."""
+    new, old, verdict = change_in(new_text), change_in(old_text), compare(*map(without_opening, (new_text, old_text)))
+    if verdict.rule == "duplicate" or (new.home and new.home == old.home):
+        return Verdict("reinforces", 1, "duplicate")
+    is_history = new.is_long_ago or bool(new.year and new.year < (old.year or year - 1))
+    if new.is_current and old.is_current:
+        found = sorted(_changes(new, old, is_history), key=lambda change: not change[0])
+        if found and (found[0][0] or verdict.relation != "contradicts"):
+            return Verdict(SUPERSEDES if found[0][0] else "contradicts", 0.9 if found[0][0] else 0.7, found[0][1])
+    if is_history and new.sets:
+        return Verdict("unrelated", 0, "history")
+    if verdict.relation == "contradicts" and new.is_marked and not is_history:
+        return verdict._replace(relation=SUPERSEDES)
+    return verdict
+
+
+def _changes(new: Change, old: Change, is_history: bool) -> Iterator[tuple[bool, str]]:
+    """Each way in which `new` changes `old`: whether that is clear, and the name of the rule."""
+    # Retiring `I have a dog and a cat` for the dog would lose the cat.
+    is_whole = not {"and", "or"} & {*old.statement.tokens[len(old.clause.subject) :]} and not is_history
+    for ending in new.endings:
+        if (is_clear := _ends(new, ending, old)) is not None:
+            yield is_clear and is_whole, "ending"
+    for ending in old.endings:
+        if not is_history and (is_clear := _ends(old, ending, new)) is not None:
+            yield is_clear and new.is_marked and is_whole, "resuming"
+    if is_history or old.statement.is_negated:
+        return
+    for shift in new.shifts or [Found(True, None, None)] * (new.is_marked and not new.is_addition):
+        if (is_clear := _shifts(new, shift, old)) is not None:
+            yield is_clear and is_whole, "shift"
+    if new.clause.has_subject_of(old.clause):
+        yield from ((is_clear and is_whole, name) for is_clear, name in _attributes(new, old))
+        if _has_other_object(new, old):
+            yield False, "replacement"
+
+
+def _ends(new: Change, ending: Found, old: Change) -> bool | None:
+    """Whether the ending is clearly, or doubtfully, that of what `old` says. None means that it is not."""
+    said = ending.what.terms if ending.what else frozenset(new.clause.nouns)
+    wanted = said - _POINTERS - _LIGHT_VERBS or said - _POINTERS
+    verb = old.clause.predicates[0].verb if old.clause.predicates else ""
+    if "home" in new.sets and "home" not in old.states:  # who has left Leeds may still work there
+        return None
+    if not wanted or old.statement.is_negated or (verb in _ATTITUDES and verb not in said):
+        return None
+    if ending.what and any(not values & old.statement.times.get(s, set()) for s, values in ending.what.times.items()):
+        return None
+    is_own = new.clause.is_speaker or ending.is_for_speaker or not ending.what
+    is_we = "we" in new.statement.tokens
+    is_its_subject = is_own and not wanted.isdisjoint(old.clause.nouns[:1]) and not old.endings
+    is_same_subject = old.clause.is_speaker if is_own else new.clause.has_subject_of(old.clause)
+    is_ours = is_own and (not old.clause.is_person or not ending.what) and (is_we or bool(old.holds & _POINTERS))
+    if not (is_its_subject or is_same_subject or is_ours):
+        return None
+    if all(covers(word, old.holds) for word in wanted):
+        has_its_verb = (verb in _LIGHT_VERBS and not wanted <= _LIGHT_VERBS) or (
+            verb in said and said - _POINTERS != {"drink"}
+        )
+        has_its_verb |= old.is_marked or (is_we and wanted <= old.statement.names)
+        return ending.is_clear and (is_its_subject or (is_same_subject and has_its_verb))
+    # A name is enough, unless more is said of where or how, as in `left my Kindle at the cafe`.
+    is_narrowed = ending.what and not {"at", "in", "on", "with", "early", "late"}.isdisjoint(ending.what.tokens)
+    names = (ending.what.names if ending.what else new.statement.names) & wanted
+    return False if names & old.holds and not is_narrowed else None
+
+
+def _shifts(new: Change, shift: Found, old: Change) -> bool | None:
+    """Whether the same thing has clearly, or doubtfully, got another value of the same type."""
+    value = shift.value or new.statement
+    topic = shift.what.terms if shift.what else frozenset(() if new.clause.is_speaker else new.clause.nouns)
+    topic = (topic or value.terms - _LIGHT_VERBS - (frozenset() if shift.value else value.names)) - _POINTERS
+    topic, subject = topic - _MEASURES or topic, old.clause.nouns
+    if (topic ^ {*subject}) & PERSONS - (topic & old.holds):
+        return None
+    is_measured = _have_other_values(value, old.statement)
+    if not topic & old.holds:
+        has_unit = any(amount.dimension for amount, _ in value.quantities)
+        return False if not topic and has_unit and is_measured and new.clause.has_subject_of(old.clause) else None
+    if topic - old.holds and {*subject} - topic:  # the board meeting is not the team meeting
+        return None
+    if is_measured:
+        return topic <= old.holds
+    if not (topic <= old.holds and old.clause.predicates and old.clause.predicates[0].is_passive):
+        return None
+    mine, theirs = _names_in(new) - topic, _names_in(old) - topic
+    is_its_value = {*subject} == topic or {*subject} <= theirs or subject[-1:] == [*topic]
+    if mine and theirs and is_its_value and not mine & theirs:
+        return all(old.statement.before.get(name) not in ("near", "with", "from", "to", "by") for name in theirs)
+    return None
+
+
+def _names_in(change: Change) -> set[str]:
+    """With a subject that is a name, though any sentence starts with a capital."""
+    is_named = len(change.clause.subject) == 1 and not change.clause.is_speaker
+    return change.statement.names | {*(change.clause.nouns if is_named else ())}
+
+
+def _have_other_values(new: Statement, old: Statement) -> bool:
+    scales = new.times.keys() & old.times.keys()
+    if any(not new.times[scale] & old.times[scale] for scale in scales):
+        return True
+    if not scales and new.times.keys() & _DAYS and old.times.keys() & _DAYS:
+        return True
+    pairs = [(a, b) for a, x in new.quantities for b, y in old.quantities if _are_alike(a.dimension, b.dimension, x, y)]
+    return bool(pairs) and all(a.excludes(b) for a, b in pairs)
+
+
+def _are_alike(dimension: str, other_dimension: str, counted: str, other_counted: str) -> bool:
+    return dimension == other_dimension and (counted == other_counted or not (counted and other_counted))
+
+
+def _attributes(new: Change, old: Change) -> Iterator[tuple[bool, str]]:
+    for name, before in old.states.items():
+        if name in new.ends:
+            yield new.ends[name].is_clear, name
+        elif after := new.sets.get(name):
+            mine, theirs = (found.value.terms if found.value else frozenset() for found in (after, before))
+            if name == "tool" and (is_one_sort := are_of_one_sort(mine, theirs)) is not None:
+                if is_one_sort and not mine & theirs:
+                    yield True, name
+            elif mine != theirs if name == "occupation" else not mine & theirs:
+                # A town may be in the country that was named before.
+                yield after.is_clear and not (theirs & REGIONS and not mine & REGIONS), name
+
+
+def _has_other_object(new: Change, old: Change) -> bool:
+    """As `I cycle to work` and `I drive to work now`: the two differ in one place, and the newer one says `now`."""
+    is_now = not {"now", "instead", "nowadays"}.isdisjoint(new.statement.tokens) or "these days" in new.text.lower()
+    if (
+        not is_now
+        or new.is_addition
+        or new.statement.is_negated
+        or not (new.clause.predicates and old.clause.predicates)
+    ):
+        return False
+    mine, theirs = (side.holds - _POINTERS - {*side.clause.nouns} for side in (new, old))
+    verbs = {side.clause.predicates[0].verb for side in (new, old)}
+    has_one_frame = len(verbs) == 1 or len(mine - theirs) == len(theirs - mine) == 1
+    return bool(mine & theirs and mine - theirs and theirs - mine and has_one_frame and not verbs & _ADDITIVE)
