@@ -248,6 +248,18 @@ def test_trials_have_a_panel_once_there_are_any(ag, story, visit):
     assert "trials" not in data_of(ag.cwd / ag("report", "-o", "early.html", "--at", 7).json["path"])
 
 
+def test_beliefs_have_a_panel_with_their_lives_and_links(ag, run, visit):
+    ag("pack-load", "beliefs")
+    for text in ("I live in Paris", "I moved to Oslo", "I live in Paris", HOSTILE):
+        ag("beliefs", "observe", "--verbatim", text)
+    page = visit()
+    page.get_by_role("tab", name="Beliefs").click()
+    cells = ["belief#1", "I live in Paris", "disputed", "active → deprecated → disputed", "belief#2 supersedes it"]
+    expect(page.locator(".beliefs td")).to_contain_text(cells)
+    objects = data_of(ag.cwd / ag("report", "-o", "other.html").json["path"])["objects"]
+    assert {key.partition("#")[0] for key, _ in objects} == {"percept", "belief"}
+
+
 def test_the_graph_at_every_seq_is_the_commands(ag, run, visit):
     dice = random.Random(4)
 

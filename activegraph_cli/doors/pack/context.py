@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from activegraph_cli.doors.pack.conversation import Conversation
     from activegraph_cli.doors.python import Store
     from activegraph_cli.packformat.model import Pack
+    from activegraph_cli.resume.call import Outcome
 
 
 class Context(dict[str, Any]):
@@ -135,7 +136,7 @@ class Context(dict[str, Any]):
 
         Both values are JSON. It is not recorded in a tool, which is a call itself, nor in a command outside `exec`.
         """
-        from activegraph_cli.resume.call import Call, Outcome, Terms
+        from activegraph_cli.resume.call import Call, Terms
 
         def make() -> Outcome:
             return {"exit": 0, "result": Raw(to_json(function(input), f"the result of {name}"))}, {}

@@ -129,6 +129,8 @@ def _merge(space: Workspace, belief: Belief, percept: Record) -> None:
     data["text"] = data.pop("claim", data["text"])  # said again, it loses its hedge
     if percept["at"] >= belief.stated:
         data |= {"held": belief.held, "stated": percept["at"], "unanswered": {}}
+    elif "topic" not in data:  # it has superseded nothing, so it has held all along
+        data["held"] = [[min(percept["at"], belief.held[0][0]), belief.held[0][1]], *belief.held[1:]]
     data["tags"] = list(dict.fromkeys([*data["tags"], *percept.get("tags", [])]))
     if "session" not in percept:
         data["sessions"] = []

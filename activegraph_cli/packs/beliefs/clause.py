@@ -63,7 +63,7 @@ class Clause:
     @cached_property
     def nouns(self) -> list[str]:
         """The subject's terms, without pronouns."""
-        return [word for word in parse(" ".join(self.subject)).sequence if word not in _PRONOUNS | _DETERMINERS]
+        return [word for word in parse(" ".join(self.subject)).sequence if word not in _PRONOUNS | {"my", "our"}]
 
     @property
     def is_speaker(self) -> bool:

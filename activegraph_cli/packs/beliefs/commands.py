@@ -45,7 +45,7 @@ def seed(context: Context) -> Record:
     parser.add_fields()
     args = parser.parse_args(context["args"])
     defaults = {"source": Path(args.file).name, "verbatim": True} | _observation(context, args)
-    results = submit(context, [defaults | row for row in seeds.read(args.file)])
+    results = submit(context, sorted((defaults | row for row in seeds.read(args.file)), key=lambda row: row["at"]))
     outcomes = Counter(result["outcome"] for result in results)
     rivals = sum(len(result.get("contradicts", ())) for result in results)
     return {

@@ -23,7 +23,8 @@ def contest(space: Workspace, new: Belief, old: Belief, verdict: Verdict, at: fl
     """`new` has just been stated, for the time `at`."""
     if old.is_axiom != new.is_axiom and verdict.rule != NLI:
         axiom, other = (new, old) if new.is_axiom else (old, new)
-        _supersede(space, axiom, other, verdict, at, "contradicts")
+        space.link(new.id, "contradicts", old.id, verdict.score)
+        _defeat(space, axiom, other, verdict, at)
     elif at < old.stated and not (new.is_axiom or old.is_axiom):
         # It is news of the past, so it casts no doubt on what was said since.
         if verdict.rule != NLI and new.stated < old.stated:
@@ -35,14 +36,15 @@ def contest(space: Workspace, new: Belief, old: Belief, verdict: Verdict, at: fl
     population.settle(space, old)
 
 
-def _supersede(
-    space: Workspace, winner: Belief, loser: Belief, verdict: Verdict, at: float, edge: str = SUPERSEDES
-) -> None:
+def _supersede(space: Workspace, winner: Belief, loser: Belief, verdict: Verdict, at: float) -> None:
+    space.link(winner.id, SUPERSEDES, loser.id, verdict.score)
+    index.inherit(space, winner, loser)
+    _defeat(space, winner, loser, verdict, at)
+
+
+def _defeat(space: Workspace, winner: Belief, loser: Belief, verdict: Verdict, at: float) -> None:
     loser.note("against", winner.claim, winner.id, winner.at(at)[0] * verdict.score, at)
     loser.set(at, loser.at(at)[0] / 2)
-    space.link(winner.id, edge, loser.id, verdict.score)
-    if edge == SUPERSEDES:
-        index.inherit(space, winner, loser)
     population.retire(space, loser, "deprecated", f"it lost to {winner.id}", at)
 
 

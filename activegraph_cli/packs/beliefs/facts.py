@@ -13,31 +13,37 @@ _DEPENDENT = words("it this that these those they them he she him her his their 
 _ADDRESSEE = words("you your yours yourself ya u")
 _SPEAKER = words("i my we our")
 _POINTING = re.compile(
-    r"\b(it|them|him|these|those|here|there|too|ones?(?=\W*$| in | 'cause)|(and|but) they|they\b(?!'re (called|named))"
-    r"|(this|that)(?! (week|month|year|morning|summer|spring|fall|winter|weekend|past|i|we|is|was|are|\w+(s|ed))\b))\b",
+    r"\b(it|them|him|her(?= (?-i:[A-Z])|\W*$)|these|those|here|there|too"
+    r"|ones?(?=\W*$| in | 'cause)|(and|but) they|they\b(?!'re (called|named))"
+    r"|(this|that)(?! (week|month|year|morning|summer|spring|fall|winter|weekend|past|i|we|is|was|are|has|\w+ed)\b))\b",
     re.I,
 )
 _HEDGE = re.compile(r"\b(should|maybe|might|would|could|if|ha[ds] to|have to|gotta|think that|seems?)\b|'d\b", re.I)
 _FEELING = re.compile(r"(?:\w+ly |so |all )*\w+ed(?: (?:by|with|about|at|for|when)\b|$)")
 _DATED = re.compile(r"\b(ago|recently|just|since|currently|usually|every)\b", re.I)
 _VOCATIVE = re.compile(r", [A-Z][a-z]+\W*$")
+_GREETING = re.compile(r"^\W*(hi|hello|hey)( there)?[,!.]|\b(thanks|thank you)\W*$", re.I)
 _INTERJECTION = re.compile(
-    r"\b(wow|woah|whoa|ugh|ouch|aw+|ah|oh|ha+|haha|lol|omg|yay|yeah|yep|hmm+|congrats|that['\u2019]s|sounds|same here)\b"
+    r"\b(wow|woah|whoa|ugh|ouch|aw+|ah|oh|ha+|haha|lol|omg|yay|yeah|yep|hmm+|congrats|sorry"
+    r"|that['\u2019]s|sounds|same here)\b"
     r"|, (?-i:[A-Z][a-z]+)!",
     re.I,
 )
 _PASSING = re.compile(
-    r"(off to|down (to|for)|even|needed|remember|know|used(?! to)|heard|talked|game for|on fire)\b", re.I
+    r"(off to|tempted|down (to|for)|even|needed|remember|know|used(?! to)|heard|talked|game for|on fire)\b", re.I
 )
 
 
 def is_chat(message: str, sentences: int) -> bool:
     """Whether a message is chatty. Most of such a one is small talk, so a fact has to show that it is one."""
+    message = _GREETING.sub("", message)
     said = re.findall(r"\w+|!", message.lower())
     signs = sum(word == "!" or word in _ADDRESSEE or term(word) in VAGUE for word in said)
     signs += 2 * len(_INTERJECTION.findall(message))
-    signs += len(_POINTING.findall(message)) + len(_HEDGE.findall(message)) if sentences > 1 else 0
-    return signs > (sentences == 1) + 1 and 40 * signs > len(said)
+    if sentences > 1 and not _SPEAKER.isdisjoint(said):
+        signs += len(_POINTING.findall(message)) + len(_HEDGE.findall(message))
+        return 40 * signs > len(said)
+    return signs > 2 - (sentences > 1) and 40 * signs > len(said)
 
 
 def is_fact(text: str, is_in_chat: bool) -> bool:
@@ -52,8 +58,10 @@ def is_fact(text: str, is_in_chat: bool) -> bool:
     if not _ADDRESSEE.isdisjoint(statement.tokens):
         return first == "your" and is_anchored and not (vague or is_in_chat)
     if first in _DEPENDENT:
-        stands_alone = not is_in_chat and (is_anchored or first in ("he", "she"))
-        return bool(concrete) and not vague and (stands_alone or bool(change_in(text).shifts))
+        stands_alone = not is_in_chat and (figures > 0 or first in ("he", "she"))
+        return bool(concrete or figures) and not vague and (stands_alone or bool(change_in(text).shifts))
+    if first in ("since", "because", "same", "having", "just"):  # the rest of another sentence
+        return False
     if not is_in_chat and (first in _SPEAKER or is_anchored or not text.endswith("!")):
         return not vague or len(concrete) + figures > (0 if first in _SPEAKER or clause.is_speaker else vague)
     if not clause.predicates or len(clause.subject) > _MAX_SUBJECT_WORDS or _HEDGE.search(text):
@@ -75,7 +83,7 @@ def _is_personal_fact(text: str, concrete: list[str], vague: int, is_anchored: b
     if _PASSING.match(predicate.core) or ("always" in predicate.lead and predicate.is_passive):
         return False
     if statement.names & {*things}:
-        return len(things) > 2 * is_pointing + vague and predicate.verb not in VAGUE
+        return len(things) > 3 * is_pointing + vague and predicate.verb not in VAGUE
     if is_anchored:
         return len(things) + len(statement.quantities) > 3 * is_pointing + 2 * vague or (
             not vague and not is_pointing and len(concrete) > 0 and statement.tense == "past"
@@ -88,6 +96,6 @@ def _is_personal_fact(text: str, concrete: list[str], vague: int, is_anchored: b
     if vague or clause.is_elliptic or statement.tokens[0] in ("we", "our"):
         return is_dated and len(things) > 2 * vague and predicate.verb in VERBS
     is_plain = predicate.verb in VERBS and not (clause.is_unreal or (is_past and not is_dated))
-    return len(things) > (not is_plain) + (
+    return len(things) > (not is_plain or len(statement.tokens) > 3 * len(concrete) + 2) + (
         predicate.is_passive and predicate.core.split()[0].endswith("ing") and predicate.verb not in VERBS
     )

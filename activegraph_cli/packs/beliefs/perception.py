@@ -19,7 +19,7 @@ _NEW_CLAUSE = re.compile(
 )
 # In a question or a request, a fact is set off by one of these.
 _ASIDE = re.compile(
-    r"[,:] (?:and |but |so )?| [-\u2013\u2014] "
+    r"[,:] (?:and |but |so |since |because |as (?!an? ))?| [-\u2013\u2014] "
     r"| (?:and|but|so) (?=(?:i|my|we|what|how|can|could|should|which|where|do|is)\b)"
     r"|(?:^| )(?:since|because|(?:given|considering)(?: that)?|now that|as"
     r"|did (?:you know|i (?:tell you|mention))(?: that)?) (?=(?:i|my|we|our)\b)",
@@ -39,12 +39,15 @@ _QUESTION = re.compile(
     re.I,
 )
 _SMALL_TALK = re.compile(
-    r"(?:hi|hello|hey|thanks|thank you|ok|okay|sure|yes|yeah|nope|lol|haha|hmm+|bye|goodbye|see you|sorry|never mind"
+    r"(?:hi|hello|hey|thanks|thank you|ok|okay|sure|yes|yeah|nope|lol|haha|hmm+"
+    r"|bye|goodbye|see you|sorry|never mind"
     r"|good (?:morning|afternoon|evening|night|luck)|sounds|got it|no (?:problem|worries)|nice to|long time"
-    r"|what an?|congrat\w*|wow|woah|whoa|aw+|glad|hope|wish|cheers|talk (?:to you|soon|later)|catch (?:you|up)|can'?t wait"
+    r"|what an?|congrat\w*|wow|woah|whoa|aw+|glad|hope|wish|cheers"
+    r"|talk (?:to you|soon|later)|catch (?:you|up)|can'?t wait"
     r"|looking forward|here(?:'s| is| are))\b"
     r"|(?:i|we)(?:'m|'re| am| are|'d|'ll)?(?: (?:really|so|totally|just|definitely|truly|do|also))*"
-    r"(?: 100%)? (?:see\W*$|hope|appreciate|agree|bet|guess|understand|glad|sorry|sure|(?:can'?t|cannot) (?:wait|believe|imagine)"
+    r"(?: 100%)? (?:see\W*$|hope|appreciate|agree|bet|guess|understand|glad|sorry|sure"
+    r"|(?:can'?t|cannot) (?:wait|believe|imagine)"
     r"|(?:have|had) a (?:\w+ )?question|need (?:some |your )?help|was wondering|wonder|(?:don't|do not) know\W*$)",
     re.I,
 )

@@ -31,7 +31,12 @@ def relate(new_text: str, old_text: str, year: int = 0) -> Verdict:
     is_history = new.is_long_ago or bool(new.year and new.year < (old.year or year - 1))
     if new.is_current and old.is_current:
         found = sorted(_changes(new, old, is_history), key=lambda change: not change[0])
-        if found and (found[0][0] or verdict.relation != "contradicts"):
+        if found and (
+            found[0][0]
+            or not verdict.rule
+            or verdict.relation == "reinforces"
+            or (new.is_marked and verdict.relation == "unrelated")
+        ):
             return Verdict(SUPERSEDES if found[0][0] else "contradicts", 0.9 if found[0][0] else 0.7, found[0][1])
     if is_history and new.sets:
         return Verdict("unrelated", 0, "history")
@@ -148,6 +153,10 @@ def _attributes(new: Change, old: Change) -> Iterator[tuple[bool, str]]:
             elif mine != theirs if name == "occupation" else not mine & theirs:
                 # A town may be in the country that was named before.
                 yield after.is_clear and not (theirs & REGIONS and not mine & REGIONS), name
+        elif (now := new.states.get(name)) and now.is_clear and now.value and before.value and not new.is_addition:
+            mine, theirs = frozenset(now.value.names), frozenset(before.value.names)
+            if mine and theirs and not mine & theirs and REGIONS.isdisjoint(mine) == REGIONS.isdisjoint(theirs):
+                yield False, name
 
 
 def _has_other_object(new: Change, old: Change) -> bool:

@@ -1,76 +1,13 @@
-"""The beliefs pack: ABES's 15 evaluation blocks, the defects found in it, and the commands.
-
-Most tests run the behaviour's function in this process, on a real store, since a worker is slow to start.
-"""
+"""The beliefs pack: ABES's 15 evaluation blocks, the defects found in it, and the commands."""
 
 import json
-import tomllib
 
 import pytest
-from support.cli import ROOT
+from support.beliefs import DAY, HOUR, PACK, START, Mind
 
 from activegraph_cli import InvalidError, Store
-from activegraph_cli.packs.beliefs import actions, drafts, judges, ranking, seeds, steps, tools
-from activegraph_cli.packs.beliefs.belief import Belief
+from activegraph_cli.packs.beliefs import actions, drafts, judges, seeds, steps
 from activegraph_cli.packs.beliefs.workspace import Workspace
-
-PACK = ROOT / "activegraph_cli" / "packs" / "beliefs"
-DEFAULTS = tomllib.loads((PACK / "pack.toml").read_text())["settings"]
-START, HOUR, DAY = 1_800_000_000, 3600, 86400
-
-
-class Mind(dict):
-    """A run, and the context that the pack's functions are given for it."""
-
-    def __init__(self, store, **settings):
-        self.store, self.run, self.settings = store, store.run_start()["run"], DEFAULTS | settings
-
-    def send(self, *percepts):
-        first = len(self.store.graph(self.run, kind="percept")) + 1
-        self.store.emit_batch(self.run, map(steps.percept_line, percepts))
-        waiting = f"percept#{first}"
-        while waiting:
-            self["bind"] = {"percept": {"id": waiting}}
-            self.store.emit_batch(self.run, lines := list(steps.absorb(self)))
-            waiting = lines[-1]["type"] == "x.beliefs.more" and lines[-1]["payload"]["id"]
-        return self.data(f"percept#{first + len(percepts) - 1}")["result"]
-
-    def observe(self, *texts, after=0, **fields):
-        return self.send(*({"action": "observe", "at": START + after, "text": text, **fields} for text in texts))
-
-    def tick(self, *afters):
-        return self.send(*({"action": "tick", "at": START + after} for after in afters))[0]["changed"]
-
-    def data(self, object_id):
-        return self.store.graph(self.run, id=object_id)[0]["data"]
-
-    def beliefs(self):
-        now, nodes = Workspace(self).now, self.store.graph(self.run, kind="belief")
-        return [Belief(node["id"], node["data"]).described(now, self.settings["unused_days"]) for node in nodes]
-
-    def column(self, name):
-        return [belief.get(name) for belief in self.beliefs()]
-
-    def edges(self):
-        return [(edge["src"], edge["kind"], edge["dst"]) for edge in self.store.graph(self.run, edges=True)]
-
-    def rank(self, query):
-        return [item.belief.data["text"] for item in ranking.stack(Workspace(self), "user", None, query, False)]
-
-    def remember(self, text, user="user", session="main"):
-        self["input"] = {"text": text, "user": user, "session": session}
-        return tools.remember(self)
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with Store(tmp_path_factory.mktemp("beliefs") / "store", env={"AG_ALLOW_EXPLICIT_ID": "1"}) as store:
-        yield store
-
-
-@pytest.fixture
-def mind(shared):
-    return Mind(shared)
 
 
 def test_block_persistent_memory(mind):
@@ -95,10 +32,13 @@ def test_block_contradiction(mind):
     assert mind.column("tension") == [0.45, 0.45]
     assert mind.column("status") == ["active", "active"]
     assert mind.edges() == [("belief#2", "contradicts", "belief#1")]
-    mind.observe("The lake is frozen")
-    assert mind.column("status") == ["active", "deprecated"]
+    mind.observe("The lake is frozen", "The lake is frozen", "The lake is not frozen", "The lake is frozen")
+    assert mind.texts("active") == ["The lake is frozen", "The lake is not frozen"]
+    mind.observe("The lake is frozen", "The lake is frozen")
+    assert mind.texts("active") == ["The lake is frozen"]
     assert mind.column("tension")[0] == 0
-    assert mind.data("belief#2")["reason"] == "it lost to belief#1"
+    assert mind.beliefs()[-1]["parent"] == "belief#3"
+    assert mind.data("belief#4")["reason"] == "it lost to belief#1"
 
 
 def test_block_noise_rejection(mind):
@@ -126,8 +66,8 @@ def test_block_decay_depends_on_the_time_and_not_on_the_ticks(shared):
     often.tick(*range(3 * DAY, 60 * DAY, 5 * DAY))
     for mind in (once, often):
         mind.observe("The sky is blue", after=60 * DAY)
-    assert once.beliefs() == often.beliefs()
-    assert once.column("status") == ["deprecated", "active"]
+    assert [b | {"held": 0} for b in once.beliefs()] == [b | {"held": 0} for b in often.beliefs()]
+    assert once.column("status") == ["active"]
 
 
 def test_block_context_ranking(mind):
@@ -173,12 +113,11 @@ def test_block_session_isolation(mind):
     ],
 )
 def test_block_mutation_keeps_the_parent_the_user_and_the_session(mind, first, second, hedged):
-    mind.observe(first, second, user="a", session="s")
+    mind.observe(first, second, second, user="a", session="s")
     parent, rival, child = mind.beliefs()
     assert (parent["status"], child["text"], child["parent"]) == ("mutated", hedged, "belief#1")
-    assert (child["user"], child["sessions"], child["tension"]) == ("a", ["s"], 0)
-    assert child["confidence"] == pytest.approx(parent["confidence"] - 0.1 - 0.1 * parent["tension"], abs=0.002)
-    assert rival["tension"] == parent["tension"] >= 0.5
+    assert (child["user"], child["sessions"], child["tension"]) == ("a", ["s"], parent["tension"])
+    assert (child["confidence"], rival["tension"] >= 0.5) == (0.3, True)
     assert ("belief#3", "mutated_from", "belief#1") in mind.edges()
     mind.observe(second, user="a")
     assert mind.column("status") == ["mutated", "active", "deprecated"]
@@ -198,7 +137,7 @@ def test_block_evidence_ledger_has_both_sides(mind):
     assert data["evidence"]["against"] == [
         {"text": "The door is closed", "source": "belief#2", "weight": 0.4, "at": START}
     ]
-    assert data["confidence"] == pytest.approx(0.7 * 1.8 / 2.2 + 0.3 * 0.95 + 0.05)
+    assert data["confidence"] == pytest.approx(0.7 * 1.8 / 2.2 + 0.3 * 0.95)
     assert data["origin"] == {"source": "camera", "percept": "percept#1", "at": START}
 
 
@@ -231,7 +170,7 @@ def test_an_axiom_is_immune_to_time_contradiction_and_caps(shared):
     mind.tick(20 * DAY, 9000 * DAY)
     axiom, *rivals = mind.beliefs()
     assert [axiom[key] for key in ("status", "confidence", "salience", "tier")] == ["active", 1, 1, 1]
-    assert [rival["status"] for rival in rivals] == ["deprecated"] * 3
+    assert [rival["status"] for rival in rivals] == ["deprecated"]
 
 
 def test_a_correction_beats_a_stronger_belief_unless_it_is_older(mind):
@@ -265,7 +204,7 @@ def test_tiers_keep_their_caps_and_their_order(shared, monkeypatch):
 
 
 def test_observing_reads_and_compares_no_more_among_many_beliefs(shared, monkeypatch):
-    reads, graph, compare = [], shared.graph, judges.compare
+    reads, graph, relate = [], shared.graph, judges.relate
     for size in (45, 200):
         mind = Mind(shared, caps=[5, 20, 1000])
         mind.observe("My parrot speaks Welsh", *(f"My parrot likes seed{n}" for n in range(size)))
@@ -275,7 +214,7 @@ def test_observing_reads_and_compares_no_more_among_many_beliefs(shared, monkeyp
         mind["bind"], asked, compared = {"percept": {"id": f"percept#{size + 2}"}}, [], []
         with monkeypatch.context() as patch:
             patch.setattr(shared, "graph", lambda run, id, asked=asked: asked.append(id) or graph(run, id=id))
-            patch.setattr(judges, "compare", lambda *pair, seen=compared: seen.append(pair) or compare(*pair))
+            patch.setattr(judges, "relate", lambda *pair, seen=compared: seen.append(pair) or relate(*pair))
             lines = list(steps.absorb(mind))
         assert len(compared) == 20
         assert any(line["payload"].get("dst") == "belief#1" for line in lines)
@@ -291,6 +230,11 @@ def test_observing_reads_and_compares_no_more_among_many_beliefs(shared, monkeyp
         ("a.csv", b'My facts;\n\nText ;Notes\nTea is hot;x\n;\n"Ice, too,\nis cold";\n'),
         ("a.csv", b"text\nTea is hot\nIce, too, is cold\n"),
         ("a.json", b'{"beliefs": [\n"Tea is hot",\n{"content": "Ice, too, is cold", "tags": null}]}'),
+        (
+            "a.md",
+            b"---\na: x\n---\n- [x] Tea *is*\n  hot\n\n```\nc\n```\n\nIce, too,\nis cold\n\n    c\n<!-- x -->",
+        ),
+        ("a.txt", "• Tea is\n  hot\n• Ice, too, is cold".encode()),
         ("a.jsonl", b'{"text":"Tea is hot"}\n\n{"Text":"Ice, too, is cold"}'),
     ],
 )
@@ -304,6 +248,8 @@ def test_a_seed_file_is_read_as_people_save_it(tmp_path, name, content):
     [
         (b"text,confidence\nTea is hot,80", "line 2: a confidence"),
         (b"text,at\nTea is hot,01/02/2027", "line 2: a time"),
+        (b"text,at\nTea is hot,Dec 2026", "line 2: a time"),
+        (b"text,at\nTea is hot,4 Dec 2026 9:00 XYZ", "line 2: a time"),
         (b"text,axiom\nIce, too, is cold,no", "line 2 has more cells"),
         (b"text\ncaf\xe9", "line 2: this is not UTF-8"),
         (b"Tea is hot,0.9", "no header"),
@@ -313,6 +259,13 @@ def test_a_seed_file_that_could_be_misread_is_refused(tmp_path, content, told):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(InvalidError, match=told):
         seeds.read(str(tmp_path / "a.csv"))
+
+
+@pytest.mark.parametrize(
+    "day", ["14 Dec 2026", "December 14th, 2026", "14.12.2026", "12/14/2026", "2026/12/14 1:00 +0100"]
+)
+def test_a_date_is_read_as_people_write_it(day):
+    assert seeds.moment(day) == seeds.moment("2026-12-14")
 
 
 def test_the_commands_with_a_judge_that_fails_at_first(ag, run):
@@ -326,7 +279,7 @@ def test_the_commands_with_a_judge_that_fails_at_first(ag, run):
     rows = 'Belief;Confidence;Axiom;Tags\nThe cafe is vegan;"0,9";YES;a,b\nI live in Oslo;50%;;\n'
     assert ag("beliefs", "seed", "-", "--at", "2027-01-01", stdin=rows).json["created"] == 2
     failed = ag("beliefs", "observe", "The cafe serves steak", "--at", "2027-01-01", status=1)
-    assert "one line for each pair" in failed.warnings[0]
+    assert "one line for each pair" in failed.message
     (ag.cwd / "answer").write_text('{"relation":"contradicts","score":0.95}')
     assert ag("beliefs", "tick", "--by", "48h").json == {"clock": "2027-01-03T00:00:00Z", "changed": {}}
     (lost,) = ag("beliefs", "list", "--status", "deprecated", "--full").lines

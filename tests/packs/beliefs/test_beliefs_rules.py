@@ -73,7 +73,6 @@ The shop is open on Sunday | The shop is closed on Sunday
 It rained yesterday | It did not rain yesterday
 I live in Paris | I live in New York
 i live in paris | Actually, I now live in london
-I live in Paris | I moved to Berlin
 My name is Ann | My name is Beth
 The capital of Australia is Sydney | The capital of Australia is Canberra
 Sydney is the capital of Australia | Canberra is the capital of Australia

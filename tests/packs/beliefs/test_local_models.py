@@ -1,0 +1,30 @@
+"""The real embedder and NLI model, which the first run downloads."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+
+
+@pytest.mark.long
+def test_they_dispute_reinforce_rank_and_cluster_and_a_check_needs_neither(ag, run):
+    if not find_spec("transformers"):
+        (pytest.fail if "CI" in os.environ else pytest.skip)("the extra `nli` is not installed")
+    ag.env |= {name: value for name, value in os.environ.items() if name.startswith("HF_") or name == "HOME"}
+    ag("pack-load", "beliefs")
+    ag("beliefs", "observe", "I'm vegetarian. I have a dog. The invoice is overdue.")
+    ag("pack-load", "beliefs", "--set", "local_models=true")
+    ag("beliefs", "tick")
+    said = "My favourite food is steak.\n" * 2 + "I have a cat.\nThe invoice has not been paid on time."
+    steak, _, cat, late = ag("beliefs", "observe", said).lines
+    assert (steak["contradicts"], cat["tension"], late["cluster"], late["reinforces"]) == (
+        ["belief#1"],
+        0,
+        "belief#3",
+        ["belief#3"],
+    )
+    assert ag("beliefs", "inspect").json["states"]["active"] == 6
+    assert "I have a dog" in ag("beliefs", "rank", "puppy").out.splitlines()[0]
+    ag("export", "-o", "run.jsonl")
+    assert ag("check", "run.jsonl", env={"AG_EMBEDDINGS": "/none", "AG_NLI": "/none"}).json["ok"]
+    assert "AG_NLI" in ag("beliefs", "observe", "I own a hamster.", env={"AG_NLI": "/none"}, status=1).message
