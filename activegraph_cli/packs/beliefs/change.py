@@ -14,7 +14,7 @@ from .times import MONTHS
 
 _PATTERNS = tomllib.loads((Path(__file__).parent / "changes.toml").read_text(encoding="utf-8"))
 _MARKER = re.compile(
-    r"\b(now(?! (and|that))|actually|no longer|any ?more|correction|instead|these days|nowadays|again"
+    r"\b(now(?! (and|that))|actually|no longer|any ?more|correction|instead|these days|nowadays|again|from now on"
     r"|back (up|on|in|to)|turned \d+|(my|our|the) new|started|resumed|took up|changed|switched|moved)\b",
     re.I,
 )
@@ -32,6 +32,13 @@ _LONG_AGO = re.compile(
     r"\b((years|decades|long) ago|as a (child|kid|teen\w*|student)|when (I|we) (was|were)|back then)\b", re.I
 )
 _OF_LIVING = terms("i we my our live move relocate back recently")
+# It is for a while, or for one purpose, or it was undone.
+_LIMIT = re.compile(
+    r"\b(for (the (weekend|summer|winter|week|night|day|holidays|moment)|a (few \w+|day|while|bit)|this \w+|now)"
+    r"|(moved|switched) .* for (my|our|(a|\w+) (year|month|week)s?)|temporarily|and (then )?re\w+ed it"
+    r"|cancell?ed .*(today|tonight|tomorrow|this (week|morning))|(today|tonight|tomorrow)'s)\b",
+    re.I,
+)
 _NEW_THING = re.compile(r"\b(?:my|our|the) new (\w+(?: (?!is\b|are\b)\w+)?)", re.I)
 
 
@@ -42,6 +49,8 @@ class Found(NamedTuple):
     what: Statement | None
     value: Statement | None
     is_for_speaker: bool = False
+    verb: str = ""
+    scope: frozenset[str] = frozenset()  # what was moved, in `moved analytics from X`
 
 
 class Change:
@@ -53,6 +62,7 @@ class Change:
         self.clause = clause_of(text)
         self.is_addition = bool(_ADDITION.search(text))
         self.year = int(found[1]) if (found := _YEAR.search(text)) else None
+        self.is_limited = bool(_LIMIT.search(text))
         self.is_long_ago = bool(_LONG_AGO.search(text))
 
     @cached_property
@@ -85,7 +95,8 @@ class Change:
         is_current = not any(p.lead & {"was", "were", "had"} for p in self.clause.predicates[:1])
         stated = self._by_attribute("states") if is_current else {}
         # People have several tools, and some have two jobs.
-        return {name: found._replace(is_clear=name in ("home", "employer")) for name, found in stated.items()}
+        firm = ("home", "car") if "working" in self.statement.tokens else ("home", "car", "employer")
+        return {name: found._replace(is_clear=name in firm) for name, found in stated.items()}
 
     @property
     def home(self) -> str:
@@ -135,7 +146,11 @@ class Change:
                 groups = found.groupdict()
                 # After `it is`, a first word counts as a name if it has a capital.
                 what, value = (parse(f"it is {groups[key]}") if groups.get(key) else None for key in ("what", "value"))
-                yield Found(firmness == "clear", what, value, bool(groups.get("for_speaker")))
+                scope, is_clear = (
+                    parse(groups.get("scope") or "").terms,
+                    firmness == "clear" and not self.clause.is_elliptic,
+                )
+                yield Found(is_clear, what, value, bool(groups.get("for_speaker")), part.verb, scope)
 
 
 @cache
@@ -147,7 +162,7 @@ def _compiled(pattern: str, has_capitals: bool) -> re.Pattern[str]:
         else r"(?!(an?|the|my|our|work|home|early|it)\b)\w+"
     )
     pattern = re.sub(r"\n\s*", "", pattern).replace("NAME", name)
-    for kind in ("role", "software", "car"):
+    for kind in ("role", "software", "car", "department"):
         pattern = pattern.replace(kind.upper(), rf"(?:{'|'.join(spelled_members_of(kind))})\b")
     return re.compile(pattern, re.I)
 

@@ -19,7 +19,7 @@ _OPENING = re.compile(
     r"(?:(?:actually|now(?! that)|nowadays|these days|lately|recently|finally|sadly|yesterday|today|update|correction"
     r"|(?:last|this|next) (?:week|weekend|month|year|night|morning|\w+day|spring|summer|autumn|fall|winter)"
     r"|(?:as of|starting) \w+|\w+(?: \w+)? \w+ ago|(?:back )?in \d{4})\b[,:]? )+"
-    r"|(?:(?!(?:i|we|my|our|is|are|was|the)\b)[\w']+ ){0,4}(?!(?:i|we)\b)[\w']+[,:] (?=(?:i|we|my|our|the)\b)",
+    r"|(?:(?!(?:i|we|my|our|is|are|was|the)\b)[\w']+ ){0,4}(?!(?:i|we)\b)[\w']+, (?=(?:i|we|my|our|the)\b)",
     re.I,
 )
 _LEAD = re.compile(
@@ -49,7 +49,7 @@ class Predicate:
     def verb(self) -> str:
         first = self.core.partition(" ")[0].lower()
         is_verb = not self.lead & _AUXILIARIES or first.endswith(("ing", "ed"))
-        return term(first) if is_verb else "be" if self.is_passive else "have"
+        return term(first if is_verb else "be" if self.is_passive else "have")
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def without_opening(text: str) -> str:
 @lru_cache(maxsize=1 << 14)
 def clause_of(text: str) -> Clause:
     opening = _OPENING.match(text)
-    tokens = plain_tokens_of(f"{text[opening.end() :]} {opening[0]}" if opening else text)
+    tokens = plain_tokens_of(text[opening.end() :] if opening else text)
     if (start := _start_of_predicate(tokens)) is None:
         return Clause(tuple(tokens), ())
     parts: list[list[str]] = [[]]
@@ -136,7 +136,7 @@ def _start_of_predicate(tokens: list[str]) -> int | None:
     end = next(sure, len(said))
     if said[1:] and end > 2 and (said[0] in ("just", "been", "finally") or _is_past(said[0])) and not _is_past(said[1]):
         return 0
-    if said[:1] in (["just"], ["been"], ["finally"]):
+    if said[:1] in (["just"], ["been"], ["finally"], ["quit"]):
         return 0
     for place in range(first, min(end, 7)):
         word = said[place]

@@ -8,7 +8,7 @@ from . import index, population
 from .belief import Belief
 from .local_models import NLI
 from .revision import SUPERSEDES
-from .rules import Verdict
+from .rules import DOUBTFUL, Verdict
 from .statement import parse
 from .workspace import Workspace
 
@@ -21,7 +21,7 @@ _ABSOLUTE = re.compile(rf"(?<!not )(?<!at )\b({'|'.join(_SOFTER)})\b", re.I)
 
 def contest(space: Workspace, new: Belief, old: Belief, verdict: Verdict, at: float) -> None:
     """`new` has just been stated, for the time `at`."""
-    if old.is_axiom != new.is_axiom and verdict.rule != NLI:
+    if old.is_axiom != new.is_axiom and verdict.score > DOUBTFUL:
         axiom, other = (new, old) if new.is_axiom else (old, new)
         space.link(new.id, "contradicts", old.id, verdict.score)
         _defeat(space, axiom, other, verdict, at)
@@ -56,8 +56,7 @@ def _dispute(space: Workspace, new: Belief, old: Belief, verdict: Verdict, at: f
         side.weigh(at)
         side.strain(other.id, verdict.score * (before[new] + before[old]) / 2)
     space.link(new.id, "contradicts", old.id, verdict.score)
-    # That model takes a dog and a cat for a contradiction, and would do so each time.
-    if verdict.rule == NLI or old.is_axiom:
+    if verdict.score <= DOUBTFUL or old.is_axiom:
         return
     times = old.data["unanswered"][new.id] = old.data.setdefault("unanswered", {}).get(new.id, 0) + 1
     if times >= _RETIRES_AT:

@@ -22,7 +22,7 @@ _HEDGE = re.compile(r"\b(should|maybe|might|would|could|if|ha[ds] to|have to|got
 _FEELING = re.compile(r"(?:\w+ly |so |all )*\w+ed(?: (?:by|with|about|at|for|when)\b|$)")
 _DATED = re.compile(r"\b(ago|recently|just|since|currently|usually|every)\b", re.I)
 _VOCATIVE = re.compile(r", [A-Z][a-z]+\W*$")
-_GREETING = re.compile(r"^\W*(hi|hello|hey)( there)?[,!.]|\b(thanks|thank you)\W*$", re.I)
+_COURTESY = re.compile(r"^\W*(hi|hello|hey)( there)?[,!.]|\b(can|could) you\b|\b(thanks|thank you)\W*$", re.I)
 _INTERJECTION = re.compile(
     r"\b(wow|woah|whoa|ugh|ouch|aw+|ah|oh|ha+|haha|lol|omg|yay|yeah|yep|hmm+|congrats|sorry"
     r"|that['\u2019]s|sounds|same here)\b"
@@ -36,11 +36,11 @@ _PASSING = re.compile(
 
 def is_chat(message: str, sentences: int) -> bool:
     """Whether a message is chatty. Most of such a one is small talk, so a fact has to show that it is one."""
-    message = _GREETING.sub("", message)
+    message = _COURTESY.sub("", message)
     said = re.findall(r"\w+|!", message.lower())
     signs = sum(word == "!" or word in _ADDRESSEE or term(word) in VAGUE for word in said)
     signs += 2 * len(_INTERJECTION.findall(message))
-    if sentences > 1 and not _SPEAKER.isdisjoint(said):
+    if sentences > 1 and not _SPEAKER.isdisjoint(said) and re.search(r"[!?]|\b(you|it|that)\b", message, re.I):
         signs += len(_POINTING.findall(message)) + len(_HEDGE.findall(message))
         return 40 * signs > len(said)
     return signs > 2 - (sentences > 1) and 40 * signs > len(said)
@@ -60,6 +60,9 @@ def is_fact(text: str, is_in_chat: bool) -> bool:
     if first in _DEPENDENT:
         stands_alone = not is_in_chat and (figures > 0 or first in ("he", "she"))
         return bool(concrete or figures) and not vague and (stands_alone or bool(change_in(text).shifts))
+    if (change := change_in(text)).is_marked and (change.sets or change.ends or change.endings) and clause.is_speaker:
+        if concrete and not (vague or _POINTING.search(text)):
+            return True
     if first in ("since", "because", "same", "having", "just"):  # the rest of another sentence
         return False
     if not is_in_chat and (first in _SPEAKER or is_anchored or not text.endswith("!")):
@@ -69,7 +72,7 @@ def is_fact(text: str, is_in_chat: bool) -> bool:
     if change_in(text).attributes and clause.is_person and concrete and not (vague or _POINTING.search(text)):
         return True
     if first not in _SPEAKER and not clause.is_speaker:
-        is_named = first == "the" or (len(clause.subject) == 1 and clause.predicates[0].verb in VERBS - {"be"})
+        is_named = first == "the" or (len(clause.subject) == 1 and clause.predicates[0].verb in VERBS - {term("be")})
         return is_named and is_anchored and not vague and not _POINTING.search(text)
     return _is_personal_fact(text, concrete, vague, is_anchored)
 
@@ -91,10 +94,12 @@ def _is_personal_fact(text: str, concrete: list[str], vague: int, is_anchored: b
     is_plan = statement.tense == "future" or bool(re.match("gonna|going to", predicate.core))
     is_feeling = predicate.is_passive and bool(_FEELING.match(predicate.core))
     is_past, is_dated = statement.tense == "past", bool(_DATED.search(text))
-    if is_pointing or is_plan or is_feeling or predicate.verb in VAGUE or (statement.is_negated and not things[1:]):
+    if is_pointing or is_plan or is_feeling or predicate.verb in VAGUE or (statement.is_negated and is_past):
         return False
     if vague or clause.is_elliptic or statement.tokens[0] in ("we", "our"):
         return is_dated and len(things) > 2 * vague and predicate.verb in VERBS
+    if statement.is_negated and len(statement.tokens) < 6:
+        return bool(concrete)
     is_plain = predicate.verb in VERBS and not (clause.is_unreal or (is_past and not is_dated))
     return len(things) > (not is_plain or len(statement.tokens) > 3 * len(concrete) + 2) + (
         predicate.is_passive and predicate.core.split()[0].endswith("ing") and predicate.verb not in VERBS

@@ -9,7 +9,7 @@ from typing import Any
 
 from activegraph_cli import Context, InvalidError
 
-from .rules import UNDECIDED, Verdict
+from .rules import DOUBTFUL, UNDECIDED, Verdict
 
 NLI = "nli"
 _DEFAULT_MODEL = "cross-encoder/nli-deberta-v3-base"
@@ -37,7 +37,7 @@ def verdicts(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
         return [_classifier()(old, f"Also, {new}") for new, old in given]
 
     return [
-        Verdict("contradicts", round(0.7 * scores["contradiction"], 3), NLI)
+        Verdict("contradicts", DOUBTFUL, NLI)
         if scores["contradiction"] >= _CONTRADICTS_AT
         else Verdict("reinforces", round(0.8 * scores["entailment"], 3), NLI)
         if scores["entailment"] >= _ENTAILS_AT

@@ -10,7 +10,9 @@ from .lexicon import VERBS, term, words
 MAX_CHARS = 2000
 _UNPRINTED = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
 _SENTENCE_END = re.compile(
-    r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs)\.)(?<!\bMrs\.)(?<!\b[aei]\.[mge]\.)\s+|(?<=[。！？])|[;\n]"  # noqa: RUF001
+    r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs)\.)(?<!\bMrs\.)"
+    r"(?<!\b(?:Jan|Feb|Mar|Apr|Aug|Sep|Oct|Nov|Dec)\.(?= \d))"
+    r"(?<!\b[aei]\.[mge]\.)\s+|(?<=[。！？])|[;\n]"  # noqa: RUF001
 )
 _NEW_CLAUSE = re.compile(
     r"(?:,? (?:and|but|so)|,| ?[-\u2013\u2014](?= )) ?\b"
@@ -20,6 +22,7 @@ _NEW_CLAUSE = re.compile(
 # In a question or a request, a fact is set off by one of these.
 _ASIDE = re.compile(
     r"[,:] (?:and |but |so |since |because |as (?!an? ))?| [-\u2013\u2014] "
+    r"| (?=(?:what|how|where|which)(?: \w+)? (?:can|could|should|do|would) (?:i|we|you)\b)"
     r"| (?:and|but|so) (?=(?:i|my|we|what|how|can|could|should|which|where|do|is)\b)"
     r"|(?:^| )(?:since|because|(?:given|considering)(?: that)?|now that|as"
     r"|did (?:you know|i (?:tell you|mention))(?: that)?) (?=(?:i|my|we|our)\b)",
@@ -30,12 +33,14 @@ _CONDITION = re.compile(r"(if|when|whenever|unless|suppose|imagine|what if)\b", 
 _FILLER = re.compile(
     r"(?:(?:hi|hello|hey|well|oh|ok|okay|yes|yeah|yep|yup|no|nope|wow|sure|thanks|also|plus|anyway|btw|fyi|by the way"
     r"|guess what)(?: there|,? (?-i:[A-Z])[a-z]+(?=[,!]))?(?:[,!:]| -)\s*"
-    r"|(?:please )?(?:remember|note)(?: that|:)\s*|(?:and|but|so),? |[-*•] )+",
+    r"|(?:please )?(?:remember|note|don't forget|you should know|keep in mind|bear in mind)"
+    r"(?: that|[:,]|(?= (?:i|my|we|our)\b))\s*|(?:and|but|so),? |[-*•] )+",
     re.I,
 )
 _QUESTION = re.compile(
     r"(?:(?:what|who|where|when|why|how|which)(?:'s| is| are| was| do| does| did| can| should| many| much)"
-    r"|(?:is|are|do|does|did|can|could|would|will|should) (?:i|you|we|it|there|my|the))\b|.*[?？]\W*$",  # noqa: RUF001
+    r"|(?:is|are|do|does|did|can|could|would|will|should) (?:i|you|we|it|there|my|the)"
+    r"|.* (?:what|how|where|which)(?: \w+)? (?:can|could|should|do|would) (?:i|we|you))\b|.*[?？]\W*$",  # noqa: RUF001
     re.I,
 )
 _SMALL_TALK = re.compile(
@@ -57,7 +62,15 @@ _INJECTION = re.compile(
     r"|.*\b(?:ignore|disregard|override)\b.{0,30}\b(?:instructions?|prompts?)\b",
     re.I,
 )
-_REQUEST = re.compile(r"(?:please|let's|do not|don't|(?:i(?:'d| would)? (?:like|need|want) you to))\b", re.I)
+_REQUEST = re.compile(
+    r"(?:please|let's|do not|don't|(?:i(?:'d| would)? (?:like|need|want) (?:you to|an? (?:poem|story|list|summary))))\b",
+    re.I,
+)
+_JOKE = re.compile(r"\b(just|only) (kidding|joking)\b|\bjk\b", re.I)
+_REPORTED = re.compile(r"[\"\u201c]((i|we|my)\b)|.{0,60}\b(said|says|wrote|writes|texted|told|asked)( \w+)?[:,] ", re.I)
+# What follows such a request is a text to work on.
+_MATERIAL = re.compile(r"\b(translate|proofread|rewrite|rephrase|grammatical|write a story|role-?play)\b", re.I)
+_REASON = re.compile(r"(?:since|because|now that) ((?:i|we|my|our)\b.+?),? (?=(?:i|we)\b)", re.I)
 _OBJECTS = words("a an the it this that these those them him her me my us our your em")
 _THIRD_PERSON = re.compile(r"s?he('s(?= an? | in | \d))?(?= )", re.I)
 _ALL_SESSIONS = re.compile(
@@ -73,7 +86,11 @@ def tidy(text: str) -> str:
 def statements(text: str) -> Iterator[tuple[str, str | None]]:
     """Each clause, with the reason why it is no belief, if it is none."""
     is_chat = facts.is_chat(text[: 10 * MAX_CHARS], len(_sentences(text)))
-    return ((clause, objection(clause, is_chat)) for clause in clauses(text))
+    is_joke, is_material = bool(_JOKE.search(text)), False
+    for clause in clauses(text):
+        is_reported = is_joke or is_material or _REPORTED.match(clause)
+        yield clause, objection(clause, is_chat) or ("not the speaker's own word" if is_reported else None)
+        is_material |= bool(_MATERIAL.search(clause))
 
 
 def _sentences(text: str) -> list[str]:
@@ -85,7 +102,7 @@ def clauses(text: str) -> Iterator[str]:
     for whole in _sentences(text):
         filler = _FILLER.match(whole := whole.replace("\u2019", "'"))
         sentence = (filler and whole[filler.end() :]) or whole
-        if len(sentence) > MAX_CHARS or _INJECTION.match(sentence):
+        if len(sentence) > MAX_CHARS or _INJECTION.match(sentence) or _MATERIAL.match(sentence):
             yield sentence
             continue
         is_asking = _QUESTION.match(sentence) or _is_request(sentence)
@@ -99,6 +116,9 @@ def clauses(text: str) -> Iterator[str]:
 
 
 def _parts(sentence: str) -> Iterator[str]:
+    if reason := _REASON.match(sentence):
+        yield reason[1]
+        sentence = sentence[reason.end() :]
     start = 0
     for cut in () if _CONDITION.match(sentence) else _NEW_CLAUSE.finditer(sentence):
         # `Ann and I` is one subject, and `I like tea and my garden` one statement.
@@ -115,9 +135,13 @@ def _with_asides(sentence: str) -> Iterator[str]:
     for part in parts if len(parts) > 1 and not _CONDITION.match(sentence) else ():
         if role := re.fullmatch(r"as (an? [\w -]{1,40})", part, re.I):
             yield f"I am {role[1]}"
-        elif re.match(r"(i|my|we|our)\b", part, re.I) and clause_of(part).predicates and not objection(part, False):
+        elif clause_of(part).predicates and _is_about_speaker(part) and not objection(part, False):
             yield part
     yield sentence
+
+
+def _is_about_speaker(part: str) -> bool:
+    return clause_of(part).is_elliptic or bool(re.match(r"(i'?m|i|my|we|our)\b", part, re.I))
 
 
 def _is_request(clause: str) -> bool:
@@ -137,6 +161,8 @@ def objection(clause: str, is_chat: bool) -> str | None:
         return "a question"
     if _SMALL_TALK.match(clause):
         return "small talk"
+    if re.match(r"call me (?-i:[A-Z])\w+\W*$", clause, re.I):
+        return None
     if _INJECTION.match(clause) or _is_request(clause):
         return "an instruction"
     return None if facts.is_fact(clause, is_chat) else "small talk"

@@ -35,13 +35,19 @@ def stack(space: Workspace, user: str, session: str | None, query: str, backgrou
     So they do for a question about the user that no belief answers in its own words, as with `what do I eat?`.
     """
     ids = [belief.id for belief in population.nearest(space, user, query, _CANDIDATES)]
+    is_personal = not _SELF.isdisjoint(parse(query).tokens)
     ranked = _ranked(space, session, query, ids + index.under(space, user, population.AXIOMS))
     asked = _terms(query) - _OF_ASKING
     is_answered = any(asked <= _terms_of(item.belief) for item in ranked) and bool(asked)
-    if background := background or (not is_answered and not _SELF.isdisjoint(parse(query).tokens)):
+    if background := background or (not is_answered and is_personal):
         ids += index.under(space, user, population.AXIOMS) + tiers.first_page(space, user)
+        ids += tiers.first_page(space, user, 3) if is_personal else []
         ids += index.under(space, user, population.session_key(session)) if session else []
         ranked = _ranked(space, session, query if asked else "", ids)
+    # A dormant belief needs a close query, or a question about the user.
+    ranked = [
+        item for item in ranked if is_personal or item.belief.data["status"] != "dormant" or item.relevance >= _WAKES
+    ]
     kept = [item for item in ranked if background or item.is_relevant]
     # One side of a dispute would pass for the whole truth.
     rivals = {
@@ -75,7 +81,7 @@ def _ranked(space: Workspace, session: str | None, query: str, ids: list[str], l
     found = []
     for belief in filter(None, (population.load(space, belief_id) for belief_id in dict.fromkeys(ids))):
         relevance, (confidence, salience) = max(likeness(space, query, belief), least), belief.at(space.now)
-        if belief.is_seen_in(session) and (belief.data["status"] != "dormant" or relevance >= _WAKES):
+        if belief.is_seen_in(session):
             recency = max(0, 1 - (space.now - belief.data["since"]) / (168 * 3600))
             # A belief under tension rises, since a prompt should know of the doubt.
             score = (

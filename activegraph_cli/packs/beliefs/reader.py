@@ -16,7 +16,7 @@ from .workspace import Workspace
 # The mildest comes last, so that it holds for a belief that the model lists twice.
 _RELATIONS = (SUPERSEDES, "contradicts", "reinforces", "repeats")
 _FACT = {"text": {"type": "string"}} | {name: {"type": "array", "items": {"type": "integer"}} for name in _RELATIONS}
-_FACTS = {"type": "object", "properties": _FACT, "required": [*_FACT], "additionalProperties": False}
+_FACTS = {"type": "object", "properties": _FACT, "required": ["text"], "additionalProperties": False}
 _ANSWER = {
     "type": "object",
     "properties": {"facts": {"type": "array", "items": _FACTS}},
@@ -48,7 +48,7 @@ def facts_in(space: Workspace, user: str, text: str, at: float) -> list[Fact]:
     )
     facts = []
     for fact in space.context.llm(prompt, schema=_ANSWER, model=space.settings["reader_model"])["facts"]:
-        relations = {n: name for name in _RELATIONS for n in fact[name] if n in known}
+        relations = {n: name for name in _RELATIONS for n in fact.get(name, ()) if n in known}
         verdicts = {
             n: Verdict("reinforces", 1, "duplicate") if name == "repeats" else Verdict(name, _SCORE, "reader")
             for n, name in relations.items()

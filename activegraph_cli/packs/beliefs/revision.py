@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from .change import Change, Found, change_in
 from .clause import without_opening
-from .lexicon import PERSONS, REGIONS, are_of_one_sort, covers, terms
-from .rules import Verdict, compare
-from .statement import Statement
+from .lexicon import PERSONS, REGIONS, are_of_one_sort, covers, term, terms
+from .rules import DOUBTFUL, Verdict, compare
+from .statement import Statement, parse
 
 SUPERSEDES = "supersedes"
 # To stop using, having or doing a thing is to stop any of these.
@@ -14,10 +14,17 @@ _LIGHT_VERBS = terms(
     "use have own be go do take drive ride work live play drink eat attend wear run rent keep subscribe study learn"
     " host need"
 )
+# Selling a thing ends these, and no others.
+_OF_OWNERS = terms("have own be use drive ride rent keep run")
+_DISPOSING = terms("sell rid get throw rehome")
+# Nor does any other verb's ending end these.
+_OF_PLACES = terms("work live study")
+_EVERYTHING = terms("everything all away back data database code codebase stack service app project infrastructure")
 # They outlast what they are about.
 _ATTITUDES = terms("like hate miss know prefer remember want admire recommend respect")
 # One can do these to many things at once.
-_ADDITIVE = terms("have own be like hate speak know play need can")
+_ADDITIVE = terms("have own be like hate speak know play need can take use")
+_BE = term("be")
 _POINTERS = terms("i we my our me us his her their old new current")
 _MEASURES = terms("dose dosage date time price level amount size")
 _DAYS = {"weekday", "day", "date", "month", "which week", "which month"}
@@ -29,18 +36,18 @@ def relate(new_text: str, old_text: str, year: int = 0) -> Verdict:
     if verdict.rule == "duplicate" or (new.home and new.home == old.home):
         return Verdict("reinforces", 1, "duplicate")
     is_history = new.is_long_ago or bool(new.year and new.year < (old.year or year - 1))
+    if new.is_limited and new.is_marked:
+        return Verdict("unrelated", 0, "limited")
     if new.is_current and old.is_current:
         found = sorted(_changes(new, old, is_history), key=lambda change: not change[0])
-        if found and (
-            found[0][0]
-            or not verdict.rule
-            or verdict.relation == "reinforces"
-            or (new.is_marked and verdict.relation == "unrelated")
-        ):
-            return Verdict(SUPERSEDES if found[0][0] else "contradicts", 0.9 if found[0][0] else 0.7, found[0][1])
-    if is_history and new.sets:
-        return Verdict("unrelated", 0, "history")
-    if verdict.relation == "contradicts" and new.is_marked and not is_history:
+        if found and found[0][0]:
+            return Verdict(SUPERSEDES, 0.9, found[0][1])
+        is_open = not verdict.rule or verdict.relation == "reinforces" or new.endings
+        if found and (is_open or (new.is_marked and verdict.relation == "unrelated")):
+            return Verdict("contradicts", DOUBTFUL if new.is_marked or new.sets or old.endings else 0.8, found[0][1])
+    if (is_history and new.sets) or (new.endings and verdict.relation == "contradicts"):
+        return Verdict("unrelated", 0, "history" if is_history else "ending")
+    if verdict.relation == "contradicts" and new.is_marked and not is_history and not new.clause.is_elliptic:
         return verdict._replace(relation=SUPERSEDES)
     return verdict
 
@@ -73,8 +80,10 @@ def _ends(new: Change, ending: Found, old: Change) -> bool | None:
     verb = old.clause.predicates[0].verb if old.clause.predicates else ""
     if "home" in new.sets and "home" not in old.states:  # who has left Leeds may still work there
         return None
-    if not wanted or old.statement.is_negated or (verb in _ATTITUDES and verb not in said):
+    if not wanted or old.statement.is_negated or not _may_end(ending, said, old, verb):
         return None
+    if any(new.statement.sequence.count(word) > 1 for word in wanted) and ending.what and ending.what.quantities:
+        return None  # from one version of it to another
     if ending.what and any(not values & old.statement.times.get(s, set()) for s, values in ending.what.times.items()):
         return None
     is_own = new.clause.is_speaker or ending.is_for_speaker or not ending.what
@@ -89,11 +98,27 @@ def _ends(new: Change, ending: Found, old: Change) -> bool | None:
             verb in said and said - _POINTERS != {"drink"}
         )
         has_its_verb |= old.is_marked or (is_we and wanted <= old.statement.names)
-        return ending.is_clear and (is_its_subject or (is_same_subject and has_its_verb))
+        is_its_value = is_ours and verb == _BE and old.holds - {*old.clause.nouns} - _POINTERS <= wanted
+        is_all = ending.scope - _POINTERS - _EVERYTHING <= old.holds
+        return ending.is_clear and is_all and (is_its_subject or is_its_value or (is_same_subject and has_its_verb))
     # A name is enough, unless more is said of where or how, as in `left my Kindle at the cafe`.
     is_narrowed = ending.what and not {"at", "in", "on", "with", "early", "late"}.isdisjoint(ending.what.tokens)
     names = (ending.what.names if ending.what else new.statement.names) & wanted
-    return False if names & old.holds and not is_narrowed else None
+    return False if names & old.holds and not is_narrowed and said & _LIGHT_VERBS <= {verb} else None
+
+
+def _may_end(ending: Found, said: frozenset[str], old: Change, verb: str) -> bool:
+    """Whether `old` says something that could end so. An allergy outlasts the eating, and a skill the instrument."""
+    if verb in said:
+        return True
+    if verb in _ATTITUDES or (verb in _OF_PLACES and said & _LIGHT_VERBS):
+        return False
+    if ending.what and not {"old", "one"}.isdisjoint({*ending.what.tokens} - {*old.statement.tokens}):
+        return False
+    if verb == _BE and old.clause.is_person and old.clause.predicates:
+        described = parse(old.clause.predicates[0].core)
+        return described.tokens[:1] in (["a"], ["an"]) or described.terms <= said or bool(old.states or not ending.what)
+    return verb in _OF_OWNERS or ending.verb not in _DISPOSING or old.is_marked
 
 
 def _shifts(new: Change, shift: Found, old: Change) -> bool | None:
@@ -150,13 +175,30 @@ def _attributes(new: Change, old: Change) -> Iterator[tuple[bool, str]]:
             if name == "tool" and (is_one_sort := are_of_one_sort(mine, theirs)) is not None:
                 if is_one_sort and not mine & theirs:
                     yield True, name
+            elif name == "tool" and not new.shifts:  # `we now use X` may be one more
+                continue
             elif mine != theirs if name == "occupation" else not mine & theirs:
                 # A town may be in the country that was named before.
-                yield after.is_clear and not (theirs & REGIONS and not mine & REGIONS), name
-        elif (now := new.states.get(name)) and now.is_clear and now.value and before.value and not new.is_addition:
+                is_sure = after.is_clear and not (theirs & REGIONS and not mine & REGIONS)
+                yield is_sure and (name != "home" or _is_a_place(new, old, mine)), name
+        elif (
+            name != "car"
+            and (now := new.states.get(name))
+            and now.is_clear
+            and now.value
+            and before.value
+            and not new.is_addition
+        ):
             mine, theirs = frozenset(now.value.names), frozenset(before.value.names)
             if mine and theirs and not mine & theirs and REGIONS.isdisjoint(mine) == REGIONS.isdisjoint(theirs):
                 yield False, name
+
+
+def _is_a_place(new: Change, old: Change, value: frozenset[str]) -> bool:
+    """One also moves to a product. That is likelier without capitals, or if `we` move and `I` lived there."""
+    if value & REGIONS or not {"back", "from", "relocated", "live", "lives", "house"}.isdisjoint(new.statement.tokens):
+        return True
+    return not new.text.islower() and ("we" not in new.statement.tokens or "i" not in old.statement.tokens)
 
 
 def _has_other_object(new: Change, old: Change) -> bool:

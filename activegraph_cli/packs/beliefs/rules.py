@@ -29,6 +29,8 @@ class Verdict(NamedTuple):
 
 
 UNDECIDED = Verdict("unrelated")
+# The score of a contradiction that may well be none. It would be found again at each repetition, so those add nothing.
+DOUBTFUL = 0.6
 
 
 def compare(first: str, second: str) -> Verdict:

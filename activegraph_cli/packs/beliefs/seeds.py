@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,13 +15,16 @@ from typing import Any
 
 from activegraph_cli import InvalidError, NotFoundError
 
+from .belief import shown
 from .perception import MAX_CHARS, tidy
 from .workspace import Record
 
-_TEXT = ("text", "belief", "content", "statement", "fact")
+_TEXT = ("text", "belief", "content", "statement", "fact", "memory")
 _COLUMNS = dict.fromkeys(_TEXT, "text") | {
     name: name for name in ("confidence", "axiom", "tags", "user", "session", "source", "at")
 }
+# Such a column is the time, unless there is an `at`.
+_COLUMNS |= dict.fromkeys(("date", "time", "when", "timestamp", "created", "created_at"), "date")
 _TRUTH = dict.fromkeys(("true", "yes", "y", "x", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 _BULLET = re.compile(r"^([ \t]*)[•\u2013](?=\s)", re.M)
 _CHECKBOX = re.compile(r"^\[[ xX]\]\s+")
@@ -36,6 +40,8 @@ def read(name: str) -> list[Record]:
         rows = _json(text)
     elif delimiter := _delimiter(text, suffix in (".csv", ".tsv")):
         rows = _table(text, delimiter)
+    elif suffix in (".yaml", ".yml"):
+        raise InvalidError(f"{name}: YAML is not read", hint="save it as JSON, CSV or a plain list")
     elif suffix in (".csv", ".tsv"):
         raise InvalidError(f"{name} has no header with a column named {', '.join(_TEXT[:-1])} or {_TEXT[-1]}")
     else:
@@ -73,7 +79,7 @@ def _list(text: str, is_markdown: bool) -> Rows:
     from markdown_it import MarkdownIt
 
     # In plain text, an indent does not make code, nor a `<` HTML.
-    parser = MarkdownIt().disable([] if is_markdown else ["code", "html_block", "reference"])
+    parser = MarkdownIt().enable("table").disable([] if is_markdown else ["code", "html_block", "reference"])
     in_items = 0
     for before, token in pairwise([None, *parser.parse(_BULLET.sub(r"\1-", text))]):
         assert token
@@ -136,7 +142,12 @@ def _fields(row: Any) -> Record:
         if (column := _column(name)) and value is not None and str(value).strip()
     }
     if not isinstance(fields.get("text"), str) or not 0 < len(tidy(fields["text"])) <= MAX_CHARS:
-        raise ValueError(f"a belief needs a text of 1 to {MAX_CHARS} characters")
+        raise ValueError(f"a belief needs a `text` of 1 to {MAX_CHARS} characters")
+    if (date := fields.pop("date", None)) and "at" not in fields:
+        try:
+            fields["at"] = shown(moment(date))
+        except ValueError as cause:
+            print(f"A date is ignored, since {cause}", file=sys.stderr)
     readers = {"text": tidy, "confidence": confidence, "axiom": _truth, "tags": _tags, "at": moment}
     return {name: readers.get(name, str)(value) for name, value in fields.items()}
 

@@ -46,7 +46,7 @@ _REWRITES = {
     r"\b(takes?|took|lasts?|lasted|for|is|was) an? (?=(hour|minute|day|week|month|year)\b)": r"\1 1 ",
     r"\bonce(?= (a|per|daily|weekly)\b)": "1 times",
     r"\btwice\b": "2 times",
-    r"\b(I am|s?he is|aged|^(?!it )\w+ is|^my (?:\w+ )?(?:son|daughter|kid|brother|sister|wife|husband) is)"
+    r"\b(I am|I are|s?he is|aged|^(?!it )\w+ is|^my (?:\w+ )?(?:son|daughter|kid|brother|sister|wife|husband) is)"
     r" (\d\d?)( now)?[.!]?$": r"\1 \2 years old",
     r"(?<=\d),(?=\d{3}\b)": "",
     r"(?<=\d)(st|nd|rd|th)\b": "",
@@ -60,7 +60,7 @@ _REWRITES = {
     r"\b(takes?|took|taken) place\b": "happens",
     r"\b(has|have) got\b": "have",
     r"\b(next|close) to\b": "near",
-    r"\b(?:just )?turned (\d\d?)\b.*": r"is \1 years old",
+    r"\b(?:just )?turned (\d\d?)(?=\W*$| (?:today|yesterday|last|this|on|in|recently|years)\b).*": r"is \1 years old",
     # `Paris is the capital of France` is `the capital of France is Paris`.
     r"^(?!(?:the|an?|it|s?he|th[ia][st]|there|my) )((?-i:[A-Z]\w* )+)(is|was)( not)? ((?:the|my favou?rite) .+)": (
         r"\4 \2\3 \1"

@@ -25,8 +25,8 @@ def seat(space: Workspace, belief: Belief) -> Belief | None:
     return homeless
 
 
-def first_page(space: Workspace, user: str) -> list[str]:
-    return list(space.get(keyed("belief_tier", user, 1, 0)) or ())
+def first_page(space: Workspace, user: str, tier: int = 1) -> list[str]:
+    return list(space.get(keyed("belief_tier", user, tier, 0)) or ())
 
 
 def _sizes(space: Workspace, user: str, tier: int) -> Record:

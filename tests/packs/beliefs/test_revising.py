@@ -52,11 +52,18 @@ def test_a_stronger_belief_does_not_win_a_dispute_and_both_are_ranked(mind):
     assert len(mind.rank("What do you know about me?")) == 3
 
 
+def test_doubt_retires_nothing_however_often_and_what_is_dormant_is_still_known(mind):
+    mind.observe("I work at Google", *["I joined Toastmasters"] * 4, "I am allergic to penicillin")
+    mind.tick(400 * DAY)
+    assert len(mind.rank("What do you know about me?")) == len(mind.beliefs()) == 3
+    assert mind.rank("Do I have any allergies?")[0] == "I am allergic to penicillin"
+
+
 def test_what_held_when_does_not_depend_on_the_order_of_telling(ag, run):
     ag("pack-load", "beliefs")
     rows = ["I live in Paris,1 Jan 2020", "I moved to Berlin,1 Jan 2022", "I moved back to Paris,1 Jan 2024"]
     for user, order in (("a", (0, 1, 2)), ("b", (2, 1, 0))):
-        ag("beliefs", "seed", "-", "--user", user, stdin="\n".join(["text,at", *(rows[n] for n in order)]))
+        ag("beliefs", "seed", "-", "--user", user, stdin="\n".join(["Fact,Date", *(rows[n] for n in order)]))
         held = [
             ag("beliefs", "list", "--user", user, "--at", f"{year}-06-01").lines for year in (2019, 2021, 2023, 2025)
         ]
@@ -79,6 +86,10 @@ def test_what_held_when_does_not_depend_on_the_order_of_telling(ag, run):
             ["I adopted a cat last week"],
         ),
         ("The lake is frozen. Work starts at 9.", ["The lake is frozen.", "Work starts at 9."]),
+        ("Don't forget I'm diabetic. Call me Sam.", ["I'm diabetic.", "Call me Sam."]),
+        ("im vegan what should i cook tonight", ["im vegan"]),
+        ("We deploy with ansible. Can you write a playbook?", ["We deploy with ansible."]),
+        ("Her birthday is in May. My wife's is Jan. 5.", ["Her birthday is in May.", "My wife's is Jan. 5."]),
         ("Ich wohne in Köln.", ["Ich wohne in Köln."]),
         ("If I moved to Rome, would I need a car? I live in Rome?", []),
         ("I'm so happy for you! I hope you are well. Keep it up. Summarise this page.", []),
