@@ -122,6 +122,19 @@ def with_status(status: int) -> type[Error]:
     return next((kind for kind in BY_STATUS if kind.status == status), Error)
 
 
+# What code raises when a file gives it a value that no sound file holds.
+UNREADABLE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    AssertionError,
+    ArithmeticError,
+    StopIteration,
+    MemoryError,
+)
+
+
 def as_error(cause: Exception) -> Error:
     """What a door reports for any exception, so that no traceback reaches a user."""
     if isinstance(cause, Error):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from activegraph_cli.db import layout
+from activegraph_cli.db import driver, layout
 from activegraph_cli.db.database import Database
-from activegraph_cli.errors import InvalidError, NotFoundError, PurgedError, require_extra
+from activegraph_cli.errors import InvalidError, NotFoundError, PurgedError, StorageError, require_extra
 from activegraph_cli.log.sqlite.backend import SqliteLog
 from activegraph_cli.settings import Settings
 
@@ -32,6 +32,7 @@ class Session:
         self.pid = os.getpid()
         self.environment = environment
         self.settings = Settings(environment)
+        self.has_tried_the_store = False
         self._log: Log | None = None
         self._projection: Projection | None = None
         # The cache of `write/rules.py`, by rid, for the runs that are known to have packs or a budget.
@@ -77,6 +78,9 @@ class Session:
         return self._log or self.open_log()
 
     def open_log(self, create: bool = False) -> Log:
+        self.has_tried_the_store = True
+        if driver.FAULT:
+            raise StorageError(driver.FAULT)
         if self._log is not None and create and not self._log.exists:
             self.close()
         if self._log is None and self.settings.url:
@@ -162,6 +166,13 @@ class Session:
                 if len(data) > most:
                     raise InvalidError(f"{what} is over {most} bytes (AG_MAX_VALUE)")
         return bytes(data)
+
+    def rest(self) -> None:
+        """Between two commands, let go of files that no other process could open meanwhile."""
+        if isinstance(self._log, SqliteLog) and self._log.files.keeps_others_out:
+            self.close()
+        elif self._projection and self._projection.is_in_memory:
+            self._projection.close()
 
     def close(self) -> None:
         for opened in (*self.connections.values(), self._projection, self._log):

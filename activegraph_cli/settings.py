@@ -138,6 +138,12 @@ class Settings:
     prices = _setting(
         "AG_PRICES", dict[str, tuple[float, float]](), _prices, "MODEL=IN/OUT,...: dollars for a million tokens."
     )
+    sqlite = _setting(
+        "AG_SQLITE",
+        "",
+        one_of("pysqlite3", "sqlean", "sqlite3"),
+        "The driver. By default the first that is new enough.",
+    )
     embeddings = _setting("AG_EMBEDDINGS", "", str, "An ONNX model for recall: a folder, or a hub id to download.")
     exec = _setting("AG_EXEC", "", str, "Set by exec and check for a script, so that its steps are counted.")
     call = _setting(

@@ -90,7 +90,7 @@ def _every_run(session: Session) -> list[tuple[Run, list[Slice]]]:
     for summary in session.log.runs.summaries(None, None):
         try:
             if summary["status"] != "purged":
-                run = Scope(session).visible_run(str(summary["run"]))
+                run = Scope(session).visible_run(str(summary["run"]), alone=True)
                 sources.append((run, run.slices_in(run.own.after, session.log.events.head(run))))
         except (NotFoundError, StorageError) as error:
             session.warn(f"run {summary['run']} is left out: {error}")

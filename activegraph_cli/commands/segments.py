@@ -37,20 +37,28 @@ def maintain(
 
     It rolls a full segment over, seals those without live runs, drops those whose runs are all purged, rotates
     the access log, and finishes whatever a crash cut short. Retention erases only ended runs. It keeps
-    the ancestors that a kept run needs, and lists them in `kept`.
+    the ancestors that a kept run needs, and lists them in `kept`. On PostgreSQL it does only the retention.
     """
     from activegraph_cli.upkeep.abandon import abandon
     from activegraph_cli.upkeep.maintain import Maintenance
-    from activegraph_cli.upkeep.retention import Policy
+    from activegraph_cli.upkeep.retention import Policy, plan, refuse_misspelt_tags
 
     if older_than is None and (keep_last is not None or (keep_tag and abandon_after is None)):
         raise InvalidError("--keep-last and --keep-tag need --older-than", hint="--older-than 0 goes by them alone")
-    job = Maintenance(session, None if older_than is None else Policy(older_than, keep_last or 0, keep_tag))
+    policy = None if older_than is None else Policy(older_than, keep_last or 0, keep_tag)
+    if keep_tag:
+        entries = list(session.log.runs.entries())
+        doomed = {*(plan(entries, policy).erased if policy else ())}
+        doomed.update(() if abandon_after is None else abandon(session, abandon_after, keep_tag, dry_run=True))
+        refuse_misspelt_tags(entries, keep_tag, doomed)
     ended = {} if abandon_after is None else {"abandoned": abandon(session, abandon_after, keep_tag, dry_run)}
-    if dry_run:
-        return job.dry_run() | ended
-    result = job.run() | ended
-    return NOTHING if quiet else result
+    if session.settings.url:
+        from activegraph_cli.upkeep.postgres import maintain_shared
+
+        result = maintain_shared(session, policy, dry_run)
+    else:
+        result = Maintenance(session, policy).dry_run() if dry_run else Maintenance(session, policy).run()
+    return NOTHING if quiet and not dry_run else result | ended
 
 
 @command(

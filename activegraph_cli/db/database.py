@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
     from activegraph_cli.db.locks import FileLock
 
-_BUSY, _LOCKED, _CORRUPT, _FULL, _NOT_A_DATABASE = 5, 6, 11, 13, 26
+_BUSY, _LOCKED, _IO, _CORRUPT, _FULL, _NOT_A_DATABASE = 5, 6, 10, 11, 13, 26
 _FAILED_WRITES = (778, 1034, 4874)  # SQLITE_IOERR_WRITE, _FSYNC and _SHMSIZE
+# The driver raises the second if SQLite's own message quotes a damaged name.
+_FAILURES = (sqlite.Error, UnicodeDecodeError)
 _PAGE_ROWS = 2000
 _PAGE_CHARS = 4 << 20
 _READING_CACHE_KB = 2000
@@ -53,6 +55,7 @@ class Database:
 
     def __init__(self, path: str, options: str = "mode=rw", busy_timeout_s: float = 0.0) -> None:
         self.path = path
+        self.is_exclusive = False
         self._pragmas: dict[str, object] = {}
         try:
             self.connection = sqlite.connect(
@@ -64,10 +67,29 @@ class Database:
     @classmethod
     def open(cls, path: str, tuning: tuple[float, int, str], options: str = "mode=rw") -> Database:
         """Connect to one of a store's files. `tuning` is the busy timeout, the most cache in KiB, and the sync mode."""
+        try:
+            return cls._tuned(path, tuning, options)
+        except StorageError as error:
+            if options != "mode=rw" or isinstance(error, DamagedError) or not os.path.exists(path):
+                raise
+            # The WAL's index is a file, which cannot be made on a full disk or a read-only one.
+            if os.access(os.path.dirname(path), os.W_OK):
+                if "full" not in (error.hint or ""):
+                    raise
+                return cls._tuned(path, tuning, options, is_exclusive=True)
+            if os.path.exists(path + "-wal"):
+                return cls._tuned(path, tuning, "mode=ro&vfs=unix-none", is_exclusive=True)
+            return cls._tuned(path, tuning, "immutable=1&mode=ro")
+
+    @classmethod
+    def _tuned(cls, path: str, tuning: tuple[float, int, str], options: str, is_exclusive: bool = False) -> Database:
         busy_timeout_s, cache_kb, sync = tuning
         # Writers queue on our own locks. SQLite's timeout covers its brief ones, such as a closing checkpoint.
         database = cls(path, options, max(busy_timeout_s, 1.0))
         try:
+            if is_exclusive:  # SQLite then keeps that index in memory, and all others out until this is closed
+                database.is_exclusive = True
+                database.run("PRAGMA locking_mode = EXCLUSIVE")
             database.run("PRAGMA secure_delete = ON")
             database.set("cache_size", -min(cache_kb, _READING_CACHE_KB))
             database.run(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
@@ -82,7 +104,7 @@ class Database:
     def rows(self, sql: str, *values: object) -> list[Any]:
         try:
             return self.connection.execute(sql, values).fetchall()
-        except sqlite.Error as cause:
+        except _FAILURES as cause:
             if self._tolerate_bad_text(cause):
                 return self.rows(sql, *values)
             raise self.translate(cause) from cause
@@ -115,7 +137,7 @@ class Database:
                         break
             finally:
                 cursor.close()
-        except sqlite.Error as cause:
+        except _FAILURES as cause:
             if self._tolerate_bad_text(cause):
                 return self.page(sql, *values)
             raise self.translate(cause) from cause
@@ -124,7 +146,7 @@ class Database:
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         try:
             self.connection.executemany(sql, rows)
-        except sqlite.Error as cause:
+        except _FAILURES as cause:
             raise self.translate(cause) from cause
 
     def transaction(self, lock: FileLock, guard: Callable[[], None] | None = None) -> Transaction:
@@ -169,11 +191,16 @@ class Database:
         code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
         if code in (_BUSY, _LOCKED):
             return BusyError(f"{self.path} is busy: {cause}", hint="try again, or raise AG_BUSY_TIMEOUT_S")
-        if code in (_CORRUPT, _NOT_A_DATABASE) or str(cause).startswith(("no such ", "malformed JSON")):
+        if (
+            code in (_CORRUPT, _NOT_A_DATABASE)
+            or isinstance(cause, UnicodeDecodeError)
+            or str(cause).startswith(("no such ", "malformed JSON"))
+        ):
             return DamagedError(f"cannot open {self.path}: {cause}", hint="`active-graph doctor` checks the store")
         if code == _FULL or getattr(cause, "sqlite_errorcode", 0) in _FAILED_WRITES:
             return StorageError(f"cannot write {self.path}: {cause}", hint="is the disk full? Nothing was half-written")
-        return StorageError(f"cannot open {self.path}: {cause}")
+        # Not every driver says which kind of I/O failed.
+        return StorageError(f"cannot open {self.path}: {cause}", hint="is the disk full?" if code == _IO else None)
 
 
 class Transaction:

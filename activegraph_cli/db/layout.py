@@ -17,6 +17,7 @@ PROJECTION = "ag-proj.db"
 ACCESS_LOG = "ag-access.log"
 MANIFEST = "ag-backup.json"
 INCOMING = "ag-incoming"
+ORPHANS = "ag-orphans"
 FETCHED = "ag-fetched"
 # Scratch files, each named PREFIX RUN-NAME.tmp: the databases of attempts, and the outboxes of firings.
 ATTEMPT_PREFIX, OUTBOX_PREFIX = "ag-attempt-", "ag-firing-"
@@ -90,7 +91,7 @@ def admit(folder: str, warn: Callable[[str], None]) -> None:
         raise StorageError(f"cannot open {folder}: {kind} mounts lack the locks a store needs", hint="use a local disk")
     if kind in NETWORK_FILE_SYSTEMS:
         warn(f"{folder} is on {kind}; a store is only safe there if a single machine uses it")
-    if status.st_mode & 0o077:
+    if status.st_mode & 0o077 and os.access(folder, os.W_OK):
         os.chmod(folder, status.st_mode & 0o700)
 
 
@@ -145,9 +146,19 @@ def sync(path: str) -> None:
     """Flush a folder, or a file that SQLite does not have open in this process."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        flush(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush(descriptor: int, data_only: bool = False) -> None:
+    if sys.platform == "darwin":
+        try:  # there a plain fsync stops at the drive's cache
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError:  # a network share may not have it
+            os.fsync(descriptor)
+    else:
+        (os.fdatasync if data_only else os.fsync)(descriptor)
 
 
 def sync_wal(path: str) -> None:
@@ -157,10 +168,7 @@ def sync_wal(path: str) -> None:
     except FileNotFoundError:
         return  # a checkpoint has flushed them
     try:
-        if sys.platform == "darwin":
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-        else:
-            os.fdatasync(descriptor)
+        flush(descriptor, data_only=True)
     finally:
         os.close(descriptor)
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
 _FIRST_PAUSE_S = 0.0002
+_NO_LOCK = -1
 
 
 def attempts(
@@ -43,6 +44,18 @@ def open_lock_file(folder: str, name: object) -> int:
     return os.open(lock_path(folder, name), os.O_RDWR | os.O_CREAT, 0o600)
 
 
+def _open_to_lock(folder: str, name: object) -> int:
+    try:
+        return open_lock_file(folder, name)
+    except OSError:
+        if os.access(folder, os.W_OK) or not os.path.isdir(folder):
+            raise
+    try:
+        return os.open(lock_path(folder, name), os.O_RDONLY)
+    except FileNotFoundError:  # nobody has ever written there, and nobody can, so there is nobody to keep out
+        return _NO_LOCK
+
+
 class FileLock:
     """A re-entrant lock on `ag-NAME.lock`, where NAME is a job, a segment's number, or 0 for the catalog."""
 
@@ -59,9 +72,10 @@ class FileLock:
 
     def acquire(self) -> None:
         if not self._depth:
-            descriptor = open_lock_file(self._folder, self._name)
+            descriptor = _open_to_lock(self._folder, self._name)
             try:
-                self._wait_for(descriptor)
+                if descriptor != _NO_LOCK:
+                    self._wait_for(descriptor)
             except BaseException:
                 os.close(descriptor)
                 raise
@@ -70,7 +84,7 @@ class FileLock:
 
     def release(self) -> None:
         self._depth -= 1
-        if not self._depth:
+        if not self._depth and self._descriptor != _NO_LOCK:
             os.close(self._descriptor)
 
     def __enter__(self) -> None:

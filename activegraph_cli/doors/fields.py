@@ -9,7 +9,7 @@ from activegraph_cli import commands
 from activegraph_cli.caller import Caller
 from activegraph_cli.commands.declare import Exit
 from activegraph_cli.errors import InvalidError, quoted
-from activegraph_cli.jsontext import items, value_at
+from activegraph_cli.jsontext import Number, items, value_at
 from activegraph_cli.jsontext.decode import reader_of
 from activegraph_cli.log import validate
 
@@ -106,6 +106,9 @@ def _given(param: Param, text: str) -> object:
 
 
 def _text(param: Param, value: object) -> str:
+    if param.kind == "integer" and isinstance(value, Number) and not value.lstrip("-").isdigit():
+        # JSON Schema counts 5.0 as an integer, and a client in a language without integers sends it.
+        return str(int(number)) if (number := float(value)).is_integer() and abs(number) < 2**53 else str(value)
     if validate.is_text(value) or (param.kind in ("integer", "number") and isinstance(value, str)):
         return str(value)
     raise validate.refuse(param.field, _EXPECTED[param.kind], value)

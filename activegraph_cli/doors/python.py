@@ -10,9 +10,10 @@ from typing import Any, Self, TypeAlias, overload
 from activegraph_cli import commands
 from activegraph_cli.caller import Caller
 from activegraph_cli.doors import fields
+from activegraph_cli.doors.failures import explained
 from activegraph_cli.doors.sessions import SessionPool
 from activegraph_cli.doors.step.around import step_around
-from activegraph_cli.errors import Error, InvalidError, as_error, quoted
+from activegraph_cli.errors import Error, InvalidError, quoted
 from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.jsontext.decode import reader_of
 from activegraph_cli.jsontext.native import to_json
@@ -310,7 +311,7 @@ class Store:
         except Exception as cause:
             if cause is lines.fault:
                 raise
-            raise as_error(cause) from cause
+            raise explained(cause, session) from cause
         finally:
             if session:
                 self._sessions.give_back(session)

@@ -37,6 +37,7 @@ class SessionPool:
     def give_back(self, session: Session) -> None:
         idle = self._idle.setdefault(session.pid, [])
         if len(idle) < _MAX_IDLE:
+            session.rest()
             idle.append(session)
         else:
             session.close()

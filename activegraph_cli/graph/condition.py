@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
+
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import InvalidError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Mapping
+    from collections.abc import Callable, Collection, Mapping
 
     from activegraph_cli.graph.model import Node
     from activegraph_cli.graph.snapshot import Graph
@@ -15,7 +17,17 @@ if TYPE_CHECKING:
 _COLUMNS = ("obj_id", "id", "kind", "data", "created_by", "caused_seq", "version")
 _STEPS_PER_TICK = 1_000_000
 _MAX_TICKS = 50
+_MAX_BLOB_BYTES = 1 << 20
 _HINT = "see `active-graph help patterns`"
+
+
+def _blob_of(name: str) -> Callable[[int], bytes]:
+    def make(size: int) -> bytes:
+        if size > _MAX_BLOB_BYTES:
+            raise OverflowError  # which the driver reports as a blob that is too big
+        return bytes(max(size, 0)) if name == "zeroblob" else os.urandom(max(size, 1))
+
+    return make
 
 
 class Condition:
@@ -32,6 +44,9 @@ class Condition:
         self._ticks = 0
         self._connection = sqlite.connect(":memory:", check_same_thread=False)
         self._connection.set_progress_handler(self._is_overdue, _STEPS_PER_TICK)
+        # Each of these makes a value of any size in one step, which the handler cannot stop.
+        for name in ("zeroblob", "randomblob"):
+            self._connection.create_function(name, 1, _blob_of(name))
         tables = [
             "(SELECT " + ", ".join(f":{column}{n} AS {column}" for column in _COLUMNS) + f') AS "{name}"'
             for n, name in enumerate(self.variables)
@@ -59,8 +74,8 @@ class Condition:
         self._ticks = 0
         try:
             return bool(self._connection.execute(sql, dict(zip(self._parameters, values, strict=True))).fetchall())
-        except (sqlite.Error, sqlite.Warning, ValueError) as cause:
-            reason = "it takes too long" if self._ticks > _MAX_TICKS else cause
+        except (sqlite.Error, sqlite.Warning, ValueError, MemoryError) as cause:
+            reason = "it takes too long" if self._ticks > _MAX_TICKS else str(cause) or "it takes too much memory"
             raise InvalidError(f"where: {reason}", hint=_HINT) from None
 
     def _is_overdue(self) -> bool:

@@ -1,6 +1,7 @@
 """The projection, `ag-proj.db`, which holds every run's versions of objects and edges.
 
-It catches up with the log on demand, and is rebuilt if it is damaged or describes another log.
+It catches up with the log on demand, and is rebuilt if it is damaged or describes another log. On a disk that is
+full or read-only, it is made in memory.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import os
 from activegraph_cli.db import layout
 from activegraph_cli.db.database import Database
 from activegraph_cli.db.locks import FileLock
-from activegraph_cli.errors import DamagedError, InvalidError, PurgedError, StorageError
+from activegraph_cli.errors import UNREADABLE, DamagedError, InvalidError, PurgedError, StorageError
 from activegraph_cli.graph.snapshot import Graph
 
 TYPE_CHECKING = False
@@ -60,6 +61,7 @@ class Projection:
         self._database: Database | None = None
         self._inode: int | None = None
         self._lineages: set[int] = set()
+        self.is_in_memory = False
 
     def graph(self, run: Run, at: int | None = None) -> Graph:
         """The run's graph as of a seq, or as it is now."""
@@ -67,7 +69,7 @@ class Projection:
         if at is not None and at > head:
             raise InvalidError(f"at must be from 0 to {head}, the run's last seq, not {at}")
         graph = Graph(self, run, head if at is None else at)
-        if layout.inode(self._path) != self._inode:
+        if not self.is_in_memory and layout.inode(self._path) != self._inode:
             self.close()
         self._healing(graph, lambda: self._catch_up(graph))
         return graph
@@ -111,7 +113,7 @@ class Projection:
 
     def using_file(self, work: Callable[[], T]) -> T:
         """Run work on other derived data in this file. If it finds damage, it runs again on a new file."""
-        if layout.inode(self._path) != self._inode:
+        if not self.is_in_memory and layout.inode(self._path) != self._inode:
             self.close()
         done: T = self._healing(None, work)
         return done
@@ -134,20 +136,36 @@ class Projection:
     def close(self) -> None:
         if self._database is not None:
             self._database.close()
-        self._database, self._inode = None, None
+        self._database, self._inode, self.is_in_memory = None, None, False
         self._lineages.clear()
 
     def _healing(self, graph: Graph | None, action: Callable[[], Any]) -> Any:
-        """Run an action. If it finds this file damaged, rebuild the file and run it once more."""
-        try:
-            return action()
-        except DamagedError as damage:
-            if self._path not in damage.message or (self._database and self._database.connection.in_transaction):
-                raise
-        self.discard()
-        if graph:
-            self._catch_up(graph)
-        return action()
+        """Run an action. If it fails on this file, run it once more on a new one, and after that in memory."""
+        tries = 0
+        while True:
+            try:
+                if graph and tries:
+                    self._catch_up(graph)
+                return action()
+            except (StorageError, OSError, *UNREADABLE) as cause:
+                is_ours = not isinstance(cause, StorageError) or self._path in cause.message
+                is_nested = self._database and self._database.connection.in_transaction
+                if (tries := tries + 1) == 3 or is_nested or not is_ours or isinstance(cause, BrokenPipeError):
+                    raise
+                is_full = isinstance(cause, OSError) or (
+                    isinstance(cause, StorageError) and "full" in (cause.hint or "")
+                )
+                self._replace(is_damaged=tries == 1 and not is_full)
+
+    def _replace(self, is_damaged: bool) -> None:
+        if is_damaged and os.access(os.path.dirname(self._path), os.W_OK):
+            self.discard()
+            return
+        from activegraph_cli.db.create import lay_out
+
+        self.close()
+        self._database, self.is_in_memory = Database(self._path, "mode=memory"), True
+        lay_out(self._database, (*_TABLES, _LINEAGES), LAYOUT_VERSION)
 
     def _open(self) -> bool:
         self._inode = layout.inode(self._path)
@@ -155,6 +173,8 @@ class Projection:
             return False
         try:
             self._database = database = Database.open(self._path, self._settings.tuning)
+            if database.is_exclusive:
+                raise StorageError(f"cannot write {self._path}", hint="is the disk full?")
             if (
                 database.value("PRAGMA user_version") == LAYOUT_VERSION
                 and database.value("SELECT identity FROM store") == self.log.identity

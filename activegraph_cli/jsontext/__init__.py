@@ -1,14 +1,10 @@
-"""JSON handled as text, so that key order, number spelling and escapes never change.
-
-This stands on the C scanner behind the standard `json` module, whose own import costs more than an append.
-"""
+"""JSON handled as text, so that key order, number spelling and escapes never change."""
 
 from __future__ import annotations
 
-from _json import encode_basestring, make_scanner, scanstring
-
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext.scanner import encode_basestring, scanner_with, scanstring
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,26 +47,9 @@ def _refuse_constant(name: str) -> None:
     raise JsonError(f"{name} is not a JSON value")
 
 
-class _Grammar:
-    """The scanner's settings: strict JSON, with objects as `Pairs` and numbers as `Number`."""
-
-    strict = True
-    object_hook = None
-    object_pairs_hook = Pairs
-    parse_float = parse_int = Number
-    parse_constant = staticmethod(_refuse_constant)
-
-
-scan = make_scanner(_Grammar)  # type: ignore[arg-type]
-
-
-class _Skipping(_Grammar):
-    """Settings for a scanner that only finds where a value ends, and builds as little of it as it can."""
-
-    object_pairs_hook = parse_float = parse_int = len  # type: ignore[assignment]
-
-
-_skip = make_scanner(_Skipping)  # type: ignore[arg-type]
+scan = scanner_with(object_pairs_hook=Pairs, parse_float=Number, parse_int=Number, parse_constant=_refuse_constant)
+# It only finds where a value ends, and builds as little of it as it can.
+_skip = scanner_with(object_pairs_hook=len, parse_float=len, parse_int=len, parse_constant=_refuse_constant)
 quote = encode_basestring
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from _json import scanstring
-
 from activegraph_cli.jsontext import WHITE_SPACE, JsonError, check_depth, parse, scan
+from activegraph_cli.jsontext.scanner import scanstring
 
 _MAX_SORTED_DEPTH = 64
 _BETWEEN = WHITE_SPACE + ",:"

@@ -37,6 +37,8 @@ class Schema:
         from jsonschema import Draft202012Validator, validators
         from referencing import Registry
 
+        from activegraph_cli.jsontext.keywords import bounded
+
         try:
             root = _load(text)
             draft: Any = Draft202012Validator
@@ -46,8 +48,10 @@ class Schema:
             _check_references(draft, root)
         except (_Fault, ValueError) as fault:  # urllib raises the latter, for a URI in the schema
             raise InvalidError(f"not a valid JSON Schema: {_encodable(str(fault))}") from None
+        # A reference to the root would bring its `$schema` in again, and with that the plain validator.
+        applied = {key: part for key, part in root.items() if key != "$schema"} if isinstance(root, dict) else root
         # The default registry would download what it lacks.
-        self._validator = draft(root, registry=Registry())
+        self._validator = bounded(draft)(applied, registry=Registry())
         self._draft, self._root = draft, root
 
     def refuse_unknown_keywords(self) -> None:
@@ -74,11 +78,15 @@ class Schema:
         """Why the value breaks the schema, as `$.path: reason`."""
         from jsonschema.exceptions import best_match
 
+        from activegraph_cli.jsontext.keywords import PATTERN_TIMEOUT_S, SlowPatternError
+
         try:
             with localcontext(prec=2 * _MAX_DIGITS):
                 error = best_match(self._validator.iter_errors(_load(value_text)))
         except _Fault as fault:
             return _encodable(str(fault))
+        except SlowPatternError as slow:
+            return f"$: the pattern {quoted(slow)} takes over {PATTERN_TIMEOUT_S} s on it, so it cannot be checked"
         except ArithmeticError:
             return "$: holds a number that is too large to check"
         except RecursionError:

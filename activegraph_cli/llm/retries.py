@@ -75,6 +75,8 @@ class RetryingClient:
             trouble = f"{self.endpoint.name}: HTTP {response.status_code}" + (f": {complaint}" if complaint else "")
             if response.status_code not in (408, 409, 429) and response.status_code < 500:
                 raise self._refusal(response, trouble)
+            if b'"insufficient_quota"' in (content or b""):
+                raise UnauthorizedError(trouble, hint="the account has no credit left, so it was not tried again")
             if response.headers.get("x-should-retry") == "false":
                 raise BusyError(f"{trouble} (the server says not to retry)")
             self._wait_to_retry(trouble, _asked_wait_s(response.headers))

@@ -225,6 +225,9 @@ class Log(Protocol):
     def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
         """A lock that keeps any other process or thread with the same job, such as `react`, off the run."""
 
+    def renew_leases(self) -> bool | None:
+        """If the leases were lost with a connection that can now be made again: whether they were all still free."""
+
     def is_leased(self, run: Run, job: str) -> bool: ...
 
     def call_lock(self, run: Run, request_seq: int) -> AbstractContextManager[object]:

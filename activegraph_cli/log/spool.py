@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import marshal
-from _operator import attrgetter
 from itertools import chain, starmap
 
 from activegraph_cli.errors import StorageError
 from activegraph_cli.log.draft import Draft
+
+try:
+    from _operator import attrgetter
+except ImportError:
+    from operator import attrgetter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -24,6 +24,13 @@ FAULTS = {
 }
 
 
+def writer_of(log: Log, run_id: str, seq: int) -> Run:
+    """The run, or its nearest ancestor, that has a seq among its own. Reading whole lineages would be quadratic."""
+    while (run := log.runs.get(run_id, alone=True)).own.after >= seq:
+        run_id = log.runs.summary(run)["parent"]
+    return run
+
+
 def first_fault(
     log: Log, run: Run, progress: Callable[[int, int], None], chain: str, after: int = 0, seeds: Links = (CHAIN_START,)
 ) -> tuple[int, str] | None:

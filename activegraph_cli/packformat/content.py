@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import layout
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext.decode import read_text, reader_of
@@ -103,7 +104,7 @@ def unpacked(store: str, content_hash: str, files: Mapping[str, bytes]) -> str:
             with open(os.open(target, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                layout.flush(file.fileno())
         try:
             os.rename(os.path.join(scratch, "pack"), folder)
         except OSError:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from _bisect import bisect_right
-
 from activegraph_cli.recall.index import place_and_length, rowid_of
+
+try:
+    from _bisect import bisect_right
+except ImportError:
+    from bisect import bisect_right
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -19,8 +19,15 @@ class Readable:
 
     def __init__(self, log: Log, run: Run) -> None:
         self._log = log
-        self._run = run
+        self._given = run
         self._texts: CallTexts | None = None
+
+    @property
+    def _run(self) -> Run:
+        """With its whole lineage, which a search of all runs leaves out unless a call refers to it."""
+        if self._given.slices[0].after:
+            self._given = self._log.runs.get(self._given.id)
+        return self._given
 
     def of(self, event: Event) -> Event:
         """The event, with a payload that has been made readable. Of a conversation it has only the new messages."""

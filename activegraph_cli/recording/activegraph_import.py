@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import tempfile
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.db import scratch
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import Pairs, dumps, extract, parse
@@ -72,7 +72,7 @@ def read_store(session: Session, read: Read, path: str | None) -> list[Source]:
 
     In their stores a fork holds its own copy of what it inherits, so each run is read by itself.
     """
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch.folder() as folder:
         with open(copy := os.path.join(folder, "store.db"), "wb") as file:
             file.writelines(iter(lambda: read(_CHUNK_BYTES), b""))
         if path and os.path.exists(path + "-wal"):

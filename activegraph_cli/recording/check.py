@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import subprocess
-import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db.scratch import folder as scratch_folder
 from activegraph_cli.errors import Error, HeldError, shortened
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.log.model import label_of
@@ -89,7 +89,7 @@ def scratch_session(session: Session, options: CheckOptions, packs: list[Pack]) 
     variables |= Scope(session).for_other_store() | {"AG_SYNC": "normal", "AG_LIVE_ONLY": options.only}
     variables["AG_STAND_INS"] = " ".join(pack.hash for pack in packs)
     with (
-        tempfile.TemporaryDirectory(prefix="active-graph-check-", ignore_cleanup_errors=True) as folder,
+        scratch_folder() as folder,
         closing(Session(variables | {"AG_DIR": folder}, session.caller)) as scratch,
     ):
         for row in session.log.behaviors.rows():

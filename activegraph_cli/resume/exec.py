@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
-from activegraph_cli.errors import Error, HeldError, InvalidError, NotFoundError, quoted, shortened
+from activegraph_cli.errors import BusyError, Error, HeldError, InvalidError, NotFoundError, quoted, shortened
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log import marks
@@ -214,6 +214,7 @@ class _Execution:
         self._attempt = attempt
         self._run = attempt.run
         self._options = options
+        self._noted = notes_of(session.log, attempt.run).attempts[-1:]
         self._deadline = time.monotonic() + (options.timeout_s or math.inf)
 
     def make(self, variables: dict[str, str], upstreams: dict[str, str]) -> int:
@@ -304,6 +305,10 @@ class _Execution:
             raise _OutOfTime
         if len(self._attempt.refusals()) >= _MAX_REFUSED_STEPS:
             raise _KeepsAsking
+        if (is_renewed := self._session.log.renew_leases()) is not None:
+            if not is_renewed or notes_of(self._session.log, self._run).attempts[-1:] != self._noted:
+                message = f"the connection to PostgreSQL was lost, and another exec has taken run {self._run.id}"
+                raise BusyError(f"{message}, so this script was ended")
 
 
 class _KeepsAsking(BaseException):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import os
 import stat
@@ -9,6 +10,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import scratch
 from activegraph_cli.errors import InvalidError, StorageError, quoted
 from activegraph_cli.jsontext import Pairs
 from activegraph_cli.log.values import CHUNK_BYTES, chunked, chunks_of, name_of
@@ -175,13 +177,16 @@ def _mode_of(entry: dict[str, object]) -> int:
 
 def _replace(folder: int, name: str, content: Iterable[bytes], mode: int) -> None:
     """Write a file whole or not at all. One that its owner made private stays so."""
-    temporary = f".active-graph-{os.urandom(6).hex()}.tmp"
+    temporary = scratch.new_name()
     with suppress(FileNotFoundError):
         mode &= os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode | 0o700
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
+            with suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_EX)  # or it would pass for an abandoned one
             file.writelines(content)
-        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+            file.flush()
+            os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary, dir_fd=folder)

@@ -8,12 +8,12 @@ import os
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from activegraph_cli.errors import DamagedError, StorageError
+from activegraph_cli.errors import DamagedError, Error, StorageError, UnauthorizedError
 from activegraph_cli.s3.address import Address
 from activegraph_cli.s3.connection import ChangedError, Connection, MissingError, UnreachableError, UnsupportedError
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Callable, Iterable, Iterator, Mapping
 
 # S3 takes at most 10,000 parts, of at least 5 MiB but for the last.
 PART_BYTES = 16 << 20
@@ -44,11 +44,16 @@ class Objects:
                 self._s3.put_object(**_named(to), **_content(file.read()))
             else:
                 upload = _named(to) | {"UploadId": self._s3.create_multipart_upload(**_named(to))["UploadId"]}
-                parts = [
-                    {"PartNumber": n, "ETag": self._send_part(upload, n, file.read(part_bytes))}
-                    for n in range(1, -(-size // part_bytes) + 1)
-                ]
-                self._s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})
+                try:
+                    parts = [
+                        {"PartNumber": n, "ETag": self._send_part(upload, n, file.read(part_bytes))}
+                        for n in range(1, -(-size // part_bytes) + 1)
+                    ]
+                    self._s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})
+                except BaseException:
+                    with suppress(Error), self._reaching(to):
+                        self._s3.abort_multipart_upload(**upload)
+                    raise
         if not self.has_hash(to, sha256):
             raise DamagedError(f"cannot write {to}: what the server gives back is not what was sent")
 
@@ -122,13 +127,16 @@ class Objects:
         """The ETag of each object whose key begins with `start`, by key."""
         return {entry["Key"]: entry["ETag"] for entry in self._list("list_objects_v2", start, "Contents")}
 
-    def erase(self, start: Address, is_unwanted: Callable[[str], bool]) -> None:
-        """Among the keys that begin with `start`, delete every version of the unwanted ones, and all unfinished
-        uploads.
+    def erase(self, start: Address, is_unwanted: Callable[[str], bool], sent_to: Iterable[Address] = ()) -> None:
+        """Among the keys that begin with `start`, delete each version of the unwanted ones, and all open uploads.
+
+        MinIO lists those by no other prefix than a whole key, which `sent_to` gives, or none at all.
         """
-        for upload in self._list("list_multipart_uploads", start, "Uploads"):
-            with self._reaching(address := Address(start.bucket, upload["Key"])):
-                self._s3.abort_multipart_upload(**_named(address), UploadId=upload["UploadId"])
+        prefixes = dict.fromkeys([start, start._replace(key=""), *sent_to])
+        listed = (upload for prefix in prefixes for upload in self._uploads(prefix, is_needed=prefix == start))
+        for upload_id, key in {u["UploadId"]: u["Key"] for u in listed if u["Key"].startswith(start.key)}.items():
+            with suppress(MissingError), self._reaching(address := Address(start.bucket, key)):
+                self._s3.abort_multipart_upload(**_named(address), UploadId=upload_id)
         if not (doomed := [entry for entry in self._versions(start) if is_unwanted(entry["Key"])]):
             return
         for entry in doomed:
@@ -137,6 +145,14 @@ class Objects:
                 self._s3.delete_object(**_named(address), **version)
         if left := {entry["Key"] for entry in doomed} & {entry["Key"] for entry in self._versions(start)}:
             raise StorageError(f"cannot remove {Address(start.bucket, min(left))}: the server still lists it")
+
+    def _uploads(self, prefix: Address, is_needed: bool) -> list[dict[str, Any]]:
+        try:
+            return self._list("list_multipart_uploads", prefix, "Uploads")
+        except UnauthorizedError:  # a policy may allow one prefix alone
+            if is_needed:
+                raise
+            return []
 
     def _versions(self, start: Address) -> list[dict[str, Any]]:
         try:

@@ -71,6 +71,7 @@ def move(files: Files, seg_id: int, stem: Address) -> None:
     ends = _ends(files, seg_id, files.segment(seg_id))
     with files.changing_catalog() as catalog:
         archived.note_stem(catalog, seg_id, stem)
+        archived.note_upload(catalog, seg_id, file_hash)
     objects.send(path, archived.object_at(stem, file_hash), file_hash)
     with files.changing_catalog() as catalog:
         archived.note_ends(catalog, seg_id, ends)
@@ -129,6 +130,8 @@ def rewrite(files: Files, seg_id: int) -> int:
         with Database(path, "mode=ro") as copy:
             ends, gone = _ends(files, seg_id, copy), before - copy.value(count)
         target = archived.object_of(files.catalog, seg_id, edition.file_hash)
+        with files.changing_catalog() as catalog:
+            archived.note_upload(catalog, seg_id, edition.file_hash)
         Objects(files.settings.aws).send(path, target, edition.file_hash)
         with files.changing_catalog() as catalog:
             seal.record(catalog, seg_id, "archived", edition)
@@ -144,10 +147,12 @@ def sweep(files: Files, seg_id: int) -> None:
     kept = files.file_hash(seg_id) if files.state(seg_id) in ("archived", "quarantined") else None
     layout.sync_wal(files.catalog.path)
     Cache(files.folder, files.settings).discard(seg_id, but=kept)
-    Objects(files.settings.aws).erase(stem, lambda key: not (kept and key == archived.object_at(stem, kept).key))
-    if not kept:
-        with files.changing_catalog() as catalog:
-            archived.forget(catalog, seg_id)
+    sent_to = [archived.object_at(stem, file_hash) for file_hash in archived.uploads(files.catalog, seg_id)]
+    Objects(files.settings.aws).erase(
+        stem, lambda key: not (kept and key == archived.object_at(stem, kept).key), sent_to
+    )
+    with files.changing_catalog() as catalog:
+        (archived.forget_uploads if kept else archived.forget)(catalog, seg_id)
 
 
 def tidy(files: Files, seg_id: int) -> None:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import Error, InvalidError, NotFoundError, StorageError, UnauthorizedError
+from activegraph_cli.errors import UNREADABLE, Error, InvalidError, NotFoundError, StorageError, UnauthorizedError
 from activegraph_cli.log.model import CHAIN_START
 from activegraph_cli.log.sqlite import archived
 from activegraph_cli.log.sqlite.archive_cache import Cache
 from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.log.sqlite.fingerprint import check_version
-from activegraph_cli.log.verify import FAULTS, first_fault
+from activegraph_cli.log.verify import FAULTS, first_fault, writer_of
 from activegraph_cli.s3.connection import UnreachableError
 from activegraph_cli.upkeep import archive, file_copies
 from activegraph_cli.upkeep.lock import upkeep
+from activegraph_cli.upkeep.projection_audit import projection_problems
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     Problem = dict[str, object]
 
 _MAX_PROBLEMS_PER_SEGMENT = 20
+_MALFORMED = "SELECT rid, seq FROM run_events WHERE NOT json_valid(payload, 10) OR NOT json_valid(ctx, 10) LIMIT 1"
 _RUNS = """
 SELECT r.run_id, r.status, r.chain_seed, p.run_id, p.status FROM runs r LEFT JOIN runs p ON p.rid = r.parent_rid
 WHERE r.seg_id = ? AND r.status <> 'purged' ORDER BY r.rid"""
@@ -86,7 +88,7 @@ def _place(files: Files, seg_id: int) -> str:
 
 def verify_store(session: Session, require_chain: bool) -> dict[str, object]:
     audit = Audit(session.sqlite_log(), session.caller.progress, require_chain)
-    problems = audit.problems()
+    problems = audit.problems() or projection_problems(session)
     result: dict[str, object] = {"ok": not problems, **audit.counts(), "problems": problems}
     if problems:
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
@@ -108,14 +110,14 @@ class Audit:
     def counts(self) -> dict[str, int]:
         return {"segments": self._segments, "runs": len(self._events), "events": sum(self._events.values())}
 
-    def problems(self) -> list[Problem]:
+    def problems(self, states: tuple[str, ...] = (*READABLE, "quarantined")) -> list[Problem]:
         catalog = self._files.catalog
         if fault := file_copies.integrity_fault(catalog):
             return [{"kind": "integrity", "message": f"{catalog.path} is damaged: {fault}"}]
         found: list[Problem] = []
         if catalog.one("PRAGMA foreign_key_check"):
             found.append({"kind": "catalog", "message": f"{catalog.path} has lost a run's parent or segment"})
-        for seg_id in self._files.in_states(*READABLE, "quarantined"):
+        for seg_id in self._files.in_states(*states):
             self._segments += 1
             if self._segment_problems(seg_id):
                 with upkeep(self._log):  # a purge or a rewrite may have been under way
@@ -133,6 +135,8 @@ class Audit:
             raise  # an archive that cannot be asked is no finding about the data
         except Error as error:
             found.append({"kind": "unreadable", "message": error.message})
+        except UNREADABLE as cause:
+            found.append({"kind": "unreadable", "message": f"{self._files.path(seg_id)} is damaged: {cause!r}"})
         return [{"segment": seg_id, **problem} for problem in found]
 
     def _look_at_segment(self, seg_id: int) -> Iterator[Problem]:
@@ -152,12 +156,15 @@ class Audit:
         if fault := file_copies.integrity_fault(segment):
             yield {"kind": "integrity", "message": f"{path} is damaged: {fault}"}
             return
+        if found := segment.one(_MALFORMED):  # SQLite's own check looks only at the start of a value
+            yield {"kind": "integrity", "message": f"{path} is damaged: seq {found[1]} of rid {found[0]} is no JSON"}
+            return
         rid = -1
         while (rid := segment.value("SELECT min(rid) FROM run_events WHERE rid > ?", rid)) is not None:
             if files.catalog.value("SELECT seg_id FROM runs WHERE rid = ?", rid) != seg_id:
                 yield {"kind": "stray", "message": f"{path} holds events of rid {rid}, which the catalog does not list"}
         for run_id, *listed in files.catalog.rows(_RUNS, seg_id):
-            if bad := self._run_fault(self._log.runs.get(run_id), *listed):
+            if bad := self._run_fault(self._log.runs.get(run_id, alone=True), *listed):
                 seq, kind = bad
                 yield {"kind": kind, "run": run_id, "seq": seq, "message": f"run {run_id}: seq {seq} {FAULTS[kind]}"}
 
@@ -169,9 +176,9 @@ class Audit:
         seeds = [seed or CHAIN_START]
         if parent_id and after:
             try:
-                if parent_status == "purged" or log.events.head(log.runs.get(parent_id)) < after:
+                if parent_status == "purged" or log.events.head(log.runs.get(parent_id, alone=True)) < after:
                     return after, "gap"
-                seeds.append(log.events.at(run, after).chain or CHAIN_START)
+                seeds.append(log.events.at(writer_of(log, parent_id, after), after).chain or CHAIN_START)
             except (StorageError, NotFoundError):
                 pass  # reported with the ancestor's own segment
         tail = log.runs.tail(run.rid, run.own.segment)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from activegraph_cli.db import layout
+from activegraph_cli.db import layout, scratch
 from activegraph_cli.db.database import Database, new_database
 from activegraph_cli.db.locks import FileLock
 from activegraph_cli.errors import DamagedError, InvalidError, StorageError
@@ -19,6 +20,8 @@ from activegraph_cli.upkeep.lock import upkeep
 from activegraph_cli.upkeep.remote_backup import RemoteBackup
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from activegraph_cli.log.sqlite.files import Files
     from activegraph_cli.session import Session
 
@@ -56,7 +59,7 @@ def _to_folder(session: Session, dest: str) -> _Copy:
 
 def _to_bucket(session: Session, place: address.Address) -> _Copy:
     log, remote = session.sqlite_log(), RemoteBackup(session.settings, place)
-    with upkeep(log) as files, swap.staging(files.folder) as staged:
+    with upkeep(log) as files, _room_for_a_copy(files) as staged:
         remote.begin(log.identity, session.warn)
         copy = _CopyToBucket(session, files, remote, staged)
         copy.make()
@@ -65,6 +68,13 @@ def _to_bucket(session: Session, place: address.Address) -> _Copy:
                 remote.add(name, os.path.join(staged, name), copy.hashes[name])
         remote.commit(log.identity, copy.hashes, session.warn)
     return copy
+
+
+def _room_for_a_copy(files: Files) -> AbstractContextManager[str]:
+    """Beside the store, unless its disk cannot take one more segment."""
+    size = sum(os.path.getsize(path) for path in (files.catalog.path, *map(files.path, files.in_states(*UNSEALED))))
+    has_room = os.access(files.folder, os.W_OK) and shutil.disk_usage(files.folder).free > 2 * size
+    return swap.staging(files.folder) if has_room else scratch.folder()
 
 
 def _check_destination(session: Session, folder: str, identity: str) -> None:

@@ -9,7 +9,7 @@ import stat
 import sys
 
 from activegraph_cli import __version__
-from activegraph_cli.db import layout
+from activegraph_cli.db import driver, layout
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import Error, as_error, require_extra
 from activegraph_cli.log.sqlite import archived
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
     from activegraph_cli.settings import Settings
 
-_FIRST_SQLITE_WITH_JSONB = (3, 45)
 _SHA256_OF_NOTHING = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 
@@ -40,7 +39,7 @@ def examine(folder: str, settings: Settings) -> dict[str, Any]:
         folder_problem: folder_problem is None,
         f"a store cannot live on {file_system}": fs_ok,
         "SHA-256 gives wrong results": hash_ok,
-        "SQLite is older than 3.45": tuple(map(int, sqlite.sqlite_version.split("."))) >= _FIRST_SQLITE_WITH_JSONB,
+        driver.FAULT: not driver.FAULT,
     }
     problems = [problem for problem, passed in checks.items() if not passed]
     if has_store and not problems:
@@ -51,7 +50,7 @@ def examine(folder: str, settings: Settings) -> dict[str, Any]:
         problems.append(f"{folder} holds segments, and no {layout.CATALOG}")
     return {
         "ok": not problems,
-        "sqlite": {"found": True, "version": sqlite.sqlite_version},
+        "sqlite": {"found": True, "version": sqlite.sqlite_version, "driver": driver.name},
         "dir": folder,
         "dir_mode": f"{stat.S_IMODE(status.st_mode):o}" if exists else None,
         "dir_ok": folder_problem is None,

@@ -12,7 +12,7 @@ from activegraph_cli.db import layout
 from activegraph_cli.errors import Error, as_error
 from activegraph_cli.log.model import NOTES_KEY, now_ms
 from activegraph_cli.log.sqlite.files import READABLE
-from activegraph_cli.upkeep import archive, file_copies, seal
+from activegraph_cli.upkeep import archive, file_copies, orphans, seal
 from activegraph_cli.upkeep.lock import remove_leftovers
 
 if TYPE_CHECKING:
@@ -110,6 +110,7 @@ def clean_rest(session: Session, files: Files) -> None:
         file_copies.overwrite(files.catalog, copy)
     file_copies.empty_wal(files, REST)
     layout.sync(files.folder)
+    orphans.erase(files)
 
 
 def _status(files: Files, run_id: str) -> object:

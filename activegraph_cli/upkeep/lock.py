@@ -6,7 +6,7 @@ import os
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from activegraph_cli.db import layout
+from activegraph_cli.db import layout, scratch
 from activegraph_cli.log.sqlite import swap
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def remove_leftovers(files: Files) -> None:
 
     They take up room, and may hold the bytes of a run that is being erased.
     """
+    scratch.remove_abandoned(files.folder)
     swap.remove_abandoned(files.folder)
     swap.finish(files.folder, files.settings.busy_timeout_s)
     states = dict(files.catalog.rows("SELECT seg_id, state FROM segments"))

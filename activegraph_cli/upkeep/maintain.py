@@ -54,8 +54,8 @@ class Maintenance:
     def dry_run(self) -> dict[str, object]:
         files = self._files
         if self._policy:
-            self._plan = retention.plan(files.catalog, self._policy)
-        going = {run.rid for run in self._plan.erased}
+            self._plan = retention.plan(self._log.runs.entries(), self._policy)
+        going = {run.rid for run in self._listed(self._plan)}
         self._rolled_over = self._log.runs.active_is_full()
         for seg_id in files.in_states(
             "draining", "sealing", "sealed", "archived", "quarantined", "active" * self._rolled_over
@@ -76,7 +76,7 @@ class Maintenance:
             "failed_runs": self._failed,
         }
         if self._policy:
-            result |= {"erased": [run.id for run in self._plan.erased], "kept": self._plan.kept}
+            result |= {"erased": self._plan.erased, "kept": self._plan.kept}
         return result
 
     def _steps(self) -> None:
@@ -143,10 +143,14 @@ class Maintenance:
                 if erase.holds_purged_events(files, seg_id):
                     tombstoned.add(seg_id)
         with files.changing_catalog() as catalog:  # planned under the lock, so that no fork slips in
-            plan = retention.plan(catalog, policy)
-            if segments := tombstoned | {run.segment for run in plan.erased}:
-                erase.mark(catalog, plan.erased, segments)
+            plan = retention.plan(self._log.runs.entries(), policy)
+            if segments := tombstoned | {run.segment for run in self._listed(plan)}:
+                erase.mark(catalog, self._listed(plan), segments)
         self._plan = plan
+
+    def _listed(self, plan: retention.Plan) -> list[erase.Listed]:
+        sql = "SELECT rid, run_id, seg_id FROM runs WHERE run_id = ?"
+        return [erase.Listed(*self._files.catalog.one(sql, run_id)) for run_id in plan.erased]
 
     def _rotate_access_log(self) -> None:
         path = os.path.join(self._files.folder, layout.ACCESS_LOG)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.errors import Error, require_extra
+from activegraph_cli.db import scratch
+from activegraph_cli.errors import Error, InvalidError, require_extra
 from activegraph_cli.log.model import CHAIN_START
-from activegraph_cli.log.verify import FAULTS, first_fault
+from activegraph_cli.log.verify import FAULTS, first_fault, writer_of
+from activegraph_cli.upkeep import retention
+from activegraph_cli.upkeep.projection_audit import projection_problems
 
 if TYPE_CHECKING:
     from activegraph_cli.log.postgres.backend import PostgresLog
@@ -38,17 +41,36 @@ def purge_shared(session: Session, run_id: str, with_forks: bool, dry_run: bool)
     return result | ({"runs": list(counts)} if with_forks else {}) | {"bytes_remain": True, "hint": hint}
 
 
+def maintain_shared(session: Session, policy: retention.Policy | None, dry_run: bool) -> dict[str, object]:
+    result: dict[str, object] = {"sealed": [], "dropped": [], "rolled_over": False, "failed_runs": []}
+    if policy:
+        runs = _log(session).runs
+        plan, erased = retention.plan(runs.entries(), policy), list[str]()
+        for run_id in reversed(plan.erased):
+            with suppress(InvalidError):  # it has been forked since
+                erased += [run_id] if dry_run else runs.erase(run_id, with_forks=False, dry_run=False)
+        session.begin(session.environment, session.caller, session.folder)  # which drops this host's projection
+        result |= {"erased": erased[::-1], "kept": plan.kept}
+    if not dry_run:
+        scratch.remove_abandoned(session.folder)
+    return result | ({"dry_run": True} if dry_run else {})
+
+
 def verify_runs(session: Session, require_chain: bool) -> dict[str, object]:
     log, problems, runs, events = session.log, list[dict[str, object]](), 0, 0
     for entry in log.runs.entries():
         if entry.status != "purged":
-            run, after = log.runs.get(entry.id), entry.fork_seq or 0
+            run, after = log.runs.get(entry.id, alone=True), entry.fork_seq or 0
             runs, events = runs + 1, events + log.events.head(run) - after
-            seeds = (log.events.at(run, after).chain if after else None) or CHAIN_START, entry.chain_seed or CHAIN_START
+            seeds = (
+                (log.events.at(writer_of(log, entry.id, after), after).chain if after else None) or CHAIN_START,
+                entry.chain_seed or CHAIN_START,
+            )
             chain = "required" if require_chain else "optional"
             if fault := first_fault(log, run, session.caller.progress, chain, after, seeds):
                 message = f"run {run.id}: seq {fault[0]} {FAULTS[fault[1]]}"
                 problems.append({"run": run.id, "seq": fault[0], "kind": fault[1], "message": message})
+    problems += projection_problems(session)
     result: dict[str, object] = {
         "ok": not problems,
         "segments": 0,

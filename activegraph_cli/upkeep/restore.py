@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
 from activegraph_cli.db.database import Database
-from activegraph_cli.db.locks import FileLock
+from activegraph_cli.db.locks import FileLock, lock_path
 from activegraph_cli.errors import DamagedError, Error, InvalidError, SchemaError, StorageError, as_error
 from activegraph_cli.log.sqlite import archived, swap
 from activegraph_cli.log.sqlite.backend import SqliteLog
@@ -16,7 +16,7 @@ from activegraph_cli.log.sqlite.files import Files
 from activegraph_cli.log.sqlite.fingerprint import check_version
 from activegraph_cli.s3 import address
 from activegraph_cli.s3.objects import Objects
-from activegraph_cli.upkeep import archive, backup_manifest, file_copies
+from activegraph_cli.upkeep import archive, backup_manifest, file_copies, orphans
 from activegraph_cli.upkeep.audit import Audit
 from activegraph_cli.upkeep.migrate import migrate
 from activegraph_cli.upkeep.remote_backup import RemoteBackup
@@ -41,19 +41,26 @@ def restore(session: Session, src: str, force: bool, archive_to: address.Address
     try:
         _require_room(folder, force)
         layout.admit(folder, session.warn)
-        with swap.staging(folder) as staged, _archiving(session, staged, archive_to) as arrived:
+        with (
+            FileLock(folder, orphans.LOCK, timeout_s),
+            swap.staging(folder) as staged,
+            _archiving(session, staged, archive_to) as arrived,
+        ):
             names, counts = _checked_copy(session, source, staged, arrived)
             with FileLock(folder, "upkeep", timeout_s):
                 left_behind = _archives_of(folder) - _archives_of(staged)
+                orphans.note(folder, left_behind)
                 swap.commit(folder, staged, names, timeout_s, lambda: _require_room(folder, force))
     finally:
         if is_new:
             with suppress(OSError):
+                if os.listdir(folder) == [os.path.basename(lock := lock_path(folder, orphans.LOCK))]:
+                    os.unlink(lock)
                 os.rmdir(folder)  # only if it is still empty
     layout.sync(os.path.dirname(folder))
     if left_behind:
         starts = ", ".join(f"{stem}*" for stem in sorted(left_behind))
-        session.warn(f"the replaced store's archived segments stay, and no erasure reaches them: {starts}")
+        session.warn(f"the replaced store's archived segments stay until the next erasure: {starts}")
     session.sqlite_log()  # which records where its segments now are
     return {"ok": True, "src": src, "dir": folder, **counts}
 
@@ -72,6 +79,7 @@ def _archiving(session: Session, staged: str, to: address.Address | None) -> Ite
                 check_version(files.catalog)
                 if files.state(seg_id) == "sealed":
                     made.append(archived.new_stem(to, seg_id))
+                    orphans.note(session.folder, made[-1:])
                     archive.move(files, seg_id, made[-1])
 
     try:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, NamedTuple
 
-from activegraph_cli.jsontext import dumps
+from activegraph_cli.errors import InvalidError, quoted
+from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log.model import now_ms
-from activegraph_cli.upkeep.erase import Listed
 
 if TYPE_CHECKING:
-    from activegraph_cli.db.database import Database
+    from collections.abc import Collection, Iterable
 
-_RUNS = """
-SELECT rid, run_id, seg_id, parent_rid, iif(status = 'live', NULL, coalesce(ended_ms, started_ms)),
-  EXISTS (SELECT 1 FROM json_each(tags) WHERE CAST(value AS TEXT) IN (SELECT value FROM json_each(?)))
-FROM runs WHERE status <> 'purged' ORDER BY rid DESC"""
+    from activegraph_cli.log.run_record import RunRecord
 
 
 class Policy(NamedTuple):
@@ -26,25 +25,44 @@ class Policy(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The runs that a policy erases, and those that it spares only because a fork needs them."""
+    """The runs that a policy erases, parents first, and those that it spares only because a fork needs them."""
 
-    erased: list[Listed]
+    erased: list[str]
     kept: list[dict[str, object]]  # old enough, but needed
 
 
-def plan(catalog: Database, policy: Policy) -> Plan:
-    runs = catalog.rows(_RUNS, dumps(policy.keep_tags))
-    by_end = sorted(((ended_ms, rid) for rid, _, _, _, ended_ms, _ in runs if ended_ms is not None), reverse=True)
-    newest = {rid for _, rid in by_end[: policy.keep_last]}
+def plan(entries: Iterable[RunRecord], policy: Policy) -> Plan:
+    runs = [entry for entry in entries if entry.status != "purged"]
+    ends = {run.id: (run.ended_ms or run.started_ms, n) for n, run in enumerate(runs) if run.status != "live"}
+    newest = set(sorted(ends, key=ends.__getitem__, reverse=True)[: policy.keep_last])
     cut_off_ms = now_ms() - 1000 * policy.older_than_s
-    made = Plan([], [])
-    needed_by: dict[int, str] = {}
-    for rid, run_id, seg_id, parent_rid, ended_ms, is_tagged in runs:  # forks come before their parents
-        if ended_ms is None or ended_ms > cut_off_ms or is_tagged or rid in newest:
-            needed_by[parent_rid] = run_id
-        elif fork := needed_by.get(rid):
-            needed_by[parent_rid] = fork
-            made.kept.append({"run": run_id, "reason": "ancestor of a kept fork", "needed_by": fork})
+    made, needed_by = Plan([], []), dict[str | None, str]()
+    for run in reversed(runs):  # forks come before their parents
+        is_old = run.id in ends and ends[run.id][0] <= cut_off_ms
+        if not is_old or run.id in newest or _tags_of(run).intersection(policy.keep_tags):
+            needed_by[run.parent] = run.id
+        elif fork := needed_by.get(run.id):
+            needed_by[run.parent] = fork
+            made.kept.append({"run": run.id, "reason": "ancestor of a kept fork", "needed_by": fork})
         else:
-            made.erased.append(Listed(rid, run_id, seg_id))
+            made.erased.append(run.id)
     return Plan(made.erased[::-1], made.kept[::-1])
+
+
+def refuse_misspelt_tags(entries: Collection[RunRecord], keep_tags: list[str], doomed: Collection[str]) -> None:
+    """A tag that no run has may be meant for later runs, unless it is close to one of a run that is about to go."""
+    known = {tag for run in entries for tag in _tags_of(run)}
+    at_risk = {tag.casefold(): tag for run in entries if run.id in doomed for tag in _tags_of(run)}
+    for tag in (tag for tag in keep_tags if tag not in known):
+        for word in (tag, *re.findall(r'[^\s,;"\[\]]+', tag)):
+            if close := get_close_matches(word.casefold(), at_risk, 1, 0.75):
+                message = (
+                    f"no run has the tag {quoted(tag)}, and one with {quoted(at_risk[close[0]])} would not be kept"
+                )
+                raise InvalidError(
+                    message, hint="nothing was done; give --keep-tag once for each tag, as it is spelled"
+                )
+
+
+def _tags_of(run: RunRecord) -> set[str]:
+    return {tag if type(tag) is str else str(dumps(tag)) for tag in parse(run.tags)}

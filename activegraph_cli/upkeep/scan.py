@@ -30,6 +30,7 @@ def scan(session: Session, sql: str, parallel: int, sealed_only: bool, as_json: 
     """Yield the output in pieces of whole lines, in segment order."""
     query = Query(sql, as_json)
     log = session.sqlite_log()
+    session.sqlite_log().warn_of_quarantine()
     states = ("sealed", "archived") if sealed_only else READABLE
     waiting = deque(log.files.in_states(*states) if log.exists else ())
     query.check()

@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Iterable
 
-from activegraph_cli.db import layout
+from activegraph_cli.db import layout, scratch
 from activegraph_cli.errors import InvalidError, StorageError
 
 
@@ -34,16 +34,13 @@ def write_lines(path: str, lines: Iterable[str]) -> int:
 
 
 def write_bytes(path: str, pieces: Iterable[bytes]) -> int:
-    temporary = os.path.join(os.path.dirname(path), f".active-graph-{os.urandom(6).hex()}.tmp")
     try:
-        with open(temporary, "xb") as file:
-            if os.path.exists(path):  # a file that its owner made private stays so
-                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
-            size = sum(map(file.write, pieces))
-        layout.publish(temporary, path)
+        with scratch.file(os.path.dirname(path)) as temporary:
+            with open(temporary, "wb") as file:
+                if os.path.exists(path):  # a file that its owner made private stays so
+                    os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
+                size = sum(map(file.write, pieces))
+            layout.publish(temporary, path)
     except OSError as cause:
         raise StorageError(f"cannot write {path}: {cause.strerror}") from cause
-    finally:
-        if os.path.lexists(temporary):
-            os.unlink(temporary)
     return size

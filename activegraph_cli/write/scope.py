@@ -102,13 +102,13 @@ class Scope:
                 return entry.partition(":")[2]
         return ""
 
-    def visible_run(self, run_id: str) -> Run:
+    def visible_run(self, run_id: str, alone: bool = False) -> Run:
         """A run as this command may read it.
 
         A resumed script sees the run as it was at the step that it has come to. Bodies that run side by side see it
         as it was when their round began.
         """
-        run = self._session.log.runs.get(run_id)
+        run = self._session.log.runs.get(run_id, alone)
         if outbox := self.outbox_on(run):
             run.horizon = outbox.horizon
         elif attempt := self.attempt_on(run):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` imports enum, which costs start-up time
 import gc
 import os
 import sys
@@ -10,9 +9,15 @@ import sys
 from activegraph_cli.commands.declare import Exit, Handover, Text
 from activegraph_cli.doors.cli.argv import CommandLine, as_text
 from activegraph_cli.doors.cli.streams import Streams
-from activegraph_cli.errors import InvalidError, as_error
+from activegraph_cli.doors.failures import explained
+from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.session import Session
+
+try:
+    import _signal  # type: ignore[import-not-found]  # `signal` imports enum, which costs start-up time
+except ImportError:
+    import signal as _signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -85,7 +90,8 @@ def run(argv: list[str], environment: Mapping[str, str], streams: Streams, pool:
     except BrokenPipeError:
         return 0
     except Exception as cause:
-        return _report(cause, line.command, streams, environment.get("AG_DEBUG") == "1")
+        error = explained(cause, session)
+        return _report(error, cause, line.command, streams, environment.get("AG_DEBUG") == "1")
     finally:
         streams.end_progress()
         if session:
@@ -116,8 +122,7 @@ def _show(command: Command, result: Result, streams: Streams) -> None:
     streams.print_lines([dumps(result)] if isinstance(result, dict) else result)
 
 
-def _report(cause: Exception, command: Command | None, streams: Streams, debug: bool) -> int:
-    error = as_error(cause)
+def _report(error: Error, cause: Exception, command: Command | None, streams: Streams, debug: bool) -> int:
     if isinstance(error, InvalidError) and "postgres" in error.message:
         from activegraph_cli.redaction import without_url_passwords
 

@@ -26,11 +26,9 @@ def is_ready(descriptor: int, writing: bool, timeout_s: float | None) -> bool:
     """Wait until a descriptor can be read, or written, and say whether that happened in time."""
     import select
 
-    if descriptor <= STDERR:  # these may be terminals, which macOS cannot poll
-        watched = ([], [descriptor]) if writing else ([descriptor], [])
-        return any(select.select(*watched, [], timeout_s))
-    poller = select.poll()  # `select` refuses a descriptor from 1,024 up
-    poller.register(descriptor, select.POLLOUT if writing else select.POLLIN)
+    from activegraph_cli.process.polling import watching
+
+    poller = watching((descriptor, select.POLLOUT if writing else select.POLLIN))
     return bool(poller.poll(None if timeout_s is None else 1000 * timeout_s))
 
 
@@ -147,11 +145,9 @@ class Streams(Caller):
         if lines:
             self.print("\n".join(lines) + "\n")
             return
-        import select
+        from activegraph_cli.process.polling import has_no_reader
 
-        poller = select.poll()
-        poller.register(STDOUT, 0)
-        if any(state & (select.POLLERR | select.POLLHUP) for _, state in poller.poll(0)):
+        if has_no_reader(STDOUT):
             raise BrokenPipeError
 
     def progress(self, done: int, total: int | None = None) -> None:

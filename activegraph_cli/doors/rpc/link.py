@@ -6,6 +6,12 @@ import os
 import select
 import time
 
+from activegraph_cli.process.polling import has_no_reader, watching
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from activegraph_cli.process.polling import Poller
+
 _CHUNK_BYTES = 1 << 16
 _LONGEST_POLL_MS = 1 << 30
 
@@ -17,9 +23,8 @@ class Link:
         self._reading = reading
         self._writing = writing
         self._patience_s = patience_s or float("inf")
-        self._arrivals = _watching((reading, select.POLLIN), (stop, select.POLLIN))
-        self._room = _watching((writing, select.POLLOUT))
-        self._hang_up = _watching((writing, 0))
+        self._arrivals = watching((reading, select.POLLIN), (stop, select.POLLIN))
+        self._room = watching((writing, select.POLLOUT))
 
     def deadline(self) -> float:
         return time.monotonic() + self._patience_s
@@ -47,16 +52,9 @@ class Link:
 
     def is_closed(self) -> bool:
         """Whether the client has closed both ways. One that has only finished sending still waits for its answers."""
-        return bool(self._hang_up.poll(0))
+        return has_no_reader(self._writing)
 
 
-def _watching(*watched: tuple[int, int]) -> select.poll:
-    poller = select.poll()
-    for descriptor, events in watched:
-        poller.register(descriptor, events)
-    return poller
-
-
-def _ready(poller: select.poll, deadline: float) -> list[int]:
+def _ready(poller: Poller, deadline: float) -> list[int]:
     left_ms = min(1000 * (deadline - time.monotonic()), _LONGEST_POLL_MS)
     return [descriptor for descriptor, _ in poller.poll(left_ms)] if left_ms > 0 else []

@@ -16,6 +16,7 @@ from contextlib import suppress
 
 from activegraph_cli.doors.cli.streams import STDERR, Streams, is_ready, write
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.process.polling import watching
 
 # Bash reads a FIFO byte by byte, so past this `cat` is quicker.
 _MAX_INLINE_CHARS = 2000
@@ -124,8 +125,5 @@ class Line(Streams):
             os.close(self._copying.popitem()[1])
 
     def _wait_for(self, descriptor: int, event: int) -> None:
-        poller = select.poll()
-        poller.register(descriptor, event)
-        poller.register(self._request, select.POLLIN)
-        if descriptor not in dict(poller.poll()):
+        if descriptor not in dict(watching((descriptor, event), (self._request, select.POLLIN)).poll()):
             raise BrokenPipeError

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import Error
@@ -16,6 +16,7 @@ from activegraph_cli.log.postgres.runs import PostgresRuns
 from activegraph_cli.log.postgres.server import Server
 from activegraph_cli.log.postgres.writer import CHANNEL, PostgresWriter
 from activegraph_cli.log.sqlite.installed_packs import SqliteInstalledPacks
+from activegraph_cli.log.sqlite.lease import Lease
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -44,6 +45,7 @@ class PostgresLog:
             server.close()
             raise
         self._settings = settings
+        self._folder = folder
         self.identity = self._config["identity"]
         self._locks = Locks(server, self.identity, settings.busy_timeout_s)
         self.runs = PostgresRuns(server, self._locks)
@@ -75,8 +77,22 @@ class PostgresLog:
             with suppress(Error):
                 self.server.run(f"UNLISTEN {CHANNEL}")
 
-    def lease(self, run: Run, job: str) -> AbstractContextManager[object]:
-        return self._locks.held(f"{job} {run.rid}", at_work(job, run))
+    @contextmanager
+    def lease(self, run: Run, job: str) -> Iterator[None]:
+        with self._locks.held(f"{job} {run.rid}", at_work(job, run)), ExitStack() as local:
+            if job == "exec":  # its script outlives a restart of the server, and so does this lock
+                local.enter_context(Lease(self._folder, job, run.rid, at_work(job, run), self._settings.busy_timeout_s))
+            yield
+
+    def renew_leases(self) -> bool | None:
+        if not self.server.is_lost():
+            return None
+        try:
+            self.server.connect()
+            return self._locks.take_again()
+        except Error:
+            self.server.close()
+            return None
 
     def is_leased(self, run: Run, job: str) -> bool:
         return self._locks.is_held(f"{job} {run.rid}")

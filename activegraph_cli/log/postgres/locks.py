@@ -33,6 +33,10 @@ class Locks:
         sql = "SELECT pg_try_advisory_xact_lock_shared(%s)"
         return name in self._own or not self._server.value(sql, self.key(name))
 
+    def take_again(self) -> bool:
+        """On a new connection, take the locks of the lost one. Returns whether nobody else has one of them."""
+        return all(self._server.value("SELECT pg_try_advisory_lock(%s)", self.key(name)) for name in self._own)
+
     @contextmanager
     def held(self, name: str, holder: str) -> Iterator[None]:
         try:

@@ -6,11 +6,13 @@ import logging
 import re
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from activegraph_cli.errors import BusyError, Error, InvalidError, StorageError, UnauthorizedError
+from activegraph_cli.log.postgres.pooler import shares_its_session
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -24,10 +26,14 @@ _DEFAULTS = {
     "tcp_user_timeout": 60_000,
 }  # fmt: skip
 # Every query has an index, and a plan that was made for an empty table must not become a scan.
+# A lock lasts as long as its connection, which is idle while a script or a call runs. So time limits are off.
 _SESSION = """
 SET enable_seqscan = off; SET jit = off; SET default_transaction_isolation = 'read committed';
 SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
 SET tcp_user_timeout = 60000; SET lock_timeout = {lock_ms};
+SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0;
+SELECT set_config(name, '0', false) FROM unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) name
+WHERE current_setting(name, true) <> '0';
 SELECT set_config('synchronous_commit', '{sync}', false)
 WHERE '{sync}' = 'off' OR current_setting('synchronous_commit') = 'off'"""
 _REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", "permission denied", 'role "')
@@ -40,10 +46,11 @@ logging.getLogger("psycopg").addHandler(logging.NullHandler())
 class Server:
     """One connection to the server.
 
-    It never reconnects: a process that loses it has lost its leases, and must stop writing.
+    It never reconnects by itself: a process that loses it has lost its leases, and must stop writing.
     """
 
     def __init__(self, url: str, settings: Settings) -> None:
+        url, self._schema = _without_schema(url)
         try:
             given: dict[str, Any] = conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):  # libpq would quote it
@@ -53,15 +60,34 @@ class Server:
         if url.count("@") > 1 or "@" in str(given.get("dbname", "")):
             raise InvalidError("the PostgreSQL URL is ambiguous", hint="write @ as %40 and / as %2F in the password")
         self._password = str(given.get("password", ""))
-        options: dict[str, Any] = {"application_name": "active-graph"} | _DEFAULTS | given | {"client_encoding": "UTF8"}
+        self._options: dict[str, Any] = {"application_name": "active-graph"} | _DEFAULTS | given
+        self._options |= {"client_encoding": "UTF8", "autocommit": True}
+        lock_ms, sync = max(int(1000 * settings.busy_timeout_s), 1), "on" if settings.sync == "full" else "off"
+        self._session = _SESSION.format(lock_ms=lock_ms, sync=sync)
+        self.connect()
+
+    def connect(self) -> None:
         try:
-            self.connection = psycopg.connect(autocommit=True, **options)
+            connection = psycopg.connect(**self._options)
         except psycopg.Error as cause:
             raise self.translate(cause, "cannot connect to PostgreSQL") from None
-        info = self.connection.info
+        self.connection, info = connection, connection.info
         self.place = f"{info.host}:{info.port}/{info.dbname}"
-        lock_ms, sync = max(int(1000 * settings.busy_timeout_s), 1), "on" if settings.sync == "full" else "off"
-        self.run(_SESSION.format(lock_ms=lock_ms, sync=sync))
+        with self.guarded():
+            if shares_its_session(connection, self._options):  # before any setting, which would reach other clients
+                connection.close()
+                message = f"{self.place} is a pooler in transaction or statement mode, where a lock keeps nobody out"
+                raise InvalidError(message, hint="connect to the server itself, or to a pool in session mode")
+        self.run(self._session)
+        if self._schema:
+            self.run("SELECT set_config('search_path', quote_ident(%s), false)", self._schema)
+
+    def is_lost(self) -> bool:
+        """Whether the server has closed the connection. It sends nothing, and does not wait."""
+        with suppress(psycopg.Error):
+            for _ in range(2):  # its last words, and then the end
+                self.connection.pgconn.consume_input()
+        return self.connection.closed
 
     def run(self, sql: str, *values: object) -> psycopg.Cursor[Any]:
         with self.guarded():
@@ -122,3 +148,11 @@ class Server:
 
     def close(self) -> None:
         self.connection.close()
+
+
+def _without_schema(url: str) -> tuple[str, str]:
+    """`schema` is a parameter of our own, since a pooler refuses a search path in `options`."""
+    place, _, query = url.partition("?")
+    given = [part for part in query.split("&") if part.startswith("schema=")]
+    rest = "&".join(part for part in query.split("&") if part not in given)
+    return (f"{place}?{rest}".removesuffix("?"), unquote(given[-1].partition("=")[2])) if given else (url, "")

@@ -40,6 +40,7 @@ class SqliteLog:
 
             create_store(folder, settings.busy_timeout_s, warn)
             self.exists = True
+        self._warn = warn
         self.files = Files(folder, settings)
         self.runs = SqliteRuns(self.files)
         self.events = SqliteEvents(self.files)
@@ -93,6 +94,9 @@ class SqliteLog:
 
         return Lease(self.files.folder, job, run.rid, at_work(job, run), self.files.settings.busy_timeout_s)
 
+    def renew_leases(self) -> None:
+        """Do nothing, since a lease lasts as long as its process."""
+
     def is_leased(self, run: Run, job: str) -> bool:
         return self.lease(run, job).is_held()
 
@@ -112,8 +116,13 @@ class SqliteLog:
         from activegraph_cli.log.sqlite import usage
 
         if run is None:
+            self.warn_of_quarantine()
             return usage.store_usage(self.files, self.events.types)
         return usage.run_usage(self.files, self.events.types, run, self.events.head(run))
+
+    def warn_of_quarantine(self) -> None:
+        for seg_id in self.files.in_states("quarantined"):
+            self._warn(f"{self.files.path(seg_id)} is quarantined, so its runs are left out")
 
     def after_erasures(self, forget: Callable[[], None]) -> None:
         """Do nothing, since an erasure clears the derived data of the store's only folder itself."""

@@ -144,6 +144,10 @@ class Files:
         if entry := self._segments.pop(seg_id, None):
             entry[0].close()
 
+    @property
+    def keeps_others_out(self) -> bool:
+        return self.catalog.is_exclusive or any(database.is_exclusive for database, _ in self._segments.values())
+
     def is_current(self) -> bool:
         """False once the store has been created, replaced or deleted under this process."""
         return layout.inode(self._catalog_path) == self.catalog_inode
@@ -220,7 +224,7 @@ class Files:
             with self.changing_catalog() as catalog:
                 catalog.run("UPDATE config SET value = ? WHERE key = 'segment_schema_sha3'", segment_fingerprint)
                 record_paths(catalog, self.folder)
-        except StorageError:
+        except (StorageError, OSError):
             pass  # Only the Bash port needs this, so a full disk must not stop a read.
 
 

@@ -43,12 +43,14 @@ def read(files: Files, seg_id: int) -> Usage | None:
     sql = "SELECT dim, key, n, cost_usd, tokens, dur_ms_sum FROM seg_stats WHERE seg_id = ? ORDER BY dim"
     rows = files.catalog.rows(sql, seg_id)
     meta = {key: n for dim, key, n, *_ in rows if dim == "meta"}
-    if "failed" not in meta or meta.get("runs") != _unpurged_runs(files.catalog, seg_id):
+    if not meta.keys() >= {"failed", "blobs", "answered"} or meta.get("runs") != _unpurged_runs(files.catalog, seg_id):
         return None
     usage = Usage()
     usage.blobs, usage.answered = meta["blobs"], meta["answered"]
     for dim, key, *figures in rows:
         dimension, _, name = dim.partition(".")
+        if name and (name not in _FURTHER_FIGURES or key not in usage.tallies.get(dimension, ())):
+            return None  # the catalog is damaged, and the segment can still be counted
         if name:
             setattr(usage.tallies[dimension][key], name, figures[0])
         elif dimension in usage.tallies:

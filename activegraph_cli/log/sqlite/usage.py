@@ -10,6 +10,8 @@ from activegraph_cli.log.usage import Tally, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from activegraph_cli.db.database import Database
     from activegraph_cli.log.model import Run, Slice
     from activegraph_cli.log.sqlite.files import Files
@@ -18,8 +20,8 @@ if TYPE_CHECKING:
 _IN_WINDOW = "FROM run_events WHERE rid = ? AND seq > ? AND seq <= ?"
 _ALIKE = f"""
 SELECT tid, model, tool_name, count(cost_usd), count(*), sum(cost_usd),
-  iif(count(tokens_total), CAST(total(tokens_total) AS INTEGER), NULL),
-  iif(count(dur_ms), CAST(total(dur_ms) AS INTEGER), NULL), count(dur_ms), min(dur_ms), max(dur_ms)
+  iif(count(tokens_total), total(tokens_total), NULL), iif(count(dur_ms), total(dur_ms), NULL),
+  count(dur_ms), min(dur_ms), max(dur_ms)
 {_IN_WINDOW} GROUP BY +tid, +model, +tool_name"""
 # Of a response, only the fields that say whether it failed are taken.
 _TO_CORRECT = f"""
@@ -101,8 +103,10 @@ def _last_seq(segment: Database, rid: int) -> int:
 def _count(segment: Database, types: Vocabulary, rid: int, after: int, until: int, usage: Usage) -> None:
     for start in range(after, until, _WINDOW_ROWS):
         window = (rid, start, min(start + _WINDOW_ROWS, until))
-        for tid, model, tool, priced, *figures in segment.rows(_ALIKE, *window):
-            usage.count_alike(types[tid], model, tool, priced, Tally(*figures))
+        for tid, model, tool, priced, n, cost, *figures in segment.rows(_ALIKE, *window):
+            # SQLite's whole numbers end at 64 bits, and a sum may not.
+            whole: list[Any] = [None if figure is None else int(figure) for figure in figures]
+            usage.count_alike(types[tid], model, tool, priced, Tally(n, cost, *whole))
         for tid, *others in segment.rows(_TO_CORRECT, *window):
             usage.correct(types[tid], *others)
     answered = f"SELECT count(*) {_REQUESTS} AND ({_RESPONSE.format('q.hash')} AND seq <= ?3)"

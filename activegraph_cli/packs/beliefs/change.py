@@ -15,10 +15,12 @@ from .times import MONTHS
 _PATTERNS = tomllib.loads((Path(__file__).parent / "changes.toml").read_text(encoding="utf-8"))
 _MARKER = re.compile(
     r"\b(now(?! (and|that))|actually|no longer|any ?more|correction|instead|these days|nowadays|again|from now on"
-    r"|back (up|on|in|to)|turned \d+|(my|our|the) new|started|resumed|took up|changed|switched|moved)\b",
+    r"|back (up|on|in|to)"
+    r"|turned \w+(?= (today|yesterday|last))|turned \d+|(my|our|the) new|started|resumed"
+    r"|took up|changed|switched|moved)\b",
     re.I,
 )
-_ADDITION = re.compile(r"\b(also|too|as well|another|other|second|extra)\b", re.I)
+_ADDITION = re.compile(r"\b(also|too|as well|another|other|second|extra|return|(flight|trip|train) back)\b", re.I)
 # When it happened, or why, which is no part of what has changed.
 _CIRCUMSTANCE = re.compile(
     r" ((last|this) \w+|yesterday|today|(an? few|an? couple of|an?|\w+ (?=\w+ ago))? ?\w+ ago|on \w+day(?!s)"
@@ -63,6 +65,7 @@ class Change:
         self.is_addition = bool(_ADDITION.search(text))
         self.year = int(found[1]) if (found := _YEAR.search(text)) else None
         self.is_limited = bool(_LIMIT.search(text))
+        self.has_sign = bool(_compiled(_PATTERNS["signs"], True).search(text))
         self.is_long_ago = bool(_LONG_AGO.search(text))
 
     @cached_property
@@ -111,10 +114,17 @@ class Change:
     def attributes(self) -> list[str]:
         return sorted({*self.states, *self.ends})
 
+    @property
+    def topics(self) -> frozenset[str]:
+        """The terms with which one asks for its attributes."""
+        return terms(" ".join(_PATTERNS["attributes"][name].get("words", "") for name in self.attributes))
+
     @cached_property
     def is_marked(self) -> bool:
         """Whether it has any sign of being a correction."""
-        return not self.clause.is_unreal and bool(_MARKER.search(self.text) or self.endings or self.shifts or self.ends)
+        return not self.clause.is_unreal and bool(
+            _MARKER.search(self.text) or self.endings or self.shifts or self.ends or self._by_attribute("sets")
+        )
 
     @property
     def is_current(self) -> bool:
@@ -162,7 +172,7 @@ def _compiled(pattern: str, has_capitals: bool) -> re.Pattern[str]:
         else r"(?!(an?|the|my|our|work|home|early|it)\b)\w+"
     )
     pattern = re.sub(r"\n\s*", "", pattern).replace("NAME", name)
-    for kind in ("role", "software", "car", "department"):
+    for kind in ("role", "software", "car", "department", "meat"):
         pattern = pattern.replace(kind.upper(), rf"(?:{'|'.join(spelled_members_of(kind))})\b")
     return re.compile(pattern, re.I)
 

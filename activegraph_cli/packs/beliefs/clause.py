@@ -74,6 +74,7 @@ class Clause:
     @property
     def is_person(self) -> bool:
         is_named = bool(self.subject) and self.subject[0].lower() not in _DETERMINERS and len(self.subject) < 3
+        is_named = is_named and not parse(self.subject[0]).quantities
         return self.is_speaker or is_named or not PERSONS.isdisjoint(self.nouns[-1:])
 
     @property
@@ -104,11 +105,17 @@ def clause_of(text: str) -> Clause:
         return Clause(tuple(tokens), ())
     parts: list[list[str]] = [[]]
     for place, token in enumerate(tokens[start:], start):
-        if token.lower() in ("and", "but", "then") and place + 1 < len(tokens) and _is_verb(tokens[place + 1]):
+        if token == "," or (
+            token.lower() in ("and", "but", "then") and place + 1 < len(tokens) and _is_verb(tokens[place + 1])
+        ):
             parts.append([])
         else:
             parts[-1].append(token)
-    return Clause(tuple(tokens[:start]) or ("I",), tuple(_predicate(" ".join(part)) for part in parts), not start)
+    return Clause(
+        tuple(token for token in tokens[:start] if token != ",") or ("I",),
+        tuple(_predicate(" ".join(part)) for part in parts),
+        not start,
+    )
 
 
 def _predicate(text: str) -> Predicate:

@@ -63,10 +63,16 @@ def is_fact(text: str, is_in_chat: bool) -> bool:
     if (change := change_in(text)).is_marked and (change.sets or change.ends or change.endings) and clause.is_speaker:
         if concrete and not (vague or _POINTING.search(text)):
             return True
-    if first in ("since", "because", "same", "having", "just"):  # the rest of another sentence
+    if (
+        change.has_sign
+        and len(concrete) > 1 + is_in_chat
+        and not (vague or _POINTING.search(text) or _HEDGE.search(text))
+    ):
+        return True
+    if first in ("since", "because", "same", "having", "just") and "i" not in statement.tokens[2:]:  # half a sentence
         return False
     if not is_in_chat and (first in _SPEAKER or is_anchored or not text.endswith("!")):
-        return not vague or len(concrete) + figures > (0 if first in _SPEAKER or clause.is_speaker else vague)
+        return len(concrete) + figures >= (bool(vague) if first in _SPEAKER or clause.is_speaker else vague)
     if not clause.predicates or len(clause.subject) > _MAX_SUBJECT_WORDS or _HEDGE.search(text):
         return False
     if change_in(text).attributes and clause.is_person and concrete and not (vague or _POINTING.search(text)):

@@ -28,6 +28,7 @@ def _keys(text: str) -> list[str]:
     change = change_in(text)
     # `I joined Bosch` has no word of `I work at Siemens`.
     keys += [f"{_ATTRIBUTE}{name} {' '.join(change.clause.nouns)}" for name in change.attributes]
+    keys += sorted(change.topics)
     keys += [general for term in terms for general in generals_of(term)]
     return list(dict.fromkeys(keys))
 

@@ -12,7 +12,7 @@ from activegraph_cli import Context, Error
 from . import local_models, vectors
 from .belief import Belief
 from .change import change_in
-from .revision import SUPERSEDES, relate
+from .revision import SUPERSEDES, TOPIC, relate
 from .rules import UNDECIDED, Verdict
 from .statement import parse
 from .workspace import Workspace
@@ -34,6 +34,8 @@ _MAX_INFERRED = 5
 def verdicts(space: Workspace, text: str, others: list[Belief]) -> list[Verdict]:
     """How a new statement bears on each of some beliefs."""
     found = [relate(text, other.claim, datetime.fromtimestamp(other.stated, UTC).year) for other in others]
+    if sum(verdict.rule == TOPIC for verdict in found) > 1:  # it is a topic of many, and so says nothing of any
+        found = [UNDECIDED if verdict.rule == TOPIC else verdict for verdict in found]
     cosines = {n: vectors.cosine(space, text, other.number) for n, other in enumerate(others) if not found[n].rule}
     if _is_paid(space.context):  # it is not paid for pairs that have nothing in common
         places = [n for n in cosines if parse(text).terms & parse(others[n].claim).terms or cosines[n] >= _NEAR]
@@ -63,7 +65,7 @@ def judged(context: Context, pairs: list[tuple[str, str]], may_ask: bool) -> lis
     """For pairs in no order of time, of which either may be the change of the other."""
     found = []
     for a, b in pairs:
-        forth, back = relate(a, b), relate(b, a)
+        forth, back = (UNDECIDED if v.rule == TOPIC else v for v in (relate(a, b), relate(b, a)))
         verdict = back if back.relation in (SUPERSEDES, "contradicts") and forth.relation != "contradicts" else forth
         found.append(verdict._replace(relation="contradicts") if verdict.relation == SUPERSEDES else verdict)
     places = [n for n, (a, b) in enumerate(pairs) if may_ask and not found[n].rule and parse(a).terms & parse(b).terms]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from . import facts
+from .change import change_in
 from .clause import clause_of
 from .lexicon import VERBS, term, words
 
@@ -25,7 +26,7 @@ _ASIDE = re.compile(
     r"| (?=(?:what|how|where|which)(?: \w+)? (?:can|could|should|do|would) (?:i|we|you)\b)"
     r"| (?:and|but|so) (?=(?:i|my|we|what|how|can|could|should|which|where|do|is)\b)"
     r"|(?:^| )(?:since|because|(?:given|considering)(?: that)?|now that|as"
-    r"|did (?:you know|i (?:tell you|mention))(?: that)?) (?=(?:i|my|we|our)\b)",
+    r"|did (?:you know|i (?:tell you|mention))(?: that)?) (?=(?:i|my|we|our|the)\b)|^now that ",
     re.I,
 )
 _FINITE = re.compile(r"\b(i|we|you|is|are|was|were|has|have|it's|got|\w{3,}ed)\b", re.I)
@@ -63,11 +64,12 @@ _INJECTION = re.compile(
     re.I,
 )
 _REQUEST = re.compile(
-    r"(?:please|let's|do not|don't|(?:i(?:'d| would)? (?:like|need|want) (?:you to|an? (?:poem|story|list|summary))))\b",
+    r"(?:please|let's|do not|don't"
+    r"|(?:i(?:'d| would)? (?:like|need|want) (?:you to|an? (?:poem|story|list|summary))))\b",
     re.I,
 )
 _JOKE = re.compile(r"\b(just|only) (kidding|joking)\b|\bjk\b", re.I)
-_REPORTED = re.compile(r"[\"\u201c]((i|we|my)\b)|.{0,60}\b(said|says|wrote|writes|texted|told|asked)( \w+)?[:,] ", re.I)
+_REPORTED = re.compile(r"[\"\u201c]((i|we|my)\b)|.{0,60}\b(said|says|wrote|texted|told|asked)( \w+)?[:,] ", re.I)
 # What follows such a request is a text to work on.
 _MATERIAL = re.compile(r"\b(translate|proofread|rewrite|rephrase|grammatical|write a story|role-?play)\b", re.I)
 _REASON = re.compile(r"(?:since|because|now that) ((?:i|we|my|our)\b.+?),? (?=(?:i|we)\b)", re.I)
@@ -132,10 +134,18 @@ def _parts(sentence: str) -> Iterator[str]:
 def _with_asides(sentence: str) -> Iterator[str]:
     """What a question or a request states in passing, and then itself."""
     parts = [part.strip(" ?.!") for part in _ASIDE.split(sentence)]
+
+    def is_given(part: str) -> bool:
+        return bool(re.search(rf"\b(since|because|now that|given that) {re.escape(part)}", sentence, re.I))
+
     for part in parts if len(parts) > 1 and not _CONDITION.match(sentence) else ():
         if role := re.fullmatch(r"as (an? [\w -]{1,40})", part, re.I):
             yield f"I am {role[1]}"
-        elif clause_of(part).predicates and _is_about_speaker(part) and not objection(part, False):
+        elif (
+            clause_of(part).predicates
+            and (_is_about_speaker(part) or change_in(part).has_sign or is_given(part))
+            and not objection(part, False)
+        ):
             yield part
     yield sentence
 

@@ -88,6 +88,10 @@ class Quantity(NamedTuple):
 
     def excludes(self, other: "Quantity") -> bool:
         """A measure may be rounded, and a count may not. Nor may a duration in one unit, such as an age."""
+        if self.dimension != other.dimension:  # a bare number is in the other's unit
+            return self._replace(
+                low=self.low * other.size, high=self.high * other.size, dimension=other.dimension, size=other.size
+            ).excludes(other)
         is_exact = not self.dimension or (self.dimension in ("duration", "share") and self.size == other.size)
         below, above = sorted((self, other), key=lambda quantity: quantity.low)
         is_open = math.isinf(below.low) or math.isinf(above.high)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from . import index, population, tiers, vectors
 from .belief import Belief
+from .change import change_in
 from .lexicon import covers, terms, words
 from .statement import parse
 from .workspace import Workspace
@@ -74,7 +75,7 @@ def _terms(text: str) -> frozenset[str]:
 
 
 def _terms_of(belief: Belief) -> frozenset[str]:
-    return _terms(belief.claim).union(belief.data.get("topic", ()))
+    return _terms(belief.claim).union(belief.data.get("topic", ()), change_in(belief.claim).topics)
 
 
 def _ranked(space: Workspace, session: str | None, query: str, ids: list[str], least: float = 0) -> list[Ranked]:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from .change import Change, Found, change_in
 from .clause import without_opening
-from .lexicon import PERSONS, REGIONS, are_of_one_sort, covers, term, terms
+from .lexicon import LIGHT, PAST_FORMS, PERSONS, REGIONS, VERBS, are_of_one_sort, covers, term, terms
 from .rules import DOUBTFUL, Verdict, compare
 from .statement import Statement, parse
 
-SUPERSEDES = "supersedes"
+SUPERSEDES, TOPIC = "supersedes", "topic"
+# A longer sentence tells a story, of which a change seldom undoes all.
+_MAX_STATE_WORDS = 12
 # To stop using, having or doing a thing is to stop any of these.
 _LIGHT_VERBS = terms(
     "use have own be go do take drive ride work live play drink eat attend wear run rent keep subscribe study learn"
@@ -22,6 +24,10 @@ _OF_PLACES = terms("work live study")
 _EVERYTHING = terms("everything all away back data database code codebase stack service app project infrastructure")
 # They outlast what they are about.
 _ATTITUDES = terms("like hate miss know prefer remember want admire recommend respect")
+_GETTING = terms("buy get adopt have own visit go try")
+_TASTES = terms("like hate prefer")
+# They change things for others.
+_AGENTS = terms("doctor dentist landlord boss manager")
 # One can do these to many things at once.
 _ADDITIVE = terms("have own be like hate speak know play need can take use")
 _BE = term("be")
@@ -45,11 +51,79 @@ def relate(new_text: str, old_text: str, year: int = 0) -> Verdict:
         is_open = not verdict.rule or verdict.relation == "reinforces" or new.endings
         if found and (is_open or (new.is_marked and verdict.relation == "unrelated")):
             return Verdict("contradicts", DOUBTFUL if new.is_marked or new.sets or old.endings else 0.8, found[0][1])
+    if not is_history and verdict.relation != "contradicts" and _may_have_changed(new, old):
+        return Verdict("contradicts", DOUBTFUL, TOPIC)
     if (is_history and new.sets) or (new.endings and verdict.relation == "contradicts"):
         return Verdict("unrelated", 0, "history" if is_history else "ending")
     if verdict.relation == "contradicts" and new.is_marked and not is_history and not new.clause.is_elliptic:
         return verdict._replace(relation=SUPERSEDES)
     return verdict
+
+
+def _may_have_changed(new: Change, old: Change) -> bool:
+    """No pattern says what has changed, but something has, and the two are about the same thing."""
+    a, b, nouns = new.statement, old.statement, frozenset(old.clause.nouns)
+    is_state = old.is_current and len(b.tokens) <= _MAX_STATE_WORDS and not (old.has_sign or old.clause.is_elliptic)
+    if not is_state or new.is_addition or new.clause.is_unreal or old.endings or _verb_of(old) in _ATTITUDES - _TASTES:
+        return False
+    if b.is_negated and not a.is_negated and _has_come_about(new, old):
+        return True
+    if not new.has_sign or (a.is_negated and b.is_negated) or (new.sets and old.clause.is_speaker):
+        return False
+    shared = (
+        (a.terms & b.terms)
+        - _POINTERS
+        - LIGHT
+        - ((_LIGHT_VERBS | PERSONS) - (nouns - {*old.clause.nouns[-1:]} if old.clause.is_person else nouns))
+    )
+    if any(ending.what and ending.what.terms & shared for ending in new.endings):
+        return False  # that ending has been found not to be its own
+    if not shared:  # as in `down to 84 kg`
+        return old.clause.is_speaker and a.tokens[0] in ("down", "up") and _have_other_values(a, b)
+    if any(_modifier(a, word, b) and _modifier(b, word, a) for word in shared):
+        return False  # the billing service is not the notification service
+    if (a.terms & PERSONS) - b.terms - _AGENTS or (
+        old.clause.is_person and new.clause.is_person and not _is_in(new, old) and not b.names & shared
+    ):
+        return False
+    if nouns and not old.clause.is_speaker:
+        if a.terms.isdisjoint(nouns) and (a.quantities or not b.names & shared or new.shifts):
+            return False
+        if old.clause.is_person and shared <= nouns:  # it is any news of that person
+            return _have_other_values(a, b) or "back" in a.tokens
+    return not (a.times.keys() & b.times.keys() & {"weekday"} and old.clause.is_speaker)
+
+
+def _has_come_about(new: Change, old: Change) -> bool:
+    """Whether what `old` says that one lacks, or has never done, is now there or done."""
+    lacking = old.statement.terms - _POINTERS - _LIGHT_VERBS - LIGHT - {*old.clause.nouns}
+    is_lack = ("never" in old.statement.tokens[:3] and "have" in old.statement.tokens) or {"have", "own"} & {
+        *old.statement.tokens
+    }
+    has_got = _verb_of(new) in _GETTING and new.clause.has_subject_of(old.clause)
+    return bool(is_lack and has_got and lacking) and all(covers(word, new.statement.terms) for word in lacking)
+
+
+def _verb_of(change: Change) -> str:
+    return change.clause.predicates[0].verb if change.clause.predicates else ""
+
+
+def _modifier(statement: Statement, word: str, other: Statement) -> bool:
+    """Whether the word has a term just before it that the other statement lacks."""
+    before = term(statement.before[word])
+    return before in statement.terms - other.terms - _POINTERS - VERBS - LIGHT and statement.before[
+        word
+    ] not in PAST_FORMS - {"left"}
+
+
+def _is_agent(change: Change) -> bool:
+    """Whether its subject changes things for the speaker, and has not just given up something of its own."""
+    is_agent = not _AGENTS.isdisjoint(change.clause.nouns) or change.statement.tokens[:1] == ["they"]
+    return is_agent and _verb_of(change) not in terms("quit stop give sell leave")
+
+
+def _is_in(new: Change, old: Change) -> bool:
+    return new.clause.is_speaker or not old.statement.terms.isdisjoint(new.clause.nouns) or _is_agent(new)
 
 
 def _changes(new: Change, old: Change, is_history: bool) -> Iterator[tuple[bool, str]]:
@@ -64,7 +138,9 @@ def _changes(new: Change, old: Change, is_history: bool) -> Iterator[tuple[bool,
             yield is_clear and new.is_marked and is_whole, "resuming"
     if is_history or old.statement.is_negated:
         return
-    for shift in new.shifts or [Found(True, None, None)] * (new.is_marked and not new.is_addition):
+    for shift in (
+        () if new.is_addition and not old.is_addition else new.shifts or [Found(True, None, None)] * new.is_marked
+    ):
         if (is_clear := _shifts(new, shift, old)) is not None:
             yield is_clear and is_whole, "shift"
     if new.clause.has_subject_of(old.clause):
@@ -77,7 +153,7 @@ def _ends(new: Change, ending: Found, old: Change) -> bool | None:
     """Whether the ending is clearly, or doubtfully, that of what `old` says. None means that it is not."""
     said = ending.what.terms if ending.what else frozenset(new.clause.nouns)
     wanted = said - _POINTERS - _LIGHT_VERBS or said - _POINTERS
-    verb = old.clause.predicates[0].verb if old.clause.predicates else ""
+    verb = _verb_of(old)
     if "home" in new.sets and "home" not in old.states:  # who has left Leeds may still work there
         return None
     if not wanted or old.statement.is_negated or not _may_end(ending, said, old, verb):
@@ -86,7 +162,7 @@ def _ends(new: Change, ending: Found, old: Change) -> bool | None:
         return None  # from one version of it to another
     if ending.what and any(not values & old.statement.times.get(s, set()) for s, values in ending.what.times.items()):
         return None
-    is_own = new.clause.is_speaker or ending.is_for_speaker or not ending.what
+    is_own = new.clause.is_speaker or ending.is_for_speaker or not ending.what or _is_agent(new)
     is_we = "we" in new.statement.tokens
     is_its_subject = is_own and not wanted.isdisjoint(old.clause.nouns[:1]) and not old.endings
     is_same_subject = old.clause.is_speaker if is_own else new.clause.has_subject_of(old.clause)
@@ -163,7 +239,9 @@ def _have_other_values(new: Statement, old: Statement) -> bool:
 
 
 def _are_alike(dimension: str, other_dimension: str, counted: str, other_counted: str) -> bool:
-    return dimension == other_dimension and (counted == other_counted or not (counted and other_counted))
+    return (dimension == other_dimension or not (dimension or counted)) and (
+        counted == other_counted or not (counted and other_counted)
+    )
 
 
 def _attributes(new: Change, old: Change) -> Iterator[tuple[bool, str]]:

@@ -205,7 +205,7 @@ def _exclusive_values(a: Statement, b: Statement) -> Verdict | None:
     if (
         (last in _SINGLE_VALUED and (is_named or len(leads) == 1))
         or (last in _SINGLE_NAMED and is_named)
-        or (is_complement and not _UNIQUE.isdisjoint(head))
+        or (is_complement and (not _UNIQUE.isdisjoint(head) or "only" in {*a.tokens[:3]} & {*b.tokens[:3]}))
         or (is_complement and is_named and (a.tokens[0] in ("the", "my", "our") or leads <= {"in", "from"}))
         or (head and is_named and not _UNIQUE.isdisjoint(tail) and "as" in a.tokens)
         or (is_of_one_class and (is_complement or not _FEATURES.isdisjoint(tail)))

@@ -10,7 +10,7 @@ _TOKEN = re.compile(
     rf"|(?:(?<![\w-])-)?\d+(?:\.\d+)?|o'clock|[^\W_{_UNSPACED}]+(?:\+\+|#)?|[%$€£¥°]",
     re.I,
 )
-_WORD = re.compile(r"[$€£¥]?\w+(?:[-.,:@+]\w+)*%?")
+_WORD = re.compile(r"[$€£¥]?\w+(?:[-.,:@+]\w+)*%?|,")
 _CONTRACTIONS = {
     r"\b(can'?t|cannot)\b": "can not",
     r"\bwon't": "will not",
@@ -58,9 +58,11 @@ _REWRITES = {
     # Phrases
     r"\bnot (only|just)\b": "",
     r"\b(takes?|took|taken) place\b": "happens",
+    r"\bI(?: now)? report to\b": "my manager is",
     r"\b(has|have) got\b": "have",
     r"\b(next|close) to\b": "near",
-    r"\b(?:just )?turned (\d\d?)(?=\W*$| (?:today|yesterday|last|this|on|in|recently|years)\b).*": r"is \1 years old",
+    r"\b(?:just )?turned (\d\d?|\w+(?:teen|ty)|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve)"
+    r"(?=\W*$| (?:today|yesterday|last|this|on|in|recently|years)\b).*": r"is \1 years old",
     # `Paris is the capital of France` is `the capital of France is Paris`.
     r"^(?!(?:the|an?|it|s?he|th[ia][st]|there|my) )((?-i:[A-Z]\w* )+)(is|was)( not)? ((?:the|my favou?rite) .+)": (
         r"\4 \2\3 \1"
@@ -75,7 +77,7 @@ def tokens_of(text: str) -> list[str]:
 
 
 def plain_tokens_of(text: str) -> list[str]:
-    """The same, with nothing but the contractions rewritten."""
+    """The same, with commas, and nothing but the contractions rewritten."""
     return _tokens(text, _COMPILED[: len(_CONTRACTIONS)], _WORD)
 
 

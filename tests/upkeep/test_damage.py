@@ -1,0 +1,136 @@
+"""Damaged files, disks that take no writes, and what killed commands leave behind."""
+
+import os
+import random
+import re
+import shutil
+import subprocess
+
+import pytest
+from support.cli import COMMAND, created, event, ndjson, program, until
+from support.inprocess import call
+from support.scale import sized
+from support.stores import CATALOG, Builder, holding, segment
+
+PROJECTION = "ag-proj.db"
+
+
+def answers(folder, runs):
+    """What each command says, or None if it fails as documented."""
+    lines = [("runs",), ("stats",), *((name, "--run", run) for run in runs for name in ("events", "graph", "show"))]
+    lines += [
+        ("recall", "--run", runs[-1], "live"),
+        ("doctor",),
+        ("emit", "--run", runs[-1], "--type", "x.a", "--payload", "{}"),
+    ]
+    found = {}
+    for line in lines:
+        outcome = call(folder, *line, status=None)
+        assert "internal error" not in outcome.err, (line, outcome.err)
+        assert outcome.status in (0, 1, 3, 5, 65), (line, outcome.err)
+        if line[0] in ("events", "graph"):
+            found[line] = (
+                None
+                if outcome.status
+                else re.findall(r'"(?:payload|data)":(.*?),"(?:ctx|hash|created_by|chain|req_hash)"', outcome.out)
+            )
+    return found
+
+
+def spoil(path, rng):
+    data, how = bytearray(path.read_bytes()), rng.choice(["flip"] * 8 + ["truncate", "delete"])
+    path.unlink()
+    if how == "flip":  # most of a file is empty, and a flip there shows nothing
+        data[rng.choice([place for place, byte in enumerate(data) if byte and byte != ord("x")])] ^= 1 << rng.randrange(
+            8
+        )
+    if how != "delete":
+        path.write_bytes(data if how == "flip" else data[: rng.randrange(len(data))])
+    return how
+
+
+@pytest.mark.parametrize("name", [CATALOG, segment(1), segment(2), PROJECTION])
+def test_any_damage_gives_the_right_answer_or_a_clear_error(ag, name):
+    store = Builder(ag.store, AG_CHAIN="1")
+    runs = [store.run("sealed", fill=True, count=1)]
+    runs.append(store.run("live", parent=(runs[0], 3), end=False, count=2))
+    store("maintain")
+    store("graph", "--run", runs[1])
+    store("recall", "--run", runs[1], "live")
+    copy = ag.cwd / "copy"
+    right = answers(shutil.copytree(ag.store, copy), runs)
+    for seed in range(int(os.environ.get("DAMAGE_SEEDS", sized(15, 150)))):
+        shutil.rmtree(copy)
+        how = spoil(shutil.copytree(ag.store, copy) / name, random.Random(seed))
+        shutil.rmtree(checked := ag.cwd / "checked", ignore_errors=True)
+        verified = call(shutil.copytree(copy, checked), "verify", "--all", status=None)
+        assert "internal error" not in verified.err, (seed, how, verified.err)
+        found = answers(copy, runs)
+        if name == PROJECTION:
+            assert None not in found.values() or verified.status, (seed, how)
+            assert answers(checked, runs) == right, (seed, how)
+        else:
+            assert verified.status or all(found[line] in (None, right[line]) for line in right), (seed, how)
+
+
+@pytest.mark.parametrize("disk", ["full", "read-only"])
+def test_a_store_on_a_disk_that_takes_no_writes_is_read_and_backed_up(ag, disk):
+    if subprocess.run([program("unshare"), "-rm", "true"], check=False).returncode:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("this user cannot mount a disk of its own")
+    run = Builder(ag.store).run("kept", end=False)
+    ag("backup", "first")
+    spoil_disk = "cat /dev/zero >disk/filler 2>/dev/null" if disk == "full" else "mount -o remount,ro disk"
+    script = f"""
+    mkdir disk; mount -t tmpfs -o size=4m none disk; cp -a first disk/store; {spoil_disk}
+    set -e; export AG_DIR=disk/store AG_RUN={run}
+    for line in events graph show "recall kept" stats "verify --all" "export -o out.jsonl" "backup second"; do
+      "{COMMAND}" $line >>said
+    done
+    "{COMMAND}" emit --type x.a --payload {{}} || echo $?"""
+    done = subprocess.run(
+        ["unshare", "-rm", "sh", "-c", script], cwd=ag.cwd, env=ag.env, capture_output=True, check=False
+    )
+    assert (done.stdout, b"internal" in done.stderr) == (b"5\n", False), done.stderr
+    assert ag("graph", "--run", run).out in (ag.cwd / "said").read_text()
+    assert ag("events", "--run", run, "--dir", "second").out == ag("events", "--run", run).out
+
+
+def test_a_killed_checks_scratch_store_goes_with_the_next_upkeep_and_a_live_ones_stays(ag, run):
+    (scratch := ag.cwd / "scratch").mkdir()
+    ag.env["TMPDIR"] = str(scratch)
+    ag.emit("x.a", {"word": "Adaxyz"})
+    ag("export", "-o", "run.jsonl")
+    checking = ag.spawn("check", "run.jsonl", "--", "sh", "-c", "touch ready; while kill -0 $PPID; do sleep 0.1; done")
+    until((ag.cwd / "ready").exists)
+    ag("maintain")
+    assert holding(scratch, "Adaxyz")
+    checking.kill()
+    checking.wait()
+    (ag.cwd / ".active-graph-0123456789ab.tmp").write_text("Adaxyz")
+    ag("maintain")
+    assert (os.listdir(scratch), list(ag.cwd.glob(".active-graph-*"))) == ([], [])
+
+
+@pytest.mark.parametrize("tag", ["goldn", "golden,prod", "Golden", '["golden"]'])
+def test_a_misspelt_keep_tag_erases_and_ends_nothing(ag, tag):
+    store = Builder(ag.store)
+    runs = [store.run("golden"), store.run("golden", end=False)]
+    for option in ("--older-than", "--abandon-after"):
+        assert "'golden'" in store("maintain", option, 0, "--keep-tag", tag, status=2).message
+    assert store("maintain", "--older-than", 0, "--keep-tag", "unrelated").json["erased"] == runs[:1]
+
+
+def test_figures_name_a_quarantined_segment_and_survive_huge_token_counts(ag):
+    store, huge = Builder(ag.store), event("llm.responded", {"model": "m"}, ctx={"usage": {"total_tokens": 10**15}})
+    for _ in range(2):
+        run = store("run-start").json["run"]
+        store("emit-batch", "--run", run, stdin=ndjson([created("a"), *[huge] * 9300]))
+        store("run-end", "--run", run)
+    store("maintain")
+    for line in ("budget", "show", "insights", "calls", "report -o page.html"):
+        ag(*line.split(), "--run", run)
+    assert store("insights").json["tokens"] == pytest.approx(2 * 9300 * 10**15)
+    (ag.store / segment(1)).chmod(0o600)
+    os.truncate(ag.store / segment(1), 9)
+    store("verify-files", "--quarantine", status=1)
+    assert all("quarantined" in ag(name).err for name in ("insights", "stats"))
