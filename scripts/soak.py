@@ -1,4 +1,4 @@
-"""Writers, readers, maintain and backup on tiny segments, killed at random. Reports what was lost.
+"""Writers, readers, agents, maintain and backup on tiny segments, killed at random. Reports what was lost or repeated.
 
 Each worker is a process that runs command after command, so that a kill lands in real work and not in start-up.
 """
@@ -13,12 +13,48 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from activegraph_cli.doors.cli import main
 from activegraph_cli.doors.cli.streams import Streams
 
 BUSY, GONE = 4, 3
+STEPS = 3
+# Each step notes that it is made, and the script notes that it has the answer. After that, it must not be made again.
+AGENT = """
+set -e
+for n in 1 2 3; do
+  active-graph call --name work -- sh -c 'echo "made $0" >>"$EFFECTS"' "$JOB-tool-$n"
+  echo "answered $JOB-tool-$n" >>"$EFFECTS"
+  curl -sSf --noproxy '*' -o /dev/null "$OPENAI_BASE_URL/chat/completions" -H 'content-type: application/json' \\
+    -d '{"model":"m","messages":[{"role":"user","content":"'"$JOB-model-$n"'"}]}'
+  echo "answered $JOB-model-$n" >>"$EFFECTS"
+  active-graph emit --type x.step --payload "{\\"n\\":$n}" >/dev/null
+done
+"""
+
+
+class Model(BaseHTTPRequestHandler):
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"][0]["content"]
+        with open(self.server.effects, "a") as effects:
+            effects.write(f"made {asked}\n")
+        body = json.dumps({"choices": [{"message": {"role": "assistant", "content": asked}}]}).encode()
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+class ModelServer(ThreadingHTTPServer):
+    def handle_error(self, *_):
+        """Its clients are killed all the time."""
 
 
 class Captured(Streams):
@@ -40,6 +76,23 @@ class Soak:
         self.folder = folder
         self.environment = {"AG_DIR": str(folder / "store"), "AG_SEG_MAX_BYTES": "262144", "AG_CHAIN": "1"}
         self.journal = os.open(folder / "journal", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self.agent_kills = 0
+        self.effects = folder / "effects"
+        self.effects.touch()
+        self.model = ModelServer(("127.0.0.1", 0), Model)
+        self.model.effects = self.effects
+
+    def serve_model(self, _):
+        self.model.serve_forever()
+
+    def act(self, rng):
+        """Runs the first job that is not done, which after a kill is a resume."""
+        job = f"job{len(self.call('runs', '--tag', 'agent', '--status', 'done', tolerated=()) or ())}"
+        if not self.call("runs", "--tag", f"key:{job}"):
+            self.call("run-start", "--tags", json.dumps([f"key:{job}", "agent", "kept"]))
+        self.environment |= {"PATH": os.environ["PATH"], "JOB": job, "EFFECTS": str(self.effects), "no_proxy": "*"}
+        self.environment |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{self.model.server_port}/v1"}
+        self.call("exec", "--gateway", "--key", job, "--", "sh", "-c", AGENT)
 
     def note(self, **entry):
         os.write(self.journal, b"\n" + json.dumps(entry).encode() + b"\n")
@@ -83,12 +136,13 @@ class Soak:
 
     def end_abandoned_runs(self, workers_started_ms):
         for row in self.call("runs", "--status", "live") or ():
-            if row["started_ms"] < workers_started_ms:
+            if row["started_ms"] < workers_started_ms and "agent" not in row["tags"]:
                 self.call("run-end", "--run", row["run"], "--status", "failed", tolerated=(2, GONE, BUSY))
 
     def spawn(self, work, seed):
         if not (pid := os.fork()):
             try:
+                os.setpgid(0, 0)
                 rng, parent = random.Random(seed), os.getppid()
                 while os.getppid() == parent:
                     work(rng)
@@ -96,22 +150,28 @@ class Soak:
                 self.note(fault=repr(cause))
             finally:
                 os._exit(1)
+        with suppress(OSError):  # whichever of the two comes first
+            os.setpgid(pid, pid)
         return pid, work, time.time_ns() // 1_000_000
 
     def play(self, kills, rng):
         self.call("init")
-        roles = [self.write, self.write, self.write, self.read, self.maintain, self.maintain]
+        roles = [self.write, self.write, self.write, self.read, self.maintain, self.maintain, self.act]
         workers = [self.spawn(role, rng.random()) for role in roles]
+        model = self.spawn(self.serve_model, 0)
         try:
             for done in range(kills):
                 time.sleep(rng.random() * 0.15)
-                pid, work, _ = workers.pop(rng.randrange(len(workers)))
+                # An agent takes a second to start, and so is given longer to live.
+                (place,) = rng.choices(range(len(workers)), [0.2 if w[1] == self.act else 1 for w in workers])
+                pid, work, _ = workers.pop(place)
+                self.agent_kills += work == self.act
                 kill(pid)
                 workers.append(self.spawn(work, rng.random()))
                 if done % 20 == 0:
                     self.end_abandoned_runs(min(started for _, role, started in workers if role == self.write))
         finally:
-            for pid, _, _ in workers:
+            for pid, _, _ in (*workers, model):
                 kill(pid)
 
     def report(self, kills):
@@ -123,7 +183,7 @@ class Soak:
         stored, sizes = defaultdict(list), {}
         for row in self.call("runs", "--tag", "kept"):
             for event in self.call("events", "--run", row["run"], "--since", row["fork_seq"] or 0) or ():
-                if data := event["payload"].get("data"):
+                if event["type"] == "object.created" and (data := event["payload"]["data"]):
                     stored[data["batch"]].append((row["run"], event["seq"]))
                     sizes[data["batch"]] = data["of"]
         # A kill can cut an entry short.
@@ -131,8 +191,17 @@ class Soak:
         promised = [
             (e["batch"], (e["run"], seq)) for e in entries if "batch" in e for seq in range(e["first"], e["last"] + 1)
         ]
+        answered, repeated = set(), 0
+        for what, step in (line.split() for line in self.effects.read_text().splitlines()):
+            repeated += what == "made" and step in answered
+            answered |= {step} if what == "answered" else set()
+        jobs = [row["run"] for row in self.call("runs", "--tag", "agent", "--status", "done")]
         return {
             "kills": kills,
+            "of_agents": self.agent_kills,
+            "jobs_done": len(jobs),
+            "repeated_steps": repeated
+            + sum(len(self.call("events", "--run", run, "--type", "x.step")) != STEPS for run in jobs),
             "segments": verified and verified[0]["segments"],
             "acknowledged": len(promised),
             "stored": sum(map(len, stored.values())),
@@ -144,7 +213,7 @@ class Soak:
 
 
 def kill(pid):
-    os.kill(pid, signal.SIGKILL)
+    os.killpg(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
 
 
@@ -158,4 +227,9 @@ if __name__ == "__main__":
         soak.play(options.kills, random.Random(options.seed))
         result = soak.report(options.kills)
     print(json.dumps(result))
-    sys.exit(any(result[name] for name in ("lost", "partial_or_doubled_batches", "files_with_erased_bytes", "faults")))
+    sys.exit(
+        any(
+            result[name]
+            for name in ("lost", "repeated_steps", "partial_or_doubled_batches", "files_with_erased_bytes", "faults")
+        )
+    )

@@ -16,7 +16,7 @@ def sh(*argv, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize(("source", "name"), [("wheel", "plain"), ("git", "with space")])
+@pytest.mark.parametrize(("source", "name"), [("wheel", "with space"), ("git", "with space"), ("folder", "plain")])
 @pytest.mark.long
 def test_an_installed_package_runs(tmp_path, source, name):
     project, venv = tmp_path / "project", tmp_path / name
@@ -26,8 +26,10 @@ def test_an_installed_package_runs(tmp_path, source, name):
     (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     pip, offline = [venv / "bin" / "python", "-m", "pip"], ["--no-deps", "--no-index", "--no-build-isolation"]
     if source == "wheel":
-        sh(*pip, "wheel", *offline, "-w", tmp_path, project)
+        sh(sys.executable, "-m", "pip", "wheel", *offline, "-w", tmp_path, project)
         target = next(tmp_path.glob("*.whl"))
+    elif source == "folder":
+        target = project
     else:
         git = ["git", "-C", project, "-c", "user.name=test", "-c", "user.email=test@example.com"]
         for step in (["init"], ["add", "."], ["commit", "-m", "test"]):
@@ -36,7 +38,12 @@ def test_an_installed_package_runs(tmp_path, source, name):
     sh(*pip, "install", *offline, "--ignore-installed", target)
     shutil.rmtree(project)
     command = venv / "bin" / "active-graph"
-    assert '"run":"r' in sh(command, "run-start", cwd=tmp_path, env={"PATH": os.defpath})
+    script = "active-graph call --name a -- echo made && active-graph pack-load planner"
+    bare = {"cwd": tmp_path, "env": {"PATH": f"{command.parent}:{os.defpath}"}}
+    assert sh(command, "exec", "--key", "k", "--", "sh", "-c", script, **bare).startswith("made")
+    sh(command, "export", "--run", "key:k", "-o", "run.jsonl", **bare)
+    sh(command, "check", "run.jsonl", "--", "sh", "-c", script, **bare)
+    sh(command, "check", ROOT / "tests" / "specimens" / "0.3.0" / "packs" / "beliefs.jsonl", **bare)
     assert sh(command, "help", "emit").startswith("usage: emit")
     assert len(next(venv.glob("lib/*/site-packages/activegraph_cli/build.stamp")).read_text()) == 12
     assert ("import re" in command.read_text()) <= (" " in name)

@@ -30,10 +30,10 @@ def shares_its_session(connection: psycopg.Connection[Any], options: dict[str, A
             second.pgconn.send_query(f"BEGIN; {_BACKEND}".encode())
             if not select.select([second.fileno()], [], [], _PATIENCE_S)[0]:
                 break
-            answer = list(iter(second.pgconn.get_result, None))[-1]
-            if not answer.ntuples:  # in statement mode, a transaction is refused
-                return b"transaction blocks" in answer.error_message
-            is_shared = int(answer.get_value(0, 0) or 0) == first or backend() != first
+            answers = list(iter(second.pgconn.get_result, None))
+            if not answers[-1].ntuples:  # in statement mode, a transaction is refused
+                return any(b"transaction blocks" in answer.error_message for answer in answers)
+            is_shared = int(answers[-1].get_value(0, 0) or 0) == first or backend() != first
             second.pgconn.exec_(b"ROLLBACK")
             if is_shared:
                 return True

@@ -20,7 +20,9 @@ _MARKER = re.compile(
     r"|took up|changed|switched|moved)\b",
     re.I,
 )
-_ADDITION = re.compile(r"\b(also|too|as well|another|other|second|extra|return|(flight|trip|train) back)\b", re.I)
+_ADDITION = re.compile(
+    r"\b(also|too|as well|another|other|second|extra|on the side|return|(flight|trip|train) back)\b", re.I
+)
 # When it happened, or why, which is no part of what has changed.
 _CIRCUMSTANCE = re.compile(
     r" ((last|this) \w+|yesterday|today|(an? few|an? couple of|an?|\w+ (?=\w+ ago))? ?\w+ ago|on \w+day(?!s)"
@@ -41,6 +43,7 @@ _LIMIT = re.compile(
     r"|cancell?ed .*(today|tonight|tomorrow|this (week|morning))|(today|tonight|tomorrow)'s)\b",
     re.I,
 )
+_OCCASION = re.compile(r"(on (\w+days|weekends)|at (work|home|night|school)|in the (\w+ings?|summer|winter))\b", re.I)
 _NEW_THING = re.compile(r"\b(?:my|our|the) new (\w+(?: (?!is\b|are\b)\w+)?)", re.I)
 
 
@@ -64,6 +67,7 @@ class Change:
         self.clause = clause_of(text)
         self.is_addition = bool(_ADDITION.search(text))
         self.year = int(found[1]) if (found := _YEAR.search(text)) else None
+        self.occasion = found[0].lower() if (found := _OCCASION.match(text)) else ""
         self.is_limited = bool(_LIMIT.search(text))
         self.has_sign = bool(_compiled(_PATTERNS["signs"], True).search(text))
         self.is_long_ago = bool(_LONG_AGO.search(text))

@@ -78,6 +78,10 @@ class Clause:
         return self.is_speaker or is_named or not PERSONS.isdisjoint(self.nouns[-1:])
 
     @property
+    def verb(self) -> str:
+        return self.predicates[0].verb if self.predicates else ""
+
+    @property
     def is_unreal(self) -> bool:
         """Whether it is a wish, a plan or a possibility."""
         return bool(self.predicates and _UNREAL.match(self.predicates[0].core))
@@ -126,10 +130,10 @@ def _predicate(text: str) -> Predicate:
 
 def _is_verb(token: str) -> bool:
     word = token.lower()
-    return word in _AUXILIARIES | _MODALS | _ADVERBS or _is_past(word) or (token.islower() and term(word) in VERBS)
+    return word in _AUXILIARIES | _MODALS | _ADVERBS or is_past(word) or (token.islower() and term(word) in VERBS)
 
 
-def _is_past(word: str) -> bool:
+def is_past(word: str) -> bool:
     return word in PAST_FORMS or (len(word) > 4 and word.endswith("ed") and not word.endswith("eed"))
 
 
@@ -141,7 +145,7 @@ def _start_of_predicate(tokens: list[str]) -> int | None:
     # A sure sign of a verb goes before a word that may be a noun too, as `meeting` and `works` may.
     sure = (n for n in range(first, min(len(said), 7)) if said[n] in _AUXILIARIES | _MODALS | _ADVERBS - {"all"})
     end = next(sure, len(said))
-    if said[1:] and end > 2 and (said[0] in ("just", "been", "finally") or _is_past(said[0])) and not _is_past(said[1]):
+    if said[1:] and end > 2 and (said[0] in ("just", "been", "finally") or is_past(said[0])) and not is_past(said[1]):
         return 0
     if said[:1] in (["just"], ["been"], ["finally"], ["quit"]):
         return 0
@@ -150,8 +154,8 @@ def _start_of_predicate(tokens: list[str]) -> int | None:
         if said[place - 1] in _DETERMINERS | {"of", "to", "and"} or (place and tokens[place][0].isupper()):
             continue
         is_present = not word.endswith("ing") and (term(word) in VERBS or re.search("[^siu]s$", word))
-        if _is_past(word) or (
-            is_present and end - place > 2 - (end == len(said)) * 2 and not _is_past(_at(said, place + 1))
+        if is_past(word) or (
+            is_present and end - place > 2 - (end == len(said)) * 2 and not is_past(_at(said, place + 1))
         ):
             return place
     return end if end < len(said) else None

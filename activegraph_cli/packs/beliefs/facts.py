@@ -59,7 +59,11 @@ def is_fact(text: str, is_in_chat: bool) -> bool:
         return first == "your" and is_anchored and not (vague or is_in_chat)
     if first in _DEPENDENT:
         stands_alone = not is_in_chat and (figures > 0 or first in ("he", "she"))
-        return bool(concrete or figures) and not vague and (stands_alone or bool(change_in(text).shifts))
+        return (
+            bool(concrete or figures)
+            and not vague
+            and (stands_alone or bool(change_in(text).shifts or change_in(text).has_sign))
+        )
     if (change := change_in(text)).is_marked and (change.sets or change.ends or change.endings) and clause.is_speaker:
         if concrete and not (vague or _POINTING.search(text)):
             return True
