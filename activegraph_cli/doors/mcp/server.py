@@ -132,6 +132,8 @@ def _take_number(arguments: dict[str, Any], name: str, default: int, low: int) -
     value = arguments.pop(name, None)
     if value is None:
         return default
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     if str(value).isascii() and str(value).isdigit() and low <= int(value) < 1 << 62:
         return int(value)
     raise validate.refuse(name, f"a whole number from {low} up", value)

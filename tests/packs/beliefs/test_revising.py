@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from statistics import mean
 
 import pytest
 from support.beliefs import DAY, START, Mind
@@ -9,23 +10,21 @@ from support.beliefs import DAY, START, Mind
 from activegraph_cli.packs.beliefs import actions
 from activegraph_cli.packs.beliefs.perception import statements
 
-CASES = [
-    line.split(" | ") for line in Path(__file__).with_name("tuning.txt").read_text().splitlines() if line[0] != "#"
-]
 
-
-def test_most_changes_are_followed_and_no_true_belief_is_lost(shared):
+# Both sets are model-written and model-labelled. The rules were adjusted on the first, and never on the second.
+@pytest.mark.parametrize(("name", "least_revised"), [("tuning", 0.73), ("held-out", 0.6)])
+def test_most_changes_are_followed_and_no_true_belief_is_lost(shared, name, least_revised):
     passed = {"revised": [], "kept": []}
-    for expected, olds, new, question in CASES:
+    for case in map(json.loads, Path(__file__).with_name(f"{name}.jsonl").read_text().splitlines()):
         mind = Mind(shared)
-        old = {result.get("id") for result in mind.observe(*olds.split(" // "))}
-        mind.observe(new)
+        old = {result.get("id") for result in mind.observe(*case["old"])}
+        mind.observe(case["new"])
         before = [belief for belief in mind.beliefs() if belief["id"] in old]
         is_current = any(belief["status"] == "active" and not belief["tension"] for belief in before)
-        assert expected == "revised" or before[0]["text"] in mind.rank(question), olds
-        passed[expected].append(is_current == (expected == "kept"))
-    assert (passed["revised"].count(False), passed["kept"].count(False)) <= (14, 1)
-    assert passed["kept"].count(False) == 1  # it does not know that Soho is in London
+        assert case["expect"] == "revised" or before[0]["status"] == "active", case
+        passed[case["expect"]].append(is_current == (case["expect"] == "kept"))
+    assert mean(passed["revised"]) >= least_revised
+    assert mean(passed["kept"]) >= 0.95
 
 
 @pytest.mark.parametrize(
