@@ -64,9 +64,9 @@ def test_an_account_without_credit_is_asked_once(ag, run, model):
 
 def test_mcp_takes_a_whole_number_that_is_written_with_a_point(ag, run):
     async def conversation(call, tools):
-        assert [event["seq"] for event in (await call("events", run=run, limit=1.0, since=1.0))["events"]] == [2]
+        assert [event["seq"] for event in (await call("events", run=run, limit=1.0, since_seq=1.0))["events"]] == [2]
         assert "error" in await call("events", run=run, limit=1.5)
-        assert "error" in await call("events", run=run, since=1.5)
+        assert "error" in await call("events", run=run, since_seq=1.5)
 
     ag.emit("x.a", {})
     talk(ag, conversation)
