@@ -18,13 +18,13 @@ WITHOUT_ID = [{key: value for key, value in case.items() if key != "id"} for cas
     "content",
     [
         CSV.encode(),
-        gzip.compress(CSV.encode()),
+        gzip.compress(CSV.encode(), mtime=0),
         CSV.replace("\n", "\r\n").encode("utf-8-sig") + b",\r\n",
         CSV.replace("D,", "D\t").replace("1,", "1\t").replace("2,", "2\t").encode("utf-16"),
         b"sep=;\n" + CSV.replace("D,", "D;").replace("1,", "1;").replace("2,", "2;").encode(),
         b"My cases,\n,\n" + CSV.encode(),
         json.dumps({"version": 1, "data": WITHOUT_ID}).encode(),
-        gzip.compress(json.dumps(WITHOUT_ID, indent=2).encode()),
+        gzip.compress(json.dumps(WITHOUT_ID, indent=2).encode(), mtime=0),
     ],
 )
 def test_every_form_gives_the_same_cases(ag, content):
@@ -44,7 +44,7 @@ def test_ids_are_made_from_content_unless_a_field_tells_the_cases_apart(ag):
     [
         (b"a,b\n1,2\n1,2,3\n", "line 3"),
         (b'a,b\n1,"2\n', "not valid CSV"),
-        (gzip.compress(b"a\n1\n")[:-9], "damaged"),
+        (gzip.compress(b"a\n1\n", mtime=0)[:-9], "damaged"),
         (b"a,a\n1,2", "two columns"),
     ],
 )
