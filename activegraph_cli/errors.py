@@ -66,7 +66,7 @@ class MovedError(BusyError):
 
 
 class StorageError(Error):
-    """The disk is full, or a file cannot be opened or read."""
+    """The disk is full, or a file is damaged or cannot be opened."""
 
     code = -32005
     status = 5

@@ -142,7 +142,7 @@ class Settings:
         "AG_SQLITE",
         "",
         one_of("pysqlite3", "sqlean", "sqlite3"),
-        "The driver. By default the first that is new enough.",
+        "The driver to try first. The first that is new enough is used.",
     )
     embeddings = _setting("AG_EMBEDDINGS", "", str, "An ONNX model for recall: a folder, or a hub id to download.")
     exec = _setting("AG_EXEC", "", str, "Set by exec and check for a script, so that its steps are counted.")

@@ -18,6 +18,7 @@ SLOW = "^(a|aa|a?a?)+$"
     ("schema", "value"),
     [
         ({"pattern": SLOW}, "a" * 80 + "!"),
+        ({"items": {"pattern": "^(a|aa)+$|!"}}, [f"{'a' * 25}!{n}" for n in range(4000)]),
         ({"additionalProperties": False, "patternProperties": {SLOW: True}}, {"a" * 80 + "!": 1}),
         (
             {"$schema": "http://json-schema.org/draft-07/schema#", "pattern": SLOW, "items": {"$ref": "#"}},
@@ -47,6 +48,8 @@ def test_many_unique_objects_are_checked(ag, run):
     "where",
     [
         "length(hex(zeroblob(900000000))) > 0",
+        "length(PRINTF('%.*c', '900000000', 'x')) > 0",
+        "length(replace(format('%9999s', ''), ' ', format('%9999s', ''))) > 0",
         "(WITH RECURSIVE s(t) AS (SELECT 'xx' UNION ALL SELECT t || t FROM s) SELECT max(length(t)) FROM s)",
     ],
 )
@@ -70,3 +73,8 @@ def test_mcp_takes_a_whole_number_that_is_written_with_a_point(ag, run):
 
     ag.emit("x.a", {})
     talk(ag, conversation)
+
+
+def test_a_where_may_format_and_replace(ag, run):
+    ag.batch(created("a", {"n": 7}))
+    assert ag("query", "(a:a)", "--where", "replace(printf('%03d-', data ->> 'n'), '-', '!') = '007!'").lines

@@ -35,7 +35,8 @@ def with_prelude(ag, prelude, *args, status=0):
 
 
 def test_a_sqlite_that_is_too_old_is_named_at_once_with_the_remedy(ag):
-    ag.env["AG_SQLITE"], prelude = "sqlite3", "import sqlite3; sqlite3.sqlite_version = '3.40.1'"
+    absent = ["pysqlite3", "pysqlite3._sqlite3", "sqlean", "sqlean._sqlite3"]
+    prelude = f"sys.modules.update(dict.fromkeys({absent})); import sqlite3; sqlite3.sqlite_version = '3.40.1'"
     assert "3.40.1 is too old" in with_prelude(ag, prelude, "init", status=5).message
     assert "pip install" in with_prelude(ag, prelude, "doctor", status=1).json["problems"][0]
     assert not ag.store.exists()

@@ -41,7 +41,7 @@ def maintain(
     """
     from activegraph_cli.upkeep.abandon import abandon
     from activegraph_cli.upkeep.maintain import Maintenance
-    from activegraph_cli.upkeep.retention import Policy, plan, refuse_misspelt_tags
+    from activegraph_cli.upkeep.retention import Policy, check_keep_tags, plan
 
     if older_than is None and (keep_last is not None or (keep_tag and abandon_after is None)):
         raise InvalidError("--keep-last and --keep-tag need --older-than", hint="--older-than 0 goes by them alone")
@@ -50,7 +50,7 @@ def maintain(
         entries = list(session.log.runs.entries())
         doomed = {*(plan(entries, policy).erased if policy else ())}
         doomed.update(() if abandon_after is None else abandon(session, abandon_after, keep_tag, dry_run=True))
-        refuse_misspelt_tags(entries, keep_tag, doomed)
+        check_keep_tags(entries, keep_tag, doomed, session.warn)
     ended = {} if abandon_after is None else {"abandoned": abandon(session, abandon_after, keep_tag, dry_run)}
     if session.settings.url:
         from activegraph_cli.upkeep.postgres import maintain_shared

@@ -54,7 +54,8 @@ def _patterns() -> Topic:
             (
                 "--where SQL",
                 "An SQLite expression on v.id (or v.obj_id), v.kind, v.data, v.created_by, v.caused_seq and"
-                " v.version. It cannot hold ;, -- or /*.",
+                " v.version. It cannot hold ;, -- or /*. For one match it may take 50 million steps, and a function"
+                " may add 1 MiB to its arguments.",
             ),
         ],
         "Example:\n"

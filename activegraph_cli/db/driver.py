@@ -36,7 +36,7 @@ def _is_new_enough(driver: ModuleType) -> bool:
 def _chosen() -> tuple[str, ModuleType]:
     """The first that is new enough, or else Python's own, with which the program can still say what is wrong."""
     wanted = os.environ.get("AG_SQLITE")
-    for name in [wanted] if wanted in DRIVERS else DRIVERS:
+    for name in sorted(DRIVERS, key=lambda name: name != wanted):
         try:
             try:
                 driver = _extension_of(name)

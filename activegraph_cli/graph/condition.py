@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
-
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import evaluate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Mapping
+    from typing import Any
 
     from activegraph_cli.graph.model import Node
     from activegraph_cli.graph.snapshot import Graph
@@ -17,17 +17,28 @@ if TYPE_CHECKING:
 _COLUMNS = ("obj_id", "id", "kind", "data", "created_by", "caused_seq", "version")
 _STEPS_PER_TICK = 1_000_000
 _MAX_TICKS = 50
-_MAX_BLOB_BYTES = 1 << 20
+_MAX_GROWTH = 1 << 20
+# Each of these can make a value of any size in one step, which a progress handler cannot stop.
+_GROWING = {"zeroblob": 1, "randomblob": 1, "replace": 3, "printf": -1, "format": -1}
 _HINT = "see `active-graph help patterns`"
 
 
-def _blob_of(name: str) -> Callable[[int], bytes]:
-    def make(size: int) -> bytes:
-        if size > _MAX_BLOB_BYTES:
-            raise OverflowError  # which the driver reports as a blob that is too big
-        return bytes(max(size, 0)) if name == "zeroblob" else os.urandom(max(size, 1))
+def _growth(name: str, arguments: tuple[Any, ...]) -> int:
+    """At most how much longer a function's result is than its arguments."""
+    if name == "replace":
+        text, old, new = map(str, arguments)
+        return text.count(old) * (len(new) - len(old))
+    if name in ("printf", "format"):
+        import re
 
-    return make
+        form = str(arguments[0])
+        sizes = re.findall(r"\d+", "".join(re.findall(r"%[^a-zA-Z%]*", form)))
+        return sum(map(int, sizes)) + sum(map(_integer, arguments[1:] if "*" in form else ()))
+    return _integer(arguments[0])
+
+
+def _integer(value: object) -> int:
+    return abs(int(evaluate("SELECT coalesce(CAST(? AS INTEGER), 0)", value)[0]))
 
 
 class Condition:
@@ -41,12 +52,11 @@ class Condition:
         # With one variable, a column needs no prefix.
         self.variables = [name for name in variables if name.lower() in words or len(variables) == 1]
         self._reads_data = "data" in words
-        self._ticks = 0
+        self._ticks, self._refusal = 0, ""
         self._connection = sqlite.connect(":memory:", check_same_thread=False)
         self._connection.set_progress_handler(self._is_overdue, _STEPS_PER_TICK)
-        # Each of these makes a value of any size in one step, which the handler cannot stop.
-        for name in ("zeroblob", "randomblob"):
-            self._connection.create_function(name, 1, _blob_of(name))
+        for name in words & _GROWING.keys():
+            self._connection.create_function(name, _GROWING[name], self._bounded(name))
         tables = [
             "(SELECT " + ", ".join(f":{column}{n} AS {column}" for column in _COLUMNS) + f') AS "{name}"'
             for n, name in enumerate(self.variables)
@@ -71,13 +81,24 @@ class Condition:
             raise
 
     def _run(self, sql: str, values: list[object] | list[None]) -> bool:
-        self._ticks = 0
+        self._ticks, self._refusal = 0, ""
         try:
             return bool(self._connection.execute(sql, dict(zip(self._parameters, values, strict=True))).fetchall())
         except (sqlite.Error, sqlite.Warning, ValueError, MemoryError) as cause:
-            reason = "it takes too long" if self._ticks > _MAX_TICKS else str(cause) or "it takes too much memory"
+            reason = self._refusal or str(cause) or "it takes too much memory"
             raise InvalidError(f"where: {reason}", hint=_HINT) from None
 
     def _is_overdue(self) -> bool:
         self._ticks += 1
-        return self._ticks > _MAX_TICKS
+        if self._ticks > _MAX_TICKS:
+            self._refusal = "it takes too long"
+        return bool(self._refusal)
+
+    def _bounded(self, name: str) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            if _growth(name, arguments) > _MAX_GROWTH:
+                self._refusal = f"{name}() would add over {_MAX_GROWTH >> 20} MiB"
+                raise OverflowError
+            return evaluate(f"SELECT {name}({','.join('?' * len(arguments))})", *arguments)[0]
+
+        return call

@@ -42,6 +42,8 @@ def listed(
         and (idle_s is None or run["last_activity_ms"] <= now_ms() - 1000 * idle_s)
     )
     for run in reversed(list(islice(chosen, limit))) if limit else chosen:
+        if run["last_seq"] is None and run["status"] != "purged":
+            session.warn(f"the events of run {run['run']} cannot be read; `active-graph doctor` says why")
         yield run if "cost_usd" in run else run | {"cost_usd": _own_cost(session, run)}
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Iterator
 
 PATTERN_TIMEOUT_S = 1
+_FREE_S = 0.0001
+# For all the matches of one value.
+time_left = ContextVar[float]("time_left")
 
 
 class SlowPatternError(Exception):
@@ -29,10 +34,14 @@ def _matches(pattern: str, text: str) -> bool:
     """Python's own `re` has no time limit, and keeps every other thread and each signal waiting."""
     import regex
 
+    began, left = time.thread_time(), time_left.get()
     try:
-        return bool(regex.search(pattern, text, timeout=PATTERN_TIMEOUT_S, concurrent=True))
+        return bool(regex.search(pattern, text, timeout=max(left, 0), concurrent=True))
     except (TimeoutError, MemoryError):
         raise SlowPatternError(pattern) from None
+    finally:
+        # Each match is allowed a moment of its own, so that a long list of plain strings passes.
+        time_left.set(left - max(time.thread_time() - began - _FREE_S, 0))
 
 
 def _pattern(validator: Any, pattern: str, value: object, _: object) -> Iterator[ValidationError]:

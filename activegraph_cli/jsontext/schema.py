@@ -78,8 +78,9 @@ class Schema:
         """Why the value breaks the schema, as `$.path: reason`."""
         from jsonschema.exceptions import best_match
 
-        from activegraph_cli.jsontext.keywords import PATTERN_TIMEOUT_S, SlowPatternError
+        from activegraph_cli.jsontext.keywords import PATTERN_TIMEOUT_S, SlowPatternError, time_left
 
+        time_left.set(PATTERN_TIMEOUT_S)
         try:
             with localcontext(prec=2 * _MAX_DIGITS):
                 error = best_match(self._validator.iter_errors(_load(value_text)))

@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 import time
 
-from activegraph_cli.errors import BusyError, DivergedError, Error, HeldError, InvalidError, shortened
+from activegraph_cli.errors import BusyError, DamagedError, DivergedError, Error, HeldError, InvalidError, shortened
+from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, fields_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import APPROVAL_REQUIRED, label_of
@@ -132,6 +133,11 @@ class Call:
         turn = self._take_turn(replay)
         try:
             served = self._serve(turn, replay)
+            if served and not replay and served.hash != sha3(served.payload.encode()):
+                raise DamagedError(
+                    f"the recorded answer of {self._label}, seq {served.seq} of run {self._run.id}, is damaged",
+                    hint="`active-graph verify --all` checks the store, and `restore` puts a backup in its place",
+                )
             self._request_seq = 0 if served else self._request_anew(turn, replay)
         except BaseException as cause:
             if self._resuming and not self._resuming.is_over:

@@ -12,6 +12,7 @@ from activegraph_cli.log.sqlite.archive_cache import Cache
 from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.log.sqlite.fingerprint import check_version
 from activegraph_cli.log.verify import FAULTS, first_fault, writer_of
+from activegraph_cli.resume.notes import notes_of
 from activegraph_cli.s3.connection import UnreachableError
 from activegraph_cli.upkeep import archive, file_copies
 from activegraph_cli.upkeep.lock import upkeep
@@ -164,7 +165,12 @@ class Audit:
             if files.catalog.value("SELECT seg_id FROM runs WHERE rid = ?", rid) != seg_id:
                 yield {"kind": "stray", "message": f"{path} holds events of rid {rid}, which the catalog does not list"}
         for run_id, *listed in files.catalog.rows(_RUNS, seg_id):
-            if bad := self._run_fault(self._log.runs.get(run_id, alone=True), *listed):
+            run = self._log.runs.get(run_id, alone=True)
+            try:
+                notes_of(self._log, run)
+            except UNREADABLE:
+                yield {"kind": "catalog", "message": f"{files.catalog.path} is damaged in the notes of run {run_id}"}
+            if bad := self._run_fault(run, *listed):
                 seq, kind = bad
                 yield {"kind": kind, "run": run_id, "seq": seq, "message": f"run {run_id}: seq {seq} {FAULTS[kind]}"}
 

@@ -99,6 +99,9 @@ class Maintenance:
             with self._step():
                 if seal.drop_if_purged(files, seg_id):
                     self._dropped.append(seg_id)
+        for path in map(files.path, files.in_states("sealed")):
+            if not os.path.exists(path):
+                self._session.warn(f"{path} is missing; put back a backup's copy")
         sealable = files.in_states("draining", "sealing")
         for done, seg_id in enumerate(sealable):
             self._session.caller.progress(done, len(sealable))

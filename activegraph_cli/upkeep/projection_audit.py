@@ -54,7 +54,9 @@ def _fault(session: Session, kept: Database) -> str | None:
                     sql = f"SELECT * FROM {table} WHERE rid = ? AND seq > ? AND seq <= ? ORDER BY {order}"
                     bounds = (rid, after, min(after + _PAGE_SEQS, seq))
                     if kept.rows(sql, *bounds) != fresh.database().rows(sql, *bounds):
-                        return f"its {table} of run {run_id} are not the log's"
+                        return (
+                            f"its {table} of run {run_id} differ from the log, which may itself be the one that changed"
+                        )
     # These two only save time, and nothing says what they should be.
     with suppress(BusyError, StorageError), kept.transaction(session.projection.lock):
         kept.run("DELETE FROM checkpoints")

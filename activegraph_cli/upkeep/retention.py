@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.errors import InvalidError, quoted
@@ -11,7 +11,7 @@ from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log.model import now_ms
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable
+    from collections.abc import Callable, Collection, Iterable
 
     from activegraph_cli.log.run_record import RunRecord
 
@@ -49,19 +49,31 @@ def plan(entries: Iterable[RunRecord], policy: Policy) -> Plan:
     return Plan(made.erased[::-1], made.kept[::-1])
 
 
-def refuse_misspelt_tags(entries: Collection[RunRecord], keep_tags: list[str], doomed: Collection[str]) -> None:
+def check_keep_tags(
+    entries: Collection[RunRecord], keep_tags: list[str], doomed: Collection[str], warn: Callable[[str], None]
+) -> None:
     """A tag that no run has may be meant for later runs, unless it is close to one of a run that is about to go."""
     known = {tag for run in entries for tag in _tags_of(run)}
     at_risk = {tag.casefold(): tag for run in entries if run.id in doomed for tag in _tags_of(run)}
     for tag in (tag for tag in keep_tags if tag not in known):
-        for word in (tag, *re.findall(r'[^\s,;"\[\]]+', tag)):
-            if close := get_close_matches(word.casefold(), at_risk, 1, 0.75):
-                message = (
-                    f"no run has the tag {quoted(tag)}, and one with {quoted(at_risk[close[0]])} would not be kept"
-                )
-                raise InvalidError(
-                    message, hint="nothing was done; give --keep-tag once for each tag, as it is spelled"
-                )
+        if not tag.strip():
+            raise InvalidError("--keep-tag is empty", hint="nothing was done; is a variable unset?")
+        words = [word.casefold() for word in (tag, *re.findall(r'[^\s,;"\[\]]+', tag))]
+        if close := [spelled for folded, spelled in at_risk.items() if any(_is_close(word, folded) for word in words)]:
+            raise InvalidError(
+                f"no run has the tag {quoted(tag)}, and one with {quoted(close[0])} would not be kept",
+                hint="nothing was done; give --keep-tag once for each tag, as it is spelled",
+            )
+        if doomed:
+            warn(f"no run has the tag {quoted(tag)}, so it keeps none")
+
+
+def _is_close(word: str, tag: str) -> bool:
+    """Tags that differ only in a number, as `customer-7` and `customer-8`, are a series."""
+    if word != tag and re.sub(r"\d+", "0", word) == re.sub(r"\d+", "0", tag):
+        return False
+    is_short_form = min(len(word), len(tag)) >= 3 and (word.startswith(tag) or tag.startswith(word))
+    return is_short_form or sorted(word) == sorted(tag) or SequenceMatcher(None, word, tag).ratio() >= 0.75
 
 
 def _tags_of(run: RunRecord) -> set[str]:

@@ -111,13 +111,15 @@ def test_a_killed_checks_scratch_store_goes_with_the_next_upkeep_and_a_live_ones
     assert (os.listdir(scratch), list(ag.cwd.glob(".active-graph-*"))) == ([], [])
 
 
-@pytest.mark.parametrize("tag", ["goldn", "golden,prod", "Golden", '["golden"]'])
+@pytest.mark.parametrize("tag", ["goldn", "glodne", "gold", "golden,prod", "Golden", '["golden"]'])
 def test_a_misspelt_keep_tag_erases_and_ends_nothing(ag, tag):
     store = Builder(ag.store)
     runs = [store.run("golden"), store.run("golden", end=False)]
     for option in ("--older-than", "--abandon-after"):
         assert "'golden'" in store("maintain", option, 0, "--keep-tag", tag, status=2).message
-    assert store("maintain", "--older-than", 0, "--keep-tag", "unrelated").json["erased"] == runs[:1]
+    assert "empty" in store("maintain", "--older-than", 0, "--keep-tag", "", status=2).message
+    done = store("maintain", "--older-than", 0, "--keep-tag", "unrelated")
+    assert (done.json["erased"], "keeps none" in done.err) == (runs[:1], True)
 
 
 def test_figures_name_a_quarantined_segment_and_survive_huge_token_counts(ag):
@@ -134,3 +136,32 @@ def test_figures_name_a_quarantined_segment_and_survive_huge_token_counts(ag):
     os.truncate(ag.store / segment(1), 9)
     store("verify-files", "--quarantine", status=1)
     assert all("quarantined" in ag(name).err for name in ("insights", "stats"))
+
+
+def replace_bytes(path, old, new):
+    content = path.read_bytes()
+    assert old in content
+    path.write_bytes(content.replace(old, new))
+
+
+def test_a_resume_does_not_serve_a_damaged_answer(ag):
+    script = "active-graph call --name city -- printf %s%s Os lo"
+    ag("exec", "--key", "k", "--", "sh", "-c", f"{script}; false", status=1)
+    replace_bytes(ag.store / segment(1), b"Oslo", b"Osln")
+    resumed = ag("exec", "--key", "k", "--", "sh", "-c", script, status=5)
+    assert ("Osln" in resumed.out, "is damaged" in resumed.err) == (False, True)
+
+
+def test_damaged_notes_are_named(ag):
+    ag("exec", "--key", "k", "--", "true")
+    replace_bytes(ag.store / "ag-catalog.db", b'"retried_at":', b'"retried_at";')
+    assert "ag-catalog.db is damaged" in ag("show", status=5).message
+    assert ag("verify", "--all", status=1).json["problems"][0]["kind"] == "catalog"
+
+
+@pytest.mark.parametrize("line", ["verify --all", "verify-files", "maintain", "runs", "stats"])
+def test_a_store_without_its_catalog_is_not_taken_for_an_empty_one(ag, run, line):
+    ag("backup", "kept")
+    (ag.store / "ag-catalog.db").unlink()
+    assert "ag-catalog.db: it is missing" in ag(*line.split(), status=5).message
+    assert ag("restore", "--force", "kept").json["runs"] == 1

@@ -100,10 +100,16 @@ def read_config(server: Server) -> dict[str, str]:
 def require_creatable(server: Server) -> None:
     if (encoding := server.value("SHOW server_encoding")) not in ("UTF8", "SQL_ASCII"):
         raise SchemaError(f"the database at {server.place} is in {encoding}, and cannot hold all of Unicode")
+    if server.value("SELECT current_schema()") is None:
+        path = server.value("SHOW search_path")
+        raise UnauthorizedError(
+            f"this role finds no store at {server.place}: the schema {path} does not exist, or it may not use it",
+            hint="CREATE SCHEMA makes one; the role needs USAGE on it, and at first CREATE",
+        )
     if not server.value("SELECT has_schema_privilege(current_schema(), 'CREATE')"):
         raise UnauthorizedError(
             f"this role finds no store at {server.place}, and may not create one",
-            hint="the search path must name a schema that exists, on which the role has USAGE, and at first CREATE",
+            hint="the role needs USAGE on the first schema of its search path, and at first CREATE",
         )
 
 

@@ -154,5 +154,7 @@ def _without_schema(url: str) -> tuple[str, str]:
     """`schema` is a parameter of our own, since a pooler refuses a search path in `options`."""
     place, _, query = url.partition("?")
     given = [part for part in query.split("&") if part.startswith("schema=")]
+    if "schema=" in given:
+        raise InvalidError("the URL's `schema=` is empty")
     rest = "&".join(part for part in query.split("&") if part not in given)
     return (f"{place}?{rest}".removesuffix("?"), unquote(given[-1].partition("=")[2])) if given else (url, "")

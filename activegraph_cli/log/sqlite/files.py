@@ -52,8 +52,9 @@ class Files:
             self.catalog_inode = layout.inode(self._catalog_path)
         self._is_backup = layout.inode(os.path.join(folder, layout.MANIFEST)) is not None
         if self.catalog_inode is None:
-            from activegraph_cli.log.sqlite.schema import empty_store
+            from activegraph_cli.log.sqlite.schema import empty_store, refuse_orphaned_segments
 
+            refuse_orphaned_segments(folder)
             self.catalog, segment = empty_store()
             self._segments[1] = (segment, ("active", None))
             self.config = dict(self.catalog.rows(_CONFIG))

@@ -30,11 +30,16 @@ def format_version(database: Database) -> int:
 def check_version(database: Database) -> None:
     version = format_version(database)
     if version != FORMAT_VERSION:
-        advice = "run `active-graph migrate`" if version < FORMAT_VERSION else "it is NEWER, so migrate cannot help"
+        advice = (
+            "run `active-graph migrate`"
+            if version < FORMAT_VERSION
+            else "it is NEWER, or damaged, so migrate cannot help"
+        )
         raise SchemaError(f"{database.path} has user_version={version}, and {FORMAT_VERSION} is needed: {advice}")
 
 
 def mismatch(role: str, database: Database) -> SchemaError:
     return SchemaError(
-        f"{role} schema fingerprint mismatch in {database.path}", hint="undo the change to its tables or indexes"
+        f"{role} schema fingerprint mismatch in {database.path}",
+        hint="undo the change to its tables or indexes; if there was none, the store is damaged, so restore a backup",
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.errors import Error, NotFoundError, PurgedError, StorageError
+from activegraph_cli.errors import DamagedError, Error, NotFoundError, PurgedError, StorageError
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.log.model import END, NOTES_KEY, TYPE_IDS, Run, new_run_ids, now_ms
 
@@ -90,6 +90,8 @@ class SqliteRuns:
         # A short first page, since whoever begins with the newest mostly wants few.
         sql, low, high, size = f"{_SUMMARIES} {'DESC' * newest_first} LIMIT ?5", 0, END, _FIRST_PAGE_RUNS
         while page := self._files.catalog.rows(sql, low, status, tag, high, size):
+            if not all(low <= row[0] <= high for row in page):  # or else the pages would never end
+                raise DamagedError(f"{self._files.catalog.path} is damaged: its runs are out of order")
             yield from (summary for summary in map(self._summary, page) if status in (None, summary["status"]))
             low, high = (low, page[-1][0] - 1) if newest_first else (page[-1][0] + 1, high)
             size = _PAGE_RUNS

@@ -163,16 +163,17 @@ def create_store(folder: str, busy_timeout_s: float, warn: Callable[[str], None]
     with FileLock(folder, 0, busy_timeout_s):
         if layout.holds_store(folder):
             return
-        _refuse_orphaned_segments(folder)
+        refuse_orphaned_segments(folder)
         made = create_file(os.path.join(folder, layout.segment_name(1)), SEGMENT, FORMAT_VERSION, fingerprint)
         catalog_path = os.path.join(folder, layout.CATALOG)
         create_file(catalog_path, CATALOG, FORMAT_VERSION, lambda new: fill_catalog(new, folder, made))
         layout.sync(os.path.dirname(folder))
 
 
-def _refuse_orphaned_segments(folder: str) -> None:
-    for name in sorted(os.listdir(folder)):
-        if layout.segment_number(name) and holds_events(os.path.join(folder, name)):
+def refuse_orphaned_segments(folder: str) -> None:
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        # The store is looked for last, since another process may just have made it.
+        if layout.segment_number(name) and holds_events(os.path.join(folder, name)) and not layout.holds_store(folder):
             raise StorageError(
                 f"cannot open {os.path.join(folder, layout.CATALOG)}: it is missing, and {name} holds events",
                 hint="put the catalog back, or choose another folder",
