@@ -6,8 +6,15 @@ import os
 import time
 
 
+class NeedsProcess(BaseException):
+    """The command has changed nothing, and must be given again in a process of the caller's own."""
+
+
 class Caller:
     """A command's way to its input, its output and its warnings. This base has no input, and drops all output."""
+
+    # Whether this process has the caller's environment and descriptors, which a program that it starts must inherit.
+    can_start_programs = True
 
     def warn(self, message: str) -> None:
         pass

@@ -138,7 +138,9 @@ class Session:
             if len(self._scratch_databases) >= _MAX_SCRATCH_DATABASES:
                 self._scratch_databases.clear()
             self._scratch_databases[path] = Database(path, busy_timeout_s=max(self.settings.busy_timeout_s, 1.0))
-            self._scratch_databases[path].run("PRAGMA synchronous = OFF")
+            # Making and deleting a journal for each step would cost more than the step.
+            for pragma in ("synchronous = OFF", "journal_mode = PERSIST"):
+                self._scratch_databases[path].run(f"PRAGMA {pragma}")
         return self._scratch_databases[path]
 
     def reading(self, name: str) -> Input:

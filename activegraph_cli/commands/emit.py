@@ -52,6 +52,11 @@ def emit(
     receipt = RunWriter(session, session.log.runs.get(run)).write_for_caller(Spool(session.folder, [draft]))
     if receipt is None:
         return {"run": run, "seq": None, "hash": None, "req_hash": None, "deferred": True}
+    return emitted(session, run, type, receipt)
+
+
+def emitted(session: Session, run: str, type: str, receipt: Receipt) -> dict[str, object]:
+    """The result of an `emit` whose event is stored."""
     result: dict[str, object] = {"run": run, "seq": receipt.seq, "hash": receipt.hash, "req_hash": receipt.req_hash}
     if receipt.repeats:
         result["idem_replayed"] = True

@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
-from activegraph_cli.commands.declare import NOTHING, Exit, Param, Text, choice, command, number, run_named, run_option
+from activegraph_cli.caller import NeedsProcess
+from activegraph_cli.commands.declare import (
+    LOCAL,
+    NOTHING,
+    Exit,
+    Param,
+    Text,
+    choice,
+    command,
+    number,
+    run_named,
+    run_option,
+)
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps, fields_in
 from activegraph_cli.log import validate
@@ -174,7 +186,7 @@ def exec_(
     _OFFLINE,
     Param("-- CMD...", "The program and its arguments, started without a shell. Or none, for a pack's tool."),
     example="call --run $R --name clock -- date",
-    doors=("cli", "python"),
+    doors=LOCAL,
 )
 def call(
     session: Session,
@@ -200,6 +212,8 @@ def call(
     from activegraph_cli.resume.call import Terms
     from activegraph_cli.resume.tool_call import Tool, read_input
 
+    if not session.caller.can_start_programs and (stdin or inputs or outputs or fresh or not cmd):
+        raise NeedsProcess
     if cmd or not session.log.events.last(session.log.runs.get(run), RULE_TYPES):
         _require_program(cmd, "command")
     found, given = session.log.runs.get(run), read_input(session) if stdin else None

@@ -58,6 +58,17 @@ def call(command: Command, fields: Mapping[str, str], session: Session, door: st
 
     `fields` holds compact JSON texts, and null counts as not given.
     """
+    result = command.call(session, given_in(command, fields, session, door), door)
+    if isinstance(result, Exit):
+        assert isinstance(session.caller, Client)
+        said = {"stderr": result.stderr} if result.stderr else {}
+        return {"exit": result.status, "stdout": session.caller.output.decode(errors="surrogateescape"), **said}
+    assert isinstance(result, dict) or hasattr(result, "__iter__"), "these doors offer only commands that give JSON"
+    return result
+
+
+def given_in(command: Command, fields: Mapping[str, str], session: Session, door: str) -> dict[str, object]:
+    """The fields as `Command.call` takes them."""
     params, given = _by_field(command, door), {}
     for name, text in fields.items():
         if name == command.stdin:
@@ -67,13 +78,7 @@ def call(command: Command, fields: Mapping[str, str], session: Session, door: st
             raise InvalidError(f"unknown param {quoted(name)}", hint=f"it takes {known or 'none'}")
         elif text != "null":
             given[params[name].name] = _given(params[name], text)
-    result = command.call(session, given, door)
-    if isinstance(result, Exit):
-        assert isinstance(session.caller, Client)
-        said = {"stderr": result.stderr} if result.stderr else {}
-        return {"exit": result.status, "stdout": session.caller.output.decode(errors="surrogateescape"), **said}
-    assert isinstance(result, dict) or hasattr(result, "__iter__"), "these doors offer only commands that give JSON"
-    return result
+    return given
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias, overload
@@ -16,7 +15,7 @@ from activegraph_cli.doors.step.around import step_around
 from activegraph_cli.errors import Error, InvalidError, quoted
 from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.jsontext.decode import reader_of
-from activegraph_cli.jsontext.native import to_json
+from activegraph_cli.jsontext.native import from_json, to_json
 from activegraph_cli.log.draft import parse_json
 from activegraph_cli.session import Session
 from activegraph_cli.write import scope
@@ -301,12 +300,12 @@ class Store:
             session = self._sessions.take(environment, client, self.path)
             result = fields.call(command, given, session, "python")
             if isinstance(result, dict):
-                yield json.loads(dumps(result))
+                yield from_json(dumps(result))
             else:
                 yield None
-                yield from map(json.loads, filter(None, result))
+                yield from map(from_json, filter(None, result))
         except Error as error:
-            error.result = error.result and json.loads(dumps(error.result))
+            error.result = error.result and from_json(dumps(error.result))
             raise
         except Exception as cause:
             if cause is lines.fault:

@@ -166,8 +166,9 @@ def dumps(value: object) -> str:
     """Compact JSON. Bytes become hex."""
     if isinstance(value, str):
         return value if isinstance(value, Raw) else quote(value)
-    if isinstance(value, dict):
-        return "{" + ",".join([f"{quote(key)}:{dumps(member)}" for key, member in value.items()]) + "}"
+    if isinstance(value, (dict, Pairs)):
+        members = value.items() if isinstance(value, dict) else value
+        return "{" + ",".join([f"{quote(k)}:{quote(v) if type(v) is str else dumps(v)}" for k, v in members]) + "}"
     if value is None:
         return "null"
     if isinstance(value, bool):
@@ -176,8 +177,6 @@ def dumps(value: object) -> str:
         return repr(value)
     if isinstance(value, bytes):
         return f'"{value.hex()}"'
-    if isinstance(value, Pairs):
-        return "{" + ",".join([f"{quote(key)}:{dumps(member)}" for key, member in value]) + "}"
     if isinstance(value, (list, tuple)):
         return "[" + ",".join([dumps(item) for item in value]) + "]"
     raise TypeError(f"{type(value).__name__} is not JSON")

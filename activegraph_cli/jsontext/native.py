@@ -1,20 +1,42 @@
-"""Python's own values as JSON text."""
+"""Python's own values as JSON text, and back."""
 
 from __future__ import annotations
 
 import json
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import MAX_DEPTH
 
+# Not orjson, which spells some floats otherwise, and so would change the hashes of recorded requests.
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=dict).encode
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_PAST_64_BITS = b"0" * 19
+
+
+def from_json(text: str) -> Any:
+    """Valid JSON text as Python's values.
+
+    orjson would round an integer past 64 bits, and refuses half a surrogate pair and a float past the largest.
+    """
+    import orjson
+
+    try:
+        if _PAST_64_BITS not in (data := text.encode()).translate(_DIGITS_AS_ZEROS):
+            return orjson.loads(data)
+    except ValueError:
+        pass
+    return json.loads(text)
+
 
 def to_json(value: object, field: str) -> str:
     """Compact JSON for a Python value. What JSON cannot hold is refused, with its path, and never converted."""
+    if type(value) is int:
+        return repr(value)
     _check(value, field)
-    # Not orjson, which refuses integers past 64 bits.
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)
+    text = _encode(value)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 

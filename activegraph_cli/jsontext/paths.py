@@ -59,6 +59,8 @@ def _canonical(value: object) -> str:
         return "[" + ",".join([_canonical(item) for item in value]) + "]"
     if not isinstance(value, Number):
         return ascii(value)
+    if value.isdigit():
+        return f"{significant}e{len(value) - len(significant)}" if (significant := value.rstrip("0")) else "0"
     try:
         sign, digits, exponent = Decimal(value).as_tuple()
     except InvalidOperation:

@@ -65,6 +65,7 @@ class Appender:
         self._starts_chain = chain
         self._warn = warn
         self._names = NameBook(folder)
+        self._objects: ObjectIndex | None = None
         # A resumed script finds its events by their keys, in a fork too.
         self.inherits_keys = False
 
@@ -79,48 +80,66 @@ class Appender:
 
         `closing` makes one more draft, of a built-in type, from the receipt for the spool's drafts.
         """
-        placing = _Placing(self._run, self._names, self._starts_chain, self.inherits_keys)
+        placing = self.placing(spool, closing, premises)
+        self._log.write(self._run, spool.types, spool.actors, placing.work, durable, spool.count == 1 and not closing)
+        self._objects = placing.objects
+        return placing.concluded(self._warn)
 
-        def work(writer: Writer) -> None:
-            for seq, types in premises:
-                if writer.has_any(types, seq):
-                    raise MovedError(f"run {self._run.id} kept changing while this write was judged", hint="try again")
-            placing.place_all(writer, spool, closing)
-
-        self._log.write(self._run, spool.types, spool.actors, work, durable)
-        # Warnings wait until the lock is released, since writing to a full stderr pipe would block.
-        for warning in placing.warnings:
-            self._warn(warning)
-        if placing.warning_count > _MAX_WARNINGS:
-            self._warn(f"and {placing.warning_count - _MAX_WARNINGS} more warnings")
-        return placing.receipt
+    def placing(
+        self, drafts: Iterable[Draft], closing: Callable[[Receipt], Draft] | None, premises: Iterable[Premise]
+    ) -> Placing:
+        how = (self._run, self._names, self._starts_chain, self.inherits_keys)
+        earlier, self._objects = self._objects, None
+        return Placing(*how, drafts, closing, premises, earlier)
 
     def dry_run(self, writer: Writer, drafts: Iterable[Draft]) -> None:
         """Give `writer` what an append would. The names that this defines are defined again by the real one."""
-        copies = (draft.copy() for draft in drafts)
-        _Placing(self._run, self._names, False, self.inherits_keys).place_all(writer, copies, None)
+        Placing(self._run, self._names, False, self.inherits_keys, (draft.copy() for draft in drafts)).work(writer)
 
 
-class _Placing:
-    """One append in progress, which gives each draft its seq, its ids and its hashes."""
+class Placing:
+    """One append, whose `work` gives each draft its seq, its ids and its hashes, inside the write transaction."""
 
-    def __init__(self, run: Run, names: NameBook, starts_chain: bool, inherits_keys: bool) -> None:
-        self._inherits_keys = inherits_keys
-        self.receipt = Receipt()
-        self.warnings: list[str] = []
-        self.warning_count = 0
+    def __init__(
+        self,
+        run: Run,
+        names: NameBook,
+        starts_chain: bool,
+        inherits_keys: bool,
+        drafts: Iterable[Draft],
+        closing: Callable[[Receipt], Draft] | None = None,
+        premises: Iterable[Premise] = (),
+        earlier: ObjectIndex | None = None,
+    ) -> None:
         self._run = run
         self._names = names
         self._starts_chain = starts_chain
+        self._inherits_keys = inherits_keys
+        self._drafts = drafts
+        self._closing = closing
+        self._premises = premises
+        self._earlier = earlier
 
-    def place_all(self, writer: Writer, drafts: Iterable[Draft], closing: Callable[[Receipt], Draft] | None) -> None:
-        self._writer = writer
-        self._objects = ObjectIndex(writer)
-        self._seq = writer.last_seq
+    def work(self, writer: Writer) -> None:
+        for seq, types in self._premises:
+            if writer.has_any(types, seq):
+                raise MovedError(f"run {self._run.id} kept changing while this write was judged", hint="try again")
+        self.receipt, self._warnings, self._warning_count = Receipt(), list[str](), 0
+        self._writer, self._seq = writer, writer.last_seq
+        self.objects, self._earlier = ObjectIndex(writer, self._earlier), None
         self._chain = writer.chain or (CHAIN_START if self._starts_chain else None)
-        self._place(drafts)
-        if closing:
-            self._place([closing(self.receipt)])
+        self._place(self._drafts)
+        if self._closing:
+            self._place([self._closing(self.receipt)])
+        self.objects.seq = self._seq
+
+    def concluded(self, warn: Callable[[str], None]) -> Receipt:
+        """Warnings wait until the lock is released, since writing to a full stderr pipe would block."""
+        for warning in self._warnings:
+            warn(warning)
+        if self._warning_count > _MAX_WARNINGS:
+            warn(f"and {self._warning_count - _MAX_WARNINGS} more warnings")
+        return self.receipt
 
     def _place(self, drafts: Iterable[Draft]) -> None:
         writer, receipt = self._writer, self.receipt
@@ -169,15 +188,15 @@ class _Placing:
         type, payload, ids = draft.type, draft.payload, draft.ids or _NO_IDS
         if type == "object.created":
             if ids:
-                return payload, ids["id"], self._objects.claim(ids["id"])
+                return payload, ids["id"], self.objects.claim(ids["id"])
             if draft.verbatim:
                 return payload, None, None
-            minted, entry = self._objects.mint(draft.label or "")
+            minted, entry = self.objects.mint(draft.label or "")
             return f'{payload[:-1]},"id":"{minted}"}}', minted, entry
         if type in OBJECT_FIELDS:
             place = None
             for object_id in ids.values():
-                effective, place = self._objects.touch(object_id, type)
+                effective, place = self.objects.touch(object_id, type)
                 if not effective:
                     self._note(draft, f"{type} names {object_id}, which does not exist")
             return payload, ids.get("id"), place
@@ -187,7 +206,7 @@ class _Placing:
             for frame in ids.values():
                 self._require_open(frame)
             if type == "frame.opened":
-                _, entry = self._objects.mint(_FRAME_KIND)
+                _, entry = self.objects.mint(_FRAME_KIND)
                 return f'{payload[:-1]}{"," if ids else ""}"frame":"f{entry[1]}"}}', f"f{entry[1]}", entry
         return payload, None, None
 
@@ -229,6 +248,6 @@ class _Placing:
     def _note(self, draft: Draft, warning: str) -> None:
         if draft.verbatim:
             return
-        self.warning_count += 1
-        if self.warning_count <= _MAX_WARNINGS:
-            self.warnings.append(f"line {draft.line}: {warning}" if draft.line else warning)
+        self._warning_count += 1
+        if self._warning_count <= _MAX_WARNINGS:
+            self._warnings.append(f"line {draft.line}: {warning}" if draft.line else warning)

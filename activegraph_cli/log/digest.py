@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -38,7 +39,9 @@ class Digest:
         self.count = 0
 
     def add(self, fields: Iterable[int | str | bytes | None]) -> None:
-        self._hash.update(b"".join(map(_framed, fields)))
+        """Each field has its length in front, so that no two lists of fields give the same bytes."""
+        encoded = [field if field is None or type(field) is bytes else str(field).encode() for field in fields]
+        self._hash.update(b"".join([b"-" if data is None else b"%d:%b" % (len(data), data) for data in encoded]))
         self.count += 1
 
     @property
@@ -54,17 +57,16 @@ def digest_of(log: Log, run: Run, until: int, progress: Callable[[int, int], Non
     return digest.value
 
 
-def stored_events(log: Log, run: Run, with_values: bool = True) -> Iterator[Stored]:
-    """A lineage's events. Unless `with_values` is set, the payload of a large value's chunk is given as {}."""
-    for *fields, ctx, payload in log.events.fields(run, log.events.head(run), with_values):
-        if payload is None:
-            log.events.at(run, fields[0])  # raises the error that names the damage
-        yield Stored._make((*fields, ctx and ctx.decode(errors="replace"), payload.decode(errors="replace")))
+def stored_events(log: Log, run: Run, with_values: bool = True, known: Iterable[str] = ()) -> Iterator[Stored]:
+    """A lineage's events. Unless `with_values` is set, the payload of a large value's chunk is given as {}.
 
-
-def _framed(field: int | str | bytes | None) -> bytes:
-    """A field with its length in front, so that no two lists of fields give the same bytes."""
-    if field is None:
-        return b"-"
-    data = field if isinstance(field, bytes) else str(field).encode()
-    return b"%d:%b" % (len(data), data)
+    `known` are another run's payloads, in order. To save memory, an equal payload is given as that very string, and
+    events of one moment share their time.
+    """
+    ts_ms, rows = 0, log.events.fields(run, log.events.head(run), with_values)
+    for row, other in zip(rows, chain(known, repeat("")), strict=False):
+        if row[-1] is None:
+            log.events.at(run, row[0])  # raises the error that names the damage
+        ctx, payload = row[-2] and row[-2].decode(errors="replace"), row[-1].decode(errors="replace")
+        ts_ms = ts_ms if row[4] == ts_ms else row[4]
+        yield Stored._make((*row[:4], ts_ms, *row[5:-2], ctx, other if other == payload else payload))

@@ -210,8 +210,19 @@ class Log(Protocol):
     @property
     def identity(self) -> str: ...
 
-    def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
-        """Store all that `work` adds, or nothing if it raises. It may be called from another thread."""
+    def write(
+        self,
+        run: Run,
+        types: set[str],
+        actors: set[str],
+        work: Callable[[Writer], None],
+        durable: bool,
+        is_single: bool = False,
+    ) -> None:
+        """Store all that `work` adds, or nothing if it raises. It may be called from another thread.
+
+        Work that `is_single` adds one event at most, and may be called a second time in the place of the first.
+        """
 
     def preview(self, run: Run) -> Writer:
         """A writer's look-ups, with no lock and no `add`."""

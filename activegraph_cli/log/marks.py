@@ -153,3 +153,6 @@ class Marks:
 
 def _number(text: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 19 else 0
+
+
+NONE = Marks("", None)

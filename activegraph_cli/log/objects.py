@@ -18,12 +18,18 @@ _ENDED_BY = {_UNKNOWN: None, _ALIVE: "object.removed", _REMOVED: "object.replace
 
 
 class ObjectIndex:
-    """The id index as one write sees it, with the counters and the objects' states that it has looked up."""
+    """The id index as one write sees it, with the counters and the objects' states that it has looked up.
 
-    def __init__(self, writer: Writer) -> None:
+    It takes over what an `earlier` one knew, if nothing has been written since that one's last `seq`.
+    """
+
+    def __init__(self, writer: Writer, earlier: ObjectIndex | None = None) -> None:
         self._writer = writer
+        self.seq = writer.last_seq
         self._counters: dict[str, int] = {}
         self._states: dict[str, int] = {}
+        if earlier and earlier.seq == self.seq:
+            self._counters, self._states = earlier._counters, earlier._states
 
     def mint(self, kind: str) -> tuple[str, tuple[str, int]]:
         """A new id, and its place in the index."""

@@ -30,11 +30,14 @@ _SURROGATES = re.compile("[\ud800-\udfff]")
 
 def escaped(payload: str) -> str:
     """A payload in the packed form, with nothing taken out of it. `payload` is text that `dumps` made."""
-    return _LOOKS_LIKE_REFERENCE.sub(r"\1$\2", _printable(payload))
+    text = _printable(payload)
+    return _LOOKS_LIKE_REFERENCE.sub(r"\1$\2", text) if '"$' in text else text
 
 
 def packed(payload: str, values: Values) -> str:
     """The payload to store. What it refers to has been added to `values`."""
+    if len(payload) < 2 * MAX_DEPTH and "\\u" not in payload:  # too short to hold a value, or to be too deep
+        return escaped(payload)
     members = {key: value if key in _NEVER_PACKED else Raw(_packed(value, values)) for key, value in _checked(payload)}
     return _printable(dumps(members))
 
@@ -55,7 +58,8 @@ def _checked(payload: str) -> Pairs:
 
 def unpacked(payload: str, values: Values) -> str:
     """A packed payload, whole."""
-    return _ESCAPED_KEY.sub(r"\1\2", _Unpacking(values).whole(payload, 0))
+    text = _Unpacking(values).whole(payload, 0) if '{"$' in payload else payload
+    return _ESCAPED_KEY.sub(r"\1\2", text) if '"$$' in text else text
 
 
 def referred_to(reference: Pairs, values: Values) -> object:
@@ -68,9 +72,11 @@ def referred_to(reference: Pairs, values: Values) -> object:
 
 
 def _packed(value: object, values: Values) -> str:
-    if type(value) is str and len(value) >= _MIN_STRING_CHARS:
-        data = value.encode(errors="surrogatepass")
-        return dumps({"$chunks": values.add_bytes(data), "size": len(data)})
+    if type(value) is str:
+        if len(value) < _MIN_STRING_CHARS:
+            return quote(value)
+        names = '","'.join(values.add_bytes(data := value.encode(errors="surrogatepass")))
+        return f'{{"$chunks":["{names}"],"size":{len(data)}}}'
     if isinstance(value, Pairs):
         text = "{" + ",".join([f"{quote(key)}:{_packed(member, values)}" for key, member in value]) + "}"
     elif isinstance(value, list):

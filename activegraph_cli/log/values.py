@@ -98,7 +98,7 @@ class Values:
     def add_bytes(self, data: bytes) -> list[str]:
         """Returns the names of its chunks."""
         most = _ROW_BYTES if len(data) < _SHORT_BYTES else CHUNK_BYTES
-        chunks = [(name_of(chunk), chunk) for chunk in chunked([data], most)]
+        chunks = [(name_of(chunk), chunk) for chunk in (chunked([data], most) if len(data) > most else [data])]
         self._added_chunks.update(chunks)
         return [name for name, _ in chunks]
 

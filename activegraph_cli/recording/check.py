@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 _OUTER_ONLY = ("AG_URL", "AG_RUN", "AG_LIMIT_DEFAULT")
 _MAX_NAMED_CALLS = 10
+# A check holds two runs in memory, so it leaves the caching of their files to the system.
+_SCRATCH_CACHE_KB = "4096"
 
 
 @dataclass
@@ -87,6 +89,7 @@ def scratch_session(session: Session, options: CheckOptions, packs: list[Pack]) 
 
         variables = without_gateway(variables)
     variables |= Scope(session).for_other_store() | {"AG_SYNC": "normal", "AG_LIVE_ONLY": options.only}
+    variables.setdefault("AG_CACHE_KB", _SCRATCH_CACHE_KB)
     variables["AG_STAND_INS"] = " ".join(pack.hash for pack in packs)
     with (
         scratch_folder() as folder,

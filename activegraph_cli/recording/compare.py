@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from difflib import SequenceMatcher
-from itertools import islice
+from functools import cached_property
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from activegraph_cli.jsontext import Pairs, dumps, fields_in, masks, parse
@@ -16,7 +17,7 @@ from activegraph_cli.jsontext.paths import fingerprint
 from activegraph_cli.jsontext.words import common_start, likeness
 from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESPONSES, VALUE, api_of
 from activegraph_cli.recording.divergence import Divergence
-from activegraph_cli.recording.order import Order
+from activegraph_cli.recording.order import Order, is_unchanged
 from activegraph_cli.resume.backfill import renamed
 from activegraph_cli.resume.identity import whole_request
 
@@ -51,18 +52,21 @@ class Comparison:
         self._rerun = rerun
         self._identity = identity
         self._fed = made.fed
-        self._given = made.excused | {step.event.seq for step in made.fed.values()}
+        self._given = made.excused.union(step.event.seq for step in made.fed.values())
         self._refusals = made.refusals
         self._pair()
         self.compared = sum(
             seq not in self._fed and twin.event is not recorded.ending for seq, twin in self.twins.items()
         )
-        self.order = Order(recorded, rerun, self.twins)
+
+    @cached_property
+    def order(self) -> Order:
+        return Order(self._recorded, self._rerun, self.twins)
 
     def divergences(self, any_order: bool) -> list[Divergence]:
         """The earliest first."""
         found = [*self._unpaired(), *self._other_causes()]
-        for late, early in () if any_order else self.order.moved():
+        for late, early in () if any_order or is_unchanged(self._recorded, self.twins) else self.order.moved():
             found.append(Divergence.at(late.event.seq, "moved", late, "$", _shown(late), _shown(early)))
         failures = {
             self._fire_key(step): fields_in(step.event.payload).get("error")
@@ -75,19 +79,17 @@ class Comparison:
         return sorted(found, key=lambda divergence: (divergence.seq, divergence.kind == "missing"))
 
     def _pair(self) -> None:
-        old = [
-            (self._name(s, s.fire_key, self._value(s, self._recorded)), s)
-            for s in self._own(self._recorded, self._given)
-        ]
-        waiting: dict[bytes, deque[Step]] = defaultdict(deque)
-        calls = self._recorded.history.calls
+        calls, own = self._recorded.history.calls, list(self._own(self._recorded, self._given))
         # A call that --fresh made again is served in the place of the one that it renewed.
-        for name, step in sorted(
-            old, key=lambda pair: getattr(calls.get(pair[1].event.seq), "place", pair[1].event.seq)
-        ):
+        unpaired = deque(sorted(own, key=lambda step: getattr(calls.get(step.event.seq), "place", step.event.seq)))
+        later = self._pair_unchanged(unpaired)
+        old = [(self._name(step, step.fire_key, self._value(step, self._recorded)), step) for step in unpaired]
+        waiting: dict[bytes, deque[Step]] = defaultdict(deque)
+        for name, step in old:
             waiting[name].append(step)
+        old.sort(key=lambda pair: pair[1].event.seq)
         new = []
-        for step in self._rerun.steps:
+        for step in later:
             twin = self._fed.get(step.event.seq)
             if not (twin or _is_response(self._rerun, step)):
                 new.append((name := self._name(step, self._fire_key(step), self._new_value(step)), step))
@@ -97,7 +99,20 @@ class Comparison:
         if any(waiting.values()) or any(step.event.seq not in self.twins for _, step in new):
             self._align([pair for pair in old if not pair[1].firing], [pair for pair in new if not pair[1].firing])
         self._pair_responses()
-        self.twins = dict(sorted(self.twins.items()))
+        if any(one > other for one, other in pairwise(self.twins)):
+            self.twins = dict(sorted(self.twins.items()))
+
+    def _pair_unchanged(self, unpaired: deque[Step]) -> list[Step]:
+        """Pair steps for as long as they have the very same text, which spares parsing them. Returns the later ones."""
+        for n, step in enumerate(self._rerun.steps):
+            if twin := self._fed.get(step.event.seq):
+                self._note_twin(step, twin)
+            elif not _is_response(self._rerun, step):
+                old = unpaired[0] if unpaired and not self.renamed else None
+                if not old or _text(step, self._fire_key(step)) != _text(old, old.fire_key):
+                    return self._rerun.steps[n:]
+                self.twins[step.event.seq] = unpaired.popleft()
+        return []
 
     def _own(self, run: EffectiveRun, given: set[int]) -> Iterator[Step]:
         return (step for step in run.steps if step.event.seq not in given and not _is_response(run, step))
@@ -135,7 +150,7 @@ class Comparison:
 
     def _note_twin(self, step: Step, twin: Step) -> None:
         self.twins[step.event.seq] = twin
-        if step.event.type == "object.created":
+        if step.event.type == "object.created" and step.event.payload != twin.event.payload:
             new, old = (fields_in(event.payload).get("id") for event in (step.event, twin.event))
             if new != old and isinstance(new, str) and isinstance(old, str):
                 self.renamed[new] = old
@@ -173,10 +188,11 @@ class Comparison:
             twin = self.twins.get(int(part[1:])) if part[:1] == "@" and part[1:].isdecimal() else None
             return f"@{twin.event.seq}" if twin else self.renamed.get(part, part)
 
-        return "|".join(map(recorded, step.fire_key.split("|")))
+        return "|".join(map(recorded, step.fire_key.split("|"))) if step.firing else ""
 
     def _unpaired(self) -> Iterator[Divergence]:
-        paired = {twin.event.seq for twin in self.twins.values()} | self._given | self._recorded.optional
+        paired = self._given
+        paired.update((twin.event.seq for twin in self.twins.values()), self._recorded.optional)
         missing = _Missing(self._recorded, self._rerun, paired)
         place, count = 2, 0
         for step in self._rerun.steps:
@@ -267,6 +283,10 @@ class _Missing:
             return sum(2 if MISSING in pair else 2 - likeness(*map(dumps, pair)) for _, *pair in changes)
 
         return min(candidates[:_MAX_UNPACKED], key=distance)
+
+
+def _text(step: Step, fire_key: str) -> tuple[str, ...]:
+    return fire_key, step.event.type, step.event.actor, step.event.payload
 
 
 def _most_worded(step: Step) -> int:

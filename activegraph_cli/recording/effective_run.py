@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 # A value counts only through the call that refers to it.
 _NO_STEPS = ("run.started", VALUE)
-_NO_MARKS = marks.Marks("", None)
 
 
 class Step(NamedTuple):
@@ -64,7 +63,8 @@ class EffectiveRun:
     `by_gates` are the calls that policies' gates made. `from_outside` are what others wrote while a script ran.
     """
 
-    def __init__(self, session: Session, run: Run, identity: Identity) -> None:
+    def __init__(self, session: Session, run: Run, identity: Identity, like: EffectiveRun | None = None) -> None:
+        """It shares the payloads that it has in common with the run that it is `like`, to save memory."""
         self.values = session.values(run)
         self.history = History(identity, self.values)
         self.all: list[Step] = []
@@ -72,7 +72,7 @@ class EffectiveRun:
         self._identity = identity
         self._marks: dict[int, marks.Marks] = {}
         self._by_script: set[int] = set()
-        self._read(session.log, run)
+        self._read(session.log, run, like)
         self.ending = self.all[-1].event if self.all and self.all[-1].event.type == "run.ended" else None
         self.ending_marks = marks.Marks("run.ended", self.ending and self.ending.ctx)
         unreached = set(self.ending_marks.numbers(marks.UNREACHED))
@@ -87,7 +87,8 @@ class EffectiveRun:
         self.steps = [s for s in self.all if s.event.seq not in self.ignored and s.event.type not in _NO_STEPS]
         steps = [step for step in self.steps if step.event is not self.ending]
         self.left = {event.seq for event, firing in steps if (firing or event).seq in unreached}
-        self.inner = {event.seq: call for event, _ in steps for call in self.history.enclosing(event.seq)}
+        nested = (event.seq for event, _ in steps if event.seq in self.history.made_by)
+        self.inner = {seq: call for seq in nested for call in self.history.enclosing(seq)}
         self.by_gates = {seq for call in self.calls if call.is_by_gate for seq in (call.seq, call.response_seq)}
         self._note_operators_events()
         asked = (event.model for event, _ in self.all if event.type == "llm.requested" and event.model)
@@ -97,7 +98,10 @@ class EffectiveRun:
         return self.all[seq - 1].event
 
     def marks_at(self, seq: int) -> marks.Marks:
-        return self._marks.get(seq, _NO_MARKS)
+        return self._marks.get(seq, marks.NONE)
+
+    def has_mark(self, name: str) -> bool:
+        return any(name in found for found in self._marks.values())
 
     @property
     def last_attempt(self) -> int:
@@ -166,13 +170,15 @@ class EffectiveRun:
         """The events of applied patches."""
         return {event.seq for settlement in self.settlements for event in settlement.events[1:]}
 
-    def _read(self, log: Log, run: Run) -> None:
-        for event, firing, found in self.history.walk(stored_events(log, run, with_values=False)):
+    def _read(self, log: Log, run: Run, like: EffectiveRun | None) -> None:
+        known = (event.payload for event, _ in like.all) if like else ()
+        for event, firing, found in self.history.walk(stored_events(log, run, with_values=False, known=known)):
             self.all.append(Step(event, firing))
-            self.clocks += clock_readings(event, found)
-            if found:
+            if has_marks := bool(found):
                 self._marks[event.seq] = found
-            if found.is_step_of_script(event.idem):
+            if has_marks or event.type == PROPOSED:
+                self.clocks += clock_readings(event, found)
+            if (has_marks or event.idem) and found.is_step_of_script(event.idem):
                 self._by_script.add(event.seq)
 
     def _held_call(self, proposal: Stored) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from activegraph_cli.log import marks
@@ -95,9 +96,17 @@ class Order:
                 yield call.fire_key
 
 
+def is_unchanged(recorded: EffectiveRun, twins: dict[int, Step]) -> bool:
+    """Whether every step is in the order of the log, as it was recorded. Then nobody need ask which ones overlapped."""
+    in_order = all(one.event.seq < other.event.seq for one, other in pairwise(twins.values()))
+    return in_order and marks.ORDER not in recorded.ending_marks
+
+
 def has_timings(run: EffectiveRun) -> bool:
     """Whether the run says when its steps began, as all do since release 0.4 that have a call or an overlap."""
-    return any(call.step_id for call in run.calls) or any(s.lead_ms for spans in run.spans.values() for s in spans)
+    if any(call.step_id for call in run.calls):
+        return True
+    return run.has_mark(marks.LEAD_MS) and any(span.lead_ms for spans in run.spans.values() for span in spans)
 
 
 def _stretches(order: list[int]) -> list[tuple[int, int, int]]:

@@ -98,12 +98,13 @@ class Rerun:
         seqs = (effective.by_gates | (effective.by_operator if by_script else set())) - self.excused
         self.excused |= seqs
         attempt.backfill.add((packs.restated(e), True, None) for e, _ in effective.steps if e.seq in seqs)
-        attempt.add_ids(
-            (event.seq, without_id(event.payload), str(object_id))
-            for event, firing in effective.steps
-            if event.type == "object.created" and not firing and event.seq not in self.excused
-            if validate.is_text(object_id := fields_in(event.payload).get("id"))
-        )
+        if by_script:
+            attempt.add_ids(
+                (event.seq, without_id(event.payload), str(object_id))
+                for event, firing in effective.steps
+                if event.type == "object.created" and not firing and event.seq not in self.excused
+                if validate.is_text(object_id := fields_in(event.payload).get("id"))
+            )
         attempt.backfill.write_due()
 
     def feed(self, packs: TodaysPacks) -> None:

@@ -162,7 +162,7 @@ class RunCheck:
         made.finish(status if by_script else None)
         if self.is_new and not findings.status and session.log.runs.status(made.run) == "live":
             lifecycle.end(session, made.run, lifecycle.ending("done"))
-        rerun = EffectiveRun(session, made.run, self.identity)
+        rerun = EffectiveRun(session, made.run, self.identity, like=self._recorded)
         rerun.steps = [step for step in rerun.steps if step.event.seq not in self._packs.added_seqs]
         self.has_fired, self.changed_packs = bool(rerun.history.tries), changed_packs(self._recorded, rerun)
         comparison = Comparison(self._recorded, rerun, self.identity, made)

@@ -63,4 +63,5 @@ class Source:
         if self.notes != Notes():
             with changing_notes(self._session, run) as notes:
                 vars(notes).update(vars(self.notes))
-        return run, self._spool.count
+        count, self._spool = self._spool.count, Spool(self._spool.folder)
+        return run, count

@@ -11,12 +11,12 @@ import marshal
 import re
 from typing import TYPE_CHECKING
 
-from activegraph_cli.jsontext import Pairs, dumps, evaluate, parse, paths
+from activegraph_cli.jsontext import Pairs, dumps, evaluate, fields_in, parse, paths
 from activegraph_cli.log import validate
 from activegraph_cli.log.append import Appender
 from activegraph_cli.log.digest import Stored
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import LABEL_FIELDS, OBJECT_FIELDS, REQUESTS, RESPONSES, api_of
+from activegraph_cli.log.model import END, LABEL_FIELDS, OBJECT_FIELDS, REQUESTS, RESPONSES, api_of
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.write.policy.patches import patches_of
 
@@ -85,6 +85,12 @@ class Backfill:
         outside = "SELECT 1 FROM outside JOIN backfill USING (seq) WHERE placed IS NULL"
         with self._attempt as database:
             return bool(database.one(f"{outside} UNION ALL SELECT 1 FROM settlements LIMIT 1"))
+
+    @property
+    def next_due(self) -> int:
+        """The lowest recorded seq at which an event waits to be written."""
+        with self._attempt as database:
+            return database.value("SELECT min(seq) FROM backfill WHERE by_seq AND placed IS NULL") or END
 
     def placed(self) -> dict[int, int]:
         """For each event that was written, its new seq and its recorded one."""
@@ -221,29 +227,37 @@ def for_patch(event: Stored, patch_id: str) -> Stored:
 def redraft(
     session: Session, run: Run, recorded: Run, event: Stored, ids: dict[str, str], cause: int | None
 ) -> tuple[Draft, str | None]:
-    """A recorded event as a draft for the replay, and the recorded id of the object that it creates, if any.
+    """A recorded event as the replay's next draft, and the recorded id of the object that it creates, if any.
 
     `ids` maps the ids that have changed, and `cause` is the new seq of the event's cause, if that is known.
     """
-    payload = dumps(renamed(parse(event.payload), ids)) if ids else event.payload
-    if event.caused_by and not cause:
-        head = session.log.events.head(run)
-        cause = min(max(event.caused_by + head + 1 - event.seq, 1), head)
-    draft = Draft(event.type, payload, event.actor, cause, event.ctx, event.idem, event.model or event.tool)
-    fields = dict(parse(payload))
-    draft.ids = {name: fields[name] for name in _ID_FIELDS.get(event.type, ()) if validate.is_text(fields.get(name))}
-    draft.req_hash = event.req_hash
-    if event.type == "frame.opened":
-        draft.payload = evaluate("SELECT json_remove(?, '$.frame')", payload)[0]
-    if event.type != "object.created":
-        return draft, None
-    # It keeps its id, unless today's code has taken that.
-    old_id, graph = str(dict(parse(event.payload)).get("id")), session.projection.graph
-    if graph(run).version(old_id) and old_id not in ids and graph(recorded, event.seq).history(old_id) == [event.seq]:
-        draft.label, draft.payload = str(fields.get("kind")), without_id(payload)
-    else:
-        draft.ids = {"id": ids.get(old_id, old_id)}
+    draft, old_id = draft_after(session.log.events.head(run), event, ids, cause)
+    graph = session.projection.graph
+    # An object keeps its id, unless today's code has taken that.
+    if old_id and old_id not in ids and graph(run).version(old_id):
+        if graph(recorded, event.seq).history(old_id) == [event.seq]:
+            draft.label, draft.ids = str(fields_in(draft.payload).get("kind")), None
+            draft.payload = without_id(draft.payload)
     return draft, old_id
+
+
+def draft_after(head: int, event: Stored, ids: dict[str, str], cause: int | None) -> tuple[Draft, str | None]:
+    """What `redraft` gives when the replay's last seq is `head`, if the event's id is free."""
+    type, payload = event.type, dumps(renamed(parse(event.payload), ids)) if ids else event.payload
+    if event.caused_by and not cause:
+        cause = min(max(event.caused_by + head + 1 - event.seq, 1), head)
+    draft = Draft(type, payload, event.actor, cause, event.ctx, event.idem, event.model or event.tool)
+    draft.req_hash = event.req_hash
+    if type == "object.created":
+        old_id = str(fields_in(event.payload).get("id"))
+        draft.ids = {"id": ids.get(old_id, old_id)}
+        return draft, old_id
+    if type in _ID_FIELDS:
+        fields = fields_in(payload)
+        draft.ids = {name: fields[name] for name in _ID_FIELDS[type] if validate.is_text(fields.get(name))}
+    if type == "frame.opened":
+        draft.payload = evaluate("SELECT json_remove(?, '$.frame')", payload)[0]
+    return draft, None
 
 
 def without_id(payload: str) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import time
 
+from activegraph_cli.caller import NeedsProcess
 from activegraph_cli.errors import BusyError, DamagedError, DivergedError, Error, HeldError, InvalidError, shortened
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, fields_in
@@ -17,6 +18,7 @@ from activegraph_cli.log.model import APPROVAL_REQUIRED, label_of
 from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_running, response_to
 from activegraph_cli.resume.attempt import Turn, call_name
+from activegraph_cli.resume.identity import Identity
 from activegraph_cli.resume.resuming import NewDatabase, Resuming
 from activegraph_cli.write.scope import Scope
 
@@ -72,6 +74,7 @@ class Call:
         self._terms = terms
         self._is_keyed = "key" in request
         self._is_judged = False
+        self._identity = b""
         self._label = str(request[_LABELS[kind]])
         self._unredacted = dumps(request)
         self._whole = session.settings.redacted(self._unredacted)
@@ -97,10 +100,10 @@ class Call:
 
     @property
     def identity(self) -> bytes:
-        from activegraph_cli.resume.identity import Identity
-
-        attempt = self._resuming or self._attempt
-        return (attempt.identity if attempt else Identity()).of_request(self._request, self._values)
+        if not self._identity:
+            attempt = self._resuming or self._attempt
+            self._identity = (attempt.identity if attempt else Identity()).of_request(self._request, self._values)
+        return self._identity
 
     @property
     def scope(self) -> dict[str, str]:
@@ -130,7 +133,7 @@ class Call:
     def begin(self) -> str | None:
         """The response's payload, whole, if the call is served. Otherwise it is requested, and is now to be made."""
         replay = None if self._attempt is None or isinstance(self._attempt, Resuming) else self._attempt
-        turn = self._take_turn(replay)
+        turn = self._take_turn(replay) if self._session.caller.can_start_programs else self._take_served_turn()
         try:
             served = self._serve(turn, replay)
             if served and not replay and served.hash != sha3(served.payload.encode()):
@@ -231,8 +234,6 @@ class Call:
         """The reactor has made the database if the firing was tried before. Otherwise its first call does."""
         assert self._outbox
         if not os.path.exists(path := self._outbox.answers_path):
-            from activegraph_cli.resume.identity import Identity
-
             self._outbox.require_open()
             identity = self._attempt.identity if self._attempt else Identity()
             with NewDatabase(path, 0, f"{self._run.id} {self._fire_key()}", identity):
@@ -255,6 +256,19 @@ class Call:
         if self._is_keyed or self._terms.once:
             return standalone.numbered_try(log, self._run, self._request, self.identity)
         return standalone.latest_answer(log, self._run, self._request)
+
+    def _take_served_turn(self) -> Turn:
+        """The turn is undone, unless its answer is recorded and has nothing to do with the caller's input."""
+        from contextlib import nullcontext
+
+        if self._attempt and self._attempt.is_replay:
+            raise NeedsProcess
+        with self._resuming or nullcontext():
+            turn = self._take_turn(None)
+            found = marks.Marks("tool.responded", turn.answer.ctx if turn.answer else None)
+            if not turn.answer or marks.READ_STDIN in found or marks.PIPE_ENDED in found:
+                raise NeedsProcess
+        return turn
 
     @property
     def _is_offline(self) -> bool:
@@ -380,7 +394,7 @@ class Call:
         if self._writer is None:
             from activegraph_cli.write.run_writer import RunWriter  # a call that is served need not load the append
 
-            self._writer = RunWriter(self._session, self._run)
+            self._writer = RunWriter(self._session, self._run, (self._outbox, self._attempt))
         return self._writer
 
     def _write(self, what: str, payload: str, ctx: str | None, cause: int | None, idem: str | None = None) -> int:

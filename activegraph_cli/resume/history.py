@@ -101,6 +101,9 @@ class History:
     def walk(self, events: Iterable[E]) -> Iterator[tuple[E, RecordedFiring | None, marks.Marks]]:
         """Each event, with the firing that it is part of, and its marks."""
         for event in events:
+            if not (event.ctx or event.caused_by or event.type == "behavior.started"):  # most events of a long run
+                yield event, None, marks.NONE
+                continue
             asked = self.calls.get(event.caused_by or 0) if event.type in RESPONSES else None
             # A response may come after its firing is over, from a call that outlived it.
             firing, found = self._firing_of(event) or (asked.firing if asked else None), marks_of(event)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # With a key, these fields of a request are all that counts.
 _COUNT_WITH_KEY = ("name", "key", "in")
+_latest: tuple[str, Identity] | None = None
 
 
 class Identity:
@@ -30,13 +31,18 @@ class Identity:
         self._ignored = list(ignored)
         self._spelled_folders = [dumps(folder)[1:-1] for folder in self.folders]
         self._compiled: Masks | None = None
+        self._rules = dumps([self.masks, self.folders])
 
     def as_json(self) -> str:
         return dumps({"masks": self.masks, "folders": self.folders, "ignored": self._ignored})
 
     @classmethod
     def from_json(cls, text: str) -> Identity:
-        return cls(**fields_in(text))
+        """Each step asks for this, so the latest is kept, with its compiled masks."""
+        global _latest
+        if (latest := _latest) is None or latest[0] != text:
+            latest = _latest = text, cls(**fields_in(text))
+        return latest[1]
 
     def folders_in(self, payload: str) -> list[str]:
         spelled = zip(self.folders, self._spelled_folders, strict=True)
@@ -109,7 +115,7 @@ class Identity:
     def _of_packed(self, request: Pairs, values: Values) -> bytes:
         from activegraph_cli.resume.packed_identity import PackedIdentity
 
-        return PackedIdentity(values, self._masks, dumps([self.masks, self.folders])).of(request)
+        return PackedIdentity(values, self._masks, self._rules).of(request)
 
 
 def whole_request(request: str, values: Values | None) -> str:

@@ -7,6 +7,7 @@ the recording.
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db.database import new_database
@@ -22,6 +23,7 @@ from activegraph_cli.resume.pacing import Pacing
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
+    from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.append import Receipt
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Event, Run
@@ -219,6 +221,7 @@ class Replaying(Attempt):
 
     def _as_steps(self, spool: Spool) -> Iterator[Draft]:
         step_marks, minting, is_awaited = self._emit_marks(), set(), self.pacing.awaits_any
+        graph = cache(lambda: self._session.projection.graph(self.run))
         for draft in spool:
             if draft.type != "run.ended":
                 self._make_step(draft, step_marks)
@@ -226,7 +229,7 @@ class Replaying(Attempt):
                 self.pacing.note_emit(self.identity.in_check(draft.payload))
             # Once the batch mints an id of a kind, nobody knows yet which are free.
             if draft.type == "object.created" and not draft.ids:
-                if draft.label in minting or not self._give_recorded_id(draft):
+                if draft.label in minting or not self._give_recorded_id(draft, graph):
                     minting.add(draft.label)
             yield draft
 
@@ -234,11 +237,11 @@ class Replaying(Attempt):
         super()._note_step()
         self._database.run("DELETE FROM reads")
 
-    def _give_recorded_id(self, draft: Draft) -> bool:
+    def _give_recorded_id(self, draft: Draft, graph: Callable[[], Graph]) -> bool:
         """Creations that run side by side are numbered by chance, and the script may pass an id on to a call."""
         first = "DELETE FROM ids WHERE seq = (SELECT min(seq) FROM ids WHERE creation = ?) RETURNING id"
         recorded = self._database.value(first, self.identity.in_check(draft.payload))
-        if not recorded or self._session.projection.graph(self.run).version(recorded):
+        if not recorded or graph().version(recorded):
             return False
         draft.ids, draft.payload = {"id": recorded}, f'{draft.payload[:-1]},"id":{dumps(recorded)}}}'
         return True

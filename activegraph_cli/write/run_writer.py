@@ -17,12 +17,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
-    from activegraph_cli.log.append import Premise, Receipt
+    from activegraph_cli.log.append import Placing, Premise, Receipt
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
+    from activegraph_cli.write.scope import Around
 
 _NEVER_JUDGED = RESERVED - {PROPOSED}
+_NO_RULES = (0, RULE_TYPES)
 
 
 def _is_judged(types: set[str]) -> bool:
@@ -34,12 +36,11 @@ def _is_judged(types: set[str]) -> bool:
 
 
 class RunWriter:
-    """Writes to one run, from where this command is running."""
+    """Writes to one run, from where this command is running. `around` is its outbox and attempt, if they are known."""
 
-    def __init__(self, session: Session, run: Run) -> None:
+    def __init__(self, session: Session, run: Run, around: Around | None = None) -> None:
         scope = Scope(session)
-        self.outbox = scope.outbox_on(run)
-        self.attempt = scope.attempt_on(run)
+        self.outbox, self.attempt = around or (scope.outbox_on(run), scope.attempt_on(run))
         self._call = scope.call_on(run)
         self._session = session
         self._run = run
@@ -106,7 +107,7 @@ class RunWriter:
             if self._run.rid not in self._session.rules and PROPOSED not in spool.types:
                 # Most runs have no rules, so the append itself checks that, and nothing else is looked up.
                 try:
-                    return self._appender.append(spool, durable, closing, [*premises, (0, RULE_TYPES)])
+                    return self._appender.append(spool, durable, closing, [*premises, _NO_RULES])
                 except MovedError:
                     pass
             from activegraph_cli.write.policy.judge import Judge
@@ -127,3 +128,16 @@ class RunWriter:
         for draft in spool:
             draft.ctx = marks.added(draft.ctx, {marks.IN_CALL: self._call})
             yield draft
+
+
+def append_each(session: Session, drafts: list[tuple[Run, Draft]]) -> list[Placing | None]:
+    """Append the events of several callers to a SQLite store, with one sync, for a door that is in no scope.
+
+    An event that this does not store, as on a run with rules, gives None, and is left to a `RunWriter`.
+    """
+    log, folder, chain = session.sqlite_log(), session.folder, session.settings.chain
+    placings = [
+        Appender(log, run, folder, chain, session.warn).placing([draft], None, [_NO_RULES]) for run, draft in drafts
+    ]
+    stored = log.write_each([(*pair, placing.work) for pair, placing in zip(drafts, placings, strict=True)])
+    return [placing if is_stored else None for placing, is_stored in zip(placings, stored, strict=True)]

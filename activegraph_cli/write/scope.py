@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
     from activegraph_cli.write.outbox import Outbox
 
+    Around = tuple[Outbox | None, Resuming | Replaying | None]
+
 _EXEC, _CALL, _FIRING, _GATE = "AG_EXEC", "AG_CALL", "AG_FIRING", "AG_GATE"
 # The name of the one attempt in a check's scratch store. Those of `exec` have random names.
 REPLAY = "replay"

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 COMMAND = str(Path(sys.executable).with_name("active-graph"))
 PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
+# How often a job of a few milliseconds is measured.
+SHORT_TURNS = 40
 
 
 class Cost(NamedTuple):
@@ -90,6 +92,12 @@ class Bench:
         if not path.exists():
             timed(sys.executable, self._workload, count, stdout=path)
         return path
+
+    def fresh_file(self) -> Path:
+        """Where a peer may make its database."""
+        for path in self.folder.glob("peer.db*"):
+            path.unlink()
+        return self.folder / "peer.db"
 
     def filled(self, count: int) -> Store:
         store = Store(self.folder / f"store-{count}")

@@ -10,18 +10,12 @@ from functools import partial
 from pathlib import Path
 
 from beliefs import AT, sentence
-from harness import COMMAND, PEERS, Bench, Cost, Store, in_turns, reported, timed
+from harness import COMMAND, PEERS, SHORT_TURNS, Bench, Cost, Store, in_turns, reported, timed
+from resuming import gateway, shell_calls, steps
 from shared_log import postgres
 
-_SHORT_TURNS = 40
 _TICK = ("--type", "x.tick", "--payload", '{"i":1}')
 _CLAIM = ("--type", "object.created", "--payload", '{"kind":"claim"}')
-
-
-def _fresh_file(bench: Bench) -> Path:
-    for path in bench.folder.glob("peer.db*"):
-        path.unlink()
-    return bench.folder / "peer.db"
 
 
 def start_up(bench: Bench) -> None:
@@ -32,7 +26,7 @@ def start_up(bench: Bench) -> None:
         "One `fork`": partial(timed, *store.argv("fork", store.run, 5)),
         "One warm `graph --id`": partial(store.time, "graph", "--id", "claim#1"),
     }
-    bare, *costs = in_turns(_SHORT_TURNS, partial(timed, sys.executable, "-c", "pass"), *sides.values())
+    bare, *costs = in_turns(SHORT_TURNS, partial(timed, sys.executable, "-c", "pass"), *sides.values())
     for job, cost in zip(sides, costs, strict=True):
         bench.row(job, cost._replace(megabytes=0), "`python -c pass`", bare, most=2.5)
 
@@ -40,7 +34,7 @@ def start_up(bench: Bench) -> None:
 def served(bench: Bench) -> None:
     store = bench.filled(bench.events)
     call = partial(store.time, "call", "--name", "t", "--", "true")
-    ours, theirs = in_turns(_SHORT_TURNS, call, partial(store.time, "emit", *_TICK))
+    ours, theirs = in_turns(SHORT_TURNS, call, partial(store.time, "emit", *_TICK))
     bench.row("One served `call`", Cost(ours.seconds), "one `emit`", theirs, most=1.25)
 
 
@@ -63,16 +57,43 @@ def ingest(bench: Bench) -> None:
         stores.append(Store(bench.folder / "store"))
         return stores[-1].time("emit-batch", stdin=lines)
 
-    theirs, ours, reading, replaying = in_turns(
+    theirs, bare, ours, reading, replaying = in_turns(
         bench.turns,
-        lambda: timed(*PEERS, "eventsourcing_batch", _fresh_file(bench), stdin=lines),
+        lambda: timed(*PEERS, "eventsourcing_batch", bench.fresh_file(), stdin=lines),
+        lambda: timed(*PEERS, "bare_inserts", Store(bench.folder / "bare").folder, stdin=lines),
         fill,
         lambda: stores[-1].time("events", stdout=printed),
         lambda: stores[-1].time("replay", "--strict", stdin=printed),
     )
-    bench.row(f"`emit-batch`, {bench.events:,} events", ours, "eventsourcing", theirs, most=1.25)
+    bench.row(f"`emit-batch`, {bench.events:,} events", ours, "eventsourcing", theirs, most=1)
+    bench.row("The same", ours, "a bare script that parses, hashes and inserts", bare, most=1.15)
     bench.row("`events`, the same", reading, "our ingest", ours, most=0.25)
     bench.row("`replay --strict`, the same", replaying, "our ingest", ours, most=1)
+
+
+def check(bench: Bench) -> None:
+    store, recording = bench.filled(bench.events), bench.folder / "recording.jsonl"
+    store.time("export", stdout=recording)
+    quietly = ("sh", "-c", 'exec "$@" 2>/dev/null', "-")  # it warns that no code ran
+    ours, theirs = in_turns(
+        bench.turns,
+        partial(timed, *quietly, *store.argv("check", recording)),
+        lambda: Store(bench.folder / "store").time("emit-batch", stdin=bench.workload(bench.events)),
+    )
+    bench.row(f"`check`, {bench.events:,} events", ours, "our ingest", theirs, most=4, megabytes=150)
+
+
+def inspecting(bench: Bench) -> None:
+    large, small = bench.filled(bench.events), bench.filled(10)
+    for words in (["runs"], ["show"], ["calls", "--failed"]):
+        ours, theirs = in_turns(SHORT_TURNS, *(partial(timed, *store.argv(*words)) for store in (large, small)))
+        bench.row(f"`{' '.join(words)}`, on {bench.events:,} events", Cost(ours.seconds), "on 10", theirs, most=1.25)
+    many, few, count = Store(bench.folder / "many"), Store(bench.folder / "few"), bench.events // 10
+    timed(*PEERS, "start_runs", many.folder, count)
+    timed(*PEERS, "start_runs", few.folder, 10)
+    for words in (["runs", "--limit", "5"], ["show", "last"]):
+        ours, theirs = in_turns(SHORT_TURNS, *(partial(timed, *store.argv(*words)) for store in (many, few)))
+        bench.row(f"`{' '.join(words)}`, of {count:,} runs", Cost(ours.seconds), "of 10", theirs, most=1.25)
 
 
 def _first_projection(store: Store) -> Cost:
@@ -81,7 +102,7 @@ def _first_projection(store: Store) -> Cost:
 
 
 def projection(bench: Bench) -> None:
-    store, path = bench.filled(bench.events), _fresh_file(bench)
+    store, path = bench.filled(bench.events), bench.fresh_file()
     timed(*PEERS, "reference_fill", path, stdin=bench.workload(bench.events))
     ours, theirs = in_turns(
         bench.turns, partial(_first_projection, store), partial(timed, *PEERS, "reference_load", path)
@@ -102,7 +123,7 @@ def forking(bench: Bench) -> None:
     large, small = bench.filled(bench.events), bench.filled(10)
     for store in (large, small):
         store.time("graph", "--id", "claim#1")
-    ours, theirs = in_turns(_SHORT_TURNS, partial(what_if, large, seq), partial(what_if, small, 9))
+    ours, theirs = in_turns(SHORT_TURNS, partial(what_if, large, seq), partial(what_if, small, 9))
     bench.row(f"Fork at {seq:,}, emit, look-up, diff", ours, "a run of 10", theirs, most=1.25)
 
 
@@ -147,7 +168,7 @@ def react(bench: Bench) -> None:
     for store in stores:
         _add_behavior(store, "(c:claim)", "--where", "c.data ->> 'confidence' > 1", "--absent", "c<-[:supports]-")
         store.time("react")
-    ours, theirs = in_turns(_SHORT_TURNS, *(partial(fire_one, store) for store in stores))
+    ours, theirs = in_turns(SHORT_TURNS, *(partial(fire_one, store) for store in stores))
     bench.row(f"`react` after one event, on {bench.events:,}", ours, "a run of 10", theirs, most=1.5)
 
 
@@ -160,7 +181,7 @@ def recall(bench: Bench) -> None:
         "a question of common words": "Which memo on the market risk did the audit agent log as a source?",
     }
     sides = [partial(store.time, "recall", query) for query in queries.values()]
-    emit, *costs = in_turns(_SHORT_TURNS, partial(store.time, "emit", *_TICK), *sides)
+    emit, *costs = in_turns(SHORT_TURNS, partial(store.time, "emit", *_TICK), *sides)
     for name, cost in zip(queries, costs, strict=True):
         bench.row(f"One warm `recall`, {name}", cost._replace(megabytes=0), "one `emit`", emit, most=3)
 
@@ -175,13 +196,13 @@ def serve(bench: Bench) -> None:
             server.stderr.readline()
             theirs, *costs = in_turns(
                 bench.turns,
-                lambda: reported(*PEERS, "eventsourcing_singles", _fresh_file(bench), count).per(count),
+                lambda: reported(*PEERS, "eventsourcing_singles", bench.fresh_file(), count).per(count),
                 lambda: reported(*PEERS, "rpc_clients", path, store.run, 1, count).per(count),
                 lambda: reported(*PEERS, "rpc_clients", path, store.run, 8, count).per(count),
             )
         finally:
             server.terminate()
-    for clients, cost, target in zip(("1 client", "8 clients"), costs, (0.6, 1), strict=True):
+    for clients, cost, target in zip(("1 client", "8 clients"), costs, (0.6, 1.25), strict=True):
         job = f"`serve`, durable emits, {clients}: {1 / cost.seconds:,.0f}/s"
         bench.row(job, cost, "eventsourcing in-process", theirs, faster=target)
 
@@ -193,7 +214,7 @@ def scale(bench: Bench) -> None:
         stores[count] = Store(bench.folder / f"store-{count}")
         return stores[count].time("emit-batch", stdin=bench.workload(count))
 
-    steps = {
+    commands = {
         "ingest": fill,
         "read": lambda count: stores[count].time("events"),
         "project": lambda count: _first_projection(stores[count]),
@@ -201,7 +222,7 @@ def scale(bench: Bench) -> None:
         "export": lambda count: stores[count].time("export", stdout=bench.folder / f"{count}.jsonl"),
         "import": lambda count: timed(*Store(bench.folder / "store").argv("import", bench.folder / f"{count}.jsonl")),
     }
-    for name, step in steps.items():
+    for name, step in commands.items():
         large, small = in_turns(min(bench.turns, 3), partial(step, 10 * bench.events), partial(step, bench.events))
         bench.row(f"{10 * bench.events:,} events: {name}", large, f"{bench.events:,}", small, most=12, megabytes=150)
 
@@ -228,7 +249,6 @@ def beliefs(bench: Bench) -> None:
         bench.row(f"{job}, at {size:,} beliefs", ours, "at 500", theirs, most=2)
 
 
-JOBS = {
-    job.__name__: job
-    for job in (start_up, served, shell, ingest, projection, forking, react, recall, beliefs, serve, postgres, scale)
-}
+_OF_AGENTS = (steps, gateway, served, shell_calls, check, inspecting)
+_OF_THE_LOG = (start_up, shell, ingest, projection, forking, react, recall, beliefs, serve, postgres, scale)
+JOBS = {job.__name__: job for job in (*_OF_AGENTS, *_OF_THE_LOG)}

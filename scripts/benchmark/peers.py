@@ -37,6 +37,68 @@ def eventsourcing_singles(path: str, count: str) -> None:
     print(time.perf_counter() - started)
 
 
+def bare_inserts(folder: str) -> None:
+    """The least that fills our tables from batch lines: it checks nothing, and knows the one run and the types."""
+    from hashlib import sha3_256
+
+    from activegraph_cli.db.driver import sqlite
+    from activegraph_cli.log.model import TYPE_IDS
+
+    columns = "rid, seq, tid, aid, caused_by, payload, body_ref, ctx, hash, req_hash, model, obj_kind, obj_n, ts_ms"
+    segment, blobs = sqlite.connect(f"{folder}/seg-000001.db"), []
+
+    def rows():
+        created, asked = 0, None
+        for seq, line in enumerate(sys.stdin, 2):
+            event = json.loads(line)
+            type, payload = event["type"], event["payload"]
+            text, ctx = json.dumps(payload), json.dumps(event["ctx"]) if "ctx" in event else None
+            digest = sha3_256(text.encode()).digest() if type.startswith("llm.") else None
+            asked, blob = digest if type == "llm.requested" else asked, digest if len(text) > 512 else None
+            blobs.extend([(blob, len(text), text)] if blob else ())
+            place = (payload["kind"], created := created + 1) if type == "object.created" else (None, None)
+            hashes = (digest, asked if type == "llm.responded" else None, payload.get("model"))
+            content = (None if blob else text, blob, ctx)
+            yield 1, seq, TYPE_IDS.get(type, 100), 1, event.get("caused_by"), *content, *hashes, *place, 1
+
+    with segment:
+        values = ", ".join("jsonb(?)" if name in ("payload", "ctx") else "?" for name in columns.split(", "))
+        segment.executemany(f"INSERT INTO run_events ({columns}) VALUES ({values})", rows())
+        segment.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, jsonb(?))", blobs)
+    segment.close()
+
+
+def dbos_steps(path: str, count: str) -> None:
+    """It keeps SQLite's defaults, synchronous=FULL among them, and reaches no other host."""
+    from dbos import DBOS
+
+    config = {"name": "bench", "system_database_url": f"sqlite:///{path}", "enable_otlp": False, "log_level": "ERROR"}
+    DBOS(config=config)
+
+    @DBOS.step()
+    def double(n: int) -> dict[str, int]:
+        return {"twice": 2 * n}
+
+    @DBOS.workflow()
+    def script() -> None:
+        started = time.perf_counter()
+        for n in range(int(count)):
+            assert double(n) == {"twice": 2 * n}
+        print(time.perf_counter() - started)
+
+    DBOS.launch()
+    script()
+    DBOS.destroy()
+
+
+def start_runs(folder: str, count: str) -> None:
+    from activegraph_cli import Store
+
+    store = Store(folder, env={"AG_SYNC": "normal"})
+    for _ in range(int(count)):
+        store.run_start()
+
+
 def reference_fill(path: str) -> None:
     from activegraph import Event, Graph, Runtime
 

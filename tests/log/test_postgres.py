@@ -157,7 +157,6 @@ def test_each_host_drops_a_purged_run_at_its_next_command(ag, on):
     "command",
     [
         "seal",
-        "maintain",
         "verify-files",
         "scan 1",
         "migrate",

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import sys
 
 import pytest
@@ -14,7 +15,7 @@ import activegraph_cli
 PACKS = sorted(path.parent for path in (ROOT / "activegraph_cli" / "packs").glob("*/pack.toml"))
 # The others have tests of their own.
 OURS = [pack for pack in PACKS if pack.name not in ("beliefs", "improve", "narrative")]
-LIBRARIES = {*sys.stdlib_module_names, "httpx2", "trafilatura"}
+LIBRARIES = {*sys.stdlib_module_names, "httpx2", "trafilatura", "transformers"}
 
 
 class Model(ModelServer):
@@ -36,8 +37,8 @@ def load_own(ag, name, manifest, *args):
 
 
 def timeless(recording):
-    """Less the times, and the closing record that covers them."""
-    lines = [json.loads(line) for line in recording.splitlines()[:-1]]
+    """Less the times and the run's id, and the closing record that covers them."""
+    lines = [json.loads(line) for line in re.sub(r"r\d{10}-[0-9a-f]{4}", "RUN", recording).splitlines()[:-1]]
     return [{key: value for key, value in line.items() if key not in ("ts_ms", "ctx")} for line in lines]
 
 

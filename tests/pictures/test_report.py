@@ -361,7 +361,7 @@ def test_a_longer_run_keeps_its_end_and_says_what_is_missing(ag, run, visit):
     for missing in ("Events 1 to 12,001", "998 objects and 999 edges", "not listed: 15,000"):
         expect(page.locator("#gaps")).to_contain_text(missing)
     page.locator("#seq").press("Home")
-    box(page, "a#1").click()
+    box(page, "a#1").press("Enter")  # the graph opens at a readable size, so most of it is out of view
     expect(page.locator("#object-data")).to_contain_text('"n": 3000')
     expect(page.locator("#causes")).to_contain_text("before this page's first event")
     page = visit("--at", 12_001)

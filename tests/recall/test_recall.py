@@ -241,7 +241,8 @@ def test_the_pack_remembers_one_users_standing_messages(log):
     log.add(message("a", "which bike?"), message("a", "a later bike"))
     asked = {"id": "message#5", "text": "which bike?", "user": "a", "session": "main"}
     with Store(log.folder) as store:
-        assert store.call(log.run, "remember", stdin=json.dumps(asked))["stdout"] == "- They said: my bike is green\n"
+        remembered = store.call(log.run, "remember", stdin=json.dumps(asked))["stdout"]
+    assert remembered == "- They said: my bike is green\n- You said: nice bike\n"
 
 
 def test_a_model_without_the_extra_says_how_to_get_it(ag, log):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import select
 import time
+from collections import deque
 from typing import TYPE_CHECKING
 
 from activegraph_cli.doors.fields import Client
@@ -14,9 +15,14 @@ from activegraph_cli.errors import Error, InvalidError, UnauthorizedError, as_er
 from activegraph_cli.jsontext import dumps, member_texts
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from activegraph_cli.doors.rpc.service import Service
 
 _MAX_AUTH_FAILURES = 3
+EMIT = "ag.emit"
+# Lending a connection and getting it back takes about as long as a request.
+_EMITS_BEFORE_LENDING = 3
 _FLUSH_BYTES = 1 << 16
 
 
@@ -30,33 +36,64 @@ def answer_text(id: str | None, outcome: str | Error) -> bytes:
 
 
 class Connection(Client):
-    """One client's connection, whose requests are answered in order."""
+    """One client's connection, whose requests are answered in order.
+
+    Its own thread calls `serve`. While the client sends one emit after another, that calls `lend`, which returns when
+    another thread has stopped answering them.
+    """
 
     def __init__(self, service: Service, reading: int, writing: int, peer: str) -> None:
         super().__init__()
+        self.descriptor = reading
+        # The frames that have been read and not answered.
+        self.frames: deque[bytes | None] = deque()
+        self.has_ended = False
         self._service = service
         self._link = Link(reading, writing, service.stop_descriptor, service.settings.req_deadline_s)
+        self._splitter = Splitter(service.settings.max_frame)
+        self._deadline = self._link.deadline()
+        self._unsent = b""
         self._peer = peer
-        self._auth_failures = 0
+        self._auth_failures = self._emits_in_a_row = 0
         self._is_over = False
 
     def has_given_up(self) -> bool:
         return self._service.is_stopping or self._link.is_closed()
 
-    def serve(self) -> None:
-        splitter, deadline = Splitter(self._service.settings.max_frame), self._link.deadline()
+    def serve(self, lend: Callable[[Connection], None] | None = None) -> None:
         try:
-            while (chunk := self._link.read(deadline)) is not None:
-                is_last = not chunk or self._service.is_stopping
-                for frame in splitter.feed(chunk):
-                    self._answer_frame(frame)
-                    if self._is_over:
-                        return
-                    deadline = self._link.deadline()
-                if is_last:
+            while not self._is_over:
+                if lend and self._emits_in_a_row >= _EMITS_BEFORE_LENDING:
+                    lend(self)
+                    self._link.write(self._unsent)
+                    self._unsent, self._emits_in_a_row = b"", 0
+                if self.frames:
+                    self._answer_frame(self.frames.popleft())
+                    self._deadline = self._link.deadline()
+                elif self.has_ended or (chunk := self._link.read(self._deadline)) is None:
                     return
+                else:
+                    self.receive(chunk)
         except ConnectionError:
             pass  # the client has gone, or does not read
+
+    def receive(self, chunk: bytes) -> None:
+        self.has_ended = not chunk or self._service.is_stopping
+        self.frames.extend(self._splitter.feed(chunk))
+
+    def next_emit(self) -> tuple[Request, dict[str, str]] | None:
+        """The next frame's request and its params, if that is one `ag.emit`, and is admitted. It may raise."""
+        requests, is_batch = requests_in(self.frames[0] or b"", self._service.settings.max_batch)
+        if is_batch or (request := Request(requests[0])).method != EMIT or request.params[0] != "{":
+            return None
+        self.warnings, params = [], member_texts(request.params)
+        return (request, params) if auth.admits(self._service.token, params.pop("auth", "null")) else None
+
+    def answer_emit(self, request: Request, outcome: str | Error, started: float) -> bool:
+        """Answer the next frame without waiting. Returns whether all of the answer has been sent."""
+        answer = self._logged(request.method, request.id, outcome, started, len(self.frames.popleft() or b""))
+        self._unsent, self._deadline = self._link.offer(answer and answer + b"\n"), self._link.deadline()
+        return not self._unsent
 
     def _answer_frame(self, frame: bytes | None) -> None:
         settings = self._service.settings
@@ -101,6 +138,7 @@ class Connection(Client):
                 outcome = self._service.call(request.method, params, self)
         except Exception as cause:
             outcome = as_error(cause)
+        self._emits_in_a_row = self._emits_in_a_row + 1 if logged_as == EMIT and isinstance(outcome, str) else 0
         return self._logged(logged_as, request.id, outcome, started, size)
 
     def _refusal(self) -> tuple[str, Error]:

@@ -50,6 +50,13 @@ class Link:
                 if not _ready(self._room, deadline):
                     raise ConnectionAbortedError from None
 
+    def offer(self, data: bytes) -> bytes:
+        """Write what fits at once, and return the rest."""
+        try:
+            return data[os.write(self._writing, data) :]
+        except OSError:
+            return data
+
     def is_closed(self) -> bool:
         """Whether the client has closed both ways. One that has only finished sending still waits for its answers."""
         return has_no_reader(self._writing)

@@ -19,8 +19,10 @@ from activegraph_cli.doors.cli.streams import STDERR, printable, write
 from activegraph_cli.doors.rpc import listen
 from activegraph_cli.doors.rpc.auth import find_token
 from activegraph_cli.doors.rpc.connection import Connection, answer_text
+from activegraph_cli.doors.rpc.emitter import Emitter
 from activegraph_cli.doors.rpc.service import Service
 from activegraph_cli.errors import BusyError
+from activegraph_cli.write.scope import scope_in
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -47,7 +49,9 @@ def enter(
     service = Service(session, token)
     service.stop_on_signals()
     _allow_more_descriptors()
-    server = _Server(service)
+    # PostgreSQL commits side by side, and within a script or a body an emit is more than an append.
+    is_plain = not (session.settings.url or any(scope_in(session.environment)))
+    server = _Server(service, Emitter(service) if is_plain else None)
     with _sole_server(session.folder):
         with listening as (listener, announcement):
             with suppress(OSError):
@@ -82,8 +86,9 @@ def _sole_server(folder: str) -> Iterator[None]:
 class _Server:
     """Accepts connections, and gives each a thread, or a short wait for one if all are taken."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, emitter: Emitter | None) -> None:
         self._service = service
+        self._emitter = emitter
         self._threads: list[threading.Thread] = []
         self._queued: deque[tuple[socket.socket, str, float]] = deque()
 
@@ -110,6 +115,8 @@ class _Server:
         for thread in self._threads:
             thread.join()
         self._service.sessions.close()
+        if self._emitter:
+            self._emitter.close()
 
     def _seat_queued(self) -> None:
         most = self._service.settings.max_children
@@ -131,7 +138,8 @@ class _Server:
             client.setblocking(False)
             if client.family != socket.AF_UNIX:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            Connection(self._service, client.fileno(), client.fileno(), peer).serve()
+            lend = self._emitter.borrow if self._emitter else None
+            Connection(self._service, client.fileno(), client.fileno(), peer).serve(lend)
             # Closing with unread input resets the connection, and the last answers with it.
             client.shutdown(socket.SHUT_WR)
             deadline = time.monotonic() + _LINGER_S

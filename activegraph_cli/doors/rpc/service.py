@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from activegraph_cli import __version__
 from activegraph_cli.doors import fields
@@ -31,12 +31,12 @@ class Service:
     def __init__(self, session: Session, token: str) -> None:
         session.open_log(create=True)
         # A client names its run: the one in the server's environment is none of its business.
-        self._environment = _DEFAULTS | {
+        self.environment = _DEFAULTS | {
             k: v for k, v in session.environment.items() if k != "AG_RUN" and (v or k[:3] != "AG_")
         }
-        self._methods = {f"ag.{name}": command for name, command in fields.offered("rpc").items()}
+        self.methods = {f"ag.{name}": command for name, command in fields.offered("rpc").items()}
         self.folder = session.folder
-        self.settings = Settings(self._environment)
+        self.settings = Settings(self.environment)
         self.token = token
         self.access_log = AccessLog(session.folder, token)
         self.sessions = SessionPool()
@@ -65,17 +65,17 @@ class Service:
             if params:
                 raise InvalidError(f"unknown param {quoted(next(iter(params)))}")
             return dumps({"ok": True, "version": __version__})
-        if (command := self._methods.get(method)) is None:
+        if (command := self.methods.get(method)) is None:
             raise NoMethodError(f"method not found: {quoted(method)}", hint="`active-graph help rpc` lists them")
         self._apply_limits(method, params)
-        session = self.sessions.take(self._environment, client, self.folder)
+        session = self.sessions.take(self.environment, client, self.folder)
         try:
             result = fields.call(command, params, session, "rpc")
             if not isinstance(result, dict):
                 result = {command.lists: self._array(result)}
         finally:
             self.sessions.give_back(session)
-        text = dumps(result | {"warnings": client.warnings} if client.warnings else result)
+        text = result_text(result, client)
         # A write has happened, and must not be reported as a failure.
         if command.reads_store and byte_length(text) > self.settings.max_resp:
             raise self._too_large()
@@ -101,6 +101,10 @@ class Service:
 
     def _too_large(self) -> Error:
         return Error(f"the answer is over {self.settings.max_resp} bytes (AG_MAX_RESP); paginate with limit/since_seq")
+
+
+def result_text(result: dict[str, Any], client: fields.Client) -> str:
+    return dumps(result | {"warnings": client.warnings} if client.warnings else result)
 
 
 def _number(text: str | None) -> int | None:

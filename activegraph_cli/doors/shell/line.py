@@ -19,12 +19,14 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.process.polling import watching
 
 # Bash reads a FIFO byte by byte, so past this `cat` is quicker.
-_MAX_INLINE_CHARS = 2000
+_MAX_INLINE_BYTES = 2000
 _CHUNK_BYTES = 1 << 16
 
 
 class Line(Streams):
     """The streams of one call from the shell library."""
+
+    can_start_programs = False
 
     def __init__(self, path: str, request: int, answer: int) -> None:
         super().__init__()
@@ -34,6 +36,8 @@ class Line(Streams):
         self._copying: dict[str, int] = {}
         self._began = time.monotonic()
         self._has_printed = False
+        # Warnings wait for the next step, since a call that is handed to a process would give them twice.
+        self._warnings = ""
         self._input_has_ended = False
         self.folder = ""
         self.argv: list[str] = []
@@ -55,6 +59,11 @@ class Line(Streams):
         self._stop_copying()
         with suppress(BrokenPipeError):
             self._step(f"x{status}")
+
+    def hand_over(self) -> None:
+        """Have the shell give the command to a process of its own."""
+        self._warnings = ""
+        self.finish("direct")
 
     def wait_for_hang_up(self) -> None:
         while os.read(self._request, _CHUNK_BYTES):
@@ -85,16 +94,21 @@ class Line(Streams):
 
     def send(self, descriptor: int, text: str) -> None:
         if descriptor == STDERR:
-            self._step("e" + text)
-        elif not self._has_printed and len(text) < _MAX_INLINE_CHARS and text.count("\n") <= 1:
-            # One line only: printf writes line by line, and `| head -1` would end its shell with SIGPIPE.
-            self._step("o" + text)
-            self._has_printed = True
+            self._warnings += text
         else:
-            write(self._data(">"), text)
+            self.write(text.encode(errors="backslashreplace"))
+
+    def write(self, data: bytes) -> None:
+        # One line only: printf writes line by line, and `| head -1` would end its shell with SIGPIPE.
+        if self._has_printed or len(data) >= _MAX_INLINE_BYTES or b"\n" in data[:-1] or not _is_text(data):
+            write(self._data(">"), data)
+        else:
+            self._step("o" + data.decode())
+        self._has_printed = True
 
     def _step(self, text: str) -> None:
-        unsent = memoryview((text.replace("\0", "") + "\0").encode(errors="backslashreplace"))
+        steps, self._warnings = [f"e{self._warnings}", text] if self._warnings else [text], ""
+        unsent = memoryview("".join(step.replace("\0", "") + "\0" for step in steps).encode(errors="backslashreplace"))
         while unsent:
             try:
                 unsent = unsent[os.write(self._answer, unsent) :]
@@ -127,3 +141,8 @@ class Line(Streams):
     def _wait_for(self, descriptor: int, event: int) -> None:
         if descriptor not in dict(watching((descriptor, event), (self._request, select.POLLIN)).poll()):
             raise BrokenPipeError
+
+
+def _is_text(data: bytes) -> bool:
+    """Whether a variable of bash can hold it, in any locale."""
+    return b"\0" not in data and data.decode(errors="ignore").encode() == data

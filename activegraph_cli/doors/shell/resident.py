@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.caller import NeedsProcess
 from activegraph_cli.commands.declare import NOTHING
 from activegraph_cli.doors.cli import main
 from activegraph_cli.doors.cli.argv import CommandLine
@@ -111,17 +112,20 @@ class _Resident:
                         self._closers.append(line)
                         self._closing.set()
                         return
-                    line.finish(
-                        main.run(line.argv, line.environment, line, self._sessions)
-                        if self._can_serve(line)
-                        else "direct"
-                    )
+                    self._answer(line)
             finally:
                 self._busy.discard(ticket)
             line.wait_for_hang_up()
             os.close(request)
             _drain(answer)
             os.write(self._tickets, ticket.encode())
+
+    def _answer(self, line: Line) -> None:
+        with suppress(NeedsProcess):
+            if self._can_serve(line):
+                line.finish(main.run(line.argv, line.environment, line, self._sessions))
+                return
+        line.hand_over()
 
     def _can_serve(self, line: Line) -> bool:
         words = CommandLine()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
 import traceback
 from collections.abc import Callable, Collection
 from functools import cached_property
@@ -14,6 +13,7 @@ from activegraph_cli.doors.step.around import step_around, within_step
 from activegraph_cli.doors.step.results import as_annotated, as_json, class_name, result_type
 from activegraph_cli.errors import Error, HeldError, InvalidError, shortened
 from activegraph_cli.jsontext import Raw, byte_length, member_texts
+from activegraph_cli.jsontext.native import from_json
 from activegraph_cli.log.model import PYTHON_API
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.resume.call import Call, Terms
@@ -160,7 +160,7 @@ class RecordedFunction:
         return returned
 
     def _served(self, response: str) -> Any:
-        fields = json.loads(response)
+        fields = from_json(response)
         if "exception" in fields:
             raise exceptions.rebuilt(fields["exception"])
         if "error" in fields:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from activegraph_cli.log.postgres.host import Host, SharedBehaviors
 from activegraph_cli.log.postgres.locks import Locks
 from activegraph_cli.log.postgres.runs import PostgresRuns
 from activegraph_cli.log.postgres.server import Server
-from activegraph_cli.log.postgres.writer import CHANNEL, PostgresWriter
+from activegraph_cli.log.postgres.writer import CHANNEL, PostgresWriter, Tail
 from activegraph_cli.log.sqlite.installed_packs import SqliteInstalledPacks
 from activegraph_cli.log.sqlite.lease import Lease
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # A waiter also has to notice what is no event, such as a client that has gone.
 _LONGEST_WAIT_S = 2.0
+_MAX_TAILS = 64
 
 
 class PostgresLog:
@@ -45,7 +47,8 @@ class PostgresLog:
             server.close()
             raise
         self._settings = settings
-        self._folder = folder
+        self._tails: dict[int, Tail] = {}
+        self._folder = os.path.realpath(folder)
         self.identity = self._config["identity"]
         self._locks = Locks(server, self.identity, settings.busy_timeout_s)
         self.runs = PostgresRuns(server, self._locks)
@@ -53,13 +56,31 @@ class PostgresLog:
         self.behaviors = SharedBehaviors(server, self._host)
         self.packs = SqliteInstalledPacks(self._host)
 
-    def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
+    def write(
+        self,
+        run: Run,
+        types: set[str],
+        actors: set[str],
+        work: Callable[[Writer], None],
+        durable: bool,
+        is_single: bool = False,
+    ) -> None:
         """Write as durably as AG_SYNC says, whatever `durable` is, since other hosts act on what they see."""
-        with self.server.transaction():
-            PostgresWriter(self.server, self.events, run, self._settings.blob_min, lock=True).do(work)
+        server, blob_min, known = self.server, self._settings.blob_min, self._tails.pop(run.rid, None)
+        if known and known.is_uncontended and is_single and not server.is_in_transaction:
+            if PostgresWriter(server, self.events, run, blob_min, known).do_unless_moved(work):
+                self._tails[run.rid] = known
+                return
+            known.last_seq = -1  # what it has found out may be wrong
+        with server.transaction():
+            tail = Tail(server, run, lock=True, known=known)
+            PostgresWriter(server, self.events, run, blob_min, tail).do(work)
+        if not server.is_in_transaction:
+            self._tails = {} if len(self._tails) >= _MAX_TAILS else self._tails
+            self._tails[run.rid] = tail
 
     def preview(self, run: Run) -> Writer:
-        return PostgresWriter(self.server, self.events, run, self._settings.blob_min, lock=False)
+        return PostgresWriter(self.server, self.events, run, self._settings.blob_min, Tail(self.server, run))
 
     def sync(self, run: Run) -> None:
         """Do nothing, since `write` leaves nothing to be synced."""
@@ -116,9 +137,12 @@ class PostgresLog:
 
     def refresh(self) -> bool:
         try:
-            self._config = schema.read_config(self.server)
+            config = schema.read_config(self.server)
         except Error:
             return False
+        if config != self._config:
+            self.runs.forget_lineages()
+        self._config = config
         return self._config.get("identity") == self.identity and self._host.is_there()
 
     def close(self) -> None:

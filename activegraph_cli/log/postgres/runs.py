@@ -47,6 +47,7 @@ WITH marked AS (
     chain = NULL, ended_ms = coalesce(ended_ms, %s) WHERE rid = ANY(%s)
 ), counted AS (UPDATE ag_config SET value = (value::bigint + 1)::text WHERE key = 'erasures')
 SELECT pg_notify('{CHANNEL}', '')"""
+_MAX_LINEAGES = 64
 
 
 class PostgresRuns:
@@ -54,14 +55,24 @@ class PostgresRuns:
 
     def __init__(self, server: Server, locks: Locks) -> None:
         self._server = server
+        self._lineages: dict[tuple[str, bool], list[tuple[int, str, int, int]]] = {}
         # Forks share it, and an erasure takes it alone, so that no fork slips in.
         self._family_key = locks.key("families")
 
     def get(self, run_id: str, alone: bool = False) -> Run:
-        family = self._family(_ALONE if alone else _ANCESTORS, run_id)
-        if family[0][4] == "purged":
-            raise PurgedError(f"run {run_id} was purged")
-        return Run([member[:4] for member in family])
+        if not (lineage := self._lineages.get((run_id, alone))):
+            family = self._family(_ALONE if alone else _ANCESTORS, run_id)
+            if family[0][4] == "purged":
+                raise PurgedError(f"run {run_id} was purged")
+            lineage = [member[:4] for member in family]
+            if not self._server.is_in_transaction:
+                self._lineages = {} if len(self._lineages) >= _MAX_LINEAGES else self._lineages
+                self._lineages[run_id, alone] = lineage
+        return Run(lineage)
+
+    def forget_lineages(self) -> None:
+        """Only an erasure changes what `get` answers for a run that it has found."""
+        self._lineages.clear()
 
     def status(self, run: Run) -> str:
         return self._server.value("SELECT status FROM ag_runs WHERE rid = %s", run.rid) or "purged"
@@ -118,6 +129,7 @@ class PostgresRuns:
 
     def erase(self, run_id: str, with_forks: bool, dry_run: bool) -> dict[str, int]:
         """Erase a run, and its forks if asked. Returns how many events each run had."""
+        self.forget_lineages()
         with self._server.transaction():
             self._server.run("SELECT pg_advisory_xact_lock(%s)", self._family_key)
             family = self._family(_DESCENDANTS, run_id)

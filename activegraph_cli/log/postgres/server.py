@@ -103,10 +103,14 @@ class Server:
         found = self.one(sql, *values)
         return found[0] if found else None
 
+    @property
+    def is_in_transaction(self) -> bool:
+        return self.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.INTRANS
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Run a transaction. A nested one is part of the outer one."""
-        if self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
+        if self.is_in_transaction:
             yield
             return
         self.run("BEGIN")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.errors import InvalidError, MovedError, NotFoundError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import parse
 from activegraph_cli.log.blobs import blob_of
@@ -30,12 +31,16 @@ _TYPES = {
     "req_hash": "bytea", "chain": "bytea", "body_hash": "bytea", "obj_kind": "text", "obj_n": "int8",
     "cost_usd": "float8", "tokens": "int8", "dur_ms": "int8",
 }  # fmt: skip
-_INSERT = f"INSERT INTO ag_events ({', '.join(_TYPES)}) VALUES ({', '.join(f'%s::{kind}' for kind in _TYPES.values())})"
-_COPY = f"COPY ag_events ({', '.join(_TYPES)}) FROM STDIN (FORMAT BINARY)"
-_ADVANCE = f"""
-WITH advanced AS (
-  UPDATE ag_runs SET last_seq = %s, chain = %s, status = %s, ended_ms = %s WHERE rid = %s
-) SELECT pg_notify('{CHANNEL}', '')"""
+_INTO, _ROW = f"ag_events ({', '.join(_TYPES)})", ", ".join(f"%s::{kind}" for kind in _TYPES.values())
+_INSERT = f"INSERT INTO {_INTO} VALUES ({_ROW})"
+_COPY = f"COPY {_INTO} FROM STDIN (FORMAT BINARY)"
+_ADVANCED = """advanced AS (
+  UPDATE ag_runs SET last_seq = %s, chain = %s, status = %s, ended_ms = %s
+  WHERE rid = %s AND last_seq = %s AND status = 'live' RETURNING rid
+)"""
+_NOTIFY = f"SELECT pg_notify('{CHANNEL}', '') FROM advanced"
+_ADVANCE = f"WITH {_ADVANCED} {_NOTIFY}"
+_ADVANCE_WITH_ROW = f"WITH {_ADVANCED}, added AS (INSERT INTO {_INTO} SELECT {_ROW} FROM advanced) {_NOTIFY}"
 _ROWS_PER_PAGE, _CHARS_PER_PAGE = 200, 4 << 20
 _MAX_RECENT = 10_000
 _LONGEST_INDEXED = 200
@@ -46,19 +51,34 @@ def _indexed(kind: str) -> str:
     return kind if len(kind) <= _LONGEST_INDEXED else f"#{sha3(kind.encode()).hex()}"
 
 
-class PostgresWriter:
-    """The `Writer` of a shared log. Without `lock`, only the look-ups work."""
+class Tail:
+    """The end of a run as this connection has seen it, and what it has found out about the events up to there.
 
-    def __init__(self, server: Server, events: PostgresEvents, run: Run, blob_min: int, lock: bool) -> None:
-        self._server = server
-        self._events = events
-        self._run = run
-        self._blob_min = blob_min
+    The lineage `lacks` some types, and some kinds have their `highest` ordinal. What was `known` earlier is taken over
+    if nobody else has written since. Then, or if nothing was known, the run `is_uncontended`.
+    """
+
+    def __init__(self, server: Server, run: Run, lock: bool = False, known: Tail | None = None) -> None:
         sql = "SELECT status, last_seq, chain FROM ag_runs WHERE rid = %s" + " FOR NO KEY UPDATE" * lock
         self.status: str
         self.last_seq: int
         self.chain: bytes | None
         self.status, self.last_seq, self.chain = server.one(sql, run.rid) or ("purged", 0, None)
+        self.is_uncontended: bool = not known or known.last_seq == self.last_seq
+        self.lacks: set[str] = known.lacks if known and self.is_uncontended else set()
+        self.highest: dict[str, int] = known.highest if known and self.is_uncontended else {}
+
+
+class PostgresWriter:
+    """The `Writer` of a shared log, which writes after a `tail` and moves that on."""
+
+    def __init__(self, server: Server, events: PostgresEvents, run: Run, blob_min: int, tail: Tail) -> None:
+        self._server = server
+        self._events = events
+        self._run = run
+        self._blob_min = blob_min
+        self._tail = tail
+        self.status, self.last_seq, self.chain = tail.status, tail.last_seq, tail.chain
         self._now_ms = now_ms()
         self._end: tuple[int, bytes | None, str, int | None] | None = None
         self._rows: list[tuple[object, ...]] = []
@@ -71,11 +91,30 @@ class PostgresWriter:
         self._has_older_keys: dict[bool, bool] = {}
 
     def do(self, work: Callable[[Writer], None]) -> None:
+        """For a caller that has locked the run's row."""
         with self._server.guarded(), self._copying:
             work(self)
-            self._flush()
-        if self._end:
-            self._server.run(_ADVANCE, *self._end, self._run.rid)
+            if self._copy or len(self._rows) > 1:
+                self._flush()
+        self._advance()
+
+    def do_unless_moved(self, work: Callable[[Writer], None]) -> bool:
+        """Store one event by one statement, with no lock before it. Returns whether it is stored.
+
+        Look-ups and refusals count only under the lock, unless that statement finds the run as it was.
+        """
+        try:
+            work(self)
+        except (InvalidError, NotFoundError, MovedError):
+            return False
+        return self._advance()
+
+    def _advance(self) -> bool:
+        if not self._end:
+            return False
+        sql, row = (_ADVANCE_WITH_ROW, self._rows.pop()) if self._rows else (_ADVANCE, ())
+        self._tail.last_seq, self._tail.chain, self._tail.status, _ = self._end
+        return bool(self._server.one(sql, *self._end, self._run.rid, self.last_seq, *row))
 
     def add(
         self,
@@ -110,8 +149,11 @@ class PostgresWriter:
         )  # fmt: skip
         has_ended = type == "run.ended"
         self._end = (seq, chain, dict(parse(payload))["status"], ts_ms) if has_ended else (seq, chain, "live", None)
+        self._tail.lacks.discard(type)
+        if index_entry and index_entry[0] in self._tail.highest:
+            self._tail.highest[index_entry[0]] = max(self._tail.highest[index_entry[0]], index_entry[1])
         self._chars += len(payload)
-        if len(self._rows) == _ROWS_PER_PAGE or self._chars > _CHARS_PER_PAGE:
+        if len(self._rows) == _ROWS_PER_PAGE or (self._chars > _CHARS_PER_PAGE and len(self._rows) > 1):
             self._send()
 
     def event(self, seq: int) -> Event:
@@ -123,8 +165,12 @@ class PostgresWriter:
         return self._events.read(self._run, after, types=types)
 
     def has_any(self, types: Collection[str], after: int) -> bool:
+        if after >= self.last_seq or self._tail.lacks.issuperset(types):
+            return False
         self._flush()
-        return after < self.last_seq and self._events.newest(self._run.slices_in(after, END), types) > 0
+        is_found = self._events.newest(self._run.slices_in(after, END), types) > 0
+        self._tail.lacks.update(() if is_found or after else types)
+        return is_found
 
     def hash_at(self, seq: int) -> bytes | None:
         if seq in self._recent_hashes:
@@ -153,7 +199,10 @@ class PostgresWriter:
 
     def highest_ordinal(self, kind: str) -> int:
         sql = f"SELECT max(obj_n) FROM ag_events WHERE rid = %s AND obj_kind = %s AND {TYPED_SEQ} <= %s"
-        return max(self._probe(sql, part.rid, _indexed(kind), part.until)[0] or 0 for part in self._run.slices)
+        if kind not in self._tail.highest:
+            found = (self._probe(sql, part.rid, _indexed(kind), part.until)[0] or 0 for part in self._run.slices)
+            self._tail.highest[kind] = max(found)
+        return self._tail.highest[kind]
 
     def newest_indexed(self, kind: str, n: int) -> tuple[int, str] | None:
         sql = (

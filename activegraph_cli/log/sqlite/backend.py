@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from activegraph_cli.db import layout
 from activegraph_cli.db.locks import FileLock, attempts
 from activegraph_cli.log.model import END, at_work
@@ -13,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Run
     from activegraph_cli.log.sqlite.behaviors import SqliteBehaviors
@@ -41,6 +44,7 @@ class SqliteLog:
             create_store(folder, settings.busy_timeout_s, warn)
             self.exists = True
         self._warn = warn
+        self._real_folder = os.path.realpath(folder)
         self.files = Files(folder, settings)
         self.runs = SqliteRuns(self.files)
         self.events = SqliteEvents(self.files)
@@ -61,15 +65,38 @@ class SqliteLog:
     def identity(self) -> str:
         return str(self.files.config.get("created_ms"))
 
-    def write(self, run: Run, types: set[str], actors: set[str], work: Callable[[Writer], None], durable: bool) -> None:
+    def write(
+        self,
+        run: Run,
+        types: set[str],
+        actors: set[str],
+        work: Callable[[Writer], None],
+        durable: bool,
+        is_single: bool = False,
+    ) -> None:
         import activegraph_cli.log.sqlite.group_commit as group_commit  # readers need not load it
 
         self.events.types.register(types)
         self.events.actors.register(actors)
-        self.files.fetch_ahead(run)
+        for seg_id in self.files.to_fetch(run):  # a write must not wait for the network under its lock
+            self.files.segment(seg_id)
         settings = self.files.settings
         job = group_commit.Job(run, work, settings.sync if durable else "normal", settings.blob_min)
         group_commit.commit(self.files, self.runs, self.events, job)
+
+    def write_each(self, writes: list[tuple[Run, Draft, Callable[[Writer], None]]]) -> list[bool]:
+        """Do several durable writes of one event each, with one commit for each segment. Says which were stored.
+
+        It leaves out those that would have to fetch a segment.
+        """
+        import activegraph_cli.log.sqlite.group_commit as group_commit
+
+        self.events.types.register({draft.type for _, draft, _ in writes})
+        self.events.actors.register({draft.actor for _, draft, _ in writes})
+        files, settings = self.files, self.files.settings
+        jobs = [group_commit.Job(run, work, settings.sync, settings.blob_min) for run, _, work in writes]
+        group_commit.commit_each(files, self.runs, self.events, [job for job in jobs if not files.to_fetch(job.run)])
+        return [job.is_done and not job.fault for job in jobs]
 
     def preview(self, run: Run) -> Writer:
         from activegraph_cli.log.sqlite.writer import SqliteWriter
@@ -92,7 +119,7 @@ class SqliteLog:
     def lease(self, run: Run, job: str) -> Lease:
         from activegraph_cli.log.sqlite.lease import Lease
 
-        return Lease(self.files.folder, job, run.rid, at_work(job, run), self.files.settings.busy_timeout_s)
+        return Lease(self._real_folder, job, run.rid, at_work(job, run), self.files.settings.busy_timeout_s)
 
     def renew_leases(self) -> None:
         """Do nothing, since a lease lasts as long as its process."""
@@ -104,7 +131,7 @@ class SqliteLog:
         from activegraph_cli.log.sqlite.lease import Lease
 
         byte = (run.rid << 32 | request_seq) % END
-        return Lease(self.files.folder, "call", byte, at_work("call", run), _LONGEST_PROBE_S)
+        return Lease(self._real_folder, "call", byte, at_work("call", run), _LONGEST_PROBE_S)
 
     def is_call_locked(self, run: Run, request_seq: int) -> bool:
         return self.call_lock(run, request_seq).is_held()

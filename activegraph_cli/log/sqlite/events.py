@@ -103,8 +103,7 @@ class SqliteEvents:
         columns = _FIELD_COLUMNS if with_values else _FIELD_COLUMNS_WITHOUT_VALUES
         for part in run.slices_in(0, until):
             for page in self._pages(run, part, columns, _IN_SLICE):
-                for seq, tid, aid, *others in page:
-                    yield seq, self.types[tid], self.actors[aid], *others
+                yield from [(row[0], self.types[row[1]], self.actors[row[2]], *row[3:]) for row in page]
 
     def responses_to(self, run: Run, requests: Collection[Event]) -> dict[int, int]:
         found: dict[int, int] = {}

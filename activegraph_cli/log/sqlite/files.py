@@ -117,11 +117,10 @@ class Files:
 
         return end_of(self.catalog, seg_id, rid)
 
-    def fetch_ahead(self, run: Run) -> None:
-        """Fetch a lineage's archived segments before a write, which must not wait for the network under its lock."""
-        for seg_id in {part.segment for part in run.slices}.difference(self._segments):
-            if self.state(seg_id) == "archived":
-                self.segment(seg_id)
+    def to_fetch(self, run: Run) -> list[int]:
+        """A lineage's archived segments that are not open."""
+        unopened = {part.segment for part in run.slices if part.segment not in self._segments}
+        return [seg_id for seg_id in unopened if self.state(seg_id) == "archived"]
 
     def in_states(self, *states: str) -> list[int]:
         listed = self.catalog.rows("SELECT seg_id, state FROM segments ORDER BY seg_id")

@@ -60,6 +60,15 @@ def commit(files: Files, runs: SqliteRuns, events: SqliteEvents, job: Job) -> No
         raise job.fault
 
 
+def commit_each(files: Files, runs: SqliteRuns, events: SqliteEvents, jobs: list[Job]) -> None:
+    """Commit the jobs of one thread. Each one that is not stored gets its `fault`."""
+    for seg_id in {job.run.own.segment for job in jobs}:
+        try:
+            _do_all(files, runs, events, seg_id, [job for job in jobs if job.run.own.segment == seg_id])
+        except Exception:
+            continue
+
+
 def _do_all(files: Files, runs: SqliteRuns, events: SqliteEvents, seg_id: int, jobs: list[Job]) -> None:
     try:
         with files.lock(seg_id):

@@ -19,10 +19,13 @@ _guard = allocate_lock()
 
 
 class Lease:
-    """The lock of one byte of a job's file, against other processes and other threads. `holder` is for the error."""
+    """The lock of one byte of a job's file, against other processes and other threads.
+
+    `folder` is a real path, since the threads must agree on it. `holder` is for the error.
+    """
 
     def __init__(self, folder: str, job: str, byte: int, holder: str, timeout_s: float) -> None:
-        self._folder = os.path.realpath(folder)
+        self._folder = folder
         self._key = (self._folder, job)
         self._job = job
         self._byte = byte

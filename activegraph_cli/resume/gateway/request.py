@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode
 
 from activegraph_cli.errors import shortened
-from activegraph_cli.jsontext import JsonError, Pairs, check_depth, dumps, parse
+from activegraph_cli.jsontext import JsonError, Pairs, Raw, check_depth, dumps, parse
 from activegraph_cli.jsontext.binary import as_field
 from activegraph_cli.llm.reply import member, string_at
 from activegraph_cli.log.packing import MAX_DEPTH
@@ -76,8 +76,8 @@ class Request:
             if boundary := _BOUNDARY.match(client.headers.get("content-type", "")):
                 content = content.replace(boundary[1].encode("latin-1"), b"boundary")
             fields |= as_field("content", in_bytes(content, self.secrets))
-        text = dumps(fields)
-        return fields if (clean := in_json(text, self.secrets)) == text else dict(parse(clean))
+        clean = {name: in_json(dumps(value), self.secrets) for name, value in fields.items()}
+        return {name: Raw(text) if name == "body" else parse(text) for name, text in clean.items()}
 
     def asking_for_usage(self) -> bytes | None:
         """Its content with `include_usage`, if it is a streamed chat that would otherwise not say what it cost."""
@@ -110,6 +110,8 @@ class _Essentials:
 
     def _of_item(self, item: Pairs, is_turn: bool) -> Pairs:
         """A message, an input item, a block of content, a tool or a tool call. What is deeper is the user's own."""
+        if len(item) == 2 and item[0][0] == "role" and item[1][0] == "content" and type(item[1][1]) is str:
+            return item  # most turns
         fields = dict(item)
         kind = fields.get("type")
         fields.pop("cache_control", None)

@@ -1,0 +1,137 @@
+"""One thread that answers the emits of busy connections, and commits together those that arrive together.
+
+A thread for each would spend most of its time handing Python's lock on. This one must never wait for one client, so
+it hands a connection back, with its request untouched, at anything but a plain emit that can be stored at once.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from activegraph_cli.caller import Caller
+from activegraph_cli.commands.emit import emitted
+from activegraph_cli.doors import fields
+from activegraph_cli.doors.rpc.connection import EMIT
+from activegraph_cli.doors.rpc.service import result_text
+from activegraph_cli.doors.sessions import SessionPool
+from activegraph_cli.errors import Error, as_error
+from activegraph_cli.log.draft import draft_from_text
+from activegraph_cli.write.run_writer import append_each
+
+if TYPE_CHECKING:
+    from activegraph_cli.doors.rpc.connection import Connection
+    from activegraph_cli.doors.rpc.frames import Request
+    from activegraph_cli.doors.rpc.service import Service
+    from activegraph_cli.log.draft import Draft
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
+
+# A connection's own thread sees to its deadline, and to the server's end.
+_IDLE_S = 0.05
+# Long enough for the commit of another writer.
+_BUSY_TIMEOUT_S = "0.05"
+_CHUNK_BYTES = 1 << 16
+
+
+class Emitter:
+    """The thread, and the connections that it has borrowed."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._environment = service.environment | {"AG_BUSY_TIMEOUT_S": _BUSY_TIMEOUT_S}
+        self._sessions = SessionPool()
+        self._offered: list[tuple[Connection, threading.Event]] = []
+        self._borrowed: dict[int, tuple[Connection, threading.Event]] = {}
+        self._heard_at: dict[int, float] = {}
+        self._wake, self._waker = os.pipe()
+        self._poller = select.poll()
+        self._poller.register(self._wake, select.POLLIN)
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def borrow(self, connection: Connection) -> None:
+        """For the connection's own thread, which waits until it gets it back."""
+        self._offered.append((connection, is_back := threading.Event()))
+        os.write(self._waker, b".")
+        is_back.wait()
+
+    def close(self) -> None:
+        """Close the store's files, once all connections have ended."""
+        self._sessions.close()
+
+    def _serve(self) -> None:
+        waiting: list[Connection] = []
+        while True:
+            for descriptor, _ in self._poller.poll(0 if waiting else 1000 * _IDLE_S if self._borrowed else None):
+                self._take_offered() if descriptor == self._wake else self._receive(self._borrowed[descriptor][0])
+            now = time.monotonic()
+            for descriptor, (connection, _) in list(self._borrowed.items()):
+                is_idle = not connection.frames and now - self._heard_at[descriptor] > _IDLE_S
+                if is_idle or (connection.has_ended and not connection.frames) or self._service.is_stopping:
+                    self._hand_back(connection)
+            if waiting := [connection for connection, _ in self._borrowed.values() if connection.frames]:
+                answered = self._answer(waiting)
+                for connection in set(waiting).difference(answered):
+                    self._hand_back(connection)
+                waiting = [connection for connection in answered if connection.frames]
+
+    def _take_offered(self) -> None:
+        for _ in os.read(self._wake, _CHUNK_BYTES):
+            descriptor = (offer := self._offered.pop(0))[0].descriptor
+            self._borrowed[descriptor], self._heard_at[descriptor] = offer, time.monotonic()
+            self._poller.register(descriptor, select.POLLIN)
+
+    def _receive(self, connection: Connection) -> None:
+        try:
+            if not (connection.frames or connection.has_ended):
+                connection.receive(os.read(connection.descriptor, _CHUNK_BYTES))
+        except BlockingIOError:
+            pass
+        except OSError:
+            connection.has_ended = True
+
+    def _hand_back(self, connection: Connection) -> None:
+        self._poller.unregister(connection.descriptor)
+        del self._heard_at[connection.descriptor]
+        self._borrowed.pop(connection.descriptor)[1].set()
+
+    def _answer(self, connections: list[Connection]) -> list[Connection]:
+        """Answer the next request of each. Returns those whose answers have been sent."""
+        started, answered = time.monotonic(), []
+        with suppress(Exception):  # nothing is stored then, and each connection's own thread meets the same fault
+            session = self._sessions.take(self._environment, Caller(), self._service.folder)
+            try:
+                for connection, request, outcome in self._store(session, connections):
+                    self._heard_at[connection.descriptor] = started
+                    answered += [connection] if connection.answer_emit(request, outcome, started) else []
+            finally:
+                self._sessions.give_back(session)
+        return answered
+
+    def _store(self, session: Session, connections: list[Connection]) -> list[tuple[Connection, Request, str | Error]]:
+        command, asked, drafts = self._service.methods[EMIT], [], list[tuple["Run", "Draft"]]()
+        runs: dict[str, Run] = {}
+        for connection in connections:
+            with suppress(Exception):
+                if found := connection.next_emit():
+                    session.caller = connection
+                    values = command.values(session, fields.given_in(command, found[1], session, "rpc"), "rpc")
+                    run_id = values.pop("run")
+                    run = runs.get(run_id) or runs.setdefault(run_id, session.log.runs.get(run_id))
+                    drafts.append((run, draft_from_text(session.settings, **values)))
+                    asked.append((connection, found[0]))
+        outcomes: list[tuple[Connection, Request, str | Error]] = []
+        placings = append_each(session, drafts)
+        for (connection, request), (run, draft), placing in zip(asked, drafts, placings, strict=True):
+            if placing:
+                try:
+                    session.caller = connection
+                    result = emitted(session, run.id, draft.type, placing.concluded(connection.warn))
+                    outcomes.append((connection, request, result_text(result, connection)))
+                except Exception as cause:
+                    outcomes.append((connection, request, as_error(cause)))
+        return outcomes

@@ -1,0 +1,98 @@
+"""The jobs of a script under `exec`: steps, the gateway, and calls from the shell library."""
+
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+from agents import UNFINISHED
+from harness import COMMAND, PEERS, SHORT_TURNS, Bench, Cost, Store, in_turns, reported, timed
+
+_AGENTS = [sys.executable, str(Path(__file__).with_name("agents.py"))]
+
+
+def _under_exec(store: Store, *words: object) -> tuple[Cost, Cost]:
+    """What the script reports, and the time of the whole command."""
+    started = time.perf_counter()
+    done = subprocess.run(store.argv("exec", "--key", "k", *words), capture_output=True, check=False)
+    assert done.returncode == UNFINISHED, done.stderr
+    return Cost(float(done.stdout)), Cost(time.perf_counter() - started)
+
+
+def steps(bench: Bench) -> None:
+    count, stores, made = 5000, [], []
+
+    def make() -> Cost:
+        stores.append(Store(bench.folder / "store"))
+        made.append(_under_exec(stores[-1], "--", *_AGENTS, "steps", count))
+        return made[-1][0].per(count)
+
+    theirs, ours, whole, resumed = in_turns(
+        bench.turns,
+        lambda: reported(*PEERS, "dbos_steps", bench.fresh_file(), 1000).per(1000),
+        make,
+        lambda: made[-1][1],
+        lambda: _under_exec(stores[-1], "--", *_AGENTS, "steps", count)[1],
+    )
+    bench.row("A durable `step`", ours, "a DBOS step", theirs, faster=3)
+    bench.row(f"A resume of {count:,} steps, all served, start included", resumed, "making them", whole, faster=3)
+
+
+def gateway(bench: Bench) -> None:
+    stores = []
+
+    def through(size: tuple[int, ...], is_new: bool) -> Cost:
+        if is_new:
+            stores.append(Store(bench.folder / "store"))
+        return _under_exec(stores[-1], "--gateway", "--", *_AGENTS, "turns", *size)[0]
+
+    def added(*size: int) -> list[Cost]:
+        """What it adds to a turn that is made, the whole time of one that is served, and that of an emit."""
+        direct, made, served, emit = in_turns(
+            bench.turns,
+            partial(reported, *_AGENTS, "turns", *size[:2]),
+            partial(through, size, is_new=True),
+            partial(through, size, is_new=False),
+            lambda: reported(*_AGENTS, "emits", bench.folder / "emits", 1000).per(1000),
+        )
+        return [Cost(made.seconds - direct.seconds), served, emit]
+
+    with subprocess.Popen([*_AGENTS, "provider"], stdout=subprocess.PIPE, text=True) as provider:
+        try:
+            with patch.dict(os.environ, OPENAI_BASE_URL=f"http://127.0.0.1:{provider.stdout.readline().strip()}/v1"):
+                (*usual, emit), large, late = added(100, 40), added(1000, 40), added(100, 40, 1000)
+                _gateway_start(bench)
+        finally:
+            provider.terminate()
+    for how, ours, tenfold, later in zip(("made", "served"), usual, large, late, strict=False):
+        bench.row(f"What the gateway adds to a turn of 100 KB, {how}", ours, "one `Store.emit`", emit, most=5)
+        bench.row(f"To one of 1 MB, {how}", tenfold, "100 KB", ours, most=10)
+        bench.row(f"To one of 100 KB after 1,000 turns, {how}", later, "at the start", ours, most=1.25)
+
+
+def _gateway_start(bench: Bench) -> None:
+    store = Store(bench.folder / "store")
+    bare, plain, ours = in_turns(
+        SHORT_TURNS,
+        partial(timed, sys.executable, "-c", "pass"),
+        partial(timed, *store.argv("exec", "--", sys.executable, "-c", "pass")),
+        partial(timed, *store.argv("exec", "--gateway", "--", sys.executable, "-c", "pass")),
+    )
+    bench.row("What `--gateway` adds to a script", Cost(ours.seconds - plain.seconds), "`python -c pass`", bare, most=3)
+
+
+def shell_calls(bench: Bench) -> None:
+    store, count = Store(bench.folder / "store"), 200
+
+    def loop(call: str) -> Cost:
+        script = f"""source <("$0" shell); ag_open; TIMEFORMAT=%R
+        {{ time for ((i = 0; i < {count}; i++)); do {call} --name t -- echo $i >/dev/null || exit; done; }} 2>&1
+        ag_close; exit {UNFINISHED}"""
+        return _under_exec(store, "--", "bash", "-c", script, COMMAND)[0].per(count)
+
+    loop('"$0" call')
+    ours, theirs = in_turns(min(bench.turns, 3), partial(loop, "ag_call"), partial(loop, '"$0" call'))
+    bench.row("A served `ag_call`", ours, "a process each", theirs, faster=8)
