@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from activegraph_cli.commands.declare import Command, Param
 
 WIDTH = 80
+EVERYDAY = ("exec", "call", "llm", "export", "check", "runs", "show", "calls", "report", "fork", "diff", "approve")
 COMMON_OPTIONS = (
     ("--dir DIR", "The store. The default is AG_DIR, or ./.activegraph."),
     ("--json", "Print JSON in a terminal too, as in a pipe."),
@@ -30,18 +31,32 @@ def columns(rows: Iterable[tuple[str, str]], width: int = 18) -> str:
     return "\n".join(lines)
 
 
-def overview() -> str:
+def _names_in(group: dict[str, str]) -> list[str]:
+    return " ".join(group.values()).split()
+
+
+def _with_summaries(heading: str, names: Iterable[str]) -> str:
     summaries = {command.name: command.summary for command in every_command()}
-    parts = [
-        "usage: active-graph [--dir DIR] [--json] COMMAND [OPTIONS]",
-        "Keep an agent's history in one append-only log: read it as a graph, let\n"
-        "behaviours react to it, and fork, diff and replay any run.",
-    ]
-    for heading, modules in GROUPS.items():
-        names = " ".join(modules.values()).split()
-        parts.append(f"{heading}:\n" + columns(((name, summaries[name]) for name in names), 15))
-    parts.append("`help <command>` gives a command's options and an example. More topics:\n  " + ", ".join(TOPICS))
-    return "\n\n".join(parts)
+    return f"{heading}:\n" + columns(((name, summaries[name]) for name in names), 15)
+
+
+def overview() -> str:
+    """The everyday commands, and only the names of the others, so that its start does not scroll out of sight."""
+    others = (
+        (heading, ", ".join(name for name in _names_in(group) if name not in EVERYDAY))
+        for heading, group in GROUPS.items()
+    )
+    return "\n\n".join(
+        [
+            "usage: active-graph [--dir DIR] [--json] COMMAND [OPTIONS]",
+            "Resume an agent that crashed, and check it in CI from one text file. Its history\n"
+            "is an append-only log, which you can read as a graph, react to and fork.",
+            _with_summaries("Most people need these", EVERYDAY),
+            "The others:\n" + columns(others, max(map(len, GROUPS))),
+            "`help <command>` gives a command's options and an example, and `help all` says\n"
+            "what each command does. More topics:\n  " + ", ".join(TOPICS),
+        ]
+    )
 
 
 def unknown(
@@ -57,9 +72,11 @@ def unknown(
 def page(name: str) -> str:
     if command := find(name):
         return command_page(command)
+    if name == "all":
+        return "\n\n".join(_with_summaries(heading, _names_in(group)) for heading, group in GROUPS.items())
     if name in TOPICS:
         return "\n\n".join(part if isinstance(part, str) else columns(part) for part in TOPICS[name]())
-    raise unknown("topic", name, [*MODULES, *TOPICS])
+    raise unknown("topic", name, [*MODULES, *TOPICS, "all"])
 
 
 def _usage_of(param: Param) -> str:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -64,6 +65,19 @@ def test_help_and_version_need_nothing(ag):
     assert ag("help", "emit").out.startswith("usage: emit --run RUN ")
     assert "AG_BLOB_MIN" in ag("init", status=2).message
     assert not ag.store.exists()
+
+
+def test_help_opens_with_a_dozen_commands_and_names_every_other_once(ag):
+    _usage, _purpose, first, others, _topics = ag("help").out.split("\n\n")
+    everyday = re.findall(r"^  (\S+)", first, re.M)
+    assert " ".join(everyday) == "exec call llm export check runs show calls report fork diff approve"
+    named = re.sub(r"^  [A-Z].*?  ", "", others.partition("\n")[2], flags=re.M).replace(",", " ").split()
+    assert sorted(everyday + named) == sorted(commands.MODULES)
+
+
+def test_help_all_says_what_each_command_does(ag):
+    shown = " ".join(ag("help", "all").out.split())
+    assert all(f"{command.name} {command.summary}" in shown for command in commands.every_command())
 
 
 def test_closed_standard_streams_harm_nothing(ag, run):
