@@ -1,4 +1,4 @@
-"""The docs are true: their examples run, and the reference is current."""
+"""The docs are true: their examples run, their links lead somewhere, and the reference is current."""
 
 import re
 import shutil
@@ -11,13 +11,25 @@ from support.stores import sealed_run
 
 from activegraph_cli import commands
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TASKS = [page for page in PAGES if page.parent.name == "docs" and page.stem not in ("performance", "reference")]
+FENCED = re.compile(r"^```.*?^```$", re.M | re.S)
 EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```$", re.M | re.S)
 # The examples need no more of jq than this, and the tests need nothing but Python.
 JQ = """jq() { python -c 'import json, sys; [print(json.loads(l)[sys.argv[2][1:]]) for l in sys.stdin]' "$@"; }\n"""
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def anchors_in(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)$", FENCED.sub("", page.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=name_of)
 def test_a_pages_examples_run_in_order_and_print_what_they_say(ag, page):
     blocks = EXAMPLE.findall(page.read_text())
     script = "\n".join(code if kind == "sh" else f"python - <<'PYTHON'\n{code}PYTHON" for kind, code in blocks)
@@ -49,13 +61,27 @@ def test_the_reference_is_current():
     assert made.stdout == (ROOT / "docs" / "reference.md").read_bytes(), "run scripts/reference.py > docs/reference.md"
 
 
-def test_the_readme_lists_every_page_and_links_lead_somewhere():
-    assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
-    for page in (*PAGES, ROOT / "PLAN.md"):
-        for target in re.findall(
-            r"\]\((?!http)([^)#]+)", re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
-        ):
-            assert (page.parent / target).exists(), (page.name, target)
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [name for name in map(name_of, PAGES[1:]) if f"]({name})" not in readme] == []
+
+
+@pytest.mark.parametrize("page", TASKS, ids=name_of)
+def test_a_task_page_opens_with_a_sentence_and_has_an_example_that_is_run(page):
+    assert re.match(r"# .*\n\n(?![#|-]|```)", page.read_text())
+    assert EXAMPLE.search(page.read_text())
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "PLAN.md"], ids=name_of)
+def test_links_lead_to_a_file_and_a_heading(page):
+    prose = re.sub(r"`[^`\n]*`", "", FENCED.sub("", page.read_text()))
+    broken = []
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", prose):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_in(target)):
+            broken.append(link)
+    assert not broken, "\n".join(broken)
 
 
 def test_the_example_agent_plays(ag):
