@@ -1,4 +1,4 @@
-"""What a resume does with each kind of step: the table in docs/reference/steps.md, and the options of `call` and `exec`."""
+"""What a resume does with each kind of step (docs/reference/steps.md), and the options of `call` and `exec`."""
 
 import json
 import os
