@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from activegraph_cli.db import driver, layout
-from activegraph_cli.db.database import Database
+from activegraph_cli.db.database import ScratchDatabase
 from activegraph_cli.errors import InvalidError, NotFoundError, PurgedError, StorageError, require_extra
 from activegraph_cli.log.sqlite.backend import SqliteLog
 from activegraph_cli.settings import Settings
@@ -39,7 +39,7 @@ class Session:
         self.rules: dict[int, Any] = {}
         # The MCP servers that `resume/server_tool.py` has started, which are closed with the session.
         self.connections: dict[str, Any] = {}
-        self._scratch_databases: dict[str, Database] = {}
+        self._scratch_databases: dict[str, ScratchDatabase] = {}
         self.folder = ""
         self.begin(environment, caller, folder)
 
@@ -132,15 +132,12 @@ class Session:
 
         return Values(self.log, run, max(self.settings.max_value, self.settings.max_payload))
 
-    def scratch_database(self, path: str) -> Database:
+    def scratch_database(self, path: str) -> ScratchDatabase:
         """The database of an attempt. The latest few stay open, so that calls side by side share a connection."""
         if path not in self._scratch_databases:
             if len(self._scratch_databases) >= _MAX_SCRATCH_DATABASES:
                 self._scratch_databases.clear()
-            self._scratch_databases[path] = Database(path, busy_timeout_s=max(self.settings.busy_timeout_s, 1.0))
-            # Making and deleting a journal for each step would cost more than the step.
-            for pragma in ("synchronous = OFF", "journal_mode = PERSIST"):
-                self._scratch_databases[path].run(f"PRAGMA {pragma}")
+            self._scratch_databases[path] = ScratchDatabase(path, max(self.settings.busy_timeout_s, 1.0))
         return self._scratch_databases[path]
 
     def reading(self, name: str) -> Input:

@@ -2,10 +2,12 @@
 
 import glob
 import os
+import select
 import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 PASSWORD = "a-password/for@tests"
@@ -62,3 +64,22 @@ class LocalPostgres:
     def _run(self, program: str, *words: str) -> None:
         argv = [programs() / program, *words, "--pgdata=data"]
         subprocess.run(argv, cwd=self._folder, user=self._user, stdout=subprocess.DEVNULL, check=True)
+
+
+class RoundTrips:
+    """A relay for one connection to the server, which counts how often the client speaks after the server has."""
+
+    def __init__(self, server: LocalPostgres) -> None:
+        self.count = 0
+        self._port = server.port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = server.new_store().replace(f":{server.port}/", f":{self._listener.getsockname()[1]}/")
+        threading.Thread(target=self._relay, daemon=True).start()
+
+    def _relay(self) -> None:
+        client, server = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
+        with self._listener, client, server:
+            last = server
+            while data := (speaker := select.select([client, server], [], [])[0][0]).recv(1 << 16):
+                self.count += speaker is client and last is server
+                (server if (last := speaker) is client else client).sendall(data)

@@ -24,6 +24,7 @@ _PAGE_CHARS = 4 << 20
 _READING_CACHE_KB = 2000
 # The WAL keeps more room than it needs between checkpoints, since a sync costs twice as much when the file grows.
 _KEPT_WAL_BYTES = 10 << 20
+_SCRATCH_WAL_BYTES = 1 << 20
 
 # Without an adapter for these types, the driver looks for one in three places and raises an exception at each.
 # That would be most of the cost of an insert.
@@ -201,6 +202,28 @@ class Database:
             return StorageError(f"cannot write {self.path}: {cause}", hint="is the disk full? Nothing was half-written")
         # Not every driver says which kind of I/O failed.
         return StorageError(f"cannot open {self.path}: {cause}", hint="is the disk full?" if code == _IO else None)
+
+
+class ScratchDatabase(Database):
+    """A connection to a file in WAL mode that processes share, and that need not outlast a power cut.
+
+    Its writers hold no lock of ours. So a commit never starts a checkpoint, which could race another commit, and
+    `commit` makes one that keeps writers out.
+    """
+
+    def __init__(self, path: str, busy_timeout_s: float) -> None:
+        super().__init__(path, busy_timeout_s=busy_timeout_s)
+        for pragma in ("synchronous = OFF", "wal_autocheckpoint = 0", f"journal_size_limit = {_SCRATCH_WAL_BYTES}"):
+            self.run(f"PRAGMA {pragma}")
+
+    def commit(self) -> None:
+        self.run("COMMIT")
+        try:
+            is_due = os.stat(self.path + "-wal").st_size > _SCRATCH_WAL_BYTES
+        except FileNotFoundError:  # the file has been removed
+            return
+        if is_due:
+            self.run("PRAGMA wal_checkpoint(RESTART)")
 
 
 class Transaction:

@@ -60,7 +60,7 @@ def remove_scratch_files(
     folder: str, of_run: Callable[[str], bool], prefixes: tuple[str, ...] = (OUTBOX_PREFIX, ATTEMPT_PREFIX)
 ) -> None:
     """Remove what a killed process left. A body or a script that outlived it then finds that its work has ended."""
-    for name in os.listdir(folder):
+    for name in sorted(os.listdir(folder)):  # a database goes before its side files
         if name.startswith(prefixes) and of_run("-".join(name.split("-")[2:4])):
             remove(os.path.join(folder, name))
 

@@ -123,7 +123,7 @@ class Attempt:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._depth -= 1
         if not self._depth and self._database.connection.in_transaction:
-            self._database.run("ROLLBACK" if kind else "COMMIT")
+            self._database.run("ROLLBACK") if kind else self._database.commit()
 
     def around_write(self, write: Callable[[], Receipt], is_callers: bool) -> Receipt:
         """Make a write to the run. This is the one hook by which a check takes part in the live write path.

@@ -64,6 +64,7 @@ def create(path: str, run: Run, recorded: Run, identity: Identity, is_update: bo
     with new_database(path) as database:
         lay_out(database, _TABLES, 2, run.id, identity)
         database.run("INSERT INTO replay (recorded, is_update) VALUES (?, ?)", recorded.id, is_update)
+        database.run("PRAGMA journal_mode = WAL")
 
 
 class Replaying(Attempt):

@@ -76,9 +76,11 @@ class NewDatabase:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             with self._database:
-                if kind is None:
-                    self._database.run("COMMIT")
-                    os.link(self._temporary, self._path)
+                if kind is not None:
+                    return
+                self._database.run("COMMIT")
+                self._database.run("PRAGMA journal_mode = WAL")
+            os.link(self._temporary, self._path)
         except FileExistsError:
             pass
         finally:

@@ -44,6 +44,11 @@ def timed(*argv: object, stdin: Path | None = None, stdout: Path | None = None) 
     return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
 
 
+def timed_quietly(*argv: object) -> Cost:
+    """For a command that is right to give a warning."""
+    return timed("sh", "-c", 'exec "$@" 2>/dev/null', "-", *argv)
+
+
 def reported(*argv: object) -> Cost:
     """For a process that times its own work, and prints the seconds."""
     return Cost(float(subprocess.run([str(word) for word in argv], stdout=subprocess.PIPE, check=True).stdout))

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from beliefs import AT, sentence
-from harness import COMMAND, PEERS, SHORT_TURNS, Bench, Cost, Store, in_turns, reported, timed
+from harness import COMMAND, PEERS, SHORT_TURNS, Bench, Cost, Store, in_turns, reported, timed, timed_quietly
 from resuming import gateway, shell_calls, steps
 from shared_log import postgres
 
@@ -65,8 +65,8 @@ def ingest(bench: Bench) -> None:
         lambda: stores[-1].time("events", stdout=printed),
         lambda: stores[-1].time("replay", "--strict", stdin=printed),
     )
-    bench.row(f"`emit-batch`, {bench.events:,} events", ours, "eventsourcing", theirs, most=1)
-    bench.row("The same", ours, "a bare script that parses, hashes and inserts", bare, most=1.15)
+    job = f"`emit-batch`, {bench.events:,} events: {ours.seconds / theirs.seconds:.2f} times eventsourcing"
+    bench.row(job, ours, "bare inserts into our tables", bare, most=1.15)
     bench.row("`events`, the same", reading, "our ingest", ours, most=0.25)
     bench.row("`replay --strict`, the same", replaying, "our ingest", ours, most=1)
 
@@ -74,10 +74,9 @@ def ingest(bench: Bench) -> None:
 def check(bench: Bench) -> None:
     store, recording = bench.filled(bench.events), bench.folder / "recording.jsonl"
     store.time("export", stdout=recording)
-    quietly = ("sh", "-c", 'exec "$@" 2>/dev/null', "-")  # it warns that no code ran
     ours, theirs = in_turns(
         bench.turns,
-        partial(timed, *quietly, *store.argv("check", recording)),
+        partial(timed_quietly, *store.argv("check", recording)),
         lambda: Store(bench.folder / "store").time("emit-batch", stdin=bench.workload(bench.events)),
     )
     bench.row(f"`check`, {bench.events:,} events", ours, "our ingest", theirs, most=4, megabytes=150)

@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from agents import UNFINISHED
-from harness import COMMAND, PEERS, SHORT_TURNS, Bench, Cost, Store, in_turns, reported, timed
+from harness import COMMAND, PEERS, SHORT_TURNS, Bench, Cost, Store, in_turns, reported, timed, timed_quietly
 
 _AGENTS = [sys.executable, str(Path(__file__).with_name("agents.py"))]
 
@@ -78,8 +78,8 @@ def _gateway_start(bench: Bench) -> None:
     bare, plain, ours = in_turns(
         SHORT_TURNS,
         partial(timed, sys.executable, "-c", "pass"),
-        partial(timed, *store.argv("exec", "--", sys.executable, "-c", "pass")),
-        partial(timed, *store.argv("exec", "--gateway", "--", sys.executable, "-c", "pass")),
+        partial(timed_quietly, *store.argv("exec", "--", sys.executable, "-c", "pass")),
+        partial(timed_quietly, *store.argv("exec", "--gateway", "--", sys.executable, "-c", "pass")),
     )
     bench.row("What `--gateway` adds to a script", Cost(ours.seconds - plain.seconds), "`python -c pass`", bare, most=3)
 

@@ -1,8 +1,10 @@
 """The log on a PostgreSQL server on this machine."""
 
+import io
 import os
 import subprocess
 import sys
+import tarfile
 import time
 from functools import partial
 from pathlib import Path
@@ -11,9 +13,10 @@ from unittest.mock import patch
 from harness import Bench, Cost, Store, in_turns
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
-from local_postgres import LocalPostgres, programs
+from local_postgres import LocalPostgres, RoundTrips, programs
 
 _EMITS = 2400
+_RELEASE, _RELEASE_COMMIT = "0.3.0", "d178e47"
 _WRITER = """
 import sys
 from activegraph_cli import Store
@@ -31,7 +34,8 @@ print(flush=True)
 def _emits(bench: Bench, writers: int, run: str) -> Cost:
     """Each writer has a folder of its own, and without `run` a run of its own."""
     argvs = (
-        [sys.executable, "-c", _WRITER, bench.folder / f"host{n}", run, str(_EMITS // writers)] for n in range(writers)
+        [sys.executable, "-P", "-c", _WRITER, bench.folder / f"host{n}", run, str(_EMITS // writers)]
+        for n in range(writers)
     )
     processes = [subprocess.Popen(argv, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for argv in argvs]
     for process in processes:
@@ -46,6 +50,28 @@ def _emits(bench: Bench, writers: int, run: str) -> Cost:
     return Cost(seconds / _EMITS)
 
 
+def _released(bench: Bench) -> str:
+    """A folder with the code of the earlier release."""
+    argv = ["git", "-C", Path(__file__).parents[2], "archive", _RELEASE_COMMIT, "activegraph_cli"]
+    with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(argv))) as archive:
+        archive.extractall(bench.folder / "released", filter="data")
+    return str(bench.folder / "released")
+
+
+def _round_trips(bench: Bench, server: LocalPostgres) -> None:
+    import activegraph_cli
+
+    relay = RoundTrips(server)
+    with activegraph_cli.Store(bench.folder / "relayed", env={"AG_URL": relay.url}) as store:
+        run, counts = store.run_start()["run"], []
+        for _ in range(100):
+            store.emit(run, "x.tick", {})
+            counts.append(relay.count)
+    each = (counts[-1] - counts[19]) / 80
+    bench.missed += each > 2
+    print(f"| PostgreSQL: round trips of an emit | {each:g} | | | | ≤ 2 | {'MISSED' if each > 2 else 'met'} |")
+
+
 def postgres(bench: Bench) -> None:
     if not programs():
         print("| PostgreSQL is not installed, so it was left out | | | | | | |")
@@ -58,11 +84,16 @@ def postgres(bench: Bench) -> None:
 
         ours, theirs = in_turns(bench.turns, partial(ingest, True), partial(ingest, False))
         bench.row(f"PostgreSQL: `emit-batch`, {bench.events:,} events", ours, "SQLite", theirs, most=2)
+        _round_trips(bench, server)
         with patch.dict(os.environ, AG_URL=server.new_store()):
-            counts = (1, 2, 4, 8)
-            for told, run in (("one run", Store(bench.folder / "store").run), ("a run each", "")):
-                costs = in_turns(min(bench.turns, 3), *(partial(_emits, bench, count, run) for count in counts))
-                rates = ", ".join(f"{1 / cost.seconds:,.0f}" for cost in costs)
-                print(
-                    f"| PostgreSQL: emits a second by 1, 2, 4 and 8 writers, {told} | {rates} | | | | | |", flush=True
-                )
+            run, released = Store(bench.folder / "store").run, _released(bench)
+
+            def as_released(run: str) -> Cost:
+                with patch.dict(os.environ, PYTHONPATH=released):
+                    return _emits(bench, 8, run)
+
+            for told, name, faster in (("a run each", "", 2), ("one run", run, 0.9)):
+                sides = partial(_emits, bench, 8, name), partial(as_released, name)
+                ours, theirs = in_turns(min(bench.turns, 3), *sides)
+                job = f"PostgreSQL: durable emits by 8 writers, {told}: {1 / ours.seconds:,.0f}/s"
+                bench.row(job, ours, f"release {_RELEASE}", theirs, faster=faster)

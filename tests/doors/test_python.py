@@ -122,3 +122,11 @@ def test_a_failure_among_writes_that_share_a_commit_undoes_only_its_own(ag, api)
         assert [bool(receipt) for receipt in pool.map(write, range(300))] == [not n % 3 for n in range(300)]
     assert sorted(node["data"]["n"] for run in runs for node in api.graph(run)) == list(range(0, 300, 3))
     assert ag("verify", "--all").json["events"] == 202
+
+
+def test_numbers_and_text_past_what_a_quick_parser_holds_come_back_exact(ag, run):
+    values = [2**63, 2**64, -(2**63) - 1, 10**40 + 1, 0.1, "\ud800", "1" * 30]
+    with Store(ag.store) as store:
+        store.emit_batch(run, [{"type": "x.a", "payload": {"v": value}} for value in values])
+        found = [line["payload"]["v"] for line in store.events(run, type="x.a")]
+    assert [(type(value), value) for value in found] == [(type(value), value) for value in values]

@@ -1,6 +1,7 @@
 """The server: many clients, bad ones among them, signals, and a store that changes under it."""
 
 import contextlib
+import fcntl
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -167,3 +168,52 @@ def test_one_server_for_a_store_and_one_for_a_port(ag):
     assert "another server is running" in ag("serve", *TCP, status=4).message
     assert "in use" in ag("serve", "--dir", "other", *TCP[:3], server.address[1], status=4).message
     assert int((ag.store / "ag-serve.pid").read_text()) == server.process.pid
+
+
+def test_clients_whose_emits_share_commits_each_get_their_own_answers_in_order(ag, run):
+    ended, ruled = ag.start(), ag.start()
+    ag("run-end", "--run", ended)
+    ag("budget", "--run", ruled, "--events", 30)
+    server, plain = Server(ag), {"type": "x.a", "payload": {}}
+
+    def converse(_):
+        own, client = ag.start(), server.client()
+        odd = [
+            ("emit", {"run": own, "type": "object.removed", "payload": {"id": "a#9"}}),
+            ("emit", {"run": own, "type": "x.a", "payload": {}, "caused_by": 9999}),
+            ("emit", {"run": own, "type": "X", "payload": {}}),
+            ("emit", {"run": ended} | plain),
+            ("events", {"run": own, "type": "object.removed"}),
+        ]
+        asked = [pair for one in odd for pair in [("emit", {"run": own} | plain)] * 20 + [one]]
+        client.send("".join(request(method, n, **params) for n, (method, params) in enumerate(asked)))
+        answers = [client.receive() for _ in asked]
+        assert [answer["id"] for answer in answers] == list(range(len(asked)))
+        warned, late, invalid, over, read = answers[20::21]
+        assert "does not exist" in warned["result"]["warnings"][0]
+        assert all("error" in answer for answer in (late, invalid, over))
+        assert [found["seq"] for found in read["result"]["events"]] == [22]
+        del answers[20::21]
+        assert [answer["result"] for answer in answers] == [
+            {"run": own, "seq": seq, "hash": None, "req_hash": None} for seq in range(2, 103) if seq != 22
+        ]
+        return sum("result" in client.ask("emit", run=name, **plain) for name in [own] * 5 + [ruled] * 20) - 5
+
+    with ThreadPoolExecutor(6) as pool:
+        allowed = sum(pool.map(converse, range(6)))
+    assert 20 < allowed <= 30
+
+
+def test_a_busy_client_is_not_held_up_by_one_that_reads_no_answers_nor_by_a_locked_segment(ag, run):
+    server = Server(ag, AG_BUSY_TIMEOUT_S="60")
+    deaf, stuck, other = (server.client() for _ in range(3))
+    deaf.send("".join(request("emit", "i" * 100_000, run=run, type="x.a", payload={}) for _ in range(4)))
+    for client in [stuck, other] * 10:
+        client("emit", run=run, type="x.a", payload={})
+    with open(ag.store / "ag-1.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        stuck.send(request("emit", run=run, type="x.late", payload={}))
+        assert other("ping")["ok"]
+    assert stuck.receive()["result"]["seq"]
+    assert [len(deaf.receive()["id"]) for _ in range(4)] == [100_000] * 4
+    assert len(ag.events("--type", "x.late")) == 1

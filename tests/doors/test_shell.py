@@ -117,3 +117,30 @@ def test_tracing_shows_no_key_and_stays_on(ag, run):
 def test_the_shells_options_change_nothing(ag, run, option):
     script = """echo '{"type":"x.a","payload":{}}' | ag_emit_batch > /dev/null; ag_events"""
     assert len(ag.shell(f"shopt -s {option}; {ONLY_RESIDENT}{script}").lines) == 2
+
+
+@pytest.mark.parametrize("printed", ["a\\n", "", "a\\nb", "no end", "\\0\\377%%s\\n", "%9999s"])
+def test_a_served_call_needs_no_process_and_prints_the_same_bytes(ag, printed):
+    calls = f"""for i in 1 2; do
+      ag_call --name t --ok-exit 3 -- sh -c 'echo >>made; printf "{printed}"; exit 3' </dev/null | od -c
+      echo "${{PIPESTATUS[0]}}"
+    done; exit 9"""
+    made = ag("exec", "--key", "k", "--", "bash", "-c", LOAD + calls, status=9)
+    served = ag("exec", "--key", "k", "--", "bash", "-c", ONLY_RESIDENT + calls, status=9)
+    assert served.out == made.out
+    assert served.out.endswith("3\n")
+    assert (ag.cwd / "made").read_text() == "\n\n"
+
+
+def test_a_call_that_is_not_served_or_that_read_its_input_gets_the_callers_own_process(ag):
+    script = """export OWN=mine AG_REDACT=OWN
+    for i in $(seq $1); do ag_call --name t -- sh -c 'echo $OWN $AG_STEP'; done
+    seq 100000 | ag_call --name count --key c -- wc -l; echo "${PIPESTATUS[0]}"
+    echo in | ag_call --name cat --stdin -- cat; exit 9"""
+    first, second = (ag("exec", "--key", "k", "--", "bash", "-c", LOAD + script, "-", n, status=9) for n in (1, 2))
+    one, two, *rest = second.out.splitlines()
+    assert first.out.splitlines() == [one, *rest]
+    assert rest == ["100000", "0", "in"]
+    assert two.startswith("mine ")
+    assert two != one
+    assert second.err.count("OWN is not redacted") == 4

@@ -283,3 +283,8 @@ def test_a_failure_that_the_script_went_on_from_is_told_apart_and_an_abandoned_k
     ag("maintain", "--abandon-after", "0")
     assert "abandoned" in ag("show", "key:k").json["reason"]
     assert "--take-key" in ag("exec", "--key", "k", "--", "true", status=2).error["hint"]
+
+
+def test_a_script_that_a_signal_ended_is_not_said_to_have_failed_by_itself(ag):
+    ag("exec", "--", "sh", "-c", "kill -9 $$", status=137)
+    assert "as it does when SIGKILL ends it" in on_terminal(ag, "show")

@@ -7,11 +7,12 @@ import tarfile
 from contextlib import closing
 
 import pytest
-from local_postgres import PASSWORD
+from local_postgres import PASSWORD, RoundTrips
 from support.cli import ROOT, created, event, until
 from support.inprocess import call
 from support.packs import policy, write_pack
 
+from activegraph_cli import Error, Store
 from activegraph_cli.caller import Caller
 from activegraph_cli.db.layout import OUTBOX_PREFIX
 from activegraph_cli.redaction import passwords_in
@@ -315,3 +316,40 @@ def test_a_batch_that_is_cut_off_in_its_copy_is_one_error_and_stores_nothing(ag,
     lines = (json.dumps(event("x.a", {"pad": "x" * 400})) + "\n") * 10_000
     failed = ag("emit-batch", "--run", run, stdin=lines, env={"AG_URL": url}, status=4)
     assert (len(failed.err.splitlines()), on("a", "runs").json["last_seq"]) == (1, 1)
+
+
+def test_a_writer_that_has_a_run_to_itself_takes_two_round_trips_for_an_emit(ag, postgres):
+    relay = RoundTrips(postgres)
+    with Store(ag.cwd / "a", env={"AG_URL": relay.url}) as store:
+        run, counts = store.run_start()["run"], []
+        for n in range(40):
+            assert store.emit(run, "object.created", {"kind": "a"})["id"] == f"a#{n + 1}"
+            store.emit(run, "x.a", {})
+            counts.append(relay.count)
+    assert counts[-1] - counts[19] == 20 * 2 * 2
+
+
+def test_such_a_writer_still_meets_what_another_host_did_meanwhile(ag, on, url):
+    with Store(ag.cwd / "a", env={"AG_URL": url, "AG_CHAIN": "1"}) as store:
+
+        def after(*words):
+            run = store.run_start()["run"]
+            for _ in range(3):
+                store.emit(run, "object.created", {"kind": "a"})
+            on("a", *(word.replace("RUN", run) for word in words))
+            return run
+
+        run = after("emit", "--run", "RUN", "--type", "object.created", "--payload", '{"kind":"a"}', "--idem", "k")
+        assert store.emit(run, "object.created", {"kind": "a"}, caused_by=5)["id"] == "a#5"
+        assert [store.emit(run, "x.a", {})["seq"] for _ in range(3)] == [7, 8, 9]
+        assert store.emit(run, "object.created", {"kind": "a"}, idem="k")["idem_replayed"]
+        assert store.emit(run, "object.created", {"kind": "a"})["id"] == "a#6"
+        assert on("b", "verify", "--run", run, "--chain").json["ok"]
+        for words, refusal in (
+            (("run-end", "--run", "RUN"), "not live"),
+            (("fork", "RUN", "1", "--close-parent"), "not live"),
+            (("purge", "--run", "RUN"), "purged"),
+            (("pack-load", "--run", "RUN", str(write_pack(ag, policy("deny", "a", ["create"])))), "does not allow"),
+        ):
+            with pytest.raises(Error, match=refusal):
+                store.emit(after(*words), "object.created", {"kind": "a"})

@@ -15,7 +15,7 @@ import activegraph_cli
 PACKS = sorted(path.parent for path in (ROOT / "activegraph_cli" / "packs").glob("*/pack.toml"))
 # The others have tests of their own.
 OURS = [pack for pack in PACKS if pack.name not in ("beliefs", "improve", "narrative")]
-LIBRARIES = {*sys.stdlib_module_names, "httpx2", "trafilatura", "transformers"}
+LIBRARIES = {*sys.stdlib_module_names, "dateutil", "httpx2", "markdown_it", "trafilatura", "transformers"}
 
 
 class Model(ModelServer):

@@ -1,10 +1,11 @@
 """`check`."""
 
+import json
 from xml.etree import ElementTree
 
 import pytest
 from support.agents import PRELUDE, behavior, ran, say, script
-from support.cli import created, event, ndjson, until
+from support.cli import created, event, ndjson, until, updated
 
 AGENT = 'note "$(ask a)"; note "$(ask b x)"; note "$(ask a)"'
 
@@ -307,3 +308,27 @@ def test_events_may_mention_their_run(ag):
     *lines, closing = path.read_text().splitlines()
     path.write_text("\n".join([*lines, closing.replace('"run":"r1', '"run":"r2')]))
     assert "altered" in ag("check", path, status=2).message
+
+
+def test_long_stretches_of_inputs_keep_their_links_when_todays_behaviour_takes_one_of_their_ids(ag, run):
+    def behave(kind):
+        line = json.dumps(created(kind))
+        ag("behavior-add", "--name", "b", "--on", "x.go", "--", "echo", line)
+
+    behave("note")
+    ag.batch(*[created("a", {"n": n}, idem=f"k{n}") for n in range(50)], event("x.go"))
+    ag("react")
+    later = [created("a", {"n": n}) for n in range(50, 100)]
+    ag.batch(*later, *[updated(f"a#{n}", {"is": n}, caused_by=n) for n in range(45, 60)], event("x.go"))
+    ag("react")
+    (ag.cwd / "r.jsonl").write_text(ag("export").out)
+    assert ag("check", "r.jsonl").json["ok"]
+    behave("a")
+    assert ag("check", "r.jsonl", status=7).json["files"][0]["differences"] == 2
+    ag("check", "--update", "r.jsonl")
+    objects = ag("graph", "--run", ag("import", "r.jsonl").json["run"]).lines
+    assert len(objects) == 102
+    assert sorted((o["data"]["is"], o["data"]["n"]) for o in objects if "is" in (o["data"] or {})) == [
+        (n, n - 1) for n in range(45, 60)
+    ]
+    assert ag("check", "r.jsonl").json["ok"]

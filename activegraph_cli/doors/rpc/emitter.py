@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
 
-# A connection's own thread sees to its deadline, and to the server's end.
-_IDLE_S = 0.05
+# After each period it looks at the store's files anew, and hands idle connections back to wait for their deadlines.
+_PERIOD_S = 0.05
 # Long enough for the commit of another writer.
 _BUSY_TIMEOUT_S = "0.05"
 _CHUNK_BYTES = 1 << 16
@@ -47,7 +47,10 @@ class Emitter:
         self._sessions = SessionPool()
         self._offered: list[tuple[Connection, threading.Event]] = []
         self._borrowed: dict[int, tuple[Connection, threading.Event]] = {}
-        self._heard_at: dict[int, float] = {}
+        # The connections that have been served in this period, and their runs.
+        self._heard: set[Connection] = set()
+        self._runs: dict[str, Run] = {}
+        self._working = threading.Lock()
         self._wake, self._waker = os.pipe()
         self._poller = select.poll()
         self._poller.register(self._wake, select.POLLIN)
@@ -61,29 +64,49 @@ class Emitter:
 
     def close(self) -> None:
         """Close the store's files, once all connections have ended."""
-        self._sessions.close()
+        with self._working:
+            self._sessions.close()
 
     def _serve(self) -> None:
-        waiting: list[Connection] = []
         while True:
-            for descriptor, _ in self._poller.poll(0 if waiting else 1000 * _IDLE_S if self._borrowed else None):
-                self._take_offered() if descriptor == self._wake else self._receive(self._borrowed[descriptor][0])
-            now = time.monotonic()
-            for descriptor, (connection, _) in list(self._borrowed.items()):
-                is_idle = not connection.frames and now - self._heard_at[descriptor] > _IDLE_S
-                if is_idle or (connection.has_ended and not connection.frames) or self._service.is_stopping:
+            if not self._borrowed:
+                self._take_offered()
+            # Nothing is half done at a fault, and each connection's own thread meets the same one.
+            self._heard = set()
+            with self._working, suppress(Exception):
+                session = self._sessions.take(self._environment, Caller(), self._service.folder)
+                try:
+                    self._runs, until = {}, time.monotonic() + _PERIOD_S
+                    while self._borrowed and (left_s := until - time.monotonic()) > 0:
+                        self._answer_ready(session, left_s)
+                finally:
+                    self._sessions.give_back(session)
+            for connection, _ in list(self._borrowed.values()):
+                if connection not in self._heard or self._service.is_stopping:
                     self._hand_back(connection)
-            if waiting := [connection for connection, _ in self._borrowed.values() if connection.frames]:
-                answered = self._answer(waiting)
-                for connection in set(waiting).difference(answered):
+
+    def _answer_ready(self, session: Session, within_s: float) -> None:
+        """Answer the next request of each connection that has one."""
+        has_frames = any(connection.frames for connection, _ in self._borrowed.values())
+        for descriptor, _ in self._poller.poll(0 if has_frames else 1000 * within_s):
+            self._take_offered() if descriptor == self._wake else self._receive(self._borrowed[descriptor][0])
+        ready = [connection for connection, _ in self._borrowed.values() if connection.frames or connection.has_ended]
+        started, answered = time.monotonic(), set["Connection"]()
+        try:
+            for connection, request, outcome in self._store(session, ready) if ready else ():
+                answered.update([connection] if connection.answer_emit(request, outcome, started) else ())
+        finally:
+            self._heard |= answered
+            for connection in ready:
+                if connection not in answered:
                     self._hand_back(connection)
-                waiting = [connection for connection in answered if connection.frames]
 
     def _take_offered(self) -> None:
         for _ in os.read(self._wake, _CHUNK_BYTES):
-            descriptor = (offer := self._offered.pop(0))[0].descriptor
-            self._borrowed[descriptor], self._heard_at[descriptor] = offer, time.monotonic()
-            self._poller.register(descriptor, select.POLLIN)
+            connection, is_back = self._offered.pop(0)
+            self._borrowed[connection.descriptor] = connection, is_back
+            self._heard.add(connection)
+            self._poller.register(connection.descriptor, select.POLLIN)
 
     def _receive(self, connection: Connection) -> None:
         try:
@@ -96,32 +119,17 @@ class Emitter:
 
     def _hand_back(self, connection: Connection) -> None:
         self._poller.unregister(connection.descriptor)
-        del self._heard_at[connection.descriptor]
         self._borrowed.pop(connection.descriptor)[1].set()
-
-    def _answer(self, connections: list[Connection]) -> list[Connection]:
-        """Answer the next request of each. Returns those whose answers have been sent."""
-        started, answered = time.monotonic(), []
-        with suppress(Exception):  # nothing is stored then, and each connection's own thread meets the same fault
-            session = self._sessions.take(self._environment, Caller(), self._service.folder)
-            try:
-                for connection, request, outcome in self._store(session, connections):
-                    self._heard_at[connection.descriptor] = started
-                    answered += [connection] if connection.answer_emit(request, outcome, started) else []
-            finally:
-                self._sessions.give_back(session)
-        return answered
 
     def _store(self, session: Session, connections: list[Connection]) -> list[tuple[Connection, Request, str | Error]]:
         command, asked, drafts = self._service.methods[EMIT], [], list[tuple["Run", "Draft"]]()
-        runs: dict[str, Run] = {}
         for connection in connections:
             with suppress(Exception):
                 if found := connection.next_emit():
                     session.caller = connection
                     values = command.values(session, fields.given_in(command, found[1], session, "rpc"), "rpc")
                     run_id = values.pop("run")
-                    run = runs.get(run_id) or runs.setdefault(run_id, session.log.runs.get(run_id))
+                    run = self._runs.get(run_id) or self._runs.setdefault(run_id, session.log.runs.get(run_id))
                     drafts.append((run, draft_from_text(session.settings, **values)))
                     asked.append((connection, found[0]))
         outcomes: list[tuple[Connection, Request, str | Error]] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from signal import Signals
 from typing import TYPE_CHECKING, Any
 
 from rich.padding import Padding
@@ -82,7 +83,7 @@ def summary(run: dict[str, Any]) -> Iterator[RenderableType]:
         told = f"{settled['patch']} was {verdict}" + f" by {settled['by']}" * bool(settled["by"])
         yield Text.assemble("\n", cell(told, "bold"), cell(settled["reason"] and f": {settled['reason']}"))
     elif run["state"] == "stopped" and attempts and _failed_by_itself(attempts[-1], failed) and not firing:
-        yield Text("\nThe script failed outside any call. Its own stderr is not kept: resume it to see that.")
+        yield Text(f"\n{_own_failure(attempts[-1])}")
     if firing:
         yield Text.assemble(("\nFailed firing: ", "bold red"), cell(firing["behavior"]), f" (seq {firing['seq']})")
         yield _indented(_lines(str(firing["error"])))
@@ -104,6 +105,12 @@ def summary(run: dict[str, Any]) -> Iterator[RenderableType]:
 
 def _failed_by_itself(attempt: dict[str, Any], failed_call: dict[str, Any]) -> bool:
     return bool(attempt["ended_ms"]) and "error" not in attempt and failed_call.get("went_on", True)
+
+
+def _own_failure(attempt: dict[str, Any]) -> str:
+    if name := next((found.name for found in Signals if str(128 + found) == str(attempt["exit"])), None):
+        return f"The script exited {attempt['exit']}, as it does when {name} ends it."
+    return "The script failed outside any call. Its own stderr is not kept: resume it to see that."
 
 
 def _attempts(attempts: list[dict[str, Any]], state: str, is_outdated: bool) -> Iterator[RenderableType]:
