@@ -109,6 +109,10 @@ class Bench:
         store.time("emit-batch", stdin=self.workload(count))
         return store
 
+    def figure(self, job: str, ours: Cost) -> None:
+        """A row without a target."""
+        print(f"| {job} | {ours} | {ours.megabytes:.0f} | | | | |", flush=True)
+
     def row(
         self, job: str, ours: Cost, against: str, theirs: Cost, most: float = 0, faster: float = 0, megabytes: float = 0
     ) -> None:

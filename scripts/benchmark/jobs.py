@@ -226,6 +226,21 @@ def scale(bench: Bench) -> None:
         bench.row(f"{10 * bench.events:,} events: {name}", large, f"{bench.events:,}", small, most=12, megabytes=150)
 
 
+def upkeep(bench: Bench) -> None:
+    store, backup = bench.filled(bench.events), bench.folder / "backup"
+    store.time("graph", "--id", "claim#1")
+    small = store.ask("run-start")["run"]
+    commands = {
+        "report": ("--run", store.run, "-o", bench.folder / "report.html"),
+        "verify": ("--all",),
+        "backup": (backup,),
+        "restore": (backup, "--force"),
+        "purge": ("--run", small),
+    }
+    for name, words in commands.items():
+        bench.figure(f"`{name}`, once, in a store of {bench.events:,} events", timed_quietly(*store.argv(name, *words)))
+
+
 def beliefs(bench: Bench) -> None:
     chance = random.Random(1)
 
@@ -249,5 +264,5 @@ def beliefs(bench: Bench) -> None:
 
 
 _OF_AGENTS = (steps, gateway, served, shell_calls, check, inspecting)
-_OF_THE_LOG = (start_up, shell, ingest, projection, forking, react, recall, beliefs, serve, postgres, scale)
+_OF_THE_LOG = (start_up, shell, ingest, projection, forking, react, recall, beliefs, serve, postgres, scale, upkeep)
 JOBS = {job.__name__: job for job in (*_OF_AGENTS, *_OF_THE_LOG)}

@@ -3,14 +3,18 @@
 import json
 import os
 import signal
+from contextlib import closing
 
 import pytest
 from support.cli import TIMEOUT_S, created, event, on_terminal, until
 from support.mcp_client import talk
 from support.recorded import effects, exported, script, warnings_in
 from support.rpc import Server
+from support.stores import sealed_run
 
 from activegraph_cli import Store
+from activegraph_cli.caller import Caller
+from activegraph_cli.session import Session
 
 LINT = (
     "active-graph call --name lint -- sh -c 'echo checked; test -e fixed || { echo line 3 is too long >&2; exit 3; }'"
@@ -288,3 +292,12 @@ def test_a_failure_that_the_script_went_on_from_is_told_apart_and_an_abandoned_k
 def test_a_script_that_a_signal_ended_is_not_said_to_have_failed_by_itself(ag):
     ag("exec", "--", "sh", "-c", "kill -9 $$", status=137)
     assert "as it does when SIGKILL ends it" in on_terminal(ag, "show")
+
+
+def test_a_run_that_is_erased_while_runs_are_listed_is_not_taken_for_damage(ag):
+    first, second = sealed_run(ag), sealed_run(ag)
+    with closing(Session({"AG_DIR": str(ag.store)}, Caller())) as session:
+        listed = session.log.runs.summaries(None, None)
+        assert next(listed)["run"] == first
+        ag("purge", "--run", second)
+        assert [run["status"] for run in listed if run["run"] == second] == ["purged"]

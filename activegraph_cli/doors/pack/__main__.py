@@ -11,7 +11,7 @@ from typing import Any
 from activegraph_cli.doors.pack.code import Code, described
 from activegraph_cli.doors.pack.llm_body import lines_of
 from activegraph_cli.errors import Error, InvalidError
-from activegraph_cli.jsontext.native import to_json
+from activegraph_cli.jsontext.native import from_json, to_json
 from activegraph_cli.packformat.sources import in_folder
 
 
@@ -21,7 +21,7 @@ def _serve(code: Code) -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         for request in requests:
-            name, variables, given = json.loads(request)
+            name, variables, given = from_json(request.decode())
             os.environ.update(variables)
             try:
                 status, text = 0, _fire(code, name, given)

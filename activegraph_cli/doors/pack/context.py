@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +13,7 @@ from activegraph_cli.caller import Caller
 from activegraph_cli.errors import Error, InvalidError, quoted, with_status
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, dumps
-from activegraph_cli.jsontext.native import to_json
+from activegraph_cli.jsontext.native import from_json, to_json
 from activegraph_cli.log.model import PYTHON_API
 from activegraph_cli.packformat.template import render
 from activegraph_cli.session import Session
@@ -87,7 +86,7 @@ class Context(dict[str, Any]):
             temperature=temperature,
             fresh=fresh,
         )["text"]
-        return text if schema is None else json.loads(text)
+        return text if schema is None else from_json(text)
 
     def conversation(
         self,
@@ -150,7 +149,7 @@ class Context(dict[str, Any]):
                 "api": PYTHON_API,
                 "args": {"input": Raw(to_json(input, "input"))},
             }
-            response = json.loads(Call(session, run, "tool", request, Terms()).answer(make))
+            response = from_json(Call(session, run, "tool", request, Terms()).answer(make))
         if response["exit"]:
             raise with_status(response["exit"])(response["error"])
         return response["result"]

@@ -109,7 +109,7 @@ class SqliteRuns:
             elif status != "purged":
                 tail = self.tail(rid, seg_id) or (fork_seq or 0, None, 0, None)
         except (StorageError, PurgedError):  # one lost segment must not hide the other runs
-            pass
+            status = self._files.catalog.value("SELECT status FROM runs WHERE rid = ?", rid)  # it may be purged by now
         if tail and tail[1] and status == "live":
             status, ended_ms = tail[1], tail[2]
         from activegraph_cli.log.run_record import RunRecord
