@@ -144,3 +144,10 @@ def test_a_call_that_is_not_served_or_that_read_its_input_gets_the_callers_own_p
     assert two.startswith("mine ")
     assert two != one
     assert second.err.count("OWN is not redacted") == 4
+
+
+@pytest.mark.parametrize("output", ["| true", ">&-", "> >(true)"])
+def test_a_script_whose_call_had_no_reader_goes_on_when_that_call_is_served(ag, output):
+    script = f"set -o pipefail; ag_call --name t -- sh -c 'sleep 0.1; echo hi' {output}; exit 9"
+    for _ in range(3):
+        ag("exec", "--key", "k", "--", "bash", "-c", LOAD + script, status=9)

@@ -295,9 +295,9 @@ def test_a_script_that_a_signal_ended_is_not_said_to_have_failed_by_itself(ag):
 
 
 def test_a_run_that_is_erased_while_runs_are_listed_is_not_taken_for_damage(ag):
-    first, second = sealed_run(ag), sealed_run(ag)
+    erased = sealed_run(ag)
     with closing(Session({"AG_DIR": str(ag.store)}, Caller())) as session:
         listed = session.log.runs.summaries(None, None)
-        assert next(listed)["run"] == first
-        ag("purge", "--run", second)
-        assert [run["status"] for run in listed if run["run"] == second] == ["purged"]
+        next(listed)
+        ag("maintain", "--older-than", 0)
+        assert [run["status"] for run in listed if run["run"] == erased] == ["purged"]

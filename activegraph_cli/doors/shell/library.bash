@@ -30,7 +30,8 @@ ag_close() {
 
 _ag_call() {
   local _ag_status=direct _ag_ticket
-  if _ag_take_ticket || { _ag_start && _ag_take_ticket; }; then _ag_ask "$@"; fi
+  # Only a process of its own can drop the output when stdout is closed.
+  if { true 7>&1; } 2>/dev/null && { _ag_take_ticket || { _ag_start && _ag_take_ticket; }; }; then _ag_ask "$@"; fi
   if [[ $_ag_status == direct ]]; then _ag_direct "$@"; else return "$_ag_status"; fi
 }
 

@@ -19,7 +19,7 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.process.polling import watching
 
 # Bash reads a FIFO byte by byte, so past this `cat` is quicker.
-_MAX_INLINE_BYTES = 2000
+_MAX_INLINE_CHARS = 2000
 _CHUNK_BYTES = 1 << 16
 
 
@@ -95,16 +95,17 @@ class Line(Streams):
     def send(self, descriptor: int, text: str) -> None:
         if descriptor == STDERR:
             self._warnings += text
+        elif not self._has_printed and len(text) < _MAX_INLINE_CHARS and text.count("\n") <= 1:
+            # One line only: printf writes line by line, and `| head -1` would end its shell with SIGPIPE.
+            self._step("o" + text)
+            self._has_printed = True
         else:
-            self.write(text.encode(errors="backslashreplace"))
+            write(self._data(">"), text)
 
     def write(self, data: bytes) -> None:
-        # One line only: printf writes line by line, and `| head -1` would end its shell with SIGPIPE.
-        if self._has_printed or len(data) >= _MAX_INLINE_BYTES or b"\n" in data[:-1] or not _is_text(data):
+        """Always through `cat`, so that a closed pipe does not end the shell, as it did not when the call was made."""
+        if data:
             write(self._data(">"), data)
-        else:
-            self._step("o" + data.decode())
-        self._has_printed = True
 
     def _step(self, text: str) -> None:
         steps, self._warnings = [f"e{self._warnings}", text] if self._warnings else [text], ""
@@ -141,8 +142,3 @@ class Line(Streams):
     def _wait_for(self, descriptor: int, event: int) -> None:
         if descriptor not in dict(watching((descriptor, event), (self._request, select.POLLIN)).poll()):
             raise BrokenPipeError
-
-
-def _is_text(data: bytes) -> bool:
-    """Whether a variable of bash can hold it, in any locale."""
-    return b"\0" not in data and data.decode(errors="ignore").encode() == data
