@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.spool import Spool
 
-    # A condition for an append: the lineage has no event of these types after this seq.
+    # A condition for an append: the lineage has no event of these types after this seq. No types means any type.
     Premise = tuple[int, Collection[str]]
 
 _MAX_WARNINGS = 20
@@ -122,7 +122,7 @@ class Placing:
 
     def work(self, writer: Writer) -> None:
         for seq, types in self._premises:
-            if writer.has_any(types, seq):
+            if writer.has_any(types, seq) if types else writer.last_seq > seq:
                 raise MovedError(f"run {self._run.id} kept changing while this write was judged", hint="try again")
         self.receipt, self._warnings, self._warning_count = Receipt(), list[str](), 0
         self._writer, self._seq = writer, writer.last_seq

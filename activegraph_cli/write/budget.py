@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import UnauthorizedError, quoted
 from activegraph_cli.graph.spending import CHARGED_MEASURES, MEASURES
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import END, REQUESTS
 from activegraph_cli.write.rules import rules_of
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+    from activegraph_cli.log.append import Premise
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
 
@@ -83,15 +86,20 @@ class Budget:
                 return Budget(self._session, self._run).stop(write, measures, wanted)
         return measure
 
-    def require_room(self, write: Callable[[Draft], object], events: int, calls: int) -> None:
-        """Refuse a write that the budget has no room for.
+    def require_room(self, write: Callable[[Draft], object], types: list[str], head: int) -> list[Premise]:
+        """Refuse events of these types if there is no room. Returns the premises that keep others from taking it.
 
         A firing that has started may finish, so inside a body only the limits on calls, tokens, cost and time apply.
         """
+        limits, calls = self._rules.limits, sum(type in REQUESTS for type in types)
         measures = [] if Scope(self._session).outbox_on(self._run) else ["events"]
         measures += ["calls", "tokens", "cost", "time"] if calls else []
-        if measure := self.stop(write, measures, {"events": events, "calls": calls}):
+        if measure := self.stop(write, measures, {"events": len(types), "calls": calls}):
             raise refusal(self._run.id, measure)
+        premises: list[Premise] = [(head, REQUESTS)] if calls and "calls" in limits else []
+        if "events" in measures and "events" in limits:
+            premises.append((math.ceil(min(limits["events"], END)) - len(types), ()))
+        return premises
 
     def _reached(self, measures: Iterable[str], wanted: dict[str, int] | None = None) -> list[str]:
         limits = {name: self._rules.limits[name] for name in measures if name in self._rules.limits}

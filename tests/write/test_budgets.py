@@ -58,6 +58,13 @@ def test_calls_at_once_do_not_pass_their_limit(ag, run):
     assert sorted(caller.wait() for caller in callers) == [0] * 3 + [6] * 5
 
 
+@pytest.mark.parametrize("room", [1, 3, 5])
+def test_events_at_once_do_not_pass_their_limit(ag, run, room):
+    ag("budget", "--events", 2 + room)
+    writers = [ag.spawn("emit", "--type", "x.a", "--payload", "{}") for _ in range(12)]
+    assert sorted(writer.wait() for writer in writers) == [0] * room + [6] * (12 - room)
+
+
 def test_a_body_that_the_budget_cuts_short_goes_on_later_without_repeating_a_call(ag, run):
     steps = "def f(c):\n    for n in '123':\n        c.store.call(c.run, 't', ['sh', '-c', f'echo {n} >>made'])"
     load(ag, behavior("f"), steps=steps)

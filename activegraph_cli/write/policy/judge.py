@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import HeldError, MovedError
 from activegraph_cli.jsontext import parse
 from activegraph_cli.log.dry_run import DryRun
-from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, PROPOSED, REQUESTS, RULE_TYPES, TRIED
+from activegraph_cli.log.model import APPLIED, GRAPH_TYPES, PATCH_TYPES, PROPOSED, RULE_TYPES, TRIED
 from activegraph_cli.write.rules import rules_of
 
 if TYPE_CHECKING:
@@ -104,7 +104,9 @@ class Judge:
         new_types, held_for = self._review(rules, stored)
         is_approved = not spool.types.isdisjoint(_NEED_NO_APPROVAL)
         if new_types and rules.limits and not (self._closing or is_approved):
-            premises += self._require_budget(rules, new_types, head)
+            from activegraph_cli.write.budget import Budget
+
+            premises += Budget(self._session, self._run).require_room(self._write_event, new_types, head)
         if touches_graph or self._gates:
             premises.append((head, GRAPH_TYPES))
         asked = next((draft for draft in spool if draft.type == PROPOSED), None) if PROPOSED in spool.types else None
@@ -128,13 +130,6 @@ class Judge:
 
         self._appender.dry_run(DryRun(stored, see), self._spool)
         return new_types, review.held_for
-
-    def _require_budget(self, rules: Rules, new_types: list[str], head: int) -> list[Premise]:
-        from activegraph_cli.write.budget import Budget
-
-        calls = sum(type in REQUESTS for type in new_types)
-        Budget(self._session, self._run).require_room(self._write_event, len(new_types), calls)
-        return [(head, REQUESTS)] if calls and "calls" in rules.limits else []
 
     def _hold_unless_granted(self, reason: str, head: int, premises: list[Premise]) -> Receipt | None:
         """Store the write as a proposal, unless it is a call that has been approved."""
