@@ -6,12 +6,18 @@ import platform
 import shutil
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from harness import Bench
 from jobs import JOBS
 
 ROOT = Path(__file__).resolve().parents[2]
+
+
+def _missed_in(name: str, bench: Bench) -> int:
+    JOBS[name](bench)
+    return bench.missed
 
 
 def main() -> int:
@@ -34,12 +40,13 @@ def main() -> int:
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
     print("| Job | Ours | Peak MB | Against | Ratio | Target | |\n|---|---|---|---|---|---|---|", flush=True)
     try:
-        for name in options.jobs or JOBS:
-            JOBS[name](bench)
+        # A process for each job, since the OS counts a parent's peak memory in that of every command it starts.
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            missed = sum(pool.submit(_missed_in, name, bench).result() for name in options.jobs or JOBS)
     finally:
         shutil.rmtree(folder)
-    print(f"\n{bench.missed} targets missed.")
-    return int(bench.missed > 0)
+    print(f"\n{missed} targets missed.")
+    return int(missed > 0)
 
 
 if __name__ == "__main__":

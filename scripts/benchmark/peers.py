@@ -38,33 +38,39 @@ def eventsourcing_singles(path: str, count: str) -> None:
 
 
 def bare_inserts(folder: str) -> None:
-    """The least that fills our tables from batch lines: it checks nothing, and knows the one run and the types."""
+    """The least that fills our tables from batch lines: it checks nothing, and knows the one run and the types.
+
+    It has the cache, the statements and the parser that we have, since with slower ones it would be no lower bound.
+    """
     from hashlib import sha3_256
 
-    from activegraph_cli.db.driver import sqlite
+    import orjson
+
+    from activegraph_cli.db.database import Database
+    from activegraph_cli.log.blobs import blob_of
     from activegraph_cli.log.model import TYPE_IDS
+    from activegraph_cli.log.sqlite.inserts import Inserts
+    from activegraph_cli.settings import Settings
 
-    columns = "rid, seq, tid, aid, caused_by, payload, body_ref, ctx, hash, req_hash, model, obj_kind, obj_n, ts_ms"
-    segment, blobs = sqlite.connect(f"{folder}/seg-000001.db"), []
-
-    def rows():
-        created, asked = 0, None
-        for seq, line in enumerate(sys.stdin, 2):
-            event = json.loads(line)
-            type, payload = event["type"], event["payload"]
-            text, ctx = json.dumps(payload), json.dumps(event["ctx"]) if "ctx" in event else None
-            digest = sha3_256(text.encode()).digest() if type.startswith("llm.") else None
-            asked, blob = digest if type == "llm.requested" else asked, digest if len(text) > 512 else None
-            blobs.extend([(blob, len(text), text)] if blob else ())
-            place = (payload["kind"], created := created + 1) if type == "object.created" else (None, None)
-            hashes = (digest, asked if type == "llm.responded" else None, payload.get("model"))
-            content = (None if blob else text, blob, ctx)
-            yield 1, seq, TYPE_IDS.get(type, 100), 1, event.get("caused_by"), *content, *hashes, *place, 1
-
-    with segment:
-        values = ", ".join("jsonb(?)" if name in ("payload", "ctx") else "?" for name in columns.split(", "))
-        segment.executemany(f"INSERT INTO run_events ({columns}) VALUES ({values})", rows())
-        segment.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, jsonb(?))", blobs)
+    segment, settings, null = Database(f"{folder}/seg-000001.db"), Settings({}), float("nan")
+    inserts, blob_min, created, asked = Inserts(segment), settings.blob_min, 0, null
+    segment.set("cache_size", -settings.cache_kb)
+    segment.run("BEGIN")
+    for seq, line in enumerate(sys.stdin.buffer, 2):
+        event = orjson.loads(line)
+        type, payload = event["type"], event["payload"]
+        encoded, ctx = orjson.dumps(payload), orjson.dumps(event["ctx"]).decode() if "ctx" in event else null
+        digest = sha3_256(encoded).digest() if type.startswith("llm.") else null
+        asked, content = digest if type == "llm.requested" else asked, (text := encoded.decode(), null)
+        if blob := blob_of(type, text, blob_min):
+            content = (null, sha3_256(encoded).digest() if digest is null else digest)
+            inserts.add_blob(content[1], blob)
+        place = (payload["kind"], created := created + 1) if type == "object.created" else (null, null)
+        head = (1, seq, TYPE_IDS.get(type, 100), 1, event.get("caused_by", null))
+        call = (payload.get("model", null), asked if type == "llm.responded" else null)
+        inserts.add((*head, *content, ctx, digest, null, null, null, *call, *place, 1))
+    inserts.flush()
+    segment.run("COMMIT")
     segment.close()
 
 
