@@ -40,7 +40,7 @@ def eventsourcing_singles(path: str, count: str) -> None:
 def bare_inserts(folder: str) -> None:
     """The least that fills our tables from batch lines: it checks nothing, and knows the one run and the types.
 
-    It has the cache, the statements and the parser that we have, since with slower ones it would be no lower bound.
+    It has our cache and statements, and parses with orjson, since with slower ones it would be no lower bound.
     """
     from hashlib import sha3_256
 
