@@ -37,7 +37,7 @@ class Session:
         self._projection: Projection | None = None
         # The cache of `write/rules.py`, by rid, for the runs that are known to have packs or a budget.
         self.rules: dict[int, Any] = {}
-        # The MCP servers that `resume/server_tool.py` has started, which are closed with the session.
+        # The MCP servers that `calls/mcp_tool.py` has started, which are closed with the session.
         self.connections: dict[str, Any] = {}
         self._scratch_databases: dict[str, ScratchDatabase] = {}
         self.folder = ""

@@ -33,7 +33,7 @@ CORE_TESTS = (
     "log/test_batch.py",
     "log/test_emit.py",
     "log/test_reading.py",
-    "resume/test_call.py",
+    "calls/test_call.py",
     "resume/test_exec.py",
     "test_specimens.py",
 )

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.resume.attempt import Attempt
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.attempt import Attempt
 
 _MAX_EVENTS_PER_WAIT = 100
 _SINCE = number("--since SEQ", "Only events after this seq.", default=0, field="since_seq")

@@ -169,10 +169,10 @@ def check(
     recording. A changed, missing, extra or moved event, firing or call is named. Times and ctx do not count, nor
     does the order of steps that ran side by side. A recording that was made with a gateway is checked with one.
     """
+    from activegraph_cli.check import reports
+    from activegraph_cli.check.file import check
+    from activegraph_cli.check.run import CheckOptions
     from activegraph_cli.jsontext.paths import parse_path
-    from activegraph_cli.recording import reports
-    from activegraph_cli.recording.check import check
-    from activegraph_cli.recording.run_check import CheckOptions
     from activegraph_cli.userfiles.write import checked_path, write_lines
 
     if not file or (update and "-" in file):

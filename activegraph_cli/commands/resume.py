@@ -24,8 +24,8 @@ from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from activegraph_cli.calls.mcp_tool import ServerTool
     from activegraph_cli.commands.declare import Result
-    from activegraph_cli.resume.server_tool import ServerTool
     from activegraph_cli.session import Session
 
 _FRESH = Param("--fresh", "Make the call even if its answer is recorded.")
@@ -87,7 +87,7 @@ UPSTREAM = Param(
 def upstreams_given(session: Session, gateway: bool, upstream: list[str]) -> dict[str, str]:
     if not (gateway or upstream or session.settings.gateway):
         return {}
-    from activegraph_cli.resume.gateway.upstreams import parse_upstreams, wanted_upstreams
+    from activegraph_cli.gateway.upstreams import parse_upstreams, wanted_upstreams
 
     return wanted_upstreams(session.environment, gateway, parse_upstreams(upstream))
 
@@ -134,7 +134,7 @@ def exec_(
     was recorded runs twice, unless it has --once. Masks, approvals and the gateway are kept with the run.
     """
     from activegraph_cli.resume.exec import ExecOptions, execute
-    from activegraph_cli.resume.resuming import Resuming
+    from activegraph_cli.steps.resuming import Resuming
 
     _require_program(script, "script")
     if run and key:
@@ -145,7 +145,7 @@ def exec_(
     options = ExecOptions(script, key, goal, mask, strict, retry_failed, upstreams_given(session, gateway, upstream))
     options.timeout_s, options.approvals = timeout, approve
     if not run and (parent := Scope(session).innermost_script()) and not isinstance(parent, Resuming):
-        from activegraph_cli.recording.run_check import check_child
+        from activegraph_cli.check.run import check_child
 
         return Exit(check_child(session, parent, options))
     return Exit(execute(session, options, run))
@@ -209,8 +209,8 @@ def call(
     gets the nth recorded success, or else runs. Anywhere else it gets the lineage's latest success. The command
     gets AG_STEP, which is the same at each try, to pass on as an idempotency key.
     """
-    from activegraph_cli.resume.call import Terms
-    from activegraph_cli.resume.tool_call import Tool, read_input
+    from activegraph_cli.calls.command import Tool, read_input
+    from activegraph_cli.steps.call import Terms
 
     if not session.caller.can_start_programs and (stdin or inputs or outputs or fresh or not cmd):
         raise NeedsProcess
@@ -221,7 +221,7 @@ def call(
     if cmd:
         tool = Tool(session, name, cmd, given, timeout, key)
     else:
-        from activegraph_cli.resume.pack_tool import pack_tool
+        from activegraph_cli.calls.pack_tool import pack_tool
 
         tool = pack_tool(session, run, name, given or b"", timeout, key)
     if isinstance(tool, Tool):
@@ -325,10 +325,10 @@ def llm(
     It is recorded and served as `call` is. It speaks OpenAI's API (OPENAI_API_KEY, OPENAI_BASE_URL), and so
     that of Ollama, llama.cpp and vLLM, and Anthropic's (ANTHROPIC_API_KEY, ANTHROPIC_BASE_URL).
     """
+    from activegraph_cli.calls.model import Model
     from activegraph_cli.llm.question import Question
     from activegraph_cli.log.draft import check_size, parse_json
-    from activegraph_cli.resume.call import Terms
-    from activegraph_cli.resume.llm_call import Model
+    from activegraph_cli.steps.call import Terms
 
     found = session.log.runs.get(run)
     if [messages, tools, schema, "-" if stdin else prompt].count("-") > 1:
@@ -343,7 +343,7 @@ def llm(
     schema = schema_json if schema is None else parse_json(session.read_text(schema, "schema"), schema)[1]
     question = Question(model, prompt, system, schema, max_tokens, temperature)
     if (messages, messages_json, tools, tools_json) != (None,) * 4:
-        from activegraph_cli.resume.conversation import read_messages, read_tools
+        from activegraph_cli.calls.conversation import read_messages, read_tools
 
         question.messages = read_messages(session, messages, messages_json)
         question.tools = read_tools(session, tools, tools_json)

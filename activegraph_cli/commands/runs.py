@@ -126,7 +126,7 @@ def fork(
     child = lifecycle.fork(session, run, at_seq, goal, tags, close_parent)
     result: dict[str, object] = {"run": child.id, "rid": child.rid, "forked_from": run, "at_seq": at_seq}
     if planned:
-        from activegraph_cli.resume.command_line import resuming_line
+        from activegraph_cli.steps.hints import resuming_line
 
         planned.fill(child)
         result |= {"call": planned.call, "kept": planned.kept, "resume": resuming_line(session, child)}

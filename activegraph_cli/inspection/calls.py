@@ -19,7 +19,7 @@ from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, RESPONSES, label_o
 from activegraph_cli.log.outcome import UNKNOWN, has_failed, outcome_of
 from activegraph_cli.log.tries import is_running, response_to
 from activegraph_cli.log.usage import figures_in
-from activegraph_cli.resume.notes import notes_of
+from activegraph_cli.steps.notes import notes_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

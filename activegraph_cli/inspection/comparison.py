@@ -12,8 +12,8 @@ from activegraph_cli.inspection.overview import Totals
 from activegraph_cli.jsontext import masks
 from activegraph_cli.jsontext.compare import differences
 from activegraph_cli.jsontext.words import changed_words, likeness, replaced_whole
-from activegraph_cli.resume.identity import Identity
-from activegraph_cli.resume.notes import notes_of
+from activegraph_cli.steps.identity import Identity
+from activegraph_cli.steps.notes import notes_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator

@@ -10,8 +10,8 @@ from activegraph_cli.graph.checkpoints import Checkpoints
 from activegraph_cli.jsontext import whole_in
 from activegraph_cli.log.model import PROPOSED, REQUESTS, now_ms
 from activegraph_cli.log.tries import is_running
-from activegraph_cli.resume.notes import notes_of
 from activegraph_cli.resume.run_names import keys_in
+from activegraph_cli.steps.notes import notes_of
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator

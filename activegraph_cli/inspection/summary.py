@@ -11,8 +11,8 @@ from activegraph_cli.inspection.states import HELD, RUNNING, cost_of, with_state
 from activegraph_cli.jsontext import fields_in, raw_members, whole_in
 from activegraph_cli.log.model import APPLIED, LABEL_FIELDS, PROPOSED, REJECTED
 from activegraph_cli.log.outcome import has_failed
-from activegraph_cli.resume.command_line import command_line, resuming_line
-from activegraph_cli.resume.notes import children_of, notes_of
+from activegraph_cli.steps.hints import command_line, resuming_line
+from activegraph_cli.steps.notes import children_of, notes_of
 from activegraph_cli.write.lifecycle import reason_for_end
 
 if TYPE_CHECKING:

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.append import Receipt
     from activegraph_cli.reactor.workers import Workers
-    from activegraph_cli.resume.resuming import Resuming
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.resuming import Resuming
     from activegraph_cli.write.run_writer import RunWriter
 
 _STARTED_NAME = "$ started"
@@ -79,7 +79,7 @@ class Firing:
         outbox = Outbox(session.folder, self._run.id, self.seq, self._behavior.name, self._horizon, self._pending_id)
         self._outbox = self._files.enter_context(outbox)
         if self.due.was_tried:
-            from activegraph_cli.resume.plan import resume_firing
+            from activegraph_cli.steps.plan import resume_firing
 
             # The body's calls are served from those that its earlier tries recorded.
             key = self._names["fire_key"]
@@ -159,7 +159,7 @@ class Firing:
 
     def _warn_of_unused_answers(self) -> None:
         if self._resuming and self._resuming.unused_answers():
-            from activegraph_cli.resume.unused import warn_of_unused
+            from activegraph_cli.steps.unused import warn_of_unused
 
             warn_of_unused(self._session, self._resuming, self.seq, has_finished=True)
 

@@ -18,15 +18,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from activegraph_cli.check.replaying import Replaying
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.reactor.due import Due
     from activegraph_cli.reactor.postponed import Postponed
     from activegraph_cli.reactor.workers import Workers
-    from activegraph_cli.resume.replaying import Replaying
-    from activegraph_cli.resume.resuming import Resuming
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.resuming import Resuming
     from activegraph_cli.write.rules import Rules
 
 

@@ -1,1 +1,1 @@
-"""Runs as text files: export, import, and checking today's code against one."""
+"""A run as one text file, and the files of other tools that are read or written as runs."""

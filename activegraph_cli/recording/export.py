@@ -11,15 +11,15 @@ from activegraph_cli.log.model import REQUESTS, VALUE, api_of
 from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.recording.lines import Lines
 from activegraph_cli.redaction import first_named
-from activegraph_cli.resume.notes import children_of, notes_of
+from activegraph_cli.steps.notes import children_of, notes_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
-    from activegraph_cli.resume.notes import Notes
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.notes import Notes
 
 FORMAT = "active-graph recording"
 # Version 2 may have values or a gateway, and be followed by its children. A run with none of these is version 1.

@@ -184,7 +184,7 @@ class _Recording:
         notes = self._source.notes
         notes.masks, notes.folders = (_texts(fields, name) for name in ("masks", "folders"))
         if fields.keys() & ("upstreams", "keys"):
-            from activegraph_cli.resume.gateway.upstreams import is_key_variable, is_variable
+            from activegraph_cli.gateway.upstreams import is_key_variable, is_variable
 
             notes.upstreams, notes.keys = dict.fromkeys(_texts(fields, "upstreams"), ""), _texts(fields, "keys")
             if not (all(map(is_variable, notes.upstreams)) and all(map(is_key_variable, notes.keys))):

@@ -11,7 +11,7 @@ from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.log.verbatim import verbatim_draft
 from activegraph_cli.redaction import first_named
-from activegraph_cli.resume.notes import Notes, changing_notes
+from activegraph_cli.steps.notes import Notes, changing_notes
 from activegraph_cli.write import lifecycle
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Steps that are recorded and served again: `exec`, `call`, `llm` and a pack's tools."""
+"""`exec`, and what a person does to a run that has stopped."""

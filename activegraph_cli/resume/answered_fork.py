@@ -9,23 +9,23 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from activegraph_cli.check.backfill import redraft, refers_to_values
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import whole_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, LABEL_FIELDS, REQUESTS, RESPONSES
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.resume.backfill import redraft, refers_to_values
 from activegraph_cli.resume.given_answer import GivenResponse
-from activegraph_cli.resume.history import History
-from activegraph_cli.resume.notes import attempts_in_lineage, changing_notes, children_of, notes_of
+from activegraph_cli.steps.history import History
+from activegraph_cli.steps.notes import attempts_in_lineage, changing_notes, children_of, notes_of
 from activegraph_cli.write.run_writer import RunWriter
 
 if TYPE_CHECKING:
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
-    from activegraph_cli.resume.history import RecordedCall
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.history import RecordedCall
 
 _REFERS_TO_A_TURN = re.compile(r'"(previous_(?:response|message)_id)":"')
 

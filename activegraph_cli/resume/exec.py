@@ -20,21 +20,21 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.model import PROPOSED, label_of, now_ms
 from activegraph_cli.process.capture import TIMED_OUT
 from activegraph_cli.process.script import Script, watching
-from activegraph_cli.resume.attempt import call_name
-from activegraph_cli.resume.command_line import command_line
-from activegraph_cli.resume.notes import changing_notes, notes_of
-from activegraph_cli.resume.plan import resumed_script
-from activegraph_cli.resume.resuming import Resuming
 from activegraph_cli.resume.run_names import run_of_key, tag_of
+from activegraph_cli.steps.attempt import call_name
+from activegraph_cli.steps.hints import command_line
+from activegraph_cli.steps.notes import changing_notes, notes_of
+from activegraph_cli.steps.plan import resumed_script
+from activegraph_cli.steps.resuming import Resuming
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.rules import rules_of
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
-    from activegraph_cli.resume.attempt import Attempt
-    from activegraph_cli.resume.notes import Notes
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.attempt import Attempt
+    from activegraph_cli.steps.notes import Notes
 
 # A script that has been stopped may tidy up, but one that keeps asking for steps is ended.
 _MAX_REFUSED_STEPS = 3
@@ -166,7 +166,7 @@ def gateway_if_wanted(
     """The script's variables, which point at a gateway until the end of `with` if there are any upstreams."""
     if not upstreams:
         return nullcontext(variables)
-    from activegraph_cli.resume.gateway.server import with_gateway
+    from activegraph_cli.gateway.server import with_gateway
 
     return with_gateway(variables, upstreams, session.warn)
 
@@ -190,7 +190,7 @@ def _note_start(session: Session, run: Run, options: ExecOptions) -> Notes:
         notes.unbroken_since = number if options.retry_failed else notes.unbroken_since or number
         notes.retried_at = number if options.retry_failed else notes.retried_at
         if options.upstreams or notes.upstreams:
-            from activegraph_cli.resume.gateway.upstreams import note_upstreams
+            from activegraph_cli.gateway.upstreams import note_upstreams
 
             note_upstreams(notes, options.upstreams, session.environment)
         earlier = notes.attempts[-1]["argv"] if notes.attempts else None
@@ -240,7 +240,7 @@ class _Execution:
         has_failed = bool(status) and attempt.has_taken_steps and not (stop or is_held or script.was_interrupted)
         self._note_end(status, has_failed, stop, script.fault)
         if attempt.unused_answers():
-            from activegraph_cli.resume.unused import warn_of_unused
+            from activegraph_cli.steps.unused import warn_of_unused
 
             warn_of_unused(session, attempt, attempt.number, has_finished=not status)
         if stop:

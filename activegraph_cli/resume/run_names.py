@@ -8,7 +8,7 @@ from activegraph_cli.errors import InvalidError, NotFoundError, quoted
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log.draft import parse_json
 from activegraph_cli.log.validate import KEY_PREFIX, LAST
-from activegraph_cli.resume.notes import changing_notes, notes_of
+from activegraph_cli.steps.notes import changing_notes, notes_of
 
 if TYPE_CHECKING:
     from activegraph_cli.log.interface import Log

@@ -9,8 +9,8 @@ from activegraph_cli.log.model import RESPONSES
 from activegraph_cli.log.outcome import UNKNOWN, outcome_of
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.log.tries import is_running, response_to
-from activegraph_cli.resume.command_line import command_line
 from activegraph_cli.resume.given_answer import GivenResponse
+from activegraph_cli.steps.hints import command_line
 from activegraph_cli.write.run_writer import RunWriter
 
 if TYPE_CHECKING:

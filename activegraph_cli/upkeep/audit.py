@@ -12,8 +12,8 @@ from activegraph_cli.log.sqlite.archive_cache import Cache
 from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.log.sqlite.fingerprint import check_version
 from activegraph_cli.log.verify import FAULTS, first_fault, writer_of
-from activegraph_cli.resume.notes import notes_of
 from activegraph_cli.s3.connection import UnreachableError
+from activegraph_cli.steps.notes import notes_of
 from activegraph_cli.upkeep import archive, file_copies
 from activegraph_cli.upkeep.lock import upkeep
 from activegraph_cli.upkeep.projection_audit import projection_problems

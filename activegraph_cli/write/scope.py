@@ -21,11 +21,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from activegraph_cli.check.replaying import Replaying
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.model import Run
-    from activegraph_cli.resume.replaying import Replaying
-    from activegraph_cli.resume.resuming import Resuming
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.resuming import Resuming
     from activegraph_cli.write.outbox import Outbox
 
     Around = tuple[Outbox | None, Resuming | Replaying | None]
@@ -73,10 +73,10 @@ class Scope:
         if not (fields[0].isalnum() and os.path.exists(path)):
             raise InvalidError(f"the exec on run {run.id} that started this command is over", hint="unset AG_EXEC")
         if fields[0] == REPLAY:
-            from activegraph_cli.resume.replaying import Replaying
+            from activegraph_cli.check.replaying import Replaying
 
             return Replaying(self._session, path, run, self.call_on(run), self.outbox_on(run))
-        from activegraph_cli.resume.resuming import Resuming
+        from activegraph_cli.steps.resuming import Resuming
 
         return Resuming(self._session, path, run, self.call_on(run))
 

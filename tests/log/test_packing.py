@@ -14,8 +14,8 @@ from activegraph_cli.llm.event_runs import events_in, runs_of
 from activegraph_cli.llm.stream import Stream
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.packing import escaped, packed, unpacked
-from activegraph_cli.resume.identity import Identity
 from activegraph_cli.session import Session
+from activegraph_cli.steps.identity import Identity
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.run_writer import RunWriter
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.llm.reply import string_at
-from activegraph_cli.resume.notes import changing_notes, notes_of
+from activegraph_cli.steps.notes import changing_notes, notes_of
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
-    from activegraph_cli.resume.shared_session import SharedSession
+    from activegraph_cli.steps.shared_session import SharedSession
 
 _METHODS = ("initialize", "server/discover", "tools/list", "prompts/list", "resources/list", "resources/templates/list")
 

@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.calls.mcp_tool import response_for
 from activegraph_cli.doors.cli.streams import STDOUT, write
 from activegraph_cli.doors.mcp_proxy.handshakes import Handshakes
 from activegraph_cli.errors import Error, HeldError, as_error
@@ -15,9 +16,8 @@ from activegraph_cli.llm.reply import member, string_at
 from activegraph_cli.log.model import MCP_API
 from activegraph_cli.process.capture import shell_status, start_failure
 from activegraph_cli.process.pipes import GRACE_S
-from activegraph_cli.resume.call import Call, Terms
-from activegraph_cli.resume.server_tool import response_for
-from activegraph_cli.resume.shared_session import SharedSession
+from activegraph_cli.steps.call import Call, Terms
+from activegraph_cli.steps.shared_session import SharedSession
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from activegraph_cli.doors.pack.conversation import Conversation
     from activegraph_cli.doors.python import Store
     from activegraph_cli.packformat.model import Pack
-    from activegraph_cli.resume.call import Outcome
+    from activegraph_cli.steps.call import Outcome
 
 
 class Context(dict[str, Any]):
@@ -106,7 +106,7 @@ class Context(dict[str, Any]):
         """
         from activegraph_cli.doors.pack import tool_protocols as protocols
         from activegraph_cli.doors.pack.conversation import Conversation, offers_of
-        from activegraph_cli.resume.call import recorded_requests
+        from activegraph_cli.steps.call import recorded_requests
         from activegraph_cli.write.rules import rules_of
 
         with closing(self._session()) as session:
@@ -135,7 +135,7 @@ class Context(dict[str, Any]):
 
         Both values are JSON. It is not recorded in a tool, which is a call itself, nor in a command outside `exec`.
         """
-        from activegraph_cli.resume.call import Call, Terms
+        from activegraph_cli.steps.call import Call, Terms
 
         def make() -> Outcome:
             return {"exit": 0, "result": Raw(to_json(function(input), f"the result of {name}"))}, {}

@@ -7,12 +7,12 @@ import re
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from activegraph_cli.calls.model import UnfitAnswerError
 from activegraph_cli.errors import Error, InvalidError, quoted, shortened
 from activegraph_cli.llm.structured import structured, without_reasoning
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import LLM_API, api_of
 from activegraph_cli.packformat.template import as_text
-from activegraph_cli.resume.llm_call import UnfitAnswerError
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable

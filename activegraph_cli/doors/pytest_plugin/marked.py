@@ -14,16 +14,16 @@ from pathlib import Path
 import pytest
 
 from activegraph_cli.caller import Caller
+from activegraph_cli.check.in_process import InProcessCheck, checking
+from activegraph_cli.check.run import CheckOptions, Findings
 from activegraph_cli.doors.step.running import forget_script
 from activegraph_cli.errors import Error, InvalidError
+from activegraph_cli.gateway.server import Gateway
+from activegraph_cli.gateway.upstreams import parse_upstreams, placeholder_keys, wanted_upstreams
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import masks
 from activegraph_cli.jsontext.paths import parse_path
 from activegraph_cli.llm.providers import PROVIDERS
-from activegraph_cli.recording.in_process import InProcessCheck, checking
-from activegraph_cli.recording.run_check import CheckOptions, Findings
-from activegraph_cli.resume.gateway.server import Gateway
-from activegraph_cli.resume.gateway.upstreams import parse_upstreams, placeholder_keys, wanted_upstreams
 from activegraph_cli.session import Session
 
 _MAX_NAME_CHARS = 100

@@ -16,13 +16,13 @@ from activegraph_cli.jsontext import Raw, byte_length, member_texts
 from activegraph_cli.jsontext.native import from_json
 from activegraph_cli.log.model import PYTHON_API
 from activegraph_cli.log.usage import figures_in
-from activegraph_cli.resume.call import Call, Terms
+from activegraph_cli.steps.call import Call, Terms
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from activegraph_cli.resume.shared_session import SharedSession
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.shared_session import SharedSession
 
 # As a command that was interrupted exits: it may or may not have had its effect.
 _CANCELLED: dict[str, object] = {"exit": 130, "error": "it was cancelled", "cancelled": True}

@@ -7,7 +7,7 @@ import threading
 import time
 
 from activegraph_cli.doors.cli.streams import Streams
-from activegraph_cli.resume.shared_session import SharedSession
+from activegraph_cli.steps.shared_session import SharedSession
 from activegraph_cli.write.scope import scope_in
 
 # By process and scope: one that was forked must neither use nor close its parent's connections.

@@ -1,0 +1,166 @@
+"""`call`: a command as a recorded step. Its bytes are kept as text if they are text, and in base64 if not."""
+
+from __future__ import annotations
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext import fields_in
+from activegraph_cli.jsontext.binary import as_field, from_field
+from activegraph_cli.log import marks
+from activegraph_cli.steps.call import Call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.process.capture import CapturedProcess
+    from activegraph_cli.session import Session
+    from activegraph_cli.steps.call import Outcome, Terms
+
+_CHUNK_BYTES = 1 << 16
+_LIMIT_HINT = "raise {}, or write the data to a file and pass its name"
+
+
+class Tool:
+    """A command to be run as a call. Without `stdin`, it inherits ours, and that is no part of the request.
+
+    `key` names the step in the place of its argv and input. `inputs` and `outputs` are the paths of --in and --out.
+    """
+
+    def __init__(
+        self, session: Session, name: str, argv: list[str], stdin: bytes | None, timeout_s: float, key: str | None
+    ) -> None:
+        self.key = key
+        self.inputs: Sequence[str] = ()
+        self.outputs: Sequence[str] = ()
+        # What is really started, and what is added to its environment. Neither is part of the request.
+        self.started_as: Callable[[], tuple[list[str], dict[str, str]]] = lambda: (argv, {})
+        self._session = session
+        self._name = name
+        self._argv = argv
+        self._stdin = stdin
+        self._timeout_s = timeout_s
+
+    def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
+        """Passes the output on to the caller, and returns the exit status and the response's ctx."""
+        call = Call(self._session, run, "tool", self._request(), terms)
+        response = fields_in(call.answer(lambda: self._make(call, terms)))
+        found = marks.Marks("tool.responded", call.ctx)
+        if not call.was_made:
+            self._serve(call, response, found)
+        if found.is_true(marks.READ_STDIN) and self._stdin is None and not self.key:
+            self._warn_of_input(call)
+        if response.get("recorded") is False:
+            raise InvalidError(response["error"], hint=_LIMIT_HINT.format("AG_MAX_VALUE"))
+        if "error" in response:
+            self._session.warn(response["error"])
+        return int(response.get("exit", 0)), call.ctx
+
+    def _request(self) -> dict[str, object]:
+        request: dict[str, object] = {"name": self._name, "argv": self._argv}
+        if self._stdin is not None:
+            from activegraph_cli.jsontext.order import with_sorted_keys
+            from activegraph_cli.redaction import in_bytes
+
+            request |= as_field("stdin", self._stdin)
+            if isinstance(text := request.get("stdin"), str):
+                request["stdin"] = with_sorted_keys(text)
+            else:
+                request |= as_field("stdin", in_bytes(self._stdin, self._session.settings.secrets))
+        if self.key:
+            request["key"] = self.key
+        if self.inputs or self.outputs:
+            from activegraph_cli.calls.files import Files
+
+            files = Files(self._session)
+            for path in self.outputs:
+                files.require_writable(path)
+            given = {"in": files.digests(self.inputs), "out": list(self.outputs)}
+            request |= {name: value for name, value in given.items() if value}
+        return request
+
+    def _serve(self, call: Call, response: dict[str, Any], found: marks.Marks) -> None:
+        """Do what the command did for those around it: read its pipe, make its files, and print."""
+        if found.is_true(marks.PIPE_ENDED) and self._stdin is None:
+            from activegraph_cli.process.stdin import drain
+
+            drain()
+        if self.outputs and isinstance(recorded := response.get("out"), list):
+            from activegraph_cli.calls.files import Files
+
+            # By position, since a mask or a key lets today's paths differ. Only today's are ever written.
+            for path, entries in zip(self.outputs, recorded, strict=False):
+                Files(self._session).restore(path, entries, call.read_value)
+        if "stdout_value" not in response:
+            self._session.caller.write(from_field("stdout", response))
+            return
+        from activegraph_cli.log.values import chunks_of
+
+        for chunk in call.read_value(chunks_of(response["stdout_value"])):
+            self._session.caller.write(chunk)
+
+    def _warn_of_input(self, call: Call) -> None:
+        from activegraph_cli.process.stdin import is_fed
+
+        if call.was_made or is_fed():
+            self._session.warn(
+                f"{self._name} read standard input, which is no part of its request, so other input is served the "
+                "same answer; --stdin makes it count"
+            )
+
+    def _make(self, call: Call, terms: Terms) -> Outcome:
+        from activegraph_cli.process.capture import CapturedProcess
+        from activegraph_cli.process.stderr import Relay
+
+        session, settings = self._session, self._session.settings
+        argv, more = self.started_as()
+        with CapturedProcess(argv, call.variables | more, self._timeout_s, settings, session.folder) as command:
+            with Relay(call.stderr) as relay:
+                command.run(self._stdin, session.caller.write, relay.descriptor)
+            if command.left_a_child:
+                session.warn(
+                    f"{self._name} has exited, but a child of it kept its stdout open until --timeout; "
+                    "redirect that child's output, as in `server >/dev/null &`"
+                )
+            fields: dict[str, object] = {"exit": command.status}
+            if command.status and command.status in terms.ok_exit:
+                fields["ok_exit"] = True
+            fields |= self._made_by(command, call) | ({"error": command.fault} if command.fault else {})
+        of_input = {marks.READ_STDIN: command.read_stdin, marks.PIPE_ENDED: command.pipe_ended}
+        return fields, {name: True for name, is_so in of_input.items() if is_so}
+
+    def _made_by(self, command: CapturedProcess, call: Call) -> dict[str, object]:
+        """The response's fields for the command's output and its files."""
+        settings, made = self._session.settings, []
+        if self.outputs:
+            from activegraph_cli.calls.files import MAX_OUTPUT_FILES, Files
+
+            files = Files(self._session)
+            made = [files.made(path, must_exist=not command.status) for path in self.outputs]
+            if sum(map(len, made)) > MAX_OUTPUT_FILES:
+                return self._not_recorded(f"it has over {MAX_OUTPUT_FILES} files")
+        most = max(settings.max_value, settings.max_payload)
+        if command.size + sum(size for listed in made for _, size in listed) > most:
+            return self._not_recorded(f"it is over {most} bytes (AG_MAX_VALUE)")
+        if command.size > settings.max_payload:
+            fields: dict[str, object] = {"stdout_value": call.put_value(command.output())}
+        else:
+            fields = as_field("stdout", b"".join(command.output()))
+        if made:
+            listed = zip(self.outputs, made, strict=True)
+            fields["out"] = [files.record(path, (name for name, _ in names), call.put_value) for path, names in listed]
+        return fields
+
+    def _not_recorded(self, reason: str) -> dict[str, object]:
+        return {"error": f"the output of {self._name} was not recorded: {reason}", "recorded": False}
+
+
+def read_input(session: Session) -> bytes:
+    data, most = bytearray(), session.settings.max_payload
+    while chunk := session.caller.read(_CHUNK_BYTES):
+        data += chunk
+        if len(data) > most:
+            hint = _LIMIT_HINT.format("AG_MAX_PAYLOAD")
+            raise InvalidError(f"standard input is over {most} bytes (AG_MAX_PAYLOAD)", hint=hint)
+    return bytes(data)

@@ -1,0 +1,115 @@
+"""A tool of a pack's MCP server as a call, recorded as `mcp-proxy` records one."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import InvalidError, quoted, require_extra, shortened
+from activegraph_cli.jsontext import JsonError, Pairs, dumps, fields_in, parse
+from activegraph_cli.llm.parts import message_in
+from activegraph_cli.llm.reply import items_at, member, text_of
+from activegraph_cli.log.model import MCP_API
+from activegraph_cli.log.outcome import UNKNOWN, outcome_of
+from activegraph_cli.packformat.table import did_you_mean
+from activegraph_cli.steps.call import Call
+from activegraph_cli.write.scope import Scope
+
+if TYPE_CHECKING:
+    from activegraph_cli.calls.mcp_client import Connection
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.packformat.loaded import Loaded
+    from activegraph_cli.session import Session
+    from activegraph_cli.steps.call import Outcome, Terms
+
+_DEFAULT_TIMEOUT_S = 600
+_MAX_ERROR_CHARS = 500
+
+
+def response_for(result: object) -> dict[str, object]:
+    """The fields of the response to a tool whose server gave this result."""
+    if member(result, "isError") is not True:
+        return {"exit": 0, "result": result}
+    said = shortened(text_of(items_at(result, "content")) or "it failed", _MAX_ERROR_CHARS)
+    return {"exit": 1, "error": said, "result": result}
+
+
+class ServerTool:
+    """A call to the first of `servers` that has the tool. By a server's own name, it lists that server's tools."""
+
+    def __init__(
+        self, session: Session, name: str, servers: dict[str, Loaded], stdin: bytes, timeout_s: float, key: str | None
+    ) -> None:
+        try:
+            arguments = parse(stdin.decode(errors="replace").strip() or "{}")
+        except JsonError as fault:
+            raise InvalidError(f"the input of the tool {name} is not JSON: {fault.reason}") from None
+        if not isinstance(arguments, Pairs):
+            raise InvalidError(f"the input of the tool {name} must be a JSON object")
+        self._request: dict[str, object] = {"name": name, "api": MCP_API, "args": arguments}
+        self._request |= {"key": key} if key else {}
+        self._session = session
+        self._name = name
+        self._servers = servers
+        self._timeout_s = timeout_s
+
+    def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
+        """Passes the result on to the caller as text, and returns the exit status and the response's ctx."""
+        call = Call(self._session, run, "tool", self._request, terms)
+        response = fields_in(call.answer(lambda: self._make(call)))
+        result = response.get("result")
+        text = str(message_in(items_at(result, "content"))) or dumps(member(result, "structuredContent") or "")
+        self._session.caller.write(f"{text if result else response.get('error')}\n".encode(errors="replace"))
+        return int(response["exit"]), call.ctx
+
+    def _make(self, call: Call) -> Outcome:
+        if self._name in self._servers:
+            listed = [
+                {"name": tool["name"], "description": tool.get("description", ""), "input": tool["inputSchema"]}
+                for tool in self._tools_of(self._name)
+            ]
+            return {"exit": 0, "result": {"content": [{"type": "text", "text": json.dumps(listed)}]}}, {}
+        server = self._server_with_tool()
+        connection, spec = self._connection(server), self._servers[server].pack.servers[server]
+        timeout_s = self._timeout_s or spec.program.timeout_s or _DEFAULT_TIMEOUT_S
+        fields = connection.call(self._name, json.loads(dumps(self._request["args"])), timeout_s)
+        if "result" in fields:
+            return response_for(parse(json.dumps(fields["result"]))), {}
+        if outcome_of(dumps(fields)) == UNKNOWN:  # it has died or hangs, so the next call starts it afresh
+            self._session.connections.pop(self._key_of(server)).close()
+            call.stderr.add(connection.stderr.text.encode())
+        return fields, {}
+
+    def _server_with_tool(self) -> str:
+        known: list[str] = []
+        for server in self._servers:
+            if self._name in (names := [tool["name"] for tool in self._tools_of(server)]):
+                return server
+            known += names
+        raise InvalidError(f"there is no tool {quoted(self._name)}", hint=did_you_mean(self._name, known))
+
+    def _tools_of(self, server: str) -> list[dict[str, Any]]:
+        allowed = self._servers[server].pack.servers[server].tools
+        tools = self._connection(server).tools()
+        if missing := set(allowed) - set(names := [tool["name"] for tool in tools]):
+            raise InvalidError(
+                f"the server {server} has no tool {quoted(min(missing))}", hint=did_you_mean(min(missing), names)
+            )
+        return [tool for tool in tools if not allowed or tool["name"] in allowed]
+
+    def _key_of(self, server: str) -> str:
+        return dumps([server, self._servers[server].variables()])
+
+    def _connection(self, server: str) -> Connection:
+        session, loaded, key = self._session, self._servers[server], self._key_of(server)
+        if key not in session.connections:
+            require_extra("mcp", "mcp")
+            from activegraph_cli.calls.mcp_client import Connection
+
+            spec = loaded.pack.servers[server]
+            # It outlives the call that starts it, so it is no part of that call.
+            variables = session.variables | loaded.variables() | Scope(session).for_bystander()
+            target = spec.url or loaded.argv(spec.program, "")
+            session.connections[key] = Connection(server, target, variables, session.settings.secrets)
+        connection: Connection = session.connections[key]
+        return connection

@@ -1,0 +1,142 @@
+"""`llm`: a question to a model as a recorded step. Where the model is reached is no part of the request."""
+
+from __future__ import annotations
+
+from activegraph_cli import errors
+from activegraph_cli.jsontext import Raw, byte_length, fields_in, whole_in
+from activegraph_cli.jsontext.order import with_sorted_keys
+from activegraph_cli.log.model import LLM_API
+from activegraph_cli.steps.call import Call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from activegraph_cli.llm.question import Answer, Question
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
+    from activegraph_cli.steps.call import Outcome, Terms
+
+# An answer is held in memory, and this is far more than any model writes.
+_MAX_REPLY_BYTES = 32 << 20
+
+
+class UnfitAnswerError(errors.Error):
+    """An answer that does not fit its schema. `text` is what the model wrote."""
+
+    def __init__(self, message: str, text: str) -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class Model:
+    """A question to be put to a model as a call. `price` is in dollars for a million tokens, in and out.
+
+    If `show` is set, the answer is streamed, and that is given its text as it arrives.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        question: Question,
+        provider: str | None = None,
+        via: str | None = None,
+        price: tuple[float, float] | None = None,
+        timeout_s: float | None = None,
+    ) -> None:
+        settings = session.settings
+        self.show: Callable[[str], None] | None = None
+        self._session = session
+        self._question = question
+        self._provider = provider
+        self._via = via or (None if provider else settings.llm_via or None)
+        self._price = price or settings.prices.get(question.model)
+        self._timeout_s = timeout_s or settings.llm_timeout_s
+
+    def ask(self, run: Run, terms: Terms) -> dict[str, Any]:
+        """The response's fields. A failure is raised, whether it is new or served."""
+        question = self._question
+        if question.messages or question.tools:
+            asked: dict[str, object] = {
+                "api": LLM_API,
+                "messages": question.conversation,
+                "tools": question.tools or None,
+            }
+        else:
+            asked = {"system": question.system, "prompt": with_sorted_keys(question.prompt)}
+        request = {
+            "model": question.model,
+            **asked,
+            "schema": question.schema and Raw(with_sorted_keys(question.schema)),
+            "max_tokens": question.max_tokens,
+            "temperature": question.temperature and Raw(question.temperature),
+        }
+        given: dict[str, object] = {name: value for name, value in request.items() if value is not None}
+        call = Call(self._session, run, "llm", given, terms)
+        response = fields_in(call.answer(lambda: self._make(call, run)))
+        if "error" in response and "text" in response:
+            raise UnfitAnswerError(response["error"], response["text"])
+        if "error" in response:
+            raise errors.with_status(whole_in(response, "exit"))(response["error"])
+        if "text_value" in response:
+            from activegraph_cli.log.values import chunks_of
+
+            text = b"".join(call.read_value(chunks_of(response.pop("text_value")))).decode(errors="replace")
+            response = {"model": response["model"], "text": text} | response
+        if response.get("truncated"):
+            self._session.warn(f"the answer was cut off ({response.get('finish_reason')}); --max-tokens allows more")
+        return response
+
+    def _make(self, call: Call, run: Run) -> Outcome:
+        from activegraph_cli.gateway.upstreams import without_gateway
+        from activegraph_cli.llm.ask import BilledError, ask
+        from activegraph_cli.llm.cost import load_prices_meanwhile
+
+        session, question, settings = self._session, self._question, self._session.settings
+        if not (self._price or self._via):
+            load_prices_meanwhile()
+        try:
+            answer = ask(
+                question,
+                without_gateway(call.variables),  # or the call would be recorded twice
+                provider=self._provider,
+                via=self._via,
+                timeout_s=self._timeout_s,
+                max_retries=settings.llm_retries,
+                max_bytes=max(min(settings.max_value, _MAX_REPLY_BYTES), settings.max_payload),
+                warn=session.warn,
+                show=self.show,
+                stderr=call.stderr,
+            )
+        except BilledError as error:
+            return {"exit": error.status, "error": error.message}, self._figures(error.billed, run)
+        fields: dict[str, object] = {"text": answer.text, "finish_reason": answer.finish_reason}
+        if answer.is_cut_off:
+            fields["truncated"] = True
+        if answer.tool_calls:
+            fields["tool_calls"] = answer.tool_calls
+            fields |= {"reasoning": answer.reasoning} if answer.reasoning else {}
+        elif question.schema:
+            from activegraph_cli.llm.structured import structured
+
+            try:
+                fields["text"] = structured(answer.text, question.schema)
+            except errors.Error as error:  # it has been paid for, so its figures are kept
+                cut = "the answer was cut off, and --max-tokens allows more: " * answer.is_cut_off
+                fields |= {"exit": error.status, "error": cut + error.message}
+        is_packed = question.messages or question.tools
+        if not is_packed and byte_length(text := str(fields["text"])) > settings.max_payload:
+            from activegraph_cli.redaction import in_text
+
+            del fields["text"]
+            fields = {"text_value": call.put_value([in_text(text, settings.secrets).encode()])} | fields
+        return fields, self._figures(answer, run)
+
+    def _figures(self, answer: Answer, run: Run) -> dict[str, object]:
+        from activegraph_cli.llm.cost import figures_of
+        from activegraph_cli.write.budget import warn_if_unpriced
+
+        figures = figures_of(answer.tokens, self._question.model, self._price)
+        warn_if_unpriced(self._session, run, self._question.model, figures)
+        return {"provider": answer.provider, "attempts": answer.attempts} | figures

@@ -1,0 +1,116 @@
+"""Whether a rerun took the recorded steps in their order, wherever that order was not chance."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from activegraph_cli.log import marks
+from activegraph_cli.steps.overlap import Sections, overlapping
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.check.effective_run import EffectiveRun, Step
+
+
+class Order:
+    """The recorded order of the steps of a script, and of each firing.
+
+    `twins` maps the rerun's seqs to the recording's steps. `sections` has the steps that ran side by side in either
+    run, by their recorded seqs. A step that only the rerun has is there by its own seq, negated.
+    """
+
+    def __init__(self, recorded: EffectiveRun, rerun: EffectiveRun, twins: dict[int, Step]) -> None:
+        self.sections = Sections()
+        self._recorded = recorded
+        self._rerun = rerun
+        self._twins = twins
+        # The scripts and firings, by fire key, of whose order nothing can be said.
+        self._unordered = set(self._resumed_out_of_order())
+        self._stretches = _stretches(recorded.ending_marks.numbers(marks.ORDER))
+        overlapped = self._join_overlapping()
+        # Release 0.3 noted too little to tell which steps ran side by side, and so any overlap freed them all.
+        if not has_timings(recorded):
+            self._unordered |= overlapped
+
+    def moved(self) -> Iterator[tuple[Step, Step]]:
+        """Each step that now comes after one that it came before, with that other one."""
+        ordered = {span.seq for spans in self._recorded.spans.values() for span in spans}
+        # By fire key, the latest step so far of each of the two sections that have the latest ones.
+        latest: dict[str, list[tuple[tuple[int, int], int, Step]]] = defaultdict(list)
+        reported = set()
+        for twin in self._twins.values():
+            seq = twin.event.seq
+            if twin.fire_key in self._unordered or seq not in ordered or not (rank := self._rank(twin)):
+                continue
+            section, before = self.sections.of(seq) or seq, latest[twin.fire_key]
+            early = next((step for other, group, step in before if group != section and other > rank), None)
+            if early and early.event.seq not in reported and not self._was_overtaken_when_served(twin, early):
+                reported.add(early.event.seq)
+                yield twin, early
+            best = sorted([*before, (rank, section, twin)], key=lambda item: item[0], reverse=True)
+            before[:] = [best[0], *[item for item in best if item[1] != best[0][1]][:1]]
+
+    def _was_overtaken_when_served(self, late: Step, early: Step) -> bool:
+        """Served steps take no time. So beside other steps a resume's order is chance, and the log's is as good."""
+        return early.event.seq < late.event.seq and any(self.sections.of(step.event.seq) for step in (late, early))
+
+    def _rank(self, step: Step) -> tuple[int, int] | None:
+        """A step's place in the last attempt, if it is known."""
+        seq = step.event.seq
+        if step.firing or not self._stretches:
+            return 0, seq
+        first, last, place = self._stretches[max(bisect_right(self._stretches, seq, key=lambda s: s[0]) - 1, 0)]
+        is_known = first <= seq <= last and (step.event.idem or seq in self._recorded.history.calls)
+        return (place, seq) if is_known else None
+
+    def _join_overlapping(self) -> set[str]:
+        """Returns the fire keys in which any steps overlapped."""
+        found = set()
+        for fire_key, spans in self._recorded.spans.items():
+            for one, other in overlapping(spans):
+                self.sections.join(one, other)
+                found.add(fire_key)
+        for spans in self._rerun.spans.values():
+            for pair in overlapping(spans):
+                twins = [self._twins.get(seq) for seq in pair]
+                self.sections.join(*(twin.event.seq if twin else -seq for seq, twin in zip(pair, twins, strict=True)))
+                found |= {twin.fire_key for twin in twins if twin}
+        for spans in self._recorded.spans.values():
+            self.sections.add_neighbours(spans)
+        return found
+
+    def _resumed_out_of_order(self) -> Iterator[str]:
+        """Where a call was made up for later, and `run.ended` does not say in which order the steps were then taken."""
+        recorded, at_end = self._recorded, self._recorded.ending_marks
+        if at_end.is_true(marks.REORDERED) and marks.ORDER not in at_end:
+            yield ""
+        is_accounted_for = has_timings(recorded) and marks.UNREACHED in at_end
+        steps = [span.seq for span in recorded.spans.get("", ())]
+        for call, again in recorded.superseded:
+            has_steps_between = bisect_right(steps, call.seq) < bisect_right(steps, again.seq - 1)
+            if call.firing or (has_steps_between and not is_accounted_for):
+                yield call.fire_key
+
+
+def is_unchanged(recorded: EffectiveRun, twins: dict[int, Step]) -> bool:
+    """Whether every step is in the order of the log, as it was recorded. Then nobody need ask which ones overlapped."""
+    in_order = all(one.event.seq < other.event.seq for one, other in pairwise(twins.values()))
+    return in_order and marks.ORDER not in recorded.ending_marks
+
+
+def has_timings(run: EffectiveRun) -> bool:
+    """Whether the run says when its steps began, as all do since release 0.4 that have a call or an overlap."""
+    if any(call.step_id for call in run.calls):
+        return True
+    return run.has_mark(marks.LEAD_MS) and any(span.lead_ms for spans in run.spans.values() for span in spans)
+
+
+def _stretches(order: list[int]) -> list[tuple[int, int, int]]:
+    """The first seq, the last seq and the place of each stretch of the mark `order`, by seq."""
+    return sorted(
+        (first, last, place) for place, (first, last) in enumerate(zip(order[::2], order[1::2], strict=False))
+    )

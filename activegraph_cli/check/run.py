@@ -1,0 +1,281 @@
+"""The check of one recorded run, in a scratch store.
+
+A child is checked by the `exec` that its parent's script starts for it. That is another process, which reads the setup
+from the store's folder, and leaves its findings there.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.check.compare import Comparison
+from activegraph_cli.check.divergence import Divergence
+from activegraph_cli.check.effective_run import EffectiveRun
+from activegraph_cli.check.packs import TodaysPacks, changed_packs
+from activegraph_cli.check.replay import Rerun
+from activegraph_cli.check.update import Merge
+from activegraph_cli.hashing import sha3
+from activegraph_cli.jsontext import fields_in, whole_in
+from activegraph_cli.log.model import REQUESTS, RESPONSES
+from activegraph_cli.process.script import Script, watching
+from activegraph_cli.recording.export import Header, export, recording_of
+from activegraph_cli.resume.exec import child_name, gateway_if_wanted, starting_folders, tags_for, within
+from activegraph_cli.session import Session
+from activegraph_cli.steps.identity import Identity
+from activegraph_cli.steps.notes import notes_of
+from activegraph_cli.userfiles.write import write_bytes, write_lines
+from activegraph_cli.write import lifecycle
+from activegraph_cli.write.budget import EXHAUSTED
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import IO
+
+    from activegraph_cli.check.replaying import Replaying
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.recording.source import Source
+    from activegraph_cli.resume.exec import ExecOptions
+
+_STOPS = {EXHAUSTED: 6, "patch.proposed": 8}
+_SETUP_NAME = "check.json"
+
+
+@dataclass
+class CheckOptions:
+    """What `check` was asked to do, for each of its files. With `is_live`, calls that are not recorded are made."""
+
+    ignored: list[str] = field(default_factory=list)
+    masks: list[str] = field(default_factory=list)
+    any_order: bool = False
+    is_live: bool = False
+    is_dry_run: bool = False
+    only: str = ""
+    timeout_s: float = 0
+    stdout: str | None = None
+    upstreams: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Findings:
+    """What the check of one run found, its children included. `lines_path` is the file with its updated lines."""
+
+    name: str = ""
+    status: int = 0
+    divergences: list[Divergence] = field(default_factory=list)
+    missed: list[str] = field(default_factory=list)
+    compared: int = 0
+    has_steps: bool = False
+    lines_path: str = ""
+
+
+def write_setup(session: Session, source: Source, options: CheckOptions) -> dict[str, Any]:
+    """Note what the check of each run of a file needs to know, once the runs are stored."""
+    # A child learns the upstreams from its environment, so that no URL's password is written here.
+    setup = {"options": asdict(options) | {"upstreams": {}}, "runs": dict(_described(source))}
+    with open(os.path.join(session.folder, _SETUP_NAME), "w", encoding="ascii") as file:
+        json.dump(setup, file)
+    return setup
+
+
+def check_child(session: Session, parent: Replaying, options: ExecOptions) -> int:
+    """An `exec` within a script that is being checked. Returns the exit status of its own script."""
+    name = child_name(session, parent, options)
+    path = _findings_path(session, parent.run, name)
+    if os.path.exists(path):  # it has been run once already under this key, to its end or to its recorded failure
+        return _read_findings(path).status
+    with open(os.path.join(session.folder, _SETUP_NAME), encoding="ascii") as file:
+        setup = json.load(file)
+    if run_id := notes_of(session.log, parent.recorded).children.get(name):
+        recorded = session.log.runs.get(run_id)
+    else:
+        recorded = lifecycle.start(session, options.goal, None)
+        tags = tags_for(session, options.key) or "[]"
+        setup["runs"][recorded.id] = {"goal": options.goal, "tags": tags, "run_id": None, "first_line": 1}
+    run_check = RunCheck(
+        session, recorded, setup, TodaysPacks(session, session, []), options.masks, options.upstreams, name
+    )
+    run_check.is_new = not run_id
+    with watching(run_check.end_if_stopped):
+        findings = run_check.make(options.argv, None, within(session, parent, name))
+    write_lines(path, [json.dumps(asdict(findings))])
+    return findings.status
+
+
+class RunCheck:
+    """The check of one recorded run in the scratch store. `name` is its name as a child, if it is one.
+
+    A child that `is_new` has no recording. Release 0.3 recorded no children, so only such a child's calls count.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        recorded: Run,
+        setup: dict[str, Any],
+        packs: TodaysPacks,
+        masks: list[str],
+        upstreams: dict[str, str],
+        name: str = "",
+    ) -> None:
+        self.is_new = self.has_fired = False
+        self.changed_packs: list[dict[str, object]] = []
+        self._session = session
+        self._options = options = CheckOptions(**setup["options"])
+        self._runs = setup["runs"]
+        self._about = about = setup["runs"][recorded.id]
+        self._packs = packs
+        self._name = name
+        self._notes = notes = notes_of(session.log, recorded)
+        all_masks, folders = [*notes.masks, *options.masks, *masks], [*notes.folders, *starting_folders(session)]
+        self.identity = Identity(all_masks, folders, options.ignored)
+        self._recorded = EffectiveRun(session, recorded, self.identity)
+        run = lifecycle.start(session, about["goal"], about["tags"], about["run_id"])
+        self.rerun = Rerun(session, run, recorded, self._recorded, self.identity, options.is_live, upstreams)
+        self._is_running = False
+
+    def make(self, script: list[str], output: int | IO[bytes] | None, variables: dict[str, str]) -> Findings:
+        """Run the script, with `output` as its stdout and with more `variables`.
+
+        A child stays in its parent's group.
+        """
+        session, made, status = self._session, self.rerun, 0
+        made.prepare(self._packs, bool(script))
+        try:
+            self._is_running = True
+            if script:
+                with gateway_if_wanted(session, made.variables | variables, made.upstreams) as given:
+                    status = Script(script, given, session.warn).run(output, not self._name)
+                    self._is_running = False
+            else:
+                made.feed(self._packs)
+            self._is_running = False
+        except _KeepsAsking:
+            status = made.attempt.refusals()[0].status
+        return self.findings(status, bool(script))
+
+    def findings(self, status: int, by_script: bool) -> Findings:
+        """Compare the two runs, once the script has exited with this status."""
+        session, made, findings = self._session, self.rerun, Findings(self._name, status)
+        made.finish(status if by_script else None)
+        if self.is_new and not findings.status and session.log.runs.status(made.run) == "live":
+            lifecycle.end(session, made.run, lifecycle.ending("done"))
+        rerun = EffectiveRun(session, made.run, self.identity, like=self._recorded)
+        rerun.steps = [step for step in rerun.steps if step.event.seq not in self._packs.added_seqs]
+        self.has_fired, self.changed_packs = bool(rerun.history.tries), changed_packs(self._recorded, rerun)
+        comparison = Comparison(self._recorded, rerun, self.identity, made)
+        findings.divergences = self._placed(self._differences(comparison, rerun, findings.status))
+        findings.missed, findings.compared = made.attempt.missed(), comparison.compared
+        findings.has_steps = any(step.event is not rerun.ending for step in rerun.steps)
+        children = self._children(findings, by_script)
+        if self._options.is_live:
+            findings.lines_path = os.path.join(session.folder, f"lines-{made.run.id}")
+            merge = Merge(self._recorded, rerun, comparison, by_script)
+            write_bytes(findings.lines_path, self._updated(merge, children))
+        return findings
+
+    def end_if_stopped(self) -> None:
+        if self._is_running and self.rerun.attempt.refusals():
+            self._is_running = False
+            raise _KeepsAsking
+
+    def _differences(self, comparison: Comparison, rerun: EffectiveRun, status: int) -> list[Divergence]:
+        found = comparison.divergences(self._options.any_order)
+        if self.is_new:
+            return [divergence for divergence in found if divergence.type in REQUESTS]
+        # The status of a child that was left unfinished is for its parent to judge.
+        if (
+            status
+            and not found
+            and not (self._name and not self._recorded.ending)
+            and not _fails_with(self._recorded, status)
+        ):
+            return [Divergence.at(max(len(self._recorded.all), 1), "failed", rerun.all[-1], "exit", 0, status)]
+        return found
+
+    def _placed(self, divergences: list[Divergence]) -> list[Divergence]:
+        for divergence in divergences:
+            divergence.child = self._name
+            divergence.line = 1 if self.is_new else self._about["first_line"] + divergence.seq - 1
+        return divergences
+
+    def _children(self, findings: Findings, by_script: bool) -> list[Iterator[bytes]]:
+        """Take in what the children's checks found, and return the lines of each for an update."""
+        session, prefix = self._session, f"findings-{self.rerun.run.id}-"
+        found = [
+            _read_findings(os.path.join(session.folder, n)) for n in os.listdir(session.folder) if n.startswith(prefix)
+        ]
+        recorded = list(self._notes.children)
+        found.sort(
+            key=lambda child: (recorded.index(child.name) if child.name in recorded else len(recorded), child.name)
+        )
+        # A child's failure shows in its parent too, where it is only a result.
+        findings.divergences[:0] = [divergence for child in found for divergence in child.divergences]
+        findings.missed += [request for child in found for request in child.missed]
+        findings.compared += sum(child.compared for child in found)
+        lines = [pieces_of(child.lines_path) for child in found]
+        for name in (name for name in recorded if name not in {child.name for child in found}):
+            run = session.log.runs.get(self._notes.children[name])
+            if by_script:
+                line = self._runs[run.id]["first_line"]
+                findings.divergences.append(Divergence(1, "missing", "exec", expected='"a run"', child=name, line=line))
+            else:
+                lines.append(f"{line}\n".encode() for line in self._exported(run, name))
+        return lines
+
+    def _exported(self, run: Run, name: str) -> Iterator[str]:
+        return export(
+            self._session, run, name, lambda other: (self._runs[other.id]["goal"], self._runs[other.id]["tags"])
+        )
+
+    def _updated(self, merge: Merge, children: list[Iterator[bytes]]) -> Iterator[bytes]:
+        session, run = self._session, self.rerun.run
+        header = Header(
+            self._about["goal"], self._about["tags"], notes_of(session.log, run), self._name or None, len(children)
+        )
+        header.note(merge.events(lambda _: "{}"))
+        events = merge.events(lambda seq: session.log.events.at(run, seq).payload)
+        yield from (f"{line}\n".encode() for line in recording_of(session, header, events, [run.id]))
+        for pieces in children:
+            yield from pieces
+
+
+class _KeepsAsking(BaseException):
+    """Raised into the wait for a script, to end it."""
+
+
+def _described(source: Source) -> Iterator[tuple[str, dict[str, object]]]:
+    """What the check of each run needs to know of its place in the file, by its id in the scratch store."""
+    assert source.stored
+    about = {"goal": source.goal, "tags": source.tags, "run_id": source.run_id, "first_line": source.first_line}
+    yield source.stored.id, dict(about)
+    for child in source.children.values():
+        yield from _described(child)
+
+
+def _findings_path(session: Session, parent: Run, name: str) -> str:
+    return os.path.join(session.folder, f"findings-{parent.id}-{sha3(name.encode()).hex()[:16]}")
+
+
+def _read_findings(path: str) -> Findings:
+    with open(path, encoding="ascii") as file:
+        fields = json.load(file)
+    return Findings(**fields | {"divergences": [Divergence(**found) for found in fields["divergences"]]})
+
+
+def pieces_of(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(1 << 20), b"")
+
+
+def _fails_with(effective: EffectiveRun, status: int) -> bool:
+    """Whether the recording ends in failure: it says so, or it stops at a step that gave this status."""
+    if effective.ending:
+        return fields_in(effective.ending.payload).get("status") == "failed"
+    last = effective.steps[-1].event if effective.steps else None
+    if last and last.type in _STOPS:
+        # An agent that a budget has stopped at the gateway exits as its SDK's error has it.
+        return status == _STOPS[last.type] or (last.type == EXHAUSTED and any(call.api for call in effective.calls))
+    return last is not None and last.type in RESPONSES and whole_in(fields_in(last.payload), "exit") == status

@@ -1,0 +1,95 @@
+"""A provider's response as the response of a call, and back."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import shortened
+from activegraph_cli.gateway.request import json_in
+from activegraph_cli.jsontext import dumps, parse, whole_in
+from activegraph_cli.jsontext.binary import as_field, from_field
+from activegraph_cli.llm.event_runs import events_in, runs_of
+from activegraph_cli.llm.reply import complaint_in, member, string_at
+from activegraph_cli.redaction import in_bytes, in_json
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+    from activegraph_cli.llm.stream import ServerEvent, Stream
+
+# No other header is stored, since any may hold a credential. The SDKs show or obey these.
+_KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "x-should-retry")
+_MAX_ERROR_CHARS = 500
+# `cut` says by whom a response was cut off.
+BY_PROVIDER, BY_SCRIPT = "provider", "script"
+
+
+class Response:
+    """A response, as far as it has come. `status` is 0 until there is one.
+
+    A streamed one has `stream`, and `events` are those that are for the script. `fault` says why it was `cut`.
+    """
+
+    def __init__(self) -> None:
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
+        self.content = bytearray()
+        self.stream: Stream | None = None
+        self.events: list[ServerEvent] = []
+        self.cut = self.fault = ""
+        self.usage: object = None
+
+    def fields(self, secrets: Mapping[str, str]) -> dict[str, object]:
+        """The payload of its `llm.responded`, less the model. This also sets `usage`."""
+        content = in_bytes(bytes(self.content), secrets)
+        body = None if self.stream or self.cut else json_in(bytes(self.content))
+        self.usage = self.stream.usage if self.stream else member(body, "usage")
+        error = self._error(body, content)
+        fields: dict[str, object] = {"exit": 1, "error": shortened(error, _MAX_ERROR_CHARS)} if error else {"exit": 0}
+        fields |= {"cut": self.cut} if self.cut else {}
+        if self.status:
+            kept = {name: self.headers[name] for name in _KEPT_HEADERS if name in self.headers}
+            fields |= {"status": self.status, "headers": kept}
+        if self.stream:
+            fields["events"] = runs_of(self.events)
+        elif body is not None:
+            fields["body"] = body
+        elif content and not self.cut:
+            fields |= as_field("content", content)
+        text = dumps(fields)
+        return fields if (clean := in_json(text, secrets)) == text else dict(parse(clean))
+
+    def _error(self, body: object, content: bytes) -> str:
+        if self.stream and (event := self.stream.error):
+            said = string_at(event.data, "response", "error", "message")
+            return f"the stream failed: {said or complaint_in(event.fields.get('data', '').encode())}"
+        if self.cut:
+            return self.fault
+        if self.status >= 300 or member(body, "error"):
+            return f"HTTP {self.status}: {complaint_in(content)}".removesuffix(": ")
+        return ""
+
+
+class Recorded:
+    """A response that is served."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.status = whole_in(fields, "status")
+        self.cut = str(fields.get("cut", ""))
+        self.error = str(fields.get("error", ""))
+        self.is_stream = "events" in fields
+        kept = dict(fields.get("headers", ()))
+        self.headers = [(name.encode(), str(kept[name]).encode()) for name in _KEPT_HEADERS if name in kept]
+        # The SDK will try again as it did then, and nothing is gained by its waiting.
+        self.headers += [(b"retry-after-ms", b"1")] if self.error else []
+        self._fields = fields
+
+    @property
+    def content(self) -> bytes:
+        if "body" in self._fields:
+            return dumps(self._fields["body"]).encode(errors="backslashreplace")
+        return from_field("content", self._fields)
+
+    @property
+    def events(self) -> Iterator[bytes]:
+        return events_in(self._fields["events"])

@@ -1,0 +1,80 @@
+"""The gateway's life: it listens at once, and loads its HTTP libraries on a thread while the script is starting."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import threading
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+from activegraph_cli.gateway.routes import Routes
+from activegraph_cli.gateway.upstreams import pointing_at, upstreams_in, without_gateway
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
+
+    from activegraph_cli.gateway.app import App
+
+_BACKLOG = 1024
+
+
+@contextmanager
+def with_gateway(
+    variables: dict[str, str], upstreams: Mapping[str, str], warn: Callable[[str], None]
+) -> Iterator[dict[str, str]]:
+    """A script's variables, with a gateway of its own. That records the calls until the end of `with`."""
+    with closing(Gateway(warn)) as gateway:
+        yield gateway.point(variables, upstreams, records=True)
+
+
+class Gateway:
+    """A server on a free port of loopback. Its secret is in its address, which every SDK can be given."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self.routes = Routes(os.urandom(16).hex(), warn)
+        # asyncio turns off Nagle's delay only for a socket that names its protocol.
+        self._socket = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        self._socket.bind(("127.0.0.1", 0))
+        self._socket.listen(_BACKLOG)
+        self._address = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{self.routes.secret}"
+        self._app: App | None = None
+        self._is_closed = False
+        threading.Thread(target=self._serve, name="active-graph gateway", daemon=True).start()
+
+    def point(self, variables: Mapping[str, str], upstreams: Mapping[str, str], records: bool) -> dict[str, str]:
+        """Forward as these variables say, and return them as they are for the script.
+
+        `upstreams` are more variables, each with a URL that outranks its value, or with nothing. If it `records`, the
+        variables name the script's attempt.
+        """
+        environment = without_gateway(variables) | {name: url for name, url in upstreams.items() if url}
+        found = upstreams_in(environment, upstreams)
+        self.routes.change(environment, found, records)
+        return environment | pointing_at(self._address, found, environment)
+
+    def end_calls(self) -> None:
+        """Cut off the calls that are still being made, and wait until each has its response."""
+        if self._app:
+            self._app.end_calls()
+        self.routes.close_session()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.routes.upstreams = {}
+        self.end_calls()
+        if self._app:
+            self._app.stop()
+
+    def _serve(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the thread that waits
+        with self._socket:
+            try:
+                from activegraph_cli.gateway.app import App
+
+                self._app = App(self.routes)
+                if not self._is_closed:
+                    self._app.serve(self._socket)
+            except Exception as cause:
+                self.routes.warn(f"the gateway has stopped: {cause!r}")

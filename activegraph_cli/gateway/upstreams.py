@@ -1,0 +1,140 @@
+"""Upstreams: the providers behind the gateway, and the variables by which a script is pointed at it in their place."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.llm.endpoint import first_set, secrets_in, split_url
+from activegraph_cli.llm.providers import ANTHROPIC, OPENAI, PROVIDERS
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from urllib.parse import SplitResult
+
+    from activegraph_cli.steps.notes import Notes
+
+_ADDRESS, _ORIGINALS = "AG_GATEWAY", "AG_UPSTREAMS"
+_STANDARD = tuple(variable for provider in PROVIDERS for variable in provider.url_variables)
+# A recording names these variables too, and must not reach those that decide which code runs.
+_VARIABLE = re.compile(r"(?!LD_|DYLD_|PYTHON|AG_|HOME$|.*PATH$|.*_PROXY$)[A-Z][A-Z0-9_]{0,99}")
+_KEY_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]{0,99}_(?:API_KEY|AUTH_TOKEN)")
+# Long enough to count as a secret, so that a request which holds the key is redacted as the recorded one was.
+_PLACEHOLDER_KEY = "an-offline-check-needs-no-key"
+_VERSION = "/v1"
+
+
+class Upstream(NamedTuple):
+    """One provider. `route` is its first segment at the gateway, and `suffix` what the script's address has after that.
+
+    `url` is None if nothing says where it is, which an offline check need not know.
+    """
+
+    variable: str
+    route: str
+    suffix: str
+    url: SplitResult | None
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The credentials in its address."""
+        return dict.fromkeys(secrets_in(self.url), self.variable) if self.url else {}
+
+    def path_to(self, rest: str) -> str:
+        """The provider's path for what follows the route."""
+        assert self.url
+        base = self.url.path.rstrip("/")
+        is_repeated = (self.suffix or base.endswith(_VERSION)) and f"{rest}/".startswith(f"{_VERSION}/")
+        return base + (rest.removeprefix(_VERSION) if is_repeated else rest)
+
+
+def is_variable(name: str) -> bool:
+    return bool(_VARIABLE.fullmatch(name))
+
+
+def is_key_variable(name: str) -> bool:
+    return bool(_KEY_VARIABLE.fullmatch(name))
+
+
+def parse_upstreams(texts: Iterable[str]) -> dict[str, str]:
+    """The values of --upstream: each variable with its URL, or with nothing if the environment has that."""
+    given = {}
+    for variable, _, url in (text.partition("=") for text in texts):
+        if not is_variable(variable):  # it is not shown, since it may be a URL with a password
+            raise InvalidError("--upstream must be VAR=URL, where VAR is a variable such as GROQ_BASE_URL")
+        given[variable] = url and split_url(url, f"--upstream {variable}", ("http", "https")).geturl()
+    return given
+
+
+def wanted_upstreams(environment: Mapping[str, str], is_asked_for: bool, given: dict[str, str]) -> dict[str, str]:
+    """The upstreams of a new attempt, apart from its run's. A script within one that has a gateway gets its own."""
+    inherited = _originals(environment)
+    return dict.fromkeys([*_STANDARD, *inherited], "") | given if is_asked_for or given or inherited else {}
+
+
+def note_upstreams(notes: Notes, wanted: dict[str, str], environment: Mapping[str, str]) -> None:
+    """Keep them with the run, so that a resume cannot forget the gateway and pay for every turn again."""
+    for variable, url in wanted.items():
+        holds_no_secret = "@" not in url and "?" not in url
+        notes.upstreams[variable] = url * holds_no_secret if url else notes.upstreams.get(variable, "")
+    makers = {variable.partition("_")[0] for variable in notes.upstreams}
+    keys = (name for name in environment if is_key_variable(name) and name.partition("_")[0] in makers)
+    notes.keys = sorted({*notes.keys, *(name for name in keys if environment[name].strip())})
+
+
+def placeholder_keys(keys: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """What an offline script needs, since an SDK does not start without a key. openai-agents would upload traces."""
+    wanted = dict.fromkeys(keys, _PLACEHOLDER_KEY) | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    return {name: value for name, value in wanted.items() if not first_set(environment, name)}
+
+
+def upstreams_in(environment: Mapping[str, str], variables: Iterable[str]) -> list[Upstream]:
+    """Where each variable points, in an environment that no gateway has changed."""
+
+    def url_in(variable: str | None, default: str = "") -> SplitResult | None:
+        text = environment[variable] if variable else default
+        return split_url(text, variable or "", ("http", "https")) if text else None
+
+    found = []
+    for variable in dict.fromkeys([*_STANDARD, *variables]):
+        if variable in OPENAI.url_variables:
+            url = url_in(first_set(environment, variable, *OPENAI.url_variables), OPENAI.default_url)
+            route = OPENAI.name if variable == OPENAI.url_variables[0] else variable
+            found.append(Upstream(variable, route, _VERSION, url))
+            continue
+        url, is_anthropic = url_in(first_set(environment, variable)), variable in ANTHROPIC.url_variables
+        # Some clients add /v1 unless the address has it, and others expect it there.
+        suffix = _VERSION if url and url.path.rstrip("/").endswith(_VERSION) else ""
+        url = url or (url_in(None, ANTHROPIC.default_url + _VERSION) if is_anthropic else None)
+        found.append(Upstream(variable, ANTHROPIC.name if is_anthropic else variable, suffix, url))
+    return found
+
+
+def pointing_at(address: str, upstreams: list[Upstream], environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that send a script's requests to the gateway."""
+    variables = {upstream.variable: f"{address}/{upstream.route}{upstream.suffix}" for upstream in upstreams}
+    originals = {variable: environment.get(variable, "") for variable in variables}
+    if first_set(environment, "http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"):
+        exempt = environment.get("no_proxy") or environment.get("NO_PROXY", "")
+        exempt = exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")
+        variables |= {"no_proxy": exempt, "NO_PROXY": exempt}
+    return variables | {_ADDRESS: address, _ORIGINALS: json.dumps(originals)}
+
+
+def without_gateway(environment: Mapping[str, str]) -> dict[str, str]:
+    """An environment in which the variables that point at a gateway point where they did before."""
+    restored, address = dict(environment), environment.get(_ADDRESS)
+    for variable, url in _originals(environment).items():
+        if address and restored.get(variable, "").startswith(address):
+            del restored[variable]
+            restored |= {variable: url} if url else {}
+    return {name: value for name, value in restored.items() if name not in (_ADDRESS, _ORIGINALS)}
+
+
+def _originals(environment: Mapping[str, str]) -> dict[str, str]:
+    try:
+        return {name: str(url) for name, url in json.loads(environment.get(_ORIGINALS) or "{}").items()}
+    except (ValueError, AttributeError):
+        raise InvalidError(f"{_ORIGINALS} is not as exec sets it", hint="unset it") from None

@@ -1,0 +1,105 @@
+"""A run's notes: what `exec` knows of the run that is not in its events.
+
+They are no events, since scripts rely on their seqs. The log keeps them as one JSON object for each run.
+"""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import PurgedError
+from activegraph_cli.jsontext import dumps, fields_in, whole_in
+from activegraph_cli.steps.identity import Identity
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
+
+_MAX_ATTEMPTS = 100
+_MAX_STDERRS = 10
+
+
+@dataclass
+class Notes:
+    """The notes of one run.
+
+    `masks` and `folders` make its `Identity`. `children` has the runs that its script started with `exec`, by their
+    names. `attempts` has the latest attempts, each with its `number`, `argv`, `folder` and `started_ms`, and its
+    `ended_ms` and `exit` once it has ended. A fork that `took_key` is the run of its key from then on.
+
+    `unbroken_since` is the number of the first attempt that followed the script's last failure, or 0 if it has just
+    failed. All attempts since then were interrupted, and so count as one pass of the script. `retried_at` is that of
+    the last attempt with --retry-failed.
+
+    A run that uses the gateway has `upstreams`: each variable that is pointed at it, with the URL that --upstream gave,
+    if that holds no secret. `keys` names the variables that held the providers' keys. `handshakes` has, for each server
+    behind `mcp-proxy`, its results for the requests that are no steps.
+
+    `stderr` has, by the seq of its request, the end of the stderr of each of the latest calls that a signal ended.
+    """
+
+    masks: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    children: dict[str, str] = field(default_factory=dict)
+    attempts: list[dict[str, Any]] = field(default_factory=list)
+    unbroken_since: int = 0
+    retried_at: int = 0
+    took_key: bool = False
+    upstreams: dict[str, str] = field(default_factory=dict)
+    keys: list[str] = field(default_factory=list)
+    handshakes: dict[str, object] = field(default_factory=dict)
+    stderr: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.masks, self.folders)
+
+
+def notes_of(log: Log, run: Run) -> Notes:
+    """A fork that has none of its own begins with those of its nearest ancestor, less the attempts."""
+    for part in reversed(run.slices):
+        if text := log.runs.notes(part.rid):
+            fields = fields_in(text)
+            notes = Notes(fields["masks"], fields["folders"], unbroken_since=whole_in(fields, "unbroken_since"))
+            notes.retried_at, notes.keys = whole_in(fields, "retried_at"), fields.get("keys", [])
+            notes.upstreams, notes.handshakes = (dict(fields.get(name, ())) for name in ("upstreams", "handshakes"))
+            if part.rid == run.rid:
+                notes.children, notes.attempts = dict(fields["children"]), list(map(dict, fields["attempts"]))
+                notes.took_key = fields.get("took_key") is True
+                notes.stderr = dict(fields.get("stderr", ()))
+            return notes
+    return Notes()
+
+
+def attempts_in_lineage(log: Log, run: Run) -> list[dict[str, Any]]:
+    """The attempts of the run, or else those of its nearest ancestor that has any."""
+    for rid in (run.rid, *run.ancestors):
+        if attempts := fields_in(log.runs.notes(rid)).get("attempts"):
+            return list(map(dict, attempts))
+    return []
+
+
+@contextmanager
+def changing_notes(session: Session, run: Run) -> Iterator[Notes]:
+    """The run's notes, which are stored at the end of `with`. No other process changes them meanwhile."""
+    log = session.log
+    with log.naming_runs():
+        yield (notes := notes_of(log, run))
+        del notes.attempts[:-_MAX_ATTEMPTS]
+        notes.stderr = dict(list(notes.stderr.items())[-_MAX_STDERRS:])
+        text = dumps(vars(notes)).encode(errors="backslashreplace").decode()
+        log.runs.set_notes(run.rid, session.settings.redacted(text))
+
+
+def children_of(log: Log, notes: Notes) -> Iterator[tuple[str, Run]]:
+    """The name and the run of each child that has not been erased."""
+    for name, run_id in notes.children.items():
+        try:
+            yield name, log.runs.get(run_id)
+        except PurgedError:
+            continue

@@ -1,0 +1,105 @@
+"""Which steps ran side by side. Their order was chance, so neither a strict resume nor a check holds them to it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from activegraph_cli.jsontext import member_texts
+from activegraph_cli.log import marks
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from activegraph_cli.log.digest import Stored
+    from activegraph_cli.steps.history import RecordedCall
+
+_WORD = re.compile(r"[\w./-]+")
+
+
+@dataclass(slots=True)
+class Span:
+    """A step, and the part of the log that it lasted for.
+
+    `kind` is its type and its label. `start` is the seq of its first try that was killed, or its own. `end` is the
+    seq of its response, or its own. `lead_ms` is how long its process had run when it was written, if that is known.
+    `words` are those of a command.
+    """
+
+    seq: int
+    start: int
+    end: int
+    kind: tuple[str, str]
+    ts_ms: int
+    end_ms: int
+    lead_ms: int
+    words: list[str]
+
+    @classmethod
+    def of(cls, event: Stored, found: marks.Marks, call: RecordedCall | None) -> Span:
+        end, end_ms = (call.response_seq, call.response_ms) if call and call.response_seq else (event.seq, event.ts_ms)
+        kind = (event.type, event.tool or event.model or "")
+        words = _WORD.findall(member_texts(event.payload).get("argv", "")) if event.type == "tool.requested" else []
+        start = (call and call.killed_at) or event.seq
+        return cls(event.seq, start, end, kind, event.ts_ms, end_ms, found.number(marks.LEAD_MS), words)
+
+    def is_like(self, other: Span) -> bool:
+        """Whether two steps could be items of one loop: of one kind, and with commands that differ in one word."""
+        if self.kind != other.kind or len(self.words) != len(other.words):
+            return False
+        return len({pair for pair in zip(self.words, other.words, strict=True) if pair[0] != pair[1]}) <= 1
+
+
+class Sections:
+    """Steps, in groups that ran side by side. A step that ran alone is in no section."""
+
+    def __init__(self) -> None:
+        self._parent: dict[int, int] = {}
+
+    def of(self, seq: int) -> int | None:
+        """A number that is the same for all steps of one section."""
+        if seq not in self._parent:
+            return None
+        while (parent := self._parent[seq]) != seq:
+            self._parent[seq] = seq = self._parent[parent]
+        return seq
+
+    def join(self, one: int, other: int) -> None:
+        roots = [self.of(seq) or self._parent.setdefault(seq, seq) for seq in (one, other)]
+        self._parent[max(roots)] = min(roots)
+
+    def add(self, spans: Sequence[Span]) -> None:
+        """Take the steps of one script or firing, in the log's order."""
+        for one, other in overlapping(spans):
+            self.join(one, other)
+        self.add_neighbours(spans)
+
+    def add_neighbours(self, spans: Sequence[Span]) -> None:
+        """Under `xargs -P` an item may run alone by chance. So a section takes in the like steps that touch it."""
+        for ordered in (spans, spans[::-1]):
+            # The latest step of each kind in the section that has been reached.
+            latest: dict[tuple[str, str], Span] = {}
+            for before, span in pairwise(ordered):
+                section = self.of(before.seq)
+                latest = {kind: step for kind, step in latest.items() if self.of(step.seq) == section}
+                latest[before.kind] = before
+                if section and span.kind in latest and span.is_like(latest[span.kind]):
+                    self.join(before.seq, span.seq)
+
+
+def overlapping(spans: Iterable[Span]) -> Iterable[tuple[int, int]]:
+    """Enough pairs of seqs to connect all steps that overlapped."""
+    # For each group so far, the step that ended last. Later groups ended later.
+    groups: list[Span] = []
+    for span in spans:
+        last = span
+        # After an update the times are those of several passes, so one that is later than this step's says nothing.
+        while groups and (
+            groups[-1].end > span.start or (span.lead_ms and 0 <= span.ts_ms - groups[-1].end_ms < span.lead_ms)
+        ):
+            other = groups.pop()
+            yield other.seq, span.seq
+            last = max(last, other, key=lambda member: member.end)
+        groups.append(last)
