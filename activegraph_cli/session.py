@@ -39,6 +39,8 @@ class Session:
         self.rules: dict[int, Any] = {}
         # The MCP servers that `calls/mcp_tool.py` has started, which are closed with the session.
         self.connections: dict[str, Any] = {}
+        # The cache of `write/scope.py`: the attempts that are open, by the scope that they were opened for.
+        self.attempts: dict[tuple[str, ...], Any] = {}
         self._scratch_databases: dict[str, ScratchDatabase] = {}
         self.folder = ""
         self.begin(environment, caller, folder)
@@ -137,6 +139,7 @@ class Session:
         if path not in self._scratch_databases:
             if len(self._scratch_databases) >= _MAX_SCRATCH_DATABASES:
                 self._scratch_databases.clear()
+                self.attempts.clear()
             self._scratch_databases[path] = ScratchDatabase(path, max(self.settings.busy_timeout_s, 1.0))
         return self._scratch_databases[path]
 
@@ -180,6 +183,7 @@ class Session:
         self._log = self._projection = None
         self.connections.clear()
         self._scratch_databases.clear()
+        self.attempts.clear()
         self.rules.clear()
 
     def _progress(self, done: int, total: int) -> None:

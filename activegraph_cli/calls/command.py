@@ -6,6 +6,7 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.log import marks
+from activegraph_cli.log.calls import COMMAND
 from activegraph_cli.steps.call import Call
 
 TYPE_CHECKING = False
@@ -16,13 +17,14 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.process.capture import CapturedProcess
     from activegraph_cli.session import Session
-    from activegraph_cli.steps.call import Outcome, Terms
+    from activegraph_cli.steps.answers import Terms
+    from activegraph_cli.steps.call import Outcome
 
 _CHUNK_BYTES = 1 << 16
 _LIMIT_HINT = "raise {}, or write the data to a file and pass its name"
 
 
-class Tool:
+class CommandTool:
     """A command to be run as a call. Without `stdin`, it inherits ours, and that is no part of the request.
 
     `key` names the step in the place of its argv and input. `inputs` and `outputs` are the paths of --in and --out.
@@ -44,7 +46,7 @@ class Tool:
 
     def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
         """Passes the output on to the caller, and returns the exit status and the response's ctx."""
-        call = Call(self._session, run, "tool", self._request(), terms)
+        call = Call(self._session, run, COMMAND, self._name, self._request(), terms)
         response = fields_in(call.answer(lambda: self._make(call, terms)))
         found = marks.Marks("tool.responded", call.ctx)
         if not call.was_made:
@@ -58,7 +60,7 @@ class Tool:
         return int(response.get("exit", 0)), call.ctx
 
     def _request(self) -> dict[str, object]:
-        request: dict[str, object] = {"name": self._name, "argv": self._argv}
+        request: dict[str, object] = {"argv": self._argv}
         if self._stdin is not None:
             from activegraph_cli.jsontext.order import with_sorted_keys
             from activegraph_cli.redaction import in_bytes
@@ -71,9 +73,9 @@ class Tool:
         if self.key:
             request["key"] = self.key
         if self.inputs or self.outputs:
-            from activegraph_cli.calls.files import Files
+            from activegraph_cli.calls.files import CallFiles
 
-            files = Files(self._session)
+            files = CallFiles(self._session)
             for path in self.outputs:
                 files.require_writable(path)
             given = {"in": files.digests(self.inputs), "out": list(self.outputs)}
@@ -87,11 +89,11 @@ class Tool:
 
             drain()
         if self.outputs and isinstance(recorded := response.get("out"), list):
-            from activegraph_cli.calls.files import Files
+            from activegraph_cli.calls.files import CallFiles
 
             # By position, since a mask or a key lets today's paths differ. Only today's are ever written.
             for path, entries in zip(self.outputs, recorded, strict=False):
-                Files(self._session).restore(path, entries, call.read_value)
+                CallFiles(self._session).restore(path, entries, call.read_value)
         if "stdout_value" not in response:
             self._session.caller.write(from_field("stdout", response))
             return
@@ -134,9 +136,9 @@ class Tool:
         """The response's fields for the command's output and its files."""
         settings, made = self._session.settings, []
         if self.outputs:
-            from activegraph_cli.calls.files import MAX_OUTPUT_FILES, Files
+            from activegraph_cli.calls.files import MAX_OUTPUT_FILES, CallFiles
 
-            files = Files(self._session)
+            files = CallFiles(self._session)
             made = [files.made(path, must_exist=not command.status) for path in self.outputs]
             if sum(map(len, made)) > MAX_OUTPUT_FILES:
                 return self._not_recorded(f"it has over {MAX_OUTPUT_FILES} files")

@@ -27,7 +27,7 @@ MAX_OUTPUT_FILES = 10_000
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Files:
+class CallFiles:
     """The files of one call. Secrets are taken out of all content, and `.git` and the store are passed over."""
 
     def __init__(self, session: Session) -> None:

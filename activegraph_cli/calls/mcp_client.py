@@ -28,7 +28,7 @@ _MAX_PAGES = 100
 _START_TIMEOUT_S = 120
 
 
-class Connection:
+class McpConnection:
     """One server, which keeps its state until `close`. `target` is its argv, or else its URL.
 
     `stderr` is the end of what a server that we started has written there.

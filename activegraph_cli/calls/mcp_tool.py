@@ -9,18 +9,19 @@ from activegraph_cli.errors import InvalidError, quoted, require_extra, shortene
 from activegraph_cli.jsontext import JsonError, Pairs, dumps, fields_in, parse
 from activegraph_cli.llm.parts import message_in
 from activegraph_cli.llm.reply import items_at, member, text_of
-from activegraph_cli.log.model import MCP_API
+from activegraph_cli.log.calls import MCP_TOOL
 from activegraph_cli.log.outcome import UNKNOWN, outcome_of
 from activegraph_cli.packformat.table import did_you_mean
 from activegraph_cli.steps.call import Call
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
-    from activegraph_cli.calls.mcp_client import Connection
+    from activegraph_cli.calls.mcp_client import McpConnection
     from activegraph_cli.log.model import Run
     from activegraph_cli.packformat.loaded import Loaded
     from activegraph_cli.session import Session
-    from activegraph_cli.steps.call import Outcome, Terms
+    from activegraph_cli.steps.answers import Terms
+    from activegraph_cli.steps.call import Outcome
 
 _DEFAULT_TIMEOUT_S = 600
 _MAX_ERROR_CHARS = 500
@@ -34,7 +35,7 @@ def response_for(result: object) -> dict[str, object]:
     return {"exit": 1, "error": said, "result": result}
 
 
-class ServerTool:
+class McpTool:
     """A call to the first of `servers` that has the tool. By a server's own name, it lists that server's tools."""
 
     def __init__(
@@ -46,7 +47,7 @@ class ServerTool:
             raise InvalidError(f"the input of the tool {name} is not JSON: {fault.reason}") from None
         if not isinstance(arguments, Pairs):
             raise InvalidError(f"the input of the tool {name} must be a JSON object")
-        self._request: dict[str, object] = {"name": name, "api": MCP_API, "args": arguments}
+        self._request: dict[str, object] = {"args": arguments}
         self._request |= {"key": key} if key else {}
         self._session = session
         self._name = name
@@ -55,7 +56,7 @@ class ServerTool:
 
     def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
         """Passes the result on to the caller as text, and returns the exit status and the response's ctx."""
-        call = Call(self._session, run, "tool", self._request, terms)
+        call = Call(self._session, run, MCP_TOOL, self._name, self._request, terms)
         response = fields_in(call.answer(lambda: self._make(call)))
         result = response.get("result")
         text = str(message_in(items_at(result, "content"))) or dumps(member(result, "structuredContent") or "")
@@ -100,16 +101,16 @@ class ServerTool:
     def _key_of(self, server: str) -> str:
         return dumps([server, self._servers[server].variables()])
 
-    def _connection(self, server: str) -> Connection:
+    def _connection(self, server: str) -> McpConnection:
         session, loaded, key = self._session, self._servers[server], self._key_of(server)
         if key not in session.connections:
             require_extra("mcp", "mcp")
-            from activegraph_cli.calls.mcp_client import Connection
+            from activegraph_cli.calls.mcp_client import McpConnection
 
             spec = loaded.pack.servers[server]
             # It outlives the call that starts it, so it is no part of that call.
             variables = session.variables | loaded.variables() | Scope(session).for_bystander()
             target = spec.url or loaded.argv(spec.program, "")
-            session.connections[key] = Connection(server, target, variables, session.settings.secrets)
-        connection: Connection = session.connections[key]
+            session.connections[key] = McpConnection(server, target, variables, session.settings.secrets)
+        connection: McpConnection = session.connections[key]
         return connection

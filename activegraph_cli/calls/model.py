@@ -5,7 +5,7 @@ from __future__ import annotations
 from activegraph_cli import errors
 from activegraph_cli.jsontext import Raw, byte_length, fields_in, whole_in
 from activegraph_cli.jsontext.order import with_sorted_keys
-from activegraph_cli.log.model import LLM_API
+from activegraph_cli.log.calls import CONVERSATION, PROMPT
 from activegraph_cli.steps.call import Call
 
 TYPE_CHECKING = False
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from activegraph_cli.llm.question import Answer, Question
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
-    from activegraph_cli.steps.call import Outcome, Terms
+    from activegraph_cli.steps.answers import Terms
+    from activegraph_cli.steps.call import Outcome
 
 # An answer is held in memory, and this is far more than any model writes.
 _MAX_REPLY_BYTES = 32 << 20
@@ -49,6 +50,7 @@ class Model:
         self.show: Callable[[str], None] | None = None
         self._session = session
         self._question = question
+        self._kind = CONVERSATION if question.messages or question.tools else PROMPT
         self._provider = provider
         self._via = via or (None if provider else settings.llm_via or None)
         self._price = price or settings.prices.get(question.model)
@@ -57,23 +59,18 @@ class Model:
     def ask(self, run: Run, terms: Terms) -> dict[str, Any]:
         """The response's fields. A failure is raised, whether it is new or served."""
         question = self._question
-        if question.messages or question.tools:
-            asked: dict[str, object] = {
-                "api": LLM_API,
-                "messages": question.conversation,
-                "tools": question.tools or None,
-            }
+        if self._kind is CONVERSATION:
+            asked: dict[str, object] = {"messages": question.conversation, "tools": question.tools or None}
         else:
             asked = {"system": question.system, "prompt": with_sorted_keys(question.prompt)}
         request = {
-            "model": question.model,
             **asked,
             "schema": question.schema and Raw(with_sorted_keys(question.schema)),
             "max_tokens": question.max_tokens,
             "temperature": question.temperature and Raw(question.temperature),
         }
         given: dict[str, object] = {name: value for name, value in request.items() if value is not None}
-        call = Call(self._session, run, "llm", given, terms)
+        call = Call(self._session, run, self._kind, question.model, given, terms)
         response = fields_in(call.answer(lambda: self._make(call, run)))
         if "error" in response and "text" in response:
             raise UnfitAnswerError(response["error"], response["text"])
@@ -123,10 +120,9 @@ class Model:
             try:
                 fields["text"] = structured(answer.text, question.schema)
             except errors.Error as error:  # it has been paid for, so its figures are kept
-                cut = "the answer was cut off, and --max-tokens allows more: " * answer.is_cut_off
+                cut = "the answer was cut off, and --max-tokens allows more: " if answer.is_cut_off else ""
                 fields |= {"exit": error.status, "error": cut + error.message}
-        is_packed = question.messages or question.tools
-        if not is_packed and byte_length(text := str(fields["text"])) > settings.max_payload:
+        if not self._kind.is_packed and byte_length(text := str(fields["text"])) > settings.max_payload:
             from activegraph_cli.redaction import in_text
 
             del fields["text"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.calls.command import Tool
+from activegraph_cli.calls.command import CommandTool
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext.schema import Schema
 from activegraph_cli.write.pack_listing import having
@@ -12,23 +12,25 @@ from activegraph_cli.write.rules import rules_of
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
-    from activegraph_cli.calls.mcp_tool import ServerTool
+    from activegraph_cli.calls.mcp_tool import McpTool
     from activegraph_cli.packformat.loaded import Loaded
     from activegraph_cli.session import Session
 
 
 def pack_tool(
     session: Session, run_id: str, name: str, stdin: bytes, timeout_s: float, key: str | None
-) -> Tool | ServerTool:
+) -> CommandTool | McpTool:
     if servers := _servers_that_may_have(rules_of(session, Scope(session).visible_run(run_id)).packs, name):
-        from activegraph_cli.calls.mcp_tool import ServerTool
+        from activegraph_cli.calls.mcp_tool import McpTool
 
-        return ServerTool(session, name, servers, stdin, timeout_s, key)
+        return McpTool(session, name, servers, stdin, timeout_s, key)
     loaded = having(session, run_id, "tools", name)
     schema, program = loaded.pack.tools[name].input, loaded.pack.tools[name].program
     if schema and (fault := Schema(schema).fault(stdin.decode(errors="replace"))):
         raise InvalidError(f"the input of the tool {name} does not fit its schema: {fault}")
-    tool = Tool(session, name, program.argv or [program.function], stdin, timeout_s or program.timeout_s or 0, key)
+    tool = CommandTool(
+        session, name, program.argv or [program.function], stdin, timeout_s or program.timeout_s or 0, key
+    )
     tool.started_as = lambda: (loaded.argv(program, "tool", name), loaded.variables())
     return tool
 

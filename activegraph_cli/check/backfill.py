@@ -9,15 +9,15 @@ from __future__ import annotations
 
 import marshal
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from activegraph_cli.jsontext import Pairs, dumps, evaluate, fields_in, parse, paths
-from activegraph_cli.log import validate
+from activegraph_cli.jsontext import Pairs, evaluate, paths
 from activegraph_cli.log.append import Appender
 from activegraph_cli.log.digest import Stored
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import END, LABEL_FIELDS, OBJECT_FIELDS, REQUESTS, RESPONSES, api_of
+from activegraph_cli.log.model import END, LABEL_FIELDS, has_references
 from activegraph_cli.log.spool import Spool
+from activegraph_cli.steps.redraft import redraft, refers_to_values
 from activegraph_cli.write.policy.patches import patches_of
 
 if TYPE_CHECKING:
@@ -48,141 +48,150 @@ TABLES = (
     # The objects that could not keep their recorded ids.
     "CREATE TABLE renamed (old PRIMARY KEY, new)",
 )
-_ID_FIELDS = {**OBJECT_FIELDS, "frame.opened": ("parent_frame",), "frame.closed": ("frame",)}
-
-
-def refers_to_values(event: Stored) -> bool:
-    """Whether an event is of a kind that may. What a caller emitted as a request is only text."""
-    return event.type in RESPONSES or (event.type in REQUESTS and bool(api_of(event.payload)))
+# A condition on `answers`. A call that was backfilled is not served as well.
+NOT_WRITTEN = "NOT EXISTS (SELECT 1 FROM backfill WHERE backfill.seq = answers.seq AND placed IS NOT NULL)"
 
 
 def filler_for(event: Stored) -> Stored:
     return Stored(event.seq, FILLER, "runtime", None, 0, None, None, None, None, None, None, None, "{}")
 
 
+def add(database: Database, events: Iterable[tuple[Stored, bool, int | None]]) -> None:
+    """Add events to a new attempt's tables.
+
+    With each event: whether it is due when the run reaches its seq, and the request that it is due with.
+    """
+    rows = ((event.seq, marshal.dumps(tuple(event)), by_seq, request) for event, by_seq, request in events)
+    database.run_many("INSERT INTO backfill VALUES (?, ?, ?, ?, NULL)", rows)
+
+
+def add_settlement(database: Database, events: list[Stored], asked: bytes, gap: int, is_before_last: bool) -> None:
+    """Add a `patch.applied` with the events that follow it, or a `patch.rejected`."""
+    add(database, ((event, False, None) for event in events))
+    row = (events[0].seq, events[-1].seq, asked, gap, is_before_last)
+    database.run("INSERT INTO settlements VALUES (?, ?, ?, ?, ?)", *row)
+
+
+def add_outside(database: Database, events: list[Stored]) -> None:
+    add(database, ((event, False, None) for event in events))
+    database.run_many("INSERT INTO outside VALUES (?)", [(event.seq,) for event in events])
+
+
+class _Settlement(NamedTuple):
+    """A recorded answer to a patch that waits in the replay. It is due once the replay has the seq `due_at`."""
+
+    seq: int
+    patch: Patch
+    due_at: int
+    is_before_last: bool
+
+
 class Backfill:
     """The recorded events that wait to be written to a replay, kept in its attempt's database."""
 
-    # A condition on `answers`. A call that was backfilled is not served as well.
-    NOT_WRITTEN = "NOT EXISTS (SELECT 1 FROM backfill WHERE backfill.seq = answers.seq AND placed IS NOT NULL)"
-
-    def __init__(self, session: Session, run: Run, recorded: Run, attempt: Attempt, outbox: Outbox | None) -> None:
+    def __init__(self, session: Session, recorded: Run, attempt: Attempt, outbox: Outbox | None) -> None:
         self._session = session
-        self._run = run
+        self._run = attempt.run
         self._recorded = recorded
         self._attempt = attempt
+        self._database = attempt.database
         self._outbox = outbox
-
-    def add(self, events: Iterable[tuple[Stored, bool, int | None]]) -> None:
-        """With each event: whether it is due when the run reaches its seq, and the request that it is due with."""
-        rows = ((event.seq, marshal.dumps(tuple(event)), by_seq, request) for event, by_seq, request in events)
-        with self._attempt as database:
-            database.run_many("INSERT INTO backfill VALUES (?, ?, ?, ?, NULL)", rows)
+        self._is_needed = "backfill" in attempt.filled
 
     @property
     def has_more_from_others(self) -> bool:
         """Whether any event from outside, or any answer to a patch, is still to be written."""
         outside = "SELECT 1 FROM outside JOIN backfill USING (seq) WHERE placed IS NULL"
-        with self._attempt as database:
-            return bool(database.one(f"{outside} UNION ALL SELECT 1 FROM settlements LIMIT 1"))
+        return bool(self._database.one(f"{outside} UNION ALL SELECT 1 FROM settlements LIMIT 1"))
 
     @property
     def next_due(self) -> int:
         """The lowest recorded seq at which an event waits to be written."""
-        with self._attempt as database:
-            return database.value("SELECT min(seq) FROM backfill WHERE by_seq AND placed IS NULL") or END
+        return self._database.value("SELECT min(seq) FROM backfill WHERE by_seq AND placed IS NULL") or END
 
     def placed(self) -> dict[int, int]:
         """For each event that was written, its new seq and its recorded one."""
-        with self._attempt as database:
-            return dict(database.rows("SELECT placed, seq FROM backfill WHERE placed"))
-
-    def add_settlement(self, events: list[Stored], proposal: Stored, gap: int, is_before_last: bool) -> None:
-        """Add a `patch.applied` with the events that follow it, or a `patch.rejected`."""
-        self.add((event, False, None) for event in events)
-        row = (events[0].seq, events[-1].seq, asked_for(self._attempt.identity, proposal.payload), gap, is_before_last)
-        with self._attempt as database:
-            database.run("INSERT INTO settlements VALUES (?, ?, ?, ?, ?)", *row)
-
-    def add_outside(self, events: list[Stored]) -> None:
-        self.add((event, False, None) for event in events)
-        with self._attempt as database:
-            database.run_many("INSERT INTO outside VALUES (?)", [(event.seq,) for event in events])
+        return dict(self._database.rows("SELECT placed, seq FROM backfill WHERE placed"))
 
     def write_due(self) -> None:
         """Write the events whose recorded seqs the run has reached, and the answers to patches that are due."""
+        if not self._is_needed:
+            return
         waiting = "SELECT seq, event FROM backfill WHERE by_seq AND placed IS NULL ORDER BY seq LIMIT 1"
-        with self._attempt as database:
+        with self._attempt:
             while True:
-                if due := next((found for found in self._settlements(database) if found[2] <= self._head()), None):
-                    self._settle(database, *due[:2])
-                elif (first := database.one(waiting)) and first[0] <= self._head() + 1:
-                    self._write(database, Stored(*marshal.loads(first[1])), None)
+                if due := next((found for found in self._settlements() if found.due_at <= self._head()), None):
+                    self._settle(due)
+                elif (first := self._database.one(waiting)) and first[0] <= self._head() + 1:
+                    self._write(_loaded(first[1]), None)
                 else:
                     return
 
     def write_earlier_settlements(self, held: str | None) -> None:
-        """The last attempt found these patches answered, so the script must not be kept waiting for them.
+        """Answer the patches that the last attempt found answered, so that the script is not kept waiting for them.
 
         `held` is the patch that the script has just been told of, which is answered at once.
         """
-        with self._attempt as database:
-            if any(is_before_last for *_, is_before_last in self._settlements(database)):
+        if "settlements" not in self._attempt.filled:
+            return
+        with self._attempt:
+            if any(found.is_before_last for found in self._settlements()):
                 self.write_due()
-            for seq, patch, _, is_before_last in self._settlements(database) if held else ():
-                if is_before_last and patch.id == held:
-                    return self._settle(database, seq, patch)
-        return None
+            for found in self._settlements() if held else ():
+                if found.is_before_last and found.patch.id == held:
+                    self._settle(found)
+                    return
 
     def write_awaited(self, in_any_place: bool) -> None:
         """Write what came from outside by this point of the recording, or with `in_any_place` at least the next."""
         waiting = "SELECT seq, event FROM outside JOIN backfill USING (seq) WHERE placed IS NULL ORDER BY seq LIMIT 1"
-        with self._attempt as database:
+        with self._attempt:
             self.write_due()
-            while (first := database.one(waiting)) and (in_any_place or first[0] <= self._head() + 1):
-                self._write(database, Stored(*marshal.loads(first[1])), None)
+            while (first := self._database.one(waiting)) and (in_any_place or first[0] <= self._head() + 1):
+                self._write(_loaded(first[1]), None)
                 self.write_due()
                 in_any_place = False
 
+    def write_within(self, request_seq: int) -> None:
+        """Write what the command of a recorded request wrote. `request_seq` is the recording's."""
+        if not self._is_needed:
+            return
+        due = "SELECT event FROM backfill WHERE request = ? AND placed IS NULL ORDER BY seq"
+        with self._attempt:
+            for (event,) in self._database.rows(due, request_seq):
+                self._write(_loaded(event), self._outbox)
+
     def copy_values(self, payload: str, outbox: Outbox | None) -> None:
         """Give the replay the values to which a recorded request or response refers."""
-        if '{"$' in payload:
+        if has_references(payload):
             values = self._session.values
             for draft in values(self._run).lacking(payload, values(self._recorded)):
                 self._append(draft, outbox)
 
-    def write_within(self, request_seq: int) -> None:
-        """Write what the command of a recorded request wrote. `request_seq` is the recording's."""
-        due = "SELECT event FROM backfill WHERE request = ? AND placed IS NULL ORDER BY seq"
-        with self._attempt as database:
-            for (event,) in database.rows(due, request_seq):
-                self._write(database, Stored(*marshal.loads(event)), self._outbox)
-
     def _head(self) -> int:
         return self._session.log.events.head(self._run)
 
-    def _settlements(self, database: Database) -> Iterator[tuple[int, Patch, int, bool]]:
-        """For each waiting patch that has a recorded answer: its seq, the patch, when it is due, and `is_before_last`.
+    def _settlements(self) -> Iterator[_Settlement]:
+        """The recorded answer of each waiting patch that has one.
 
         An answer goes only to a patch that asks for the very same, so that no approval stands for another request.
         """
-        if not database.one("SELECT 1 FROM settlements LIMIT 1"):
+        if not self._database.one("SELECT 1 FROM settlements LIMIT 1"):
             return
         sql = "SELECT seq, gap, is_before_last FROM settlements WHERE asked_for = ? ORDER BY seq LIMIT 1"
         for patch in waiting_patches(self._session, self._run):
-            if found := database.one(sql, asked_for(self._attempt.identity, patch.proposal.payload)):
-                yield found[0], patch, patch.proposal.seq + found[1], found[2]
+            if found := self._database.one(sql, asked_for(self._attempt.identity, patch.proposal.payload)):
+                yield _Settlement(found[0], patch, patch.proposal.seq + found[1], found[2])
 
-    def _settle(self, database: Database, seq: int, patch: Patch) -> None:
-        last_seq = database.value("DELETE FROM settlements WHERE seq = ? RETURNING last_seq", seq)
-        for (event,) in database.rows(
-            "SELECT event FROM backfill WHERE seq BETWEEN ? AND ? ORDER BY seq", seq, last_seq
-        ):
-            stored = Stored(*marshal.loads(event))
-            self._write(database, for_patch(stored, patch.id), None, patch.proposal.seq if stored.seq == seq else None)
+    def _settle(self, settlement: _Settlement) -> None:
+        seq, patch = settlement.seq, settlement.patch
+        last_seq = self._database.value("DELETE FROM settlements WHERE seq = ? RETURNING last_seq", seq)
+        sql = "SELECT event FROM backfill WHERE seq BETWEEN ? AND ? ORDER BY seq"
+        for event in (_loaded(row[0]) for row in self._database.rows(sql, seq, last_seq)):
+            self._write(for_patch(event, patch.id), None, patch.proposal.seq if event.seq == seq else None)
 
-    def _write(self, database: Database, event: Stored, outbox: Outbox | None, cause: int | None = None) -> None:
-        session, placed = self._session, 0
+    def _write(self, event: Stored, outbox: Outbox | None, cause: int | None = None) -> None:
+        session, database, placed = self._session, self._database, 0
         if refers_to_values(event):
             self.copy_values(event.payload, outbox)
         cause = cause or database.value("SELECT placed FROM backfill WHERE seq = ?", event.caused_by)
@@ -206,6 +215,10 @@ class Backfill:
         return appender.append(Spool(session.folder, [outbox.adopt(draft) if outbox else draft]), durable=False)
 
 
+def _loaded(row: bytes) -> Stored:
+    return Stored(*marshal.loads(row))
+
+
 def waiting_patches(session: Session, run: Run) -> list[Patch]:
     return [patch for patch in patches_of(session.log.events, run).values() if patch.settlement is None]
 
@@ -222,52 +235,3 @@ def for_patch(event: Stored, patch_id: str) -> Stored:
     if not event.type.startswith("patch."):
         return event._replace(idem=idem)
     return event._replace(idem=idem, payload=evaluate("SELECT json_set(?, '$.patch', ?)", event.payload, patch_id)[0])
-
-
-def redraft(
-    session: Session, run: Run, recorded: Run, event: Stored, ids: dict[str, str], cause: int | None
-) -> tuple[Draft, str | None]:
-    """A recorded event as the replay's next draft, and the recorded id of the object that it creates, if any.
-
-    `ids` maps the ids that have changed, and `cause` is the new seq of the event's cause, if that is known.
-    """
-    draft, old_id = draft_after(session.log.events.head(run), event, ids, cause)
-    graph = session.projection.graph
-    # An object keeps its id, unless today's code has taken that.
-    if old_id and old_id not in ids and graph(run).version(old_id):
-        if graph(recorded, event.seq).history(old_id) == [event.seq]:
-            draft.label, draft.ids = str(fields_in(draft.payload).get("kind")), None
-            draft.payload = without_id(draft.payload)
-    return draft, old_id
-
-
-def draft_after(head: int, event: Stored, ids: dict[str, str], cause: int | None) -> tuple[Draft, str | None]:
-    """What `redraft` gives when the replay's last seq is `head`, if the event's id is free."""
-    type, payload = event.type, dumps(renamed(parse(event.payload), ids)) if ids else event.payload
-    if event.caused_by and not cause:
-        cause = min(max(event.caused_by + head + 1 - event.seq, 1), head)
-    draft = Draft(type, payload, event.actor, cause, event.ctx, event.idem, event.model or event.tool)
-    draft.req_hash = event.req_hash
-    if type == "object.created":
-        old_id = str(fields_in(event.payload).get("id"))
-        draft.ids = {"id": ids.get(old_id, old_id)}
-        return draft, old_id
-    if type in _ID_FIELDS:
-        fields = fields_in(payload)
-        draft.ids = {name: fields[name] for name in _ID_FIELDS[type] if validate.is_text(fields.get(name))}
-    if type == "frame.opened":
-        draft.payload = evaluate("SELECT json_remove(?, '$.frame')", payload)[0]
-    return draft, None
-
-
-def without_id(payload: str) -> str:
-    return str(evaluate("SELECT json_remove(?, '$.id')", payload)[0])
-
-
-def renamed(value: object, ids: dict[str, str]) -> object:
-    """A parsed value with these ids replaced, wherever one is a whole string."""
-    if isinstance(value, Pairs):
-        return Pairs((key, renamed(member, ids)) for key, member in value)
-    if isinstance(value, list):
-        return [renamed(item, ids) for item in value]
-    return ids.get(value, value) if type(value) is str else value

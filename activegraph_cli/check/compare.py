@@ -1,4 +1,4 @@
-"""Pairing a rerun's events with a recording's, as a diff pairs lines, and naming what is left over.
+"""Pairing a replay's events with a recording's, as a diff pairs lines, and naming what is left over.
 
 Events are paired by content, since seqs and new objects' ids depend on timing.
 """
@@ -11,21 +11,21 @@ from functools import cached_property
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
-from activegraph_cli.check.backfill import renamed
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.check.order import Order, is_unchanged
-from activegraph_cli.jsontext import Pairs, dumps, fields_in, masks, parse
-from activegraph_cli.jsontext.compare import MISSING, differences
+from activegraph_cli.jsontext import Pairs, fields_in, parse
 from activegraph_cli.jsontext.paths import fingerprint
-from activegraph_cli.jsontext.words import common_start, likeness
-from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESPONSES, VALUE, api_of
-from activegraph_cli.steps.identity import whole_request
+from activegraph_cli.jsontext.words import common_start
+from activegraph_cli.log.calls import Request
+from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESPONSES, VALUE
+from activegraph_cli.steps.align import Difference, counterpart, first_difference
+from activegraph_cli.steps.redraft import is_packed_request, renamed
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from activegraph_cli.check.effective_run import EffectiveRun, Step
-    from activegraph_cli.check.replay import Rerun
+    from activegraph_cli.check.replay import Replay
     from activegraph_cli.steps.identity import Identity
 
 # The fields that the runtime numbers, and so do not count.
@@ -38,22 +38,22 @@ _MAX_WORDED = 100
 _MAX_UNPACKED = 10
 
 
-class Comparison:
-    """A recording held against its rerun.
+class RunComparison:
+    """A recording held against its replay.
 
-    `twins` maps the rerun's seqs to the recording's steps, in the rerun's order. `renamed` maps the ids that differ
-    back to the recorded ones. What the rerun was fed is not compared, and `compared` counts the rest.
+    `twins` maps the replay's seqs to the recording's steps, in the replay's order. `renamed` maps the ids that differ
+    back to the recorded ones. What the replay was fed is not compared, and `compared` counts the rest.
     """
 
-    def __init__(self, recorded: EffectiveRun, rerun: EffectiveRun, identity: Identity, made: Rerun) -> None:
+    def __init__(self, recorded: EffectiveRun, replayed: EffectiveRun, identity: Identity, replay: Replay) -> None:
         self.twins: dict[int, Step] = {}
         self.renamed: dict[str, str] = {}
         self._recorded = recorded
-        self._rerun = rerun
+        self._replayed = replayed
         self._identity = identity
-        self._fed = made.fed
-        self._given = made.excused.union(step.event.seq for step in made.fed.values())
-        self._refusals = made.refusals
+        self._fed = replay.fed
+        self._given = replay.excused.union(step.event.seq for step in replay.fed.values())
+        self._refusals = replay.refusals
         self._pair()
         self.compared = sum(
             seq not in self._fed and twin.event is not recorded.ending for seq, twin in self.twins.items()
@@ -61,24 +61,25 @@ class Comparison:
 
     @cached_property
     def order(self) -> Order:
-        return Order(self._recorded, self._rerun, self.twins)
+        return Order(self._recorded, self._replayed, self.twins)
 
     def divergences(self, any_order: bool) -> list[Divergence]:
-        """The earliest first."""
+        """All that differs, the earliest first."""
         found = [*self._unpaired(), *self._other_causes()]
         for late, early in () if any_order or is_unchanged(self._recorded, self.twins) else self.order.moved():
             found.append(Divergence.at(late.event.seq, "moved", late, "$", _shown(late), _shown(early)))
         failures = {
             self._fire_key(step): fields_in(step.event.payload).get("error")
-            for step in self._rerun.steps
+            for step in self._replayed.steps
             if step.event.type == "behavior.completed"
         }
         for divergence in found:
             divergence.error = failures.get(divergence.fire_key or "") or self._refusals.get(divergence.seq)
-        # A script that is refused a call stops there. Then what is missing is only a result, and the call is the cause.
+        # A script stops at a call that it is refused. So at one seq that call comes before the steps that are missing.
         return sorted(found, key=lambda divergence: (divergence.seq, divergence.kind == "missing"))
 
     def _pair(self) -> None:
+        """Fill `twins`: each step of the replay gets the first recorded one that has the same content."""
         calls, own = self._recorded.history.calls, list(self._own(self._recorded, self._given))
         # A call that --fresh made again is served in the place of the one that it renewed.
         unpaired = deque(sorted(own, key=lambda step: getattr(calls.get(step.event.seq), "place", step.event.seq)))
@@ -91,7 +92,7 @@ class Comparison:
         new = []
         for step in later:
             twin = self._fed.get(step.event.seq)
-            if not (twin or _is_response(self._rerun, step)):
+            if not (twin or _is_response(self._replayed, step)):
                 new.append((name := self._name(step, self._fire_key(step), self._new_value(step)), step))
                 twin = waiting[name].popleft() if waiting[name] else None
             if twin:
@@ -104,13 +105,13 @@ class Comparison:
 
     def _pair_unchanged(self, unpaired: deque[Step]) -> list[Step]:
         """Pair steps for as long as they have the very same text, which spares parsing them. Returns the later ones."""
-        for n, step in enumerate(self._rerun.steps):
+        for n, step in enumerate(self._replayed.steps):
             if twin := self._fed.get(step.event.seq):
                 self._note_twin(step, twin)
-            elif not _is_response(self._rerun, step):
+            elif not _is_response(self._replayed, step):
                 old = unpaired[0] if unpaired and not self.renamed else None
                 if not old or _text(step, self._fire_key(step)) != _text(old, old.fire_key):
-                    return self._rerun.steps[n:]
+                    return self._replayed.steps[n:]
                 self.twins[step.event.seq] = unpaired.popleft()
         return []
 
@@ -133,18 +134,18 @@ class Comparison:
             spare[old[n][0]].append(n)
         for n, (name, step) in enumerate(new):
             place = pairs.get(n, spare[name].popleft() if n not in pairs and spare[name] else None)
-            # Identical calls are served, and identical creations numbered, first come first. So they stay paired that
-            # way.
+            # Identical calls got their answers, and identical creations their ids, in order. So they stay paired so.
             if step.event.type not in (*REQUESTS, "object.created"):
                 self.twins.pop(step.event.seq, None)
-                self.twins |= {} if place is None else {step.event.seq: old[place][1]}
+                if place is not None:
+                    self.twins[step.event.seq] = old[place][1]
 
     def _pair_responses(self) -> None:
-        for call in self._rerun.calls:
+        for call in self._replayed.calls:
             twin = self.twins.get(call.seq)
             old = self._recorded.history.calls.get(twin.event.seq) if twin else None
             if old and old.response_seq and call.response_seq and call.response_seq not in self.twins:
-                answers = self._recorded.all[old.response_seq - 1], self._rerun.all[call.response_seq - 1]
+                answers = self._recorded.all[old.response_seq - 1], self._replayed.all[call.response_seq - 1]
                 if answers[0].event.payload == answers[1].event.payload:
                     self.twins[call.response_seq] = answers[0]
 
@@ -167,22 +168,23 @@ class Comparison:
             return self._identity.masked(Pairs(pair for pair in parse(payload) if pair[0] in ("name", "given")))
         if type == PROPOSED:
             return self._identity.of_proposal(payload)
-        if type in REQUESTS and api_of(payload) and not is_whole:
-            return self._identity.of_request_in_check(payload, run.values).hex()
         if type in REQUESTS:
-            return self._identity.what_counts_in_request(payload, run.values)
+            request = Request(payload, run.values)
+            if request.kind.is_packed and not is_whole:
+                return self._identity.of_call_in_check(request).hex()
+            return self._identity.what_counts_in_request(request)
         value = self._identity.what_counts(payload)
         assert isinstance(value, Pairs)
         return Pairs(pair for pair in value if pair[0] != _NUMBERED[type]) if type in _NUMBERED else value
 
     def _new_value(self, step: Step, is_whole: bool = False) -> object:
-        value = self._value(step, self._rerun, is_whole)
-        # A call's text was served as it is recorded.
+        value = self._value(step, self._replayed, is_whole)
+        # Ids in a call are left as they are, since it was served only if it has the recorded text.
         is_call = step.event.type in (*REQUESTS, *RESPONSES)
         return renamed(value, self.renamed) if self.renamed and not is_call else value
 
     def _fire_key(self, step: Step) -> str:
-        """That of a step of the rerun, with the recording's seqs and ids."""
+        """The fire key of a step of the replay, with the recording's seqs and ids in it."""
 
         def recorded(part: str) -> str:
             twin = self.twins.get(int(part[1:])) if part[:1] == "@" and part[1:].isdecimal() else None
@@ -191,21 +193,22 @@ class Comparison:
         return "|".join(map(recorded, step.fire_key.split("|"))) if step.firing else ""
 
     def _unpaired(self) -> Iterator[Divergence]:
+        """The steps that have no twin, as changed, extra or missing."""
         paired = self._given
         paired.update((twin.event.seq for twin in self.twins.values()), self._recorded.optional)
-        missing = _Missing(self._recorded, self._rerun, paired)
+        missing = _Missing(self._recorded, self._replayed, paired)
         place, count = 2, 0
-        for step in self._rerun.steps:
+        for step in self._replayed.steps:
             if twin := self.twins.get(step.event.seq):
                 place = twin.event.seq + 1
-            elif not _is_response(self._rerun, step) or step.event.caused_by in self.twins:
+            elif not _is_response(self._replayed, step) or step.event.caused_by in self.twins:
                 count += 1
                 if old := missing.take_counterpart(step, self._fire_key(step), place):
                     place = old.event.seq + 1
                     yield self._changed(old, step, is_worded=count <= _most_worded(step))
                 else:
                     yield Divergence.at(
-                        place, "extra", step, actual=_shown(step, self._rerun if count <= _MAX_UNPACKED else None)
+                        place, "extra", step, actual=_shown(step, self._replayed if count <= _MAX_UNPACKED else None)
                     )
         for n, old in enumerate(missing.left()):
             if not _is_response(self._recorded, old) or old.event.caused_by in paired:
@@ -220,13 +223,14 @@ class Comparison:
         if not is_worded:
             return Divergence.at(seq, "changed", old)
         was, now = self._value(old, self._recorded, is_whole=True), self._new_value(new, is_whole=True)
-        changes = list(differences(was, now))
-        found = Divergence.at(seq, "changed", old, *next(iter(changes), ("actor", old.event.actor, new.event.actor)))
-        found.masks = masks.that_would_settle(was, now) if changes else []
+        change = first_difference(was, now) or Difference("actor", old.event.actor, new.event.actor, [])
+        found = Divergence.at(seq, "changed", old)
+        found.show(change)
         return found
 
     def _other_causes(self) -> Iterator[Divergence]:
-        for event, firing in self._rerun.steps:
+        """The steps that have their twin's content, and another cause."""
+        for event, firing in self._replayed.steps:
             twin = self.twins.get(event.seq)
             if twin is None or event.seq in self._fed or twin.event.caused_by in self._recorded.ignored:
                 continue
@@ -241,10 +245,10 @@ class Comparison:
 class _Missing:
     """The recorded steps that have no twin, among which a step that has changed finds its counterpart."""
 
-    def __init__(self, recorded: EffectiveRun, rerun: EffectiveRun, paired: set[int]) -> None:
+    def __init__(self, recorded: EffectiveRun, replayed: EffectiveRun, paired: set[int]) -> None:
         self._recorded = recorded
-        self._rerun = rerun
-        self._unpackings = 0
+        self._replayed = replayed
+        self._choices = 0
         self._steps = {step.event.seq: step for step in recorded.steps if step.event.seq not in paired}
         self._alike: dict[tuple[str, str], dict[int, Step]] = defaultdict(dict)
         for seq, step in self._steps.items():
@@ -255,15 +259,10 @@ class _Missing:
 
     def take_counterpart(self, new: Step, fire_key: str, place: int) -> Step | None:
         """The most similar step of the same kind, or else the one in its place if only its name has changed."""
-        alike = self._alike[fire_key, new.event.type]
-        candidates = [step for step, _ in zip(alike.values(), range(_MAX_CANDIDATES), strict=False)]
-        same_kind = [step for step in candidates if _kind(step) == _kind(new)]
         while place <= len(self._recorded.all) and self._recorded.event(place).type == VALUE:
             place += 1
-        if api_of(new.event.payload) and new.event.type in REQUESTS:
-            old = self._least_changed(same_kind, new)
-        else:  # among equals the one in its place is the likeliest
-            old = max(same_kind, key=lambda step: _fit(step, new, place), default=None)
+        alike = islice(self._alike[fire_key, new.event.type].values(), _MAX_CANDIDATES)
+        old = self._most_similar([step for step in alike if _kind(step) == _kind(new)], new, place)
         other = self._steps.get(place)
         if old is None and other and other.fire_key == fire_key and _differs_only_in_kind(other, new):
             old = other
@@ -271,18 +270,14 @@ class _Missing:
             del self._steps[old.event.seq], self._alike[fire_key, old.event.type][old.event.seq]
         return old
 
-    def _least_changed(self, candidates: list[Step], new: Step) -> Step | None:
-        """The turns of one conversation share most of their words, so those of packed requests say too little."""
-        self._unpackings += 1
-        if len(candidates) < 2 or self._unpackings > _MAX_UNPACKED:
+    def _most_similar(self, candidates: list[Step], new: Step, place: int) -> Step | None:
+        """Of equally similar steps it is the one in the new step's place, and that is all that counts after a while."""
+        candidates.sort(key=lambda step: step.event.seq != place)
+        self._choices += 1
+        if len(candidates) < 2 or self._choices > _most_worded(new):
             return next(iter(candidates), None)
-        now = _shown(new, self._rerun)
-
-        def distance(old: Step) -> float:
-            changes = islice(differences(_shown(old, self._recorded), now), _MAX_CANDIDATES)
-            return sum(2 if MISSING in pair else 2 - likeness(*map(dumps, pair)) for _, *pair in changes)
-
-        return min(candidates[:_MAX_UNPACKED], key=distance)
+        values = [_shown(step, self._recorded) for step in candidates[: _most_worded(new)]]
+        return candidates[counterpart(_shown(new, self._replayed), values)]
 
 
 def _text(step: Step, fire_key: str) -> tuple[str, ...]:
@@ -290,11 +285,8 @@ def _text(step: Step, fire_key: str) -> tuple[str, ...]:
 
 
 def _most_worded(step: Step) -> int:
-    return _MAX_UNPACKED if step.event.type in REQUESTS and api_of(step.event.payload) else _MAX_WORDED
-
-
-def _fit(old: Step, new: Step, place: int) -> float:
-    return likeness(old.event.payload, new.event.payload) + 0.05 * (old.event.seq == place)
+    """How many differences in such steps are looked at closely. A packed request has to be unpacked for that."""
+    return _MAX_UNPACKED if is_packed_request(step.event) else _MAX_WORDED
 
 
 def _kind(step: Step) -> object:
@@ -319,5 +311,5 @@ def _is_response(run: EffectiveRun, step: Step) -> bool:
 def _shown(step: Step, run: EffectiveRun | None = None) -> object:
     """A step for a message. With its run, a packed request is shown whole."""
     if run and step.event.type in REQUESTS:
-        return parse(whole_request(step.event.payload, run.values))
+        return parse(Request(step.event.payload, run.values).whole)
     return step.fire_key if step.fire_key and step.event.type == "behavior.started" else parse(step.event.payload)

@@ -1,16 +1,15 @@
-"""One difference between a recording and its rerun, and how it is worded."""
+"""One difference between a recording and its replay, and how it is worded."""
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import quoted, shortened
-from activegraph_cli.jsontext import Raw, dumps, masks
+from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.jsontext.compare import MISSING
-from activegraph_cli.jsontext.words import changed_words
 from activegraph_cli.log.model import REQUESTS
+from activegraph_cli.steps.align import Difference, mask_options
 
 if TYPE_CHECKING:
     from activegraph_cli.check.effective_run import Step
@@ -49,15 +48,15 @@ class Divergence:
         event, firing = step
         found = cls(seq, kind, event.type, event.tool or event.model or "")
         found.behavior, found.fire_key = (firing.behavior, firing.key) if firing else (None, None)
-        found.show(path, expected, actual)
+        found.show(Difference(path, expected, actual, []))
         return found
 
-    def show(self, path: str, expected: object, actual: object) -> None:
-        """Say where two parsed values differ."""
-        self.path = masks.readable(path.replace("\\u0000", "\0"))
-        self.expected, self.actual = (None if value is MISSING else _json(value) for value in (expected, actual))
-        if self.kind == "changed" and MISSING not in (expected, actual):
-            self.words = changed_words(expected, actual)
+    def show(self, change: Difference) -> None:
+        """Say where two parsed values differ, and how."""
+        self.path, self.masks = change.place, change.masks
+        self.expected, self.actual = (None if value is MISSING else _json(value) for value in (change.was, change.now))
+        if self.kind == "changed" and self.expected and self.actual:
+            self.words = change.words
 
     def described(self) -> dict[str, object]:
         optional = {"error": self.error, "words": self.words, "masks": self.masks, "child": self.child}
@@ -84,7 +83,7 @@ class Divergence:
         if self.error:
             told += f"; {'the body failed' if self.behavior else 'it was refused'}: {self.error}"
         if self.masks:
-            told += f"; `{' '.join(f'--mask {shlex.quote(name)}' for name in self.masks)}` would settle it"
+            told += f"; `{mask_options(self.masks)}` would settle it"
         return told
 
     def _subject(self) -> str:

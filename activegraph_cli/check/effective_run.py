@@ -8,14 +8,15 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from activegraph_cli.check.backfill import FILLER, refers_to_values
+from activegraph_cli.check.backfill import FILLER
 from activegraph_cli.jsontext import evaluate, fields_in, whole_in
 from activegraph_cli.log import marks
+from activegraph_cli.log.calls import Request
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, RESERVED, RESPONSES, RULE_TYPES, VALUE
-from activegraph_cli.steps.attempt import clock_readings
-from activegraph_cli.steps.history import History
+from activegraph_cli.steps.history import History, clock_readings
 from activegraph_cli.steps.overlap import Span
+from activegraph_cli.steps.redraft import refers_to_values
 from activegraph_cli.write.budget import EXHAUSTED
 
 if TYPE_CHECKING:
@@ -45,9 +46,7 @@ class Step(NamedTuple):
 
 
 class Settlement(NamedTuple):
-    """A patch that was answered: its proposal, and its `patch.applied` with the events that follow, or its
-    rejection.
-    """
+    """A patch that was answered: its proposal, and then its rejection or its `patch.applied` with its events."""
 
     proposal: Stored
     events: list[Stored]
@@ -64,7 +63,7 @@ class EffectiveRun:
     """
 
     def __init__(self, session: Session, run: Run, identity: Identity, like: EffectiveRun | None = None) -> None:
-        """It shares the payloads that it has in common with the run that it is `like`, to save memory."""
+        """Read a run. To save memory, it shares the payloads that it has in common with the run that it is `like`."""
         self.values = session.values(run)
         self.history = History(identity, self.values)
         self.all: list[Step] = []
@@ -129,7 +128,9 @@ class EffectiveRun:
             if firing and event.type == "behavior.completed" and firing.seq in self.ignored:
                 failed.add(firing.key)
             elif firing and event.type == "behavior.started" and event.seq not in self.ignored:
-                found.setdefault(firing.key, self.marks_at(event.seq).number(marks.REACT) * (firing.key in failed))
+                found.setdefault(
+                    firing.key, self.marks_at(event.seq).number(marks.REACT) if firing.key in failed else 0
+                )
         return {key: react for key, react in found.items() if react}
 
     @cached_property
@@ -184,19 +185,22 @@ class EffectiveRun:
     def _held_call(self, proposal: Stored) -> bytes:
         """The identity of the call that a proposal holds."""
         request = evaluate("SELECT ? -> '$.events[0].payload'", proposal.payload)[0] or "{}"
-        return self._identity.of_request(request, self.values)
+        return self._identity.of(Request(request, self.values))
 
     def _run_again(self) -> list[tuple[RecordedCall, RecordedCall]]:
         return [(self.history.calls[seq], again) for seq, again in self.history.superseded().items()]
 
     def _ignore_calls(self, unreached: set[int]) -> None:
+        """Ignore the calls that were made again or that the last attempt left out, and responses that were replaced."""
         superseded = {call.seq for call, _ in self.superseded}
         for call in self.history.calls.values():
-            is_ignored = call.seq in superseded or call.seq in unreached
-            self.ignored |= {call.replaced_seq, *((call.seq, call.response_seq) if is_ignored else ())} - {0}
+            self.ignored.add(call.replaced_seq)
+            if call.seq in superseded or call.seq in unreached:
+                self.ignored |= {call.seq, call.response_seq}
+        self.ignored.discard(0)
 
     def _ignore_spent_approvals(self) -> None:
-        """An approval is for one try. If that try is ignored, so is the approval, and the firing that waited for it."""
+        """Ignore each approval, with its proposal, whose call is ignored. An approval is good for one try only."""
         tries: dict[bytes, list[RecordedCall]] = defaultdict(list)
         for call in self.history.calls.values():
             tries[call.identity].append(call)
@@ -209,14 +213,17 @@ class EffectiveRun:
                     self.ignored |= {proposal.seq, answer.seq}
 
     def _ignore_earlier_tries(self) -> None:
-        """Their calls stand, since the last try was served them. One that waited for approval will wait again."""
-        last = {tried.key: tried for tried in self.history.tries.values()}
+        """Ignore the events of each try at a firing but the last.
+
+        Their calls still count, since the last try was served them. So does a try that waited for approval, since the
+        replay has to wait too, unless that approval is itself ignored.
+        """
+        last = {tried.key: tried for tried in self.history.firings.values()}
         calls = {seq for call in self.calls for seq in (call.seq, call.response_seq)}
         waited_in_vain = {f.seq for event, f in self.all if f and event.type == PROPOSED and event.seq in self.ignored}
         for event, firing in self.all:
             if firing and last[firing.key] is not firing and event.seq not in calls and event.type != VALUE:
-                is_proposal = event.type == PROPOSED and firing.seq not in waited_in_vain
-                if not (is_proposal or firing.waits_for_approval) or firing.seq in waited_in_vain:
+                if firing.seq in waited_in_vain or not (event.type == PROPOSED or firing.waits_for_approval):
                     self.ignored.add(event.seq)
 
     def _ignore_unused_values(self) -> None:
@@ -230,14 +237,14 @@ class EffectiveRun:
         self.by_operator = {event.seq for event in by_others if event.type in (*RULE_TYPES, APPLIED, REJECTED)}
         for _, events in self.settlements:
             self.by_operator.update(event.seq for event in events if events[0].seq in self.by_operator)
-        # A replay makes in one go what the script made in two attempts, with a raised limit between them.
+        # A budget that stopped the script and was then raised: the replay runs in one attempt, and is not stopped.
         for event, then in pairwise(event for event, _ in self.steps if event.seq not in self.left):
             if (event.type, then.type) == (EXHAUSTED, "budget.set") and then.seq in self.by_operator:
                 self.by_operator.add(event.seq)
 
 
 def _renewed(history: History) -> Iterator[tuple[RecordedCall, RecordedCall]]:
-    """Each answer whose place --fresh gave to another. Where neither is an attempt's, both are steps."""
+    """Each answer whose place --fresh gave to another, with that other. Outside scripts both count, so not there."""
     standing = history.standing()
     for call in history.calls.values():
         if call.ok and (again := standing[call.place]) is not call:

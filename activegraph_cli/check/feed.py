@@ -4,24 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.check.backfill import (
-    asked_for,
-    draft_after,
-    for_patch,
-    redraft,
-    refers_to_values,
-    waiting_patches,
-)
+from activegraph_cli.check.backfill import asked_for, for_patch, waiting_patches
 from activegraph_cli.errors import InvalidError, UnauthorizedError
 from activegraph_cli.graph import firings
 from activegraph_cli.jsontext import member_texts
 from activegraph_cli.log import marks
 from activegraph_cli.log.draft import Draft
-from activegraph_cli.log.model import PROPOSED, RESERVED, RESPONSES, RULE_TYPES, VALUE
+from activegraph_cli.log.model import PROPOSED, RESERVED, RESPONSES, RULE_TYPES, VALUE, has_references
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.reactor.postponed import Postponed
 from activegraph_cli.reactor.reactor import Reactor
 from activegraph_cli.settings import MAX_JOBS
+from activegraph_cli.steps.redraft import draft_after, redraft, refers_to_values
 from activegraph_cli.write.policy.patches import drafts_in
 from activegraph_cli.write.run_writer import RunWriter
 
@@ -41,7 +35,7 @@ _FEW, _MAX_TOGETHER = 8, 2000
 class Feed:
     """Writes the events that are part of no firing, and reacts wherever the recording has firings.
 
-    It fills `fed` and `refusals`, as `Rerun` describes them.
+    It fills `fed` and `refusals`, as `Replay` describes them.
     """
 
     def __init__(
@@ -79,7 +73,8 @@ class Feed:
             event = step.event
             if step.firing and event.type == "behavior.started":
                 found = effective.marks_at(event.seq)
-                if reacted_in != (reacted_in := found.number(marks.REACT)):
+                if reacted_in != found.number(marks.REACT):
+                    reacted_in = found.number(marks.REACT)
                     self._feed(inputs)
                     inputs, self._postponed.now = [], reacted_in
                     self._react(step, found.number(marks.MAX_ROUNDS), min(found.number(marks.JOBS), MAX_JOBS) or 1)
@@ -89,7 +84,8 @@ class Feed:
         self._feed(inputs)
 
     def _feed(self, inputs: list[Step]) -> None:
-        # Drafts after one that must go alone are made in vain, so the number that is tried grows with success.
+        """Write inputs, many to an append where they can be."""
+        # Drafts after an input that has to go alone are wasted. So batches start small, and grow while they work.
         done, most = 0, _FEW
         while done < len(inputs) and self._session.log.runs.status(self._run) == "live":
             self._attempt.backfill.write_due()
@@ -107,7 +103,7 @@ class Feed:
         steps, drafts = list["Step"](), list[Draft]()
         for step in inputs[: self._attempt.backfill.next_due - head - 1]:
             event = step.event
-            if event.type in RESERVED or event.seq in self._proposals or '{"$' in event.payload:
+            if event.type in RESERVED or event.seq in self._proposals or has_references(event.payload):
                 break
             if event.idem and (event.idem in keys or stored.seq_of_idem(event.idem, True)):
                 break
@@ -145,7 +141,7 @@ class Feed:
             )
 
     def _feed_one(self, step: Step) -> None:
-        """An input meets today's policies. One that they refuse or hold is missing from the rerun."""
+        """Write one input under today's policies. One that they refuse or hold is missing from the replay."""
         session, event = self._session, self._packs.restated(step.event)
         if proposal := self._proposals.get(event.seq):
             if not (patch_id := self._patch_like(proposal)):
@@ -175,9 +171,7 @@ class Feed:
             self._ids[old_id] = receipt.id
 
     def _patch_like(self, proposal: Stored) -> str | None:
-        """An answer goes only to a patch that asks for the very same, so that no approval stands for another
-        request.
-        """
+        """The id of the waiting patch that asks for the very same as a recorded proposal, if there is one."""
         if proposal.seq not in self._patch_ids:
             identity = self._attempt.identity
             wanted, waiting = asked_for(identity, proposal.payload), waiting_patches(self._session, self._run)

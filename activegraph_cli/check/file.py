@@ -16,7 +16,7 @@ from activegraph_cli.check.run import CheckOptions, Findings, RunCheck, pieces_o
 from activegraph_cli.db.scratch import folder as scratch_folder
 from activegraph_cli.errors import Error, HeldError, shortened
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.log.model import label_of
+from activegraph_cli.log.calls import label_of
 from activegraph_cli.process.script import watching
 from activegraph_cli.recording.load import read_runs
 from activegraph_cli.session import Session
@@ -65,7 +65,7 @@ class Verdict:
         )
 
 
-class _Stopped(BaseException):
+class _CheckTimedOut(BaseException):
     """Raised into whatever a check is doing, to end it."""
 
 
@@ -123,7 +123,7 @@ class _FileCheck:
         try:
             with watching(self._require_time):
                 findings = self._check(script)
-        except _Stopped:
+        except _CheckTimedOut:
             message = f"the check was not over after {options.timeout_s:g} s (--timeout)"
             if options.is_live:
                 raise Error(f"{verdict.file} is not updated: {message}") from None
@@ -162,9 +162,7 @@ class _FileCheck:
 
     def _require_time(self) -> None:
         if time.monotonic() > self._deadline:
-            raise _Stopped
-        if self._run_check:
-            self._run_check.end_if_stopped()
+            raise _CheckTimedOut
 
     def _update(self, findings: Findings, path: str | None, stdout_path: str | None) -> None:
         name, only = self._verdict.file, self._options.only
@@ -172,10 +170,10 @@ class _FileCheck:
             reason = f"--only {only} does not allow" if only else "it may not make"
             raise Error(f"{name} is not updated: {reason} the call {shortened(findings.missed[0], 300)}")
         if findings.status:
-            held = ", as a step needs an approval that the recording does not have" * (
-                findings.status == HeldError.status
-            )
-            raise Error(f"{name} is not updated: the script exited {findings.status}{held}")
+            message = f"{name} is not updated: the script exited {findings.status}"
+            if findings.status == HeldError.status:
+                message += ", as a step needs an approval that the recording does not have"
+            raise Error(message)
         assert path
         write_bytes(path, pieces_of(findings.lines_path))
         if stdout_path:

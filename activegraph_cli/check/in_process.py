@@ -35,7 +35,7 @@ def checking(session: Session, path: str, options: CheckOptions, is_afresh: bool
         packs, setup = TodaysPacks(session, scratch, []), write_setup(scratch, source, options)
         run_check = RunCheck(scratch, source.stored, setup, packs, [], options.upstreams)
         run_check.is_new = is_afresh
-        run_check.rerun.prepare(packs, by_script=True)
+        run_check.replay.prepare(packs, by_script=True)
         yield InProcessCheck(run_check, path, is_afresh or not set(options.masks) <= set(source.notes.masks))
 
 
@@ -43,8 +43,8 @@ class InProcessCheck:
     """A check that has begun. The code runs with `variables` and a gateway to `upstreams`."""
 
     def __init__(self, run_check: RunCheck, path: str, is_outdated: bool) -> None:
-        self.variables = run_check.rerun.variables
-        self.upstreams = run_check.rerun.upstreams
+        self.variables = run_check.replay.variables
+        self.upstreams = run_check.replay.upstreams
         self._run_check = run_check
         self._path = path
         self._is_outdated = is_outdated

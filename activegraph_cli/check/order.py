@@ -1,4 +1,4 @@
-"""Whether a rerun took the recorded steps in their order, wherever that order was not chance."""
+"""Whether a replay took the recorded steps in their order, wherever that order was not chance."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 class Order:
     """The recorded order of the steps of a script, and of each firing.
 
-    `twins` maps the rerun's seqs to the recording's steps. `sections` has the steps that ran side by side in either
-    run, by their recorded seqs. A step that only the rerun has is there by its own seq, negated.
+    `twins` maps the replay's seqs to the recording's steps. `sections` has the steps that ran side by side in either
+    run, by their recorded seqs. A step that only the replay has is there by its own seq, negated.
     """
 
-    def __init__(self, recorded: EffectiveRun, rerun: EffectiveRun, twins: dict[int, Step]) -> None:
+    def __init__(self, recorded: EffectiveRun, replayed: EffectiveRun, twins: dict[int, Step]) -> None:
         self.sections = Sections()
         self._recorded = recorded
-        self._rerun = rerun
+        self._replayed = replayed
         self._twins = twins
         # The scripts and firings, by fire key, of whose order nothing can be said.
         self._unordered = set(self._resumed_out_of_order())
@@ -74,7 +74,7 @@ class Order:
             for one, other in overlapping(spans):
                 self.sections.join(one, other)
                 found.add(fire_key)
-        for spans in self._rerun.spans.values():
+        for spans in self._replayed.spans.values():
             for pair in overlapping(spans):
                 twins = [self._twins.get(seq) for seq in pair]
                 self.sections.join(*(twin.event.seq if twin else -seq for seq, twin in zip(pair, twins, strict=True)))

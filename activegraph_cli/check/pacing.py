@@ -9,13 +9,15 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from activegraph_cli.db.locks import attempts
+from activegraph_cli.db.locks import polls
+from activegraph_cli.steps.overlap import Sections
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from activegraph_cli.db.database import Database
     from activegraph_cli.steps.attempt import Attempt
-    from activegraph_cli.steps.overlap import Sections, Span
+    from activegraph_cli.steps.overlap import Span
 
 TABLES = (
     # The call that ended last in its section, and how long it waits for the section's next step.
@@ -28,6 +30,26 @@ TABLES = (
 # A step is waited for as long as the call took, and this much more, for a slower machine.
 _SPARE_S = 2.0
 _LONGEST_S = 30.0
+_LONGEST_POLL_S = 0.02
+
+
+def add(database: Database, spans: Sequence[Span], identity_of: Callable[[int], bytes]) -> None:
+    """Fill a new attempt's tables from the script's recorded steps.
+
+    Only the call that ended last in a section waits, since only that can have led to the next step.
+    """
+    sections = Sections()
+    sections.add(spans)
+    members: dict[int | None, list[Span]] = defaultdict(list)
+    for span in spans:
+        members[sections.of(span.seq)].append(span)
+    for section, steps in members.items():
+        last = max(steps, key=lambda span: span.end)
+        if section and last.seq < last.end < spans[-1].seq:
+            patience_s = min(max(last.end_ms - last.ts_ms, 0) / 1000 + _SPARE_S, _LONGEST_S)
+            database.run("INSERT INTO paced VALUES (?, ?, ?)", last.seq, section, patience_s)
+            rows = [(span.seq, section, identity_of(span.seq)) for span in steps if span is not last]
+            database.run_many("INSERT INTO awaited VALUES (?, ?, ?)", rows)
 
 
 class Pacing:
@@ -35,50 +57,40 @@ class Pacing:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-
-    def add(self, spans: Sequence[Span], sections: Sections, identity_of: Callable[[int], bytes]) -> None:
-        """Take the script's recorded steps.
-
-        Only the call that ended last in a section can have led to the next step.
-        """
-        members: dict[int | None, list[Span]] = defaultdict(list)
-        for span in spans:
-            members[sections.of(span.seq)].append(span)
-        with self._attempt as database:
-            for section, steps in members.items():
-                last = max(steps, key=lambda span: span.end)
-                if section and last.seq < last.end < spans[-1].seq:
-                    patience_s = min(max(last.end_ms - last.ts_ms, 0) / 1000 + _SPARE_S, _LONGEST_S)
-                    database.run("INSERT INTO paced VALUES (?, ?, ?)", last.seq, section, patience_s)
-                    rows = [(span.seq, section, identity_of(span.seq)) for span in steps if span is not last]
-                    database.run_many("INSERT INTO awaited VALUES (?, ?, ?)", rows)
+        self._database = attempt.database
+        self._is_needed = "awaited" in attempt.filled
 
     @property
     def awaits_any(self) -> bool:
-        with self._attempt as database:
-            return bool(database.one("SELECT 1 FROM awaited LIMIT 1"))
+        return self._is_needed and bool(self._database.one("SELECT 1 FROM awaited LIMIT 1"))
 
     def note_emit(self, identity: bytes) -> None:
-        with self._attempt as database:
-            database.run("DELETE FROM awaited WHERE seq = (SELECT min(seq) FROM awaited WHERE identity = ?)", identity)
+        sql = "DELETE FROM awaited WHERE seq = (SELECT min(seq) FROM awaited WHERE identity = ?)"
+        self._database.run(sql, identity)
 
     def give_up(self) -> None:
-        """The script has changed, so what is awaited may never come."""
-        with self._attempt as database:
-            database.run("DELETE FROM awaited")
+        """Await nothing more. The script has changed, so what is awaited may never come."""
+        self._database.run("DELETE FROM awaited")
 
     def before_answer(self, request_seq: int, pause: Callable[[float], None]) -> None:
         """Note that a recorded call has been made, and wait if it is one that is paced."""
-        with self._attempt as database:
-            database.run("DELETE FROM awaited WHERE seq = ?", request_seq)
-            section, patience_s = database.one("SELECT section, patience_s FROM paced WHERE seq = ?", request_seq) or (
-                0,
-                0,
-            )
-        left = self._left_in(section) if section else 0
-        while left and any((now := self._left_in(section)) < left for _ in attempts(patience_s, 0.02, pause)):
-            left = now
+        if not self._is_needed:
+            return
+        with self._attempt:
+            self._database.run("DELETE FROM awaited WHERE seq = ?", request_seq)
+            paced = self._database.one("SELECT section, patience_s FROM paced WHERE seq = ?", request_seq)
+        if paced:
+            section, patience_s = paced
+            left = self._left_in(section)
+            while left and self._comes_below(left, section, patience_s, pause):
+                left = self._left_in(section)
+
+    def _comes_below(self, count: int, section: int, patience_s: float, pause: Callable[[float], None]) -> bool:
+        """Wait until fewer than `count` of the section's steps are left. Returns False if the patience runs out."""
+        for _ in polls(patience_s, _LONGEST_POLL_S, pause):  # noqa: SIM110 - the loop is the wait
+            if self._left_in(section) < count:
+                return True
+        return False
 
     def _left_in(self, section: int) -> int:
-        with self._attempt as database:
-            return int(database.value("SELECT count(*) FROM awaited WHERE section = ?", section))
+        return int(self._database.value("SELECT count(*) FROM awaited WHERE section = ?", section))

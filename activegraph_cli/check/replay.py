@@ -1,4 +1,4 @@
-"""Making a recorded run again with today's code, in a scratch store."""
+"""The replay: a recorded run that is made again with today's code, in a scratch store."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ from bisect import bisect_left
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from activegraph_cli.check import replaying
-from activegraph_cli.check.backfill import filler_for, without_id
+from activegraph_cli.check import backfill, pacing
+from activegraph_cli.check.backfill import asked_for, filler_for
 from activegraph_cli.check.feed import Feed
-from activegraph_cli.check.order import has_timings
+from activegraph_cli.check.replaying import TABLES, Replaying
 from activegraph_cli.db import layout
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.log import validate
+from activegraph_cli.log.calls import Request
 from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, STEP_KEY_PREFIX
-from activegraph_cli.resume.exec import upstreams_of, variables_for
+from activegraph_cli.resume.script import upstreams_of, variables_for
+from activegraph_cli.steps.attempt import NewAttempt
 from activegraph_cli.steps.notes import changing_notes, notes_of
-from activegraph_cli.steps.overlap import Sections
+from activegraph_cli.steps.redraft import without_id
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.scope import REPLAY
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.check.effective_run import EffectiveRun, Step
     from activegraph_cli.check.packs import TodaysPacks
+    from activegraph_cli.db.database import Database
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
 _OFFLINE = {"AG_OFFLINE": "1"}
 
 
-class Rerun:
+class Replay:
     """The new run of one check. Call `prepare`, then run a script with `variables` or call `feed`, and then `finish`.
 
     `fed` maps the seqs of the events that it took from the recording to their recorded steps. `excused` are the
@@ -56,7 +59,9 @@ class Rerun:
         self.excused: set[int] = set()
         self.refusals: dict[int, str] = {}
         self._session = session
+        self._recorded = recorded
         self._effective = effective
+        self._identity = identity
         self._is_update = is_update
         with changing_notes(session, run) as self._notes:
             kept = notes_of(session.log, recorded)
@@ -67,10 +72,7 @@ class Rerun:
 
                 note_upstreams(self._notes, upstreams, session.environment)
         self.upstreams = upstreams_of(self._notes, upstreams)
-        replaying.create(
-            path := layout.attempt_path(session.folder, run.id, REPLAY), run, recorded, identity, is_update
-        )
-        self.attempt = replaying.Replaying(session, path, run)
+        self.attempt: Replaying
 
     @property
     def variables(self) -> dict[str, str]:
@@ -83,29 +85,19 @@ class Rerun:
         return variables_for(session, self.run, REPLAY) | own
 
     def prepare(self, packs: TodaysPacks, by_script: bool) -> None:
-        """Tell the attempt what to serve and what to backfill."""
-        effective, attempt = self._effective, self.attempt
-        packs.load_unrecorded(self.run, effective)
-        answered = (call for call in effective.calls if call.response_seq and not call.is_by_gate)
-        attempt.add_answers((call, effective.event(call.seq).payload) for call in answered)
-        attempt.add_clocks(effective.clocks)
-        keeps_seqs = not self._is_update  # an update closes the gaps
-        attempt.backfill.add((filler_for(effective.event(seq)), keeps_seqs, None) for seq in effective.ignored)
-        attempt.backfill.add((e, by_seq and keeps_seqs, call) for e, by_seq, call in self._not_written(by_script))
-        if by_script:
-            self._prepare_for_script()
-        # A gate's calls come just before the write that it judges, so today's gate is served from them.
-        seqs = (effective.by_gates | (effective.by_operator if by_script else set())) - self.excused
-        self.excused |= seqs
-        attempt.backfill.add((packs.restated(e), True, None) for e, _ in effective.steps if e.seq in seqs)
-        if by_script:
-            attempt.add_ids(
-                (event.seq, without_id(event.payload), str(object_id))
-                for event, firing in effective.steps
-                if event.type == "object.created" and not firing and event.seq not in self.excused
-                if validate.is_text(object_id := fields_in(event.payload).get("id"))
-            )
-        attempt.backfill.write_due()
+        """Make the attempt, with what it is to serve and to backfill. It begins just after `run.started`."""
+        packs.load_unrecorded(self.run, self._effective)
+        path = layout.attempt_path(self._session.folder, self.run.id, REPLAY)
+        options = {"recorded": self._recorded.id, "is_update": self._is_update}
+        with NewAttempt(path, TABLES, 2, self.run.id, self._identity, **options) as database:
+            database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", self._effective.clocks)
+            self._add_answers(database)
+            self._add_backfill(database, packs, by_script)
+            if by_script:
+                self._add_ids(database)
+                pacing.add(database, self._effective.spans.get("", []), self._identity_of_emit)
+        self.attempt = Replaying(self._session, path, self.run)
+        self.attempt.backfill.write_due()
 
     def feed(self, packs: TodaysPacks) -> None:
         """Without a script, feed the recorded inputs to today's behaviours."""
@@ -127,25 +119,55 @@ class Rerun:
             if script_status is None or (status == "done") == (script_status == 0):
                 lifecycle.end(self._session, self.run, lifecycle.ending(status))
 
-    def _prepare_for_script(self) -> None:
-        effective, backfill, last_attempt = self._effective, self.attempt.backfill, self._effective.last_attempt
+    def _add_answers(self, database: Database) -> None:
+        effective, rows = self._effective, []
+        for call in effective.calls:
+            if call.response_seq and not call.is_by_gate:
+                identity = self._identity.of_call_in_check(Request(effective.event(call.seq).payload, effective.values))
+                lasts = call.ok and not call.attempt
+                rows.append((call.seq, call.place, identity, call.behavior, call.fire_key, call.response_seq, lasts))
+        database.run_many("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, 0)", rows)
+
+    def _add_backfill(self, database: Database, packs: TodaysPacks, by_script: bool) -> None:
+        effective = self._effective
+        keeps_seqs = not self._is_update  # an update closes the gaps
+        backfill.add(database, ((filler_for(effective.event(seq)), keeps_seqs, None) for seq in effective.ignored))
+        not_written = self._not_written(by_script)
+        backfill.add(database, ((event, by_seq and keeps_seqs, call) for event, by_seq, call in not_written))
+        if by_script:
+            self._add_settlements(database)
+            outside = sorted(effective.from_outside - self.excused)
+            backfill.add_outside(database, [effective.event(seq) for seq in outside])
+        # A gate's calls come just before the write that it judges, so today's gate is served from them.
+        seqs = (effective.by_gates | (effective.by_operator if by_script else set())) - self.excused
+        self.excused |= seqs
+        backfill.add(
+            database, ((packs.restated(event), True, None) for event, _ in effective.steps if event.seq in seqs)
+        )
+
+    def _add_settlements(self, database: Database) -> None:
+        effective, last_attempt = self._effective, self._effective.last_attempt
+        dropped = effective.ignored | effective.left if self._is_update else set()
         for proposal, events in effective.settlements:
-            if events[0].seq in effective.by_operator and events[0].seq not in self.excused:
-                between = range(proposal.seq + 1, events[0].seq)
-                dropped = effective.ignored | effective.left if self._is_update else set()
-                gap = sum(seq not in dropped for seq in between) if dropped else len(between)
-                backfill.add_settlement(events, proposal, gap, is_before_last=events[0].seq < last_attempt)
+            seq = events[0].seq
+            if seq in effective.by_operator and seq not in self.excused:
+                between = range(proposal.seq + 1, seq)
+                gap = sum(other not in dropped for other in between) if dropped else len(between)
+                asked = asked_for(self._identity, proposal.payload)
+                backfill.add_settlement(database, events, asked, gap, is_before_last=seq < last_attempt)
                 self.excused.update(event.seq for event in events)
-        backfill.add_outside([effective.event(seq) for seq in sorted(effective.from_outside - self.excused)])
-        if has_timings(effective):
-            sections, spans = Sections(), effective.spans.get("", [])
-            sections.add(spans)
-            self.attempt.pacing.add(spans, sections, self._identity_of_emit)
+
+    def _add_ids(self, database: Database) -> None:
+        for event, firing in self._effective.steps:
+            if event.type == "object.created" and not firing and event.seq not in self.excused:
+                if validate.is_text(object_id := fields_in(event.payload).get("id")):
+                    creation = self._identity.in_check(without_id(event.payload))
+                    database.run("INSERT INTO ids VALUES (?, ?, ?)", event.seq, creation, object_id)
 
     def _identity_of_emit(self, seq: int) -> bytes:
         event = self._effective.event(seq)
         payload = without_id(event.payload) if event.type == "object.created" else event.payload
-        return b"" if event.type in REQUESTS else self.attempt.identity.in_check(payload)
+        return b"" if event.type in REQUESTS else self._identity.in_check(payload)
 
     def _not_written(self, by_script: bool) -> Iterator[tuple[Stored, bool, int | None]]:
         """What only an earlier attempt wrote, and what calls' commands wrote, in the form that `Backfill.add` takes."""

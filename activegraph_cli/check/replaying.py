@@ -7,21 +7,23 @@ the recording.
 from __future__ import annotations
 
 import sys
+import time
 from functools import cache
 from typing import TYPE_CHECKING
 
-from activegraph_cli.check.backfill import TABLES as BACKFILL_TABLES
+from activegraph_cli.check import backfill, pacing
 from activegraph_cli.check.backfill import Backfill, waiting_patches
-from activegraph_cli.check.pacing import TABLES as PACING_TABLES
 from activegraph_cli.check.pacing import Pacing
-from activegraph_cli.db.database import new_database
 from activegraph_cli.errors import DivergedError
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log.model import END
-from activegraph_cli.steps.attempt import Attempt, Turn, lay_out, step_id
+from activegraph_cli.log.calls import Request
+from activegraph_cli.log.model import END, has_references
+from activegraph_cli.steps.answers import Answers, Terms, Turn, step_id
+from activegraph_cli.steps.attempt import Attempt
+from activegraph_cli.steps.call_writer import is_stored_whole
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterator
 
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.append import Receipt
@@ -29,28 +31,29 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.spool import Spool
     from activegraph_cli.session import Session
-    from activegraph_cli.steps.history import RecordedCall
-    from activegraph_cli.steps.identity import Identity
+    from activegraph_cli.steps.call_writer import CallWriter
     from activegraph_cli.write.outbox import Outbox
 
-_TABLES = (
-    # `recorded` is the id of the run that holds the answers. With `is_update`, calls that it lacks may be made.
-    # `misses` counts the script's calls since one was served.
-    "CREATE TABLE replay (recorded, is_update, misses DEFAULT 0)",
+TABLES = (
+    # The recorded calls. One that `lasts` was made outside any script, where a repeat is served and not recorded.
+    "CREATE TABLE answers (seq INTEGER PRIMARY KEY, place, identity, behavior, fire_key, response_seq, lasts, used)",
+    "CREATE INDEX answers_by_key ON answers (identity, fire_key, used, place)",
+    "CREATE INDEX answers_by_behavior ON answers (identity, behavior, used, place) WHERE behavior <> ''",
+    "CREATE INDEX answers_of_firing ON answers (behavior, fire_key)",
     # The reads since the script's last step: the command line of each, and when it began.
     "CREATE TABLE reads (argv, began, PRIMARY KEY (argv, began))",
-    # An answer that `lasts` was made outside any script, where a repeat is served and not recorded.
-    "CREATE TABLE answers (seq INTEGER PRIMARY KEY, place, request, behavior, fire_key, response_seq, lasts, used)",
-    "CREATE INDEX answers_by_key ON answers (request, fire_key, used, place)",
-    "CREATE INDEX answers_by_behavior ON answers (request, behavior, used, place)",
-    "CREATE INDEX answers_of_firing ON answers (behavior, fire_key)",
     # The requests that had no recorded answer, and were not made.
     "CREATE TABLE missed (request)",
     # The id that each recorded creation was given.
     "CREATE TABLE ids (seq INTEGER PRIMARY KEY, creation, id)",
     "CREATE INDEX ids_by_creation ON ids (creation)",
-    *BACKFILL_TABLES,
-    *PACING_TABLES,
+    *backfill.TABLES,
+    *pacing.TABLES,
+)
+_ANSWERS = f"FROM answers WHERE {backfill.NOT_WRITTEN} AND identity = ?1"
+_USE_NEXT = (
+    f"UPDATE answers SET used = 1 WHERE seq = (SELECT seq {_ANSWERS} AND {{}} AND used = 0 ORDER BY place, seq LIMIT 1)"
+    " RETURNING response_seq"
 )
 # A check is red at the first miss. It goes on for a while to find more, and must not follow a loop that never ends.
 _MAX_MISSES_IN_A_ROW = 5
@@ -59,61 +62,100 @@ _MAX_MISSES_OF_ONE_REQUEST = 2
 _MANY_READS = 10
 
 
-def create(path: str, run: Run, recorded: Run, identity: Identity, is_update: bool) -> None:
-    """Make the database of a replay. It begins just after `run.started`."""
-    with new_database(path) as database:
-        lay_out(database, _TABLES, 2, run.id, identity)
-        database.run("INSERT INTO replay (recorded, is_update) VALUES (?, ?)", recorded.id, is_update)
-        database.run("PRAGMA journal_mode = WAL")
-
-
 class Replaying(Attempt):
-    """An attempt on a new run, whose calls are answered from the `recorded` one."""
+    """An attempt on a new run, whose calls are answered from the `recorded` one. `replay.py` fills its database.
 
-    is_replay = True
+    In `progress`, `misses` counts the script's calls since one was served.
+    """
+
+    is_check = writes_served_calls = True
+    max_refusals = 1
 
     def __init__(self, session: Session, path: str, run: Run, call: str = "", outbox: Outbox | None = None) -> None:
         super().__init__(session, path, run, call)
-        recorded_id, self._is_update = self._database.one("SELECT recorded, is_update FROM replay")
-        self.is_offline = not self._is_update
-        self.recorded = session.log.runs.get(recorded_id)
-        self.backfill = Backfill(session, run, self.recorded, self, outbox)
-        self.pacing = Pacing(self)
+        self.is_offline = not self._header["is_update"]
+        self.recorded = session.log.runs.get(self._header["recorded"])
+        self.backfill = Backfill(session, self.recorded, self, outbox)
+        self._pacing = Pacing(self)
         self._outbox = outbox
+        self._awaits_others = not self.filled.isdisjoint(("outside", "settlements"))
 
-    def add_clocks(self, readings: Iterable[tuple[str, int]]) -> None:
-        with self as database:
-            database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", readings)
+    def take(self, request: Request, terms: Terms) -> Turn:
+        """Come to a call. It gets a step id, in case an update has to make it."""
+        turn = Turn(request, terms, self.identity.of(request))
+        with self:
+            turn.step_id = step_id(f"{self._name} check", turn.identity, self.occurrence(turn.identity))
+            self.find_answer(turn, "", "")
+        return turn
 
-    def add_answers(self, calls: Iterable[tuple[RecordedCall, str]]) -> None:
-        """Offer these recorded calls, each given with its request."""
-        values = self._session.values(self.recorded)
-        rows = [
-            (
-                c.seq,
-                c.place,
-                self.identity.of_request_in_check(request, values),
-                c.behavior,
-                c.fire_key,
-                c.response_seq,
-                c.ok and not c.attempt,
-            )
-            for c, request in calls
-        ]
-        with self as database:
-            database.run_many("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, 0)", rows)
+    def find_answer(self, turn: Turn, behavior: str, fire_key: str) -> None:
+        """Give the turn the next recorded response to its request. The two names are empty for the script's own."""
+        database, identity = self.database, self.identity.of_call_in_check(turn.request)
+        with self:
+            seq = database.value(_USE_NEXT.format("fire_key = ?2"), identity, fire_key)
+            if behavior and not seq:  # a fire key holds seqs and ids, which may have moved since the recording
+                seq = database.value(_USE_NEXT.format("behavior = ?2 AND behavior <> ''"), identity, behavior)
+            turn.is_written_again = bool(seq)
+            if not seq:
+                sql = f"SELECT response_seq {_ANSWERS} AND fire_key = ?2 AND lasts ORDER BY seq DESC LIMIT 1"
+                seq = database.value(sql, identity, fire_key)
+            self._note_step(is_served=bool(seq))
+        if seq:
+            turn.answer = self._session.log.events.at(self.recorded, seq)
 
-    def add_ids(self, creations: Iterable[tuple[int, str, str]]) -> None:
-        """Offer the ids of these recorded creations, each given as its seq, its payload without the id, and the id."""
-        rows = [(seq, self.identity.in_check(payload), object_id) for seq, payload, object_id in creations]
-        with self as database:
-            database.run_many("INSERT INTO ids VALUES (?, ?, ?)", rows)
+    def note_served(self, turn: Turn, writer: CallWriter) -> None:
+        self.write_served(turn, writer, self)
+
+    def write_served(self, turn: Turn, writer: CallWriter, answers: Answers) -> None:
+        """Write a served call to the replay as if it had been made, with what came between its two events."""
+        if not (turn.is_written_again and turn.answer):
+            return
+        recorded_seq = turn.answer.caused_by or 0
+        self._use_recorded_request(turn, recorded_seq)
+        answers.note_request(turn, answers.write_request(turn, writer))
+        turn.is_written_again = False
+        self.backfill.write_within(recorded_seq)
+        self._pacing.before_answer(recorded_seq, self._session.caller.pause)
+        self.backfill.copy_values(turn.answer.payload, self._outbox)
+        writer.write_stored_response(turn.answer.payload, turn.answer.ctx)
+
+    def give_back(self, turn: Turn) -> None:
+        if turn.is_written_again and turn.answer:
+            self.database.run("UPDATE answers SET used = 0 WHERE seq = ?", turn.answer.caused_by)
+
+    def note_miss(self, turn: Turn, writer: CallWriter) -> None:
+        self.write_missed(turn, writer, self)
+
+    def write_missed(self, turn: Turn, writer: CallWriter, answers: Answers) -> None:
+        """Write the request of a call that has no answer, so that the check can say how it differs."""
+        answers.write_request(turn, writer)
+        with self:
+            self.database.run("INSERT INTO missed VALUES (?)", turn.request.whole)
+            in_a_row = self.database.value("UPDATE progress SET misses = misses + 1 RETURNING misses")
+            repeats = self.occurrence(b"miss " + turn.identity)
+            self._pacing.give_up()
+        if in_a_row >= _MAX_MISSES_IN_A_ROW or repeats >= _MAX_MISSES_OF_ONE_REQUEST:
+            self.stop(DivergedError("it kept asking for calls that are not recorded, and was stopped"))
+
+    def missed(self) -> list[str]:
+        return [request for (request,) in self.database.rows("SELECT request FROM missed ORDER BY rowid")]
+
+    def for_firing(self, firing: Attempt, outbox: Outbox) -> Answers:
+        return ReplayingFiring(self, firing, outbox.behavior)
+
+    def recorded_requests(self, behavior: str = "", fire_key: str = "") -> Iterator[Event]:
+        """The recorded requests of a firing, or else of its behaviour. Both are empty for the script's own."""
+        sql = "SELECT seq FROM answers WHERE behavior = ?"
+        own = self.database.rows(f"{sql} AND fire_key = ? ORDER BY seq", behavior, fire_key)
+        for (seq,) in own or self.database.rows(sql, behavior):
+            yield self._session.log.events.at(self.recorded, seq)
 
     def horizon(self) -> int:
         """Reads see the whole run, since it holds nothing that lies ahead of the script."""
-        if not self._outbox and self.backfill.has_more_from_others:
-            self._database.run("INSERT OR IGNORE INTO reads VALUES (?, ?)", argv := ascii(sys.argv), self._began)
-            reads, alike = self._database.one("SELECT count(*), total(argv = ?) FROM reads", argv)
+        if self._awaits_others and not self._outbox and self.backfill.has_more_from_others:
+            argv = ascii(sys.argv)
+            self.database.run("INSERT OR IGNORE INTO reads VALUES (?, ?)", argv, self._session.caller.began())
+            reads, alike = self.database.one("SELECT count(*), total(argv = ?) FROM reads", argv)
             if alike > 1 or reads >= _MANY_READS:
                 self.note_waiting()
         return END - 1
@@ -122,19 +164,9 @@ class Replaying(Attempt):
         """As for a resume. Today's script may take its steps in another order, so none is counted as past."""
         return self.recorded, 0
 
-    def recorded_requests(self, behavior: str, fire_key: str) -> Iterator[Event]:
-        """The recorded requests of a firing, or else of its behaviour. Both are empty for the script's own."""
-        sql = "SELECT seq FROM answers WHERE behavior = ?"
-        own = self._database.rows(f"{sql} AND fire_key = ? ORDER BY seq", behavior, fire_key)
-        for (seq,) in own or self._database.rows(sql, behavior):
-            yield self._session.log.events.at(self.recorded, seq)
-
     def note_waiting(self) -> None:
-        self.backfill.write_awaited(in_any_place=self._is_update)
-        self._database.run("DELETE FROM reads")
-
-    def move_to(self, seq: int) -> None:
-        """There is nothing to move, since reads see the whole run."""
+        self.backfill.write_awaited(in_any_place=not self.is_offline)
+        self.database.run("DELETE FROM reads")
 
     def around_write(self, write: Callable[[], Receipt], is_callers: bool) -> Receipt:
         """Backfill what is due, and then write.
@@ -155,94 +187,107 @@ class Replaying(Attempt):
 
     def write_steps(self, spool: Spool, write: Callable[[Spool], Receipt]) -> Receipt:
         """Write a script's events, with the keys and ids that they had in the recording."""
+        began = self._session.caller.began()
         self.backfill.write_due()
         with self:
-            receipt = write(type(spool)(spool.folder, self._as_steps(spool)))
-            self._note_step()
+            receipt = write(type(spool)(spool.folder, self._as_steps(spool, began)))
+            self._note_step(is_served=False)
         return receipt
-
-    def take_turn(self, identity: bytes) -> Turn:
-        """Come to a call. It gets a step id, in case an update has to make it."""
-        return Turn(step_id(f"{self._name} check", identity, self.occurrence(identity)))
-
-    def take_answer(self, identity: bytes, behavior: str, fire_key: str) -> tuple[Event, bool] | None:
-        """The next recorded response to a request, and whether it has been served before."""
-        answers = f"SELECT seq, response_seq, used FROM answers WHERE {Backfill.NOT_WRITTEN} AND request = ? AND"
-        unused = answers + " {} = ? AND used = 0 ORDER BY place, seq LIMIT 1"
-        with self as database:
-            # A fire key holds seqs and ids, which may have moved since the recording.
-            found = (
-                database.one(unused.format("fire_key"), identity, fire_key)
-                or database.one(unused.format("behavior"), identity, behavior)
-                or database.one(f"{answers} fire_key = ? AND lasts ORDER BY seq DESC LIMIT 1", identity, fire_key)
-            )
-            database.run("UPDATE answers SET used = 1 WHERE seq = ?", found and found[0])
-            if found:
-                database.run("UPDATE replay SET misses = 0")
-            self._note_step()
-        return (self._session.log.events.at(self.recorded, found[1]), bool(found[2])) if found else None
-
-    def request_of(self, response: Event) -> str:
-        """The payload of a recorded response's request. The replay is given the values to which it refers."""
-        request = self._session.log.events.at(self.recorded, response.caused_by or 0).payload
-        self.backfill.write_due()
-        self.backfill.copy_values(request, self._outbox)
-        return request
-
-    def offer_again(self, response_seq: int) -> None:
-        """Offer an answer again, since its call was held or refused."""
-        self._database.run("UPDATE answers SET used = 0 WHERE response_seq = ?", response_seq)
-
-    def before_response(self, recorded: Event) -> None:
-        """A served call's request has been written. Write what came before its response in the recording."""
-        self.backfill.write_within(recorded.caused_by or 0)
-        self.pacing.before_answer(recorded.caused_by or 0, self._session.caller.pause)
-        self.backfill.copy_values(recorded.payload, self._outbox)
-
-    def note_miss(self, request: str, identity: bytes) -> None:
-        """A call has no recorded answer, and may not be made."""
-        with self as database:
-            database.run("INSERT INTO missed VALUES (?)", request)
-            in_a_row = database.value("UPDATE replay SET misses = misses + 1 RETURNING misses")
-            repeats = self.occurrence(b"miss " + identity)
-            self.pacing.give_up()
-        if in_a_row >= _MAX_MISSES_IN_A_ROW or repeats >= _MAX_MISSES_OF_ONE_REQUEST:
-            self.stop(DivergedError("it kept asking for calls that are not recorded, and was stopped"))
-
-    def missed(self) -> list[str]:
-        return [request for (request,) in self._database.rows("SELECT request FROM missed ORDER BY rowid")]
 
     def pass_react(self) -> tuple[int, list[tuple[int, int]], bool]:
         """Come to a `react`, which always runs. Returns what `Resuming.pass_react` would for a new one."""
         if self._call:
             return 0, [], False
         self.backfill.write_due()
-        with self:
-            return self.occurrence("react"), [], False
+        return self._count_react(), [], False
 
-    def _as_steps(self, spool: Spool) -> Iterator[Draft]:
-        step_marks, minting, is_awaited = self._emit_marks(), set(), self.pacing.awaits_any
+    def _use_recorded_request(self, turn: Turn, recorded_seq: int) -> None:
+        """Have a packed request written as it was recorded, with the recording's values.
+
+        Where masks hide a difference, today's text would bring other values, and so move every seq after them.
+        """
+        if not turn.request.kind.is_packed:
+            return
+        text = self._session.log.events.at(self.recorded, recorded_seq).payload
+        if text == turn.request.text and not has_references(text):
+            return
+        if not is_stored_whole(self._session, self.run, turn.request.kind):
+            self.backfill.write_due()
+            self.backfill.copy_values(text, self._outbox)
+            turn.request = Request(text, turn.request.values)
+
+    def _as_steps(self, spool: Spool, began: float) -> Iterator[Draft]:
+        step_marks, minting, is_awaited = self._emit_marks(began), set(), self._pacing.awaits_any
         graph = cache(lambda: self._session.projection.graph(self.run))
         for draft in spool:
             if draft.type != "run.ended":
                 self._make_step(draft, step_marks)
             if is_awaited:
-                self.pacing.note_emit(self.identity.in_check(draft.payload))
+                self._pacing.note_emit(self.identity.in_check(draft.payload))
             # Once the batch mints an id of a kind, nobody knows yet which are free.
             if draft.type == "object.created" and not draft.ids:
                 if draft.label in minting or not self._give_recorded_id(draft, graph):
                     minting.add(draft.label)
             yield draft
 
-    def _note_step(self) -> None:
-        super()._note_step()
-        self._database.run("DELETE FROM reads")
+    def _note_step(self, is_served: bool) -> None:
+        self.database.run("UPDATE progress SET stepped_at = ?, misses = iif(?, 0, misses)", time.monotonic(), is_served)
+        if self._awaits_others:
+            self.database.run("DELETE FROM reads")
 
     def _give_recorded_id(self, draft: Draft, graph: Callable[[], Graph]) -> bool:
-        """Creations that run side by side are numbered by chance, and the script may pass an id on to a call."""
+        """Give a creation the id that it had, if that is free, and say whether.
+
+        Creations that run side by side are numbered by chance, and the script may pass an id on to a call.
+        """
         first = "DELETE FROM ids WHERE seq = (SELECT min(seq) FROM ids WHERE creation = ?) RETURNING id"
-        recorded = self._database.value(first, self.identity.in_check(draft.payload))
+        recorded = self.database.value(first, self.identity.in_check(draft.payload))
         if not recorded or graph().version(recorded):
             return False
         draft.ids, draft.payload = {"id": recorded}, f'{draft.payload[:-1]},"id":{dumps(recorded)}}}'
         return True
+
+
+class ReplayingFiring(Answers):
+    """A firing in a check. What an earlier try of it was served within this check, it is served without a write."""
+
+    writes_served_calls = True
+
+    def __init__(self, replaying: Replaying, firing: Attempt, behavior: str) -> None:
+        self.identity = replaying.identity
+        self.is_offline = replaying.is_offline
+        self._replaying = replaying
+        self._firing = firing
+        self._behavior = behavior
+
+    def take(self, request: Request, terms: Terms) -> Turn:
+        tried = self._firing.take(request, Terms())  # a check serves a call even if it has --fresh
+        if tried.answer:
+            return tried
+        turn = Turn(request, terms, tried.identity)
+        turn.step_id, turn.marks = tried.step_id, tried.marks
+        self._replaying.find_answer(turn, self._behavior, self._firing.fire_key)
+        return turn
+
+    def request_marks(self) -> dict[str, object]:
+        return self._firing.request_marks()
+
+    def note_served(self, turn: Turn, writer: CallWriter) -> None:
+        self._replaying.write_served(turn, writer, self)
+
+    def note_request(self, turn: Turn, seq: int) -> None:
+        self._firing.note_request(turn, seq)
+
+    def note_miss(self, turn: Turn, writer: CallWriter) -> None:
+        self._replaying.write_missed(turn, writer, self)
+
+    def give_back(self, turn: Turn) -> None:
+        self._replaying.give_back(turn)
+        self._firing.give_back(turn)
+
+    @property
+    def is_over(self) -> bool:
+        return self._firing.is_over
+
+    def recorded_requests(self) -> Iterator[Event]:
+        return self._replaying.recorded_requests(self._behavior, self._firing.fire_key)

@@ -11,18 +11,20 @@ import os
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.check.compare import Comparison
+from activegraph_cli.check.compare import RunComparison
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.check.effective_run import EffectiveRun
 from activegraph_cli.check.packs import TodaysPacks, changed_packs
-from activegraph_cli.check.replay import Rerun
-from activegraph_cli.check.update import Merge
+from activegraph_cli.check.replay import Replay
+from activegraph_cli.check.replaying import Replaying
+from activegraph_cli.check.update import Update
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import fields_in, whole_in
 from activegraph_cli.log.model import REQUESTS, RESPONSES
-from activegraph_cli.process.script import Script, watching
+from activegraph_cli.process.script import Script
 from activegraph_cli.recording.export import Header, export, recording_of
-from activegraph_cli.resume.exec import child_name, gateway_if_wanted, starting_folders, tags_for, within
+from activegraph_cli.resume.exec import child_name, starting_folders, tags_for, within
+from activegraph_cli.resume.script import ending_if_it_keeps_asking, run_script
 from activegraph_cli.session import Session
 from activegraph_cli.steps.identity import Identity
 from activegraph_cli.steps.notes import notes_of
@@ -34,10 +36,10 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import IO
 
-    from activegraph_cli.check.replaying import Replaying
     from activegraph_cli.log.model import Run
     from activegraph_cli.recording.source import Source
     from activegraph_cli.resume.exec import ExecOptions
+    from activegraph_cli.steps.attempt import Attempt
 
 _STOPS = {EXHAUSTED: 6, "patch.proposed": 8}
 _SETUP_NAME = "check.json"
@@ -80,8 +82,9 @@ def write_setup(session: Session, source: Source, options: CheckOptions) -> dict
     return setup
 
 
-def check_child(session: Session, parent: Replaying, options: ExecOptions) -> int:
+def check_child(session: Session, parent: Attempt, options: ExecOptions) -> int:
     """An `exec` within a script that is being checked. Returns the exit status of its own script."""
+    assert isinstance(parent, Replaying)
     name = child_name(session, parent, options)
     path = _findings_path(session, parent.run, name)
     if os.path.exists(path):  # it has been run once already under this key, to its end or to its recorded failure
@@ -98,8 +101,7 @@ def check_child(session: Session, parent: Replaying, options: ExecOptions) -> in
         session, recorded, setup, TodaysPacks(session, session, []), options.masks, options.upstreams, name
     )
     run_check.is_new = not run_id
-    with watching(run_check.end_if_stopped):
-        findings = run_check.make(options.argv, None, within(session, parent, name))
+    findings = run_check.make(options.argv, None, within(session, parent, name))
     write_lines(path, [json.dumps(asdict(findings))])
     return findings.status
 
@@ -107,7 +109,7 @@ def check_child(session: Session, parent: Replaying, options: ExecOptions) -> in
 class RunCheck:
     """The check of one recorded run in the scratch store. `name` is its name as a child, if it is one.
 
-    A child that `is_new` has no recording. Release 0.3 recorded no children, so only such a child's calls count.
+    A child that `is_new` has no recording. Only its calls count, since they are what could not be served.
     """
 
     def __init__(
@@ -133,55 +135,47 @@ class RunCheck:
         self.identity = Identity(all_masks, folders, options.ignored)
         self._recorded = EffectiveRun(session, recorded, self.identity)
         run = lifecycle.start(session, about["goal"], about["tags"], about["run_id"])
-        self.rerun = Rerun(session, run, recorded, self._recorded, self.identity, options.is_live, upstreams)
-        self._is_running = False
+        self.replay = Replay(session, run, recorded, self._recorded, self.identity, options.is_live, upstreams)
 
     def make(self, script: list[str], output: int | IO[bytes] | None, variables: dict[str, str]) -> Findings:
         """Run the script, with `output` as its stdout and with more `variables`.
 
         A child stays in its parent's group.
         """
-        session, made, status = self._session, self.rerun, 0
-        made.prepare(self._packs, bool(script))
-        try:
-            self._is_running = True
-            if script:
-                with gateway_if_wanted(session, made.variables | variables, made.upstreams) as given:
-                    status = Script(script, given, session.warn).run(output, not self._name)
-                    self._is_running = False
-            else:
-                made.feed(self._packs)
-            self._is_running = False
-        except _KeepsAsking:
-            status = made.attempt.refusals()[0].status
-        return self.findings(status, bool(script))
+        session, replay = self._session, self.replay
+        replay.prepare(self._packs, bool(script))
+        if script:
+            started = Script(script, not self._name, session.warn)
+            status = run_script(
+                session, replay.attempt, started, replay.variables | variables, replay.upstreams, output
+            )
+            return self.findings(status, by_script=True)
+        with ending_if_it_keeps_asking(replay.attempt):
+            replay.feed(self._packs)
+        refusals = replay.attempt.refusals()
+        return self.findings(refusals[0].status if refusals else 0, by_script=False)
 
     def findings(self, status: int, by_script: bool) -> Findings:
         """Compare the two runs, once the script has exited with this status."""
-        session, made, findings = self._session, self.rerun, Findings(self._name, status)
-        made.finish(status if by_script else None)
-        if self.is_new and not findings.status and session.log.runs.status(made.run) == "live":
-            lifecycle.end(session, made.run, lifecycle.ending("done"))
-        rerun = EffectiveRun(session, made.run, self.identity, like=self._recorded)
-        rerun.steps = [step for step in rerun.steps if step.event.seq not in self._packs.added_seqs]
-        self.has_fired, self.changed_packs = bool(rerun.history.tries), changed_packs(self._recorded, rerun)
-        comparison = Comparison(self._recorded, rerun, self.identity, made)
-        findings.divergences = self._placed(self._differences(comparison, rerun, findings.status))
-        findings.missed, findings.compared = made.attempt.missed(), comparison.compared
-        findings.has_steps = any(step.event is not rerun.ending for step in rerun.steps)
+        session, replay, findings = self._session, self.replay, Findings(self._name, status)
+        replay.finish(status if by_script else None)
+        if self.is_new and not findings.status and session.log.runs.status(replay.run) == "live":
+            lifecycle.end(session, replay.run, lifecycle.ending("done"))
+        replayed = EffectiveRun(session, replay.run, self.identity, like=self._recorded)
+        replayed.steps = [step for step in replayed.steps if step.event.seq not in self._packs.added_seqs]
+        self.has_fired, self.changed_packs = bool(replayed.history.firings), changed_packs(self._recorded, replayed)
+        comparison = RunComparison(self._recorded, replayed, self.identity, replay)
+        findings.divergences = self._placed(self._differences(comparison, replayed, findings.status))
+        findings.missed, findings.compared = replay.attempt.missed(), comparison.compared
+        findings.has_steps = any(step.event is not replayed.ending for step in replayed.steps)
         children = self._children(findings, by_script)
         if self._options.is_live:
-            findings.lines_path = os.path.join(session.folder, f"lines-{made.run.id}")
-            merge = Merge(self._recorded, rerun, comparison, by_script)
-            write_bytes(findings.lines_path, self._updated(merge, children))
+            findings.lines_path = os.path.join(session.folder, f"lines-{replay.run.id}")
+            update = Update(self._recorded, replayed, comparison, by_script)
+            write_bytes(findings.lines_path, self._updated(update, children))
         return findings
 
-    def end_if_stopped(self) -> None:
-        if self._is_running and self.rerun.attempt.refusals():
-            self._is_running = False
-            raise _KeepsAsking
-
-    def _differences(self, comparison: Comparison, rerun: EffectiveRun, status: int) -> list[Divergence]:
+    def _differences(self, comparison: RunComparison, replayed: EffectiveRun, status: int) -> list[Divergence]:
         found = comparison.divergences(self._options.any_order)
         if self.is_new:
             return [divergence for divergence in found if divergence.type in REQUESTS]
@@ -192,7 +186,7 @@ class RunCheck:
             and not (self._name and not self._recorded.ending)
             and not _fails_with(self._recorded, status)
         ):
-            return [Divergence.at(max(len(self._recorded.all), 1), "failed", rerun.all[-1], "exit", 0, status)]
+            return [Divergence.at(max(len(self._recorded.all), 1), "failed", replayed.all[-1], "exit", 0, status)]
         return found
 
     def _placed(self, divergences: list[Divergence]) -> list[Divergence]:
@@ -203,7 +197,7 @@ class RunCheck:
 
     def _children(self, findings: Findings, by_script: bool) -> list[Iterator[bytes]]:
         """Take in what the children's checks found, and return the lines of each for an update."""
-        session, prefix = self._session, f"findings-{self.rerun.run.id}-"
+        session, prefix = self._session, f"findings-{self.replay.run.id}-"
         found = [
             _read_findings(os.path.join(session.folder, n)) for n in os.listdir(session.folder) if n.startswith(prefix)
         ]
@@ -230,20 +224,16 @@ class RunCheck:
             self._session, run, name, lambda other: (self._runs[other.id]["goal"], self._runs[other.id]["tags"])
         )
 
-    def _updated(self, merge: Merge, children: list[Iterator[bytes]]) -> Iterator[bytes]:
-        session, run = self._session, self.rerun.run
+    def _updated(self, update: Update, children: list[Iterator[bytes]]) -> Iterator[bytes]:
+        session, run = self._session, self.replay.run
         header = Header(
             self._about["goal"], self._about["tags"], notes_of(session.log, run), self._name or None, len(children)
         )
-        header.note(merge.events(lambda _: "{}"))
-        events = merge.events(lambda seq: session.log.events.at(run, seq).payload)
+        header.note(update.events(lambda _: "{}"))
+        events = update.events(lambda seq: session.log.events.at(run, seq).payload)
         yield from (f"{line}\n".encode() for line in recording_of(session, header, events, [run.id]))
         for pieces in children:
             yield from pieces
-
-
-class _KeepsAsking(BaseException):
-    """Raised into the wait for a script, to end it."""
 
 
 def _described(source: Source) -> Iterator[tuple[str, dict[str, object]]]:
@@ -277,5 +267,7 @@ def _fails_with(effective: EffectiveRun, status: int) -> bool:
     last = effective.steps[-1].event if effective.steps else None
     if last and last.type in _STOPS:
         # An agent that a budget has stopped at the gateway exits as its SDK's error has it.
-        return status == _STOPS[last.type] or (last.type == EXHAUSTED and any(call.api for call in effective.calls))
+        return status == _STOPS[last.type] or (
+            last.type == EXHAUSTED and any(call.kind.is_packed for call in effective.calls)
+        )
     return last is not None and last.type in RESPONSES and whole_in(fields_in(last.payload), "exit") == status

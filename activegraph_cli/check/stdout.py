@@ -10,6 +10,7 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import masks
 from activegraph_cli.jsontext.decode import read_text
 from activegraph_cli.redaction import in_text
+from activegraph_cli.steps.align import Difference
 from activegraph_cli.steps.identity import Identity
 
 if TYPE_CHECKING:
@@ -39,12 +40,14 @@ def printed_into(session: Session, path: str) -> str:
 
 
 def difference(expected: str | None, printed: str, identity: Identity, seq: int) -> Divergence | None:
-    """Masks apply. The kind of line end, and line ends at the very end, do not count."""
+    """How the script's output differs from the file, if it does.
+
+    Masks apply. The kind of line end, and line ends at the very end, do not count.
+    """
     identity = Identity([*identity.masks, _RUN_ID], identity.folders)
     old, new = (identity.masked(text.replace("\r\n", "\n").rstrip("\n")) for text in (expected or "", printed))
     if old == new and expected is not None:
         return None
     found = Divergence(seq, "changed", "stdout")
-    found.show("stdout", old, new)
-    found.masks = masks.that_would_settle(old, new) if old != new else []
+    found.show(Difference("stdout", old, new, masks.that_would_settle(old, new) if old != new else []))
     return found

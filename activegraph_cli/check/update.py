@@ -1,4 +1,4 @@
-"""The events of an updated recording: the rerun's, changed as little as can be from the recorded ones."""
+"""The events of an updated recording: the replay's, changed as little as can be from the recorded ones."""
 
 from __future__ import annotations
 
@@ -7,51 +7,54 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import CHAIN_START, REQUESTS, RESPONSES, VALUE, api_of
+from activegraph_cli.log.model import CHAIN_START, RESPONSES, VALUE
 from activegraph_cli.recording.lines import Lines, chained
+from activegraph_cli.steps.redraft import is_packed_request
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from activegraph_cli.check.compare import Comparison
+    from activegraph_cli.check.compare import RunComparison
     from activegraph_cli.check.effective_run import EffectiveRun
     from activegraph_cli.log.digest import Stored
 
 _SEQ_IN_FIRE_KEY = re.compile(r'("fire_key":"[^"|]*\|@)(\d+)')
 
 
-class Merge:
-    """A rerun's events, each with what does not count taken from its twin, so that their lines are the same."""
+class Update:
+    """A replay's events, each with what does not count taken from its twin, so that their lines are the same."""
 
-    def __init__(self, recorded: EffectiveRun, rerun: EffectiveRun, comparison: Comparison, by_script: bool) -> None:
+    def __init__(
+        self, recorded: EffectiveRun, replayed: EffectiveRun, comparison: RunComparison, by_script: bool
+    ) -> None:
         self._recorded = recorded
-        self._rerun = rerun
+        self._replayed = replayed
         self._comparison = comparison
         self._by_script = by_script
         self._twins = {seq: twin.event for seq, twin in comparison.twins.items()}
         self._twins |= {1: recorded.event(1)} if recorded.all else {}
         chunks = {event.idem: event for event, _ in recorded.all if event.type == VALUE}
-        self._twins |= {e.seq: chunks[e.idem] for e, _ in rerun.all if e.type == VALUE and e.idem in chunks}
+        self._twins |= {e.seq: chunks[e.idem] for e, _ in replayed.all if e.type == VALUE and e.idem in chunks}
         # For a new step that ran beside recorded ones, the time at which those ended.
         self._beside_until: dict[int, int] = {}
-        self._order = [event.seq for event, _ in rerun.all]
+        self._order = [event.seq for event, _ in replayed.all]
         for first, last in self._side_by_side():
             self._keep_recorded_order(first, last)
-        # From a seq of the rerun, and from one of the recording, to the seq in the update.
+        # From a seq of the replay, and from one of the recording, to the seq in the update.
         self._seqs = {seq: n for n, seq in enumerate(self._order, 1)}
         self._from_recorded = {twin.seq: self._seqs[seq] for seq, twin in self._twins.items()}
 
     def events(self, payload_at: Callable[[int], str]) -> Iterator[Stored]:
-        """`payload_at` reads an event of the rerun, for the chunks of large values, which are not kept in memory."""
+        """The events of the update. `payload_at` reads those of the replay that are not kept in memory: its values."""
         lines, hashes = Lines(), dict[int | None, bytes | None]()
         failures: dict[tuple[str, bytes], list[tuple[int, int, set[int]]]] = defaultdict(list)
         for seq in self._order:
-            new = self._rerun.event(seq)
+            new = self._replayed.event(seq)
             old = twin if (twin := self._twins.get(seq)) and self._is_in_same_place(twin, new) else new
             # The runtime's payloads hold seqs, and others may hold ids that have moved.
             is_runtimes = new.type.startswith(("behavior.", "frame.", "pack.", "patch."))
-            # Only the values of the rerun's own request are sure to be there.
-            is_packed = new.type in REQUESTS and api_of(new.payload)
+            # Only the values of the replay's own request are sure to be there.
+            is_packed = is_packed_request(new)
             content = new if self._comparison.renamed or is_runtimes or is_packed else old
             payload = payload_at(seq) if new.type == VALUE else content.payload
             if new.type.startswith("behavior."):
@@ -68,9 +71,9 @@ class Merge:
             yield event
 
     def _side_by_side(self) -> list[tuple[int, int]]:
-        """The stretches of the rerun, as first and last seq, in which the script's steps ran side by side."""
+        """The stretches of the replay, as first and last seq, in which the script's steps ran side by side."""
         sections, bounds = self._comparison.order.sections, dict[int | None, tuple[int, int]]()
-        for span in self._rerun.spans.get("", ()):
+        for span in self._replayed.spans.get("", ()):
             twin = self._twins.get(span.seq)
             section = sections.of(twin.seq if twin else -span.seq)
             first, last = bounds.get(section, (span.seq, span.end))
@@ -84,8 +87,11 @@ class Merge:
         return stretches
 
     def _keep_recorded_order(self, first: int, last: int) -> None:
-        """Their order in the rerun is chance. So the recorded steps keep theirs, and the new ones follow them."""
-        steps = self._rerun.all[first - 1 : last]
+        """Put a stretch of steps that ran side by side into their recorded order, with the new ones after them.
+
+        Their order in the replay is chance, and would change the file at each update.
+        """
+        steps = self._replayed.all[first - 1 : last]
         old = sorted((e.seq for e, _ in steps if e.seq in self._twins), key=lambda seq: self._twins[seq].seq)
         order = [*old, *(event.seq for event, _ in steps if event.seq not in self._twins)]
         place = {seq: n for n, seq in enumerate(order)}
@@ -97,11 +103,12 @@ class Merge:
     def _is_in_same_place(self, old: Stored, new: Stored) -> bool:
         in_call = (
             self._recorded.marks_at(old.seq).word(marks.IN_CALL),
-            self._rerun.marks_at(new.seq).word(marks.IN_CALL),
+            self._replayed.marks_at(new.seq).word(marks.IN_CALL),
         )
         return old.type == new.type and in_call[0] == in_call[1]
 
     def _ctx(self, old: Stored, new: Stored) -> str | None:
+        """An event's ctx: its twin's, with the seqs in its marks renumbered. `old` is `new` if it has no twin."""
         if old is new and new.seq in self._beside_until and new.type not in (*RESPONSES, VALUE):
             return marks.replaced(new.ctx or "{}", marks.LEAD_MS, max(new.ts_ms - self._beside_until[new.seq], 0) + 1)
         if old is new or (self._by_script and new.type == "run.ended"):  # a script has made it in one attempt
@@ -116,12 +123,15 @@ class Merge:
     def _with_kept_failures(
         self, seq: int, ctx: str | None, failures: dict[tuple[str, bytes], list[tuple[int, int, set[int]]]]
     ) -> str | None:
-        """Every failure of the rerun stands, though its twin and the next such request may be of different attempts.
+        """A request's ctx, with the earlier failures of the same request listed as kept.
+
+        The replay saw each of its failures and went on. But an event takes its marks from its twin, so a failure and
+        the next such request may now seem to be of two attempts, and the failure would be read as superseded.
 
         `failures` has, by request, the seq and the attempt of each so far, and the attempts that have listed it.
         """
-        call = self._rerun.history.calls.get(seq)
-        if call is None or not ctx or call.seq in self._rerun.ignored:
+        call = self._replayed.history.calls.get(seq)
+        if call is None or not ctx or call.seq in self._replayed.ignored:
             return ctx
         found, earlier = marks.Marks(call.type, ctx), failures[call.fire_key, call.identity]
         attempt, kept = found.number(marks.CALL), []

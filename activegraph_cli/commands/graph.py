@@ -199,9 +199,9 @@ def diff(session: Session, a: str, b: str, calls: bool) -> Result:
     With --calls it lists the calls that differ, with the words that do, and sums up the cost and time of each run.
     """
     if calls:
-        from activegraph_cli.inspection.comparison import Comparison
+        from activegraph_cli.inspection.comparison import CallComparison
 
-        return Comparison(session, session.log.runs.get(a), session.log.runs.get(b)).described()
+        return CallComparison(session, session.log.runs.get(a), session.log.runs.get(b)).described()
     from activegraph_cli.graph.diff import diff
 
     graphs = Scope(session).visible_graph(a), Scope(session).visible_graph(b)

@@ -24,7 +24,7 @@ from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from activegraph_cli.calls.mcp_tool import ServerTool
+    from activegraph_cli.calls.mcp_tool import McpTool
     from activegraph_cli.commands.declare import Result
     from activegraph_cli.session import Session
 
@@ -134,7 +134,6 @@ def exec_(
     was recorded runs twice, unless it has --once. Masks, approvals and the gateway are kept with the run.
     """
     from activegraph_cli.resume.exec import ExecOptions, execute
-    from activegraph_cli.steps.resuming import Resuming
 
     _require_program(script, "script")
     if run and key:
@@ -144,7 +143,7 @@ def exec_(
         run = run_named(session, settings.run)
     options = ExecOptions(script, key, goal, mask, strict, retry_failed, upstreams_given(session, gateway, upstream))
     options.timeout_s, options.approvals = timeout, approve
-    if not run and (parent := Scope(session).innermost_script()) and not isinstance(parent, Resuming):
+    if not run and (parent := Scope(session).innermost_script()) and parent.is_check:
         from activegraph_cli.check.run import check_child
 
         return Exit(check_child(session, parent, options))
@@ -209,22 +208,22 @@ def call(
     gets the nth recorded success, or else runs. Anywhere else it gets the lineage's latest success. The command
     gets AG_STEP, which is the same at each try, to pass on as an idempotency key.
     """
-    from activegraph_cli.calls.command import Tool, read_input
-    from activegraph_cli.steps.call import Terms
+    from activegraph_cli.calls.command import CommandTool, read_input
+    from activegraph_cli.steps.answers import Terms
 
     if not session.caller.can_start_programs and (stdin or inputs or outputs or fresh or not cmd):
         raise NeedsProcess
     if cmd or not session.log.events.last(session.log.runs.get(run), RULE_TYPES):
         _require_program(cmd, "command")
     found, given = session.log.runs.get(run), read_input(session) if stdin else None
-    tool: Tool | ServerTool
+    tool: CommandTool | McpTool
     if cmd:
-        tool = Tool(session, name, cmd, given, timeout, key)
+        tool = CommandTool(session, name, cmd, given, timeout, key)
     else:
         from activegraph_cli.calls.pack_tool import pack_tool
 
         tool = pack_tool(session, run, name, given or b"", timeout, key)
-    if isinstance(tool, Tool):
+    if isinstance(tool, CommandTool):
         tool.inputs, tool.outputs = inputs, outputs
     elif inputs or outputs:
         raise InvalidError(f"--in and --out do not go with {name}, which is a tool of an MCP server")
@@ -328,7 +327,7 @@ def llm(
     from activegraph_cli.calls.model import Model
     from activegraph_cli.llm.question import Question
     from activegraph_cli.log.draft import check_size, parse_json
-    from activegraph_cli.steps.call import Terms
+    from activegraph_cli.steps.answers import Terms
 
     found = session.log.runs.get(run)
     if [messages, tools, schema, "-" if stdin else prompt].count("-") > 1:

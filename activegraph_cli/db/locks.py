@@ -19,7 +19,7 @@ _FIRST_PAUSE_S = 0.0002
 _NO_LOCK = -1
 
 
-def attempts(
+def polls(
     timeout_s: float | None, longest_pause_s: float, pause: Callable[[float], None] = time.sleep
 ) -> Iterator[None]:
     """Pace a retry loop: yield at once, then after growing pauses, and a last time when the time is up."""
@@ -94,8 +94,12 @@ class FileLock:
         self.release()
 
     def _wait_for(self, descriptor: int) -> None:
-        if not (_try_to_lock(descriptor) or any(_try_to_lock(descriptor) for _ in attempts(self._timeout_s, 0.005))):
-            raise busy(f"another process holds ag-{self._name}.lock in {self._folder}", self._timeout_s)
+        if _try_to_lock(descriptor):
+            return
+        for _ in polls(self._timeout_s, 0.005):
+            if _try_to_lock(descriptor):
+                return
+        raise busy(f"another process holds ag-{self._name}.lock in {self._folder}", self._timeout_s)
 
 
 def _try_to_lock(descriptor: int) -> bool:

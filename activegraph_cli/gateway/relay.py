@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import httpx2
 
 from activegraph_cli.gateway.client import Refusal, forwarded
-from activegraph_cli.gateway.request import Request
+from activegraph_cli.gateway.request import HttpRequest
 from activegraph_cli.gateway.response import BY_PROVIDER, BY_SCRIPT, Recorded, Response
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.llm.cost import figures_of, load_prices_meanwhile, tokens_in
@@ -18,9 +18,11 @@ from activegraph_cli.llm.endpoint import address_of, basic_token
 from activegraph_cli.llm.reply import member
 from activegraph_cli.llm.stream import Stream, is_stream
 from activegraph_cli.llm.transport import CONNECT_S, reason_of
+from activegraph_cli.log.calls import HTTP
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.redaction import in_text
-from activegraph_cli.steps.call import Call, Terms
+from activegraph_cli.steps.answers import Terms
+from activegraph_cli.steps.call import Call
 from activegraph_cli.write.budget import warn_if_unpriced
 
 if TYPE_CHECKING:
@@ -63,7 +65,7 @@ class Relay:
         self._transport_to = transport_to
         self._settings = routes.settings
         self._shared = routes.session
-        self._request = Request(
+        self._request = HttpRequest(
             client, rest, upstream.secrets | routes.settings.secrets | {routes.secret: "AG_GATEWAY"}
         )
         self._response = Response()
@@ -112,7 +114,8 @@ class Relay:
 
     def _begin(self, session: Session) -> tuple[Call, Recorded | None]:
         assert self._shared
-        call = Call(session, self._shared.run, "llm", self._request.fields, Terms())
+        request = self._request
+        call = Call(session, self._shared.run, HTTP, request.model, request.fields, Terms(), request.secrets)
         served = call.begin()
         return call, Recorded(fields_in(served)) if served else None
 

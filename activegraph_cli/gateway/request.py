@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode
 
 from activegraph_cli.errors import shortened
-from activegraph_cli.jsontext import JsonError, Pairs, Raw, check_depth, dumps, parse
+from activegraph_cli.jsontext import JsonError, Pairs, check_depth, dumps, parse
 from activegraph_cli.jsontext.binary import as_field
 from activegraph_cli.llm.reply import member, string_at
 from activegraph_cli.log.packing import MAX_DEPTH
-from activegraph_cli.redaction import in_bytes, in_json
+from activegraph_cli.redaction import in_bytes
 from activegraph_cli.settings import MIN_SECRET_CHARS
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def json_in(content: bytes) -> object:
     return value if isinstance(value, (Pairs, list)) else None
 
 
-class Request:
+class HttpRequest:
     """One request to a provider. `rest` is its path after the route, and `known` the secrets of the script.
 
     `secrets` also has the credentials that it carries, since a server may repeat one.
@@ -63,10 +63,10 @@ class Request:
 
     @property
     def fields(self) -> dict[str, object]:
-        """The payload of its `llm.requested`. Which provider it goes to is no part of that, as with `llm`."""
+        """The fields of its call's request. Which provider it goes to is no part of that, as with `llm`."""
         client, body = self._client, self.body
         query = urlencode([pair for pair in self._query if not _CREDENTIAL.fullmatch(pair[0].lower())])
-        fields: dict[str, object] = {"model": self.model, "api": (self._path or "/") + (query and f"?{query}")}
+        fields: dict[str, object] = {"api": (self._path or "/") + (query and f"?{query}")}
         fields |= {} if client.method == "POST" else {"method": client.method}
         if isinstance(body, Pairs) and (self.generates or _COUNTS_OR_COMPACTS.fullmatch(self._path)):
             body = _Essentials().of_body(body)
@@ -76,8 +76,7 @@ class Request:
             if boundary := _BOUNDARY.match(client.headers.get("content-type", "")):
                 content = content.replace(boundary[1].encode("latin-1"), b"boundary")
             fields |= as_field("content", in_bytes(content, self.secrets))
-        clean = {name: in_json(dumps(value), self.secrets) for name, value in fields.items()}
-        return {name: Raw(text) if name == "body" else parse(text) for name, text in clean.items()}
+        return fields
 
     def asking_for_usage(self) -> bytes | None:
         """Its content with `include_usage`, if it is a streamed chat that would otherwise not say what it cost."""

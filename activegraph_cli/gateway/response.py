@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import shortened
 from activegraph_cli.gateway.request import json_in
-from activegraph_cli.jsontext import dumps, parse, whole_in
+from activegraph_cli.jsontext import dumps, whole_in
 from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.llm.event_runs import events_in, runs_of
 from activegraph_cli.llm.reply import complaint_in, member, string_at
-from activegraph_cli.redaction import in_bytes, in_json
+from activegraph_cli.redaction import in_bytes
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
@@ -56,8 +56,7 @@ class Response:
             fields["body"] = body
         elif content and not self.cut:
             fields |= as_field("content", content)
-        text = dumps(fields)
-        return fields if (clean := in_json(text, secrets)) == text else dict(parse(clean))
+        return fields
 
     def _error(self, body: object, content: bytes) -> str:
         if self.stream and (event := self.stream.error):

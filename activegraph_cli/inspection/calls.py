@@ -1,7 +1,8 @@
 """A run's calls, each as a request with its response.
 
-A response answers the request that is its cause. One without a cause answers the request that its `req_hash` names, or
-else the event just before it. A response that answers no request is a call by itself.
+A response answers the request that is its cause, by the same rule as in a resume. A caller may also emit one without a
+cause. That answers the request that its `req_hash` names, or else the event just before it. A response that answers no
+request is a call by itself.
 """
 
 from __future__ import annotations
@@ -15,9 +16,10 @@ from activegraph_cli.jsontext import JsonError, Raw, fields_in
 from activegraph_cli.llm.call_text import MAX_OUTPUT_BYTES, CallTexts, as_seen, new_in, reason_in
 from activegraph_cli.llm.parts import as_text
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, RESPONSES, label_of
+from activegraph_cli.log.calls import label_of
+from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import UNKNOWN, has_failed, outcome_of
-from activegraph_cli.log.tries import is_running, response_to
+from activegraph_cli.log.tries import is_response, is_running, responses_to
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.steps.notes import notes_of
 
@@ -208,8 +210,9 @@ class Calls:
     def _with_response(self, request: Event, response: Event | None) -> LoggedCall:
         call = LoggedCall(self, request, response or self._first_response(request))
         if call.response and not call.is_final:
-            latest = response_to(self.log, self.run, request.seq)
-            call.response = latest if latest and latest.seq <= self.until else call.response
+            for later in responses_to(self.log, self.run, request.seq):
+                if later.seq <= self.until and is_response(later, request.seq, UNKNOWN):
+                    call.response = later
         return call
 
     def _first_response(self, request: Event) -> Event | None:
@@ -217,8 +220,9 @@ class Calls:
         seq = events.responses_to(self.run, [request]).get(request.seq, 0)
         if request.seq < seq <= self.until:
             found = events.at(self.run, seq)
-            cause = events.at(self.run, found.caused_by) if found.caused_by else request
-            if cause.seq == request.seq or cause.type not in REQUESTS:  # or else it answers another try
+            # One that was found by its hash counts only if it has no other request for its cause.
+            cause = found.caused_by
+            if is_response(found, request.seq, "") or not cause or events.at(self.run, cause).type not in REQUESTS:
                 return found
         following = events.read(self.run, request.seq, min(request.seq + 1, self.until))
         return next((event for event in following if _is_next(request, event)), None)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.inspection.calls import Calls, glimpse_of
 from activegraph_cli.inspection.overview import Totals
-from activegraph_cli.jsontext import masks
-from activegraph_cli.jsontext.compare import differences
-from activegraph_cli.jsontext.words import changed_words, likeness, replaced_whole
+from activegraph_cli.jsontext.words import changed_words, replaced_whole
+from activegraph_cli.log.calls import Request
+from activegraph_cli.steps.align import change_in_request, counterpart
 from activegraph_cli.steps.identity import Identity
 from activegraph_cli.steps.notes import notes_of
 
@@ -38,7 +38,7 @@ class _Brief(NamedTuple):
     result: int
 
 
-class Comparison:
+class CallComparison:
     """The calls of the runs A and B, compared under the masks of both."""
 
     def __init__(self, session: Session, a: Run, b: Run) -> None:
@@ -69,7 +69,7 @@ class Comparison:
     def _briefs(self, side: int) -> Iterator[_Brief]:
         for call in self._sides[side].after():
             self._totals[side].add(call)
-            request = self._identity.of_request_in_check(call.request, self._values[side])
+            request = self._identity.of_call_in_check(Request(call.request, self._values[side]))
             yield _Brief(call.seq, (call.kind, call.name), request, hash(self._result(call)))
 
     def _result(self, call: LoggedCall) -> str:
@@ -102,9 +102,10 @@ class Comparison:
             if spare:
                 asked = self._sides[few].at(brief.seq).asked[:_LIKENESS_CHARS]
                 others = (self._sides[1 - few].at(rest[n].seq) for n in range(min(spare + 1, _MAX_CANDIDATES)))
-                fits = [likeness(asked, other.asked[:_LIKENESS_CHARS]) for other in others]
-                skipped = fits.index(max(fits))
-            other, spare = [rest.popleft() for _ in range(skipped + 1)][-1], spare - skipped
+                skipped = counterpart(asked, [other.asked[:_LIKENESS_CHARS] for other in others])
+            for _ in range(skipped):
+                rest.popleft()
+            other, spare = rest.popleft(), spare - skipped
             yield (other, brief) if few else (brief, other)
 
     def _row(self, a: _Brief | None, b: _Brief | None) -> dict[str, object]:
@@ -121,17 +122,13 @@ class Comparison:
         return row | {"glimpse": glimpse_of(new.asked), "request": request, "answer": answer}
 
     def _changed_request(self, old: LoggedCall, new: LoggedCall) -> str:
-        """A conversation repeats its turns, so a difference in one is told only once."""
+        """How two requests differ. A conversation repeats its turns, so a difference in one is told only once."""
         if old.kind == "tool" or old.conversation == new.conversation:
             was, now = (self._identity.masked(call.asked) for call in (old, new))
             if was != now:
                 return changed_words(was, now)
-            one, other = (
-                self._identity.what_counts_in_request(c.request, v)
-                for c, v in zip((old, new), self._values, strict=True)
-            )
-            path, was, now = next(differences(one, other), ("$", old.request, new.request))
-            return f"at {masks.readable(path)}, {changed_words(was, now)}"
+            one, other = Request(old.request, self._values[0]), Request(new.request, self._values[1])
+            return str(change_in_request(self._identity, one, other))
         ones, others = set(old.conversation), set(new.conversation)
         gone = [m for m in old.conversation if m not in others and m not in self._told]
         come = [m for m in new.conversation if m not in ones and m not in self._told]

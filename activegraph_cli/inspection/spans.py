@@ -17,7 +17,7 @@ from activegraph_cli.jsontext import JsonError, dumps, fields_in, parse, whole_i
 from activegraph_cli.llm.parts import REASONING, TEXT, TOOL_CALL, TOOL_RESULT
 from activegraph_cli.llm.reply import count_at, items_at, string_at
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import api_of
+from activegraph_cli.log.calls import Request
 from activegraph_cli.resume.run_names import keys_in
 
 if TYPE_CHECKING:
@@ -125,7 +125,10 @@ class Trace:
         return attributes
 
     def _of_model(self, call: LoggedCall) -> dict[str, object]:
-        api, ctx = api_of(call.request).partition("?")[0], _parsed(call.response.ctx or "" if call.response else "")
+        api, ctx = (
+            Request(call.request).api.partition("?")[0],
+            _parsed(call.response.ctx or "" if call.response else ""),
+        )
         attributes: dict[str, object] = {
             "gen_ai.operation.name": "embeddings" if api.endswith("embeddings") else "chat",
             "gen_ai.provider.name": string_at(ctx, "provider") or "unknown",

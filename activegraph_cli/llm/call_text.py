@@ -16,7 +16,7 @@ from activegraph_cli.llm.event_runs import events_in, joined
 from activegraph_cli.llm.parts import TEXT, Message, Part, as_text, message_in
 from activegraph_cli.llm.reply import items_at, member, parsed
 from activegraph_cli.llm.stream import Stream
-from activegraph_cli.log.model import MCP_API, api_of
+from activegraph_cli.log.calls import MCP_TOOL, Request
 from activegraph_cli.log.packing import unpacked
 from activegraph_cli.log.values import chunks_of
 
@@ -53,7 +53,7 @@ class CallTexts:
 
     def whole(self, request: str, payload: str) -> str:
         """The request itself or its response, with its values in their places."""
-        return unpacked(payload, self._values) if api_of(request) else payload
+        return Request(request, self._values).unpacked(payload)
 
     def conversation(self, request: str) -> list[Message]:
         """What was sent to a model, the system prompt first."""
@@ -66,7 +66,7 @@ class CallTexts:
             [Message("system", message_in(Pairs([("role", "system"), ("content", system)])).parts)] if system else []
         )
         turns = fields.get("messages") or fields.get("input") or fields.get("prompt")
-        if api_of(request) and (name := member(turns, "$list")):
+        if Request(request).kind.is_packed and (name := member(turns, "$list")):
             return first + self._listed(str(name))
         if not turns:
             rest = _rest(fields_in(self.whole(request, request)), _LABELS)
@@ -110,7 +110,7 @@ class CallTexts:
             return self._stored(fields["stdout_value"], most_bytes)
         if "stdout_base64" in fields:
             return "[binary output]"
-        if api_of(request) == MCP_API and (blocks := items_at(fields.get("result"), "content")):
+        if Request(request).kind is MCP_TOOL and (blocks := items_at(fields.get("result"), "content")):
             return str(_assistant(blocks))
         known = next((name for name in ("stdout", "result", "output") if name in fields), None)
         return as_text(fields[known]) if known else _rest(fields, _OF_OUTCOME)
@@ -124,7 +124,7 @@ class CallTexts:
         return data.decode(errors="replace")
 
     def _expanded(self, request: str, value: object) -> Any:
-        return parse(self.whole(request, dumps(value))) if value and api_of(request) else value
+        return parse(self.whole(request, dumps(value))) if value and Request(request).kind.is_packed else value
 
     def _listed(self, name: str) -> list[Message]:
         if self._remembered_chars > _MAX_REMEMBERED_CHARS:

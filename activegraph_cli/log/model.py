@@ -6,7 +6,7 @@ import os
 import time
 
 from activegraph_cli.errors import Error, InvalidError, NotFoundError
-from activegraph_cli.jsontext import member_texts, parse, quote, value_at
+from activegraph_cli.jsontext import quote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,12 +94,6 @@ CHAIN_START = bytes(32)
 # Beyond any seq: where a run's own slice ends.
 END = 1 << 62
 _MAX_ID_DRAWS = 1000
-# The `api` of a request by `step`, by `mcp-proxy`, and by `llm` with messages or tools. The gateway's is a path.
-PYTHON_API, MCP_API, LLM_API = "python", "mcp", "llm"
-# That of a call which was read from a transcript.
-TRANSCRIPT_API = "transcript"
-# The longest label, with every character escaped.
-_API_WITHIN_CHARS = 2000
 
 
 def now_ms() -> int:
@@ -120,21 +114,9 @@ def not_live(run: Run, status: str) -> Error:
     return InvalidError(f"run {run.id} is not live: it is {status}", hint=f"`active-graph fork {run.id} SEQ` goes on")
 
 
-def label_of(payload: str) -> str:
-    """The name of the tool or the model, from a call's payload."""
-    fields = member_texts(payload)
-    return str(parse(fields.get("name") or fields.get("model") or '""'))
-
-
-def api_of(request: str) -> str:
-    """A request's `api`, which says what kind of door made it. A request that has one is packed, and so is its answer.
-
-    It is the second field, and is absent from the requests of `call`, and of `llm` with a plain prompt.
-    """
-    start = request.find('","api":"', 0, _API_WITHIN_CHARS)
-    if start < 0 or not request.startswith(('{"name":"', '{"model":"')) or '","' in request[:start]:
-        return ""
-    return str(value_at(request, start + len('","api":'))[0])
+def has_references(payload: str) -> bool:
+    """Whether a call's payload may refer to values. Inside a string the quote would be escaped."""
+    return '{"$' in payload
 
 
 def at_work(job: str, run: Run) -> str:

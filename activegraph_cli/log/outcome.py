@@ -16,7 +16,7 @@ _SIGNALLED = range(129, 193)
 
 
 def outcome_of(response: str, ok_exit: tuple[int, ...] = ()) -> str:
-    """`ok_exit` are the statuses that the one who asks now takes as answers."""
+    """One of the four outcomes. `ok_exit` are the statuses that the one who asks now takes as answers."""
     fields = member_texts(response)
     status = fields.get("exit", "0" if "text" in fields or "text_value" in fields else "")
     if fields.get("recorded") == "false":

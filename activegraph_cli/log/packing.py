@@ -7,10 +7,11 @@ nothing but the payload. A key of the caller's that looks like a reference gets 
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import DamagedError, InvalidError
-from activegraph_cli.jsontext import JsonError, Pairs, Raw, check_depth, dumps, parse, quote
+from activegraph_cli.jsontext import JsonError, Pairs, Raw, dumps, parse, quote
+from activegraph_cli.log.model import has_references
 from activegraph_cli.log.values import MAX_NODE_CHARS, chunks_of
 
 if TYPE_CHECKING:
@@ -34,31 +35,39 @@ def escaped(payload: str) -> str:
     return _LOOKS_LIKE_REFERENCE.sub(r"\1$\2", text) if '"$' in text else text
 
 
-def packed(payload: str, values: Values) -> str:
-    """The payload to store. What it refers to has been added to `values`."""
+def packed(payload: str, values: Values, fields: dict[str, object] | None = None) -> str:
+    """The payload to store. What it refers to has been added to `values`.
+
+    `fields` may be what `dumps` made the payload from, which spares parsing it.
+    """
     if len(payload) < 2 * MAX_DEPTH and "\\u" not in payload:  # too short to hold a value, or to be too deep
         return escaped(payload)
-    members = {key: value if key in _NEVER_PACKED else Raw(_packed(value, values)) for key, value in _checked(payload)}
-    return _printable(dumps(members))
+    members = _parsed(payload) if fields is None or '"$' in payload else fields.items()
+    texts = [
+        f"{quote(key)}:{dumps(value) if key in _NEVER_PACKED else _packed(value, values, 2)}" for key, value in members
+    ]
+    return _printable("{" + ",".join(texts) + "}")
 
 
 def packed_item(text: str, values: Values) -> str:
     """The same for one item of a list, which is an object."""
-    return _printable(_packed(_checked(text), values))
+    return _printable(_packed(_parsed(text), values, 1))
 
 
-def _checked(payload: str) -> Pairs:
+def _parsed(text: str) -> Any:
     try:
-        check_depth(fields := parse(text := escaped(payload)), text, MAX_DEPTH)
+        return parse(escaped(text))
     except JsonError:
-        raise InvalidError(f"a call's JSON may be nested {MAX_DEPTH} levels deep") from None
-    assert isinstance(fields, Pairs)
-    return fields
+        raise _too_deep() from None
+
+
+def _too_deep() -> InvalidError:
+    return InvalidError(f"a call's JSON may be nested {MAX_DEPTH} levels deep")
 
 
 def unpacked(payload: str, values: Values) -> str:
     """A packed payload, whole."""
-    text = _Unpacking(values).whole(payload, 0) if '{"$' in payload else payload
+    text = _Unpacking(values).whole(payload, 0) if has_references(payload) else payload
     return _ESCAPED_KEY.sub(r"\1\2", text) if '"$$' in text else text
 
 
@@ -71,20 +80,25 @@ def referred_to(reference: Pairs, values: Values) -> object:
         raise DamagedError("a recorded call refers to a value that is no text, or no JSON") from None
 
 
-def _packed(value: object, values: Values) -> str:
+def _packed(value: object, values: Values, depth: int) -> str:
     if type(value) is str:
         if len(value) < _MIN_STRING_CHARS:
             return quote(value)
         names = '","'.join(values.add_bytes(data := value.encode(errors="surrogatepass")))
         return f'{{"$chunks":["{names}"],"size":{len(data)}}}'
-    if isinstance(value, Pairs):
-        text = "{" + ",".join([f"{quote(key)}:{_packed(member, values)}" for key, member in value]) + "}"
-    elif isinstance(value, list):
-        text = "[" + ",".join(texts := [_packed(item, values) for item in value]) + "]"
+    if type(value) is Raw:
+        return _packed(_parsed(value), values, depth)
+    if not isinstance(value, (dict, list, tuple)):
+        return dumps(value)
+    if depth > MAX_DEPTH:
+        raise _too_deep()
+    if isinstance(value, (dict, Pairs)):
+        members = value.items() if isinstance(value, dict) else value
+        text = "{" + ",".join([f"{quote(key)}:{_packed(member, values, depth + 1)}" for key, member in members]) + "}"
+    else:
+        text = "[" + ",".join(texts := [_packed(item, values, depth + 1) for item in value]) + "]"
         if len(text) >= _MIN_LIST_CHARS and texts[0][0] == "{":
             return f'{{"$list":"{values.add_list(list(map(_printable, texts)))}"}}'
-    else:
-        return dumps(value)
     if len(text) > MAX_NODE_CHARS:
         return dumps({"$json": values.add_bytes(_printable(dumps(value)).encode())})
     return text

@@ -18,27 +18,30 @@ if TYPE_CHECKING:
 
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WATCH_EVERY_S = 0.1
+_looks: list[Callable[[], None]] = []
 
 
 class Script:
     """One run of a script. A signal to this process goes to the script, which decides when it is over.
 
+    With `own_group` it gets a process group of its own, so that ending it also ends all that it started.
     `was_interrupted` says afterwards that it could not start, or that a signal ended it or was sent to it. `fault`
     says why it could not start.
     """
 
-    def __init__(self, argv: list[str], variables: Mapping[str, str], warn: Callable[[str], None]) -> None:
+    def __init__(self, argv: list[str], own_group: bool, warn: Callable[[str], None]) -> None:
         self._argv = argv
-        self._variables = variables
+        self._own_group = own_group
         self._warn = warn
         self.was_interrupted = False
         self.fault = ""
 
-    def run(self, stdout: int | IO[bytes] | None = None, own_group: bool = False) -> int:
-        """Returns the exit status. An exception meanwhile ends the script, and with `own_group` all that it started."""
+    def run(self, variables: Mapping[str, str], stdout: int | IO[bytes] | None) -> int:
+        """Returns the exit status. An exception meanwhile ends the script."""
+        own_group = self._own_group
         try:
             process = subprocess.Popen(
-                self._argv, env=self._variables, stdout=stdout, close_fds=False, process_group=0 if own_group else None
+                self._argv, env=variables, stdout=stdout, close_fds=False, process_group=0 if own_group else None
             )
         except OSError as cause:
             status, self.fault = start_failure(self._argv[0], cause)
@@ -94,17 +97,23 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def watching(look: Callable[[], None]) -> Iterator[None]:
-    """Call `look` ten times a second, until it raises. Its exception interrupts whatever the main thread is doing."""
+    """Call `look` ten times a second, until it raises. Its exception interrupts whatever the main thread is doing.
+
+    A `watching` around this one goes on meanwhile.
+    """
 
     def ring(*_: object) -> None:
-        look()
+        for each in _looks:
+            each()
         signal.setitimer(signal.ITIMER_REAL, _WATCH_EVERY_S)
 
+    _looks.append(look)
     before = signal.signal(signal.SIGALRM, ring)
     signal.setitimer(signal.ITIMER_REAL, _WATCH_EVERY_S)
     try:
         yield
     finally:
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        _looks.remove(look)
+        signal.setitimer(signal.ITIMER_REAL, _WATCH_EVERY_S if _looks else 0)
         signal.signal(signal.SIGALRM, before)

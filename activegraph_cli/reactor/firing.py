@@ -84,7 +84,7 @@ class Firing:
             # The body's calls are served from those that its earlier tries recorded.
             key = self._names["fire_key"]
             states = firings.marks_of(self._graph, key)
-            self._resuming = resume_firing(session, self._run, outbox.answers_path, key, states)
+            self._resuming = resume_firing(session, self._run, outbox, key, states)
 
     def run(self, meanwhile: Callable[[], None], patience_s: float = 0) -> None:
         """Run the body, and keep any failure for `finish`.
@@ -161,7 +161,7 @@ class Firing:
         if self._resuming and self._resuming.unused_answers():
             from activegraph_cli.steps.unused import warn_of_unused
 
-            warn_of_unused(self._session, self._resuming, self.seq, has_finished=True)
+            warn_of_unused(self._session, self._resuming, has_finished=True)
 
     def _input(self, graph: Graph, bind: Raw) -> dict[str, object]:
         behavior, due = self._behavior, self.due

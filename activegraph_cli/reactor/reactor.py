@@ -7,7 +7,8 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.graph import firings
 from activegraph_cli.jsontext import dumps, member_texts
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import APPLIED, REJECTED, RULE_TYPES, label_of
+from activegraph_cli.log.calls import label_of
+from activegraph_cli.log.model import APPLIED, REJECTED, RULE_TYPES
 from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.reactor.due import DueFirings
 from activegraph_cli.settings import Settings
@@ -18,7 +19,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from activegraph_cli.check.replaying import Replaying
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from activegraph_cli.reactor.postponed import Postponed
     from activegraph_cli.reactor.workers import Workers
     from activegraph_cli.session import Session
-    from activegraph_cli.steps.resuming import Resuming
+    from activegraph_cli.steps.attempt import Attempt
     from activegraph_cli.write.rules import Rules
 
 
@@ -108,7 +108,7 @@ class Reactor:
             patches = patches_of(events, self._run).values()
             self.held = min(self.held, sum(p.settlement is None and p.proposal.seq > began_at for p in patches))
 
-    def _pass_recorded(self, attempt: Resuming | Replaying) -> bool:
+    def _pass_recorded(self, attempt: Attempt) -> bool:
         """In a resumed script, take over the counts of this `react` from the log. Returns whether it had finished."""
         self._ctx[marks.STEP], recorded, had_finished = attempt.pass_react()
         self.fired = sum(ok or had_finished for _, ok in recorded)

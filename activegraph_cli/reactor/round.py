@@ -124,7 +124,7 @@ class Round:
     def _may_batch(self, firing: Firing) -> bool:
         """Whether the firing may join the batch. A budget, a replay and a retry each need it in the log first."""
         rules = self._session.rules.get(self._start_graph.run.rid)
-        counts_events = (rules and rules.limits) or (self._writer.attempt and self._writer.attempt.is_replay)
+        counts_events = (rules and rules.limits) or (self._writer.attempt and self._writer.attempt.is_check)
         return self._batch.trusts(firing.finder.behavior) and not (counts_events or firing.due.was_tried)
 
     def _run_for_batch(self, firing: Firing) -> None:

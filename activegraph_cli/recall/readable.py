@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, api_of, label_of
+from activegraph_cli.log.calls import Request, label_of
+from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, has_references
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,12 +35,14 @@ class Readable:
         if event.type in REQUESTS:
             request = event.payload
         elif (
-            event.type in LABEL_FIELDS and event.caused_by and ('{"$' in event.payload or '"status":' in event.payload)
+            event.type in LABEL_FIELDS
+            and event.caused_by
+            and (has_references(event.payload) or '"status":' in event.payload)
         ):
             request = self._log.events.at(self._run, event.caused_by).payload
         else:
             return event
-        if api_of(request):
+        if Request(request).kind.is_packed:
             label = {LABEL_FIELDS[event.type]: label_of(event.payload)}
             event.payload = dumps(label | self._words(event, request)).encode(errors="replace").decode()
         return event

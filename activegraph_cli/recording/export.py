@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.log.digest import Digest, stored_events
-from activegraph_cli.log.model import REQUESTS, VALUE, api_of
+from activegraph_cli.log.model import VALUE
 from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.recording.lines import Lines
 from activegraph_cli.redaction import first_named
 from activegraph_cli.steps.notes import children_of, notes_of
+from activegraph_cli.steps.redraft import is_packed_request
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
@@ -59,7 +60,7 @@ class Header:
         for event in events:
             found.update(self._identity.folders_in(event.payload))
             self.has_values |= event.type == VALUE
-            if event.type in REQUESTS and api_of(event.payload):  # its values are not read here
+            if is_packed_request(event):  # its values are not read here
                 found.update(self._identity.folders)
         self._more["folders"] = [folder for folder in self._identity.folders if folder in found]
 

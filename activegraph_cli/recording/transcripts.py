@@ -15,7 +15,8 @@ from activegraph_cli.llm.cost import figures_of, tokens_in
 from activegraph_cli.llm.messages import tool_call
 from activegraph_cli.llm.parts import REASONING, TEXT, TOOL_CALL, TOOL_RESULT, Part, as_text, message_in
 from activegraph_cli.llm.reply import items_at, member, string_at
-from activegraph_cli.log.model import TRANSCRIPT_API, VALUE, now_ms
+from activegraph_cli.log.calls import TRANSCRIPT_MODEL, TRANSCRIPT_TOOL
+from activegraph_cli.log.model import VALUE, now_ms
 from activegraph_cli.log.packing import packed, packed_item
 from activegraph_cli.log.values import NewValues
 from activegraph_cli.recording.foreign import ForeignRun, epoch_ms
@@ -175,7 +176,7 @@ class _Reader:
         step = next(self._steps, None)
         for call in calls or _actions_in(item, self._transcript.kind):
             name, arguments = (call.name or "tool")[:_MAX_NAME_CHARS], _as_json(call.text)
-            request = {"name": name, "api": TRANSCRIPT_API, "args": arguments}
+            request = TRANSCRIPT_TOOL.request(name, {"args": arguments})
             self._open.append((call.id, self._put_packed("tool.requested", request, answered), name, step))
 
     def _take_results(self, item: object, message: Message) -> None:
@@ -214,7 +215,7 @@ class _Reader:
         self._sent = self._values.extend_list(self._sent, texts)
         messages = {"$list": self._sent} if self._sent else []
         label = parse(self._settings.redacted(dumps(model)))
-        return self._put("llm.requested", dumps({"model": label, "api": TRANSCRIPT_API, "messages": messages}))
+        return self._put("llm.requested", dumps(TRANSCRIPT_MODEL.request(label, {"messages": messages})))
 
     def _put_packed(self, type: str, fields: dict[str, Any], cause: int, ctx: dict[str, Any] | None = None) -> int:
         return self._put(type, packed(self._settings.redacted(dumps(fields)), self._values), cause, ctx)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from activegraph_cli.check.backfill import redraft, refers_to_values
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import whole_in
 from activegraph_cli.log import marks
@@ -19,6 +18,7 @@ from activegraph_cli.log.spool import Spool
 from activegraph_cli.resume.given_answer import GivenResponse
 from activegraph_cli.steps.history import History
 from activegraph_cli.steps.notes import attempts_in_lineage, changing_notes, children_of, notes_of
+from activegraph_cli.steps.redraft import redraft, refers_to_values
 from activegraph_cli.write.run_writer import RunWriter
 
 if TYPE_CHECKING:
@@ -122,7 +122,10 @@ class AnsweredFork:
             )
 
     def _take_notes(self, fork: Run) -> None:
-        """The script must come to the call by the same path, and so is served the failures that it went on from."""
+        """Give the fork the notes that the parent had when the call was made.
+
+        The script must come to the call by the same path, and so has to be served the failures that it went on from.
+        """
         log, number = self._session.log, self._call.attempt
         attempts = [a for a in attempts_in_lineage(log, self._parent) if whole_in(a, "number") <= self._call.seq]
         since = whole_in(attempts[-1], "unbroken_since") if attempts else 0

@@ -7,7 +7,6 @@ import os
 import shlex
 import stat
 import time
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
@@ -17,15 +16,16 @@ from activegraph_cli.errors import BusyError, Error, HeldError, InvalidError, No
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import PROPOSED, label_of, now_ms
+from activegraph_cli.log.calls import label_of
+from activegraph_cli.log.model import PROPOSED, now_ms
 from activegraph_cli.process.capture import TIMED_OUT
 from activegraph_cli.process.script import Script, watching
 from activegraph_cli.resume.run_names import run_of_key, tag_of
-from activegraph_cli.steps.attempt import call_name
+from activegraph_cli.resume.script import run_script, upstreams_of, variables_for
+from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.hints import command_line
 from activegraph_cli.steps.notes import changing_notes, notes_of
 from activegraph_cli.steps.plan import resumed_script
-from activegraph_cli.steps.resuming import Resuming
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.rules import rules_of
 from activegraph_cli.write.scope import Scope
@@ -35,9 +35,8 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
     from activegraph_cli.steps.attempt import Attempt
     from activegraph_cli.steps.notes import Notes
+    from activegraph_cli.steps.resuming import Resuming
 
-# A script that has been stopped may tidy up, but one that keeps asking for steps is ended.
-_MAX_REFUSED_STEPS = 3
 _MAX_NAMED_FAILURES = 5
 
 
@@ -81,7 +80,7 @@ def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
         run = _child_run(session, parent.run, name, options) if parent else _found_or_started(session, options)
     inherited = rules_of(session, parent.run).approvals if parent else []
     status = _attempt(session, run, options, within(session, parent, name), [*inherited, *options.approvals])
-    if status is None and isinstance(parent, Resuming):
+    if status is None and parent:
         parent.pass_inner_script(name_as_call(name))
         if stat.S_ISFIFO(os.fstat(1).st_mode) and not os.path.sameopenfile(1, 2):
             session.warn(f"run {run.id} has ended, so its script is not run and prints nothing; `call` serves output")
@@ -156,25 +155,6 @@ def _attempt(
             return _Execution(session, attempt, options).make(variables, upstreams_of(notes, options.upstreams))
 
 
-def upstreams_of(notes: Notes, given: dict[str, str]) -> dict[str, str]:
-    return notes.upstreams | {variable: url for variable, url in given.items() if url}
-
-
-def gateway_if_wanted(
-    session: Session, variables: dict[str, str], upstreams: dict[str, str]
-) -> AbstractContextManager[dict[str, str]]:
-    """The script's variables, which point at a gateway until the end of `with` if there are any upstreams."""
-    if not upstreams:
-        return nullcontext(variables)
-    from activegraph_cli.gateway.server import with_gateway
-
-    return with_gateway(variables, upstreams, session.warn)
-
-
-def variables_for(session: Session, run: Run, name: str) -> dict[str, str]:
-    return session.variables | Scope(session).for_script(run, name) | {"AG_DIR": session.folder, "AG_RUN": run.id}
-
-
 def starting_folders(session: Session) -> list[str]:
     """The working folder, and the shell's name for it if that leads through a link."""
     folder, spelled = session.caller.absolute("."), session.environment.get("PWD", "")
@@ -220,18 +200,15 @@ class _Execution:
     def make(self, variables: dict[str, str], upstreams: dict[str, str]) -> int:
         session, attempt = self._session, self._attempt
         self._tell_of_failures()
-        with gateway_if_wanted(session, variables, upstreams) as given:
-            script = Script(self._options.argv, given, session.warn)
-            try:
-                with watching(self._end_if_it_must):
-                    # Only a time limit needs a group of its own, which keeps a kill of our group from it.
-                    status = script.run(own_group=bool(self._options.timeout_s))
-            except _KeepsAsking:
-                status = 1
-            except _OutOfTime:
-                status, script.was_interrupted = TIMED_OUT, True
-                script.fault = f"it was ended after {self._options.timeout_s:g} s (--timeout)"
-                session.warn(f"the script timed out: {script.fault}")
+        # Only a time limit needs a group of its own, which keeps a kill of our group from the script.
+        script = Script(self._options.argv, bool(self._options.timeout_s), session.warn)
+        try:
+            with watching(self._end_if_it_must):
+                status = run_script(session, attempt, script, variables, upstreams)
+        except _OutOfTime:
+            status, script.was_interrupted = TIMED_OUT, True
+            script.fault = f"it was ended after {self._options.timeout_s:g} s (--timeout)"
+            session.warn(f"the script timed out: {script.fault}")
         session.begin(session.environment, session.caller, session.folder)
         stop = next(iter(attempt.refusals()), None)
         status = stop.status if stop else status
@@ -242,7 +219,7 @@ class _Execution:
         if attempt.unused_answers():
             from activegraph_cli.steps.unused import warn_of_unused
 
-            warn_of_unused(session, attempt, attempt.number, has_finished=not status)
+            warn_of_unused(session, attempt, has_finished=not status)
         if stop:
             raise stop
         if (
@@ -282,12 +259,13 @@ class _Execution:
         if seqs := self._attempt.failures_to_serve():
             requests = (self._session.log.events.at(self._run, seq) for seq in seqs[:_MAX_NAMED_FAILURES])
             named = ", ".join(f"{quoted(label_of(event.payload))} (seq {event.seq})" for event in requests)
-            more = f" and {len(seqs) - _MAX_NAMED_FAILURES} more" * (len(seqs) > _MAX_NAMED_FAILURES)
+            if len(seqs) > _MAX_NAMED_FAILURES:
+                named += f" and {len(seqs) - _MAX_NAMED_FAILURES} more"
             self._session.warn(
-                f"the failure of {named}{more} is served, since the script went on from it before it was interrupted; "
+                f"the failure of {named} is served, since the script went on from it before it was interrupted; "
                 "`exec --retry-failed` runs it again"
             )
-        elif self._options.retry_failed and self._attempt.has_unanswered_steps():
+        elif self._options.retry_failed and self._attempt.other_tries():
             self._session.warn(
                 "with --retry-failed, the calls that failed run again, so the script may take a new path"
             )
@@ -303,17 +281,11 @@ class _Execution:
     def _end_if_it_must(self) -> None:
         if time.monotonic() > self._deadline:
             raise _OutOfTime
-        if len(self._attempt.refusals()) >= _MAX_REFUSED_STEPS:
-            raise _KeepsAsking
         if (is_renewed := self._session.log.renew_leases()) is not None:
             if not is_renewed or notes_of(self._session.log, self._run).attempts[-1:] != self._noted:
                 message = f"the connection to PostgreSQL was lost, and another exec has taken run {self._run.id}"
                 raise BusyError(f"{message}, so this script was ended")
 
 
-class _KeepsAsking(BaseException):
-    """Raised into the wait for a script, to end it."""
-
-
 class _OutOfTime(BaseException):
-    """The same, when its time is up."""
+    """Raised into the wait for a script whose time is up, to end it."""

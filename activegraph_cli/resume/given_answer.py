@@ -11,9 +11,9 @@ from activegraph_cli.llm.event_runs import runs_of
 from activegraph_cli.llm.reply import member
 from activegraph_cli.llm.synthesis import GivenAnswer, events_of, reply_of
 from activegraph_cli.log import marks
+from activegraph_cli.log.calls import COMMAND, HTTP, MCP_TOOL, MODEL, PROMPT, Request
 from activegraph_cli.log.draft import Draft, check_size
-from activegraph_cli.log.model import LLM_API, MCP_API, TRANSCRIPT_API, api_of, label_of
-from activegraph_cli.log.packing import packed, unpacked
+from activegraph_cli.log.packing import packed
 from activegraph_cli.redaction import in_bytes
 
 if TYPE_CHECKING:
@@ -32,37 +32,34 @@ class GivenResponse:
         self._session = session
         self._request = request
         self._values = values = session.values(run)
-        self._api = api = api_of(request.payload)
-        self._old = fields_in(unpacked(old.payload, values) if api else old.payload) if old else {}
+        self._asked = asked = Request(request.payload, values)
+        self._old = fields_in(asked.unpacked(old.payload)) if old else {}
         self._was_piped = bool(old and marks.Marks(old.type, old.ctx).is_true(marks.PIPE_ENDED))
         if answer is None:
             fields: dict[str, object] = {"exit": 1, "error": "its outcome was unknown, and another try was allowed"}
-        elif request.type == "llm.requested":
-            fields = self._of_model(
-                _text(answer), fields_in(unpacked(request.payload, values) if api else request.payload)
-            )
+        elif asked.kind.family == MODEL:
+            fields = self._of_model(_text(answer), fields_in(asked.whole))
         else:
             fields = {"exit": 0} | self._of_tool(answer)
-        label = {"model" if request.type == "llm.requested" else "name": label_of(request.payload)}
-        text = session.settings.redacted(dumps(label | fields))
-        self._payload = packed(text, values) if api else text
+        text = session.settings.redacted(dumps({asked.kind.label_field: asked.label} | fields))
+        self._payload = packed(text, values) if asked.kind.is_packed else text
 
     def drafts(self, target: Values) -> list[Draft]:
         """The values that a run lacks for it, and then the response."""
         request, found = self._request, {marks.SETTLED: True} | ({marks.PIPE_ENDED: True} if self._was_piped else {})
         type, ctx = request.type.replace("requested", "responded"), marks.added(None, found)
-        response = Draft(type, self._payload, request.actor, request.seq, ctx, label=label_of(request.payload))
+        response = Draft(type, self._payload, request.actor, request.seq, ctx, label=self._asked.label)
         return [*target.lacking(self._payload, self._values), response]
 
     def _of_tool(self, answer: bytes) -> dict[str, object]:
-        if not self._api:
+        if self._asked.kind is COMMAND:
             data = in_bytes(answer, self._session.settings.secrets)
             files = {"out": self._old["out"]} if "out" in self._old else {}
             if len(data) > self._session.settings.max_payload:
                 return {"stdout_value": {"$chunks": self._values.add_bytes(data), "size": len(data)}} | files
             return as_field("stdout", data) | files
         text, old = _text(answer), self._old.get("result")
-        if self._api != MCP_API:
+        if self._asked.kind is not MCP_TOOL:
             return {"result": _like(old, text)} | ({"class": self._old["class"]} if "class" in self._old else {})
         result: dict[str, object] = {"content": [{"type": "text", "text": text}], "resultType": "complete"}
         # A client refuses a result without this, if the tool has a schema for it.
@@ -74,11 +71,12 @@ class GivenResponse:
         return {"result": result}
 
     def _of_model(self, text: str, request: dict[str, Any]) -> dict[str, object]:
-        if self._api not in ("", LLM_API, TRANSCRIPT_API):
-            return _of_gateway(self._api.partition("?")[0], request, text)
-        if not self._api:
+        kind = self._asked.kind
+        if kind is HTTP:
+            return _of_gateway(self._asked.api.partition("?")[0], request, text)
+        if kind is PROMPT:
             check_size(text, "the answer", self._session.settings.max_payload, "AG_MAX_PAYLOAD sets the limit")
-        answer = GivenAnswer(text) if self._api else None
+        answer = None if kind is PROMPT else GivenAnswer(text)
         if answer and answer.calls:
             return {"text": answer.text, "finish_reason": answer.finish_reason, "tool_calls": answer.tool_calls}
         text = answer.text if answer else text

@@ -4,28 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import BusyError, HeldError, InvalidError
+from activegraph_cli.errors import BusyError, InvalidError
 from activegraph_cli.log.model import RESPONSES
 from activegraph_cli.log.outcome import UNKNOWN, outcome_of
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.log.tries import is_running, response_to
+from activegraph_cli.log.tries import is_running, latest_response
 from activegraph_cli.resume.given_answer import GivenResponse
-from activegraph_cli.steps.hints import command_line
 from activegraph_cli.write.run_writer import RunWriter
 
 if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
-
-
-def unsettled(session: Session, run: Run, seq: int, name: str) -> HeldError:
-    """The error with which `call --once` stops."""
-    line = command_line(session, "settle", run, str(seq))
-    return HeldError(
-        f"{name} (seq {seq}) was started and its outcome is unknown, so --once does not start it again",
-        hint=f"if it took effect, `{line} --answer TEXT` records TEXT as its output; "
-        f"if it did not, `{line} --retry` allows another try",
-    )
 
 
 def settle(session: Session, run: Run, seq: int, answer: str | None) -> dict[str, object]:
@@ -37,7 +26,7 @@ def settle(session: Session, run: Run, seq: int, answer: str | None) -> dict[str
         raise InvalidError(f"seq {seq} of run {run.id} is not the request of a `call`")
     if is_running(log, run, seq):
         raise BusyError(f"the call at seq {seq} is still running", hint="a resume waits for it")
-    if (response := response_to(log, run, seq)) and outcome_of(response.payload) != UNKNOWN:
+    if (response := latest_response(log, run, seq)) and outcome_of(response.payload) != UNKNOWN:
         raise InvalidError(f"the outcome of the call at seq {seq} is known: it is at seq {response.seq}")
     given = GivenResponse(session, run, request, None, None if answer is None else answer.encode(errors="replace"))
     spool = Spool(session.folder, given.drafts(session.values(run)))

@@ -6,7 +6,8 @@ from itertools import islice
 
 from activegraph_cli.jsontext import member_texts
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import LLM_API, REQUESTS, RESPONSES, api_of, label_of
+from activegraph_cli.log.calls import Request, label_of
+from activegraph_cli.log.model import REQUESTS, RESPONSES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def _is_ours(request: Event) -> bool:
 
 
 def _fault(events: Events, run: Run, request: Event, response: Event) -> str:
+    """Why the response will not be served for the request, or nothing if it will be or is not meant to be."""
     first = events.responses_to(run, [request]).get(request.seq, 0)
     is_answered = request.seq < first < response.seq
     # Outside a script, a call is served the latest answer with its hash.
@@ -55,11 +57,7 @@ def _fault(events: Events, run: Run, request: Event, response: Event) -> str:
         return f"it lacks --caused-by {request.seq}" if is_meant and not has_own_request else ""
     if is_in_script and is_answered:
         return f"that call has its response at seq {first}"
-    fields, api = member_texts(response.payload), api_of(request.payload)
-    if request.type == "tool.requested":
-        needed = ["exit", "result" if api else "stdout"]
-    else:
-        needed = ["text"] if api in ("", LLM_API) else ["exit", "status"]
+    fields, needed = member_texts(response.payload), Request(request.payload).kind.answer
     has_failed = fields.get("exit", "0") != "0" or "error" in fields
     missing = [name for name in needed if not any(key.partition("_")[0] == name for key in fields)]
     return f"its payload lacks {' and '.join(missing)}" if missing and not has_failed else ""

@@ -1,7 +1,7 @@
 """An attempt: one pass of a script or a firing over a run, and how far it has come.
 
 Its state is a scratch database, since the attempt's commands are separate processes and may run at once. This module
-has what `resuming` (for `exec` and `react`) and `replaying` (for `check`) share: counting, the keys and marks of
+has what `Resuming` (for `exec` and `react`) and `Replaying` (for `check`) share: counting, the keys and marks of
 steps, and stopping the script.
 """
 
@@ -12,47 +12,81 @@ import time
 
 from activegraph_cli import errors
 from activegraph_cli.db import layout
+from activegraph_cli.db.database import new_database
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import Pairs, dumps, fields_in, whole_in
+from activegraph_cli.jsontext import dumps, fields_in, whole_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import PROPOSED, STEP_KEY_PREFIX
+from activegraph_cli.log.model import STEP_KEY_PREFIX
+from activegraph_cli.steps.answers import Answers
 from activegraph_cli.steps.identity import Identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any, Self
 
     from activegraph_cli.db.database import Database
     from activegraph_cli.log.append import Receipt
-    from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.draft import Draft
-    from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.spool import Spool
     from activegraph_cli.session import Session
+    from activegraph_cli.write.outbox import Outbox
 
-SHARED_TABLES = (
-    # `name` makes its step ids unlike those of any other script or firing. `stepped_at` is the time of the latest step.
-    "CREATE TABLE attempt (number, name, identity, stepped_at DEFAULT 0)",
+_TABLES = (
+    # What never changes, as JSON: see `NewAttempt`.
+    "CREATE TABLE header (fields)",
+    # `stepped_at` is the time of the script's latest write, and `reacts` counts the `react` commands that it has come
+    # to. The other columns are described by the subclass that uses them.
+    "CREATE TABLE progress (stepped_at DEFAULT 0, reacts DEFAULT 0, position DEFAULT 0, served_at DEFAULT 0,"
+    " has_retried DEFAULT 0, is_held DEFAULT 0, misses DEFAULT 0)",
+    "INSERT INTO progress DEFAULT VALUES",
+    # How often each step, or reading of the clock, has occurred.
     "CREATE TABLE counts (what PRIMARY KEY, n) WITHOUT ROWID",
     # Readings of the clock. One that `is_unwritten` goes into the marks of the next step.
     "CREATE TABLE clocks (name PRIMARY KEY, seconds, is_unwritten) WITHOUT ROWID",
     "CREATE INDEX clocks_unwritten ON clocks (name) WHERE is_unwritten",
 )
+# A commit writes each page that it has changed, and most change one short row.
+_PAGE_BYTES = 1024
 
 
-def lay_out(database: Database, tables: tuple[str, ...], number: int, name: str, identity: Identity) -> None:
-    for statement in (*SHARED_TABLES, *tables):
-        database.run(statement)
-    database.run("INSERT INTO attempt (number, name, identity) VALUES (?, ?, ?)", number, name, identity.as_json())
+class NewAttempt:
+    """The database of a new attempt, which is filled within `with` and then appears whole.
 
+    `name` makes its step ids unlike those of any other script or firing. `options` are for its own class to read.
+    If another process has made the database meanwhile, as two calls of one body may, that one stays.
+    """
 
-def call_name(request_hash: bytes) -> str:
-    """The name of a call, for the events that its command writes. Unlike a seq, it is the same at each attempt."""
-    return request_hash.hex()[:16]
+    def __init__(
+        self, path: str, tables: tuple[str, ...], number: int, name: str, identity: Identity, **options: object
+    ) -> None:
+        self._path = path
+        self._temporary = f"{path}-{os.urandom(4).hex()}"
+        rules = {"masks": identity.masks, "folders": identity.folders, "ignored": identity.ignored}
+        self._header = {"number": number, "name": name, "identity": rules, **options}
+        self._database = new_database(self._temporary)
+        for statement in (f"PRAGMA page_size = {_PAGE_BYTES}", "BEGIN", *_TABLES, *tables):
+            self._database.run(statement)
 
+    def __enter__(self) -> Database:
+        return self._database
 
-def step_id(name: str, request: bytes, occurrence: int) -> str:
-    """What a command gets as AG_STEP. `name` is that of the script or firing, and `request` is an identity."""
-    return sha3(f"{name} {request.hex()} {occurrence}".encode()).hex()[:32]
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            with self._database as database:
+                if kind is not None:
+                    return
+                tables = [name for (name,) in database.rows("SELECT name FROM sqlite_schema WHERE type = 'table'")]
+                filled = [name for name in tables if database.one(f"SELECT 1 FROM {name} LIMIT 1")]
+                database.run("INSERT INTO header VALUES (?)", dumps(self._header | {"filled": filled}))
+                database.run("COMMIT")
+                database.run("PRAGMA journal_mode = WAL")
+            os.link(self._temporary, self._path)
+        except FileExistsError:
+            pass
+        finally:
+            layout.remove(self._temporary)
 
 
 def emit_name(type: str, actor: str, caused_by: int | str | None, payload: str, call: str) -> str:
@@ -63,97 +97,102 @@ def emit_name(type: str, actor: str, caused_by: int | str | None, payload: str, 
     return sha3(content.encode(errors="surrogatepass")).hex()[:24]
 
 
-def clock_readings(event: Stored, found: marks.Marks) -> list[tuple[str, int]]:
-    """The readings that a step's marks hold, or those of the events that a proposal holds."""
-    readings = found.numbers_by_name(marks.CLOCK)
-    if event.type == PROPOSED and isinstance(lines := fields_in(event.payload).get("events"), list):
-        for ctx in (dict(line).get("ctx") for line in lines if isinstance(line, Pairs)):
-            readings |= marks.Marks("", dumps(ctx)).numbers_by_name(marks.CLOCK) if isinstance(ctx, Pairs) else {}
-    return list(readings.items())
+class Attempt(Answers):
+    """An open attempt. `with` makes a transaction on its `database`, and may be nested.
 
-
-class Turn:
-    """What is known of a call before it is served or made.
-
-    `answer` is the recorded response, if there is one. Otherwise `last_try` is the seq of an earlier request for this
-    very step, if there is one, which may have failed, have been killed, or be running still. `displaced` is the seq of
-    a recorded request in whose place a strict resume would make this one. `marks` and `idem` are for the new request.
-    """
-
-    def __init__(self, step_id: str = "", answer: Event | None = None, last_try: int = 0) -> None:
-        self.step_id = step_id
-        self.answer = answer
-        self.last_try = last_try
-        self.displaced = 0
-        self.marks: dict[str, object] = {}
-        self.idem: str | None = None
-        # The try's row in the attempt's database.
-        self.row = 0
-
-
-class Attempt:
-    """An open attempt. `with` makes a transaction on its database, and may be nested.
-
-    `number` is the run's next seq when the attempt began, which its requests carry as a mark. `call` is the name of
+    `number` is the run's next seq when the attempt began, which its requests carry as a mark. `filled` are the tables
+    that had rows then, so that no step need ask an empty one. `fire_key` is empty for a script. `call` is the name of
     the call whose command this process is part of, if any.
     """
 
-    is_replay = False
-    # Whether it may make no call, as in a check that is no update.
-    is_offline = False
+    # Whether the script is being checked, and so writes to a new run in a scratch store.
+    is_check = False
+    # A script that has been stopped may tidy up, but one that is refused this many steps is ended.
+    max_refusals = 3
 
     def __init__(self, session: Session, path: str, run: Run, call: str = "") -> None:
         self.run = run
+        self.database = session.scratch_database(path)
+        self._header: dict[str, Any] = fields_in(self.database.value("SELECT fields FROM header"))
+        self.number = whole_in(self._header, "number")
+        self.identity = Identity(**dict(self._header["identity"]))
+        self.filled = frozenset(self._header["filled"])
+        self.fire_key: str = self._header.get("fire_key", "")
+        self._name: str = self._header["name"]
         self._session = session
         self._call = call
         self._path = path
+        self._stop_path = path + layout.STOP_SUFFIX
         self._depth = 0
-        self._began = session.caller.began()
-        self._database = session.scratch_database(path)
-        self.number: int
-        self.number, self._name, identity = self._database.one("SELECT number, name, identity FROM attempt")
-        self.identity = Identity.from_json(identity)
 
-    def __enter__(self) -> Database:
+    def __enter__(self) -> Self:
         if not self._depth:
-            self._database.run("BEGIN IMMEDIATE")
+            self.database.run("BEGIN IMMEDIATE")
         self._depth += 1
-        return self._database
+        return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._depth -= 1
-        if not self._depth and self._database.connection.in_transaction:
-            self._database.run("ROLLBACK") if kind else self._database.commit()
+        if self._depth or not self.database.connection.in_transaction:
+            return
+        if kind:
+            self.database.run("ROLLBACK")
+        else:
+            self.database.commit()
+
+    def horizon(self) -> int:
+        """The last seq that the script's reads may see."""
+        raise NotImplementedError
+
+    def still_to_come(self) -> tuple[Run, int]:
+        """The run that has the recorded steps, and a seq after which lie those that this attempt has not taken."""
+        raise NotImplementedError
+
+    def write_steps(self, spool: Spool, write: Callable[[Spool], Receipt]) -> Receipt:
+        """Have `write` append a script's events, each with the key of its step."""
+        raise NotImplementedError
 
     def around_write(self, write: Callable[[], Receipt], is_callers: bool) -> Receipt:
-        """Make a write to the run. This is the one hook by which a check takes part in the live write path.
+        """Make any write to the run. This is the one hook by which a check takes part in the live write path.
 
         `is_callers` is true if a script waits for the result, and would be told that the write is held.
         """
-        return write()
+        raise NotImplementedError
+
+    def pass_react(self) -> tuple[int, list[tuple[int, int]], bool]:
+        """Come to a `react`. Returns its number, the round and outcome of each recorded firing, and if it finished."""
+        raise NotImplementedError
+
+    def for_firing(self, firing: Attempt, outbox: Outbox) -> Answers:
+        """The answers for a firing within this script, which by itself would have those of `firing`."""
+        return firing
+
+    def move_to(self, seq: int) -> None:
+        """Let the script's reads see the run up to this seq, if they do not already."""
+
+    def pass_inner_script(self, name: str) -> None:
+        """An inner `exec` is done already, so what its script wrote to this run counts as taken."""
 
     def note_waiting(self) -> None:
         """The script has begun to wait for an event that is not there."""
 
     @property
     def is_over(self) -> bool:
-        """Whether the `exec` or the firing has ended, or a later one has taken its place."""
-        return not os.path.exists(self._path)
+        return not os.access(self._path, os.F_OK)
 
     def stop(self, error: errors.Error) -> errors.Error:
         """Refuse all further steps with this error, with which the attempt then ends whatever its script does."""
-        descriptor = os.open(self._path + layout.STOP_SUFFIX, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        descriptor = os.open(self._stop_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as file:
             file.write(dumps({"status": error.status, **error.described()}) + "\n")
         return error
 
     def refusals(self) -> list[errors.Error]:
         """The error of `stop`, once for each step that it has refused."""
-        try:
-            with open(self._path + layout.STOP_SUFFIX, encoding="utf-8", newline="\n") as file:
-                lines = [fields_in(line) for line in file if line.endswith("\n")]
-        except FileNotFoundError:
+        if not os.access(self._stop_path, os.F_OK):
             return []
+        with open(self._stop_path, encoding="utf-8", newline="\n") as file:
+            lines = [fields_in(line) for line in file if line.endswith("\n")]
         return [errors.with_status(whole_in(line, "status"))(line["message"], hint=line.get("hint")) for line in lines]
 
     def require_running(self) -> None:
@@ -163,36 +202,44 @@ class Attempt:
     def occurrence(self, what: str | bytes) -> int:
         """Count one more occurrence, and return its number."""
         sql = "INSERT INTO counts VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
-        return int(self._database.value(sql, what))
+        return int(self.database.value(sql, what))
 
     def read_clock(self, reader: str) -> int:
         """The time in seconds: the same as at this reader's same reading in an earlier attempt, if that is recorded."""
         sql = "INSERT INTO clocks VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET is_unwritten = 1 RETURNING seconds"
-        with self as database:
-            return int(database.value(sql, f"{reader}:{self.occurrence(f'clock {reader}')}", int(time.time())))
+        with self:
+            return int(self.database.value(sql, f"{reader}:{self.occurrence(f'clock {reader}')}", int(time.time())))
 
-    def step_marks(self) -> dict[str, object]:
-        """The marks of the script's next step."""
-        database, found = self._database, dict[str, object]()
-        if reacts := database.value("SELECT n FROM counts WHERE what = 'react'"):
-            found[marks.REACTS] = reacts
-        if database.one("SELECT 1 FROM clocks WHERE is_unwritten"):
+    def request_marks(self) -> dict[str, object]:
+        return {marks.CALL: self.number, **self._step_marks()[0]}
+
+    def _step_marks(self) -> tuple[dict[str, object], float]:
+        """The marks of the script's next step, and the time of its latest write."""
+        sql = "SELECT reacts, stepped_at, EXISTS (SELECT 1 FROM clocks WHERE is_unwritten) FROM progress"
+        reacts, stepped_at, has_read_clock = self.database.one(sql)
+        found: dict[str, object] = {marks.REACTS: reacts} if reacts else {}
+        if has_read_clock:
             sql = "UPDATE clocks SET is_unwritten = 0 WHERE is_unwritten RETURNING name, seconds"
-            found[marks.CLOCK] = dict(database.rows(sql))
+            found[marks.CLOCK] = dict(self.database.rows(sql))
+        return found, stepped_at
+
+    def _emit_marks(self, began: float) -> dict[str, object]:
+        """The marks of an emit. They say when its command `began` only if another step has been taken since."""
+        found, stepped_at = self._step_marks()
+        if stepped_at > began:
+            found[marks.LEAD_MS] = int(1000 * (time.monotonic() - began))
         return found
 
-    def _emit_marks(self) -> dict[str, object]:
-        """An emit notes when its command began only if another step was taken since, which is rare."""
-        overlaps = self._database.value("SELECT stepped_at FROM attempt") > self._began
-        return self.step_marks() | ({marks.LEAD_MS: int(1000 * (time.monotonic() - self._began))} if overlaps else {})
-
-    def _note_step(self) -> None:
-        self._database.run("UPDATE attempt SET stepped_at = ?", time.monotonic())
+    def _count_react(self) -> int:
+        return int(self.database.value("UPDATE progress SET reacts = reacts + 1 RETURNING reacts"))
 
     def _make_step(self, draft: Draft, step_marks: dict[str, object]) -> None:
         """Give an event a key from its content and occurrence, by which the append finds it if it is recorded."""
-        draft.ctx = marks.added(draft.ctx, step_marks | {marks.STEP: True} if draft.idem else step_marks)
-        draft.idem = draft.idem or self._key_of(draft, self.identity.masked_text(draft.payload))
+        if draft.idem:
+            draft.ctx = marks.added(draft.ctx, step_marks | {marks.STEP: True})
+        else:
+            draft.ctx = marks.added(draft.ctx, step_marks)
+            draft.idem = self._key_of(draft, self.identity.masked_text(draft.payload))
 
     def _key_of(self, draft: Draft, payload: str) -> str:
         name = emit_name(draft.type, draft.actor, draft.caused_by, payload, self._call)

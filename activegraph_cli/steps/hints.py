@@ -19,7 +19,7 @@ _MARKER = re.compile(r"\[REDACTED:(\w+)\]")
 
 
 def command_line(session: Session, name: str, run: Run, *words: str) -> str:
-    """Within a script AG_DIR is not the user's own, so there the store is always named."""
+    """One of our commands, for this run. Within a script AG_DIR is not the user's own, so there it names the store."""
     is_found = session.folder == os.path.abspath(session.settings.dir) and not Scope(session).is_in_script_or_body
     folder = [] if is_found else ["--dir", session.folder]
     return in_text(shlex.join(["active-graph", name, *folder, "--run", run.id, *words]), session.settings.secrets)

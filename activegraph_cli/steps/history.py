@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from activegraph_cli.jsontext import fields_in
+from activegraph_cli.jsontext import Pairs, dumps, fields_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import LLM_API, REQUESTS, RESPONSES, api_of
-from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
-from activegraph_cli.steps.attempt import call_name
+from activegraph_cli.log.calls import HTTP, TOOL, Request
+from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
+from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
+from activegraph_cli.log.tries import is_response
+from activegraph_cli.steps.answers import call_name
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
+    from activegraph_cli.log.calls import Kind
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Event
     from activegraph_cli.log.values import Values
@@ -37,22 +40,23 @@ class RecordedFiring:
 class RecordedCall:
     """One try at a call: a request, and its response if it got one.
 
-    `attempt` is 0 outside any script or firing. `place` is its seq, or the place of the call that it renews.
-    `outcome` is empty if it has no response. `is_settled` says that a person gave the response, in which case
-    `replaced_seq` may be that of an earlier one. `killed_at` is the seq of an earlier try that got no response.
+    `attempt` is 0 outside any script or firing, and `fire_key` is empty outside a firing. `place` is its seq, or the
+    place of the call that it renews. `outcome` is empty if it has no response. `is_settled` says that a person gave the
+    response, in which case `replaced_seq` may be that of an earlier one. `killed_at` is the seq of an earlier try that
+    got no response.
     """
 
     seq: int
     type: str
-    hash: bytes
+    kind: Kind
     identity: bytes
     attempt: int
     firing: RecordedFiring | None
+    fire_key: str
     place: int
     step_id: str
     is_by_gate: bool
-    api: str
-    kept_failures: list[int] = field(default_factory=list)
+    kept_failures: list[int]
     response_seq: int = 0
     response_ms: int = 0
     outcome: str = ""
@@ -70,33 +74,37 @@ class RecordedCall:
         return self.outcome not in ("", ANSWER, EMPTY)
 
     @property
-    def fire_key(self) -> str:
-        return self.firing.key if self.firing else ""
-
-    @property
     def behavior(self) -> str:
         return self.firing.behavior if self.firing else ""
 
 
-def marks_of(event: Stored | Event) -> marks.Marks:
-    return marks.Marks(event.type, event.ctx, getattr(event, "idem", None))
+def clock_readings(event: Stored, found: marks.Marks) -> list[tuple[str, int]]:
+    """The readings of the clock that a step's marks hold, or those of the events that a proposal holds."""
+    readings = found.numbers_by_name(marks.CLOCK)
+    if event.type == PROPOSED and isinstance(lines := fields_in(event.payload).get("events"), list):
+        for ctx in (dict(line).get("ctx") for line in lines if isinstance(line, Pairs)):
+            if isinstance(ctx, Pairs):
+                readings |= marks.Marks("", dumps(ctx)).numbers_by_name(marks.CLOCK)
+    return list(readings.items())
 
 
 class History:
-    """The calls and firings of a run, which fill as `walk` goes through its events.
+    """The calls and firings of a run, by their seqs, which fill as `walk` goes through its events.
 
     `made_by` has, by seq, the call whose command wrote an event.
     """
 
     def __init__(self, identity: Identity, values: Values) -> None:
         self.calls: dict[int, RecordedCall] = {}
-        self.tries: dict[int, RecordedFiring] = {}
+        self.firings: dict[int, RecordedFiring] = {}
         self.made_by: dict[int, RecordedCall] = {}
         self._identity = identity
         self._values = values
-        self._last_tries: dict[str, RecordedCall] = {}
+        self._by_step_id: dict[str, RecordedCall] = {}
+        # The latest call of each name, by its fire key and that name.
+        self._by_name: dict[tuple[str, str], RecordedCall] = {}
+        # The firing that each event is part of.
         self._within: dict[int, RecordedFiring] = {}
-        self._latest: dict[tuple[str, str], RecordedCall] = {}
 
     def walk(self, events: Iterable[E]) -> Iterator[tuple[E, RecordedFiring | None, marks.Marks]]:
         """Each event, with the firing that it is part of, and its marks."""
@@ -106,13 +114,15 @@ class History:
                 continue
             asked = self.calls.get(event.caused_by or 0) if event.type in RESPONSES else None
             # A response may come after its firing is over, from a call that outlived it.
-            firing, found = self._firing_of(event) or (asked.firing if asked else None), marks_of(event)
-            if outer := self._latest.get((firing.key if firing else "", found.word(marks.IN_CALL))):
-                self.made_by[event.seq] = outer
-            if event.type in REQUESTS and marks.CALL in found:
-                self._add_request(event, firing, found)
-            elif asked and asked.outcome in ("", UNKNOWN) and (not asked.outcome or marks.SETTLED in found):
+            firing = self._firing_of(event) or (asked.firing if asked else None)
+            found = marks.Marks(event.type, event.ctx, getattr(event, "idem", None))
+            if marks.IN_CALL in found:
+                if outer := self._by_name.get((firing.key if firing else "", found.word(marks.IN_CALL))):
+                    self.made_by[event.seq] = outer
+            if asked and is_response(event, asked.seq, asked.outcome):
                 self._add_response(asked, event, found)
+            elif event.type in REQUESTS and marks.CALL in found:
+                self._add_request(event, firing, found)
             yield event, firing, found
 
     def enclosing(self, seq: int) -> Iterator[RecordedCall]:
@@ -128,15 +138,15 @@ class History:
         """
         found, running_until = set(), 0
         for call in self.calls.values():
-            if call.type == "tool.requested":
+            if call.kind.family == TOOL:
                 running_until = max(running_until, call.response_seq)
-            elif call.api not in ("", LLM_API) and (call.response_seq or call.seq) < running_until:
+            elif call.kind is HTTP and (call.response_seq or call.seq) < running_until:
                 found.add(call.seq)
         return found
 
     def standing(self) -> dict[int, RecordedCall]:
         """The latest answer in each place."""
-        return {call.place: call for call in self.calls.values() if call.ok}
+        return {call.place: call for call in self.calls.values() if call.outcome == ANSWER}
 
     def superseded(self) -> dict[int, RecordedCall]:
         """The calls that gave no answer and were made again in their place, each with that next try, by seq.
@@ -144,49 +154,42 @@ class History:
         A call that failed and was tried again within one attempt is not among them, since the script saw both. Nor is
         a failure that a later attempt was served, which that attempt's next such request lists as kept.
         """
-        found: dict[int, RecordedCall] = {}
-        waiting: dict[tuple[str, bytes], dict[int, list[RecordedCall]]] = {}
-        # By request and attempt, since only an attempt's first such request lists them.
-        kept: dict[tuple[str, bytes, int], set[int]] = {}
+        unanswered = {call.identity for call in self.calls.values() if call.outcome != ANSWER}
+        alike: dict[tuple[str, bytes], list[RecordedCall]] = {}
         for call in self.calls.values():
-            kept.setdefault((call.fire_key, call.identity, call.attempt), set()).update(call.kept_failures)
-        for call in (call for call in self.calls.values() if not call.is_by_gate):
-            by_attempt = waiting.setdefault((call.fire_key, call.identity), {})
-            for attempt, earlier in by_attempt.items():
-                # Calls without a response wait under -1, since any later try supersedes them.
-                if attempt < 0 or (call.attempt and attempt != call.attempt):
-                    served = kept[call.fire_key, call.identity, call.attempt]
-                    # Release 0.3, which gave no step ids, served an empty answer like any other.
-                    again = (c for c in earlier if c.seq not in served and (c.outcome != EMPTY or call.step_id))
-                    found |= dict.fromkeys((c.seq for c in again), call)
-                    earlier[:] = [c for c in earlier if c.seq not in found]
-            if not call.ok:
-                by_attempt.setdefault(call.attempt if call.outcome and not call.is_settled else -1, []).append(call)
+            if call.identity in unanswered and not call.is_by_gate:
+                alike.setdefault((call.fire_key, call.identity), []).append(call)
+        found: dict[int, RecordedCall] = {}
+        for calls in alike.values():
+            found |= _superseded_among(calls)
         return found
 
     def _add_request(self, event: Stored | Event, firing: RecordedFiring | None, found: marks.Marks) -> None:
+        request, fire_key = Request(event.payload, self._values), firing.key if firing else ""
         call = RecordedCall(
             seq=event.seq,
             type=event.type,
-            hash=event.hash or b"",
-            identity=self._identity.of_request(event.payload, self._values),
+            kind=request.kind,
+            identity=self._identity.of(request),
             attempt=found.number(marks.CALL),
             firing=firing,
+            fire_key=fire_key,
             place=event.seq,
             step_id=found.word(marks.STEP_ID),
             is_by_gate=marks.IN_GATE in found,
-            api=api_of(event.payload),
             kept_failures=found.numbers(marks.KEPT_FAILURES),
         )
-        renewed = self.calls.get(found.number(marks.RENEWS))
-        if renewed and (renewed.identity, renewed.fire_key) == (call.identity, call.fire_key):
+        renewed = self.calls.get(found.number(marks.RENEWS)) if marks.RENEWS in found else None
+        if renewed and (renewed.identity, renewed.fire_key) == (call.identity, fire_key):
             call.place = renewed.place
-        if (last := self._last_tries.get(call.step_id)) and not last.response_seq:
-            call.killed_at = last.killed_at or last.seq
         if call.step_id:
-            self._last_tries[call.step_id] = call
-        self.calls[call.seq] = self._latest[call.fire_key, call_name(call.hash)] = call
-        self._latest[call.fire_key, call_name(call.identity)] = call
+            if (last := self._by_step_id.get(call.step_id)) and not last.response_seq:
+                call.killed_at = last.killed_at or last.seq
+            self._by_step_id[call.step_id] = call
+        self.calls[call.seq] = call
+        # What its command wrote names it by its identity under the masks of that time. With none, that is its hash.
+        self._by_name[fire_key, call_name(event.hash or b"")] = call
+        self._by_name[fire_key, call_name(call.identity)] = call
 
     def _add_response(self, call: RecordedCall, event: Stored | Event, found: marks.Marks) -> None:
         call.replaced_seq, call.response_seq, call.response_ms = call.response_seq, event.seq, event.ts_ms
@@ -196,14 +199,35 @@ class History:
 
     def _firing_of(self, event: Stored | Event) -> RecordedFiring | None:
         if event.type == "behavior.started" and type(key := fields_in(event.payload).get("fire_key")) is str:
-            self.tries[event.seq] = started = RecordedFiring(event.seq, key.partition("|")[0], key)
+            self.firings[event.seq] = started = RecordedFiring(event.seq, key.partition("|")[0], key)
             return started
         cause = event.caused_by or 0
-        firing = self.tries.get(cause) or self._within.get(cause)
-        if firing and event.type == "behavior.completed":
+        firing = self.firings.get(cause) or self._within.get(cause)
+        if firing is None:
+            return None
+        if event.type == "behavior.completed":
             fields = fields_in(event.payload)
             firing.ok, firing.waits_for_approval = fields.get("ok") is True, "waiting" in fields
-        elif firing is None or event.actor != firing.behavior or (firing.ok is not None and event.type != "run.ended"):
+        elif event.actor != firing.behavior or (firing.ok is not None and event.type != "run.ended"):
             return None
         self._within[event.seq] = firing
         return firing
+
+
+def _superseded_among(calls: list[RecordedCall]) -> dict[int, RecordedCall]:
+    """What `History.superseded` gives, for the identical calls of one script or firing, in the log's order."""
+    kept: dict[int, set[int]] = {}
+    for call in calls:
+        kept.setdefault(call.attempt, set()).update(call.kept_failures)
+    found: dict[int, RecordedCall] = {}
+    # The tries that wait to be superseded, by their attempts. None has those that any later try supersedes, which are
+    # the ones that got no response, or got it from a person.
+    waiting: dict[int | None, list[RecordedCall]] = {}
+    for call in calls:
+        for attempt, earlier in waiting.items():
+            if attempt is None or (call.attempt and attempt != call.attempt):
+                found |= {other.seq: call for other in earlier if other.seq not in kept[call.attempt]}
+                earlier[:] = [other for other in earlier if other.seq in kept[call.attempt]]
+        if not call.ok:
+            waiting.setdefault(call.attempt if call.outcome and not call.is_settled else None, []).append(call)
+    return found

@@ -12,60 +12,70 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import DamagedError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Pairs, dumps, parse
+from activegraph_cli.jsontext.masks import Masks
 from activegraph_cli.jsontext.paths import fingerprint
 from activegraph_cli.log.packing import MAX_DEPTH, referred_to
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from activegraph_cli.jsontext.masks import Masks
     from activegraph_cli.log.values import Values
 
 _EMPTY_LIST = b"[]"
+# Requests repeat their keys, and their names, roles and other short texts.
+_MAX_REMEMBERED_SCALARS, _SHORT_CHARS = 4096, 100
 
 
 @lru_cache(maxsize=4)
-def _remembered(rules: str) -> dict[str, bytes]:
-    """The hashes of values under one set of masks. A name stands for the same content in every run."""
-    return {}
+def packed_identity(masks: tuple[str, ...], folders: tuple[str, ...]) -> PackedIdentity:
+    """The one for these masks, which all runs share, since a value's name stands for the same content in each."""
+    return PackedIdentity(Masks(masks, folders))
 
 
 class PackedIdentity:
-    """Hashes the packed values of one lineage under some masks. `rules` is any text that tells those masks apart."""
+    """Hashes packed values under some masks."""
 
-    def __init__(self, values: Values, masks: Masks, rules: str) -> None:
-        self._values = values
+    def __init__(self, masks: Masks) -> None:
         self._masks = masks
-        self._known = _remembered(rules)
+        self._known: dict[str, bytes] = {}
+        self._of_short = lru_cache(_MAX_REMEMBERED_SCALARS, typed=True)(self._of_scalar)
+        self._of_key = lru_cache(_MAX_REMEMBERED_SCALARS)(lambda key: ascii(masks.in_key(key)).encode())
 
-    def of(self, value: object, depth: int = 0) -> bytes:
+    def of(self, value: object, values: Values, depth: int = 0) -> bytes:
+        """The hash of a parsed value, whose references are to `values`."""
+        if isinstance(value, str):
+            return self._of_short(value) if len(value) < _SHORT_CHARS else self._of_scalar(value)
         if depth > MAX_DEPTH + 2:
             raise DamagedError(f"a recorded call is nested more than {MAX_DEPTH} levels deep")
         if isinstance(value, list):
-            return self._extended(_EMPTY_LIST, value, depth)
+            return self._extended(_EMPTY_LIST, value, values, depth)
         if not isinstance(value, Pairs):
-            return fingerprint(self._masks.in_value(value))
-        if value and value[0][0] == "$list":
-            return self._of_list(str(value[0][1]), depth)
-        if value and value[0][0] in ("$chunks", "$json"):
+            return self._of_short(value)
+        first_key = value[0][0] if value else ""
+        if first_key == "$list":
+            return self._of_list(str(value[0][1]), values, depth)
+        if first_key in ("$chunks", "$json"):
             if (reference := dumps(value)) not in self._known:
-                self._known[reference] = self.of(referred_to(value, self._values), depth)
+                self._known[reference] = self.of(referred_to(value, values), values, depth)
             return self._known[reference]
-        members = [ascii(self._masks.in_key(key)).encode() + self.of(member, depth + 1) for key, member in value]
+        members = [self._of_key(key) + self.of(member, values, depth + 1) for key, member in value]
         return sha3(b"{" + b",".join(sorted(members)))
 
-    def _of_list(self, name: str, depth: int) -> bytes:
+    def _of_scalar(self, value: object) -> bytes:
+        return fingerprint(self._masks.in_value(value))
+
+    def _of_list(self, name: str, values: Values, depth: int) -> bytes:
         unknown = []
         while name and name not in self._known:
-            before, texts = self._values.node(name)
+            before, texts = values.node(name)
             unknown.append((name, texts))
             name = before
         digest = self._known[name] if name else _EMPTY_LIST
         for name, texts in reversed(unknown):
-            self._known[name] = digest = self._extended(digest, map(parse, texts), depth)
+            self._known[name] = digest = self._extended(digest, map(parse, texts), values, depth)
         return digest
 
-    def _extended(self, digest: bytes, more: Iterable[object], depth: int) -> bytes:
+    def _extended(self, digest: bytes, more: Iterable[object], values: Values, depth: int) -> bytes:
         for item in more:
-            digest = sha3(b"[" + digest + self.of(item, depth + 1))
+            digest = sha3(b"[" + digest + self.of(item, values, depth + 1))
         return digest

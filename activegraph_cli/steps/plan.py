@@ -1,32 +1,28 @@
-"""The plan of a resume: which recorded calls are served and which run again, put into a new attempt's database.
+"""The plan of a resume: a new attempt's database, filled with the steps that the log holds.
 
-An answer is always served. A failure is served only if the script went on from it and was then interrupted, since it
-must take the same path again. `_failures_to_serve` has that rule.
+An answer is always served. `failures` says which failures are.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections import defaultdict
 from contextlib import contextmanager
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
-from activegraph_cli.jsontext import dumps, evaluate, fields_in
+from activegraph_cli.jsontext import evaluate
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
-from activegraph_cli.log.outcome import EMPTY
-from activegraph_cli.steps.attempt import clock_readings, emit_name
-from activegraph_cli.steps.history import History
-from activegraph_cli.steps.identity import whole_request
+from activegraph_cli.log.outcome import ANSWER
+from activegraph_cli.steps import failures
+from activegraph_cli.steps.attempt import NewAttempt, emit_name
+from activegraph_cli.steps.history import History, clock_readings
 from activegraph_cli.steps.notes import notes_of
 from activegraph_cli.steps.overlap import Sections, Span
-from activegraph_cli.steps.resuming import NewDatabase, Resuming
+from activegraph_cli.steps.resuming import STRICT_TABLES, TABLES, Resuming, ResumingFiring, new_firing
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterator
 
     from activegraph_cli.db.database import Database
     from activegraph_cli.log.digest import Stored
@@ -35,161 +31,156 @@ if TYPE_CHECKING:
     from activegraph_cli.steps.history import RecordedCall, RecordedFiring
     from activegraph_cli.steps.identity import Identity
     from activegraph_cli.steps.notes import Notes
+    from activegraph_cli.write.outbox import Outbox
 
 _MINTED_FIELDS = {"object.created": "$.id", "frame.opened": "$.frame"}
-_TELLING_CHARS = 200
 
 
 @contextmanager
 def resumed_script(session: Session, run: Run, name: str, notes: Notes, is_strict: bool) -> Iterator[Resuming]:
     """A new attempt at a run's script. Its database is removed at the end."""
     identity, path = notes.identity, layout.attempt_path(session.folder, run.id, name)
-    history, spans, went_on = History(identity, session.values(run)), list[tuple["Stored", marks.Marks]](), list[int]()
+    number, tables = session.log.events.head(run) + 1, STRICT_TABLES if is_strict else TABLES
     try:
-        with NewDatabase(path, session.log.events.head(run) + 1, run.id, identity, is_strict) as database:
-            for event, firing, found in history.walk(stored_events(session.log, run, with_values=False)):
-                step = _as_step(history, event, firing, found)
-                if step:
-                    _add_step(database, event, step, identity)
-                if step and marks.IN_CALL in found and event.seq not in history.made_by:
-                    database.run("INSERT INTO nested VALUES (?, 0, ?)", found.word(marks.IN_CALL), event.seq)
-                elif step and not firing and event.seq not in history.made_by:
-                    spans.append((event if event.type == "tool.requested" else event._replace(payload=""), found))
-                if event.seq not in history.calls and (step or (event.type == PROPOSED and not firing)):
-                    went_on.append(event.seq)
-                database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", clock_readings(event, found))
-            sections = Sections()
-            sections.add([Span.of(event, found, history.calls.get(event.seq)) for event, found in spans])
+        with NewAttempt(path, tables, number, run.id, identity, is_strict=is_strict) as database:
+            plan = _Plan(session, run, database, identity, "")
+            plan.read_script(with_overlaps=is_strict)
             starts = [int(attempt["number"]) for attempt in notes.attempts]
-            failures = _failures_to_serve(history, "", went_on, starts, notes.unbroken_since or END)
-            shown = _shown_to_a_model(session, run, history, "")
-            failures |= {seq for seq in shown if seq >= notes.retried_at}
-            _add_calls(database, history, "", failures, sections)
+            plan.add_calls(starts, notes.unbroken_since or END, notes.retried_at)
+        del plan  # it holds all of the history, and the script may run for long
         yield Resuming(session, path, run)
     finally:
         layout.remove_attempt(path)
 
 
-def resume_firing(session: Session, run: Run, path: str, fire_key: str, states: list[tuple[int, str]]) -> Resuming:
+def resume_firing(
+    session: Session, run: Run, outbox: Outbox, fire_key: str, states: list[tuple[int, str]]
+) -> ResumingFiring:
     """A new try at a firing. `states` are the seqs and states of its earlier started and completed events."""
-    identity, events = notes_of(session.log, run).identity, session.log.events
-    history, went_on = History(identity, session.values(run)), list[int]()
-    for (seq, state), (following, _) in zip(states, [*states[1:], (END, "")], strict=True):
-        # All that lies between two tries is read for its responses, which may come after their try is over.
-        types = ("behavior.started", *REQUESTS, *RESPONSES, PROPOSED) if state == "started" else RESPONSES
-        for event, firing, _ in history.walk(events.read(run, seq - 1, following - 1, types)):
-            went_on += [event.seq] if event.type == PROPOSED and firing and firing.key == fire_key else []
-    unbroken_since = max((seq for seq, state in states if state == "failed"), default=0)
-    starts = [seq for seq, state in states if state == "started"]
-    failures = _failures_to_serve(history, fire_key, went_on, starts, unbroken_since)
-    failures |= set(_shown_to_a_model(session, run, history, fire_key))
-    with NewDatabase(path, 0, f"{run.id} {fire_key}", identity) as database:
-        _add_calls(database, history, fire_key, failures, Sections())
-    return Resuming(session, path, run)
+    identity = notes_of(session.log, run).identity
+    with new_firing(outbox, run, fire_key, identity) as database:
+        plan = _Plan(session, run, database, identity, fire_key)
+        plan.read_firing(states)
+        starts = [seq for seq, state in states if state == "started"]
+        plan.add_calls(starts, max((seq for seq, state in states if state == "failed"), default=0), 0)
+    return ResumingFiring(session, outbox.answers_path, run)
 
 
-def _failures_to_serve(history: History, fire_key: str, went_on: list[int], starts: list[int], since: int) -> set[int]:
-    """The seqs of the failed calls that the script went on from, in the attempts that began at `since` or later.
+class _Plan:
+    """Fills the database of one attempt: at a firing if there is a `fire_key`, and else at the script."""
 
-    `went_on` are the seqs of the steps that are no calls, and `starts` those at which attempts began. An empty answer
-    is served too, whether or not the script went on, since it was told of no failure.
-    """
-    calls = [call for call in history.calls.values() if call.fire_key == fire_key and call.attempt]
-    starts = sorted({0, *starts, *(call.attempt for call in calls)})
-    # The steps of each attempt in order, and apart from them those of each call's command.
-    passes: dict[tuple[int, int], list[tuple[int, RecordedCall | None]]] = defaultdict(list)
-    for seq, call in sorted([*((seq, None) for seq in went_on), *((c.seq, c) for c in calls)], key=lambda s: s[0]):
-        attempt, outer = call.attempt if call else starts[bisect_right(starts, seq) - 1], history.made_by.get(seq)
-        # A command that failed starts afresh when it is run again.
-        if attempt >= since and not (outer and outer.has_failed):
-            passes[attempt, outer.seq if outer else 0].append((seq, call))
-    served = {call.seq for call in calls if call.outcome == EMPTY and call.attempt >= since}
-    for steps in passes.values():
-        went_on_at = max((seq for seq, call in steps if not (call and call.has_failed)), default=0)
-        for _, alike in groupby((call for _, call in steps), key=lambda call: call and call.identity):
-            # A failure that was only tried again, with no other step between, is skipped.
-            for call in reversed(list(alike)):
-                if not (call and call.has_failed):
-                    break
-                served |= {call.seq} if call.response_seq < went_on_at and not call.is_settled else set()
-    return served
+    def __init__(self, session: Session, run: Run, database: Database, identity: Identity, fire_key: str) -> None:
+        self._session = session
+        self._run = run
+        self._database = database
+        self._identity = identity
+        self._fire_key = fire_key
+        self._history = History(identity, session.values(run))
+        self._sections = Sections()
+        # The seqs of the steps that are no calls.
+        self._others: list[int] = []
+        # For each of the script's requests that reads stop short of, how many reacts came before it.
+        self._ahead: dict[int, int] = {}
 
+    def read_script(self, with_overlaps: bool) -> None:
+        """Read the whole run, and add all of the script's steps but its calls."""
+        history, database = self._history, self._database
+        own_steps: list[tuple[Stored, marks.Marks]] = []
+        for event, firing, found in history.walk(stored_events(self._session.log, self._run, with_values=False)):
+            if marks.CLOCK in found or event.type == PROPOSED:
+                database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", clock_readings(event, found))
+            if not self._add_step(event, firing, found) or event.seq in history.made_by:
+                continue
+            if marks.IN_CALL in found:  # it names no call, and so is an inner script's
+                database.run("INSERT INTO nested VALUES (?, 0, ?)", found.word(marks.IN_CALL), event.seq)
+            elif with_overlaps and not firing:
+                own_steps.append((event if event.type == "tool.requested" else event._replace(payload=""), found))
+        self._sections.add([Span.of(event, found, history.calls.get(event.seq)) for event, found in own_steps])
 
-def _shown_to_a_model(session: Session, run: Run, history: History, fire_key: str) -> Iterator[int]:
-    """The failed tools of a tool loop: a model's answer came before each, and a later prompt tells of it."""
-    calls, events = [call for call in history.calls.values() if call.fire_key == fire_key], session.log.events
-    # A script's own `llm` with a plain prompt is no sign of a loop: it may only be reporting the failure.
-    prompts = [call for call in calls if call.type == "llm.requested" and (fire_key or call.api)]
-    values = session.values(run)
-    for call in (call for call in calls if call.has_failed and call.type == "tool.requested"):
-        later = next((p for p in prompts if p.seq > call.response_seq and p.attempt == call.attempt), None)
-        if later and prompts[0].seq < call.seq:
-            response = fields_in(events.at(run, call.response_seq).payload)
-            told = (f"exited {response.get('exit')}", str(response.get("stdout", "")).strip()[:_TELLING_CHARS])
-            # Frameworks word a function's failure in their own way, and some leave its message out.
-            prompt = "" if call.api else whole_request(events.at(run, later.seq).payload, values)
-            if call.api or any(text and dumps(text)[1:-1] in prompt for text in told):
-                yield call.seq
+    def read_firing(self, states: list[tuple[int, str]]) -> None:
+        """Read the calls of the firing's earlier tries."""
+        events = self._session.log.events
+        for (seq, state), (following, _) in zip(states, [*states[1:], (END, "")], strict=True):
+            # All that lies between two tries is read for its responses, which may come after their try is over.
+            types = ("behavior.started", *REQUESTS, *RESPONSES, PROPOSED) if state == "started" else RESPONSES
+            for event, firing, _ in self._history.walk(events.read(self._run, seq - 1, following - 1, types)):
+                if event.type == PROPOSED and firing and firing.key == self._fire_key:
+                    self._others.append(event.seq)
 
+    def add_calls(self, starts: list[int], unbroken_since: int, retried_at: int) -> None:
+        """Add the calls that have been read. `starts` are the seqs at which attempts began; `Notes` has the others."""
+        history, fire_key = self._history, self._fire_key
+        calls = [call for call in history.calls.values() if call.fire_key == fire_key and not call.is_by_gate]
+        kept = failures.gone_on_from(history, fire_key, self._others, starts, unbroken_since)
+        shown = failures.shown_to_a_model(self._session, self._run, history, fire_key)
+        kept.update(seq for seq in shown if seq >= retried_at)
+        superseded = history.superseded()
+        served = {call.seq for call in history.standing().values()} | (kept - superseded.keys())
+        self._add_requests(calls, served)
+        self._add_tries([call for call in calls if call.step_id or call.seq not in superseded])
+        nested = [(call.identity, call.place, seq) for seq in history.made_by for call in history.enclosing(seq)]
+        self._database.run_many("INSERT OR IGNORE INTO nested VALUES (?, ?, ?)", nested)
 
-def _as_step(
-    history: History, event: Stored, firing: RecordedFiring | None, found: marks.Marks
-) -> tuple[object, ...] | None:
-    """The event's row in `steps`, less its seq, if it is a step of the script."""
-    if firing:
-        react, is_runtimes = found.number(marks.STEP), event.type.startswith("behavior.")
-        ok = firing.waits_for_approval or firing.ok
-        return (None, react - 1, react, found.number(marks.ROUND), ok) if react and is_runtimes else None
-    call = history.calls.get(event.seq)
-    is_step = call.attempt and call.place == call.seq if call else found.is_step_of_script(event.idem)
-    return (call and call.identity, found.number(marks.REACTS), None, None, None) if is_step else None
+    def _add_step(self, event: Stored, firing: RecordedFiring | None, found: marks.Marks) -> bool:
+        """Take note of an event if it is a step of the script, and say whether it is."""
+        if firing:
+            react = found.number(marks.STEP)
+            if not (react and event.type.startswith("behavior.")):
+                return False
+            sql = "INSERT INTO steps (seq, is_ahead, reacts, react, round, ok) VALUES (?, 1, ?, ?, ?, ?)"
+            ok = firing.waits_for_approval or firing.ok
+            self._database.run(sql, event.seq, react - 1, react, found.number(marks.ROUND), ok)
+        elif call := self._history.calls.get(event.seq):
+            if not call.attempt or call.place != call.seq:
+                return False
+            self._ahead[call.seq] = found.number(marks.REACTS)
+            return True
+        elif found.is_step_of_script(event.idem):
+            # The proposal of a step that was held has that step's key, and then more.
+            key = (event.idem or "").partition(":held")[0] or None
+            sql = "INSERT INTO steps (seq, is_ahead, reacts, key, new_name) VALUES (?, 1, ?, ?, ?)"
+            self._database.run(sql, event.seq, found.number(marks.REACTS), key, self._new_name(event, found))
+        else:
+            if event.type == PROPOSED:  # a call that was held has no request, but the script did go on to it
+                self._others.append(event.seq)
+            return False
+        self._others.append(event.seq)
+        return True
 
+    def _new_name(self, event: Stored, found: marks.Marks) -> str | None:
+        """The name that an emit has under today's masks, if one of them was added after it was given its key."""
+        if not (self._identity.masks and (event.idem or "").startswith(STEP_KEY_PREFIX)) or event.type == PROPOSED:
+            return None
+        payload = event.payload
+        if minted := _MINTED_FIELDS.get(event.type):
+            payload = evaluate("SELECT json_remove(?, ?)", payload, minted)[0]
+        masked = self._identity.masked_text(payload)
+        name = emit_name(event.type, event.actor, event.caused_by, masked, found.word(marks.IN_CALL))
+        return None if name in (event.idem or "") else name
 
-def _add_step(database: Database, event: Stored, step: tuple[object, ...], identity: Identity) -> None:
-    database.run("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?)", event.seq, *step)
-    database.run("INSERT INTO unreached VALUES (?, ?, ?)", event.seq, event.idem, _new_name(event, identity))
+    def _add_requests(self, calls: list[RecordedCall], served: set[int]) -> None:
+        inner = self._history.made_by.keys() | self._history.maybe_inner()
+        rows: list[tuple[object, ...]] = []
+        for call in calls:
+            row = (call.seq, call.attempt > 0, call.seq in self._ahead, self._ahead.get(call.seq), call.identity)
+            if call.seq in served:
+                is_own, overlapped = call.attempt and call.seq not in inner, self._sections.of(call.place)
+                place, is_failure = call.place if call.ok else call.seq, call.outcome != ANSWER
+                rows.append((*row, call.response_seq, place, call.outcome, is_own, overlapped, is_failure))
+            elif call.attempt:
+                rows.append((*row, None, None, None, None, None, None))
+        self._database.run_many(
+            "INSERT INTO steps (seq, is_step, is_ahead, reacts, identity, response_seq, place, outcome, is_own,"
+            " overlapped, is_to_list) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            rows,
+        )
 
-
-def _new_name(event: Stored, identity: Identity) -> str | None:
-    """The name that an emit has under today's masks, if one of them was added after it was given its key."""
-    if not (identity.masks and (event.idem or "").startswith(STEP_KEY_PREFIX)) or event.type == PROPOSED:
-        return None
-    payload, found = event.payload, marks.Marks(event.type, event.ctx)
-    if minted := _MINTED_FIELDS.get(event.type):
-        payload = evaluate("SELECT json_remove(?, ?)", payload, minted)[0]
-    name = emit_name(event.type, event.actor, event.caused_by, identity.masked_text(payload), found.word(marks.IN_CALL))
-    return None if name in (event.idem or "") else name
-
-
-def _add_calls(database: Database, history: History, fire_key: str, failures: set[int], sections: Sections) -> None:
-    calls = [call for call in history.calls.values() if call.fire_key == fire_key and not call.is_by_gate]
-    superseded, standing, maybe_inner = history.superseded(), history.standing(), history.maybe_inner()
-    served = [c for c in calls if standing.get(c.place) is c or (c.seq in failures and c.seq not in superseded)]
-    database.run_many(
-        "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
-        (
-            (
-                call.seq,
-                call.place if call.ok else call.seq,
-                call.identity,
-                call.response_seq,
-                call.outcome,
-                bool(call.attempt and call.seq not in history.made_by and call.seq not in maybe_inner),
-                sections.of(call.place) is not None,
-            )
-            for call in served
-        ),
-    )
-    _add_tries(database, [call for call in calls if call.step_id or call.seq not in superseded])
-    nested = [(call.identity, call.place, seq) for seq in history.made_by for call in history.enclosing(seq)]
-    database.run_many("INSERT OR IGNORE INTO unreached (seq) VALUES (?)", [(c.seq,) for c in calls if c.attempt])
-    database.run_many("INSERT OR IGNORE INTO nested VALUES (?, ?, ?)", nested)
-
-
-def _add_tries(database: Database, calls: Iterable[RecordedCall]) -> None:
-    """Note the latest try of each step that has no answer yet, and how many steps each request has been."""
-    latest = {call.step_id or call.seq: call for call in calls}
-    rows = [(call.step_id, call.identity, call.seq) for call in latest.values() if not call.ok and call.attempt]
-    database.run_many("INSERT INTO tries (step_id, request, seq) VALUES (?, ?, ?)", rows)
-    counted = [(call.identity,) for call in latest.values() if call.step_id or call.ok]
-    database.run_many("INSERT INTO counts VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1", counted)
+    def _add_tries(self, calls: list[RecordedCall]) -> None:
+        """Add the latest try of each step that has no answer yet, and count how many steps each request has been."""
+        tries, counts = [], dict[bytes, int]()
+        for call in {call.step_id or call.seq: call for call in calls}.values():
+            if call.attempt and not call.ok:
+                tries.append((call.identity, call.seq, call.step_id))
+            counts[call.identity] = counts.get(call.identity, 0) + bool(call.step_id or call.ok)
+        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, 0)", tries)
+        self._database.run_many("INSERT INTO counts VALUES (?, ?)", counts.items())

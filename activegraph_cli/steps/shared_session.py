@@ -16,6 +16,7 @@ from activegraph_cli.write.scope import script_around
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
 
+    from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run
 
 T = TypeVar("T")
@@ -37,6 +38,7 @@ class SharedSession:
         self._warn = warn
         self._session = Session(self._environment, Caller(), self._folder)
         self.settings = self._session.settings
+        self._found: tuple[Log, Run] | None = None
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "active-graph")
         self._has_begun: list[threading.Event] = []
@@ -45,7 +47,10 @@ class SharedSession:
     @property
     def run(self) -> Run:
         """The script's run, for the thread that has the session."""
-        return self._session.log.runs.get(self._run_id)
+        log = self._session.log
+        if self._found is None or self._found[0] is not log:  # it is opened anew if the store has been replaced
+            self._found = log, log.runs.get(self._run_id)
+        return self._found[1]
 
     @contextmanager
     def using(self, scope: Mapping[str, str] | None = None, began: float | None = None) -> Iterator[Session]:

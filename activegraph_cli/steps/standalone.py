@@ -5,81 +5,125 @@ from __future__ import annotations
 from activegraph_cli.hashing import sha3
 from activegraph_cli.log import marks
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
-from activegraph_cli.log.tries import response_to
-from activegraph_cli.steps.attempt import Turn, step_id
+from activegraph_cli.log.tries import latest_response
+from activegraph_cli.steps.answers import Answers, Turn, step_id
+from activegraph_cli.steps.identity import Identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from activegraph_cli.log.calls import Request
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.steps.answers import Terms
 
 
 # A batch has its gates asked change by change, so the call that is wanted is one of the last.
 _MAX_GATE_CALLS_SEARCHED = 200
 
 
-def latest_answer(log: Log, run: Run, request: str) -> Turn:
-    """The turn of a plain call, which is served the lineage's latest answer to its request."""
-    digest, after = sha3(request.encode()), 0
-    # A call that was made because it found no answer shows that there is none before it. So a poll stays quick.
-    newest = next(iter(log.events.responses(run, digest)), None)
-    if newest and newest.caused_by and not _is_answer(newest):
-        asked = log.events.at(run, newest.caused_by)
-        found = marks.Marks(asked.type, asked.ctx)
-        is_plain = marks.CALL in found and not found.number(marks.CALL)
-        after = asked.seq if is_plain and marks.RENEWS not in found and marks.IN_GATE not in found else 0
-    candidates = log.events.responses(run, digest, after, without_failures=True) if newest else ()
-    answer = next(filter(_is_answer, candidates), None)
-    return Turn(step_id(run.id, digest, -answer.seq if answer else 0), answer)
+class Latest(Answers):
+    """A lone call is served the lineage's latest answer to its request."""
 
+    def __init__(self, log: Log, run: Run) -> None:
+        self.identity = Identity()
+        self._log = log
+        self._run = run
 
-def numbered_try(log: Log, run: Run, request: str, identity: bytes) -> Turn:
-    """The turn of a call with --key or --once, whose requests have the idem keys `call:IDENTITY:N`.
-
-    By those it finds its last try, whatever the argv was, and even if that has no response.
-    """
-    stored = log.preview(run)
-
-    def seq_of(number: int) -> int:
-        return stored.seq_of_idem(f"call:{identity.hex()[:24]}:{number}", True) or 0
-
-    count, step = 0, 1
-    while step:  # the count of the tries, found by doubling and then halving
-        count, step = (count + step, 2 * step) if seq_of(count + step) else (count, step // 2)
-    if count:
-        last = log.events.at(run, seq_of(count))
-        found, response = marks.Marks(last.type, last.ctx), response_to(log, run, last.seq)
-        if response and _is_answer(response):
-            turn = Turn(step_id(run.id, identity, -response.seq), response)
+    def take(self, request: Request, terms: Terms) -> Turn:
+        turn = Turn(request, terms, self.identity.of(request))
+        if terms.once or request.has_key:
+            self._find_numbered_try(turn)
         else:
-            renewed = found.number(marks.RENEWS)
-            turn = Turn(found.word(marks.STEP_ID), response_to(log, run, renewed) if renewed else None, last.seq)
-    else:
-        turn = Turn(step_id(run.id, identity, 0), latest_answer(log, run, request).answer)
-    turn.idem = f"call:{identity.hex()[:24]}:{count + 1}"
-    return turn
+            digest = sha3(request.text.encode())
+            answer = self._latest_answer(digest)
+            turn.step_id = step_id(self._run.id, digest, -answer.seq if answer else 0)
+            turn.offer(answer)
+        return turn
+
+    def _latest_answer(self, digest: bytes) -> Event | None:
+        events, run = self._log.events, self._run
+        newest = next(iter(events.responses(run, digest)), None)
+        if newest is None or _is_answer(newest):
+            return newest
+        # A plain call is made only if it finds no answer, so there is none before it. This keeps a polling loop quick.
+        after = 0
+        if newest.caused_by:
+            asked = events.at(run, newest.caused_by)
+            found = marks.Marks(asked.type, asked.ctx)
+            is_lone = marks.CALL in found and not found.number(marks.CALL)
+            if is_lone and marks.RENEWS not in found and marks.IN_GATE not in found:
+                after = asked.seq
+        return next(filter(_is_answer, events.responses(run, digest, after, without_failures=True)), None)
+
+    def _find_numbered_try(self, turn: Turn) -> None:
+        """Fill in the turn of a call with --key or --once, whose requests have the idem keys `call:IDENTITY:N`.
+
+        By those it finds its last try, whatever the argv was, and even if that has no response.
+        """
+        log, run = self._log, self._run
+        count, last_try = self._tries_of(turn.identity)
+        turn.idem = _key_of_try(turn.identity, count + 1)
+        if not count and turn.request.has_key:
+            # A keyed call to an MCP tool may be stored under the identity of its whole request.
+            last_try = self._tries_of(self.identity.of_content(turn.request))[1]
+        if not last_try:
+            turn.step_id = step_id(run.id, turn.identity, 0)
+            turn.offer(self._latest_answer(sha3(turn.request.text.encode())))
+            return
+        response = latest_response(log, run, last_try)
+        if response and _is_answer(response):
+            turn.step_id = step_id(run.id, turn.identity, -response.seq)
+            turn.offer(response)
+            return
+        request = log.events.at(run, last_try)
+        found = marks.Marks(request.type, request.ctx)
+        turn.step_id, turn.last_try = found.word(marks.STEP_ID), last_try
+        if renewed := found.number(marks.RENEWS):  # a renewal that failed leaves the old answer standing
+            turn.offer(latest_response(log, run, renewed))
+
+    def _tries_of(self, identity: bytes) -> tuple[int, int]:
+        """How many numbered tries there are, and the seq of the last. It counts by doubling, and then by halving."""
+        stored = self._log.preview(self._run)
+        count, last_seq, stride = 0, 0, 1
+        while stride:
+            if seq := stored.seq_of_idem(_key_of_try(identity, count + stride), True):
+                count, last_seq, stride = count + stride, seq, 2 * stride
+            else:
+                stride //= 2
+        return count, last_seq
 
 
-def for_gate(log: Log, run: Run, request: str, judging: str, is_offline: bool) -> Turn:
-    """The turn of a gate's call, which is made afresh for each change that the gate judges.
+class ForGate(Answers):
+    """A gate's call is made afresh for each change that the gate judges.
 
     `judging` is CHANGE:PASS. The gate is asked again within one pass if the run moves, and is then served. In a check
     PASS is empty, and the gate is served what it was told about that change, even a failure.
     """
-    digest = sha3(request.encode())
-    turn = Turn(step_id(f"{run.id} {judging}", digest, 0))
-    turn.marks[marks.JUDGING] = judging
-    is_replay = judging.endswith(":")
-    for n, response in enumerate(log.events.responses(run, digest)):
-        asked = log.events.at(run, response.caused_by or response.seq)
-        if marks.Marks(asked.type, asked.ctx).word(marks.JUDGING).startswith(judging):
-            turn.answer = response if is_replay or _is_answer(response) else None
-            return turn
-        if n >= _MAX_GATE_CALLS_SEARCHED:
-            break
-    # Release 0.3 served a gate the latest answer, and its recordings hold no other.
-    turn.answer = latest_answer(log, run, request).answer if is_offline else None
-    return turn
+
+    def __init__(self, log: Log, run: Run, judging: str) -> None:
+        self.identity = Identity()
+        self._log = log
+        self._run = run
+        self._judging = judging
+
+    def take(self, request: Request, terms: Terms) -> Turn:
+        events, run, digest = self._log.events, self._run, sha3(request.text.encode())
+        turn = Turn(request, terms, self.identity.of(request))
+        turn.step_id = step_id(f"{run.id} {self._judging}", digest, 0)
+        turn.marks[marks.JUDGING] = self._judging
+        is_check = self._judging.endswith(":")
+        for searched, response in enumerate(events.responses(run, digest)):
+            asked = events.at(run, response.caused_by or response.seq)
+            if marks.Marks(asked.type, asked.ctx).word(marks.JUDGING).startswith(self._judging):
+                turn.offer(response if is_check or _is_answer(response) else None)
+                break
+            if searched >= _MAX_GATE_CALLS_SEARCHED:
+                break
+        return turn
+
+
+def _key_of_try(identity: bytes, number: int) -> str:
+    return f"call:{identity.hex()[:24]}:{number}"
 
 
 def _is_answer(response: Event) -> bool:

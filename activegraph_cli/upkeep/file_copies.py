@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.db import layout
 from activegraph_cli.db.create import lay_out
 from activegraph_cli.db.database import Database, new_database, uri
-from activegraph_cli.db.locks import attempts
+from activegraph_cli.db.locks import polls
 from activegraph_cli.errors import BusyError, DamagedError, StorageError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.sqlite import schema
@@ -133,7 +133,7 @@ def empty_wal(files: Files, seg_id: int) -> None:
     usual_ms = database.value("PRAGMA busy_timeout")
     database.run(f"PRAGMA busy_timeout = {_CHECKPOINT_PATIENCE_MS}")
     try:
-        for _ in attempts(files.settings.busy_timeout_s, longest_pause_s=0.1):
+        for _ in polls(files.settings.busy_timeout_s, longest_pause_s=0.1):
             with files.lock(seg_id):
                 if not database.value("PRAGMA wal_checkpoint(TRUNCATE)"):
                     return

@@ -10,7 +10,7 @@ import os
 import time
 
 from activegraph_cli.db import layout
-from activegraph_cli.db.locks import attempts
+from activegraph_cli.db.locks import polls
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.log.model import END
 from activegraph_cli.log.spool import deserialize, serialize
@@ -34,7 +34,7 @@ def new_pending_id() -> str:
 
 
 def _await_link(link: str, timeout_s: float) -> str:
-    for _ in attempts(timeout_s + 1, 0.002):
+    for _ in polls(timeout_s + 1, 0.002):
         try:
             return os.readlink(link).removesuffix(".tmp").rpartition("-")[2]
         except FileNotFoundError:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from activegraph_cli.errors import MovedError
 from activegraph_cli.log import marks
 from activegraph_cli.log.append import Appender
-from activegraph_cli.log.model import PROMOTED, PROPOSED, REQUESTS, RESERVED, RESPONSES, RULE_TYPES
+from activegraph_cli.log.model import PROMOTED, PROPOSED, REQUESTS, RESERVED, RULE_TYPES
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.write.scope import Scope
 
@@ -40,7 +40,7 @@ class RunWriter:
 
     def __init__(self, session: Session, run: Run, around: Around | None = None) -> None:
         scope = Scope(session)
-        self.outbox, self.attempt = around or (scope.outbox_on(run), scope.attempt_on(run))
+        self.outbox, self.attempt = around or scope.around(run)
         self._call = scope.call_on(run)
         self._session = session
         self._run = run
@@ -70,17 +70,31 @@ class RunWriter:
         return receipt
 
     def write_runtime_event(self, draft: Draft, durable: bool = True) -> Receipt:
-        """Append an event that the runtime made. Of these, only a call's request meets the run's rules."""
+        """Append an event that the runtime made, and that no rule applies to."""
         draft.payload = self._session.settings.redacted(draft.payload)
         if self.outbox:
-            # A call that has outlived its firing has had its effect, so its answer is still worth recording.
-            if draft.type not in RESPONSES:
-                self.outbox.require_open()
+            self.outbox.require_open()
             self.outbox.adopt(draft)
-        spool = Spool(self._session.folder, [draft])
-        if draft.type in REQUESTS:
-            return self.write_judged(spool, durable, is_call=True).require_applied(self._run.id)
-        return self.write_unjudged(spool, durable)
+        return self.write_unjudged(Spool(self._session.folder, [draft]), durable)
+
+    def write_call_event(self, draft: Draft, values: list[Draft], durable: bool) -> Receipt:
+        """Append a call's request or response, after the values that it needs. Their secrets are gone already.
+
+        A request meets the run's rules.
+        """
+        folder, drafts, is_request = self._session.folder, [*values, draft], draft.type in REQUESTS
+        if self.outbox:
+            # A call that has outlived its firing has had its effect, so its response is still worth recording.
+            if is_request:
+                self.outbox.require_open()
+            drafts = list(map(self.outbox.adopt, drafts))
+        if not is_request:
+            return self.write_unjudged(Spool(folder, drafts), durable)
+        if values and self._session.log.events.last(self._run, RULE_TYPES):
+            # The judge may hold what it is given, or count it against a budget. So it is given the request alone.
+            self.write_values(values)
+            drafts = [draft]
+        return self.write_judged(Spool(folder, drafts), durable, is_call=True).require_applied(self._run.id)
 
     def write_values(self, drafts: list[Draft]) -> None:
         """Append values, whose secrets are gone already. The sync of the response that needs them covers them too."""

@@ -21,18 +21,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from activegraph_cli.check.replaying import Replaying
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
-    from activegraph_cli.steps.resuming import Resuming
+    from activegraph_cli.steps.answers import Answers
+    from activegraph_cli.steps.attempt import Attempt
     from activegraph_cli.write.outbox import Outbox
 
-    Around = tuple[Outbox | None, Resuming | Replaying | None]
+    Around = tuple[Outbox | None, Attempt | None]
 
 _EXEC, _CALL, _FIRING, _GATE = "AG_EXEC", "AG_CALL", "AG_FIRING", "AG_GATE"
 # The name of the one attempt in a check's scratch store. Those of `exec` have random names.
 REPLAY = "replay"
+_MAX_OPEN_ATTEMPTS = 16
 
 
 class Scope:
@@ -65,22 +66,56 @@ class Scope:
         if self._settings.gate:
             raise UnauthorizedError(f"a gate cannot {action}")
 
-    def attempt_on(self, run: Run) -> Resuming | Replaying | None:
+    def answers_on(self, run: Run, around: Around) -> Answers:
+        """Where the recorded answers of this command's calls come from."""
+        outbox, attempt = around
+        if outbox:
+            from activegraph_cli.steps.resuming import ResumingFiring
+
+            firing = ResumingFiring.opened(self._session, run, outbox, attempt, self.call_on(run))
+            return attempt.for_firing(firing, outbox) if attempt else firing
+        if attempt:
+            return attempt
+        from activegraph_cli.steps.standalone import ForGate, Latest
+
+        judging = self.judging_on(run)
+        return ForGate(self._session.log, run, judging) if judging else Latest(self._session.log, run)
+
+    def around(self, run: Run) -> Around:
+        """The outbox of the firing and the attempt of the script on this run that this command is part of."""
+        return self.outbox_on(run), self.attempt_on(run)
+
+    def attempt_on(self, run: Run) -> Attempt | None:
         """The attempt of the `exec` or `check` on this run, if this command is part of one."""
+        settings, opened = self._settings, self._session.attempts
+        if not settings.exec:
+            return None
+        key = (run.id, settings.exec, settings.call, settings.firing)
+        if key not in opened or opened[key].is_over:
+            if (attempt := self._open_attempt(run)) is None:
+                return None
+            if len(opened) >= _MAX_OPEN_ATTEMPTS:
+                opened.clear()
+            opened[key] = attempt
+        found: Attempt = opened[key]
+        return found
+
+    def _open_attempt(self, run: Run) -> Attempt | None:
         if not (fields := self._fields(self._settings.exec, run, 1, "AG_EXEC is not as exec sets it")):
             return None
         path = layout.attempt_path(self._session.folder, run.id, fields[0])
         if not (fields[0].isalnum() and os.path.exists(path)):
             raise InvalidError(f"the exec on run {run.id} that started this command is over", hint="unset AG_EXEC")
+        own_run = self._session.log.runs.get(run.id)  # the caller may give its own a horizon
         if fields[0] == REPLAY:
             from activegraph_cli.check.replaying import Replaying
 
-            return Replaying(self._session, path, run, self.call_on(run), self.outbox_on(run))
+            return Replaying(self._session, path, own_run, self.call_on(run), self.outbox_on(run))
         from activegraph_cli.steps.resuming import Resuming
 
-        return Resuming(self._session, path, run, self.call_on(run))
+        return Resuming(self._session, path, own_run, self.call_on(run))
 
-    def innermost_script(self) -> Resuming | Replaying | None:
+    def innermost_script(self) -> Attempt | None:
         """The attempt of the script whose own step this command is. A call's command and a body have none."""
         run_id = self._settings.exec.rpartition(" ")[2].partition(":")[0]
         try:

@@ -12,6 +12,7 @@ from activegraph_cli.errors import DamagedError, InvalidError
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.llm.event_runs import events_in, runs_of
 from activegraph_cli.llm.stream import Stream
+from activegraph_cli.log.calls import Request
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.packing import escaped, packed, unpacked
 from activegraph_cli.session import Session
@@ -54,8 +55,8 @@ def test_each_turn_comes_back_whole_and_has_the_identity_of_its_value(session, t
         text = request([{"turn": turn} for turn in turns[: n + 1]])
         payload, values = stored(session, run, text), session.values(run)
         assert parse(unpacked(payload, values)) == parse(text)
-        assert identity.of_request(payload, values) == identity.of_request(escaped(text), values)
-        assert identity.of_request(payload, values) != identity.of_request(escaped(request([])), values)
+        assert identity.of(Request(payload, values)) == identity.of(Request(escaped(text), values))
+        assert identity.of(Request(payload, values)) != identity.of(Request(escaped(request([])), values))
 
 
 def test_long_arrays_and_objects_stay_within_a_line(session):

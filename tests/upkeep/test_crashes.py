@@ -29,7 +29,7 @@ def model(tmp_path_factory):
     return SimpleNamespace(folder=store.folder, digests=store.digests(), sealed=sealed, active=active, live=live)
 
 
-def attempts(fault, tmp_path, original, *line):
+def polls(fault, tmp_path, original, *line):
     """Yields a fresh copy of the folder after the command has been interrupted, once for each step."""
     for step in itertools.count(sized(1 + 2 * (fault == "full"), 1), sized(5, 1)):
         work = tmp_path / "work"
@@ -68,7 +68,7 @@ def leftovers(store):
 def test_upkeep(fault, line, erased, afterwards, model, tmp_path):
     doomed = {row["run"] for row in Builder(model.folder)("runs").lines if row["tags"][0] in erased}
     others = {run: digest for run, digest in model.digests.items() if run not in doomed}
-    for store, args in attempts(fault, tmp_path, model.folder.parent, *line.format(**vars(model)).split()):
+    for store, args in polls(fault, tmp_path, model.folder.parent, *line.format(**vars(model)).split()):
         store("verify", "--all")
         found = store.digests()
         assert others.items() <= found.items()
@@ -81,7 +81,7 @@ def test_upkeep(fault, line, erased, afterwards, model, tmp_path):
 
 
 def test_a_plain_maintain_finishes_an_erasure_that_was_killed(model, tmp_path):
-    for store, _ in attempts("kill", tmp_path, model.folder.parent, "purge", "--run", model.active):
+    for store, _ in polls("kill", tmp_path, model.folder.parent, "purge", "--run", model.active):
         store("maintain")
         assert (model.active in store.digests()) == bool(holding(store.folder, "ACTIVE"))
 
@@ -101,7 +101,7 @@ def moved_on(model, tmp_path):
 @each_fault
 def test_backup(fault, model, moved_on, tmp_path):
     original, newer = moved_on
-    for store, args in attempts(fault, tmp_path, original, "backup", "WORK/backup"):
+    for store, args in polls(fault, tmp_path, original, "backup", "WORK/backup"):
         backup, restored = Builder(store.folder.parent / "backup"), Builder(store.folder.parent / "restored")
         assert restored("restore", backup.folder).err == ""
         assert restored.digests() in (model.digests, newer)
@@ -114,7 +114,7 @@ def test_backup(fault, model, moved_on, tmp_path):
 @each_fault
 def test_restore(fault, model, moved_on, tmp_path):
     original, newer = moved_on
-    for store, args in attempts(fault, tmp_path, original, "restore", "WORK/backup", "--force"):
+    for store, args in polls(fault, tmp_path, original, "restore", "WORK/backup", "--force"):
         store("verify", "--all")
         assert store.digests() in (model.digests, newer)
         store(*args)
@@ -126,7 +126,7 @@ def test_restore(fault, model, moved_on, tmp_path):
 def test_migrate(fault, version, model, tmp_path):
     shutil.copytree(model.folder, tmp_path / "original" / "store")
     downgrade(tmp_path / "original" / "store", version)
-    for store, args in attempts(fault, tmp_path, tmp_path / "original", "migrate"):
+    for store, args in polls(fault, tmp_path, tmp_path / "original", "migrate"):
         opened = store("verify", "--all", status=None)
         assert opened.status == 0 or (opened.status == 65 and "migrate" in opened.message)
         store(*args)

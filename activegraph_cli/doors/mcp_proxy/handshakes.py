@@ -28,7 +28,7 @@ class Handshakes:
             attempt, noted = Scope(session).attempt_on(shared.run), notes_of(session.log, shared.run).handshakes
             words = [os.path.basename(word.rstrip("/")) for word in server]
             self._server = session.settings.redacted(dumps(" ".join(words)))[1:-1]
-        self._is_check = bool(attempt and attempt.is_replay)
+        self._is_check = bool(attempt and attempt.is_check)
         # A machine that lacks the server may start something else in its place.
         known = noted.get(self._server) or (next(iter(noted.values())) if self._is_check and len(noted) == 1 else ())
         self._answers: dict[str, Any] = dict(known) if isinstance(known, Pairs) else {}

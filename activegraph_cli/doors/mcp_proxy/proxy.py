@@ -13,10 +13,11 @@ from activegraph_cli.doors.mcp_proxy.handshakes import Handshakes
 from activegraph_cli.errors import Error, HeldError, as_error
 from activegraph_cli.jsontext import JsonError, Pairs, dumps, fields_in, parse
 from activegraph_cli.llm.reply import member, string_at
-from activegraph_cli.log.model import MCP_API
+from activegraph_cli.log.calls import MCP_TOOL
 from activegraph_cli.process.capture import shell_status, start_failure
 from activegraph_cli.process.pipes import GRACE_S
-from activegraph_cli.steps.call import Call, Terms
+from activegraph_cli.steps.answers import Terms
+from activegraph_cli.steps.call import Call
 from activegraph_cli.steps.shared_session import SharedSession
 
 if TYPE_CHECKING:
@@ -107,9 +108,10 @@ class Proxy:
 
     def _begin(self, session: Session, message: dict[str, Any]) -> tuple[Call, str | None]:
         params = dict(message["params"])
-        request = {"name": params["name"], "api": MCP_API, "args": params.get("arguments") or {}}
-        more = {name: value for name, value in params.items() if name not in _NO_PART_OF_A_CALL}
-        call = Call(session, self._shared.run, "tool", request | ({"params": more} if more else {}), Terms())
+        request: dict[str, object] = {"args": params.get("arguments") or {}}
+        if more := {name: value for name, value in params.items() if name not in _NO_PART_OF_A_CALL}:
+            request["params"] = more
+        call = Call(session, self._shared.run, MCP_TOOL, params["name"], request, Terms())
         try:
             return call, call.begin()
         except HeldError as held:  # the client would show it to the model as the tool's failure, and go on

@@ -19,9 +19,8 @@ def enter(session: Session, loaded: Loaded, name: str, args: list[str]) -> Resul
     if not program.function:
         from activegraph_cli.process.script import Script
 
-        return Exit(
-            Script([*loaded.argv(program, ""), *args], session.variables | loaded.variables(), session.warn).run()
-        )
+        script = Script([*loaded.argv(program, ""), *args], own_group=False, warn=session.warn)
+        return Exit(script.run(session.variables | loaded.variables(), stdout=None))
     from activegraph_cli.doors.pack.code import Code, described
     from activegraph_cli.jsontext.native import to_json
 

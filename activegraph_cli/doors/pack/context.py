@@ -14,7 +14,7 @@ from activegraph_cli.errors import Error, InvalidError, quoted, with_status
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.jsontext.native import from_json, to_json
-from activegraph_cli.log.model import PYTHON_API
+from activegraph_cli.log.calls import FUNCTION
 from activegraph_cli.packformat.template import render
 from activegraph_cli.session import Session
 from activegraph_cli.write.scope import Scope
@@ -106,14 +106,14 @@ class Context(dict[str, Any]):
         """
         from activegraph_cli.doors.pack import tool_protocols as protocols
         from activegraph_cli.doors.pack.conversation import Conversation, offers_of
-        from activegraph_cli.steps.call import recorded_requests
         from activegraph_cli.write.rules import rules_of
 
         with closing(self._session()) as session:
             run = session.log.runs.get(self.run)
             packs = [loaded.pack for loaded in rules_of(session, run).packs]
             default = protocols.InText if session.settings.llm_via else protocols.Native
-            chosen = protocols.protocol_of(recorded_requests(session, run)) or default
+            scope = Scope(session)
+            chosen = protocols.protocol_of(scope.answers_on(run, scope.around(run)).recorded_requests()) or default
         options: dict[str, Any] = {"system": system, "max_tokens": max_tokens, "temperature": temperature}
         ask = partial(self.store.llm, self.run, model=model or self.settings.get("model") or None, **options)
         text = schema if schema is None or isinstance(schema, str) else to_json(schema, "schema")
@@ -135,7 +135,8 @@ class Context(dict[str, Any]):
 
         Both values are JSON. It is not recorded in a tool, which is a call itself, nor in a command outside `exec`.
         """
-        from activegraph_cli.steps.call import Call, Terms
+        from activegraph_cli.steps.answers import Terms
+        from activegraph_cli.steps.call import Call
 
         def make() -> Outcome:
             return {"exit": 0, "result": Raw(to_json(function(input), f"the result of {name}"))}, {}
@@ -145,11 +146,9 @@ class Context(dict[str, Any]):
             if not run or "input" in self or not (scope.is_in_script_or_body or scope.is_in_gate):
                 return function(input)
             request: dict[str, object] = {
-                "name": name,
-                "api": PYTHON_API,
                 "args": {"input": Raw(to_json(input, "input"))},
             }
-            response = from_json(Call(session, run, "tool", request, Terms()).answer(make))
+            response = from_json(Call(session, run, FUNCTION, name, request, Terms()).answer(make))
         if response["exit"]:
             raise with_status(response["exit"])(response["error"])
         return response["result"]

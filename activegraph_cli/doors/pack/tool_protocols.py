@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from activegraph_cli.calls.model import UnfitAnswerError
 from activegraph_cli.errors import Error, InvalidError, quoted, shortened
+from activegraph_cli.jsontext import member_texts
 from activegraph_cli.llm.structured import structured, without_reasoning
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import LLM_API, api_of
+from activegraph_cli.log.calls import CONVERSATION, Request
 from activegraph_cli.packformat.template import as_text
 
 if TYPE_CHECKING:
@@ -239,7 +240,7 @@ class InTextAsReleased(InText):
 def protocol_of(recorded: Iterable[Event]) -> type[Protocol] | None:
     """The protocol of the first of these requests that offers tools."""
     for request in (event for event in recorded if event.type == "llm.requested"):
-        if api_of(request.payload) == LLM_API and '"tools":' in request.payload:
+        if Request(request.payload).kind is CONVERSATION and "tools" in member_texts(request.payload):
             return Native
         if _OFFER in request.payload:
             return InText if marks.STEP_ID in marks.Marks(request.type, request.ctx) else InTextAsReleased

@@ -14,9 +14,10 @@ from activegraph_cli.doors.step.results import as_annotated, as_json, class_name
 from activegraph_cli.errors import Error, HeldError, InvalidError, shortened
 from activegraph_cli.jsontext import Raw, byte_length, member_texts
 from activegraph_cli.jsontext.native import from_json
-from activegraph_cli.log.model import PYTHON_API
+from activegraph_cli.log.calls import FUNCTION
 from activegraph_cli.log.usage import figures_in
-from activegraph_cli.steps.call import Call, Terms
+from activegraph_cli.steps.answers import Terms
+from activegraph_cli.steps.call import Call
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -103,7 +104,7 @@ class RecordedFunction:
                 if name in passed:
                     error.message += f"; if it is no part of the request, give @step(ignore=[{name!r}])"
                     raise error.at(f"the arguments of {self._name}") from None
-        request: dict[str, object] = {"name": self._name_on(args), "api": PYTHON_API, "args": given}
+        request: dict[str, object] = {"name": self._name_on(args), "args": given}
         key = self._key(*args, **kwargs) if callable(self._key) else self._key
         return request if key is None else request | {"key": Raw(as_json(key, f"the key of {self._name}"))}
 
@@ -125,7 +126,7 @@ class RecordedFunction:
     def _begin(
         self, shared: SharedSession, session: Session, request: dict[str, object]
     ) -> tuple[Call, str | None, dict[str, str]]:
-        call = Call(session, shared.run, "tool", request, self._terms)
+        call = Call(session, shared.run, FUNCTION, str(request.pop("name")), request, self._terms)
         try:
             served = call.begin()
         except HeldError as held:  # a framework would show it to the model as the tool's failure, and go on

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from activegraph_cli.db import layout
-from activegraph_cli.db.locks import FileLock, attempts
+from activegraph_cli.db.locks import FileLock, polls
 from activegraph_cli.log.model import END, at_work
 from activegraph_cli.log.sqlite.events import SqliteEvents
 from activegraph_cli.log.sqlite.files import Files
@@ -111,7 +111,7 @@ class SqliteLog:
             layout.sync_wal(self.files.path(run.own.segment))
 
     def pauses(self, timeout_s: float | None) -> Iterator[None]:
-        for _ in attempts(timeout_s, _LONGEST_POLL_S):
+        for _ in polls(timeout_s, _LONGEST_POLL_S):
             self.files.require_current()
             self.files.refresh()
             yield

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 PAYLOAD = "coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref))"
 _COLUMNS = f"seq, tid, aid, caused_by, json(ctx), hash, req_hash, chain, ts_ms, json({PAYLOAD})"
+_AT = f"SELECT {_COLUMNS} FROM run_events WHERE rid = ? AND seq = ?"
 _STORED_COLUMNS = (
     f"seq, tid, caused_by, hash, chain, body_ref, (SELECT CASE WHEN json_valid(found, 9) THEN CAST(json(found) AS BLOB)"
     f" WHEN found IS NOT NULL THEN x'' END FROM (SELECT {PAYLOAD} AS found))"
@@ -66,8 +67,12 @@ class SqliteEvents:
                 yield self._events(part.segment, page)
 
     def at(self, run: Run, seq: int) -> Event:
-        for event in self.read(run, seq - 1, seq):
-            return event
+        for part in run.slices:
+            if part.after < seq <= min(part.until, run.horizon):
+                if rows := self._files.segment(part.segment).rows(_AT, part.rid, seq):
+                    return self._events(part.segment, rows)[0]
+        if self._is_purged(run.rid):
+            raise NotFoundError(f"run {run.id} was purged while it was being read")
         raise DamagedError(f"run {run.id} has lost seq {seq}", hint=f"`active-graph verify --run {run.id}` checks it")
 
     def last(self, run: Run, types: Collection[str]) -> int:
@@ -147,8 +152,7 @@ class SqliteEvents:
             while found := [row for tid in (7, 9) for row in segment.rows(first_of_tid, digest, tid, rid)]:
                 rid, seq = min(found)
                 if not self._is_purged(rid):
-                    rows = segment.rows(f"SELECT {_COLUMNS} FROM run_events WHERE rid = ? AND seq = ?", rid, seq)
-                    return next(iter(self._events(seg_id, rows)), None)
+                    return next(iter(self._events(seg_id, segment.rows(_AT, rid, seq))), None)
             return None
 
         return next(filter(None, self._files.ask_each_segment(look_in)), None)

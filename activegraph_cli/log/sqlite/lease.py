@@ -10,7 +10,7 @@ import fcntl
 import os
 from _thread import allocate_lock
 
-from activegraph_cli.db.locks import attempts, busy, lock_path, open_lock_file
+from activegraph_cli.db.locks import busy, lock_path, open_lock_file, polls
 
 # Byte locks belong to the process, and closing any descriptor of the file drops them all.
 # So its threads share one descriptor per file, and keep each other out by the set of bytes.
@@ -33,7 +33,7 @@ class Lease:
         self._timeout_s = timeout_s
 
     def __enter__(self) -> None:
-        for _ in attempts(self._timeout_s, longest_pause_s=0.01):
+        for _ in polls(self._timeout_s, longest_pause_s=0.01):
             with _guard:
                 if self._try_to_take():
                     return

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from activegraph_cli.inspection.calls import Calls, glimpse_of
-from activegraph_cli.inspection.comparison import Comparison
+from activegraph_cli.inspection.comparison import CallComparison
 from activegraph_cli.inspection.overview import Overview
 from activegraph_cli.inspection.states import with_state
 from activegraph_cli.jsontext import dumps, parse
@@ -138,7 +138,7 @@ def _add_diff(contents: Contents, session: Session, old: Graph, new: Graph) -> N
         "against": old.run.id,
         "shared": found.shared,
         "totals": figures.totals(session.log.usage(old.run)),
-        "calls": Comparison(session, old.run, new.run).described(),
+        "calls": CallComparison(session, old.run, new.run).described(),
         "objects": found.objects,
         "edges": found.edges,
     }

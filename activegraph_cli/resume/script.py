@@ -1,0 +1,65 @@
+"""Starting the script of an attempt and watching it, for `exec` and for `check`."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from activegraph_cli.process.script import watching
+from activegraph_cli.write.scope import Scope
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import IO
+
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.process.script import Script
+    from activegraph_cli.session import Session
+    from activegraph_cli.steps.attempt import Attempt
+    from activegraph_cli.steps.notes import Notes
+
+
+class _KeepsAsking(BaseException):
+    """Raised into the wait for a script, to end it."""
+
+
+def variables_for(session: Session, run: Run, attempt_name: str) -> dict[str, str]:
+    """The environment in which a script's commands are steps of this attempt."""
+    own = {"AG_DIR": session.folder, "AG_RUN": run.id}
+    return session.variables | Scope(session).for_script(run, attempt_name) | own
+
+
+def upstreams_of(notes: Notes, given: dict[str, str]) -> dict[str, str]:
+    """The upstreams of an attempt: the run's, with the URLs that were given this time."""
+    return notes.upstreams | {variable: url for variable, url in given.items() if url}
+
+
+def run_script(
+    session: Session,
+    attempt: Attempt,
+    script: Script,
+    variables: dict[str, str],
+    upstreams: dict[str, str],
+    stdout: int | IO[bytes] | None = None,
+) -> int:
+    """Run an attempt's script, behind a gateway if there are any upstreams. Returns its exit status."""
+    with ExitStack() as gateway:
+        if upstreams:
+            from activegraph_cli.gateway.server import with_gateway
+
+            variables = gateway.enter_context(with_gateway(variables, upstreams, session.warn))
+        with ending_if_it_keeps_asking(attempt):
+            return script.run(variables, stdout)
+    return attempt.refusals()[0].status
+
+
+@contextmanager
+def ending_if_it_keeps_asking(attempt: Attempt) -> Iterator[None]:
+    """Leave the `with` early if the attempt has been stopped, and goes on asking for steps."""
+
+    def look() -> None:
+        if len(attempt.refusals()) >= attempt.max_refusals:
+            raise _KeepsAsking
+
+    with suppress(_KeepsAsking), watching(look):
+        yield

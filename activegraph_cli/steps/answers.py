@@ -1,0 +1,148 @@
+"""Where a call's recorded answer comes from. `Scope.answers_on` chooses one of these for each call.
+
+`Resuming`, in resuming.py          a script under `exec`
+`ResumingFiring`, in resuming.py    a behaviour's body
+`Replaying`, in check/replaying.py  a script under `check`, and `ReplayingFiring` for a body there
+`ForGate`, in standalone.py         a policy's gate
+`Latest`, in standalone.py          anywhere else
+"""
+
+from __future__ import annotations
+
+from activegraph_cli.hashing import sha3
+from activegraph_cli.log import marks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Self
+
+    from activegraph_cli.errors import Error
+    from activegraph_cli.log.calls import Request
+    from activegraph_cli.log.model import Event
+    from activegraph_cli.steps.call_writer import CallWriter
+    from activegraph_cli.steps.identity import Identity
+
+
+class Terms:
+    """How a call is to be served or made: the options --fresh, --offline, --once and --ok-exit."""
+
+    def __init__(
+        self, fresh: bool = False, offline: bool = False, once: bool = False, ok_exit: tuple[int, ...] = ()
+    ) -> None:
+        self.fresh = fresh
+        self.offline = offline
+        self.once = once
+        self.ok_exit = ok_exit
+
+
+class Turn:
+    """What is known of one call before it is served or made."""
+
+    def __init__(self, request: Request, terms: Terms, identity: bytes) -> None:
+        self.request = request
+        self.terms = terms
+        self.identity = identity
+        # The recorded response that it is to be served.
+        self.answer: Event | None = None
+        # Whether it is still to be written to the run all the same, as in a check.
+        self.is_written_again = False
+        # Without an answer: the seq of the latest request for this very step, if any, and how that try has ended.
+        self.last_try = 0
+        self.last_outcome = ""
+        # For the new request. `step_id` is what its command gets as AG_STEP.
+        self.step_id = ""
+        self.marks: dict[str, object] = {}
+        self.idem: str | None = None
+
+    def offer(self, answer: Event | None) -> None:
+        """Have the call served this response. With --fresh it is made anyway, and renews that one."""
+        if answer and self.terms.fresh:
+            self.marks[marks.RENEWS] = answer.caused_by
+        else:
+            self.answer = answer
+
+
+class Answers:
+    """The recorded answers that a call may be served. A subclass implements `take`, and whichever hooks it needs.
+
+    After `take`, a call comes to one of `note_served`, `note_request` and `note_miss`, or else to `give_back`.
+    `with` makes a transaction, in which an exception undoes `take`.
+    """
+
+    # The rules by which requests are compared.
+    identity: Identity
+    # Whether no call may be made, as in a check that is no update.
+    is_offline = False
+    # Whether a call that is served is written to the run all the same, as in a check.
+    writes_served_calls = False
+
+    def take(self, request: Request, terms: Terms) -> Turn:
+        """Come to a call, and find its answer, or else its last try, or neither."""
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        pass
+
+    def request_marks(self) -> dict[str, object]:
+        """The marks that say of a new request by which attempt it is made, and at which point of it."""
+        return {marks.CALL: 0}
+
+    def write_request(self, turn: Turn, writer: CallWriter) -> int:
+        """Write the turn's request with its marks, and return its seq."""
+        found = self.request_marks() | turn.marks
+        if turn.step_id:
+            found[marks.STEP_ID] = turn.step_id
+        if masks := self.identity.masks_in(turn.request.text):
+            found[marks.MASKS] = masks
+        # The response's sync covers the request. But with --once, even a power cut must not hide that it was started.
+        return writer.write_request(turn.request, found, turn.idem, durable=turn.terms.once)
+
+    def note_served(self, turn: Turn, writer: CallWriter) -> None:
+        """The turn's answer is about to be served."""
+
+    def note_late_answer(self, turn: Turn) -> None:
+        """The turn's last try has an answer after all, which is about to be served."""
+
+    def note_request(self, turn: Turn, seq: int) -> None:
+        """The turn's request has been written, and the call is about to be made."""
+
+    def note_miss(self, turn: Turn, writer: CallWriter) -> None:
+        """The turn has no answer, and may not be made."""
+
+    def give_back(self, turn: Turn) -> None:
+        """The call was held or refused, and may be asked for again."""
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the script or the firing has ended, or a later attempt has taken its place."""
+        return False
+
+    def stop_script(self, error: Error) -> Error:
+        """Have the script, if this is a resumable one, end with this error even if it catches it. Returns the error."""
+        return error
+
+    def displaced_by(self, turn: Turn) -> int:
+        """In a strict resume, the seq of the recorded request in whose place the turn's call would be made."""
+        return 0
+
+    def other_tries(self) -> list[int]:
+        """The seqs of the requests of earlier attempts that have no answer, and that this one has not come to."""
+        return []
+
+    def recorded_requests(self) -> Iterable[Event]:
+        """The requests that the script or the firing made before, and whose responses it may be served."""
+        return ()
+
+
+def call_name(identity: bytes) -> str:
+    """The name of a call, for the events that its command writes. Unlike a seq, it is the same at each attempt."""
+    return identity.hex()[:16]
+
+
+def step_id(name: str, identity: bytes, occurrence: int) -> str:
+    """The id of a step, which is the same at each try. `name` is that of its script or its firing."""
+    return sha3(f"{name} {identity.hex()} {occurrence}".encode()).hex()[:32]

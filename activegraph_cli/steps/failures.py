@@ -1,0 +1,87 @@
+"""Which recorded failures a resume serves. Any other failure runs again.
+
+A failure is served if the script went on from it and has only been interrupted since. Its later steps depend on that
+failure, so it must be told the same in order to come to them again.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from activegraph_cli.jsontext import dumps, fields_in
+from activegraph_cli.log.calls import MODEL, PROMPT, TOOL, Request
+from activegraph_cli.log.outcome import EMPTY
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
+    from activegraph_cli.steps.history import History, RecordedCall
+
+    # A step in the log: its seq, and its call if it is one.
+    Placed = tuple[int, RecordedCall | None]
+
+_TELLING_CHARS = 200
+
+
+def gone_on_from(history: History, fire_key: str, others: list[int], starts: list[int], since: int) -> set[int]:
+    """The seqs of the failed calls that the script went on from, in the attempts that began at `since` or later.
+
+    `others` are the seqs of the steps that are no calls, and `starts` those at which attempts began. An empty answer
+    is served too, whether or not the script went on, since it was told of no failure.
+    """
+    calls = [call for call in history.calls.values() if call.fire_key == fire_key and call.attempt]
+    served = {call.seq for call in calls if call.outcome == EMPTY and call.attempt >= since}
+    if not any(call.has_failed for call in calls):
+        return served
+    starts = sorted({0, *starts, *(call.attempt for call in calls)})
+    steps: list[Placed] = [*((seq, None) for seq in others), *((call.seq, call) for call in calls)]
+    # Each attempt is one sequence of steps, and within it so is each call's command.
+    sequences: dict[tuple[int, int], list[Placed]] = defaultdict(list)
+    for seq, call in sorted(steps, key=lambda step: step[0]):
+        attempt, outer = call.attempt if call else starts[bisect_right(starts, seq) - 1], history.made_by.get(seq)
+        # A command that failed starts afresh when it is run again.
+        if attempt >= since and not (outer and outer.has_failed):
+            sequences[attempt, outer.seq if outer else 0].append((seq, call))
+    for sequence in sequences.values():
+        served.update(_followed_by_a_step(sequence))
+    return served
+
+
+def _followed_by_a_step(sequence: list[Placed]) -> Iterator[int]:
+    """The failures in one sequence of steps after which the script did something else than fail."""
+    went_on_at = max((seq for seq, call in sequence if not (call and call.has_failed)), default=0)
+    for _, alike in groupby((call for _, call in sequence), key=lambda call: call and call.identity):
+        # Of identical calls in a row, only the failures at the end count. One before an answer was merely tried again.
+        for call in reversed(list(alike)):
+            if not (call and call.has_failed):
+                break
+            if call.response_seq < went_on_at and not call.is_settled:
+                yield call.seq
+
+
+def shown_to_a_model(session: Session, run: Run, history: History, fire_key: str) -> Iterator[int]:
+    """The failed tools of a tool loop: a model's answer came before each, and a later prompt tells of it."""
+    calls = [call for call in history.calls.values() if call.fire_key == fire_key]
+    # A script's own `llm` with a plain prompt is no sign of a loop: it may only be reporting the failure.
+    prompts = [call for call in calls if call.kind.family == MODEL and (fire_key or call.kind is not PROMPT)]
+    for call in calls:
+        if not (prompts and prompts[0].seq < call.seq and call.kind.family == TOOL and call.has_failed):
+            continue
+        later = next((p for p in prompts if p.seq > call.response_seq and p.attempt == call.attempt), None)
+        # Frameworks word the failure of a function or an MCP tool in their own way, so there we look for no text.
+        if later and (call.kind.is_packed or _tells_of(session, run, later, call)):
+            yield call.seq
+
+
+def _tells_of(session: Session, run: Run, prompt: RecordedCall, failed: RecordedCall) -> bool:
+    """Whether a request to a model holds a command's exit status, or the start of its output."""
+    events = session.log.events
+    response = fields_in(events.at(run, failed.response_seq).payload)
+    asked = Request(events.at(run, prompt.seq).payload, session.values(run)).whole
+    told = (f"exited {response.get('exit')}", str(response.get("stdout", "")).strip()[:_TELLING_CHARS])
+    return any(text and dumps(text)[1:-1] in asked for text in told)
