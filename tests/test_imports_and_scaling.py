@@ -1,9 +1,12 @@
-"""Speed, guarded without a clock: what is imported, and how many steps SQLite takes as the history grows."""
+"""Speed, guarded without a clock: what is imported, the statements of a step, and SQLite's work as a run grows."""
+
+import sys
 
 import pytest
 from support.cli import ROOT, created, event, ndjson, related, updated
 from support.imports import SLOW_IMPORTS, imported
 from support.inprocess import call
+from support.recorded import exported, script
 
 from activegraph_cli.db.database import Database
 
@@ -91,3 +94,60 @@ def test_no_everyday_cost_grows_with_the_history(tmp_path, monkeypatch):
     assert min(small.values()) > 0
     # The allowance is for the bisection that finds a fork's counter.
     assert {step: (small[step], large[step]) for step in small if large[step] > small[step] + 400} == {}
+
+
+STEPS = """
+    import os, sys
+    from activegraph_cli import step
+    from support import statements
+
+    @step
+    def double(n: int) -> dict[str, int]:
+        return {"twice": 2 * n}
+
+    statements.trace()
+    for n in range(3):
+        statements.note("next")
+        double(n)
+    statements.note("next")
+    sys.exit(int(os.environ["STATUS"]))
+"""
+TURNS = """
+    import json, os, sys, urllib.request
+
+    messages = [{"role": "user", "content": f"{n} " * 500} for n in range(20)]
+    for n in range(4):
+        with open("statements", "a") as file:
+            print("next", file=file)
+        if n < 3:
+            body = json.dumps({"model": "m", "messages": messages}).encode()
+            reply = json.load(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body))
+            messages += [reply["choices"][0]["message"], {"role": "user", "content": f"more {n} " * 100}]
+    sys.exit(int(os.environ["STATUS"]))
+"""
+
+
+def statements_of_last_step(ag, *args, status, **variables):
+    """How many SQL statements the last step of a script took, and how many of those were commits to the log."""
+    variables |= {"PYTHONPATH": str(ROOT / "tests"), "STATUS": str(status)}
+    process = ag.spawn("-m", "support.statements", *args, program=(sys.executable,), env=variables)
+    _, err = process.communicate()
+    assert process.returncode == status, err
+    lines = (ag.cwd / "statements").read_text().split("next\n")[-2].splitlines()
+    return len(lines), sum(line.startswith("seg-") and line.endswith(" COMMIT") for line in lines)
+
+
+def test_a_step_takes_few_statements(ag):
+    agent = ["--", *script(ag, STEPS)]
+    made = statements_of_last_step(ag, "exec", "--key", "k", *agent, status=3)
+    served = statements_of_last_step(ag, "exec", "--key", "k", *agent, status=0)
+    checked = statements_of_last_step(ag, "check", exported(ag), *agent, status=0)
+    assert (made, served, checked) == ((20, 2), (7, 0), (20, 2))
+
+
+def test_a_turn_through_the_gateway_takes_few_statements(ag, model):
+    model.default = lambda request: f"answer {len(request.body['messages'])} " * 100
+    agent = ["exec", "--gateway", "--key", "k", "--", *script(ag, TURNS)]
+    made = statements_of_last_step(ag, *agent, status=3)
+    served = statements_of_last_step(ag, *agent, status=0)
+    assert (made, served) == ((0, 2), (0, 0))
