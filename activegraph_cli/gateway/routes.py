@@ -36,7 +36,7 @@ class Routes:
         if self._records and not self._session:
             from activegraph_cli.steps.shared_session import SharedSession
 
-            self._session = SharedSession(self.environment, self.warn)
+            self._session = SharedSession.of_script(self.environment, self.warn)
         return self._session
 
     def close_session(self) -> None:

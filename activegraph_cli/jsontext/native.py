@@ -11,7 +11,9 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import MAX_DEPTH
 
 # Not orjson, which spells some floats otherwise, and so would change the hashes of recorded requests.
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=dict).encode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=dict, check_circular=False).encode
+_ATOMS = frozenset({str, int, bool, type(None)})
+_PLAIN_LEVELS = 64
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _PAST_64_BITS = b"0" * 19
 
@@ -33,10 +35,36 @@ def from_json(text: str) -> Any:
 
 def to_json(value: object, field: str) -> str:
     """Compact JSON for a Python value. What JSON cannot hold is refused, with its path, and never converted."""
+    if not is_plain(value):
+        _check(value, field)
+    return encoded(value)
+
+
+def is_plain(value: Any, levels: int = _PLAIN_LEVELS) -> bool:
+    """Whether a value is made of JSON's own types alone, with no subclass or tuple, and is not deeply nested."""
+    kind = type(value)
+    if kind in _ATOMS:
+        return True
+    if kind is float:
+        return math.isfinite(value)
+    if kind is dict:
+        for key in value:
+            if type(key) is not str:
+                return False
+        value = value.values()
+    elif kind is not list:
+        return False
+    for item in value:  # noqa: SIM110 (a generator would be slower)
+        if type(item) not in _ATOMS and not (levels and is_plain(item, levels - 1)):
+            return False
+    return True
+
+
+def encoded(value: object) -> str:
+    """Compact JSON for a value that is known to have some."""
     if type(value) is int:
         return repr(value)
-    _check(value, field)
-    text = _encode(value)
+    text = "null" if value is None else _encode(value)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 

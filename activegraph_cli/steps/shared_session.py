@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from activegraph_cli.caller import Caller
@@ -14,7 +12,8 @@ from activegraph_cli.session import Session
 from activegraph_cli.write.scope import script_around
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Callable, Mapping
+    from concurrent.futures import Future, ThreadPoolExecutor
 
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run
@@ -25,91 +24,120 @@ _MAX_THREADS = 256
 
 
 class SharedSession:
-    """The session of a door that records the calls of the script around it, which `environment` names.
+    """The session of a door that records calls on one run, in the store in `folder`.
 
     A thread has it only while it begins or finishes a call, and never while the call is being made.
     """
 
-    def __init__(self, environment: Mapping[str, str], warn: Callable[[str], None]) -> None:
-        script = script_around(environment)
-        assert script
-        self._run_id, self._folder = script
+    def __init__(self, environment: Mapping[str, str], warn: Callable[[str], None], run_id: str, folder: str) -> None:
         self._environment = dict(environment)
         self._warn = warn
-        self._session = Session(self._environment, Caller(), self._folder)
+        self._run_id = run_id
+        self._session = Session(self._environment, Caller(), folder)
         self.settings = self._session.settings
         self._found: tuple[Log, Run] | None = None
         self._lock = threading.Lock()
-        self._threads = ThreadPoolExecutor(_MAX_THREADS, "active-graph")
-        self._has_begun: list[threading.Event] = []
+        self._threads: ThreadPoolExecutor | None = None
+        self._latest_begun: threading.Event | None = None
         self._submitting = threading.Lock()
+
+    @classmethod
+    def of_script(cls, environment: Mapping[str, str], warn: Callable[[str], None]) -> SharedSession:
+        """One for the run of the script that `environment` names."""
+        script = script_around(environment)
+        assert script
+        return cls(environment, warn, *script)
 
     @property
     def run(self) -> Run:
-        """The script's run, for the thread that has the session."""
+        """The run, for the thread that has the session."""
         log = self._session.log
         if self._found is None or self._found[0] is not log:  # it is opened anew if the store has been replaced
             self._found = log, log.runs.get(self._run_id)
         return self._found[1]
 
-    @contextmanager
-    def using(self, scope: Mapping[str, str] | None = None, began: float | None = None) -> Iterator[Session]:
+    def using(self, scope: Mapping[str, str] | None = None, began: float | None = None) -> _Use:
         """Have the session. `scope` is that of the call around this one, if any, and `began` as `Caller` has it."""
         environment = self._environment | dict(scope) if scope else self._environment
+        return _Use(self._session, self._lock, environment, self._warn, began or time.monotonic())
 
-        def pause(seconds: float) -> None:
-            self._lock.release()
-            try:
-                time.sleep(seconds)
-            finally:
-                self._lock.acquire()
-            self._session.begin(environment, caller, self._folder)
-
-        caller = _Sharer(self._warn, pause, began or time.monotonic())
-        with self._lock:
-            try:
-                self._session.begin(environment, caller, self._folder)
-                yield self._session
-            except OSError as cause:
-                raise as_error(cause) from cause
+    def finishing(self) -> _Use:
+        """Have the session as it is, for a call that has begun, and so knows its scope and has its files open."""
+        return _Use(self._session, self._lock, None, self._warn, 0)
 
     def submit(self, work: Callable[[Session], T], scope: Mapping[str, str] | None = None) -> Future[T]:
         """Do work on another thread. Work begins in the order given, so identical calls keep their answers apart."""
+        from concurrent.futures import ThreadPoolExecutor
+
         began, has_begun = time.monotonic(), threading.Event()
         with self._submitting:
-            before, self._has_begun = self._has_begun, [has_begun]
+            before, self._latest_begun = self._latest_begun, has_begun
+            threads = self._threads = self._threads or ThreadPoolExecutor(_MAX_THREADS, "active-graph")
 
         def in_turn() -> T:
             try:
-                for earlier in before:
-                    earlier.wait()
+                if before:
+                    before.wait()
                 with self.using(scope, began) as session:
                     has_begun.set()
                     return work(session)
             finally:
                 has_begun.set()
 
-        return self._threads.submit(in_turn)
+        return threads.submit(in_turn)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False)
+        if self._threads:
+            self._threads.shutdown(wait=False)
         with self._lock:
             self._session.close()
 
 
-class _Sharer(Caller):
-    """The caller of one turn with a shared session."""
+class _Use(Caller):
+    """One thread's use of a shared session, within `with`. With an `environment` it is that session's caller."""
 
-    def __init__(self, warn: Callable[[str], None], pause: Callable[[float], None], began: float) -> None:
+    def __init__(
+        self,
+        session: Session,
+        lock: threading.Lock,
+        environment: Mapping[str, str] | None,
+        warn: Callable[[str], None],
+        began: float,
+    ) -> None:
+        self._session = session
+        self._lock = lock
+        self._environment = environment
         self._warn = warn
-        self._pause = pause
         self._began = began
+
+    def __enter__(self) -> Session:
+        self._lock.acquire()
+        try:
+            self._take_over()
+        except BaseException as cause:
+            self.__exit__(type(cause), cause)
+            raise
+        return self._session
+
+    def __exit__(self, kind: object, cause: BaseException | None, *_: object) -> None:
+        self._lock.release()
+        if isinstance(cause, OSError):
+            raise as_error(cause) from cause
 
     def warn(self, message: str) -> None:
         self._warn(message)
 
     def pause(self, seconds: float) -> None:
-        self._pause(seconds)
+        self._lock.release()
+        try:
+            time.sleep(seconds)
+        finally:
+            self._lock.acquire()
+        self._take_over()
 
     def began(self) -> float:
         return self._began
+
+    def _take_over(self) -> None:
+        if self._environment is not None:
+            self._session.begin(self._environment, self, self._session.folder)

@@ -5,19 +5,10 @@ import subprocess
 import sys
 
 import pytest
+from support.python_steps import agent_of, thrice
 from support.recorded import edit, effects, events_of, exported, only_run, script, warnings_in
 
 from activegraph_cli import InvalidError, step, step_id
-
-START = """
-import asyncio, dataclasses, enum, os, sys, typing
-from activegraph_cli import InvalidError, Store, step, step_id
-
-def effect(*words):
-    with open("effects", "a") as file:
-        print(*words, file=file)
-"""
-
 
 POLICIES = """
 pack = {name = "rules", version = "1.0.0"}
@@ -26,24 +17,6 @@ policies = [
   {actions = ["call"], kind = "send", require = "approval"},
 ]
 """
-
-
-def agent_of(ag, text):
-    return script(ag, START + inspect.cleandoc(text))
-
-
-def thrice(ag, text):
-    """Run a script, resume it and check it. It prints the same each time, and its effects are those of the first."""
-    agent = agent_of(
-        ag, f'{inspect.cleandoc(text)}\nsys.stdout.flush()\nif "DIE" in os.environ: os.kill(os.getpid(), 9)'
-    )
-    first = ag("exec", "--key", "k", "--", *agent, env={"DIE": "1"}, status=137)
-    made = effects(ag)
-    assert ag("exec", "--key", "k", "--", *agent).out == first.out
-    (ag.cwd / "printed").write_text(first.out)
-    assert ag("check", exported(ag), "--stdout", "printed", "--", *agent).json["ok"]
-    assert effects(ag) == made
-    return first
 
 
 def test_outside_exec_it_is_the_plain_function():
@@ -129,9 +102,9 @@ def test_what_json_cannot_hold_is_refused_with_its_path(ag):
         @step
         def send(letter, log=print):
             effect("sent")
-            return {"to": [1, {2}]}
+            return {"to": [1, sys]}
 
-        for letter in ({"lines": ["a", b"b"]}, "fine"):
+        for letter in ({"lines": ["a", sys.stdin]}, "fine"):
             try:
                 send(letter)
             except InvalidError as error:
@@ -139,8 +112,8 @@ def test_what_json_cannot_hold_is_refused_with_its_path(ag):
         step(ignore=["file"])(lambda file: 1)(sys.stdout)
         """,
     )
-    assert "letter.lines[1] is a bytes" in made.out
-    assert "send has run, and is not recorded: result.to[1] is a set" in made.out
+    assert "letter.lines[1] is a TextIOWrapper" in made.out
+    assert "send has run, and is not recorded: result.to[1] is a module" in made.out
     assert effects(ag) == ["sent"]
 
 

@@ -57,6 +57,7 @@ TOOLS = {
 
 @pytest.fixture
 def shop(ag):
+    ag.scripts_may_raise = True
     write_pack(ag, MANIFEST, name="shop", server=SERVER)
     (ag.cwd / "function.py").write_text(FUNCTION)
     ag.env |= {"KEY": "order-7", "NOTE": "first"}

@@ -41,7 +41,7 @@ class Proxy:
     def __init__(
         self, server: list[str], variables: dict[str, str], of_script: dict[str, str], warn: Callable[[str], None]
     ) -> None:
-        self._shared = SharedSession(of_script, warn)
+        self._shared = SharedSession.of_script(of_script, warn)
         self._handshakes = Handshakes(self._shared, server)
         self._warn = warn
         self._max_bytes = max(self._shared.settings.max_value, self._shared.settings.max_payload)
@@ -181,7 +181,7 @@ class Proxy:
             self._in_progress += 1
         try:
             if call:
-                with self._shared.using():
+                with self._shared.finishing():
                     call.finish(fields, {})
             return request
         finally:

@@ -10,11 +10,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.caller import Caller
-from activegraph_cli.errors import Error, InvalidError, quoted, with_status
+from activegraph_cli.errors import Error, InvalidError, quoted
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import Raw, dumps
+from activegraph_cli.jsontext import dumps
 from activegraph_cli.jsontext.native import from_json, to_json
-from activegraph_cli.log.calls import FUNCTION
 from activegraph_cli.packformat.template import render
 from activegraph_cli.session import Session
 from activegraph_cli.write.scope import Scope
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from activegraph_cli.doors.pack.conversation import Conversation
     from activegraph_cli.doors.python import Store
     from activegraph_cli.packformat.model import Pack
-    from activegraph_cli.steps.call import Outcome
 
 
 class Context(dict[str, Any]):
@@ -135,23 +133,18 @@ class Context(dict[str, Any]):
 
         Both values are JSON. It is not recorded in a tool, which is a call itself, nor in a command outside `exec`.
         """
-        from activegraph_cli.steps.answers import Terms
-        from activegraph_cli.steps.call import Call
+        from activegraph_cli.doors.step.function import RecordedFunction
+        from activegraph_cli.doors.step.running import warn
+        from activegraph_cli.steps.shared_session import SharedSession
 
-        def make() -> Outcome:
-            return {"exit": 0, "result": Raw(to_json(function(input), f"the result of {name}"))}, {}
+        def with_json_result(input: object) -> Any:
+            return from_json(to_json(function(input), f"the result of {name}"))
 
-        with closing(self._session()) as session:
-            scope, run = Scope(session), self.run and session.log.runs.get(self.run)
-            if not run or "input" in self or not (scope.is_in_script_or_body or scope.is_in_gate):
-                return function(input)
-            request: dict[str, object] = {
-                "args": {"input": Raw(to_json(input, "input"))},
-            }
-            response = from_json(Call(session, run, FUNCTION, name, request, Terms()).answer(make))
-        if response["exit"]:
-            raise with_status(response["exit"])(response["error"])
-        return response["result"]
+        scope = Scope(self._session())
+        if not self.run or "input" in self or not (scope.is_in_script_or_body or scope.is_in_gate):
+            return function(input)
+        with closing(SharedSession(os.environ, warn, self.run, self.store.path)) as shared:
+            return RecordedFunction(with_json_result, name).called((input,), {}, shared)
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """Each text's vector of length 1, by the local model that `recall` uses. It is no recorded call."""

@@ -57,9 +57,8 @@ def step(
     def recorded() -> Any:
         from activegraph_cli.doors.step.function import RecordedFunction  # only a script under `exec` loads the log
 
-        return RecordedFunction(
-            function, label, name is not None, key, once, [ignore] if isinstance(ignore, str) else ignore
-        )
+        ignored = [ignore] if isinstance(ignore, str) else ignore
+        return RecordedFunction(function, label, name is not None, key, once, ignored)
 
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
 

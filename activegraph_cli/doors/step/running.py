@@ -21,7 +21,7 @@ def warn(message: str) -> None:
 
 def shared_session() -> SharedSession:
     key = (os.getpid(), *scope_in(os.environ))
-    return _sessions.get(key) or _sessions.setdefault(key, SharedSession(os.environ, warn))
+    return _sessions.get(key) or _sessions.setdefault(key, SharedSession.of_script(os.environ, warn))
 
 
 def forget_script() -> None:

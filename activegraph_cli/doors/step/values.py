@@ -1,0 +1,103 @@
+"""A step's arguments and result as JSON, which is the same in every process. No annotation has a say in it."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import json
+import math
+import sys
+from collections import abc, deque
+from typing import Any
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext.native import encoded, is_plain
+from activegraph_cli.log.packing import MAX_DEPTH
+
+
+def as_json(value: object, path: str, is_result: bool = False) -> str:
+    """A value's JSON. What has none is refused, with its path.
+
+    NaN and the infinities become strings in a result, since the function has run by then and must be recorded.
+    """
+    return encoded(value if is_plain(value) else _plain(value, path, is_result, 0))
+
+
+def is_model(kind: object) -> bool:
+    pydantic = sys.modules.get("pydantic")
+    return bool(pydantic and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel))
+
+
+def is_record(value: object) -> bool:
+    """Whether it is a dataclass or a model."""
+    return is_model(type(value)) or dataclasses.is_dataclass(type(value))
+
+
+def _plain(value: Any, path: str, is_result: bool, depth: int) -> object:
+    """A value in JSON's own types."""
+    if isinstance(value, float) and not math.isfinite(value):
+        if not is_result:
+            raise InvalidError(f"{path} is {'NaN' if math.isnan(value) else 'infinite'}, which JSON cannot hold")
+        return json.dumps(value)
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if depth > MAX_DEPTH - 4:
+        raise InvalidError(f"{path.partition('.')[0].partition('[')[0]} is nested too deeply, or holds itself")
+    if is_model(type(value)):
+        value = _dumped(value)
+    elif dataclasses.is_dataclass(type(value)):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif isinstance(value, enum.Enum):
+        return _plain(value.value, path, is_result, depth + 1)
+    if isinstance(value, abc.Mapping):
+        members = {_key(key, path): _plain(item, f"{path}.{key}", is_result, depth + 1) for key, item in value.items()}
+        if len(members) < len(value):
+            raise InvalidError(f"{path} has two keys that are the same in JSON")
+        return members
+    if isinstance(value, (list, tuple, deque, set, frozenset)):
+        items = [_plain(item, f"{path}[{n}]", is_result, depth + 1) for n, item in enumerate(value)]
+        # The order of a set differs from process to process.
+        return sorted(items, key=encoded) if isinstance(value, (set, frozenset)) else items
+    return _single(value, path)
+
+
+def _key(key: object, path: str) -> str:
+    plain = _plain(key, f"a key of {path}", True, 1)
+    return str.__str__(plain) if isinstance(plain, str) else encoded(plain)
+
+
+def _dumped(model: Any) -> object:
+    """A model's own JSON, parsed. Where that would not do, its fields, to be written as any others are."""
+    options = {"by_alias": False, "round_trip": True, "warnings": False}
+    try:
+        if not _has_unordered_set(model.model_dump(**options)):
+            return json.loads(model.model_dump_json(**options))
+    except (ValueError, TypeError):  # as for bytes that are not UTF-8
+        pass
+    return {name: getattr(model, name) for name, field in type(model).model_fields.items() if not field.exclude}
+
+
+def _has_unordered_set(value: object) -> bool:
+    """Whether it holds a set whose order differs from process to process, as that of strings does."""
+    if isinstance(value, (set, frozenset)):
+        return len(value) > 1 and any(type(item) not in (int, float) for item in value)
+    if isinstance(value, dict):
+        value = list(value.values())
+    return isinstance(value, (list, tuple)) and any(map(_has_unordered_set, value))
+
+
+def _single(value: object, path: str) -> object:
+    """The JSON of a value that holds no others, such as a datetime, a Decimal or a UUID."""
+    if value is None or isinstance(value, (str, int, float)):  # what a root model holds
+        return value
+    if isinstance(value, (bytes, bytearray)):  # not base64, in which a secret would escape redaction
+        return value.decode(errors="surrogateescape")
+    # Pydantic would use up an iterator, and write asterisks for a secret.
+    if not isinstance(value, (abc.Iterator, type)) and not hasattr(value, "get_secret_value"):
+        from pydantic_core import to_jsonable_python
+
+        try:
+            return to_jsonable_python(value)
+        except ValueError:
+            pass
+    raise InvalidError(f"{path} is a {type(value).__name__}, which JSON cannot hold")
