@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import parse
 from activegraph_cli.jsontext.stream import ValueStream
-from activegraph_cli.llm.messages import checked_messages, checked_tools, listed
+from activegraph_cli.llm.message import checked_messages, checked_tools, listed
 from activegraph_cli.log.packing import MAX_DEPTH
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import InvalidError, quoted, require_extra, shortened
 from activegraph_cli.jsontext import JsonError, Pairs, dumps, fields_in, parse
-from activegraph_cli.llm.parts import message_in
-from activegraph_cli.llm.reply import items_at, member, text_of
+from activegraph_cli.jsontext.access import items_at, member
+from activegraph_cli.llm.message import message_in
+from activegraph_cli.llm.reply import text_of
 from activegraph_cli.log.model import MCP_API
 from activegraph_cli.log.outcome import UNKNOWN, outcome_of
 from activegraph_cli.packformat.table import did_you_mean

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from activegraph_cli.llm.question import Answer, Question
+    from activegraph_cli.llm.question import ModelAnswer, Question
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
     from activegraph_cli.steps.call import Outcome, Terms
@@ -133,7 +133,7 @@ class Model:
             fields = {"text_value": call.put_value([in_text(text, settings.secrets).encode()])} | fields
         return fields, self._figures(answer, run)
 
-    def _figures(self, answer: Answer, run: Run) -> dict[str, object]:
+    def _figures(self, answer: ModelAnswer, run: Run) -> dict[str, object]:
         from activegraph_cli.llm.cost import figures_of
         from activegraph_cli.write.budget import warn_if_unpriced
 

@@ -17,6 +17,7 @@ from activegraph_cli.commands.declare import (
 )
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import dumps, fields_in
+from activegraph_cli.llm import PROVIDER_NAMES
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.settings import duration, price, seconds, whole
@@ -284,7 +285,9 @@ def settle(session: Session, run: str, seq: int, answer: str | None, retry: bool
     Param("--stream", "Print the text as it arrives.", doors=("cli",)),
     number("--max-tokens N", "The longest answer.", 1),
     Param("--temperature T", "As the provider has it.", _temperature, kind="number"),
-    choice("--provider", "openai|anthropic", "The API. The default follows the model's name and the environment."),
+    choice(
+        "--provider", "|".join(PROVIDER_NAMES), "The API. The default follows the model's name and the environment."
+    ),
     Param("--via CMD", "Ask this shell command instead: prompt on stdin, answer on stdout. Or set AG_LLM_VIA."),
     Param("--price IN/OUT", "Dollars for a million tokens, such as 0.15/0.60. Or set AG_PRICES.", price),
     Param("--timeout S", "For all tries together. The default is AG_LLM_TIMEOUT_S.", seconds, kind="number"),

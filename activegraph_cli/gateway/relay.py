@@ -13,9 +13,9 @@ from activegraph_cli.gateway.client import Refusal, forwarded
 from activegraph_cli.gateway.request import Request
 from activegraph_cli.gateway.response import BY_PROVIDER, BY_SCRIPT, Recorded, Response
 from activegraph_cli.jsontext import fields_in
-from activegraph_cli.llm.cost import figures_of, load_prices_meanwhile, tokens_in
+from activegraph_cli.llm.api import tokens_in
+from activegraph_cli.llm.cost import figures_of, load_prices_meanwhile
 from activegraph_cli.llm.endpoint import address_of, basic_token
-from activegraph_cli.llm.reply import member
 from activegraph_cli.llm.stream import Stream, is_stream
 from activegraph_cli.llm.transport import CONNECT_S, reason_of
 from activegraph_cli.log.usage import figures_in
@@ -162,7 +162,7 @@ class Relay:
         if asking := self._shared and self._request.asking_for_usage():
             await self._exchange(asking, hides_usage=True)
             said = self._response.content
-            if self._response.status < 400 or not (b"stream_options" in said or b"include_usage" in said):
+            if self._response.status < 400 or not self._request.api.refuses_usage(said):
                 return
             said.clear()  # this provider does not know the option
         await self._exchange(self._client.content, hides_usage=False)
@@ -201,7 +201,7 @@ class Relay:
             response.content += chunk
             return
         for event in response.stream.feed(chunk):
-            if hides_usage and member(event.data, "choices") == [] and member(event.data, "usage"):
+            if hides_usage and self._request.api.is_only_usage(event):
                 continue
             response.events += [event] if event.fields else []
             is_held = event.is_closing or (bool(self._held) and not event.brings_more)

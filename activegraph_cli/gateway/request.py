@@ -8,8 +8,9 @@ from urllib.parse import parse_qsl, urlencode
 
 from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import JsonError, Pairs, Raw, check_depth, dumps, parse
+from activegraph_cli.jsontext.access import string_at
 from activegraph_cli.jsontext.binary import as_field
-from activegraph_cli.llm.reply import member, string_at
+from activegraph_cli.llm.api import GENERATING, PREPARATION, api_at
 from activegraph_cli.log.packing import MAX_DEPTH
 from activegraph_cli.redaction import in_bytes, in_json
 from activegraph_cli.settings import MIN_SECRET_CHARS
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
 
     from activegraph_cli.gateway.client import Client
 
-_GENERATES = re.compile(r"(?:.*/)?(?:completions|responses|embeddings|messages)")
-_COUNTS_OR_COMPACTS = re.compile(r"(?:.*/)?(?:messages/count_tokens|responses/(?:input_tokens|compact))")
 _MADE_UP = frozenset(("metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key", "cache_control"))
 _CREDENTIAL = re.compile(r"(?:.*[-_])?(?:authorization|cookie|key|apikey|token|secret|password|signature|sig)")
 _MODEL_IN_PATH = re.compile(r"(?:models|deployments)/([^/:]+)[/:]")
@@ -56,7 +55,8 @@ class Request:
         secrets = {value: name for value, name in (found | dict(known)).items() if len(value) >= MIN_SECRET_CHARS}
         self.secrets = {value: secrets[value] for value in sorted(secrets, key=len, reverse=True)}
         self.body = json_in(client.content)
-        self.generates = client.method == "POST" and bool(_GENERATES.fullmatch(self._path))
+        self.api, self._operation = api_at(self._path)
+        self.generates = client.method == "POST" and self._operation in GENERATING
         in_path = _MODEL_IN_PATH.search(self._path)
         model = string_at(self.body, "model") or (in_path and in_path[1]) or self._path or "/"
         self.model = shortened(model, _MAX_LABEL_CHARS)
@@ -68,7 +68,7 @@ class Request:
         query = urlencode([pair for pair in self._query if not _CREDENTIAL.fullmatch(pair[0].lower())])
         fields: dict[str, object] = {"model": self.model, "api": (self._path or "/") + (query and f"?{query}")}
         fields |= {} if client.method == "POST" else {"method": client.method}
-        if isinstance(body, Pairs) and (self.generates or _COUNTS_OR_COMPACTS.fullmatch(self._path)):
+        if isinstance(body, Pairs) and (self.generates or self._operation == PREPARATION):
             body = _Essentials().of_body(body)
         if body is not None:
             fields["body"] = body
@@ -80,14 +80,9 @@ class Request:
         return {name: Raw(text) if name == "body" else parse(text) for name, text in clean.items()}
 
     def asking_for_usage(self) -> bytes | None:
-        """Its content with `include_usage`, if it is a streamed chat that would otherwise not say what it cost."""
-        is_streamed_chat = self.generates and self._path.endswith("completions") and member(self.body, "stream") is True
-        if not is_streamed_chat or member(self.body, "stream_options", "include_usage"):
-            return None
-        assert isinstance(self.body, Pairs)
-        options = given if isinstance(given := member(self.body, "stream_options"), Pairs) else ()
-        asked = dict(self.body) | {"stream_options": dict(options) | {"include_usage": True}}
-        return dumps(asked).encode(errors="backslashreplace")
+        """Its content changed so that the reply says what it cost, if that would otherwise not."""
+        asked = self.api.asking_for_usage(self._path, self.body) if self.generates else None
+        return dumps(asked).encode(errors="backslashreplace") if asked else None
 
 
 class _Essentials:

@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any
 from activegraph_cli.errors import shortened
 from activegraph_cli.gateway.request import json_in
 from activegraph_cli.jsontext import dumps, parse, whole_in
+from activegraph_cli.jsontext.access import member
 from activegraph_cli.jsontext.binary import as_field, from_field
+from activegraph_cli.llm.api import usage_in
 from activegraph_cli.llm.event_runs import events_in, runs_of
-from activegraph_cli.llm.reply import complaint_in, member, string_at
+from activegraph_cli.llm.reply import complaint_in
 from activegraph_cli.redaction import in_bytes, in_json
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
-    from activegraph_cli.llm.stream import ServerEvent, Stream
+    from activegraph_cli.llm.server_event import ServerEvent
+    from activegraph_cli.llm.stream import Stream
 
 # No other header is stored, since any may hold a credential. The SDKs show or obey these.
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "x-should-retry")
@@ -43,7 +46,7 @@ class Response:
         """The payload of its `llm.responded`, less the model. This also sets `usage`."""
         content = in_bytes(bytes(self.content), secrets)
         body = None if self.stream or self.cut else json_in(bytes(self.content))
-        self.usage = self.stream.usage if self.stream else member(body, "usage")
+        self.usage = self.stream.usage if self.stream else usage_in(body)
         error = self._error(body, content)
         fields: dict[str, object] = {"exit": 1, "error": shortened(error, _MAX_ERROR_CHARS)} if error else {"exit": 0}
         fields |= {"cut": self.cut} if self.cut else {}
@@ -61,8 +64,7 @@ class Response:
 
     def _error(self, body: object, content: bytes) -> str:
         if self.stream and (event := self.stream.error):
-            said = string_at(event.data, "response", "error", "message")
-            return f"the stream failed: {said or complaint_in(event.fields.get('data', '').encode())}"
+            return f"the stream failed: {self.stream.api.complaint_in(event)}"
         if self.cut:
             return self.fault
         if self.status >= 300 or member(body, "error"):

@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 import re
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.llm.endpoint import first_set, secrets_in, split_url
-from activegraph_cli.llm.providers import ANTHROPIC, OPENAI, PROVIDERS
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
     from urllib.parse import SplitResult
 
+    from activegraph_cli.llm.endpoint import Provider
     from activegraph_cli.steps.notes import Notes
 
 _ADDRESS, _ORIGINALS = "AG_GATEWAY", "AG_UPSTREAMS"
-_STANDARD = tuple(variable for provider in PROVIDERS for variable in provider.url_variables)
 # A recording names these variables too, and must not reach those that decide which code runs.
 _VARIABLE = re.compile(r"(?!LD_|DYLD_|PYTHON|AG_|HOME$|.*PATH$|.*_PROXY$)[A-Z][A-Z0-9_]{0,99}")
 _KEY_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]{0,99}_(?:API_KEY|AUTH_TOKEN)")
@@ -71,14 +71,19 @@ def parse_upstreams(texts: Iterable[str]) -> dict[str, str]:
 def wanted_upstreams(environment: Mapping[str, str], is_asked_for: bool, given: dict[str, str]) -> dict[str, str]:
     """The upstreams of a new attempt, apart from its run's. A script within one that has a gateway gets its own."""
     inherited = _originals(environment)
-    return dict.fromkeys([*_STANDARD, *inherited], "") | given if is_asked_for or given or inherited else {}
+    if not (is_asked_for or given or inherited):
+        return {}
+    return dict.fromkeys([*_standard(), *inherited], "") | given
 
 
 def note_upstreams(notes: Notes, wanted: dict[str, str], environment: Mapping[str, str]) -> None:
     """Keep them with the run, so that a resume cannot forget the gateway and pay for every turn again."""
     for variable, url in wanted.items():
         holds_no_secret = "@" not in url and "?" not in url
-        notes.upstreams[variable] = url * holds_no_secret if url else notes.upstreams.get(variable, "")
+        if url:
+            notes.upstreams[variable] = url if holds_no_secret else ""
+        else:
+            notes.upstreams.setdefault(variable, "")
     makers = {variable.partition("_")[0] for variable in notes.upstreams}
     keys = (name for name in environment if is_key_variable(name) and name.partition("_")[0] in makers)
     notes.keys = sorted({*notes.keys, *(name for name in keys if environment[name].strip())})
@@ -92,24 +97,28 @@ def placeholder_keys(keys: Iterable[str], environment: Mapping[str, str]) -> dic
 
 def upstreams_in(environment: Mapping[str, str], variables: Iterable[str]) -> list[Upstream]:
     """Where each variable points, in an environment that no gateway has changed."""
+    standard = _standard()
+    return [_upstream(environment, name, standard.get(name)) for name in dict.fromkeys([*standard, *variables])]
 
-    def url_in(variable: str | None, default: str = "") -> SplitResult | None:
-        text = environment[variable] if variable else default
-        return split_url(text, variable or "", ("http", "https")) if text else None
 
-    found = []
-    for variable in dict.fromkeys([*_STANDARD, *variables]):
-        if variable in OPENAI.url_variables:
-            url = url_in(first_set(environment, variable, *OPENAI.url_variables), OPENAI.default_url)
-            route = OPENAI.name if variable == OPENAI.url_variables[0] else variable
-            found.append(Upstream(variable, route, _VERSION, url))
-            continue
-        url, is_anthropic = url_in(first_set(environment, variable)), variable in ANTHROPIC.url_variables
-        # Some clients add /v1 unless the address has it, and others expect it there.
-        suffix = _VERSION if url and url.path.rstrip("/").endswith(_VERSION) else ""
-        url = url or (url_in(None, ANTHROPIC.default_url + _VERSION) if is_anthropic else None)
-        found.append(Upstream(variable, ANTHROPIC.name if is_anthropic else variable, suffix, url))
-    return found
+def _standard() -> dict[str, Provider]:
+    """The variables that every gateway sets, each with its provider."""
+    from activegraph_cli.llm.api import providers  # a script without a gateway needs none of the APIs
+
+    return {variable: provider for provider in providers() for variable in provider.url_variables}
+
+
+def _upstream(environment: Mapping[str, str], variable: str, provider: Provider | None) -> Upstream:
+    source = first_set(environment, variable, *(provider.url_variables if provider else ()))
+    url = split_url(environment[source], source, ("http", "https")) if source else None
+    # Some clients add /v1 unless the address has it, and others expect it there.
+    suffix = _VERSION if url and url.path.rstrip("/").endswith(_VERSION) else ""
+    if not provider:
+        return Upstream(variable, variable, suffix, url)
+    if provider.default_url.endswith(_VERSION):
+        suffix = _VERSION
+    route = provider.name if variable == provider.url_variables[0] else variable
+    return Upstream(variable, route, suffix, url or urlsplit(provider.default_url + provider.default_path))
 
 
 def pointing_at(address: str, upstreams: list[Upstream], environment: Mapping[str, str]) -> dict[str, str]:

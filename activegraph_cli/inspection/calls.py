@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import InvalidError, shortened
 from activegraph_cli.jsontext import JsonError, Raw, fields_in
 from activegraph_cli.llm.call_text import MAX_OUTPUT_BYTES, CallTexts, as_seen, new_in, reason_in
-from activegraph_cli.llm.parts import as_text
+from activegraph_cli.llm.message import as_text
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, RESPONSES, label_of
 from activegraph_cli.log.outcome import UNKNOWN, has_failed, outcome_of
@@ -24,7 +24,7 @@ from activegraph_cli.steps.notes import notes_of
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from activegraph_cli.llm.parts import Message
+    from activegraph_cli.llm.message import Message
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.usage import Figures
     from activegraph_cli.session import Session

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from activegraph_cli.inspection.calls import LoggedCall
-    from activegraph_cli.llm.parts import Message
+    from activegraph_cli.llm.message import Message
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
 

@@ -14,8 +14,9 @@ from activegraph_cli.hashing import sha3
 from activegraph_cli.inspection.calls import FAILED, UNANSWERED, Calls
 from activegraph_cli.inspection.states import STOPPED, with_state
 from activegraph_cli.jsontext import JsonError, dumps, fields_in, parse, whole_in
-from activegraph_cli.llm.parts import REASONING, TEXT, TOOL_CALL, TOOL_RESULT
-from activegraph_cli.llm.reply import count_at, items_at, string_at
+from activegraph_cli.jsontext.access import count_at, items_at, string_at
+from activegraph_cli.llm.api import CHAT, EMBEDDINGS, api_at
+from activegraph_cli.llm.message import REASONING, TEXT, TOOL_CALL, TOOL_RESULT
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import api_of
 from activegraph_cli.resume.run_names import keys_in
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from activegraph_cli.inspection.calls import LoggedCall
-    from activegraph_cli.llm.parts import Message, Part
+    from activegraph_cli.llm.message import Message, Part
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.session import Session
 
@@ -125,9 +126,10 @@ class Trace:
         return attributes
 
     def _of_model(self, call: LoggedCall) -> dict[str, object]:
-        api, ctx = api_of(call.request).partition("?")[0], _parsed(call.response.ctx or "" if call.response else "")
+        _, operation = api_at(api_of(call.request))
+        ctx = _parsed(call.response.ctx or "" if call.response else "")
         attributes: dict[str, object] = {
-            "gen_ai.operation.name": "embeddings" if api.endswith("embeddings") else "chat",
+            "gen_ai.operation.name": EMBEDDINGS if operation == EMBEDDINGS else CHAT,
             "gen_ai.provider.name": string_at(ctx, "provider") or "unknown",
             "gen_ai.request.model": call.name,
             "gen_ai.usage.input_tokens": call.figures.input_tokens,

@@ -5,26 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from copy import copy
+from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import Error, InvalidError, quoted
+from activegraph_cli.jsontext.access import member
 from activegraph_cli.jsontext.schema import Schema
-from activegraph_cli.llm.cost import tokens_in
 from activegraph_cli.llm.deadline import Deadline
-from activegraph_cli.llm.endpoint import first_set
-from activegraph_cli.llm.providers import OPENAI, PROVIDERS
-from activegraph_cli.llm.question import Answer, Question
-from activegraph_cli.llm.reply import UnusableReply, complaint_in, member, no_text, parsed
+from activegraph_cli.llm.endpoint import Provider, first_set
+from activegraph_cli.llm.question import ModelAnswer, Question
+from activegraph_cli.llm.reply import UnusableReply, complaint_in, no_text, parsed
 from activegraph_cli.llm.via import ask_command
 from activegraph_cli.process.stderr import Tail
 
-_VARIABLES = {provider.name: (*provider.key_variables, *provider.url_variables) for provider in PROVIDERS}
-_TO_SET = {"openai": "OPENAI_API_KEY or OPENAI_BASE_URL", "anthropic": "ANTHROPIC_API_KEY or ANTHROPIC_BASE_URL"}
+if TYPE_CHECKING:
+    from activegraph_cli.llm.api import AskableApi
+    from activegraph_cli.llm.retries import RetryingClient
 
 
 class BilledError(Error):
     """A reply that holds no answer, and may have been paid for all the same. `billed` has its tokens."""
 
-    def __init__(self, message: str, billed: Answer) -> None:
+    def __init__(self, message: str, billed: ModelAnswer) -> None:
         super().__init__(message)
         self.billed = billed
 
@@ -41,7 +42,7 @@ def ask(
     warn: Callable[[str], None],
     show: Callable[[str], None] | None = None,
     stderr: Tail | None = None,
-) -> Answer:
+) -> ModelAnswer:
     """Ask a provider, or the command `via`, which outranks it and is not retried.
 
     `warn` hears of each retry, and `show` of each piece of a streamed text. `stderr` gets what the command says there.
@@ -51,46 +52,64 @@ def ask(
     deadline = Deadline(timeout_s)
     if via is not None:
         return ask_command(via, question, environment, deadline, max_bytes, show, stderr or Tail({}))
-    name = choose_provider(question.model, environment, provider)
-    from activegraph_cli.llm import anthropic, openai  # a command needs no HTTP
-    from activegraph_cli.llm.retries import RetryingClient
+    api = choose_api(question.model, environment, provider)
+    from activegraph_cli.llm.retries import RetryingClient  # a command needs no HTTP
 
-    api = anthropic if name == "anthropic" else openai
-    endpoint = api.endpoint_in(environment)
-    client = RetryingClient(endpoint, deadline, max_retries, max_bytes, warn)
-    client.show = show
-    content = api.send(question, client)
+    client = RetryingClient(api, api.endpoint_in(environment), deadline, max_retries, max_bytes, warn, show)
+    return _answer_in(client.ask(question), question, client)
+
+
+def _answer_in(content: bytes, question: Question, client: RetryingClient) -> ModelAnswer:
+    from activegraph_cli.llm.api import tokens_in
+
+    api, endpoint, reply = client.api, client.endpoint, parsed(content)
+
+    def billed(answer: ModelAnswer) -> ModelAnswer:
+        answer.tokens = tokens_in(api.usage_in(reply))
+        answer.provider, answer.attempts = api.provider.name, client.attempts
+        return answer
+
     try:
-        if (reply := parsed(content)) is None:
+        if reply is None:
             raise UnusableReply(f"the reply is not a JSON object: {complaint_in(content) or 'it is empty'}")
         if member(reply, "error"):
             raise UnusableReply(complaint_in(content))
-        answer: Answer = api.answer_in(reply, question, client.attempts)
+        answer = api.answer_in(reply, question)
         if answer.is_cut_off and not (answer.text.strip() or answer.tool_calls):
             raise no_text(answer.finish_reason, is_cut_off=True)
     except UnusableReply as reason:
-        billed = Answer("", tokens_in(member(reply, "usage")), None, False, name, client.attempts)
-        raise BilledError(f"{endpoint.name}: {endpoint.shown(str(reason))}", billed) from None
-    return answer
+        raise BilledError(f"{endpoint.name}: {endpoint.shown(str(reason))}", billed(ModelAnswer(""))) from None
+    return billed(answer)
 
 
-def choose_provider(model: str, environment: Mapping[str, str], wanted: str | None) -> str:
-    configured = [name for name, variables in _VARIABLES.items() if first_set(environment, *variables)]
+def choose_api(model: str, environment: Mapping[str, str], wanted: str | None) -> AskableApi:
+    """The API of the provider that is `wanted`. Or else that of the model's maker, or the first that is configured."""
+    from activegraph_cli.llm.api import AskableApi, apis
+
+    known = {api.provider: api for api in apis() if isinstance(api, AskableApi)}
+    configured = [one for one in known if first_set(environment, *one.key_variables, *one.url_variables)]
     if wanted is not None:
-        if wanted not in _VARIABLES:
-            raise InvalidError(f"the provider must be openai or anthropic, not {quoted(wanted)}")
-        if wanted not in configured:
-            raise InvalidError(f"{wanted} is not configured: set {_TO_SET[wanted]}")
-        return wanted
+        named = next((one for one in known if one.name == wanted), None)
+        if not named:
+            raise InvalidError(f"the provider must be {' or '.join(one.name for one in known)}, not {quoted(wanted)}")
+        if named not in configured:
+            raise InvalidError(f"{wanted} is not configured: set {_to_set(named)}")
+        return known[named]
     if not configured:
-        message = f"no model provider is configured: set {_TO_SET['openai']}, or {_TO_SET['anthropic']}"
+        message = f"no model provider is configured: set {', or '.join(map(_to_set, known))}"
         raise InvalidError(message, hint="for Ollama, OPENAI_BASE_URL=http://localhost:11434/v1; or use --via CMD")
-    if not model.lower().startswith("claude"):
-        return configured[0]
-    # A gateway may serve Claude. OpenAI itself does not, and must not be sent the prompt.
-    if "anthropic" not in configured and not first_set(environment, *OPENAI.url_variables):
-        raise InvalidError(f"{quoted(model)} needs ANTHROPIC_API_KEY, or a gateway in OPENAI_BASE_URL")
-    return configured[-1]
+    maker = next((one for one in known if model.lower().startswith(one.own_models)), configured[0])
+    if maker in configured:
+        return known[maker]
+    # A gateway may serve the model. Another provider itself does not, and must not be sent the prompt.
+    if gateway := next((one for one in configured if first_set(environment, *one.url_variables)), None):
+        return known[gateway]
+    needed = f"{maker.key_variables[0]}, or a gateway in {configured[0].url_variables[0]}"
+    raise InvalidError(f"{quoted(model)} needs {needed}")
+
+
+def _to_set(provider: Provider) -> str:
+    return " or ".join(provider.key_variables[:1] + provider.url_variables[:1])
 
 
 def _checked(question: Question) -> Question:

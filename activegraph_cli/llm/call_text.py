@@ -11,16 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import Pairs, dumps, fields_in, parse
-from activegraph_cli.llm.assembly import whole_reply
+from activegraph_cli.jsontext.access import items_at, member
+from activegraph_cli.llm.api import api_at, apis
 from activegraph_cli.llm.event_runs import events_in, joined
-from activegraph_cli.llm.parts import TEXT, Message, Part, as_text, message_in
-from activegraph_cli.llm.reply import items_at, member, parsed
+from activegraph_cli.llm.message import TEXT, Message, Part, as_text, assistant_message, message_in
+from activegraph_cli.llm.reply import parsed
 from activegraph_cli.llm.stream import Stream
 from activegraph_cli.log.model import MCP_API, api_of
 from activegraph_cli.log.packing import unpacked
 from activegraph_cli.log.values import chunks_of
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
     from activegraph_cli.log.values import Values
 
 # Of an output that is stored apart, no more than this is read.
@@ -58,21 +61,20 @@ class CallTexts:
     def conversation(self, request: str) -> list[Message]:
         """What was sent to a model, the system prompt first."""
         fields = fields_in(request)
+        turn_in = api_at(as_text(fields.get("api")))[0].turn_in
         body = fields.get("body", fields.get("prompt"))
         if isinstance(body, Pairs):
             fields = dict(self._expanded(request, body) if member(body, "$json") else body)
-        system = self._expanded(request, fields.get("system") or fields.get("instructions"))
-        first = (
-            [Message("system", message_in(Pairs([("role", "system"), ("content", system)])).parts)] if system else []
-        )
-        turns = fields.get("messages") or fields.get("input") or fields.get("prompt")
+        system = self._expanded(request, _first(fields, (api.system_fields for api in apis())))
+        first = [Message("system", turn_in(Pairs([("role", "system"), ("content", system)])).parts)] if system else []
+        turns = _first(fields, (api.turn_fields for api in apis()))
         if api_of(request) and (name := member(turns, "$list")):
-            return first + self._listed(str(name))
+            return first + self._listed(str(name), turn_in)
         if not turns:
             rest = _rest(fields_in(self.whole(request, request)), _LABELS)
             return first or ([message_in(rest)] if rest else [])
         turns = self._expanded(request, turns)
-        return first + list(map(message_in, turns if isinstance(turns, list) else [turns]))
+        return first + list(map(turn_in, turns if isinstance(turns, list) else [turns]))
 
     def reply(self, request: str, response: str) -> Message:
         """What a model answered, as far as it came."""
@@ -82,18 +84,12 @@ class CallTexts:
             text = self._stored(fields["text_value"], MAX_OUTPUT_BYTES) if "text_value" in fields else None
             text = text or next((fields[name] for name in ("text", "raw_text", "content") if name in fields), None)
             text = _rest(fields, _OF_OUTCOME) if text is None and "tool_calls" not in fields else text
-            return _assistant(text, fields.get("tool_calls"))
-        if choices := items_at(body, "choices"):
-            message = member(choices[0], "message")
-            if isinstance(message, Pairs):
-                return message_in(Pairs([*message, ("role", "assistant")]))
-            return _assistant(member(choices[0], "text"))
-        if blocks := items_at(body, "content") or items_at(body, "output"):
-            return _assistant(blocks)
-        if member(body, "error") or any(member(body, name) == [] for name in ("content", "output", "choices")):
-            return _assistant(None)
-        vectors = [item for item in items_at(body, "data") if member(item, "embedding")]
-        return Message("assistant", tuple(Part("embedding") for _ in vectors) or (Part(TEXT, as_text(body)),))
+            return assistant_message(text, fields.get("tool_calls"))
+        if message := next(filter(None, (api.message_in(body) for api in apis())), None):
+            return message
+        if member(body, "error") or body == Pairs():
+            return assistant_message(None)
+        return Message("assistant", (Part(TEXT, as_text(body)),))
 
     def input(self, request: str) -> str:
         """What a tool was given: a command line and then its standard input, or its arguments."""
@@ -111,7 +107,7 @@ class CallTexts:
         if "stdout_base64" in fields:
             return "[binary output]"
         if api_of(request) == MCP_API and (blocks := items_at(fields.get("result"), "content")):
-            return str(_assistant(blocks))
+            return str(assistant_message(blocks))
         known = next((name for name in ("stdout", "result", "output") if name in fields), None)
         return as_text(fields[known]) if known else _rest(fields, _OF_OUTCOME)
 
@@ -126,7 +122,7 @@ class CallTexts:
     def _expanded(self, request: str, value: object) -> Any:
         return parse(self.whole(request, dumps(value))) if value and api_of(request) else value
 
-    def _listed(self, name: str) -> list[Message]:
+    def _listed(self, name: str, turn_in: Callable[[object], Message]) -> list[Message]:
         if self._remembered_chars > _MAX_REMEMBERED_CHARS:
             self._nodes.clear()
             self._remembered_chars = 0
@@ -135,7 +131,7 @@ class CallTexts:
             if name not in self._nodes:
                 before, texts = self._values.node(name)
                 whole = unpacked(f"[{','.join(texts)}]", self._values)
-                self._nodes[name] = (before, list(map(message_in, parse(whole))))
+                self._nodes[name] = (before, list(map(turn_in, parse(whole))))
                 self._remembered_chars += len(whole)
                 self._values.require_room(size := size + len(whole))
             name, messages = self._nodes[name]
@@ -150,16 +146,16 @@ def reason_in(response: str, most_chars: int) -> str:
     return shortened(error or f"exit status {as_text(fields.get('exit'))}", most_chars)
 
 
-def _assistant(content: object, tool_calls: object = None) -> Message:
-    parts = message_in(Pairs([("role", "assistant"), ("content", content), ("tool_calls", tool_calls)])).parts
-    return Message("assistant", parts)
+def _first(fields: dict[str, Any], names: Iterable[tuple[str, ...]]) -> Any:
+    """The first field that is not empty, by the names of any API: a request need not say which API it is of."""
+    return next((fields[name] for of_api in names for name in of_api if fields.get(name)), None)
 
 
 def _assembled(runs: list[Any]) -> object:
     stream = Stream()
     try:
         list(stream.feed(b"".join(events_in(joined(runs)))))
-        return parsed(whole_reply(stream))
+        return parsed(stream.as_one_reply())
     except (LookupError, TypeError, ValueError, StopIteration, RuntimeError):  # the gateway did not write these
         return runs
 

@@ -1,4 +1,4 @@
-"""What an answer has cost: its tokens, as any of the providers' APIs reports them, and their price."""
+"""What an answer has cost: its tokens, and their price."""
 
 from __future__ import annotations
 
@@ -7,28 +7,10 @@ import threading
 from importlib import import_module
 
 from activegraph_cli.llm.question import Tokens
-from activegraph_cli.llm.reply import count_at
 
 _TOKENS_PER_PRICE = 1_000_000
 # genai-prices tells most providers by the model's name. These have models that it does not place so.
 _PROVIDERS = (None, "openai", "openrouter")
-
-
-def tokens_in(usage: object) -> Tokens:
-    """Read the `usage` of a chat completion, a response, an embedding or a message."""
-
-    def first(*paths: str) -> int | None:
-        return next((count for path in paths if (count := count_at(usage, *path.split("."))) is not None), None)
-
-    tokens = Tokens(first("prompt_tokens", "input_tokens"), first("completion_tokens", "output_tokens"))
-    tokens.total = first("total_tokens")
-    read = first("cache_read_input_tokens") or 0
-    tokens.cached = first("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens") or read
-    tokens.written = first("cache_creation_input_tokens") or 0
-    tokens.written_for_an_hour = first("cache_creation.ephemeral_1h_input_tokens") or 0
-    if tokens.used is not None and first("prompt_tokens") is None:  # Anthropic's count leaves the cache out
-        tokens.used += read + tokens.written
-    return tokens
 
 
 def load_prices_meanwhile() -> None:

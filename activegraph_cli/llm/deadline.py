@@ -1,4 +1,7 @@
-"""The one time limit of a call, which its requests and the waits between them share."""
+"""The one time limit of a call, which its requests and the waits between them share.
+
+It is apart from `transport.py` because `--via` needs it too, and should not wait for httpx2 to load.
+"""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from activegraph_cli import jsontext
@@ -13,6 +14,19 @@ from activegraph_cli.errors import InvalidError, shortened
 _SHOWN_CHARS = 300
 # A shorter secret, such as a local server's placeholder key, also occurs inside ordinary words.
 _DISTINCT_SECRET_CHARS = 8
+
+
+class Provider(NamedTuple):
+    """A provider, and the variables by which its SDKs find it. Of each kind, the first that is set counts."""
+
+    name: str
+    default_url: str
+    url_variables: tuple[str, ...]
+    key_variables: tuple[str, ...]
+    # What the gateway adds to `default_url`, if some clients put that into their paths and others do not.
+    default_path: str = ""
+    # How the names of models begin that no other provider has.
+    own_models: tuple[str, ...] = ()
 
 
 def first_set(environment: Mapping[str, str], *variables: str) -> str | None:
@@ -54,14 +68,13 @@ def secrets_in(url: SplitResult) -> list[str]:
 class Endpoint:
     """A provider's URL and headers, and the secrets in them."""
 
-    def __init__(self, environment: Mapping[str, str], url_variable: str | None, default_url: str, path: str) -> None:
+    def __init__(self, environment: Mapping[str, str], provider: Provider, path: str) -> None:
         self.environment = environment
-        base = split_url(
-            environment[url_variable] if url_variable else default_url, url_variable or "", ("http", "https")
-        )
+        variable = first_set(environment, *provider.url_variables)
+        base = split_url(environment[variable] if variable else provider.default_url, variable or "", ("http", "https"))
         self.url = base._replace(path=base.path.rstrip("/") + path, fragment="")
         self.headers = {"content-type": "application/json", "accept": "application/json", "user-agent": "active-graph"}
-        self.key_variable: str | None = None
+        self.key_variable = first_set(environment, *provider.key_variables)
         self._secrets: set[str] = set()
         self._hide(*secrets_in(base))
         self._basic = basic_token(base)
@@ -80,14 +93,13 @@ class Endpoint:
     def header_value(self, variable: str) -> str:
         return _checked(self.environment[variable], variable)
 
-    def authorize(self, key_variable: str | None, headers_variable: str) -> None:
+    def authorize(self, headers_variable: str) -> None:
         """Add the credentials.
 
         As in the SDKs, the user's own headers outrank the key, and the URL's userinfo outranks both.
         """
-        self.key_variable = key_variable
-        if key_variable:
-            key = self.header_value(key_variable)
+        if self.key_variable:
+            key = self.header_value(self.key_variable)
             self._hide(key)
             self.headers["authorization"] = f"Bearer {key}"
         for line in self.environment.get(headers_variable, "").split("\n"):

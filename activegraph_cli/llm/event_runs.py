@@ -12,12 +12,12 @@ from itertools import accumulate, count, groupby, pairwise, repeat
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import Number, Pairs, dumps, whole_in
-from activegraph_cli.llm.reply import member
+from activegraph_cli.jsontext.access import member
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-    from activegraph_cli.llm.stream import ServerEvent
+    from activegraph_cli.llm.server_event import ServerEvent
 
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
@@ -55,12 +55,20 @@ def joined(runs: list[Pairs]) -> list[Pairs]:
 
 def _as_one_event(run: Pairs) -> Pairs:
     columns: list[dict[str, Any]] = list(map(dict, member(run, "varies") or ()))
-    texts = {whole_in(column, "scalar"): column["text"] for column in columns if "text" in column}
+    texts = {whole_in(column, "scalar"): text for column in columns if (text := _text_of(column))}
     first = Pairs(pair for pair in run if pair[0] not in ("times", "varies"))
     if not texts or '"name":' in dumps(first):  # each of those is a whole tool call
         return run
+    keys = _keys(first)
+    if any(keys[whole_in(column, "scalar")].endswith("index") for column in columns):  # pieces of several texts
+        return run
     whole: Pairs = _filled(first, (texts.get(n, value) for n, value in enumerate(_scalars(first))))
     return whole
+
+
+def _text_of(column: dict[str, Any]) -> str:
+    """Its strings, joined. They are under `each` if some events have null there, as DeepSeek's do."""
+    return column.get("text") or "".join(cell for cell in column.get("each", ()) if type(cell) is str)
 
 
 def _parsed_data(event: ServerEvent) -> dict[str, object]:
@@ -71,6 +79,13 @@ def _scalars(value: object) -> list[object]:
     if isinstance(value, Pairs):
         return [scalar for _, member in value for scalar in _scalars(member)]
     return [scalar for item in value for scalar in _scalars(item)] if isinstance(value, list) else [value]
+
+
+def _keys(value: object, key: str = "") -> list[str]:
+    """The key that each of those scalars is under."""
+    if isinstance(value, Pairs):
+        return [found for name, member in value for found in _keys(member, name)]
+    return [found for item in value for found in _keys(item, key)] if isinstance(value, list) else [key]
 
 
 def _filled(shape: object, scalars: Iterator[object]) -> Any:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 class Question:
     """A request to a model. `schema` is compact JSON text, and `temperature` is a number's text.
 
-    `messages` come before the prompt, which may then be empty. They and `tools` are as `messages.py` checks them.
+    `messages` come before the prompt, which may then be empty. They and `tools` are as `message.py` checks them.
     """
 
     __slots__ = ("max_tokens", "messages", "model", "prompt", "schema", "system", "temperature", "tools")
@@ -53,14 +53,24 @@ class Tokens:
 
     __slots__ = ("cached", "made", "total", "used", "written", "written_for_an_hour")
 
-    def __init__(self, used: int | None = None, made: int | None = None, total: int | None = None) -> None:
+    def __init__(
+        self,
+        used: int | None = None,
+        made: int | None = None,
+        total: int | None = None,
+        cached: int = 0,
+        written: int = 0,
+        written_for_an_hour: int = 0,
+    ) -> None:
         self.used = used
         self.made = made
         self.total = total
-        self.cached = self.written = self.written_for_an_hour = 0
+        self.cached = cached
+        self.written = written
+        self.written_for_an_hour = written_for_an_hour
 
 
-class Answer:
+class ModelAnswer:
     """A model's answer. `finish_reason` is the provider's own, and `tool_calls` are in OpenAI's form.
 
     `reasoning` has the fields of the model's message that its provider wants back with the results of its tools.
@@ -68,14 +78,12 @@ class Answer:
 
     __slots__ = ("attempts", "finish_reason", "is_cut_off", "provider", "reasoning", "text", "tokens", "tool_calls")
 
-    def __init__(
-        self, text: str, tokens: Tokens, finish_reason: str | None, is_cut_off: bool, provider: str, attempts: int
-    ) -> None:
+    def __init__(self, text: str, finish_reason: str | None = None, is_cut_off: bool = False) -> None:
         self.text = text
-        self.tokens = tokens
         self.finish_reason = finish_reason
         self.is_cut_off = is_cut_off
-        self.provider = provider
-        self.attempts = attempts
+        self.provider = ""
+        self.attempts = 1
+        self.tokens = Tokens()
         self.reasoning: dict[str, object] = {}
         self.tool_calls: list[dict[str, object]] = []

@@ -1,11 +1,12 @@
-"""Reading a provider's JSON, in which any member may be missing or of another type."""
+"""Reading a provider's reply: what the APIs have in common."""
 
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Iterable
 
-from activegraph_cli.jsontext import JsonError, Number, Pairs, parse
+from activegraph_cli.jsontext import JsonError, Pairs, parse
+from activegraph_cli.jsontext.access import member, string_at
 
 
 class UnusableReply(Exception):
@@ -22,32 +23,26 @@ def parsed(content: bytes) -> Pairs | None:
     return value if isinstance(value, Pairs) else None
 
 
-def member(value: object, *path: str) -> Any:
-    for key in path:
-        value = dict(value).get(key) if isinstance(value, Pairs) else None
-    return value
-
-
-def items_at(value: object, *path: str) -> list[object]:
-    found = member(value, *path)
-    return found if isinstance(found, list) else []
-
-
-def string_at(value: object, *path: str) -> str | None:
-    found = member(value, *path)
-    # An answer can be cut off in the middle of a surrogate pair, and half of one cannot be printed or stored.
-    return re.sub("[\ud800-\udfff]", "\ufffd", found) if type(found) is str else None
-
-
-def count_at(value: object, *path: str) -> int | None:
-    found = member(value, *path)
-    return int(found) if isinstance(found, Number) and found.isdigit() and len(found) < 16 else None
-
-
 def text_of(blocks: list[object]) -> str | None:
     """The text blocks, joined. The others hold such things as the model's reasoning."""
     texts = [string_at(block, "text") for block in blocks if member(block, "type") == "text"]
     return "".join(filter(None, texts)) if any(text is not None for text in texts) else None
+
+
+def joined(pieces: Iterable[object], *path: str) -> str:
+    """The strings at a path, joined as they are: the halves of a surrogate pair may come in two pieces."""
+    return "".join(text for piece in pieces if type(text := member(piece, *path)) is str)
+
+
+def latest(objects: Iterable[object]) -> dict[str, object]:
+    """The members of several objects. A later value replaces an earlier one, unless it is null."""
+    found: dict[str, object] = {}
+    for given in objects:
+        if isinstance(given, Pairs):
+            for name, value in given:
+                if value is not None or name not in found:
+                    found[name] = value
+    return found
 
 
 def no_text(finish_reason: str | None, is_cut_off: bool) -> UnusableReply:

@@ -12,9 +12,11 @@ from email.utils import mktime_tz, parsedate_tz
 import httpx2
 
 from activegraph_cli.errors import BusyError, Error, InvalidError, UnauthorizedError
-from activegraph_cli.llm.assembly import whole_reply
+from activegraph_cli.jsontext import dumps
+from activegraph_cli.llm.api import AskableApi
 from activegraph_cli.llm.deadline import Deadline
 from activegraph_cli.llm.endpoint import Endpoint
+from activegraph_cli.llm.question import Question
 from activegraph_cli.llm.reply import complaint_in
 from activegraph_cli.llm.stream import Stream, is_stream
 from activegraph_cli.llm.transport import distrust_in, post, reason_of
@@ -24,7 +26,7 @@ _MOST_DOUBLINGS = 4
 _JITTER = 0.25
 
 
-class RejectedError(InvalidError):
+class _RejectedError(InvalidError):
     """The server found fault with the request."""
 
 
@@ -35,16 +37,24 @@ class _BrokeOff(Exception):
 class RetryingClient:
     """Sends requests to one endpoint, and retries them.
 
-    All its requests share one deadline and one count of retries. If `show` is set, it asks for streams, and that is
+    All its requests share one deadline and one count of retries. If there is a `show`, it asks for streams, and that is
     given the answer's text as it arrives.
     """
 
     def __init__(
-        self, endpoint: Endpoint, deadline: Deadline, max_retries: int, max_bytes: int, warn: Callable[[str], None]
+        self,
+        api: AskableApi,
+        endpoint: Endpoint,
+        deadline: Deadline,
+        max_retries: int,
+        max_bytes: int,
+        warn: Callable[[str], None],
+        show: Callable[[str], None] | None,
     ) -> None:
+        self.api = api
         self.endpoint = endpoint
         self.attempts = 0
-        self.show: Callable[[str], None] | None = None
+        self._show = show
         self._has_shown_text = False
         self._deadline = deadline
         self._retries = 0
@@ -52,8 +62,17 @@ class RetryingClient:
         self._max_bytes = max_bytes
         self._warn = warn
 
-    def send(self, request: str) -> bytes:
-        """Send a request until it succeeds, and return the content of the reply. A stream is given as one reply."""
+    def ask(self, question: Question) -> bytes:
+        """Return the content of the reply to a question. A stream is given as one reply."""
+        request = self.api.request_for(question, self.endpoint, is_streamed=self._show is not None)
+        try:
+            return self._send(dumps(request))
+        except _RejectedError as error:
+            if (mended := self.api.mended(request, error.message)) is None:
+                raise
+        return self._send(dumps(mended))
+
+    def _send(self, request: str) -> bytes:
         while True:
             self.attempts += 1
             try:
@@ -93,21 +112,21 @@ class RetryingClient:
                     return response, None
                 content += b"" if stream else chunk
                 for event in stream.feed(chunk) if stream else ():
-                    if self.show and event.text:
+                    if self._show and (text := self.api.text_in(event)):
                         self._has_shown_text = True
-                        self.show(event.text)
+                        self._show(text)
                 if stream and stream.has_ended:
                     break
         if stream and not (stream.is_complete or stream.error):
             raise _BrokeOff("the stream broke off")
-        return response, whole_reply(stream) if stream else bytes(content)
+        return response, stream.as_one_reply() if stream else bytes(content)
 
     def _refusal(self, response: httpx2.Response, trouble: str) -> Error:
         if response.status_code in (401, 403):
             variable = self.endpoint.key_variable
             return UnauthorizedError(trouble, hint=f"check {variable}" if variable else "no API key is set")
         if response.status_code >= 400:
-            return RejectedError(
+            return _RejectedError(
                 trouble, hint="check the model's name and the base URL" if response.status_code == 404 else None
             )
         # Its userinfo and query may hold secrets that we do not know of.

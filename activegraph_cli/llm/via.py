@@ -9,9 +9,7 @@ from collections.abc import Callable, Mapping
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.llm.deadline import Deadline
-from activegraph_cli.llm.messages import tool_calls_in
-from activegraph_cli.llm.question import Answer, Question, Tokens
-from activegraph_cli.llm.reply import parsed, string_at
+from activegraph_cli.llm.question import ModelAnswer, Question
 from activegraph_cli.process.pipes import TimedOut, end_group, exchange, failure_of, is_held_open, passable, tethered
 from activegraph_cli.process.stderr import Relay, Tail
 
@@ -27,7 +25,7 @@ def ask_command(
     max_bytes: int,
     show: Callable[[str], None] | None,
     stderr: Tail,
-) -> Answer:
+) -> ModelAnswer:
     output, decoder = bytearray(), codecs.getincrementaldecoder("utf-8")(errors="replace")
     with Relay(stderr) as relay, _start(command, question, environment, relay.descriptor) as process, tethered(process):
         try:
@@ -45,11 +43,17 @@ def ask_command(
     if process.returncode:
         raise Error(f"{_NAME}: {failure_of(process.returncode)}")
     try:
-        answer = Answer(output.decode(), Tokens(), None, False, "via", 1)
+        answer = ModelAnswer(output.decode())
     except UnicodeDecodeError:
         raise Error(f"{_NAME}: its output is not valid UTF-8") from None
-    if question.tools and string_at(message := parsed(bytes(output)), "role") == "assistant":
-        answer.text, answer.tool_calls = string_at(message, "content") or "", tool_calls_in(message)
+    answer.provider = "via"
+    if question.tools:
+        from activegraph_cli.jsontext.access import string_at
+        from activegraph_cli.llm.message import tool_calls_in
+        from activegraph_cli.llm.reply import parsed
+
+        if string_at(message := parsed(bytes(output)), "role") == "assistant":
+            answer.text, answer.tool_calls = string_at(message, "content") or "", tool_calls_in(message)
     return answer
 
 

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import InvalidError, shortened
 from activegraph_cli.jsontext import JsonError, Number, Pairs, Raw, dumps, parse
-from activegraph_cli.llm.cost import figures_of, tokens_in
-from activegraph_cli.llm.messages import tool_call
-from activegraph_cli.llm.parts import REASONING, TEXT, TOOL_CALL, TOOL_RESULT, Part, as_text, message_in
-from activegraph_cli.llm.reply import items_at, member, string_at
+from activegraph_cli.jsontext.access import items_at, member, string_at
+from activegraph_cli.llm.api import tokens_in
+from activegraph_cli.llm.cost import figures_of
+from activegraph_cli.llm.message import REASONING, TEXT, TOOL_CALL, TOOL_RESULT, Part, as_text, message_in, tool_call
 from activegraph_cli.log.model import TRANSCRIPT_API, VALUE, now_ms
 from activegraph_cli.log.packing import packed, packed_item
 from activegraph_cli.log.values import NewValues
 from activegraph_cli.recording.foreign import ForeignRun, epoch_ms
 
 if TYPE_CHECKING:
-    from activegraph_cli.llm.parts import Message
+    from activegraph_cli.llm.message import Message
     from activegraph_cli.recording.source import Source
     from activegraph_cli.session import Session
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.jsontext import JsonError, Pairs, dumps, fields_in, parse
+from activegraph_cli.jsontext.access import member
 from activegraph_cli.jsontext.binary import as_field
+from activegraph_cli.llm.api import CHAT, api_at
 from activegraph_cli.llm.event_runs import runs_of
-from activegraph_cli.llm.reply import member
-from activegraph_cli.llm.synthesis import GivenAnswer, events_of, reply_of
+from activegraph_cli.llm.message import GivenAnswer
 from activegraph_cli.log import marks
 from activegraph_cli.log.draft import Draft, check_size
 from activegraph_cli.log.model import LLM_API, MCP_API, TRANSCRIPT_API, api_of, label_of
@@ -94,9 +95,10 @@ class GivenResponse:
 
 
 def _of_gateway(path: str, request: dict[str, Any], text: str) -> dict[str, object]:
-    body, reply = request.get("body"), reply_of(path, str(request["model"]), GivenAnswer(text))
-    if reply and member(body, "stream") is True:
-        events = events_of(reply, member(body, "stream_options", "include_usage") is True)
+    (api, operation), body = api_at(path), request.get("body")
+    reply = api.made_up_reply(str(request["model"]), GivenAnswer(text)) if operation == CHAT else None
+    if reply and api.is_streamed(path, body):
+        events = api.made_up_events(reply, body)
         return {"exit": 0, "status": 200, "headers": {"content-type": "text/event-stream"}, "events": runs_of(events)}
     content = reply or _json_object(text, f"a call to {path} is answered with the whole body")
     return {"exit": 0, "status": 200, "headers": {"content-type": "application/json"}, "body": content}

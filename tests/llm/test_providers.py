@@ -17,8 +17,8 @@ from support.models import KEY, ModelServer, Reply
 
 from activegraph_cli.errors import BusyError, Error, InvalidError, UnauthorizedError
 from activegraph_cli.jsontext.schema import Schema
-from activegraph_cli.llm import anthropic, openai, retries
-from activegraph_cli.llm.ask import ask, choose_provider
+from activegraph_cli.llm import anthropic, chat, retries
+from activegraph_cli.llm.ask import ask, choose_api
 from activegraph_cli.llm.question import Question
 from activegraph_cli.llm.structured import structured
 from activegraph_cli.llm.subsets import is_strict_for_openai, narrowed_for_anthropic
@@ -169,7 +169,7 @@ class TestChoice:
         ],
     )
     def test_by_model_and_variables(self, model, variables, chosen):
-        assert choose_provider(model, dict.fromkeys(variables.split(), "x"), None) == chosen
+        assert choose_api(model, dict.fromkeys(variables.split(), "x"), None).provider.name == chosen
 
     @pytest.mark.parametrize(
         ("model", "environment", "wanted", "words"),
@@ -182,16 +182,18 @@ class TestChoice:
     )
     def test_says_what_to_set(self, model, environment, wanted, words):
         with pytest.raises(InvalidError, match=words):
-            choose_provider(model, environment, wanted)
+            choose_api(model, environment, wanted)
 
     def test_named_provider_outranks_the_model(self, server):
         both = server.openai_env | server.anthropic_env
         assert asked(both, Question("claude-x", "hi"), provider="openai").provider == "openai"
 
     def test_default_endpoints(self):
-        assert openai.endpoint_in({}).name == "https://api.openai.com/v1/chat/completions"
-        assert openai.limit_name(openai.endpoint_in({})) == "max_completion_tokens"
-        official = anthropic.endpoint_in({"ANTHROPIC_API_KEY": KEY})
+        official = chat.API.endpoint_in({})
+        assert official.name == "https://api.openai.com/v1/chat/completions"
+        request = chat.API.request_for(Question("m", "hi", max_tokens=5), official, is_streamed=False)
+        assert request.keys() == {"model", "messages", "max_completion_tokens"}
+        official = anthropic.API.endpoint_in({"ANTHROPIC_API_KEY": KEY})
         assert official.name == "https://api.anthropic.com/v1/messages"
         assert "x-api-key" not in official.headers
 

@@ -9,7 +9,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import Pairs, dumps
-from activegraph_cli.llm.reply import string_at
+from activegraph_cli.jsontext.access import string_at
 from activegraph_cli.steps.notes import changing_notes, notes_of
 from activegraph_cli.write.scope import Scope
 

@@ -12,7 +12,7 @@ from activegraph_cli.doors.cli.streams import STDOUT, write
 from activegraph_cli.doors.mcp_proxy.handshakes import Handshakes
 from activegraph_cli.errors import Error, HeldError, as_error
 from activegraph_cli.jsontext import JsonError, Pairs, dumps, fields_in, parse
-from activegraph_cli.llm.reply import member, string_at
+from activegraph_cli.jsontext.access import member, string_at
 from activegraph_cli.log.model import MCP_API
 from activegraph_cli.process.capture import shell_status, start_failure
 from activegraph_cli.process.pipes import GRACE_S

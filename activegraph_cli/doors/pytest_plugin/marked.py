@@ -23,7 +23,7 @@ from activegraph_cli.gateway.upstreams import parse_upstreams, placeholder_keys,
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import masks
 from activegraph_cli.jsontext.paths import parse_path
-from activegraph_cli.llm.providers import PROVIDERS
+from activegraph_cli.llm.api import providers
 from activegraph_cli.session import Session
 
 _MAX_NAME_CHARS = 100
@@ -59,7 +59,7 @@ class MarkedTests:
 
     @contextmanager
     def importing(self) -> Iterator[None]:
-        keys = [] if self._is_live else [provider.key_variables[0] for provider in PROVIDERS]
+        keys = [] if self._is_live else [provider.key_variables[0] for provider in providers()]
         wanted = self._gateway.point(os.environ, {}, records=False)
         with _changed_environment(wanted | (placeholder_keys(keys, os.environ) if keys else {})):
             yield

@@ -1,0 +1,212 @@
+"""What the class of an API must do, and finding the one for a request or a reply among those of the registry."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from activegraph_cli.jsontext.access import member
+from activegraph_cli.llm import REGISTRY
+from activegraph_cli.llm.message import message_in
+from activegraph_cli.llm.question import Tokens
+from activegraph_cli.llm.reply import complaint_in
+from activegraph_cli.llm.server_event import CLOSING, DONE, FAILURE, LAST, MORE, NOTHING
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from activegraph_cli.jsontext import Pairs
+    from activegraph_cli.llm.endpoint import Endpoint, Provider
+    from activegraph_cli.llm.message import GivenAnswer, Message
+    from activegraph_cli.llm.question import ModelAnswer, Question
+    from activegraph_cli.llm.server_event import ServerEvent
+
+# What a path does. The last takes a conversation and writes no answer to it: it counts its tokens, or shortens it.
+CHAT, COMPLETION, EMBEDDINGS, PREPARATION = "chat", "text_completion", "embeddings", "preparation"
+GENERATING = (CHAT, COMPLETION, EMBEDDINGS)
+
+
+class Api(ABC):
+    """An API of models, as the gateway and the readers of a log need to know it.
+
+    A method that is not abstract does what most APIs need. What a method is given was written by others, so any
+    member may be missing or odd.
+    """
+
+    # Whose SDKs the gateway stands in for.
+    provider: ClassVar[Provider]
+    # How its paths end, and what each does. The first that fits counts.
+    paths: ClassVar[Mapping[str, str]]
+    # The members of a request that may hold the system prompt, and the turns.
+    system_fields: ClassVar[tuple[str, ...]]
+    turn_fields: ClassVar[tuple[str, ...]]
+
+    # Requests
+
+    def operation_at(self, path: str) -> str | None:
+        """What a path does, if it is this API's."""
+        path = f"/{path}"
+        return next((operation for end, operation in self.paths.items() if path.endswith(end)), None)
+
+    def is_streamed(self, path: str, request: object) -> bool:
+        return member(request, "stream") is True
+
+    def turn_in(self, item: object) -> Message:
+        """Read one turn of a request's conversation."""
+        return message_in(item)
+
+    # Replies
+
+    @abstractmethod
+    def message_in(self, reply: object) -> Message | None:
+        """Read what the model said, or return None if the reply does not have this API's shape."""
+
+    def usage_in(self, data: object) -> object:
+        """The object in which a reply, or an event of a stream, counts its tokens."""
+        return member(data, "usage")
+
+    @abstractmethod
+    def counts_in(self, usage: object) -> dict[str, int | None]:
+        """Read that object into the fields of `Tokens`. A count that it lacks is None."""
+
+    # Streams
+
+    @abstractmethod
+    def has_event(self, event: ServerEvent) -> bool:
+        """Whether an event shows that its stream is of this API."""
+
+    def meaning_of(self, event: ServerEvent) -> str:
+        """What an event says of the answer, as `server_event.py` names it."""
+        if event.type == "error" or member(event.data, "error"):
+            return FAILURE
+        if event.fields.get("data") == DONE:
+            return LAST
+        if event.type.endswith(".done"):
+            return CLOSING
+        return MORE if event.type.endswith(("delta", ".added", "_start")) else NOTHING
+
+    def complaint_in(self, failure: ServerEvent) -> str:
+        """The server's own words in the event that failed a stream."""
+        return complaint_in(failure.fields.get("data", "").encode())
+
+    def is_whole(self, events: list[ServerEvent]) -> bool:
+        """Whether a stream that ends without a last event holds a whole answer all the same."""
+        return False
+
+    @abstractmethod
+    def assembled(self, events: list[ServerEvent], usage: Pairs) -> dict[str, object]:
+        """Put the events together, as far as they came, as the reply that would have come without streaming."""
+
+    # Streams that count their tokens only on request
+
+    def asking_for_usage(self, path: str, request: object) -> dict[str, object] | None:
+        """The request changed so that its reply says what it cost, or None if it will say so anyway."""
+        return None
+
+    def is_only_usage(self, event: ServerEvent) -> bool:
+        """Whether an event came only because of that change."""
+        return False
+
+    def refuses_usage(self, error: bytes | bytearray) -> bool:
+        """Whether an error is about that change."""
+        return False
+
+    # Answers that a person gives
+
+    @abstractmethod
+    def made_up_reply(self, model: str, answer: GivenAnswer) -> dict[str, Any]:
+        """The reply to a chat in which the model gives this answer, and has used no tokens."""
+
+    @abstractmethod
+    def made_up_events(self, reply: dict[str, Any], request: object) -> Iterable[ServerEvent]:
+        """The same reply as a stream."""
+
+
+class AskableApi(Api):
+    """An API that `llm` can ask too."""
+
+    @abstractmethod
+    def endpoint_in(self, environment: Mapping[str, str]) -> Endpoint:
+        """Where to ask, and with which headers, by the variables that the provider's SDK reads."""
+
+    @abstractmethod
+    def request_for(self, question: Question, endpoint: Endpoint, is_streamed: bool) -> dict[str, object]:
+        """The body that asks a question."""
+
+    def mended(self, request: dict[str, object], complaint: str) -> dict[str, object] | None:
+        """A request to send in the place of one that the server has rejected, if its complaint shows how."""
+        return None
+
+    @abstractmethod
+    def text_in(self, event: ServerEvent) -> str:
+        """The piece of the answer's text that an event brings."""
+
+    @abstractmethod
+    def answer_in(self, reply: Pairs, question: Question) -> ModelAnswer:
+        """Read a whole reply. Raises `UnusableReply` if it holds no answer."""
+
+
+class _UnknownApi(Api):
+    """Any other API. No path is its own, nothing is read or made up for it, and its streams get the defaults."""
+
+    paths: ClassVar = {}
+
+    def message_in(self, reply: object) -> None:
+        return None
+
+    def usage_in(self, data: object) -> object:
+        return usage_in(data)
+
+    def counts_in(self, usage: object) -> dict[str, int | None]:
+        return {}
+
+    def has_event(self, event: ServerEvent) -> bool:
+        return False
+
+    def assembled(self, events: list[ServerEvent], usage: Pairs) -> dict[str, object]:
+        return {}
+
+    def made_up_reply(self, model: str, answer: GivenAnswer) -> dict[str, Any]:
+        return {}
+
+    def made_up_events(self, reply: dict[str, Any], request: object) -> Iterable[ServerEvent]:
+        return ()
+
+
+UNKNOWN: Api = _UnknownApi()
+
+
+@cache
+def apis() -> tuple[Api, ...]:
+    """Those of the registry, in its order."""
+    return tuple(import_module(f"activegraph_cli.llm.{module}").API for module in REGISTRY)
+
+
+def providers() -> list[Provider]:
+    return list(dict.fromkeys(api.provider for api in apis()))
+
+
+def api_at(path: str) -> tuple[Api, str | None]:
+    """The API whose path this is, and what the path does. A query is ignored."""
+    path = path.partition("?")[0]
+    for api in apis():
+        if operation := api.operation_at(path):
+            return api, operation
+    return UNKNOWN, None
+
+
+def usage_in(reply: object) -> object:
+    """The object in which a reply of any API counts its tokens."""
+    return next(filter(None, (api.usage_in(reply) for api in apis())), None)
+
+
+def tokens_in(usage: object) -> Tokens:
+    """Read that object. Hosts mix the APIs' names, so each count comes from the first API that finds it."""
+    counts: dict[str, int] = {}
+    for api in apis():
+        for name, count in api.counts_in(usage).items():
+            if count is not None:
+                counts.setdefault(name, count)
+    return Tokens(**counts)

@@ -1,0 +1,254 @@
+"""OpenAI's chat completions, which Ollama, llama.cpp, vLLM and most gateways speak too.
+
+Its older completions and its embeddings are here as well, since they count their tokens alike.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from activegraph_cli.jsontext import Pairs, Raw
+from activegraph_cli.jsontext.access import count_at, items_at, member, string_at
+from activegraph_cli.llm.api import CHAT, COMPLETION, EMBEDDINGS, AskableApi
+from activegraph_cli.llm.endpoint import Endpoint, Provider, first_set
+from activegraph_cli.llm.message import Message, Part, assistant_message, message_in, new_id, tool_calls_in
+from activegraph_cli.llm.question import ModelAnswer
+from activegraph_cli.llm.reply import UnusableReply, joined, latest, no_text, text_of
+from activegraph_cli.llm.server_event import CLOSING, DONE, FAILURE, LAST, MORE, ServerEvent
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+    from activegraph_cli.llm.message import GivenAnswer
+    from activegraph_cli.llm.question import Question
+
+OPENAI = Provider("openai", "https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",))
+_ACCOUNT_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+# What `llm` keeps in a message for other providers, and this API would refuse.
+_FOREIGN_FIELDS = ("thinking_blocks", "is_error")
+# DeepSeek's and OpenRouter's.
+_REASONING_FIELDS = ("reasoning_content", "reasoning_details")
+# The strings of a delta that some servers repeat in each chunk. Any other string comes in pieces.
+_REPEATED = ("role", "id", "type", "format")
+# The types of the entries of an array that come in pieces: Mistral's blocks, and OpenRouter's reasoning.
+_IN_PIECES = ("text", "thinking", "reasoning.text", "reasoning.summary")
+
+
+class ChatApi(AskableApi):
+    provider = OPENAI
+    paths: ClassVar = {"/chat/completions": CHAT, "/completions": COMPLETION, "/embeddings": EMBEDDINGS}
+    system_fields = ()
+    turn_fields = ("messages", "input", "prompt")
+
+    def endpoint_in(self, environment: Mapping[str, str]) -> Endpoint:
+        endpoint = Endpoint(environment, self.provider, "/chat/completions")
+        for header, variable in _ACCOUNT_HEADERS.items():
+            if first_set(environment, variable):
+                endpoint.headers[header] = endpoint.header_value(variable)
+        endpoint.authorize("OPENAI_CUSTOM_HEADERS")
+        return endpoint
+
+    def request_for(self, question: Question, endpoint: Endpoint, is_streamed: bool) -> dict[str, object]:
+        messages = [Pairs(pair for pair in turn if pair[0] not in _FOREIGN_FIELDS) for turn in question.conversation]
+        request: dict[str, object] = {"model": question.model, "messages": messages}
+        if question.tools:
+            request["tools"] = question.tools
+        if is_streamed:
+            request |= {"stream": True, "stream_options": {"include_usage": True}}
+        if question.max_tokens is not None:
+            # OpenAI's reasoning models refuse the old name, and some compatible servers silently ignore the new one.
+            name = "max_completion_tokens" if endpoint.is_under("api.openai.com") else "max_tokens"
+            request[name] = question.max_tokens
+        if question.temperature is not None:
+            request["temperature"] = Raw(question.temperature)
+        if (schema := question.schema) is not None:
+            from activegraph_cli.llm.subsets import is_strict_for_openai
+
+            described = {"name": "answer", "schema": Raw(schema), "strict": is_strict_for_openai(schema)}
+            request["response_format"] = {"type": "json_schema", "json_schema": described}
+        return request
+
+    def mended(self, request: dict[str, object], complaint: str) -> dict[str, object] | None:
+        """Rename the limit on tokens, for a gateway that passes on OpenAI's demand for the new name."""
+        if "max_tokens" not in request or "max_completion_tokens" not in complaint:
+            return None
+        return {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in request.items()}
+
+    def answer_in(self, reply: Pairs, question: Question) -> ModelAnswer:
+        if not (choices := items_at(reply, "choices")):
+            raise UnusableReply("the reply has no choices")
+        message, finish_reason = member(choices[0], "message"), string_at(choices[0], "finish_reason")
+        if refusal := string_at(message, "refusal"):
+            raise UnusableReply(f"the model refused: {refusal}")
+        if finish_reason in ("content_filter", "error"):
+            raise UnusableReply(f"the provider stopped the answer ({finish_reason})")
+        text, calls, is_cut_off = _text_of(message), tool_calls_in(message), finish_reason == "length"
+        if text is None and not calls:
+            raise no_text(finish_reason, is_cut_off)
+        answer = ModelAnswer(text or "", finish_reason, is_cut_off)
+        answer.tool_calls = calls
+        answer.reasoning = {name: value for name in _REASONING_FIELDS if (value := member(message, name))}
+        return answer
+
+    def message_in(self, reply: object) -> Message | None:
+        if choices := items_at(reply, "choices"):
+            if isinstance(message := member(choices[0], "message"), Pairs):
+                return message_in(Pairs([*message, ("role", "assistant")]))
+            return assistant_message(member(choices[0], "text"))
+        vectors = tuple(Part("embedding") for item in items_at(reply, "data") if member(item, "embedding"))
+        return Message("assistant", vectors) if vectors or member(reply, "choices") == [] else None
+
+    def counts_in(self, usage: object) -> dict[str, int | None]:
+        return {
+            "used": count_at(usage, "prompt_tokens"),
+            "made": count_at(usage, "completion_tokens"),
+            "total": count_at(usage, "total_tokens"),
+            "cached": count_at(usage, "prompt_tokens_details", "cached_tokens") or None,
+        }
+
+    def has_event(self, event: ServerEvent) -> bool:
+        return member(event.data, "choices") is not None
+
+    def meaning_of(self, event: ServerEvent) -> str:
+        if (meaning := super().meaning_of(event)) in (FAILURE, LAST):
+            return meaning
+        for choice in items_at(event.data, "choices"):
+            if member(choice, "finish_reason"):
+                return CLOSING
+            if isinstance(delta := member(choice, "delta"), Pairs) and any(value for _, value in delta):
+                meaning = MORE
+        return meaning
+
+    def text_in(self, event: ServerEvent) -> str:
+        return "".join(_text_of(member(choice, "delta")) or "" for choice in items_at(event.data, "choices")[:1])
+
+    def is_whole(self, events: list[ServerEvent]) -> bool:
+        """Some servers leave out the [DONE], so a choice that has finished is enough."""
+        return any(event.meaning == CLOSING for event in events)
+
+    def assembled(self, events: list[ServerEvent], usage: Pairs) -> dict[str, object]:
+        pieces: dict[int, list[object]] = defaultdict(list)
+        for event in events:
+            for piece in items_at(event.data, "choices"):
+                pieces[count_at(piece, "index") or 0].append(piece)
+        # Azure's content filter sends chunks of its own, whose id and model are empty.
+        reply = latest(event.data for event in events if member(event.data, "id") != "")
+        reply.pop("obfuscation", None)
+        choices = [_choice(pieces[index]) for index in sorted(pieces)]
+        return reply | {"object": "chat.completion", "choices": choices, "usage": usage or None}
+
+    def asking_for_usage(self, path: str, request: object) -> dict[str, object] | None:
+        if not (isinstance(request, Pairs) and self.is_streamed(path, request)):
+            return None
+        options = member(request, "stream_options")
+        if self.operation_at(path) == EMBEDDINGS or member(options, "include_usage"):
+            return None
+        return dict(request) | {"stream_options": latest([options]) | {"include_usage": True}}
+
+    def is_only_usage(self, event: ServerEvent) -> bool:
+        return member(event.data, "choices") == [] and bool(member(event.data, "usage"))
+
+    def refuses_usage(self, error: bytes | bytearray) -> bool:
+        return b"stream_options" in error or b"include_usage" in error
+
+    def made_up_reply(self, model: str, answer: GivenAnswer) -> dict[str, Any]:
+        message: dict[str, object] = {"role": "assistant", "content": answer.text}
+        if answer.calls:
+            message |= {"content": answer.text or None, "tool_calls": answer.tool_calls}
+        return {
+            "id": new_id("chatcmpl"),
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": model,
+            "choices": [{"index": 0, "message": message, "finish_reason": answer.finish_reason}],
+            "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+        }
+
+    def made_up_events(self, reply: dict[str, Any], request: object) -> Iterator[ServerEvent]:
+        head = {name: reply[name] for name in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+        (choice,) = reply["choices"]
+        delta = dict(choice["message"])
+        if "tool_calls" in delta:
+            delta["tool_calls"] = [{"index": n} | call for n, call in enumerate(delta["tool_calls"])]
+        yield ServerEvent.of(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
+        yield ServerEvent.of(head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]})
+        if member(request, "stream_options", "include_usage") is True:
+            yield ServerEvent.of(head | {"choices": [], "usage": reply["usage"]})
+        yield ServerEvent.of(DONE)
+
+
+API = ChatApi()
+
+
+def _text_of(message: object) -> str | None:
+    text = string_at(message, "content")
+    return text_of(items_at(message, "content")) if text is None else text
+
+
+def _choice(pieces: list[object]) -> dict[str, object]:
+    choice = latest(pieces)
+    choice["finish_reason"] = next(filter(None, (member(piece, "finish_reason") for piece in pieces)), None)
+    if choice.pop("delta", None) is not None:
+        choice["message"] = _merged("delta", [member(piece, "delta") for piece in pieces])
+    for name in choice.keys() & {"text", "logprobs"}:
+        choice[name] = _merged(name, [member(piece, name) for piece in pieces])
+    return choice
+
+
+def _merged(name: str, values: list[object]) -> object:
+    """Put together the values that one member had in the chunks.
+
+    As in OpenAI's SDK, strings are joined and objects merged whatever their names, so a host's own fields are kept.
+    """
+    if objects := [value for value in values if isinstance(value, Pairs)]:
+        members: dict[str, list[object]] = defaultdict(list)
+        for key, value in (pair for given in objects for pair in given):
+            members[key].append(value)
+        return {key: _merged(key, found) for key, found in members.items()}
+    if any(isinstance(value, list) for value in values):
+        entries: list[object] = []
+        for value in values:
+            if isinstance(value, list):
+                entries += value
+            elif value and name == "content":  # Mistral thinks in blocks, and goes on in plain text
+                entries.append(Pairs([("type", "text"), ("text", value)]))
+        return [_merged(name, pieces) for pieces in (_by_call if name == "tool_calls" else _by_entry)(entries)]
+    if name not in _REPEATED and any(type(value) is str for value in values):
+        return joined(values)
+    return next(filter(None, values), values[0])
+
+
+def _by_call(pieces: list[object]) -> list[list[object]]:
+    """Sort the pieces of tool calls by their call.
+
+    The index says which that is. But Google gives none, and some servers give 0 to every call, so a piece that has a
+    name and a new id begins a call too.
+    """
+    calls: list[list[object]] = []
+    by_index: dict[int | None, list[object]] = {}
+    for piece in pieces:
+        index, call_id = count_at(piece, "index"), member(piece, "id")
+        call = by_index.get(index)
+        if call and member(piece, "function", "name"):
+            is_another = call_id != member(call[0], "id") if call_id else index is None
+            call = None if is_another else call
+        if call is None:
+            call = by_index[index] = []
+            calls.append(call)
+        call.append(Pairs(pair for pair in piece if pair[0] != "index") if isinstance(piece, Pairs) else piece)
+    return calls
+
+
+def _by_entry(pieces: list[object]) -> list[list[object]]:
+    """Sort the pieces of any other array by their entry. OpenRouter may give 0 as every index, so types count too."""
+    entries: list[list[object]] = []
+    before = None
+    for piece in pieces:
+        kind = (member(piece, "type"), member(piece, "index"))
+        if kind != before or kind[0] not in _IN_PIECES:
+            entries.append([])
+        entries[-1].append(piece)
+        before = kind
+    return entries
