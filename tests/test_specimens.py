@@ -1,6 +1,6 @@
-"""What release 0.3.0 wrote still works with today's command, and what it offered is still there.
+"""The stores and recordings that released commands wrote work with today's command.
 
-scripts/make-specimens made the files. They stand for what users have on disk: if a test fails, mend the code.
+They stand for what users have on disk: if a test fails, mend the code. scripts/make-specimens adds a release's.
 """
 
 import json
@@ -11,12 +11,34 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from support import specimen_model
 from support.agents import ran
 from support.cli import ROOT, updated
+from support.models import KEY
 
-RELEASE = ROOT / "tests" / "specimens" / "0.3.0"
+SPECIMENS = ROOT / "tests" / "specimens"
+RELEASE = SPECIMENS / "0.3.0"
 # The folder in which the specimens were made.
 RECORDED_FOLDER = Path("/tmp/active-graph-specimen")
+# For each agent of scripts/specimens, the effects that its half-done run has still to have. Those of a model's turn are
+# named TOPIC-TURN.
+LEFT_TO_DO = {
+    "commands": ["outer", "last"],
+    "firing": ["cut"],
+    "fork": ["publish"],
+    "functions": ["second", "last"],
+    "gateway": ["claude-3"],
+    "held": ["pay"],
+    "llm": ["cut"],
+    "loop": ["tool-of-loop-2", "loop-3"],
+    "masked": ["cut"],
+    "mcp-pack": ["cut"],
+    "mcp-proxy": ["cut"],
+    "once": ["last"],
+    "parallel": ["slow", "last"],
+}
+# In these the first of those effects was cut off, and its step is given an id. An MCP server or a provider is not.
+RETRIED_WITH_A_STEP_ID = ("commands", "firing", "functions", "llm", "loop", "masked", "parallel")
 RECORDINGS = ("failed", "loop", "own-ctx", "parallel-chains", "parallel-quick", "parallel-slow", "parallel-xargs")
 PACKS = ("beliefs", "chat", "improve", "memory", "narrative", "planner", "react-agent", "recall-memory", "research")
 
@@ -26,12 +48,11 @@ def files_in(archive):
         return {member.name: opened.extractfile(member).read() for member in opened if member.isfile()}
 
 
-def unpack(ag, name):
-    """Puts a specimen's store and working files into the test's folder, and returns its run, which is live."""
-    for path, content in files_in(RELEASE / f"{name}.tar.xz").items():
+def extract(ag, archive):
+    """Puts a specimen's store and working files into the test's folder."""
+    for path, content in files_in(archive).items():
         (ag.cwd / path).parent.mkdir(parents=True, exist_ok=True)
         (ag.cwd / path).write_bytes(content)
-    return ag("runs", "--status", "live").lines[0]["run"]
 
 
 def resume(ag, status=0):
@@ -39,6 +60,119 @@ def resume(ag, status=0):
     before = len(ran(ag))
     ag("exec", "--key", "specimen", "--", "bash", "agent.sh", status=status)
     return ran(ag)[before:]
+
+
+def each_agent(test):
+    """Runs a test for each agent of each release that has them, with the path of its archive as `archive`."""
+    archives = sorted(SPECIMENS.glob("*/*.tar.xz"))
+    assert {name_of(archive) for archive in archives} == LEFT_TO_DO.keys()
+    return pytest.mark.parametrize("archive", archives, ids=lambda path: f"{path.parent.name}-{name_of(path)}")(test)
+
+
+def name_of(archive):
+    return archive.name.removesuffix(".tar.xz")
+
+
+def recording_of(archive):
+    return archive.with_name(f"{name_of(archive)}.jsonl")
+
+
+def step_ids(ag, effect):
+    """The AG_STEP of each time that an effect really happened."""
+    lines = [line.partition(" ") for line in (ag.cwd / "step-ids").read_text().splitlines()]
+    return [step_id for name, _, step_id in lines if name == effect]
+
+
+def assert_holds_what_was_stored(ag):
+    """Each run begins with the events that the release read in it, and has their digest."""
+    stored = {path.stem: path.read_text() for path in (ag.cwd / "expected").glob("*.events")}
+    assert stored
+    for run, events in stored.items():
+        digest = (ag.cwd / "expected" / f"{run}.digest").read_text().strip()
+        assert ag("events", "--run", run).out.startswith(events)
+        assert ag("verify", "--run", run, "--digest", digest).json["ok"]
+    assert ag("verify", "--all").json["ok"]
+
+
+def approve_the_payment(ag):
+    assert resume(ag, status=8) == []
+    ag("approve", "--run", "key:specimen", "p1", "--by", "reviewer")
+
+
+def settle_the_payment(ag):
+    assert resume(ag, status=8) == []
+    request = ag.events("--run", "key:specimen", "--type", "tool.requested")[-1]
+    ag("settle", "--run", "key:specimen", request["seq"], "--answer", "paid by hand\n")
+
+
+@each_agent
+def test_a_store_opens_whole(ag, archive):
+    extract(ag, archive)
+    stored = {path.stem: path.read_text().strip() for path in (ag.cwd / "expected").glob("*.digest")}
+    assert {run["run"]: ag("digest", "--run", run["run"]).json["digest"] for run in ag("runs").lines} == stored
+    assert_holds_what_was_stored(ag)
+
+
+@each_agent
+def test_a_half_done_run_resumes_and_repeats_nothing_that_was_finished(ag, model, archive):
+    extract(ag, archive)
+    name, before = name_of(archive), ran(ag)
+    model.default = lambda request: specimen_model.answer(request, ag.cwd)
+    if name == "held":
+        approve_the_payment(ag)
+    if name == "once":
+        settle_the_payment(ag)
+
+    resumed = ag("exec", "--key", "specimen", "--", "bash", "agent.sh")
+    assert ran(ag) == before + LEFT_TO_DO[name]
+    assert resumed.out == (ag.cwd / "expected" / "stdout").read_text()
+    if name in RETRIED_WITH_A_STEP_ID:
+        first, second = step_ids(ag, LEFT_TO_DO[name][0])
+        assert first == second != ""
+    assert ag("show", "--run", "key:specimen").json["status"] == "done"
+    assert_holds_what_was_stored(ag)
+
+    ag("export", "--run", "key:specimen", "-o", "resumed.jsonl")
+    assert ag("check", "resumed.jsonl", "--", "bash", "agent.sh").json["ok"]
+    assert ran(ag) == before + LEFT_TO_DO[name]
+
+
+@each_agent
+def test_a_recording_is_imported_and_exported_again_the_same(ag, archive):
+    recorded = recording_of(archive).read_text().splitlines()
+    run = ag("import", recording_of(archive)).json["run"]
+    exported = ag("export", "--run", run).out.splitlines()
+    if name_of(archive) == "firing":  # Its behaviour is not imported, and the closing record's `header` covers that.
+        assert json.loads(recorded.pop(1))["behavior"] == "worker"
+        assert json.loads(exported.pop())["digest"] == json.loads(recorded.pop())["digest"]
+    assert exported == recorded
+    assert ag("verify", "--all").json["ok"]
+
+
+@each_agent
+def test_a_recording_passes_its_check(ag, archive):
+    extract(ag, archive)
+    before = ran(ag)
+    assert ag("check", recording_of(archive), "--stdout", "expected/stdout", "--", "bash", "agent.sh").json["ok"]
+    assert ran(ag) == before
+
+
+def test_the_specimens_hold_no_secret_and_no_path_of_the_machine_that_made_them():
+    contents = [path.read_bytes() for path in SPECIMENS.glob("*/**/*.jsonl")]
+    contents += [content for archive in SPECIMENS.rglob("*.tar.xz") for content in files_in(archive).values()]
+    folders = rb"/(?:tmp|home|root|Users|opt|var|usr|work)/(?!bin/env )[\w.-]+"
+    assert {path for content in contents for path in re.findall(folders, content)} == {bytes(RECORDED_FOLDER)}
+    assert not any(KEY.encode() in content for content in contents)
+
+
+# The specimens of 0.3.0 are laid out in another way, and have their own agents.
+
+
+def unpack(ag, name):
+    """Extracts a specimen of 0.3.0, and returns its run, which is live."""
+    extract(ag, RELEASE / f"{name}.tar.xz")
+    assert ag("verify", "--all").json["ok"]
+    return ag("runs", "--status", "live").lines[0]["run"]
 
 
 def payloads(ag, run, type):
@@ -223,13 +357,6 @@ def test_a_packs_run_opens_and_its_commands_go_on(ag, pack):
     assert len(events) > len(recorded)
     assert events[: len(recorded)] == recorded
     assert ag("verify").json["ok"]
-
-
-def test_the_specimens_hold_no_path_of_the_machine_that_made_them():
-    contents = [path.read_bytes() for path in RELEASE.rglob("*.json*")]
-    contents += [content for archive in RELEASE.rglob("*.tar.xz") for content in files_in(archive).values()]
-    paths = {path for content in contents for path in re.findall(rb"/(?:tmp|home|root|Users|opt|var)/[\w.-]+", content)}
-    assert paths == {bytes(RECORDED_FOLDER)}
 
 
 def test_the_released_surface_has_only_grown():
