@@ -80,6 +80,25 @@ def test_the_result_describes_the_file_and_a_dash_prints_it(ag, story):
     assert {entry.name for entry in ag.cwd.iterdir()} == {"a.html", "store"}
 
 
+def test_a_large_diff_is_cut_to_its_limits_and_keeps_every_digit(ag, run):
+    ag.batch(created("wide", {f"f{n}": BIG for n in range(21)}))
+    fork = ag.fork(run, 2)
+    wider = updated("wide#1", {f"f{n}": BIG + 1 for n in range(21)})
+    ag.batch(wider, *(created("a", {"n": n}) for n in range(20_000)), run=fork)
+    left_out = ag("report", "-o", "a.html", "--run", fork, "--against", run).json["left_out"]
+    assert any("the first 20,000 objects" in gap for gap in left_out)
+    assert any("not listed: 19,500" in gap for gap in left_out)
+
+    data = data_of(ag.cwd / "a.html")
+    objects = data["diff"]["objects"]
+    assert objects["counts"] == {"added": 19_999, "removed": 0, "changed": 1}
+    assert [row["key"] for row in objects["rows"]] == [["wide#1"], *([f"a#{n}"] for n in range(1, 500))]
+    wide = objects["rows"][0]
+    assert (len(wide["paths"]), wide["more"]) == (20, True)
+    assert [data["texts"][number] for number in wide["paths"][0][1:]] == [str(BIG), str(BIG + 1)]
+    assert len(ag("diff", run, fork).json["objects"]["added"]) == 20_000
+
+
 def test_a_short_options_value_is_never_an_option(ag, story):
     assert ag("report", "-o", "--help").json["path"] == str(ag.cwd / "--help")
     assert "-o" in ag("report", "-o", status=2).message

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
+from activegraph_cli.graph.diff import GraphDiff
 from activegraph_cli.inspection.calls import Calls, glimpse_of
 from activegraph_cli.inspection.comparison import Comparison
 from activegraph_cli.inspection.overview import Overview
 from activegraph_cli.inspection.states import with_state
 from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.log.model import LABEL_FIELDS
-from activegraph_cli.pictures.report import comparison, figures, trials
+from activegraph_cli.pictures.report import figures, trials
 from activegraph_cli.pictures.report.conversation import Conversation
 from activegraph_cli.pictures.report.history import History
 from activegraph_cli.pictures.report.texts import Texts, name
@@ -20,6 +22,9 @@ from activegraph_cli.write.hidden_kinds import hidden_kinds
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from activegraph_cli.graph.diff import GraphDifference
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.interface import Log
     from activegraph_cli.session import Session
@@ -27,6 +32,8 @@ if TYPE_CHECKING:
 MAX_EVENTS = 20_000
 _MAX_EARLIER_FAILURES = 200
 _ASKED_CHARS = 160
+# Of the diff's objects, and of its edges.
+_MAX_COMPARED, _MAX_DIFFERENCES, _MAX_FIELDS = 20_000, 500, 20
 
 
 class Contents:
@@ -133,18 +140,38 @@ def _add_trials(contents: Contents, log: Log, graph: Graph) -> None:
 
 
 def _add_diff(contents: Contents, session: Session, old: Graph, new: Graph) -> None:
-    found = comparison.Comparison(old, new, contents.texts, hidden_kinds(session, old.run, new.run))
+    found = GraphDiff(old, new, hidden_kinds(session, old.run, new.run), _MAX_COMPARED)
+    objects, unlisted_objects = _listed(found.objects(), contents.texts)
+    edges, unlisted_edges = _listed(found.edges(), contents.texts)
     contents.sections["diff"] = {
         "against": old.run.id,
         "shared": found.shared,
         "totals": figures.totals(session.log.usage(old.run)),
         "calls": Comparison(session, old.run, new.run).described(),
-        "objects": found.objects,
-        "edges": found.edges,
+        "objects": objects,
+        "edges": edges,
     }
     hint = f"`active-graph diff {old.run.id} {new.run.id}` has them all."
     if found.is_partial:
-        limit = f"the first {comparison.MAX_COMPARED:,} objects, or edges, that each run touched"
+        limit = f"the first {_MAX_COMPARED:,} objects, or edges, that each run touched"
         contents.gaps.append(f"Differences beyond {limit}, or with very long names. {hint}")
-    if found.unlisted:
-        contents.gaps.append(f"Differences that are counted and not listed: {found.unlisted:,}. {hint}")
+    if unlisted := unlisted_objects + unlisted_edges:
+        contents.gaps.append(f"Differences that are counted and not listed: {unlisted:,}. {hint}")
+
+
+def _listed(found: Iterable[GraphDifference], texts: Texts) -> tuple[dict[str, object], int]:
+    """Counts the differences, and lists the first ones field by field. Returns that, and how many are not listed."""
+    counts = {"added": 0, "removed": 0, "changed": 0}
+    rows: list[object] = []
+    for key, old, new in found:
+        change = "added" if old is None else "removed" if new is None else "changed"
+        counts[change] += 1
+        if len(rows) < _MAX_DIFFERENCES:
+            values = (MISSING if data is None else parse(data or "{}") for data in (old, new))
+            fields = list(islice(differences(*values), _MAX_FIELDS + 1))
+            paths = [
+                (name(path), *(None if value is MISSING else texts.add(dumps(value)) for value in pair))
+                for path, *pair in fields[:_MAX_FIELDS]
+            ]
+            rows.append({"change": change, "key": [*map(name, key)], "paths": paths, "more": len(fields) > _MAX_FIELDS})
+    return {"counts": counts, "rows": rows}, sum(counts.values()) - len(rows)
