@@ -43,7 +43,7 @@ def test_an_installed_package_runs(tmp_path, source, name):
     assert sh(command, "exec", "--key", "k", "--", "sh", "-c", script, **bare).startswith("made")
     sh(command, "export", "--run", "key:k", "-o", "run.jsonl", **bare)
     sh(command, "check", "run.jsonl", "--", "sh", "-c", script, **bare)
-    sh(command, "check", ROOT / "tests" / "specimens" / "0.3.0" / "packs" / "beliefs.jsonl", **bare)
+    sh(command, "check", ROOT / "tests" / "specimens" / "0.3.0" / "packs" / "chat.jsonl", **bare)
     assert sh(command, "help", "emit").startswith("usage: emit")
     assert len(next(venv.glob("lib/*/site-packages/activegraph_cli/build.stamp")).read_text()) == 12
     assert ("import re" in command.read_text()) <= (" " in name)

@@ -100,9 +100,6 @@ class EffectiveRun:
     def marks_at(self, seq: int) -> marks.Marks:
         return self._marks.get(seq, marks.NONE)
 
-    def has_mark(self, name: str) -> bool:
-        return any(name in found for found in self._marks.values())
-
     @property
     def last_attempt(self) -> int:
         """The seq at which the script's last attempt is known to have begun."""

@@ -31,10 +31,7 @@ class Order:
         # The scripts and firings, by fire key, of whose order nothing can be said.
         self._unordered = set(self._resumed_out_of_order())
         self._stretches = _stretches(recorded.ending_marks.numbers(marks.ORDER))
-        overlapped = self._join_overlapping()
-        # Release 0.3 noted too little to tell which steps ran side by side, and so any overlap freed them all.
-        if not has_timings(recorded):
-            self._unordered |= overlapped
+        self._join_overlapping()
 
     def moved(self) -> Iterator[tuple[Step, Step]]:
         """Each step that now comes after one that it came before, with that other one."""
@@ -67,28 +64,23 @@ class Order:
         is_known = first <= seq <= last and (step.event.idem or seq in self._recorded.history.calls)
         return (place, seq) if is_known else None
 
-    def _join_overlapping(self) -> set[str]:
-        """Returns the fire keys in which any steps overlapped."""
-        found = set()
-        for fire_key, spans in self._recorded.spans.items():
+    def _join_overlapping(self) -> None:
+        for spans in self._recorded.spans.values():
             for one, other in overlapping(spans):
                 self.sections.join(one, other)
-                found.add(fire_key)
         for spans in self._rerun.spans.values():
             for pair in overlapping(spans):
                 twins = [self._twins.get(seq) for seq in pair]
                 self.sections.join(*(twin.event.seq if twin else -seq for seq, twin in zip(pair, twins, strict=True)))
-                found |= {twin.fire_key for twin in twins if twin}
         for spans in self._recorded.spans.values():
             self.sections.add_neighbours(spans)
-        return found
 
     def _resumed_out_of_order(self) -> Iterator[str]:
         """Where a call was made up for later, and `run.ended` does not say in which order the steps were then taken."""
         recorded, at_end = self._recorded, self._recorded.ending_marks
         if at_end.is_true(marks.REORDERED) and marks.ORDER not in at_end:
             yield ""
-        is_accounted_for = has_timings(recorded) and marks.UNREACHED in at_end
+        is_accounted_for = marks.UNREACHED in at_end
         steps = [span.seq for span in recorded.spans.get("", ())]
         for call, again in recorded.superseded:
             has_steps_between = bisect_right(steps, call.seq) < bisect_right(steps, again.seq - 1)
@@ -100,13 +92,6 @@ def is_unchanged(recorded: EffectiveRun, twins: dict[int, Step]) -> bool:
     """Whether every step is in the order of the log, as it was recorded. Then nobody need ask which ones overlapped."""
     in_order = all(one.event.seq < other.event.seq for one, other in pairwise(twins.values()))
     return in_order and marks.ORDER not in recorded.ending_marks
-
-
-def has_timings(run: EffectiveRun) -> bool:
-    """Whether the run says when its steps began, as all do since release 0.4 that have a call or an overlap."""
-    if any(call.step_id for call in run.calls):
-        return True
-    return run.has_mark(marks.LEAD_MS) and any(span.lead_ms for spans in run.spans.values() for span in spans)
 
 
 def _stretches(order: list[int]) -> list[tuple[int, int, int]]:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from activegraph_cli.check import replaying
 from activegraph_cli.check.backfill import filler_for, without_id
 from activegraph_cli.check.feed import Feed
-from activegraph_cli.check.order import has_timings
 from activegraph_cli.db import layout
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.log import validate
@@ -137,10 +136,9 @@ class Rerun:
                 backfill.add_settlement(events, proposal, gap, is_before_last=events[0].seq < last_attempt)
                 self.excused.update(event.seq for event in events)
         backfill.add_outside([effective.event(seq) for seq in sorted(effective.from_outside - self.excused)])
-        if has_timings(effective):
-            sections, spans = Sections(), effective.spans.get("", [])
-            sections.add(spans)
-            self.attempt.pacing.add(spans, sections, self._identity_of_emit)
+        sections, spans = Sections(), effective.spans.get("", [])
+        sections.add(spans)
+        self.attempt.pacing.add(spans, sections, self._identity_of_emit)
 
     def _identity_of_emit(self, seq: int) -> bytes:
         event = self._effective.event(seq)

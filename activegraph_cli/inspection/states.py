@@ -93,5 +93,5 @@ def _state_of(log: Log, run: Run, summary: dict[str, Any], attempt: dict[str, An
             return HELD
     if attempt.get("held_at") == str(summary["last_seq"]):
         return HELD
-    # Release 0.3 noted no attempts, but only `exec` gives a key.
+    # A stored run may have no notes of its attempts, but only `exec` gives a key.
     return STOPPED if attempt or (keys_in(summary["tags"]) and not summary["parent"]) else IDLE

@@ -114,7 +114,7 @@ class Marks:
         if ctx:
             names = names_on(type)
             self._values = {key[1:-1]: text for key, text in members_by_spelling(ctx).items() if key[1:-1] in names}
-        # Release 0.3 escaped nothing. But what a script emitted as a step was never a request of the runtime's.
+        # A store may hold a script's own ctx unescaped. What a script emitted as a step is no request of the runtime's.
         if CALL in self._values and self.is_step_of_script(idem):
             self._values = {name: value for name, value in self._values.items() if name in _ON_ANY_EVENT}
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import Error, InvalidError, quoted
 from activegraph_cli.packformat.content import MANIFEST, Installed, hash_of, read_folder
 from activegraph_cli.packformat.manifest import read_pack
-from activegraph_cli.packformat.released import released_files
 from activegraph_cli.packformat.table import did_you_mean
 
 if TYPE_CHECKING:
@@ -37,8 +36,8 @@ def bundled(name: str) -> Pack | None:
 
 
 def installed(session: Session, content_hash: str) -> Pack | None:
-    """The pack with this hash, if the store has it or a release did."""
-    files = Installed(session.log.packs, content_hash) or (content_hash and released_files(content_hash))
+    """The pack with this hash, if the store has it."""
+    files = Installed(session.log.packs, content_hash)
     return read_pack(files, content_hash) if files else None
 
 

@@ -156,8 +156,7 @@ class History:
                 # Calls without a response wait under -1, since any later try supersedes them.
                 if attempt < 0 or (call.attempt and attempt != call.attempt):
                     served = kept[call.fire_key, call.identity, call.attempt]
-                    # Release 0.3, which gave no step ids, served an empty answer like any other.
-                    again = (c for c in earlier if c.seq not in served and (c.outcome != EMPTY or call.step_id))
+                    again = (c for c in earlier if c.seq not in served)
                     found |= dict.fromkeys((c.seq for c in again), call)
                     earlier[:] = [c for c in earlier if c.seq not in found]
             if not call.ok:

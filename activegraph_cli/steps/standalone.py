@@ -77,7 +77,7 @@ def for_gate(log: Log, run: Run, request: str, judging: str, is_offline: bool) -
             return turn
         if n >= _MAX_GATE_CALLS_SEARCHED:
             break
-    # Release 0.3 served a gate the latest answer, and its recordings hold no other.
+    # CHANGE is a hash of the unmasked change, so under a mask no recorded call has today's.
     turn.answer = latest_answer(log, run, request).answer if is_offline else None
     return turn
 

@@ -80,7 +80,7 @@ class Cases:
     def overlaps(self, sketch: list[str]) -> bool:
         return not {mark[-5:].hex() for mark in (*self._marks, *self._contents.values())}.isdisjoint(sketch)
 
-    def require_apart(self, session: Session, holdout: Cases, by_content: bool = True) -> None:
+    def require_apart(self, session: Session, holdout: Cases) -> None:
         """Refuse a held-out set that has these cases' ids, or the same cases under other ids."""
         own = {content: case_id for case_id, content in self._contents.items()}
         twins = [(case_id, own[content]) for case_id, content in holdout._contents.items() if content in own]
@@ -93,7 +93,7 @@ class Cases:
             raise InvalidError(
                 f"the held-out set must share no id with the cases, and both have {quoted(shared)}", hint=hint
             )
-        if twins and by_content:
+        if twins:
             told = f"{len(twins)} of the {len(holdout.lines)} held-out cases are among the cases too"
             example = f"{quoted(twins[0][0])} is {quoted(twins[0][1])} under another id"
             told += f": {example}" if holdout._id_field else f", such as {quoted(holdout.lines[twins[0][0]])}"

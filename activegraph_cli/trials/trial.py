@@ -76,8 +76,7 @@ def run_trial(session: Session, run: Run, terms: Terms, label: str, again: bool)
             attempt.move_to(own.last_seq)
         if earlier and earlier.is_complete and (own or (not again and _still_stands(earlier))):
             return earlier.described() | {"run": run.id} | ({} if own else {"from_record": True})
-        # An earlier release may have begun or recorded this trial, and it compared only ids.
-        terms.cases.require_apart(session, terms.holdout, by_content=not (alike or (attempt and attempt.is_replay)))
+        terms.cases.require_apart(session, terms.holdout)
         Forks(session, run).require_budget()
         trial = _Trial(session, run, terms, records, earlier if earlier and not earlier.is_complete else None)
         trial.make(label, baseline_seq)

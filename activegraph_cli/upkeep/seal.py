@@ -114,7 +114,7 @@ def record(catalog: Database, seg_id: int, state: str, edition: Edition) -> None
 
 
 def update_rollups(files: Files, seg_id: int) -> None:
-    """Count a segment again if an earlier release sealed it, so that `stats` need not open it each time."""
+    """Count a segment again if its roll-ups lack figures, so that `stats` need not open it each time."""
     if rollups.are_outdated(files.catalog, seg_id):
         usage = segment_usage(files, vocabulary.event_types(files), seg_id, files.segment(seg_id))
         with files.changing_catalog() as catalog:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.errors import InvalidError, UnauthorizedError, quoted
+from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.jsontext.compare import same_value
 from activegraph_cli.jsontext.native import to_json
@@ -113,13 +113,7 @@ class _Plan:
         self._head = session.log.events.head(self._run)
         self._rules = rules_of(session, Scope(session).visible_run(run_id))
         self._steps: list[tuple[str, Draft]] = []
-        self._packs: dict[str, Pack | None] = {name: self._if_installed(name) for name in self._rules.enabled}
-
-    def _if_installed(self, name: str) -> Pack | None:
-        try:
-            return self._rules.loaded(name).pack
-        except UnauthorizedError:
-            return None
+        self._packs: dict[str, Pack | None] = {name: self._rules.installed(name) for name in self._rules.enabled}
 
     def remove(self, name: str) -> None:
         if name not in self._packs:
@@ -178,7 +172,9 @@ class _Plan:
         return {"seq": receipt.seq, **others}
 
     def _having(self, role: str) -> list[str]:
-        return [name for name, pack in self._packs.items() if role in (pack.roles if pack else [name])]
+        """The packs that fill a role. One that is not installed is taken to be like the bundled one of its name."""
+        known = {name: pack or sources.bundled(name) for name, pack in self._packs.items()}
+        return [name for name, pack in known.items() if role in (pack.roles if pack else [name])]
 
     def _require_needs(self, pack: Pack) -> None:
         for need in pack.needs:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.spending import Spending
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.packformat.loaded import Loaded
+    from activegraph_cli.packformat.model import Pack
     from activegraph_cli.packformat.policies import Policies
     from activegraph_cli.session import Session
 
@@ -94,25 +95,16 @@ class Rules:
         return [self.loaded(name) for name in self.enabled]
 
     def loaded(self, name: str) -> Loaded:
-        from activegraph_cli.packformat import sources
         from activegraph_cli.packformat.loaded import Loaded
 
         enabled, run_id = self.enabled[name], self._run.id
-        pack = sources.installed(self._session, enabled.hash)
-        if pack is None and not self._session.log.is_shared:  # on a shared log, another host may have loaded it
-            pack = sources.bundled(name)
-        if pack is None or (pack.name, pack.hash) != (name, enabled.hash):
-            import shlex
-
-            given = [
-                f"--set={key}={value if type(value) is str else dumps(value)}" for key, value in parse(enabled.given)
-            ]
-            line = shlex.join(
-                ["active-graph", "pack-load", "--run", run_id, name if sources.bundled(name) else "DIR", *given]
-            )
+        if (pack := self.installed(name)) is None:
+            missing = [other for other in self.enabled if self.installed(other) is None]
+            line = " && ".join(map(self._command_to_load, missing))
+            also = " and the others that are missing" if len(missing) > 1 else ""
             raise UnauthorizedError(
                 f"run {run_id} has the pack {quoted(name)} ({enabled.hash[:12]}), which is not installed here",
-                hint=f"`{line}` installs it, and `pack-unload` goes on without it",
+                hint=f"`{line}` installs it{also}, and `pack-unload` goes on without it",
             )
         settings: str = enabled.settings
         if pack.command_settings:
@@ -123,6 +115,26 @@ class Rules:
 
             settings = to_json(trusted_only(self._session.log.packs, pack, json.loads(settings)), "settings")
         return Loaded(pack, settings, self._session.folder, run_id)
+
+    def installed(self, name: str) -> Pack | None:
+        """The run's pack of this name, if this host has the very files that the run loaded."""
+        from activegraph_cli.packformat import sources
+
+        wanted = self.enabled[name].hash
+        pack = sources.installed(self._session, wanted)
+        if pack is None and not self._session.log.is_shared:  # on a shared log, another host may have loaded it
+            pack = sources.bundled(name)
+        return pack if pack and (pack.name, pack.hash) == (name, wanted) else None
+
+    def _command_to_load(self, name: str) -> str:
+        import shlex
+
+        from activegraph_cli.packformat import sources
+
+        given = parse(self.enabled[name].given)
+        settings = [f"--set={key}={value if type(value) is str else dumps(value)}" for key, value in given]
+        source = name if sources.bundled(name) else "DIR"
+        return shlex.join(["active-graph", "pack-load", "--run", self._run.id, source, *settings])
 
     @cached_property
     def hidden_kinds(self) -> frozenset[str]:

@@ -345,6 +345,16 @@ def test_a_run_whose_gate_asked_a_model_checks_clean(ag, run):
     ag("check", "run.jsonl", "--", "sh", "-c", NOTES)
 
 
+def test_a_gates_call_is_served_in_a_check_although_the_change_holds_masked_text(ag, run):
+    gate = '[gates.g]\nrun = ["active-graph", "call", "--name", "is-open", "--", "sh", "-c", "echo >>asked"]\n'
+    load(ag, gate + '[[policies]]\nkind = "note"\ngates = ["g"]\n')
+    script = """active-graph emit --type object.created --payload '{"kind":"note","data":"build-'$$'"}'"""
+    ag("exec", "--mask", "build-[0-9]+", "--", "sh", "-c", script)
+    (ag.cwd / "run.jsonl").write_text(ag("export").out)
+    assert ag("check", "run.jsonl", "--", "sh", "-c", script).json["ok"]
+    assert (ag.cwd / "asked").read_text() == "\n"
+
+
 def test_a_call_is_denied_or_runs_once_for_each_approval(ag, run):
     load(ag, policy("deny", "rm*", ["call"]) + policy("approval", "send", ["call"]))
     send = ("call", "--name", "send", "--fresh", "--", "sh", "-c", "echo >>sent")

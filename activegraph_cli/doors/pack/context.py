@@ -113,14 +113,17 @@ class Context(dict[str, Any]):
             run = session.log.runs.get(self.run)
             packs = [loaded.pack for loaded in rules_of(session, run).packs]
             default = protocols.InText if session.settings.llm_via else protocols.Native
-            chosen = protocols.protocol_of(recorded_requests(session, run)) or default
+            recorded = list(recorded_requests(session, run))
+            chosen = protocols.protocol_of(recorded) or default
+            taken = protocols.turns_without_step_ids(session.log, run, recorded)
         options: dict[str, Any] = {"system": system, "max_tokens": max_tokens, "temperature": temperature}
-        ask = partial(self.store.llm, self.run, model=model or self.settings.get("model") or None, **options)
+        llm = partial(self.store.llm, self.run, model=model or self.settings.get("model") or None, **options)
+
+        def ask(*args: Any, **kwargs: Any) -> dict[str, Any]:
+            return taken.pop(0) if taken else llm(*args, **kwargs)
+
         text = schema if schema is None or isinstance(schema, str) else to_json(schema, "schema")
-        protocol = chosen(ask, offers_of(tools, packs, self.tool), text)
-        if isinstance(protocol, protocols.InTextAsReleased):
-            protocol.declared = tuple(self._pack.tools)
-        return Conversation(protocol, use or self.tool, max_turns)
+        return Conversation(chosen(ask, offers_of(tools, packs, self.tool), text), use or self.tool, max_turns)
 
     def tool(self, name: str, input: object = "") -> str:
         """The output of a loaded pack's tool. Input that is not a string is sent as JSON."""

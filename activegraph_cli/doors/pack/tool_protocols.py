@@ -8,16 +8,18 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from activegraph_cli.calls.model import UnfitAnswerError
-from activegraph_cli.errors import Error, InvalidError, quoted, shortened
+from activegraph_cli.errors import Error, quoted, shortened
 from activegraph_cli.llm.structured import structured, without_reasoning
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import LLM_API, api_of
+from activegraph_cli.log.outcome import ANSWER, outcome_of
 from activegraph_cli.packformat.template import as_text
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from activegraph_cli.log.model import Event
+    from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Event, Run
 
 _OFFER = "You have these tools:"
 _MAX_RESULT_CHARS = 30_000
@@ -168,12 +170,8 @@ class InText(Protocol):
         if self._prompt:
             self.add_results([(text, False)])
             return
-        tools = [
-            f"- {offer.name}: {offer.description}" + f" Its input is JSON that fits {offer.schema}" * bool(offer.schema)
-            for offer in self._listed_offers()
-        ]
         how = 'Reply {"tool":NAME,"input":TEXT} to use one and see its result, or {"answer":...} once you are done.'
-        self._prompt = "\n".join([f"{text}\n\n{_OFFER}", *tools, how])
+        self._prompt = "\n".join([f"{text}\n\n{_OFFER}", *map(_listed, self._offers), how])
 
     def next_turn(self) -> Turn:
         try:
@@ -183,13 +181,7 @@ class InText(Protocol):
             return Turn([], fault=unfit.message)
 
     def add_results(self, results: list[tuple[str, bool]]) -> None:
-        self._add_result(_bounded(results[0][0]))
-
-    def _add_result(self, text: str) -> None:
-        self._prompt += f"\n\nYou: {self._last_turn}\nResult: {text}"
-
-    def _listed_offers(self) -> list[Offer]:
-        return self._offers
+        self._prompt += f"\n\nYou: {self._last_turn}\nResult: {_bounded(results[0][0])}"
 
     def _turn(self) -> Turn:
         said = json.loads(self._ask(self._prompt, schema=self._turn_schema())["text"])
@@ -200,40 +192,19 @@ class InText(Protocol):
             return Turn([], fault="the model gave neither a tool nor an answer")
         return Turn([], said["answer"])
 
-    def _input_schema(self) -> dict[str, Any]:
-        return {"type": ["string", "object", "array"]}
-
     def _turn_schema(self) -> dict[str, Any]:
         answer = json.loads(self._schema) if self._schema else {"type": "string"}
         # A reference is resolved from the root, so the definitions move there.
         shared = {key: answer.pop(key) for key in ("$schema", "$defs", "definitions") if key in answer}
         tool = {"type": "string", "enum": [offer.name for offer in self._offers]}
-        parts = {"tool": tool, "input": self._input_schema(), "answer": answer}
+        parts = {"tool": tool, "input": {"type": ["string", "object", "array"]}, "answer": answer}
         optional = {name: {"anyOf": [schema, {"type": "null"}]} for name, schema in parts.items()}
         return shared | {"type": "object", "properties": optional, "additionalProperties": False}
 
 
-class InTextAsReleased(InText):
-    """The text of release 0.3, whose recorded answers are served only to the very same requests.
-
-    Its input was a string, a malformed turn ended the firing, and the tools were listed in their `declared` order.
-    """
-
-    declared: tuple[str, ...] = ()
-
-    def next_turn(self) -> Turn:
-        if (turn := self._turn()).fault:
-            raise InvalidError(turn.fault)
-        return turn
-
-    def add_results(self, results: list[tuple[str, bool]]) -> None:
-        self._add_result(results[0][0])
-
-    def _listed_offers(self) -> list[Offer]:
-        return [offer for name in self.declared for offer in self._offers if offer.name == name]
-
-    def _input_schema(self) -> dict[str, Any]:
-        return {"type": "string"}
+def _listed(offer: Offer) -> str:
+    line = f"- {offer.name}: {offer.description}"
+    return f"{line} Its input is JSON that fits {offer.schema}" if offer.schema else line
 
 
 def protocol_of(recorded: Iterable[Event]) -> type[Protocol] | None:
@@ -242,8 +213,24 @@ def protocol_of(recorded: Iterable[Event]) -> type[Protocol] | None:
         if api_of(request.payload) == LLM_API and '"tools":' in request.payload:
             return Native
         if _OFFER in request.payload:
-            return InText if marks.STEP_ID in marks.Marks(request.type, request.ctx) else InTextAsReleased
+            return InText
     return None
+
+
+def turns_without_step_ids(log: Log, run: Run, recorded: Iterable[Event]) -> list[dict[str, Any]]:
+    """The answers in `run` to those requests of a conversation in text that are stored without a step id, in order.
+
+    Such a request has another schema than `InText` sends, so its answer is never served. Asked again, the model might
+    use a tool a second time with other words, and so the conversation goes on from these answers.
+    """
+    turns = []
+    for request in recorded:
+        if request.type == "llm.requested" and marks.STEP_ID not in marks.Marks(request.type, request.ctx):
+            response = next(log.events.responses(run, request.hash or b""), None)
+            if response and outcome_of(response.payload) == ANSWER and _OFFER in request.payload:
+                turns.append((json.loads(request.payload)["prompt"], json.loads(response.payload)))
+    # A try that took another path than the last one did is no part of the last prompt.
+    return [answer for prompt, answer in turns if turns[-1][0].startswith(prompt)]
 
 
 def _bounded(text: str) -> str:

@@ -56,7 +56,7 @@ def object_of(catalog: Database, seg_id: int, file_hash: bytes) -> Address:
 
 
 def end_of(catalog: Database, seg_id: int, rid: int) -> tuple[int, float | None] | None:
-    """A run's last seq and its cost. Release 0.3 noted no cost."""
+    """A run's last seq and its cost, which a catalog may lack."""
     seq, cost = (
         catalog.value("SELECT value FROM config WHERE key = ?", f"{_END}{seg_id}:{rid}{of}") for of in ("", _COST)
     )

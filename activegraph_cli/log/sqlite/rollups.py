@@ -37,8 +37,8 @@ def write(catalog: Database, seg_id: int, usage: Usage) -> None:
 def read(files: Files, seg_id: int) -> Usage | None:
     """A segment's stored figures, or None if they cannot be used.
 
-    That is so if there are none, if a run has been purged since, or if the Bash port or release 0.3 wrote them, which
-    omit some.
+    That is so if there are none, if a run has been purged since, or if they lack some of the `meta` rows, as the Bash
+    port's do.
     """
     sql = "SELECT dim, key, n, cost_usd, tokens, dur_ms_sum FROM seg_stats WHERE seg_id = ? ORDER BY dim"
     rows = files.catalog.rows(sql, seg_id)
@@ -63,5 +63,5 @@ def _unpurged_runs(catalog: Database, seg_id: int) -> int:
 
 
 def are_outdated(catalog: Database, seg_id: int) -> bool:
-    """Whether an earlier release sealed the segment."""
+    """Whether the segment's roll-ups lack the count of failures."""
     return not catalog.one("SELECT 1 FROM seg_stats WHERE seg_id = ? AND dim = 'meta' AND key = 'failed'", seg_id)
