@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from activegraph_cli.branches.promotions import Promotions, batch, minted_after
 from activegraph_cli.errors import Error, InvalidError
-from activegraph_cli.graph.merge import Merge
+from activegraph_cli.graph.merge import ForkMerge
 from activegraph_cli.log import validate
 from activegraph_cli.write.lifecycle import require_live
 from activegraph_cli.write.optimistic import until_unmoved, write
@@ -51,7 +51,7 @@ def _promote(session: Session, parent: Run, fork: Graph, actor: str, dry_run: bo
     base_seq = min(earlier.merged_seq, fork.seq)
     rules = rules_of(session, fork.run)
     own_ids = {kind for loaded in rules.packs for kind in loaded.pack.own_ids}
-    merge = Merge(target, fork, base_seq, earlier.parent_id, own_ids)
+    merge = ForkMerge(target, fork, base_seq, earlier.parent_id, own_ids)
     result: Fields = {"run": parent.id, "fork": fork.run.id, "base_seq": base_seq, "fork_seq": fork.seq}
     if count := len(merge.conflicts):
         raise Error(

@@ -111,12 +111,12 @@ class Tool:
 
     def _make(self, call: Call, terms: Terms) -> Outcome:
         from activegraph_cli.process.capture import CapturedProcess
-        from activegraph_cli.process.stderr import Relay
+        from activegraph_cli.process.stderr import StderrRelay
 
         session, settings = self._session, self._session.settings
         argv, more = self.started_as()
         with CapturedProcess(argv, call.variables | more, self._timeout_s, settings, session.folder) as command:
-            with Relay(call.stderr) as relay:
+            with StderrRelay(call.stderr) as relay:
                 command.run(self._stdin, session.caller.write, relay.descriptor)
             if command.left_a_child:
                 session.warn(

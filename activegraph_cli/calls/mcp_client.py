@@ -15,7 +15,7 @@ from mcp_types import CONNECTION_CLOSED, REQUEST_TIMEOUT
 
 from activegraph_cli.errors import Error
 from activegraph_cli.process.capture import TIMED_OUT
-from activegraph_cli.process.stderr import Relay, Tail
+from activegraph_cli.process.stderr import StderrRelay, StderrTail
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -36,13 +36,13 @@ class Connection:
 
     def __init__(self, name: str, target: list[str] | str, variables: dict[str, str], secrets: Mapping[str, str]):
         logging.getLogger("mcp").addHandler(logging.NullHandler())  # or it would print tracebacks
-        self.stderr = Tail(secrets)
+        self.stderr = StderrTail(secrets)
         self._name = name
         self._opened = opened = ExitStack()
         try:
             server: Any = target
             if isinstance(target, list):
-                relay = opened.enter_context(Relay(self.stderr))
+                relay = opened.enter_context(StderrRelay(self.stderr))
                 errlog = opened.enter_context(os.fdopen(relay.descriptor, "w", closefd=False))
                 server = stdio_client(StdioServerParameters(command=target[0], args=target[1:], env=variables), errlog)
             self._portal = opened.enter_context(start_blocking_portal())

@@ -41,11 +41,11 @@ def maintain(
     """
     from activegraph_cli.upkeep.abandon import abandon
     from activegraph_cli.upkeep.maintain import Maintenance
-    from activegraph_cli.upkeep.retention import Policy, check_keep_tags, plan
+    from activegraph_cli.upkeep.retention import RetentionRules, check_keep_tags, plan
 
     if older_than is None and (keep_last is not None or (keep_tag and abandon_after is None)):
         raise InvalidError("--keep-last and --keep-tag need --older-than", hint="--older-than 0 goes by them alone")
-    policy = None if older_than is None else Policy(older_than, keep_last or 0, keep_tag)
+    policy = None if older_than is None else RetentionRules(older_than, keep_last or 0, keep_tag)
     if keep_tag:
         entries = list(session.log.runs.entries())
         doomed = {*(plan(entries, policy).erased if policy else ())}

@@ -95,9 +95,9 @@ def trial(session: Session, run: str, change: str | None, pack: str | None, agai
     """
     from activegraph_cli.log.draft import check_size
     from activegraph_cli.trials.cases import Cases
-    from activegraph_cli.trials.change import Change
+    from activegraph_cli.trials.change import TrialChange
     from activegraph_cli.trials.evaluation import Limits
-    from activegraph_cli.trials.trial import Terms, run_trial
+    from activegraph_cli.trials.trial import TrialTerms, run_trial
 
     Scope(session).require_operator("run a trial")
     check_size(given["label"], "--label", 4096)
@@ -112,8 +112,8 @@ def trial(session: Session, run: str, change: str | None, pack: str | None, agai
         if is_wrong:
             raise InvalidError(message)
     found = session.log.runs.get(run)
-    terms = Terms(
-        change=Change(session, change, pack, given["settings"], given["actor"]),
+    terms = TrialTerms(
+        change=TrialChange(session, change, pack, given["settings"], given["actor"]),
         command=given["eval"],
         cases=Cases(session, given["cases"], given["id_field"]),
         holdout=Cases(session, given["holdout"], given["id_field"]),

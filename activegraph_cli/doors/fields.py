@@ -30,7 +30,7 @@ _EXPECTED = {
 }
 
 
-class Client(Caller):
+class FieldCaller(Caller):
     """A caller whose input is a field, and whose warnings are kept for the answer."""
 
     def __init__(self) -> None:
@@ -54,13 +54,13 @@ def offered(door: str) -> dict[str, Command]:
 
 
 def call(command: Command, fields: Mapping[str, str], session: Session, door: str) -> dict[str, object] | Iterable[str]:
-    """Call a command for a door. The session's caller must be a `Client`.
+    """Call a command for a door. The session's caller must be a `FieldCaller`.
 
     `fields` holds compact JSON texts, and null counts as not given.
     """
     result = command.call(session, given_in(command, fields, session, door), door)
     if isinstance(result, Exit):
-        assert isinstance(session.caller, Client)
+        assert isinstance(session.caller, FieldCaller)
         said = {"stderr": result.stderr} if result.stderr else {}
         return {"exit": result.status, "stdout": session.caller.output.decode(errors="surrogateescape"), **said}
     assert isinstance(result, dict) or hasattr(result, "__iter__"), "these doors offer only commands that give JSON"
@@ -87,7 +87,7 @@ def _by_field(command: Command, door: str) -> dict[str, Param]:
 
 
 def _feed(session: Session, name: str, text: str) -> None:
-    assert isinstance(session.caller, Client)
+    assert isinstance(session.caller, FieldCaller)
     if text[0] != "[":
         raise validate.refuse(name, "an array", value_at(text, 0)[0])
     # One a line, so that an error's line is the item's number.

@@ -278,14 +278,14 @@ class Store:
 
     def _steps(self, name: str, options: dict[str, Any], stdin: bytes | None) -> Iterator[Record | None]:
         """Run a command. Yields its one record, or else None and then the items of its list."""
-        command, client = commands.find(name), fields.Client()
+        command, client = commands.find(name), fields.FieldCaller()
         if command is None or "python" not in command.doors:
             raise InvalidError(
                 f"there is no command {quoted(name)} for Python", hint=", ".join(fields.offered("python"))
             )
         if self._on_warning:
             client.warn = self._on_warning  # type: ignore[assignment]
-        lines = _Lines(options.pop(command.stdin, ()) if command.stdin else ())
+        lines = _EventInput(options.pop(command.stdin, ()) if command.stdin else ())
         client.input = lines.read if stdin is None else reader_of(stdin)
         params = {param.name: param for param in command.params_at("python")}
         given = {
@@ -324,7 +324,7 @@ def _field(name: str, value: object, kind: object) -> str:
     return to_json(os.fspath(value) if isinstance(value, os.PathLike) else value, name)
 
 
-class _Lines:
+class _EventInput:
     """The caller's events as standard input. An exception of the caller's own passes through as it is."""
 
     def __init__(self, events: Iterable[JsonObject]) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from activegraph_cli.graph.snapshot import Graph
 
 
-class Merge:
+class ForkMerge:
     """A merge of one fork into its parent, worked out as `changes` and `conflicts`.
 
     The base is the fork's graph at `base_seq`. `promoted_as` gives the parent's id for an object that the fork

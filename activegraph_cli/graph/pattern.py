@@ -23,15 +23,15 @@ class Pattern:
         self.kinds: dict[str, str | None] = {}  # by variable, in the order of their first use
         self.links: list[tuple[str, bool]] = []
         self.absent: list[tuple[str, str, bool]] = []  # variable, edge kind, whether it is outgoing
-        reader = _Reader(text, "pattern")
+        reader = _PatternReader(text, "pattern")
         self._read_node(reader)
         while not reader.at_end():
             self.links.append(reader.link())
             self._read_node(reader)
         for edges in absent:
-            self._read_absent(_Reader(edges, "absent"))
+            self._read_absent(_PatternReader(edges, "absent"))
 
-    def _read_node(self, reader: _Reader) -> None:
+    def _read_node(self, reader: _PatternReader) -> None:
         reader.expect("(")
         if len(self.chain) == MAX_NODES:
             raise reader.fault(f"a pattern has at most {MAX_NODES} nodes")
@@ -48,7 +48,7 @@ class Pattern:
         self.kinds[variable] = kind
         self.chain.append(variable)
 
-    def _read_absent(self, reader: _Reader) -> None:
+    def _read_absent(self, reader: _PatternReader) -> None:
         while True:
             variable = reader.variable()
             if variable not in self.kinds:
@@ -59,7 +59,7 @@ class Pattern:
             reader.expect(",")
 
 
-class _Reader:
+class _PatternReader:
     """A cursor over a pattern's text, whose errors point at the column."""
 
     def __init__(self, text: str, field: str) -> None:

@@ -15,7 +15,7 @@ from activegraph_cli.llm.providers import OPENAI, PROVIDERS
 from activegraph_cli.llm.question import Answer, Question
 from activegraph_cli.llm.reply import UnusableReply, complaint_in, member, no_text, parsed
 from activegraph_cli.llm.via import ask_command
-from activegraph_cli.process.stderr import Tail
+from activegraph_cli.process.stderr import StderrTail
 
 _VARIABLES = {provider.name: (*provider.key_variables, *provider.url_variables) for provider in PROVIDERS}
 _TO_SET = {"openai": "OPENAI_API_KEY or OPENAI_BASE_URL", "anthropic": "ANTHROPIC_API_KEY or ANTHROPIC_BASE_URL"}
@@ -40,7 +40,7 @@ def ask(
     max_bytes: int,
     warn: Callable[[str], None],
     show: Callable[[str], None] | None = None,
-    stderr: Tail | None = None,
+    stderr: StderrTail | None = None,
 ) -> Answer:
     """Ask a provider, or the command `via`, which outranks it and is not retried.
 
@@ -50,7 +50,7 @@ def ask(
     question = _checked(question)
     deadline = Deadline(timeout_s)
     if via is not None:
-        return ask_command(via, question, environment, deadline, max_bytes, show, stderr or Tail({}))
+        return ask_command(via, question, environment, deadline, max_bytes, show, stderr or StderrTail({}))
     name = choose_provider(question.model, environment, provider)
     from activegraph_cli.llm import anthropic, openai  # a command needs no HTTP
     from activegraph_cli.llm.retries import RetryingClient

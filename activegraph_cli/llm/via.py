@@ -13,7 +13,7 @@ from activegraph_cli.llm.messages import tool_calls_in
 from activegraph_cli.llm.question import Answer, Question, Tokens
 from activegraph_cli.llm.reply import parsed, string_at
 from activegraph_cli.process.pipes import TimedOut, end_group, exchange, failure_of, is_held_open, passable, tethered
-from activegraph_cli.process.stderr import Relay, Tail
+from activegraph_cli.process.stderr import StderrRelay, StderrTail
 
 # Messages do not quote the command line, which may hold a key.
 _NAME = "the --via command"
@@ -26,10 +26,14 @@ def ask_command(
     deadline: Deadline,
     max_bytes: int,
     show: Callable[[str], None] | None,
-    stderr: Tail,
+    stderr: StderrTail,
 ) -> Answer:
     output, decoder = bytearray(), codecs.getincrementaldecoder("utf-8")(errors="replace")
-    with Relay(stderr) as relay, _start(command, question, environment, relay.descriptor) as process, tethered(process):
+    with (
+        StderrRelay(stderr) as relay,
+        _start(command, question, environment, relay.descriptor) as process,
+        tethered(process),
+    ):
         try:
             for _, chunk in exchange(process, _input_for(question), deadline.left_s):
                 output += chunk

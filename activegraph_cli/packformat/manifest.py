@@ -28,14 +28,14 @@ _LLM = "prompt system model schema tools max_turns max_tokens temperature emit"
 
 def read_pack(files: Mapping[str, bytes], content_hash: str) -> model.Pack:
     try:
-        return _Reader(files).pack(content_hash)
+        return _ManifestReader(files).pack(content_hash)
     except (tomllib.TOMLDecodeError, RecursionError) as cause:
         raise InvalidError(f"{MANIFEST}: not valid TOML: {cause}") from None
     except InvalidError as error:
         raise error.at(MANIFEST) from None
 
 
-class _Reader:
+class _ManifestReader:
     """Turns one `pack.toml` into a `Pack`, section by section."""
 
     def __init__(self, files: Mapping[str, bytes]) -> None:

@@ -6,7 +6,7 @@ import subprocess
 import time
 
 from activegraph_cli.process.pipes import STDOUT, TimedOut, end_group, exchange, failure_of, is_held_open, passable
-from activegraph_cli.process.stderr import Tail
+from activegraph_cli.process.stderr import StderrTail
 from activegraph_cli.settings import Settings
 
 TYPE_CHECKING = False
@@ -30,7 +30,7 @@ class Body:
 
     def __init__(self, timeout_s: float, max_output: int, timeout_name: str = "AG_BEHAVIOR_TIMEOUT_S") -> None:
         self.output = bytearray()
-        self._errors: Tail | None = None
+        self._errors: StderrTail | None = None
         self.environment: Mapping[str, str] = {}
         self._timeout_s = timeout_s
         self._timeout_name = timeout_name
@@ -75,7 +75,7 @@ class Body:
     def keep(self, chunk: bytes, is_output: bool) -> None:
         """Take a chunk of its stdout or its stderr."""
         if not is_output:
-            self._errors = self._errors or Tail(Settings(self.environment).secrets)
+            self._errors = self._errors or StderrTail(Settings(self.environment).secrets)
             self._errors.add(chunk)
             return
         self.output += chunk

@@ -27,7 +27,7 @@ _CHUNK_BYTES = 1 << 16
 _MAX_CHUNKS_AFTER_EXIT = 32
 
 
-class Tail:
+class StderrTail:
     """The end of a stream, without secrets."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
@@ -46,20 +46,20 @@ class Tail:
         return text
 
 
-class Relay:
+class StderrRelay:
     """Within `with`, what is written to `descriptor` is passed on to our stderr, and added to a tail.
 
     If ours is a terminal, so is `descriptor`, and a program keeps its colours and its progress bars.
     """
 
-    def __init__(self, tail: Tail) -> None:
+    def __init__(self, tail: StderrTail) -> None:
         self._tail = tail
         self._source, self.descriptor = _channel()
         self._is_over, self._say_over = os.pipe()
         self._thread = threading.Thread(target=self._pass_on, daemon=True)
         self._is_open = True
 
-    def __enter__(self) -> Relay:
+    def __enter__(self) -> StderrRelay:
         self._thread.start()
         return self
 

@@ -21,7 +21,7 @@ _SMALLEST_EXCERPT_BYTES = 400
 _MAX_MISFITS = 10
 
 
-class Answer:
+class AnswerWriter:
     """Turns hits into lines of JSON or text, and cuts down a payload that does not fit."""
 
     def __init__(self, log: Log, terms: Collection[str], as_text: bool, names_runs: bool) -> None:

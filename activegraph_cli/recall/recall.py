@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.errors import require_extra
-from activegraph_cli.recall.answer import Answer
+from activegraph_cli.recall.answer import AnswerWriter
 from activegraph_cli.recall.corpus import Corpus
 from activegraph_cli.recall.index import Index
 from activegraph_cli.recall.query import Query
@@ -51,7 +51,7 @@ def recall(
     if not sources:
         return []
     query, hits = projection.using_file(search)
-    return Answer(projection.log, query.terms, as_text, names_runs).lines(hits, budget_tokens)
+    return AnswerWriter(projection.log, query.terms, as_text, names_runs).lines(hits, budget_tokens)
 
 
 def encoder_for(settings: Settings) -> Encoder:

@@ -37,7 +37,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 def read_trace(session: Session, records: Iterable[tuple[int, Mapping[str, Any], str]]) -> Source:
-    run = _Run(session)
+    run = _TranslatedRun(session)
     for line, fields, payload in records:
         try:
             run.add(fields, payload)
@@ -48,7 +48,7 @@ def read_trace(session: Session, records: Iterable[tuple[int, Mapping[str, Any],
 
 def read_sink(session: Session, records: Iterable[tuple[int, Mapping[str, Any], str]]) -> list[Source]:
     """Read the lines of a `JSONLEventSink`, each with its text. Several runs may share one, and be sent to it again."""
-    runs: dict[str, _Run] = {}
+    runs: dict[str, _TranslatedRun] = {}
     for line, fields, text in records:
         try:
             if not (isinstance(fields.get("context"), Pairs) and isinstance(fields.get("event"), Pairs)):
@@ -58,7 +58,7 @@ def read_sink(session: Session, records: Iterable[tuple[int, Mapping[str, Any], 
                 dict(fields["event"]),
             )
             if run_id not in runs:
-                runs[run_id] = _Run(session, {"source_run": run_id})
+                runs[run_id] = _TranslatedRun(session, {"source_run": run_id})
                 runs[run_id].source.tags = session.settings.redacted(dumps([f"reference:{run_id}"]))
             if not runs[run_id].has(event.get("id")):
                 runs[run_id].add(event, extract([text], "$.event.payload")[0][0])
@@ -98,7 +98,7 @@ def _runs_in(session: Session, store: sqlite.Connection) -> list[Source]:
     )
     sources = []
     for run_id, parent in store.execute("SELECT run_id, parent_run_id FROM runs ORDER BY rowid").fetchall():
-        run = _Run(session, {"source_run": str(run_id), "source_parent": parent})
+        run = _TranslatedRun(session, {"source_run": str(run_id), "source_parent": parent})
         run.source.tags = session.settings.redacted(dumps([f"reference:{run_id}"]))
         for *values, payload, _ in store.execute(f"{events} ORDER BY seq", (run_id,)):
             try:
@@ -111,7 +111,7 @@ def _runs_in(session: Session, store: sqlite.Connection) -> list[Source]:
     return sources
 
 
-class _Run(ForeignRun):
+class _TranslatedRun(ForeignRun):
     """One run that is being translated: a `run.started`, and then one event for each of theirs.
 
     An event's ctx keeps its old id, and any name that had to change.

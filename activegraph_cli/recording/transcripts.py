@@ -86,7 +86,7 @@ def _history(trajectory: object) -> list[Any]:
 def read_transcript(session: Session, transcript: Transcript) -> Source:
     if not transcript.messages:
         raise InvalidError("the conversation has no messages")
-    reader = _Reader(session, transcript)
+    reader = _TranscriptReader(session, transcript)
     for n, item in enumerate(transcript.messages, 1):
         try:
             reader.add(item)
@@ -95,7 +95,7 @@ def read_transcript(session: Session, transcript: Transcript) -> Source:
     return reader.finish()
 
 
-class _Reader:
+class _TranscriptReader:
     """Turns one conversation into events. Secrets are redacted, since no digest vouches for the text."""
 
     def __init__(self, session: Session, transcript: Transcript) -> None:

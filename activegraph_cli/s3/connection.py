@@ -46,7 +46,7 @@ class UnsupportedError(StorageError):
     """The server does not have this part of the S3 API."""
 
 
-class Connection:
+class S3Connection:
     """A client for a command's own AWS_ variables, which in a resident process may not be those of `os.environ`."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:

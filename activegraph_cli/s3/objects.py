@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from activegraph_cli.errors import DamagedError, Error, StorageError, UnauthorizedError
 from activegraph_cli.s3.address import Address
-from activegraph_cli.s3.connection import ChangedError, Connection, MissingError, UnreachableError, UnsupportedError
+from activegraph_cli.s3.connection import ChangedError, MissingError, S3Connection, UnreachableError, UnsupportedError
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -33,7 +33,7 @@ class Objects:
     """The operations on objects that archives and backups need."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
-        connection = Connection(variables)
+        connection = S3Connection(variables)
         self._s3, self._reaching = connection.client, connection.reaching
 
     def send(self, path: str, to: Address, sha256: bytes) -> None:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.check.replaying import Replaying
     from activegraph_cli.log.model import Event, Run
-    from activegraph_cli.process.stderr import Tail
+    from activegraph_cli.process.stderr import StderrTail
     from activegraph_cli.session import Session
     from activegraph_cli.write.outbox import Outbox
     from activegraph_cli.write.run_writer import RunWriter
@@ -88,14 +88,14 @@ class Call:
         self._lock: AbstractContextManager[object] | None = None
         self._request_seq = 0
         self._started = 0.0
-        self._stderr: Tail | None = None
+        self._stderr: StderrTail | None = None
 
     @property
-    def stderr(self) -> Tail:
+    def stderr(self) -> StderrTail:
         """What is added to this goes into the response's ctx, as far as there is room."""
-        from activegraph_cli.process.stderr import Tail
+        from activegraph_cli.process.stderr import StderrTail
 
-        self._stderr = self._stderr or Tail(self._session.settings.secrets)
+        self._stderr = self._stderr or StderrTail(self._session.settings.secrets)
         return self._stderr
 
     @property

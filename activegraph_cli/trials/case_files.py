@@ -28,7 +28,7 @@ _ABOVE_HEADER = re.compile(r'[,\t;| ]*\n?|[,\t;]*("[^"]*"|[^,\t;"]*)[,\t;]+\n')
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
-class _Stream(io.RawIOBase):
+class _ReadAsFile(io.RawIOBase):
     """A `Read` as a file, which can be peeked at and unzipped."""
 
     def __init__(self, read: Read) -> None:
@@ -45,7 +45,7 @@ class _Stream(io.RawIOBase):
 
 def cases_in(read: Read, name: str, max_chars: int) -> Iterator[tuple[int, Pairs, str]]:
     """Each case's line number, its fields and its JSON text. `max_chars` bounds one case."""
-    file: io.BufferedReader[_Stream] | gzip.GzipFile = io.BufferedReader(_Stream(read), CHUNK_BYTES)
+    file: io.BufferedReader[_ReadAsFile] | gzip.GzipFile = io.BufferedReader(_ReadAsFile(read), CHUNK_BYTES)
     try:
         if file.peek(2).startswith(_GZIP_MAGIC):
             file = gzip.GzipFile(fileobj=file)

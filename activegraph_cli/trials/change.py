@@ -28,7 +28,7 @@ _MAX_BYTES = 16 << 20
 _MAX_SHOWN_CHARS = 16 << 10
 
 
-class Change:
+class TrialChange:
     """The change that a trial tries. `author` is the actor of all its events, on the fork and when it is promoted."""
 
     def __init__(

@@ -20,7 +20,7 @@ _NOT_LISTED = ("request", "sketch")
 
 
 @dataclass
-class Record:
+class TrialRecord:
     """One trial in the log.
 
     `fields` are those of its events, as JSON text. `patch_status` is what has become of a promotion that was held.
@@ -48,11 +48,11 @@ class Record:
         return {"verdict": "unfinished", "trial": None, "gate": None, "reason": None} | shown | {"seq": self.last_seq}
 
 
-def records_of(events: Events, run: Run, until: int = END) -> list[Record]:
-    found: dict[str, Record] = {}
+def records_of(events: Events, run: Run, until: int = END) -> list[TrialRecord]:
+    found: dict[str, TrialRecord] = {}
     for event in events.read(run, 0, until, types=(TRIAL_STARTED, TRIAL_COMPLETED)):
         fields = raw_members(event.payload)
-        record = found.setdefault(fields.get("trial", ""), Record(event.seq))
+        record = found.setdefault(fields.get("trial", ""), TrialRecord(event.seq))
         record.fields |= fields
         record.last_seq = event.seq
     held = [record for record in found.values() if "patch" in record.fields]
@@ -64,7 +64,7 @@ def records_of(events: Events, run: Run, until: int = END) -> list[Record]:
     return list(found.values())
 
 
-def looks_at(holdout: Cases, records: list[Record]) -> int:
+def looks_at(holdout: Cases, records: list[TrialRecord]) -> int:
     """How many trials have used these held-out cases since they last showed a significant gain that was promoted."""
     count = 0
     for record in records:

@@ -25,19 +25,19 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
     from activegraph_cli.trials.cases import Cases
-    from activegraph_cli.trials.change import Change
+    from activegraph_cli.trials.change import TrialChange
     from activegraph_cli.trials.evaluation import Limits
-    from activegraph_cli.trials.record import Record
+    from activegraph_cli.trials.record import TrialRecord
 
 # A baseline is the same for as long as there is no event of these types.
 _BASELINE_TYPES = (*GRAPH_TYPES, PROMOTED, "pack.enabled", "pack.disabled")
 
 
 @dataclass(frozen=True)
-class Terms:
+class TrialTerms:
     """Everything that decides a trial's verdict, apart from the baseline."""
 
-    change: Change
+    change: TrialChange
     command: str
     cases: Cases
     holdout: Cases
@@ -55,14 +55,14 @@ class Terms:
         return sha3(dumps(parts).encode()).hex()[:32]
 
 
-class _Stopped(Exception):
+class _TrialOver(Exception):
     """Raised when a trial has its verdict, with the fields of its `trial.completed`."""
 
     def __init__(self, verdict: str, gate: str, reason: str, **more: object) -> None:
         self.fields = {"verdict": verdict, "gate": gate, "reason": reason, **more}
 
 
-def run_trial(session: Session, run: Run, terms: Terms, label: str, again: bool) -> Fields:
+def run_trial(session: Session, run: Run, terms: TrialTerms, label: str, again: bool) -> Fields:
     """Run or resume a trial, or answer from the record of an earlier one with the same terms and baseline."""
     events, attempt = session.log.events, Scope(session).attempt_on(run)
     with session.log.lease(run, "trial"):
@@ -83,7 +83,7 @@ def run_trial(session: Session, run: Run, terms: Terms, label: str, again: bool)
         return next(r for r in records_of(events, run) if r.value("trial") == trial.id).described() | {"run": run.id}
 
 
-def _has_baseline(session: Session, run: Run, record: Record, baseline_seq: int) -> bool:
+def _has_baseline(session: Session, run: Run, record: TrialRecord, baseline_seq: int) -> bool:
     """Whether an earlier trial had today's baseline.
 
     One that was cut short just after its promotion counts too, although that promotion has moved the baseline.
@@ -94,7 +94,7 @@ def _has_baseline(session: Session, run: Run, record: Record, baseline_seq: int)
     return any(member_texts(marker.payload).get("fork") == record.fields.get("fork") for marker in markers)
 
 
-def _still_stands(record: Record) -> bool:
+def _still_stands(record: TrialRecord) -> bool:
     """Whether an earlier verdict can answer for a new trial.
 
     A rejection can, unless the eval command was at fault. So can "held", since its patch has the answer.
@@ -105,7 +105,9 @@ def _still_stands(record: Record) -> bool:
 class _Trial:
     """A trial in progress."""
 
-    def __init__(self, session: Session, run: Run, terms: Terms, records: list[Record], resumed: Record | None) -> None:
+    def __init__(
+        self, session: Session, run: Run, terms: TrialTerms, records: list[TrialRecord], resumed: TrialRecord | None
+    ) -> None:
         self.id: str = resumed.value("trial") if resumed else f"t{len(records) + 1}"
         self._session = session
         self._run = run
@@ -120,7 +122,7 @@ class _Trial:
         status, static_fault = "failed", self._open(label, baseline_seq)
         try:
             self._decide(static_fault)
-        except _Stopped as stopped:
+        except _TrialOver as stopped:
             self._write(TRIAL_COMPLETED, stopped.fields | self._figures)
             status = "done"
         except ScoreError as error:  # its other scores are in doubt too, so the next try starts afresh
@@ -160,15 +162,15 @@ class _Trial:
         return fault
 
     def _decide(self, static_fault: str | None) -> None:
-        """Take the change through each gate in order. It never returns: the verdict is raised as `_Stopped`."""
+        """Take the change through each gate in order. It never returns: the verdict is raised as `_TrialOver`."""
         terms = self._terms
         if static_fault:
-            raise _Stopped("rejected", self._gate, static_fault)
+            raise _TrialOver("rejected", self._gate, static_fault)
         for name, command in terms.gates.items():
             with self._forks.scratch(*self._origins["candidate"], f"trial {self.id}: the gate {name}") as fork:
                 fault = gate_fault(self._session, fork.id, command, "".join(f"{line}\n" for line in terms.change.lines))
             if fault:
-                raise _Stopped("rejected", self._gate, f"the gate {name} refuses it: {fault}", refused_by=name)
+                raise _TrialOver("rejected", self._gate, f"the gate {name} refuses it: {fault}", refused_by=name)
         self._probe()
         self._measure("in-sample", terms.cases, None)
         level = statistics.alpha_for(self._look, terms.alpha)
@@ -180,13 +182,13 @@ class _Trial:
         probes = dict(list(terms.cases.lines.items())[: terms.probes])
         if fault := self._score("candidate", probes, terms.limits):
             if fault.startswith("exit status") and self._fails_too(probes):
-                raise _Stopped(
+                raise _TrialOver(
                     "rejected",
                     self._gate,
                     f"the eval command fails, also on the baseline: {fault}",
                     baseline_fails=True,
                 )
-            raise _Stopped("rejected", self._gate, f"the eval command fails on the candidate: {fault}")
+            raise _TrialOver("rejected", self._gate, f"the eval command fails on the candidate: {fault}")
 
     def _fails_too(self, probes: dict[str, str]) -> bool:
         return self._score("baseline", probes, self._terms.limits) is not None
@@ -205,7 +207,7 @@ class _Trial:
             figures |= {"look": self._look, "alpha": alpha, "significant": not statistics.shortfall(figures, alpha)}
         self._figures[gate.replace("-", "_")] = figures
         if reason := statistics.shortfall(figures, level):
-            raise _Stopped("rejected", gate, reason)
+            raise _TrialOver("rejected", gate, reason)
 
     def _score(self, arm: str, lines: dict[str, str], limits: Limits | None) -> str | None:
         """Score the cases that this arm has no score for yet. Returns how the command failed, or None."""
@@ -227,12 +229,12 @@ class _Trial:
         try:
             promote(self._session, self._fork.id, actor=change.author, also=change.beyond_the_graph(self._fork))
         except HeldError as held:
-            raise _Stopped("held", "promotion", f"{gain}; {held}", patch=(held.result or {}).get("patch")) from None
+            raise _TrialOver("held", "promotion", f"{gain}; {held}", patch=(held.result or {}).get("patch")) from None
         except Error as error:
             if not isinstance(error, (InvalidError, UnauthorizedError)) and "conflicts" not in (error.result or {}):
                 raise
-            raise _Stopped("rejected", "promotion", error.message) from None
-        raise _Stopped("promoted", "held-out", gain)
+            raise _TrialOver("rejected", "promotion", error.message) from None
+        raise _TrialOver("promoted", "held-out", gain)
 
     def _write(self, type: str, fields: Fields) -> None:
         key = f"trial:{self._fork.id}:{type}"

@@ -28,7 +28,7 @@ _UNSTARTED = (
 class Maintenance:
     """One `maintain`: its steps, and what they did. `policy` says which old runs to erase, if any."""
 
-    def __init__(self, session: Session, policy: retention.Policy | None) -> None:
+    def __init__(self, session: Session, policy: retention.RetentionRules | None) -> None:
         self._session = session
         self._log = session.sqlite_log()
         self._files = self._log.files
@@ -38,7 +38,7 @@ class Maintenance:
         self._dropped: list[int] = []
         self._failed: list[str] = []
         self._rolled_over = False
-        self._plan = retention.Plan([], [])
+        self._plan = retention.Erasures([], [])
 
     def run(self) -> dict[str, object]:
         if self._log.exists:
@@ -138,7 +138,7 @@ class Maintenance:
                         runs.set_status(rid, "failed", now_ms())
                         self._failed.append(run_id)
 
-    def _mark_expired(self, policy: retention.Policy) -> None:
+    def _mark_expired(self, policy: retention.RetentionRules) -> None:
         files = self._files
         tombstoned = set()
         for seg_id in files.in_states("sealed", "archived"):
@@ -151,7 +151,7 @@ class Maintenance:
                 erase.mark(catalog, self._listed(plan), segments)
         self._plan = plan
 
-    def _listed(self, plan: retention.Plan) -> list[erase.Listed]:
+    def _listed(self, plan: retention.Erasures) -> list[erase.Listed]:
         sql = "SELECT rid, run_id, seg_id FROM runs WHERE run_id = ?"
         return [erase.Listed(*self._files.catalog.one(sql, run_id)) for run_id in plan.erased]
 

@@ -41,7 +41,7 @@ def purge_shared(session: Session, run_id: str, with_forks: bool, dry_run: bool)
     return result | ({"runs": list(counts)} if with_forks else {}) | {"bytes_remain": True, "hint": hint}
 
 
-def maintain_shared(session: Session, policy: retention.Policy | None, dry_run: bool) -> dict[str, object]:
+def maintain_shared(session: Session, policy: retention.RetentionRules | None, dry_run: bool) -> dict[str, object]:
     result: dict[str, object] = {"sealed": [], "dropped": [], "rolled_over": False, "failed_runs": []}
     if policy:
         runs = _log(session).runs

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.run_record import RunRecord
 
 
-class Policy(NamedTuple):
+class RetentionRules(NamedTuple):
     """What `maintain` was told to keep."""
 
     older_than_s: int
@@ -24,19 +24,19 @@ class Policy(NamedTuple):
     keep_tags: list[str]
 
 
-class Plan(NamedTuple):
+class Erasures(NamedTuple):
     """The runs that a policy erases, parents first, and those that it spares only because a fork needs them."""
 
     erased: list[str]
     kept: list[dict[str, object]]  # old enough, but needed
 
 
-def plan(entries: Iterable[RunRecord], policy: Policy) -> Plan:
+def plan(entries: Iterable[RunRecord], policy: RetentionRules) -> Erasures:
     runs = [entry for entry in entries if entry.status != "purged"]
     ends = {run.id: (run.ended_ms or run.started_ms, n) for n, run in enumerate(runs) if run.status != "live"}
     newest = set(sorted(ends, key=ends.__getitem__, reverse=True)[: policy.keep_last])
     cut_off_ms = now_ms() - 1000 * policy.older_than_s
-    made, needed_by = Plan([], []), dict[str | None, str]()
+    made, needed_by = Erasures([], []), dict[str | None, str]()
     for run in reversed(runs):  # forks come before their parents
         is_old = run.id in ends and ends[run.id][0] <= cut_off_ms
         if not is_old or run.id in newest or _tags_of(run).intersection(policy.keep_tags):
@@ -46,7 +46,7 @@ def plan(entries: Iterable[RunRecord], policy: Policy) -> Plan:
             made.kept.append({"run": run.id, "reason": "ancestor of a kept fork", "needed_by": fork})
         else:
             made.erased.append(run.id)
-    return Plan(made.erased[::-1], made.kept[::-1])
+    return Erasures(made.erased[::-1], made.kept[::-1])
 
 
 def check_keep_tags(

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from activegraph_cli import errors
 from activegraph_cli.log.sqlite.files import READABLE
-from activegraph_cli.upkeep.scan_sandbox import Query
+from activegraph_cli.upkeep.scan_sandbox import UserSql
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -28,7 +28,7 @@ _POLL_S = 0.02
 
 def scan(session: Session, sql: str, parallel: int, sealed_only: bool, as_json: bool) -> Iterator[str]:
     """Yield the output in pieces of whole lines, in segment order."""
-    query = Query(sql, as_json)
+    query = UserSql(sql, as_json)
     log = session.sqlite_log()
     session.sqlite_log().warn_of_quarantine()
     states = ("sealed", "archived") if sealed_only else READABLE
@@ -37,11 +37,11 @@ def scan(session: Session, sql: str, parallel: int, sealed_only: bool, as_json: 
     for seg_id in log.files.in_states("quarantined"):
         session.warn(f"segment {seg_id} is quarantined, and is left out")
     session.close()  # SQLite's connections must not cross a fork
-    working: deque[_Worker] = deque()
+    working: deque[_SegmentScan] = deque()
     try:
         while waiting or working:
             while waiting and len(working) < parallel:
-                working.append(_Worker(session, query, waiting.popleft()))
+                working.append(_SegmentScan(session, query, waiting.popleft()))
             yield from working[0].pieces()
             working.popleft().stop()
     finally:
@@ -49,13 +49,13 @@ def scan(session: Session, sql: str, parallel: int, sealed_only: bool, as_json: 
             worker.stop()
 
 
-class _Worker:
+class _SegmentScan:
     """A forked process that scans one segment.
 
     Its spool holds pieces of output, then a status, a message and a hint.
     """
 
-    def __init__(self, session: Session, query: Query, seg_id: int) -> None:
+    def __init__(self, session: Session, query: UserSql, seg_id: int) -> None:
         self._seg_id = seg_id
         self._spool = tempfile.TemporaryFile(dir=session.folder)  # noqa: SIM115
         self._exited, held_by_worker = os.pipe()
@@ -92,7 +92,7 @@ class _Worker:
         os.close(self._exited)
         self._spool.close()
 
-    def _work(self, session: Session, query: Query, parent: int) -> NoReturn:
+    def _work(self, session: Session, query: UserSql, parent: int) -> NoReturn:
         try:
             try:
                 for piece in query.run(session.folder, self._seg_id, session.settings, lambda: os.getppid() != parent):

@@ -37,7 +37,7 @@ _PIECE_CHARS = 1 << 16
 _STEPS_PER_LOOK = 1_000_000
 
 
-class Query:
+class UserSql:
     """A user's SQL statements, which can be run on one segment after another."""
 
     def __init__(self, sql: str, as_json: bool) -> None:

@@ -85,7 +85,7 @@ def _refuse_secrets(secrets: Mapping[str, str], pack: Pack, settings: str) -> No
 
 def load(session: Session, run_id: str, pack: Pack, given: Mapping[str, Any], replaced: str | None = None) -> Fields:
     def work() -> Fields:
-        plan = _Plan(session, run_id)
+        plan = _PackChanges(session, run_id)
         if replaced and replaced != pack.name:
             plan.remove(replaced)
         enabled = plan.add(pack, given)
@@ -96,14 +96,14 @@ def load(session: Session, run_id: str, pack: Pack, given: Mapping[str, Any], re
 
 def unload(session: Session, run_id: str, name: str) -> Fields:
     def work() -> Fields:
-        plan = _Plan(session, run_id)
+        plan = _PackChanges(session, run_id)
         plan.remove(name)
         return {"run": run_id, "pack": name, **plan.carry_out(name)}
 
     return until_unmoved(work)
 
 
-class _Plan:
+class _PackChanges:
     """The loads and unloads of one command, which are checked together and then written as one batch."""
 
     def __init__(self, session: Session, run_id: str) -> None:

@@ -9,7 +9,7 @@ from support.cli import created, event
 from support.rpc import request
 
 from activegraph_cli.doors import fields
-from activegraph_cli.doors.rpc.frames import Request, Splitter, requests_in
+from activegraph_cli.doors.rpc.frames import RpcRequest, Splitter, requests_in
 from activegraph_cli.errors import Error
 
 TOKEN = "0123456789abcdef-token"
@@ -150,6 +150,6 @@ def test_a_mangled_frame_is_a_request_or_one_of_our_errors(random):
             code = error.code
         else:
             code = -32600
-            for parsed in map(Request, texts):
+            for parsed in map(RpcRequest, texts):
                 assert parsed.id is None or not isinstance(json.loads(parsed.id), (dict, list))
         assert code in (-32700, -32600)

@@ -34,12 +34,12 @@ _OBJECTS_PER_COLLECTION = 50_000
 _NEEDS_NO_SETTINGS = ("help", "version", "shell", "completion")
 
 
-class Stopped(BaseException):
+class Signalled(BaseException):
     """A signal, raised so that transactions roll back and bodies are ended on the way out."""
 
 
 def _stop(number: int, _: object) -> None:
-    raise Stopped(number)
+    raise Signalled(number)
 
 
 def main() -> NoReturn:
@@ -57,7 +57,7 @@ def main() -> NoReturn:
 
             os._exit(answer())
         status = run(sys.argv[1:], os.environ, Streams())
-    except Stopped as stopped:
+    except Signalled as stopped:
         status = 128 + stopped.args[0]
         _signal.signal(stopped.args[0], _signal.SIG_DFL)
         os.kill(os.getpid(), stopped.args[0])

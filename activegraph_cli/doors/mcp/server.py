@@ -115,7 +115,7 @@ class _Tools:
         if command.reads_store:
             cursor, limit = _take_number(arguments, "cursor", 0, 0), _take_number(arguments, "limit", _DEFAULT_LIMIT, 1)
         given = {field: to_json(value, field) for field, value in arguments.items()}
-        client = fields.Client()
+        client = fields.FieldCaller()
         session = self.sessions.take(self._environment, client, self._folder)
         try:
             result, limit = fields.call(command, given, session, "mcp"), min(limit, _MAX_LIMIT)

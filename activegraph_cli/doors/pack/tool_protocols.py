@@ -44,7 +44,7 @@ class Use(NamedTuple):
     fault: str = ""
 
 
-class Turn(NamedTuple):
+class ModelTurn(NamedTuple):
     """What a model said: the tools that it wants, or else its answer, or else the `fault` that makes it neither."""
 
     uses: list[Use]
@@ -65,7 +65,7 @@ class Protocol(ABC):
         """Add the user's words."""
 
     @abstractmethod
-    def next_turn(self) -> Turn: ...
+    def next_turn(self) -> ModelTurn: ...
 
     @abstractmethod
     def add_results(self, results: list[tuple[str, bool]]) -> None:
@@ -91,7 +91,7 @@ class Native(Protocol):
             text += f"\n\nOnce you are done, answer with one JSON value alone. Its JSON Schema is: {self._schema}"
         self._messages.append({"role": "user", "content": text})
 
-    def next_turn(self) -> Turn:
+    def next_turn(self) -> ModelTurn:
         tools = [
             {"name": name, "description": offer.description, "parameters": _parameters(offer)}
             for name, offer in self._by_name.items()
@@ -107,18 +107,18 @@ class Native(Protocol):
         self._messages.append({"role": "assistant", "content": text.strip() or "(nothing)"})
         try:
             if self._schema:
-                return Turn([], json.loads(structured(text, self._schema)))
+                return ModelTurn([], json.loads(structured(text, self._schema)))
         except Error as error:
             self._has_missed_schema = True
-            return Turn([], fault=error.message)
-        return Turn([], text) if text.strip() else Turn([], fault="the answer is empty")
+            return ModelTurn([], fault=error.message)
+        return ModelTurn([], text) if text.strip() else ModelTurn([], fault="the answer is empty")
 
     def add_results(self, results: list[tuple[str, bool]]) -> None:
         for call_id, (text, has_failed) in zip(self._call_ids[-len(results) :], results, strict=True):
             message = {"role": "tool", "tool_call_id": call_id, "content": _bounded(text) or "(no output)"}
             self._messages.append(message | ({"is_error": True} if has_failed else {}))
 
-    def _with_calls(self, reply: dict[str, Any], calls: list[dict[str, Any]]) -> Turn:
+    def _with_calls(self, reply: dict[str, Any], calls: list[dict[str, Any]]) -> ModelTurn:
         """Providers refuse a history with a malformed call, so each is mended before it goes there."""
         uses = [self._use(call["function"]) for call in calls]
         for call, use in zip(calls, uses, strict=True):
@@ -130,7 +130,7 @@ class Native(Protocol):
                 call["function"] = {"name": name or "unnamed", "arguments": "{}"}
         said = {"role": "assistant", "content": reply["text"].strip() or None, "tool_calls": calls}
         self._messages.append(said | reply.get("reasoning", {}))
-        return Turn(uses)
+        return ModelTurn(uses)
 
     def _use(self, function: dict[str, Any]) -> Use:
         name, given = function["name"] or "", function["arguments"]
@@ -173,24 +173,24 @@ class InText(Protocol):
         how = 'Reply {"tool":NAME,"input":TEXT} to use one and see its result, or {"answer":...} once you are done.'
         self._prompt = "\n".join([f"{text}\n\n{_OFFER}", *map(_listed, self._offers), how])
 
-    def next_turn(self) -> Turn:
+    def next_turn(self) -> ModelTurn:
         try:
             return self._turn()
         except UnfitAnswerError as unfit:
             self._last_turn = shortened(" ".join(without_reasoning(unfit.text).split()), _MAX_QUOTED_CHARS)
-            return Turn([], fault=unfit.message)
+            return ModelTurn([], fault=unfit.message)
 
     def add_results(self, results: list[tuple[str, bool]]) -> None:
         self._prompt += f"\n\nYou: {self._last_turn}\nResult: {_bounded(results[0][0])}"
 
-    def _turn(self) -> Turn:
+    def _turn(self) -> ModelTurn:
         said = json.loads(self._ask(self._prompt, schema=self._turn_schema())["text"])
         self._last_turn = as_text(said)
         if said.get("tool") is not None:
-            return Turn([Use(said["tool"], "" if said.get("input") is None else said["input"])])
+            return ModelTurn([Use(said["tool"], "" if said.get("input") is None else said["input"])])
         if said.get("answer") is None:
-            return Turn([], fault="the model gave neither a tool nor an answer")
-        return Turn([], said["answer"])
+            return ModelTurn([], fault="the model gave neither a tool nor an answer")
+        return ModelTurn([], said["answer"])
 
     def _turn_schema(self) -> dict[str, Any]:
         answer = json.loads(self._schema) if self._schema else {"type": "string"}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.commands.declare import NOTHING
 from activegraph_cli.doors.cli.streams import STDIN, STDOUT
 from activegraph_cli.doors.rpc.auth import find_token
-from activegraph_cli.doors.rpc.connection import Connection
+from activegraph_cli.doors.rpc.connection import RpcConnection
 from activegraph_cli.doors.rpc.service import Service
 
 if TYPE_CHECKING:
@@ -18,5 +18,5 @@ if TYPE_CHECKING:
 def enter(session: Session, token_file: str | None) -> Result:
     service = Service(session, find_token(session.settings, token_file))
     service.stop_on_signals()
-    Connection(service, STDIN, STDOUT, "stdio").serve()
+    RpcConnection(service, STDIN, STDOUT, "stdio").serve()
     return NOTHING

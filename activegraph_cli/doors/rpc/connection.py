@@ -7,9 +7,9 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
-from activegraph_cli.doors.fields import Client
+from activegraph_cli.doors.fields import FieldCaller
 from activegraph_cli.doors.rpc import auth
-from activegraph_cli.doors.rpc.frames import Request, RequestError, Splitter, requests_in
+from activegraph_cli.doors.rpc.frames import RequestError, RpcRequest, Splitter, requests_in
 from activegraph_cli.doors.rpc.link import Link
 from activegraph_cli.errors import Error, InvalidError, UnauthorizedError, as_error
 from activegraph_cli.jsontext import dumps, member_texts
@@ -35,7 +35,7 @@ def answer_text(id: str | None, outcome: str | Error) -> bytes:
     return f'{{"jsonrpc":"2.0","id":{id},{member}}}'.encode(errors="backslashreplace")
 
 
-class Connection(Client):
+class RpcConnection(FieldCaller):
     """One client's connection, whose requests are answered in order.
 
     Its own thread calls `serve`. While the client sends one emit after another, that calls `lend`, which returns when
@@ -60,7 +60,7 @@ class Connection(Client):
     def has_given_up(self) -> bool:
         return self._service.is_stopping or self._link.is_closed()
 
-    def serve(self, lend: Callable[[Connection], None] | None = None) -> None:
+    def serve(self, lend: Callable[[RpcConnection], None] | None = None) -> None:
         try:
             while not self._is_over:
                 if lend and self._emits_in_a_row >= _EMITS_BEFORE_LENDING:
@@ -81,15 +81,15 @@ class Connection(Client):
         self.has_ended = not chunk or self._service.is_stopping
         self.frames.extend(self._splitter.feed(chunk))
 
-    def next_emit(self) -> tuple[Request, dict[str, str]] | None:
+    def next_emit(self) -> tuple[RpcRequest, dict[str, str]] | None:
         """The next frame's request and its params, if that is one `ag.emit`, and is admitted. It may raise."""
         requests, is_batch = requests_in(self.frames[0] or b"", self._service.settings.max_batch)
-        if is_batch or (request := Request(requests[0])).method != EMIT or request.params[0] != "{":
+        if is_batch or (request := RpcRequest(requests[0])).method != EMIT or request.params[0] != "{":
             return None
         self.warnings, params = [], member_texts(request.params)
         return (request, params) if auth.admits(self._service.token, params.pop("auth", "null")) else None
 
-    def answer_emit(self, request: Request, outcome: str | Error, started: float) -> bool:
+    def answer_emit(self, request: RpcRequest, outcome: str | Error, started: float) -> bool:
         """Answer the next frame without waiting. Returns whether all of the answer has been sent."""
         answer = self._logged(request.method, request.id, outcome, started, len(self.frames.popleft() or b""))
         self._unsent, self._deadline = self._link.offer(answer and answer + b"\n"), self._link.deadline()
@@ -111,7 +111,7 @@ class Connection(Client):
             return
         output, answered = bytearray(), False
         for text in requests:
-            if answer := self._answer(Request(text), len(text.encode()) if is_batch else len(frame)):
+            if answer := self._answer(RpcRequest(text), len(text.encode()) if is_batch else len(frame)):
                 output += (b"," if answered else b"[") * is_batch + answer
                 answered = True
             if self._is_over:
@@ -122,7 +122,7 @@ class Connection(Client):
         if answered:
             self._link.write(bytes(output + (b"]\n" if is_batch else b"\n")))
 
-    def _answer(self, request: Request, size: int) -> bytes:
+    def _answer(self, request: RpcRequest, size: int) -> bytes:
         started, logged_as = time.monotonic(), request.method
         self.warnings, self.input = [], None
         outcome: str | Error

@@ -24,8 +24,8 @@ from activegraph_cli.log.draft import draft_from_text
 from activegraph_cli.write.run_writer import append_each
 
 if TYPE_CHECKING:
-    from activegraph_cli.doors.rpc.connection import Connection
-    from activegraph_cli.doors.rpc.frames import Request
+    from activegraph_cli.doors.rpc.connection import RpcConnection
+    from activegraph_cli.doors.rpc.frames import RpcRequest
     from activegraph_cli.doors.rpc.service import Service
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
@@ -45,10 +45,10 @@ class Emitter:
         self._service = service
         self._environment = service.environment | {"AG_BUSY_TIMEOUT_S": _BUSY_TIMEOUT_S}
         self._sessions = SessionPool()
-        self._offered: list[tuple[Connection, threading.Event]] = []
-        self._borrowed: dict[int, tuple[Connection, threading.Event]] = {}
+        self._offered: list[tuple[RpcConnection, threading.Event]] = []
+        self._borrowed: dict[int, tuple[RpcConnection, threading.Event]] = {}
         # The connections that have been served in this period, and their runs.
-        self._heard: set[Connection] = set()
+        self._heard: set[RpcConnection] = set()
         self._runs: dict[str, Run] = {}
         self._working = threading.Lock()
         self._wake, self._waker = os.pipe()
@@ -56,7 +56,7 @@ class Emitter:
         self._poller.register(self._wake, select.POLLIN)
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def borrow(self, connection: Connection) -> None:
+    def borrow(self, connection: RpcConnection) -> None:
         """For the connection's own thread, which waits until it gets it back."""
         self._offered.append((connection, is_back := threading.Event()))
         os.write(self._waker, b".")
@@ -91,7 +91,7 @@ class Emitter:
         for descriptor, _ in self._poller.poll(0 if has_frames else 1000 * within_s):
             self._take_offered() if descriptor == self._wake else self._receive(self._borrowed[descriptor][0])
         ready = [connection for connection, _ in self._borrowed.values() if connection.frames or connection.has_ended]
-        started, answered = time.monotonic(), set["Connection"]()
+        started, answered = time.monotonic(), set["RpcConnection"]()
         try:
             for connection, request, outcome in self._store(session, ready) if ready else ():
                 answered.update([connection] if connection.answer_emit(request, outcome, started) else ())
@@ -108,7 +108,7 @@ class Emitter:
             self._heard.add(connection)
             self._poller.register(connection.descriptor, select.POLLIN)
 
-    def _receive(self, connection: Connection) -> None:
+    def _receive(self, connection: RpcConnection) -> None:
         try:
             if not (connection.frames or connection.has_ended):
                 connection.receive(os.read(connection.descriptor, _CHUNK_BYTES))
@@ -117,11 +117,13 @@ class Emitter:
         except OSError:
             connection.has_ended = True
 
-    def _hand_back(self, connection: Connection) -> None:
+    def _hand_back(self, connection: RpcConnection) -> None:
         self._poller.unregister(connection.descriptor)
         self._borrowed.pop(connection.descriptor)[1].set()
 
-    def _store(self, session: Session, connections: list[Connection]) -> list[tuple[Connection, Request, str | Error]]:
+    def _store(
+        self, session: Session, connections: list[RpcConnection]
+    ) -> list[tuple[RpcConnection, RpcRequest, str | Error]]:
         command, asked, drafts = self._service.methods[EMIT], [], list[tuple["Run", "Draft"]]()
         for connection in connections:
             with suppress(Exception):
@@ -132,7 +134,7 @@ class Emitter:
                     run = self._runs.get(run_id) or self._runs.setdefault(run_id, session.log.runs.get(run_id))
                     drafts.append((run, draft_from_text(session.settings, **values)))
                     asked.append((connection, found[0]))
-        outcomes: list[tuple[Connection, Request, str | Error]] = []
+        outcomes: list[tuple[RpcConnection, RpcRequest, str | Error]] = []
         placings = append_each(session, drafts)
         for (connection, request), (run, draft), placing in zip(asked, drafts, placings, strict=True):
             if placing:

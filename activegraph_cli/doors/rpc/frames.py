@@ -79,7 +79,7 @@ def requests_in(frame: bytes, max_batch: int) -> tuple[list[str], bool]:
     return (jsontext.items(text), True) if isinstance(value, list) else ([text], False)
 
 
-class Request:
+class RpcRequest:
     """One request. `id` is JSON text, or None for a notification. `fault` is set if it is no valid request."""
 
     def __init__(self, text: str) -> None:

@@ -18,7 +18,7 @@ from activegraph_cli.db.locks import FileLock
 from activegraph_cli.doors.cli.streams import STDERR, printable, write
 from activegraph_cli.doors.rpc import listen
 from activegraph_cli.doors.rpc.auth import find_token
-from activegraph_cli.doors.rpc.connection import Connection, answer_text
+from activegraph_cli.doors.rpc.connection import RpcConnection, answer_text
 from activegraph_cli.doors.rpc.emitter import Emitter
 from activegraph_cli.doors.rpc.service import Service
 from activegraph_cli.errors import BusyError
@@ -51,7 +51,7 @@ def enter(
     _allow_more_descriptors()
     # PostgreSQL commits side by side, and within a script or a body an emit is more than an append.
     is_plain = not (session.settings.url or any(scope_in(session.environment)))
-    server = _Server(service, Emitter(service) if is_plain else None)
+    server = _RpcServer(service, Emitter(service) if is_plain else None)
     with _sole_server(session.folder):
         with listening as (listener, announcement):
             with suppress(OSError):
@@ -83,7 +83,7 @@ def _sole_server(folder: str) -> Iterator[None]:
         yield
 
 
-class _Server:
+class _RpcServer:
     """Accepts connections, and gives each a thread, or a short wait for one if all are taken."""
 
     def __init__(self, service: Service, emitter: Emitter | None) -> None:
@@ -139,7 +139,7 @@ class _Server:
             if client.family != socket.AF_UNIX:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             lend = self._emitter.borrow if self._emitter else None
-            Connection(self._service, client.fileno(), client.fileno(), peer).serve(lend)
+            RpcConnection(self._service, client.fileno(), client.fileno(), peer).serve(lend)
             # Closing with unread input resets the connection, and the last answers with it.
             client.shutdown(socket.SHUT_WR)
             deadline = time.monotonic() + _LINGER_S

@@ -59,7 +59,7 @@ class Service:
             if handler != signal.SIG_IGN:
                 signal.signal(number, stop)
 
-    def call(self, method: str, params: dict[str, str], client: fields.Client) -> str:
+    def call(self, method: str, params: dict[str, str], client: fields.FieldCaller) -> str:
         """Call a method, and return its result as JSON text."""
         if method == "ag.ping":
             if params:
@@ -103,7 +103,7 @@ class Service:
         return Error(f"the answer is over {self.settings.max_resp} bytes (AG_MAX_RESP); paginate with limit/since_seq")
 
 
-def result_text(result: dict[str, Any], client: fields.Client) -> str:
+def result_text(result: dict[str, Any], client: fields.FieldCaller) -> str:
     return dumps(result | {"warnings": client.warnings} if client.warnings else result)
 
 

@@ -9,14 +9,14 @@ from .judges import verdicts
 from .perception import MAX_CHARS, statements, tidy
 from .ranking import likeness
 from .revision import SUPERSEDES, relate
-from .rules import Verdict
+from .rules import Judgement
 from .workspace import DEFAULT_USER, Record, Workspace
 
 _CONFIDENCE = 0.8
 _MAX_STATEMENTS = 200
 _TICKED_AT_ONCE = 2500
 _IN_ONE_CLUSTER = 0.45
-Judged = list[tuple[Belief, Verdict]]
+Judged = list[tuple[Belief, Judgement]]
 
 
 def observe(space: Workspace, percept_id: str, percept: Record) -> list[Record]:

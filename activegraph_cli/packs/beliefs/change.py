@@ -58,7 +58,7 @@ class Found(NamedTuple):
     scope: frozenset[str] = frozenset()  # what was moved, in `moved analytics from X`
 
 
-class Change:
+class StatedChange:
     """A statement, read for its endings, its shifts of a value, and the attributes that it gives or changes."""
 
     def __init__(self, text: str) -> None:
@@ -182,5 +182,5 @@ def _compiled(pattern: str, has_capitals: bool) -> re.Pattern[str]:
 
 
 @lru_cache(maxsize=1 << 12)
-def change_in(text: str) -> Change:
-    return Change(text)
+def change_in(text: str) -> StatedChange:
+    return StatedChange(text)

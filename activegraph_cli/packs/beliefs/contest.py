@@ -8,7 +8,7 @@ from . import index, population
 from .belief import Belief
 from .local_models import NLI
 from .revision import SUPERSEDES
-from .rules import DOUBTFUL, Verdict
+from .rules import DOUBTFUL, Judgement
 from .statement import parse
 from .workspace import Workspace
 
@@ -19,7 +19,7 @@ _SOFTER = {"always": "usually", "never": "rarely", "all": "most", "definitely": 
 _ABSOLUTE = re.compile(rf"(?<!not )(?<!at )\b({'|'.join(_SOFTER)})\b", re.I)
 
 
-def contest(space: Workspace, new: Belief, old: Belief, verdict: Verdict, at: float) -> None:
+def contest(space: Workspace, new: Belief, old: Belief, verdict: Judgement, at: float) -> None:
     """`new` has just been stated, for the time `at`."""
     if old.is_axiom != new.is_axiom and verdict.score > DOUBTFUL:
         axiom, other = (new, old) if new.is_axiom else (old, new)
@@ -36,19 +36,19 @@ def contest(space: Workspace, new: Belief, old: Belief, verdict: Verdict, at: fl
     population.settle(space, old)
 
 
-def _supersede(space: Workspace, winner: Belief, loser: Belief, verdict: Verdict, at: float) -> None:
+def _supersede(space: Workspace, winner: Belief, loser: Belief, verdict: Judgement, at: float) -> None:
     space.link(winner.id, SUPERSEDES, loser.id, verdict.score)
     index.inherit(space, winner, loser)
     _defeat(space, winner, loser, verdict, at)
 
 
-def _defeat(space: Workspace, winner: Belief, loser: Belief, verdict: Verdict, at: float) -> None:
+def _defeat(space: Workspace, winner: Belief, loser: Belief, verdict: Judgement, at: float) -> None:
     loser.note("against", winner.claim, winner.id, winner.at(at)[0] * verdict.score, at)
     loser.set(at, loser.at(at)[0] / 2)
     population.retire(space, loser, "deprecated", f"it lost to {winner.id}", at)
 
 
-def _dispute(space: Workspace, new: Belief, old: Belief, verdict: Verdict, at: float) -> None:
+def _dispute(space: Workspace, new: Belief, old: Belief, verdict: Judgement, at: float) -> None:
     before, is_first = {side: side.at(at)[0] for side in (new, old)}, old.id not in new.data["rivals"]
     # A repetition is fresh evidence against the rival. The rival has said nothing more.
     for side, other in [(old, new), (new, old)] if is_first else [(old, new)]:

@@ -1,6 +1,6 @@
 """Whether an ending, such as `I sold the Civic`, is that of what a belief says."""
 
-from .change import Change, Found
+from .change import Found, StatedChange
 from .lexicon import covers, term, terms
 from .statement import parse
 
@@ -23,7 +23,7 @@ BE = term("be")
 POINTERS = terms("i we my our me us his her their old new current")
 
 
-def ends(new: Change, ending: Found, old: Change) -> bool | None:
+def ends(new: StatedChange, ending: Found, old: StatedChange) -> bool | None:
     """Whether the ending is clearly, or doubtfully, that of what `old` says. None means that it is not."""
     said = ending.what.terms if ending.what else frozenset(new.clause.nouns)
     wanted = said - POINTERS - LIGHT_VERBS or said - POINTERS
@@ -57,7 +57,7 @@ def ends(new: Change, ending: Found, old: Change) -> bool | None:
     return False if names & old.holds and not is_narrowed and said & LIGHT_VERBS <= {verb} else None
 
 
-def may_end(ending: Found, said: frozenset[str], old: Change, verb: str) -> bool:
+def may_end(ending: Found, said: frozenset[str], old: StatedChange, verb: str) -> bool:
     """Whether `old` says something that could end so. An allergy outlasts the eating, and a skill the instrument."""
     if verb in said:
         return True
@@ -71,7 +71,7 @@ def may_end(ending: Found, said: frozenset[str], old: Change, verb: str) -> bool
     return verb in _OF_OWNERS or ending.verb not in _DISPOSING or old.is_marked
 
 
-def is_agent(change: Change) -> bool:
+def is_agent(change: StatedChange) -> bool:
     """Whether its subject changes things for the speaker, and has not just given up something of its own."""
     is_agent = not AGENTS.isdisjoint(change.clause.nouns) or change.statement.tokens[:1] == ["they"]
     return is_agent and change.clause.verb not in terms("quit stop give sell leave")

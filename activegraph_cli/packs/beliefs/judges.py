@@ -13,7 +13,7 @@ from . import local_models, vectors
 from .belief import Belief
 from .change import change_in
 from .revision import SUPERSEDES, TOPIC, relate
-from .rules import UNDECIDED, Verdict
+from .rules import UNDECIDED, Judgement
 from .statement import parse
 from .workspace import Workspace
 
@@ -31,7 +31,7 @@ _NEAR, _PARAPHRASE = 0.2, 0.55
 _MAX_INFERRED = 5
 
 
-def verdicts(space: Workspace, text: str, others: list[Belief]) -> list[Verdict]:
+def verdicts(space: Workspace, text: str, others: list[Belief]) -> list[Judgement]:
     """How a new statement bears on each of some beliefs."""
     found = [relate(text, other.claim, datetime.fromtimestamp(other.stated, UTC).year) for other in others]
     if sum(verdict.rule == TOPIC for verdict in found) > 1:  # it is a topic of many, and so says nothing of any
@@ -48,7 +48,7 @@ def verdicts(space: Workspace, text: str, others: list[Belief]) -> list[Verdict]
     return found
 
 
-def _is_credible(verdict: Verdict, new: str, old: str, cosine: float) -> bool:
+def _is_credible(verdict: Judgement, new: str, old: str, cosine: float) -> bool:
     """That model finds contradictions between two past events, and between two people."""
     if verdict.relation == "reinforces":
         return cosine >= _PARAPHRASE
@@ -61,7 +61,7 @@ def _is_credible(verdict: Verdict, new: str, old: str, cosine: float) -> bool:
     )
 
 
-def judged(context: Context, pairs: list[tuple[str, str]], may_ask: bool) -> list[Verdict]:
+def judged(context: Context, pairs: list[tuple[str, str]], may_ask: bool) -> list[Judgement]:
     """For pairs in no order of time, of which either may be the change of the other."""
     found = []
     for a, b in pairs:
@@ -74,7 +74,7 @@ def judged(context: Context, pairs: list[tuple[str, str]], may_ask: bool) -> lis
     return found
 
 
-def asked(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
+def asked(context: Context, pairs: list[tuple[str, str]]) -> list[Judgement]:
     if not pairs:
         return []
     if context.settings["judge_tool"]:
@@ -90,7 +90,7 @@ def _is_paid(context: Context) -> bool:
     return bool(context.settings["judge_tool"] or context.settings["judge_model"])
 
 
-def _ask_tool(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
+def _ask_tool(context: Context, pairs: list[tuple[str, str]]) -> list[Judgement]:
     name = context.settings["judge_tool"]
     output = context.tool(name, "".join(json.dumps({"a": a, "b": b}) + "\n" for a, b in pairs))
     try:
@@ -100,7 +100,7 @@ def _ask_tool(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
     if len(answers) != len(pairs) or not all(map(_is_answer, answers)):
         raise Error(f'the judge {name} must print one line for each pair, as {{"relation":"contradicts","score":0.9}}')
     return [
-        Verdict(answer["relation"], answer.get("score", _UNSCORED), "judge")
+        Judgement(answer["relation"], answer.get("score", _UNSCORED), "judge")
         if answer.get("score", 1) >= context.settings["judge_threshold"]
         else UNDECIDED
         for answer in answers
@@ -113,7 +113,7 @@ def _is_answer(answer: Any) -> bool:
     return type(score := answer.get("score", 1)) in (int, float) and 0 <= score <= 1
 
 
-def _ask_model(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
+def _ask_model(context: Context, pairs: list[tuple[str, str]]) -> list[Judgement]:
     """One call for each new statement."""
     found = {}
     for statement in dict.fromkeys(a for a, _ in pairs):
@@ -123,5 +123,5 @@ def _ask_model(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
         answer = context.llm(prompt, schema=_ANSWER, model=context.settings["judge_model"])
         for n, other in enumerate(others, 1):
             relation = next((name for name in _RELATIONS[:2] if n in answer[name]), "unrelated")
-            found[statement, other] = Verdict(relation, _UNSCORED, "judge")
+            found[statement, other] = Judgement(relation, _UNSCORED, "judge")
     return [found[pair] for pair in pairs]

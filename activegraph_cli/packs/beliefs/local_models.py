@@ -9,7 +9,7 @@ from typing import Any
 
 from activegraph_cli import Context, InvalidError
 
-from .rules import DOUBTFUL, UNDECIDED, Verdict
+from .rules import DOUBTFUL, UNDECIDED, Judgement
 
 NLI = "nli"
 _DEFAULT_MODEL = "cross-encoder/nli-deberta-v3-base"
@@ -29,7 +29,7 @@ def vectors_of(context: Context, texts: list[str]) -> list[str]:
     return list(context.step("beliefs_embed", embed, texts))
 
 
-def verdicts(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
+def verdicts(context: Context, pairs: list[tuple[str, str]]) -> list[Judgement]:
     """For pairs of a newer and an older statement."""
 
     def infer(given: list[list[str]]) -> list[Scores]:
@@ -37,9 +37,9 @@ def verdicts(context: Context, pairs: list[tuple[str, str]]) -> list[Verdict]:
         return [_classifier()(old, f"Also, {new}") for new, old in given]
 
     return [
-        Verdict("contradicts", DOUBTFUL, NLI)
+        Judgement("contradicts", DOUBTFUL, NLI)
         if scores["contradiction"] >= _CONTRADICTS_AT
-        else Verdict("reinforces", round(0.8 * scores["entailment"], 3), NLI)
+        else Judgement("reinforces", round(0.8 * scores["entailment"], 3), NLI)
         if scores["entailment"] >= _ENTAILS_AT
         else UNDECIDED
         for scores in context.step("beliefs_nli", infer, pairs)

@@ -10,7 +10,7 @@ from . import population, tiers
 from .belief import Belief
 from .perception import MAX_CHARS, tidy
 from .revision import SUPERSEDES
-from .rules import Verdict
+from .rules import Judgement
 from .workspace import Workspace
 
 # The mildest comes last, so that it holds for a belief that the model lists twice.
@@ -29,7 +29,7 @@ _MAX_MESSAGE_CHARS = 100_000
 
 class Fact(NamedTuple):
     text: str
-    judged: list[tuple[Belief, Verdict]]
+    judged: list[tuple[Belief, Judgement]]
 
 
 def facts_in(space: Workspace, user: str, text: str, at: float) -> list[Fact]:
@@ -50,7 +50,7 @@ def facts_in(space: Workspace, user: str, text: str, at: float) -> list[Fact]:
     for fact in space.context.llm(prompt, schema=_ANSWER, model=space.settings["reader_model"])["facts"]:
         relations = {n: name for name in _RELATIONS for n in fact.get(name, ()) if n in known}
         verdicts = {
-            n: Verdict("reinforces", 1, "duplicate") if name == "repeats" else Verdict(name, _SCORE, "reader")
+            n: Judgement("reinforces", 1, "duplicate") if name == "repeats" else Judgement(name, _SCORE, "reader")
             for n, name in relations.items()
         }
         if 0 < len(said := tidy(fact["text"])) <= MAX_CHARS:

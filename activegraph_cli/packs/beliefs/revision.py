@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from .change import Change, Found, change_in
+from .change import Found, StatedChange, change_in
 from .clause import without_opening
 from .endings import POINTERS, ends
 from .lexicon import REGIONS, are_of_one_sort, terms
-from .rules import DOUBTFUL, Verdict, compare
+from .rules import DOUBTFUL, Judgement, compare
 from .shifts import shifts
 from .topics import may_have_changed
 
@@ -16,31 +16,31 @@ _SINGLE = ("home", "employer")  # most people have one at a time
 _ADDITIVE = terms("have own be like hate speak know play need can take use")
 
 
-def relate(new_text: str, old_text: str, year: int = 0) -> Verdict:
+def relate(new_text: str, old_text: str, year: int = 0) -> Judgement:
     """`year` is when the older one was stated. A change that the newer one dates well before that does not end it."""
     new, old, verdict = change_in(new_text), change_in(old_text), compare(*map(without_opening, (new_text, old_text)))
     if verdict.rule == "duplicate" or (new.home and new.home == old.home):
-        return Verdict("reinforces", 1, "duplicate")
+        return Judgement("reinforces", 1, "duplicate")
     is_history = new.is_long_ago or bool(new.year and new.year < (old.year or year - 1))
     if new.is_marked and (new.is_limited or new.occasion not in old_text.lower()):
-        return Verdict("unrelated", 0, "limited")
+        return Judgement("unrelated", 0, "limited")
     if new.is_current and old.is_current:
         found = sorted(_changes(new, old, is_history), key=lambda change: not change[0])
         if found and found[0][0]:
-            return Verdict(SUPERSEDES, 0.9, found[0][1])
+            return Judgement(SUPERSEDES, 0.9, found[0][1])
         is_open = not verdict.rule or verdict.relation == "reinforces" or new.endings
         if found and (is_open or (new.is_marked and verdict.relation == "unrelated")):
-            return Verdict("contradicts", DOUBTFUL if new.is_marked or new.sets or old.endings else 0.8, found[0][1])
+            return Judgement("contradicts", DOUBTFUL if new.is_marked or new.sets or old.endings else 0.8, found[0][1])
     if not is_history and verdict.relation != "contradicts" and may_have_changed(new, old):
-        return Verdict("contradicts", DOUBTFUL, TOPIC)
+        return Judgement("contradicts", DOUBTFUL, TOPIC)
     if (is_history and new.sets) or (new.endings and verdict.relation == "contradicts"):
-        return Verdict("unrelated", 0, "history" if is_history else "ending")
+        return Judgement("unrelated", 0, "history" if is_history else "ending")
     if verdict.relation == "contradicts" and new.is_marked and not is_history and not new.clause.is_elliptic:
         return verdict._replace(relation=SUPERSEDES)
     return verdict
 
 
-def _changes(new: Change, old: Change, is_history: bool) -> Iterator[tuple[bool, str]]:
+def _changes(new: StatedChange, old: StatedChange, is_history: bool) -> Iterator[tuple[bool, str]]:
     """Each way in which `new` changes `old`: whether that is clear, and the name of the rule."""
     # Retiring `I have a dog and a cat` for the dog would lose the cat.
     is_whole = not {"and", "or"} & {*old.statement.tokens[len(old.clause.subject) :]} and not is_history
@@ -65,7 +65,7 @@ def _changes(new: Change, old: Change, is_history: bool) -> Iterator[tuple[bool,
             yield False, "replacement"
 
 
-def _attributes(new: Change, old: Change) -> Iterator[tuple[bool, str]]:
+def _attributes(new: StatedChange, old: StatedChange) -> Iterator[tuple[bool, str]]:
     for name, before in old.states.items():
         if new.is_addition and name not in new.ends:
             continue
@@ -88,14 +88,14 @@ def _attributes(new: Change, old: Change) -> Iterator[tuple[bool, str]]:
                 yield False, name
 
 
-def _is_a_place(new: Change, old: Change, value: frozenset[str]) -> bool:
+def _is_a_place(new: StatedChange, old: StatedChange, value: frozenset[str]) -> bool:
     """One also moves to a product. That is likelier without capitals, or if `we` move and `I` lived there."""
     if value & REGIONS or not {"back", "from", "relocated", "live", "lives", "house"}.isdisjoint(new.statement.tokens):
         return True
     return not new.text.islower() and ("we" not in new.statement.tokens or "i" not in old.statement.tokens)
 
 
-def _has_other_object(new: Change, old: Change) -> bool:
+def _has_other_object(new: StatedChange, old: StatedChange) -> bool:
     """As `I cycle to work` and `I drive to work now`: the two differ in one place, and the newer one says `now`."""
     is_now = not {"now", "instead", "nowadays"}.isdisjoint(new.statement.tokens) or "these days" in new.text.lower()
     if (

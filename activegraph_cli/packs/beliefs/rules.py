@@ -22,23 +22,23 @@ _EXTENTS = terms("long tall wide deep thick")
 _MEASURING = _EXTENTS | terms("weigh weight cost take last measure contain total age old away high height length worth")
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     relation: str  # contradicts, reinforces or unrelated
     score: float = 0.0
     rule: str = ""  # empty if no rule applies, which leaves the pair to a judge
 
 
-UNDECIDED = Verdict("unrelated")
+UNDECIDED = Judgement("unrelated")
 # The score of a contradiction that may well be none. It would be found again at each repetition, so those add nothing.
 DOUBTFUL = 0.6
 
 
-def compare(first: str, second: str) -> Verdict:
+def compare(first: str, second: str) -> Judgement:
     a, b = parse(first), parse(second)
     if not all(side.terms or side.quantities or side.times for side in (a, b)):
-        return Verdict("reinforces", 1, "duplicate") if first == second else UNDECIDED
+        return Judgement("reinforces", 1, "duplicate") if first == second else UNDECIDED
     if _meaning(a) == _meaning(b) and _particles_agree(a, b):
-        return Verdict("reinforces", 1, "duplicate")
+        return Judgement("reinforces", 1, "duplicate")
     for rule in (_time, _negation, _comparison, _numbers, _opposites, _exclusive_values, _entailment):
         if verdict := rule(a, b):
             return verdict
@@ -49,7 +49,7 @@ def _meaning(a: Statement) -> object:
     return a.sequence, a.is_negated, a.quantities, a.times, a.reach, a.lacks, a.tense
 
 
-def _time(a: Statement, b: Statement) -> Verdict | None:
+def _time(a: Statement, b: Statement) -> Judgement | None:
     """Two times for one event conflict. Anything else that is said of different times does not."""
     differing = {scale for scale in a.times.keys() & b.times.keys() if not a.times[scale] & b.times[scale]}
     if not differing:
@@ -65,8 +65,8 @@ def _time(a: Statement, b: Statement) -> Verdict | None:
     # `I have a meeting` does not say which.
     has_one_time = has_one_time and not any(pair in (("have", "a"), ("have", "an")) for pair in pairwise(a.tokens))
     if is_one_event and has_one_time and _cannot_both_hold(a, b):
-        return Verdict("contradicts", 0.8, "time")
-    return Verdict("unrelated", 0, "time")
+        return Judgement("contradicts", 0.8, "time")
+    return Judgement("unrelated", 0, "time")
 
 
 def _cannot_both_hold(a: Statement, b: Statement) -> bool:
@@ -75,10 +75,10 @@ def _cannot_both_hold(a: Statement, b: Statement) -> bool:
     return a.is_definite and b.is_definite and all("some" not in pair or "all" in pair for pair in reaches)
 
 
-def _negation(a: Statement, b: Statement) -> Verdict | None:
+def _negation(a: Statement, b: Statement) -> Judgement | None:
     if a.is_negated == b.is_negated:
         is_lacking = (a.lacks ^ b.lacks) & a.terms & b.terms and (a.terms <= b.terms or b.terms <= a.terms)
-        return Verdict("contradicts", 0.7, "negation") if is_lacking and _cannot_both_hold(a, b) else None
+        return Judgement("contradicts", 0.7, "negation") if is_lacking and _cannot_both_hold(a, b) else None
     yes, no = (b, a) if a.is_negated else (a, b)
     missing = {word for word in no.terms if not covers(word, yes.terms)}
     if no.tokens[:2] == ["no", "person"] and yes.tokens[0] not in ("a", "an", "the") and yes.is_definite:
@@ -93,7 +93,7 @@ def _negation(a: Statement, b: Statement) -> Verdict | None:
     if any(are_opposites(*pair) for pair in product(*_difference(a, b))):
         return None
     rule = _clashing_range(yes, no)
-    return Verdict("contradicts", 0.7 if missing else 0.9, rule) if rule else Verdict("unrelated", 0, "quantifier")
+    return Judgement("contradicts", 0.7 if missing else 0.9, rule) if rule else Judgement("unrelated", 0, "quantifier")
 
 
 def _clashing_range(yes: Statement, no: Statement) -> str | None:
@@ -128,17 +128,17 @@ def _roles_differ(a: Statement, b: Statement) -> bool:
     return a.sequence[0] == b.sequence[-1] != b.sequence[0] == a.sequence[-1]
 
 
-def _comparison(a: Statement, b: Statement) -> Verdict | None:
+def _comparison(a: Statement, b: Statement) -> Judgement | None:
     """Neither of two things can be more than, or before, the other."""
     is_ordering = not {"than", "before", "after"}.isdisjoint({*a.tokens} & {*b.tokens})
     is_reversed = is_ordering and _roles_differ(a, b)
     is_reversed |= a.terms == b.terms and _PREFER in a.terms and a.sequence[-2:] == b.sequence[:-3:-1]
     if is_reversed and not (a.is_negated or b.is_negated) and _cannot_both_hold(a, b):
-        return Verdict("contradicts", 0.8, "comparison")
+        return Judgement("contradicts", 0.8, "comparison")
     return None
 
 
-def _numbers(a: Statement, b: Statement) -> Verdict | None:
+def _numbers(a: Statement, b: Statement) -> Judgement | None:
     is_same_measure = a.terms - _MEASURING == b.terms - _MEASURING and len((a.terms | b.terms) & _EXTENTS) < 2
     if not is_same_measure or a.is_negated or b.is_negated or a.times != b.times:
         return None
@@ -151,7 +151,7 @@ def _numbers(a: Statement, b: Statement) -> Verdict | None:
     for (x, counted), (y, other) in zip(a.quantities, b.quantities, strict=False):
         if x.dimension == y.dimension and counted == other and x.excludes(y):
             if {*a.quantities} != {*b.quantities}:
-                return Verdict("contradicts", 0.9 if x.size == y.size else 0.8, "number")
+                return Judgement("contradicts", 0.9 if x.size == y.size else 0.8, "number")
     return None
 
 
@@ -159,7 +159,7 @@ def _difference(a: Statement, b: Statement) -> tuple[list[str], list[str]]:
     return [word for word in a.words if word not in b.words], [word for word in b.words if word not in a.words]
 
 
-def _opposites(a: Statement, b: Statement) -> Verdict | None:
+def _opposites(a: Statement, b: Statement) -> Judgement | None:
     mine, theirs = _difference(a, b)
     for x, y in product(mine, theirs):
         if {*mine, *theirs} - {x, y} - PARTICLES or not are_opposites(x, y) or a.quantities != b.quantities:
@@ -168,9 +168,9 @@ def _opposites(a: Statement, b: Statement) -> Verdict | None:
         if not (_is_predicated(a, x) and _is_predicated(b, y)):
             continue
         if a.is_negated != b.is_negated:
-            return Verdict("reinforces", 0.6, "opposites")
+            return Judgement("reinforces", 0.6, "opposites")
         if not a.is_negated and _cannot_both_hold(a, b):
-            return Verdict("contradicts", 0.8, "opposites")
+            return Judgement("contradicts", 0.8, "opposites")
     return None
 
 
@@ -179,7 +179,7 @@ def _is_predicated(a: Statement, word: str) -> bool:
     return word not in a.attributes and (is_alone or a.words.index(word) >= max(a.predicate, len(a.subject)))
 
 
-def _exclusive_values(a: Statement, b: Statement) -> Verdict | None:
+def _exclusive_values(a: Statement, b: Statement) -> Judgement | None:
     """The two differ in one place, which has room for one value."""
     mine, theirs = ([word for word in side if word not in PARTICLES] for side in _difference(a, b))
     if not (mine and theirs and _cannot_both_hold(a, b)) or a.is_negated or b.is_negated:
@@ -193,7 +193,7 @@ def _exclusive_values(a: Statement, b: Statement) -> Verdict | None:
     if covers(mine[-1], b.terms) or covers(theirs[-1], a.terms):
         return None
     if REGIONS.isdisjoint(mine) != REGIONS.isdisjoint(theirs) and "capital" not in a.terms:  # a town may be in it
-        return Verdict("unrelated", 0, "region")
+        return Judgement("unrelated", 0, "region")
     is_named = mine[0] in a.names and theirs[0] in b.names
     # Whether the value is all that follows the copula.
     is_complement = all(
@@ -210,7 +210,7 @@ def _exclusive_values(a: Statement, b: Statement) -> Verdict | None:
         or (head and is_named and not _UNIQUE.isdisjoint(tail) and "as" in a.tokens)
         or (is_of_one_class and (is_complement or not _FEATURES.isdisjoint(tail)))
     ):
-        return Verdict("contradicts", 0.8, "exclusive")
+        return Judgement("contradicts", 0.8, "exclusive")
     return None
 
 
@@ -223,7 +223,7 @@ def _particles_agree(a: Statement, b: Statement) -> bool:
     return not any(are_opposites(x, y) for x, y in product(mine, theirs) if x in PARTICLES)
 
 
-def _entailment(a: Statement, b: Statement) -> Verdict | None:
+def _entailment(a: Statement, b: Statement) -> Judgement | None:
     """One says what the other does, and at most as much again."""
     if a.is_negated != b.is_negated or a.lacks != b.lacks or not _particles_agree(a, b) or _roles_differ(a, b):
         return None
@@ -237,5 +237,5 @@ def _entailment(a: Statement, b: Statement) -> Verdict | None:
             and not _subjects_differ(more, less)
         ):
             share = (len(less.terms) + 1) / (max(len(more.terms), len(less.terms)) + 1)
-            return Verdict("reinforces", round(0.9 * share, 2), "entailment")
+            return Judgement("reinforces", round(0.9 * share, 2), "entailment")
     return None

@@ -1,6 +1,6 @@
 """Whether a thing that a belief speaks of has got another value, as in `the deadline got pushed to Monday`."""
 
-from .change import Change, Found
+from .change import Found, StatedChange
 from .endings import LIGHT_VERBS, POINTERS
 from .lexicon import PERSONS, terms
 from .statement import Statement
@@ -9,7 +9,7 @@ _MEASURES = terms("dose dosage date time price level amount size")
 _DAYS = {"weekday", "day", "date", "month", "which week", "which month"}
 
 
-def shifts(new: Change, shift: Found, old: Change) -> bool | None:
+def shifts(new: StatedChange, shift: Found, old: StatedChange) -> bool | None:
     """Whether the same thing has clearly, or doubtfully, got another value of the same type."""
     value = shift.value or new.statement
     topic = shift.what.terms if shift.what else frozenset(() if new.clause.is_speaker else new.clause.nouns)
@@ -34,7 +34,7 @@ def shifts(new: Change, shift: Found, old: Change) -> bool | None:
     return None
 
 
-def names_in(change: Change) -> set[str]:
+def names_in(change: StatedChange) -> set[str]:
     """With a subject that is a name, though any sentence starts with a capital."""
     is_named = len(change.clause.subject) == 1 and not change.clause.is_speaker
     return change.statement.names | {*(change.clause.nouns if is_named else ())}

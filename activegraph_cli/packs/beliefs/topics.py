@@ -2,7 +2,7 @@
 
 import re
 
-from .change import Change
+from .change import StatedChange
 from .clause import is_past
 from .endings import AGENTS, ATTITUDES, BE, LIGHT_VERBS, POINTERS, is_agent, may_end
 from .lexicon import LIGHT, PAST_FORMS, PERSONS, VERBS, are_of_one_class, covers, term, terms
@@ -15,7 +15,7 @@ _GETTING = terms("buy get adopt have own visit go try")
 _TASTES = terms("like hate prefer")
 
 
-def may_have_changed(new: Change, old: Change) -> bool:
+def may_have_changed(new: StatedChange, old: StatedChange) -> bool:
     """No pattern says what has changed, but something has, and the two are about the same thing."""
     a, b, nouns = new.statement, old.statement, frozenset(old.clause.nouns)
     is_state = old.is_current and len(b.tokens) <= _MAX_STATE_WORDS and not (old.has_sign or old.clause.is_elliptic)
@@ -38,7 +38,7 @@ def may_have_changed(new: Change, old: Change) -> bool:
     return not _ends_something_else(new, old, shared) and _is_about_the_same(new, old, shared)
 
 
-def _ends_something_else(new: Change, old: Change, shared: frozenset[str]) -> bool:
+def _ends_something_else(new: StatedChange, old: StatedChange, shared: frozenset[str]) -> bool:
     """To stop eating red meat is not to stop eating meat."""
     is_narrower = old.statement.terms - POINTERS - {*old.clause.nouns} <= new.statement.terms
     return any(
@@ -50,7 +50,7 @@ def _ends_something_else(new: Change, old: Change, shared: frozenset[str]) -> bo
     )
 
 
-def _is_about_the_same(new: Change, old: Change, shared: frozenset[str]) -> bool:
+def _is_about_the_same(new: StatedChange, old: StatedChange, shared: frozenset[str]) -> bool:
     a, b, nouns = new.statement, old.statement, frozenset(old.clause.nouns)
     is_anothers = old.clause.is_person and new.clause.is_person and not _is_in(new, old) and not names_in(old) & shared
     if is_anothers or (a.terms & PERSONS) - b.terms - AGENTS:
@@ -63,7 +63,7 @@ def _is_about_the_same(new: Change, old: Change, shared: frozenset[str]) -> bool
     return not is_any_news_of_them or have_other_values(a, b) or "back" in a.tokens
 
 
-def _has_come_about(new: Change, old: Change) -> bool:
+def _has_come_about(new: StatedChange, old: StatedChange) -> bool:
     """Whether what `old` says that one lacks, or has never done, is now there or done."""
     lacking = old.statement.terms - POINTERS - LIGHT_VERBS - LIGHT - {*old.clause.nouns}
     is_lack = ("never" in old.statement.tokens[:3] and "have" in old.statement.tokens) or {"have", "own"} & {
@@ -81,5 +81,5 @@ def _modifier(statement: Statement, word: str, other: Statement) -> bool:
     return term(spelled) in statement.terms - other.terms - POINTERS - LIGHT and not is_verb
 
 
-def _is_in(new: Change, old: Change) -> bool:
+def _is_in(new: StatedChange, old: StatedChange) -> bool:
     return new.clause.is_speaker or not old.statement.terms.isdisjoint(new.clause.nouns) or is_agent(new)

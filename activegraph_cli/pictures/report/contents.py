@@ -14,8 +14,8 @@ from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.log.model import LABEL_FIELDS
 from activegraph_cli.pictures.report import figures, trials
-from activegraph_cli.pictures.report.conversation import Conversation
-from activegraph_cli.pictures.report.history import History
+from activegraph_cli.pictures.report.conversation import CallRows
+from activegraph_cli.pictures.report.history import GraphVersions
 from activegraph_cli.pictures.report.texts import Texts, name
 from activegraph_cli.trials.record import records_of
 from activegraph_cli.write.hidden_kinds import hidden_kinds
@@ -76,7 +76,7 @@ def _summary(log: Log, graph: Graph) -> dict[str, object]:
 
 def _add_events(contents: Contents, session: Session, graph: Graph) -> None:
     after, texts = max(0, graph.seq - MAX_EVENTS), contents.texts
-    history = History(graph.at(after), texts, hidden_kinds(session, graph.run))
+    history = GraphVersions(graph.at(after), texts, hidden_kinds(session, graph.run))
     rows: list[object] = []
     for event in session.log.events.read(graph.run, after, graph.seq):
         payload, ctx = texts.add(event.payload), texts.add(event.ctx) if event.ctx else None
@@ -111,7 +111,7 @@ def _add_calls(contents: Contents, session: Session, graph: Graph) -> None:
                 {"seq": seq, "name": name(label), "asked": glimpse_of(asked, _ASKED_CHARS), "figure": str(figure)}
             )
             earlier |= {seq} if call and seq <= after else set()
-    conversation = Conversation(contents.texts)
+    conversation = CallRows(contents.texts)
     rows = [conversation.row(call) for call in chain(map(calls.at, sorted(earlier)), calls.after(after))]
     counts = {
         "calls": overview.totals.calls,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _MAX_MESSAGES = 200
 
 
-class Conversation:
+class CallRows:
     """Makes the page's row of each call. It must be given them in order."""
 
     def __init__(self, texts: Texts) -> None:

@@ -34,7 +34,7 @@ class Version(NamedTuple):
     data: int | None
 
 
-class History:
+class GraphVersions:
     """A collector of the versions that a span of events makes, and of the older ones that they build on."""
 
     def __init__(self, before: Graph, texts: Texts, hidden: frozenset[str]) -> None:

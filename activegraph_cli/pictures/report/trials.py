@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from activegraph_cli.errors import shortened
 
 if TYPE_CHECKING:
-    from activegraph_cli.trials.record import Record
+    from activegraph_cli.trials.record import TrialRecord
 
 MAX_TRIALS = 500
 _MAX_CHARS = 600
@@ -15,7 +15,7 @@ _TEXTS = ("trial", "verdict", "gate", "reason", "label", "patch")
 _NUMBERS = ("n", "baseline", "candidate", "p")
 
 
-def row(record: Record) -> dict[str, object]:
+def row(record: TrialRecord) -> dict[str, object]:
     texts = {name: _text(record.value(name)) for name in _TEXTS}
     sets = {name: _figures(record.value(name)) for name in ("in_sample", "held_out")}
     return {**texts, **sets, "seq": record.last_seq, "patch_status": record.patch_status}

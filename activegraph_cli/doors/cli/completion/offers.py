@@ -8,7 +8,7 @@ from __future__ import annotations
 from activegraph_cli import commands
 from activegraph_cli.commands.declare import Param
 from activegraph_cli.commands.setup import SHELLS
-from activegraph_cli.doors.cli.completion.stored import Stored
+from activegraph_cli.doors.cli.completion.stored import StoreNames
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import RESERVED, TYPE_IDS
 
@@ -24,7 +24,7 @@ _VERSION = Param("--version", "Print the version.")
 _FOLDER_METAVARS = ("DIR", "SRC", "DEST")
 
 
-class Offer:
+class Completions:
     """An answer for the shell: the kind of completion, the start of the last word that stays, and the candidates."""
 
     def __init__(self, kind: str = "words", kept: str = "", words: dict[str, str] | None = None) -> None:
@@ -33,7 +33,7 @@ class Offer:
         self.words = words or {}
 
 
-class Line:
+class TypedLine:
     """The parser's state after a line's finished words. It follows the rules of `CommandLine`, but raises no error."""
 
     def __init__(self, words: list[str]) -> None:
@@ -75,18 +75,18 @@ class Line:
             del self.arguments[0]
 
 
-def offer_for(words: list[str] | None, environment: Mapping[str, str]) -> Offer:
+def offer_for(words: list[str] | None, environment: Mapping[str, str]) -> Completions:
     if words is None:
-        return Offer("files")
+        return Completions("files")
     variables = dict(environment)
     while len(words) > 1 and "=" in words[0] and words[0].partition("=")[0].isidentifier():
         variable, _, variables[variable] = words.pop(0).partition("=")
-    line, typed = Line(words[1:-1]), words[-1]
+    line, typed = TypedLine(words[1:-1]), words[-1]
     line.run = line.run or variables.get("AG_RUN", "")
-    stored = Stored(line.folder or variables.get("AG_DIR"))
+    stored = StoreNames(line.folder or variables.get("AG_DIR"))
     if line.rest is not None:
         takes_program = line.command and any(param.is_rest for param in line.command.params)
-        return Offer("words" if not takes_program else "files" if line.rest or "/" in typed else "programs")
+        return Completions("words" if not takes_program else "files" if line.rest or "/" in typed else "programs")
     if line.awaited:
         return _values(line, line.awaited, "", typed, stored)
     if typed.startswith("-"):
@@ -99,41 +99,41 @@ def offer_for(words: list[str] | None, environment: Mapping[str, str]) -> Offer:
     return _matching("", typed, _options(line) if line.command else {})
 
 
-def _matching(kept: str, typed: str, words: Mapping[str, str]) -> Offer:
-    return Offer("words", kept, {word: text for word, text in words.items() if word.startswith(typed)})
+def _matching(kept: str, typed: str, words: Mapping[str, str]) -> Completions:
+    return Completions("words", kept, {word: text for word, text in words.items() if word.startswith(typed)})
 
 
 def _commands() -> dict[str, str]:
     return {command.name: command.summary for command in commands.every_command()}
 
 
-def _options(line: Line) -> dict[str, str]:
+def _options(line: TypedLine) -> dict[str, str]:
     params = [*line.options.values(), *([_VERSION] if line.name is None else [])]
     return {param.label: param.help for param in params if param.repeats or param.option not in line.used}
 
 
-def _option_or_its_value(line: Line, typed: str, stored: Stored) -> Offer:
+def _option_or_its_value(line: TypedLine, typed: str, stored: StoreNames) -> Completions:
     option, equals, value = typed.partition("=")
     if equals and (param := line.options.get(option)):
         return _values(line, param, option + equals, value, stored)
     option, at, _ = typed.partition("@")
     if at and (param := line.options.get(option)) and param.from_file:
-        return Offer("files", option + at)
+        return Completions("files", option + at)
     return _matching("", typed, _options(line))
 
 
-def _values(line: Line, param: Param, kept: str, typed: str, stored: Stored) -> Offer:
+def _values(line: TypedLine, param: Param, kept: str, typed: str, stored: StoreNames) -> Completions:
     if param.metavar == "PACK" or (line.name, param.metavar) in (("pack-unload", "NAME"), ("pack-load", "NAME")):
         offer = _matching(kept, typed, stored.packs(line.run if param.metavar == "NAME" else ""))
-        return offer if offer.words or param.kind != "path" else Offer("files", kept)
+        return offer if offer.words or param.kind != "path" else Completions("files", kept)
     if param.metavar == "PATCH":
         return _matching(kept, typed, stored.patches(line.run))
     if param.kind == "path":
-        return Offer("folders" if param.metavar in _FOLDER_METAVARS else "files", kept)
+        return Completions("folders" if param.metavar in _FOLDER_METAVARS else "files", kept)
     if param.from_file and typed.startswith("@"):
-        return Offer("files", kept + "@")
+        return Completions("files", kept + "@")
     if param.parse is validate.run_name or param.metavar == "RUN":
-        return Offer("words", kept, stored.runs(typed))
+        return Completions("words", kept, stored.runs(typed))
     if param.option == "--types":
         listed, comma, typed = typed.rpartition(",")
         unlisted = [name for name in (*TYPE_IDS, *stored.custom_types()) if name not in listed.split(",")]

@@ -18,7 +18,7 @@ _MAX_GOAL_CHARS = 60
 _CUSTOM_TYPE_IDS = range(100, 10_000)
 
 
-class Stored:
+class StoreNames:
     """A reader of a store's names. It validates each again, since a shell puts them on the line unquoted."""
 
     def __init__(self, folder: str | None) -> None:
