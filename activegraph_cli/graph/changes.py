@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from activegraph_cli.jsontext import Raw, dumps
-from activegraph_cli.jsontext.delta import patch_between
+from activegraph_cli.jsontext import Raw, dumps, spelled_members
+from activegraph_cli.jsontext.compare import same_value
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import OBJECT_FIELDS
 
@@ -63,7 +63,7 @@ class Changes:
             self.removed.append(object_id)
         elif old is None:
             self.revived[object_id] = new
-        elif patch := patch_between(old, new):
+        elif patch := _patch_between(old, new):
             self.updated.append({"id": object_id, "patch": Raw(patch)})
         else:
             self.updated.append({"id": object_id, "data": Raw(new)})
@@ -124,3 +124,23 @@ class Changes:
         # New edges come last, or the removal of an object would remove them too.
         for triple, data in (self.edges_updated | self.edges_created).items():
             yield "relation.created", edge_fields(triple, data)
+
+
+def _patch_between(old: str, new: str) -> str | None:
+    """The merge patch (RFC 7386) that leads from one compact text to another.
+
+    There is none if `new` is no object, or has a new null, which a patch would read as a deletion.
+    """
+    if new[0] != "{":
+        return None
+    before, after = spelled_members(old) if old[0] == "{" else {}, spelled_members(new)
+    members = [f"{spelling}:null" for key, (spelling, _) in before.items() if key not in after]
+    for key, (spelling, value) in after.items():
+        was = before[key][1] if key in before else None
+        if was is not None and same_value(was, value):
+            continue
+        change = _patch_between(was or "{}", value) if value[0] == "{" else value
+        if change in (None, "null"):
+            return None
+        members.append(f"{spelling}:{change}")
+    return "{" + ",".join(members) + "}"

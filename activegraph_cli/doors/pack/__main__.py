@@ -5,14 +5,20 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.doors.pack.code import Code, described
-from activegraph_cli.doors.pack.llm_body import lines_of
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.jsontext.native import from_json, to_json
 from activegraph_cli.packformat.sources import in_folder
+from activegraph_cli.packformat.template import fill, look_up, render
+
+if TYPE_CHECKING:
+    from activegraph_cli.doors.pack.context import Context
+    from activegraph_cli.packformat.model import Llm
+
+_DEFAULT_LINES = [{"type": "finding.recorded", "payload": {"answer": "{{answer}}"}, "for_each": ""}]
 
 
 def _serve(code: Code) -> None:
@@ -36,7 +42,7 @@ def _serve(code: Code) -> None:
 def _fire(code: Code, name: str, given: dict[str, Any]) -> str:
     spec, context = code.pack.behaviors[name], code.context(given)
     if spec.llm:
-        lines: Any = lines_of(spec.llm, context)
+        lines: Any = _lines_of_prompt(spec.llm, context)
     else:
         lines = code.function(spec.program.function)(context)
     if lines is None:
@@ -45,6 +51,28 @@ def _fire(code: Code, name: str, given: dict[str, Any]) -> str:
         raise InvalidError(f"it returned a {type(lines).__name__}, and not batch lines or None")
     listed = [lines] if isinstance(lines, Mapping) else lines
     return "\n".join(to_json(line, f"events[{n}]") for n, line in enumerate(listed))
+
+
+def _lines_of_prompt(llm: Llm, context: Context) -> Iterator[dict[str, Any]]:
+    """The body of a behaviour that is a prompt."""
+    values = context.values_for_templates()
+    values["answer"] = _answer(llm, context, values)
+    for line in llm.emit or _DEFAULT_LINES:
+        template = {key: part for key, part in line.items() if key != "for_each"}
+        if not (path := str(line["for_each"])):
+            yield fill(template, values)
+        elif isinstance(items := look_up(path, values), list):
+            yield from (fill(template, values | {"item": item, "index": n}) for n, item in enumerate(items, 1))
+        else:
+            raise InvalidError(f"for_each: {path} is not a list")
+
+
+def _answer(llm: Llm, context: Context, values: dict[str, Any]) -> Any:
+    options: dict[str, Any] = {"schema": llm.schema, "max_tokens": llm.max_tokens, "temperature": llm.temperature}
+    options |= {"system": render(llm.system, values) or None, "model": render(llm.model, values)}
+    if not llm.tools:
+        return context.llm(render(llm.prompt, values), **options)
+    return context.conversation(llm.tools, max_turns=llm.max_turns, **options).ask(render(llm.prompt, values))
 
 
 def _use_tool(code: Code, reference: str, name: str) -> int:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
+import time
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli import __version__
+from activegraph_cli.db.layout import ACCESS_LOG
 from activegraph_cli.doors import fields
-from activegraph_cli.doors.rpc.access import AccessLog
 from activegraph_cli.doors.rpc.frames import NoMethodError
 from activegraph_cli.doors.sessions import SessionPool
 from activegraph_cli.errors import Error, InvalidError, quoted
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 _DEFAULTS = {"AG_MAX_BATCH": "1000", "AG_LIMIT_DEFAULT": "1000"}
 _LONGEST_WAIT_MS = 60_000
 _DEFAULT_WAIT_MS = 30_000
+_UNFIT = re.compile(r"[^!-~]")
+_MAX_FIELD_CHARS = 64
 
 
 class Service:
@@ -110,3 +114,28 @@ def result_text(result: dict[str, Any], client: fields.FieldCaller) -> str:
 def _number(text: str | None) -> int | None:
     digits = (text or "").strip('"')
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 20 else None
+
+
+class AccessLog:
+    """Writes `ag-access.log`: a line for each request, without the token or any payload."""
+
+    def __init__(self, folder: str, token: str) -> None:
+        self._path = os.path.join(folder, ACCESS_LOG)
+        self._token = token
+
+    def record(self, peer: str, method: str, id: str, code: int, took_s: float, bytes_in: int, bytes_out: int) -> None:
+        words = f"{peer} {self._word(method)} {self._word(id)}"
+        line = f"{time.time():.0f} {words} {code} {took_s * 1000:.0f} {bytes_in} {bytes_out}\n"
+        try:
+            # Opened each time, since `maintain` may have rotated it.
+            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            try:
+                os.write(descriptor, line.encode())
+            finally:
+                os.close(descriptor)
+        except OSError:
+            pass  # a full disk must not keep a client from its answer
+
+    def _word(self, text: str) -> str:
+        hidden = text.replace(self._token, "***") if self._token else text
+        return _UNFIT.sub("?", hidden[:_MAX_FIELD_CHARS]) or "-"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.errors import shortened
 from activegraph_cli.graph.diff import GraphDiff
 from activegraph_cli.inspection.calls import Calls, glimpse_of
 from activegraph_cli.inspection.comparison import Comparison
@@ -13,11 +14,11 @@ from activegraph_cli.inspection.states import with_state
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.log.model import LABEL_FIELDS
-from activegraph_cli.pictures.report import figures, trials
+from activegraph_cli.pictures.report import figures
 from activegraph_cli.pictures.report.conversation import CallRows
 from activegraph_cli.pictures.report.history import GraphVersions
 from activegraph_cli.pictures.report.texts import Texts, name
-from activegraph_cli.trials.record import records_of
+from activegraph_cli.trials.record import TrialRecord, records_of
 from activegraph_cli.write.hidden_kinds import hidden_kinds
 from activegraph_cli.write.scope import Scope
 
@@ -34,6 +35,9 @@ _MAX_EARLIER_FAILURES = 200
 _ASKED_CHARS = 160
 # Of the diff's objects, and of its edges.
 _MAX_COMPARED, _MAX_DIFFERENCES, _MAX_FIELDS = 20_000, 500, 20
+_MAX_TRIALS, _MAX_TRIAL_CHARS = 500, 600
+_TRIAL_TEXTS = ("trial", "verdict", "gate", "reason", "label", "patch")
+_TRIAL_NUMBERS = ("n", "baseline", "candidate", "p")
 
 
 class Contents:
@@ -134,9 +138,34 @@ def _add_cost(contents: Contents, log: Log, graph: Graph) -> None:
 
 def _add_trials(contents: Contents, log: Log, graph: Graph) -> None:
     if records := records_of(log.events, graph.run, graph.seq):
-        contents.sections["trials"] = [trials.row(record) for record in records[-trials.MAX_TRIALS :]]
-    if (unlisted := len(records) - trials.MAX_TRIALS) > 0:
+        contents.sections["trials"] = [_trial_row(record) for record in records[-_MAX_TRIALS:]]
+    if (unlisted := len(records) - _MAX_TRIALS) > 0:
         contents.gaps.append(f"The first {unlisted:,} trials. `active-graph trials` has them all.")
+
+
+def _trial_row(record: TrialRecord) -> dict[str, object]:
+    """A trial, for its panel. An imported run may hold anything there, so each value is checked and bounded."""
+    texts = {field: _trial_text(record.value(field)) for field in _TRIAL_TEXTS}
+    sets = {field: _trial_figures(record.value(field)) for field in ("in_sample", "held_out")}
+    return {**texts, **sets, "seq": record.last_seq, "patch_status": record.patch_status}
+
+
+def _trial_text(value: object) -> str:
+    return shortened(value, _MAX_TRIAL_CHARS, "…") if isinstance(value, str) else ""
+
+
+def _trial_figures(found: Any) -> dict[str, object] | None:
+    if not (isinstance(found, dict) and all(_is_number(found.get(field)) for field in _TRIAL_NUMBERS)):
+        return None
+    kept = {field: found[field] for field in _TRIAL_NUMBERS}
+    for field in ("baseline_interval", "candidate_interval"):
+        if isinstance(ends := found.get(field), list) and len(ends) == 2 and all(map(_is_number, ends)):
+            kept[field] = ends
+    return kept
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300
 
 
 def _add_diff(contents: Contents, session: Session, old: Graph, new: Graph) -> None:
