@@ -192,6 +192,10 @@ class Settings:
         """The settings that `Database.open` takes."""
         return self.busy_timeout_s, self.cache_kb, self.sync
 
+    def forbids_calls_to(self, family: str) -> bool:
+        """Whether a call to a tool, or one to a model, may only be served."""
+        return self.offline or self.live_only not in ("", family)
+
     def redacted(self, json: str) -> str:
         if not self.secrets:
             return json

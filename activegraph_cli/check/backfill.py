@@ -77,7 +77,7 @@ def add_outside(database: Database, events: list[Stored]) -> None:
     database.run_many("INSERT INTO outside VALUES (?)", [(event.seq,) for event in events])
 
 
-class _Settlement(NamedTuple):
+class _DueAnswer(NamedTuple):
     """A recorded answer to a patch that waits in the replay. It is due once the replay has the seq `due_at`."""
 
     seq: int
@@ -171,7 +171,7 @@ class Backfill:
     def _head(self) -> int:
         return self._session.log.events.head(self._run)
 
-    def _settlements(self) -> Iterator[_Settlement]:
+    def _settlements(self) -> Iterator[_DueAnswer]:
         """The recorded answer of each waiting patch that has one.
 
         An answer goes only to a patch that asks for the very same, so that no approval stands for another request.
@@ -181,9 +181,9 @@ class Backfill:
         sql = "SELECT seq, gap, is_before_last FROM settlements WHERE asked_for = ? ORDER BY seq LIMIT 1"
         for patch in waiting_patches(self._session, self._run):
             if found := self._database.one(sql, asked_for(self._attempt.identity, patch.proposal.payload)):
-                yield _Settlement(found[0], patch, patch.proposal.seq + found[1], found[2])
+                yield _DueAnswer(found[0], patch, patch.proposal.seq + found[1], found[2])
 
-    def _settle(self, settlement: _Settlement) -> None:
+    def _settle(self, settlement: _DueAnswer) -> None:
         seq, patch = settlement.seq, settlement.patch
         last_seq = self._database.value("DELETE FROM settlements WHERE seq = ? RETURNING last_seq", seq)
         sql = "SELECT event FROM backfill WHERE seq BETWEEN ? AND ? ORDER BY seq"

@@ -15,7 +15,7 @@ from activegraph_cli.llm.endpoint import Provider, first_set
 from activegraph_cli.llm.question import ModelAnswer, Question
 from activegraph_cli.llm.reply import UnusableReply, complaint_in, no_text, parsed
 from activegraph_cli.llm.via import ask_command
-from activegraph_cli.process.stderr import Tail
+from activegraph_cli.process.stderr import StderrTail
 
 if TYPE_CHECKING:
     from activegraph_cli.llm.api import AskableApi
@@ -41,7 +41,7 @@ def ask(
     max_bytes: int,
     warn: Callable[[str], None],
     show: Callable[[str], None] | None = None,
-    stderr: Tail | None = None,
+    stderr: StderrTail | None = None,
 ) -> ModelAnswer:
     """Ask a provider, or the command `via`, which outranks it and is not retried.
 
@@ -51,7 +51,7 @@ def ask(
     question = _checked(question)
     deadline = Deadline(timeout_s)
     if via is not None:
-        return ask_command(via, question, environment, deadline, max_bytes, show, stderr or Tail({}))
+        return ask_command(via, question, environment, deadline, max_bytes, show, stderr or StderrTail({}))
     api = choose_api(question.model, environment, provider)
     from activegraph_cli.llm.retries import RetryingClient  # a command needs no HTTP
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.calls import Kind
     from activegraph_cli.log.model import Event, Run
-    from activegraph_cli.process.stderr import Tail
+    from activegraph_cli.process.stderr import StderrTail
     from activegraph_cli.session import Session
     from activegraph_cli.steps.answers import Terms, Turn
 
@@ -72,14 +72,14 @@ class Call:
         self._turn: Turn
         self._lock: AbstractContextManager[object] | None = None
         self._started = 0.0
-        self._stderr: Tail | None = None
+        self._stderr: StderrTail | None = None
 
     @property
-    def stderr(self) -> Tail:
+    def stderr(self) -> StderrTail:
         """What is added to this goes into the response's ctx, as far as there is room."""
-        from activegraph_cli.process.stderr import Tail
+        from activegraph_cli.process.stderr import StderrTail
 
-        self._stderr = self._stderr or Tail(self._session.settings.secrets)
+        self._stderr = self._stderr or StderrTail(self._session.settings.secrets)
         return self._stderr
 
     @property
@@ -200,9 +200,8 @@ class Call:
     def _require_may_be_made(self, turn: Turn) -> None:
         if error := reason_to_stop(self._session, self._run, self._answers, turn):
             raise self.stop_script(error)
-        settings = self._session.settings
-        is_left_out = settings.live_only not in ("", self._request.kind.family)
-        if self._terms.offline or settings.offline or self._answers.is_offline or is_left_out:
+        is_forbidden = self._session.settings.forbids_calls_to(self._request.kind.family)
+        if is_forbidden or self._terms.offline or self._answers.is_offline:
             self._answers.note_miss(turn, self._writer)
             shown = shortened(self._request.whole, 200)
             raise DivergedError(f"offline, and no answer is recorded for the request {shown}")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.calls import Request
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.settings import Settings
     from activegraph_cli.steps.answers import Terms
 
 
@@ -93,17 +94,16 @@ class Latest(Answers):
         return count, last_seq
 
 
-class ForGate(Answers):
+class ForGate(Latest):
     """A gate's call is made afresh for each change that the gate judges.
 
     `judging` is CHANGE:PASS. The gate is asked again within one pass if the run moves, and is then served. In a check
     PASS is empty, and the gate is served what it was told about that change, even a failure.
     """
 
-    def __init__(self, log: Log, run: Run, judging: str) -> None:
-        self.identity = Identity()
-        self._log = log
-        self._run = run
+    def __init__(self, log: Log, run: Run, judging: str, settings: Settings) -> None:
+        super().__init__(log, run)
+        self._settings = settings
         self._judging = judging
 
     def take(self, request: Request, terms: Terms) -> Turn:
@@ -116,9 +116,12 @@ class ForGate(Answers):
             asked = events.at(run, response.caused_by or response.seq)
             if marks.Marks(asked.type, asked.ctx).word(marks.JUDGING).startswith(self._judging):
                 turn.offer(response if is_check or _is_answer(response) else None)
-                break
+                return turn
             if searched >= _MAX_GATE_CALLS_SEARCHED:
                 break
+        # CHANGE is a hash of the unmasked change, so in a check with a mask no recorded call has today's.
+        if terms.offline or self._settings.forbids_calls_to(request.kind.family):
+            turn.offer(self._latest_answer(digest))
         return turn
 
 

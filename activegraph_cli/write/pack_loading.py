@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.errors import InvalidError, UnauthorizedError, quoted
+from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.jsontext.compare import same_value
 from activegraph_cli.jsontext.native import to_json
@@ -85,7 +85,7 @@ def _refuse_secrets(secrets: Mapping[str, str], pack: Pack, settings: str) -> No
 
 def load(session: Session, run_id: str, pack: Pack, given: Mapping[str, Any], replaced: str | None = None) -> Fields:
     def work() -> Fields:
-        plan = _Plan(session, run_id)
+        plan = _PackChanges(session, run_id)
         if replaced and replaced != pack.name:
             plan.remove(replaced)
         enabled = plan.add(pack, given)
@@ -96,14 +96,14 @@ def load(session: Session, run_id: str, pack: Pack, given: Mapping[str, Any], re
 
 def unload(session: Session, run_id: str, name: str) -> Fields:
     def work() -> Fields:
-        plan = _Plan(session, run_id)
+        plan = _PackChanges(session, run_id)
         plan.remove(name)
         return {"run": run_id, "pack": name, **plan.carry_out(name)}
 
     return until_unmoved(work)
 
 
-class _Plan:
+class _PackChanges:
     """The loads and unloads of one command, which are checked together and then written as one batch."""
 
     def __init__(self, session: Session, run_id: str) -> None:
@@ -113,13 +113,7 @@ class _Plan:
         self._head = session.log.events.head(self._run)
         self._rules = rules_of(session, Scope(session).visible_run(run_id))
         self._steps: list[tuple[str, Draft]] = []
-        self._packs: dict[str, Pack | None] = {name: self._if_installed(name) for name in self._rules.enabled}
-
-    def _if_installed(self, name: str) -> Pack | None:
-        try:
-            return self._rules.loaded(name).pack
-        except UnauthorizedError:
-            return None
+        self._packs: dict[str, Pack | None] = {name: self._rules.installed(name) for name in self._rules.enabled}
 
     def remove(self, name: str) -> None:
         if name not in self._packs:
@@ -178,7 +172,9 @@ class _Plan:
         return {"seq": receipt.seq, **others}
 
     def _having(self, role: str) -> list[str]:
-        return [name for name, pack in self._packs.items() if role in (pack.roles if pack else [name])]
+        """The packs that fill a role. One that is not installed is taken to be like the bundled one of its name."""
+        known = {name: pack or sources.bundled(name) for name, pack in self._packs.items()}
+        return [name for name, pack in known.items() if role in (pack.roles if pack else [name])]
 
     def _require_needs(self, pack: Pack) -> None:
         for need in pack.needs:

@@ -78,8 +78,9 @@ class Scope:
             return attempt
         from activegraph_cli.steps.standalone import ForGate, Latest
 
-        judging = self.judging_on(run)
-        return ForGate(self._session.log, run, judging) if judging else Latest(self._session.log, run)
+        if judging := self.judging_on(run):
+            return ForGate(self._session.log, run, judging, self._settings)
+        return Latest(self._session.log, run)
 
     def around(self, run: Run) -> Around:
         """The outbox of the firing and the attempt of the script on this run that this command is part of."""

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from itertools import chain
-from typing import TYPE_CHECKING
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.errors import shortened
+from activegraph_cli.graph.diff import GraphDiff
 from activegraph_cli.inspection.calls import Calls, glimpse_of
 from activegraph_cli.inspection.comparison import CallComparison
 from activegraph_cli.inspection.overview import Overview
 from activegraph_cli.inspection.states import with_state
 from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.jsontext.compare import MISSING, differences
 from activegraph_cli.log.model import LABEL_FIELDS
-from activegraph_cli.pictures.report import comparison, figures, trials
-from activegraph_cli.pictures.report.conversation import Conversation
-from activegraph_cli.pictures.report.history import History
+from activegraph_cli.pictures.report import figures
+from activegraph_cli.pictures.report.conversation import CallRows
+from activegraph_cli.pictures.report.history import GraphVersions
 from activegraph_cli.pictures.report.texts import Texts, name
-from activegraph_cli.trials.record import records_of
+from activegraph_cli.trials.record import TrialRecord, records_of
 from activegraph_cli.write.hidden_kinds import hidden_kinds
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from activegraph_cli.graph.diff import GraphDifference
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.interface import Log
     from activegraph_cli.session import Session
@@ -27,6 +33,11 @@ if TYPE_CHECKING:
 MAX_EVENTS = 20_000
 _MAX_EARLIER_FAILURES = 200
 _ASKED_CHARS = 160
+# Of the diff's objects, and of its edges.
+_MAX_COMPARED, _MAX_DIFFERENCES, _MAX_FIELDS = 20_000, 500, 20
+_MAX_TRIALS, _MAX_TRIAL_CHARS = 500, 600
+_TRIAL_TEXTS = ("trial", "verdict", "gate", "reason", "label", "patch")
+_TRIAL_NUMBERS = ("n", "baseline", "candidate", "p")
 
 
 class Contents:
@@ -69,7 +80,7 @@ def _summary(log: Log, graph: Graph) -> dict[str, object]:
 
 def _add_events(contents: Contents, session: Session, graph: Graph) -> None:
     after, texts = max(0, graph.seq - MAX_EVENTS), contents.texts
-    history = History(graph.at(after), texts, hidden_kinds(session, graph.run))
+    history = GraphVersions(graph.at(after), texts, hidden_kinds(session, graph.run))
     rows: list[object] = []
     for event in session.log.events.read(graph.run, after, graph.seq):
         payload, ctx = texts.add(event.payload), texts.add(event.ctx) if event.ctx else None
@@ -104,7 +115,7 @@ def _add_calls(contents: Contents, session: Session, graph: Graph) -> None:
                 {"seq": seq, "name": name(label), "asked": glimpse_of(asked, _ASKED_CHARS), "figure": str(figure)}
             )
             earlier |= {seq} if call and seq <= after else set()
-    conversation = Conversation(contents.texts)
+    conversation = CallRows(contents.texts)
     rows = [conversation.row(call) for call in chain(map(calls.at, sorted(earlier)), calls.after(after))]
     counts = {
         "calls": overview.totals.calls,
@@ -127,24 +138,69 @@ def _add_cost(contents: Contents, log: Log, graph: Graph) -> None:
 
 def _add_trials(contents: Contents, log: Log, graph: Graph) -> None:
     if records := records_of(log.events, graph.run, graph.seq):
-        contents.sections["trials"] = [trials.row(record) for record in records[-trials.MAX_TRIALS :]]
-    if (unlisted := len(records) - trials.MAX_TRIALS) > 0:
+        contents.sections["trials"] = [_trial_row(record) for record in records[-_MAX_TRIALS:]]
+    if (unlisted := len(records) - _MAX_TRIALS) > 0:
         contents.gaps.append(f"The first {unlisted:,} trials. `active-graph trials` has them all.")
 
 
+def _trial_row(record: TrialRecord) -> dict[str, object]:
+    """A trial, for its panel. An imported run may hold anything there, so each value is checked and bounded."""
+    texts = {field: _trial_text(record.value(field)) for field in _TRIAL_TEXTS}
+    sets = {field: _trial_figures(record.value(field)) for field in ("in_sample", "held_out")}
+    return {**texts, **sets, "seq": record.last_seq, "patch_status": record.patch_status}
+
+
+def _trial_text(value: object) -> str:
+    return shortened(value, _MAX_TRIAL_CHARS, "…") if isinstance(value, str) else ""
+
+
+def _trial_figures(found: Any) -> dict[str, object] | None:
+    if not (isinstance(found, dict) and all(_is_number(found.get(field)) for field in _TRIAL_NUMBERS)):
+        return None
+    kept = {field: found[field] for field in _TRIAL_NUMBERS}
+    for field in ("baseline_interval", "candidate_interval"):
+        if isinstance(ends := found.get(field), list) and len(ends) == 2 and all(map(_is_number, ends)):
+            kept[field] = ends
+    return kept
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300
+
+
 def _add_diff(contents: Contents, session: Session, old: Graph, new: Graph) -> None:
-    found = comparison.Comparison(old, new, contents.texts, hidden_kinds(session, old.run, new.run))
+    found = GraphDiff(old, new, hidden_kinds(session, old.run, new.run), _MAX_COMPARED)
+    objects, unlisted_objects = _listed(found.objects(), contents.texts)
+    edges, unlisted_edges = _listed(found.edges(), contents.texts)
     contents.sections["diff"] = {
         "against": old.run.id,
         "shared": found.shared,
         "totals": figures.totals(session.log.usage(old.run)),
         "calls": CallComparison(session, old.run, new.run).described(),
-        "objects": found.objects,
-        "edges": found.edges,
+        "objects": objects,
+        "edges": edges,
     }
     hint = f"`active-graph diff {old.run.id} {new.run.id}` has them all."
     if found.is_partial:
-        limit = f"the first {comparison.MAX_COMPARED:,} objects, or edges, that each run touched"
+        limit = f"the first {_MAX_COMPARED:,} objects, or edges, that each run touched"
         contents.gaps.append(f"Differences beyond {limit}, or with very long names. {hint}")
-    if found.unlisted:
-        contents.gaps.append(f"Differences that are counted and not listed: {found.unlisted:,}. {hint}")
+    if unlisted := unlisted_objects + unlisted_edges:
+        contents.gaps.append(f"Differences that are counted and not listed: {unlisted:,}. {hint}")
+
+
+def _listed(found: Iterable[GraphDifference], texts: Texts) -> tuple[dict[str, object], int]:
+    """Counts the differences, and lists the first ones field by field. Returns that, and how many are not listed."""
+    counts = {"added": 0, "removed": 0, "changed": 0}
+    rows: list[object] = []
+    for key, old, new in found:
+        change = "added" if old is None else "removed" if new is None else "changed"
+        counts[change] += 1
+        if len(rows) < _MAX_DIFFERENCES:
+            values = (MISSING if data is None else parse(data or "{}") for data in (old, new))
+            fields = list(islice(differences(*values), _MAX_FIELDS + 1))
+            paths = [
+                (name(path), *(None if value is MISSING else texts.add(dumps(value)) for value in pair))
+                for path, *pair in fields[:_MAX_FIELDS]
+            ]
+            rows.append({"change": change, "key": [*map(name, key)], "paths": paths, "more": len(fields) > _MAX_FIELDS})
+    return {"counts": counts, "rows": rows}, sum(counts.values()) - len(rows)
