@@ -16,7 +16,7 @@ from activegraph_cli.errors import (
     UnauthorizedError,
 )
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "BusyError",
     "Context",
