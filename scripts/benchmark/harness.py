@@ -85,17 +85,16 @@ class Store:
 
 
 class Bench:
-    def __init__(self, folder: Path, workload: Path, events: int, turns: int) -> None:
+    def __init__(self, folder: Path, events: int, turns: int) -> None:
         self.folder = folder
         self.events = events
         self.turns = turns
         self.missed = 0
-        self._workload = workload
 
     def workload(self, count: int) -> Path:
         path = self.folder / f"{count}.ndjson"
         if not path.exists():
-            timed(sys.executable, self._workload, count, stdout=path)
+            timed(sys.executable, Path(__file__).with_name("workload.py"), count, stdout=path)
         return path
 
     def fresh_file(self) -> Path:
@@ -111,7 +110,8 @@ class Bench:
 
     def figure(self, job: str, ours: Cost) -> None:
         """A row without a target."""
-        print(f"| {job} | {ours} | {ours.megabytes:.0f} | | | | |", flush=True)
+        memory = f"{ours.megabytes:.0f}" if ours.megabytes else ""
+        print(f"| {job} | {ours} | {memory} | | | | |", flush=True)
 
     def row(
         self, job: str, ours: Cost, against: str, theirs: Cost, most: float = 0, faster: float = 0, megabytes: float = 0

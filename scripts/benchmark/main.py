@@ -23,20 +23,17 @@ def _missed_in(name: str, bench: Bench) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}; the default is all")
-    parser.add_argument("--workload", type=Path, default=ROOT.parent / "shared/bench/workload", help="prints N events")
     parser.add_argument("--events", type=int, default=100_000, help="the size of the large run")
     parser.add_argument("--turns", type=int, default=5, help="how often each long job is measured")
     parser.add_argument("--dir", type=Path, default=ROOT / "build", help="a folder on the disk to measure")
     options = parser.parse_args()
     if unknown := set(options.jobs) - set(JOBS):
         parser.error(f"no job {', '.join(unknown)}")
-    if not options.workload.is_file():
-        parser.error(f"there is no {options.workload}: --workload names a Python script that prints N batch lines")
     for name in [name for name in os.environ if name.startswith("AG_")]:
         del os.environ[name]
     options.dir.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="bench-", dir=options.dir)).resolve()
-    bench = Bench(folder, options.workload.resolve(), options.events, options.turns)
+    bench = Bench(folder, options.events, options.turns)
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
     print("| Job | Ours | Peak MB | Against | Ratio | Target | |\n|---|---|---|---|---|---|---|", flush=True)
     try:

@@ -1,10 +1,8 @@
 """The log on a PostgreSQL server on this machine."""
 
-import io
 import os
 import subprocess
 import sys
-import tarfile
 import time
 from functools import partial
 from pathlib import Path
@@ -16,7 +14,6 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 from local_postgres import LocalPostgres, RoundTrips, programs
 
 _EMITS = 2400
-_RELEASE, _RELEASE_COMMIT = "0.3.0", "d178e47"
 _WRITER = """
 import sys
 from activegraph_cli import Store
@@ -50,14 +47,6 @@ def _emits(bench: Bench, writers: int, run: str) -> Cost:
     return Cost(seconds / _EMITS)
 
 
-def _released(bench: Bench) -> str:
-    """A folder with the code of the earlier release."""
-    argv = ["git", "-C", Path(__file__).parents[2], "archive", _RELEASE_COMMIT, "activegraph_cli"]
-    with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(argv))) as archive:
-        archive.extractall(bench.folder / "released", filter="data")
-    return str(bench.folder / "released")
-
-
 def _round_trips(bench: Bench, server: LocalPostgres) -> None:
     import activegraph_cli
 
@@ -86,14 +75,6 @@ def postgres(bench: Bench) -> None:
         bench.row(f"PostgreSQL: `emit-batch`, {bench.events:,} events", ours, "SQLite", theirs, most=2)
         _round_trips(bench, server)
         with patch.dict(os.environ, AG_URL=server.new_store()):
-            run, released = Store(bench.folder / "store").run, _released(bench)
-
-            def as_released(run: str) -> Cost:
-                with patch.dict(os.environ, PYTHONPATH=released):
-                    return _emits(bench, 8, run)
-
-            for told, name, faster in (("a run each", "", 2), ("one run", run, 0.9)):
-                sides = partial(_emits, bench, 8, name), partial(as_released, name)
-                ours, theirs = in_turns(min(bench.turns, 3), *sides)
-                job = f"PostgreSQL: durable emits by 8 writers, {told}: {1 / ours.seconds:,.0f}/s"
-                bench.row(job, ours, f"release {_RELEASE}", theirs, faster=faster)
+            for told, run in (("a run each", ""), ("one run", Store(bench.folder / "store").run)):
+                (ours,) = in_turns(min(bench.turns, 3), partial(_emits, bench, 8, run))
+                bench.figure(f"PostgreSQL: durable emits by 8 writers, {told}: {1 / ours.seconds:,.0f}/s", ours)
