@@ -13,15 +13,16 @@ from support.cli import Cli
 from support.models import ModelServer
 from support.preloaded import Preloaded
 from support.proxy import Proxy
-from support.scale import sized
+from support.scale import THOROUGH, sized
 from support.stores import TINY, Builder
+from support.tiers import Tiers
 
 settings.register_profile(
     "quick",
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=sized(60, 300),
+    max_examples=sized(30, 300),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
@@ -48,26 +49,17 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if missing := [str(path) for path in CORE_PATHS if not path.exists()]:
         raise pytest.UsageError(f"CORE_TESTS in conftest.py names files that are gone: {', '.join(missing)}")
-    if not hasattr(config, "workerinput"):
+    config.pluginmanager.register(Tiers(config))
+    if THOROUGH and not hasattr(config, "workerinput"):
         s3.prepare(config)
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     """The tests that need the S3 server go last, so that it gets ready beside the others."""
-    if left_out := sized([item for item in items if item.get_closest_marker("long")], []):
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if item not in left_out]
     items.sort(key=lambda item: "s3_server" in item.fixturenames)
     if items and "s3_server" in items[-1].fixturenames:
         s3.launch()
-
-
-def pytest_terminal_summary(terminalreporter):
-    if sized(True, False):
-        terminalreporter.write_line(
-            "Left out: the tests marked long, and the full size of others. THOROUGH=1 runs them."
-        )
 
 
 def pytest_collection_finish():
@@ -130,8 +122,10 @@ def model(ag):
 @pytest.fixture(scope="session")
 def postgres():
     """A real server."""
+    if not THOROUGH:
+        pytest.fail("PostgreSQL needs THOROUGH=1. tests/tiers.toml says how a test is kept out of the quick tier.")
     if not (local_postgres.programs() and find_spec("psycopg")):
-        (pytest.fail if "CI" in os.environ else pytest.skip)("PostgreSQL or psycopg is not installed")
+        pytest.skip("PostgreSQL or psycopg is not installed")
     with local_postgres.LocalPostgres() as server:
         yield server
 

@@ -72,7 +72,7 @@ def test_a_task_page_opens_with_a_sentence_and_has_an_example_that_is_run(page):
     assert EXAMPLE.search(page.read_text())
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "PLAN.md"], ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "PLAN.md", ROOT / "CONTRIBUTING.md"], ids=name_of)
 def test_links_lead_to_a_file_and_a_heading(page):
     prose = re.sub(r"`[^`\n]*`", "", FENCED.sub("", page.read_text()))
     broken = []

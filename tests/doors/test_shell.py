@@ -151,3 +151,9 @@ def test_a_script_whose_call_had_no_reader_goes_on_when_that_call_is_served(ag, 
     script = f"set -o pipefail; ag_call --name t -- sh -c 'sleep 0.1; echo hi' {output}; exit 9"
     for _ in range(3):
         ag("exec", "--key", "k", "--", "bash", "-c", LOAD + script, status=9)
+
+
+def test_the_library_can_be_saved_and_sourced_from_a_file(ag, run):
+    (ag.cwd / "library.sh").write_text(ag("shell").out)
+    ag.shell("source library.sh; ag_emit --type x.a --payload '{\"n\":1}'")
+    assert [found["payload"] for found in ag.events("--type", "x.a")] == [{"n": 1}]

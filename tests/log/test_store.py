@@ -162,3 +162,13 @@ def test_the_specimen_of_the_format_on_postgresql_opens_whole(ag, postgres):
     assert ag("call", "--name", "t", "--offline", "--", "echo", "hello").out == "hello\n"
     assert ag.emit("object.created", {"kind": "a"}).json["id"] == "a#3"
     assert (ag("runs", "--tag", "kept").json["status"], ag("behaviors").json["behavior"]) == ("done", "b")
+
+
+def test_a_copy_to_a_folder_has_the_same_runs_and_catches_up(ag, run):
+    ag.batch(created("a"), created("b"))
+    runs = [run, ag.fork(run, 2)]
+    assert ag("copy", "--to", "elsewhere").json["runs"] == 2
+    ag.emit("x.later")
+    assert ag("copy", "--to", "elsewhere").json["copied"] == 1
+    for each in runs:
+        assert ag.events("--run", each, "--dir", "elsewhere") == ag.events("--run", each)

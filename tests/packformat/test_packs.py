@@ -127,6 +127,8 @@ def test_a_needed_pack_can_be_swapped_and_not_taken_away(ag, run):
     ag("pack-load", second, status=2)
     ag("pack-load", second, "--replace", "first")
     assert [pack["pack"] for pack in ag("packs").lines] == ["user", "second"]
+    ag("pack-unload", "user")
+    assert [pack["pack"] for pack in ag("packs").lines] == ["second"]
 
 
 def test_an_argv_body_and_a_command_find_the_packs_files(ag, run):

@@ -250,3 +250,13 @@ def test_a_body_answers_a_request_within_a_frame(ag, run):
     ag("behavior-add", "--name", "b", "--on", "llm.requested", "--", "sh", "-c", body)
     ag("react", "--strict")
     assert ag("replay").json["cache"] == "hit"
+
+
+def test_a_removed_behaviour_fires_no_more_and_what_it_wrote_stays(ag, run):
+    add(ag, NOTE)
+    ag.batch(created("a"))
+    assert ag("react").json["fired"] == 1
+    assert ag("behavior-remove", "--name", "b").json == {"removed": "b"}
+    ag.batch(created("a"))
+    assert ag("react").json["fired"] == 0
+    assert len(ag.events("--type", "x.note")) == 1

@@ -5,7 +5,7 @@ import io
 from activegraph_cli.doors.cli import main
 from activegraph_cli.doors.cli.streams import Streams
 from activegraph_cli.jsontext import dumps
-from support.cli import Outcome
+from support.cli import Outcome, note_command
 
 
 class Captured(Streams):
@@ -27,4 +27,6 @@ def call(folder, *args, stdin="", status=0, **environment):
     streams = Captured(stdin)
     actual = main.run([str(arg) for arg in args], {"AG_DIR": str(folder), "AG_SYNC": "normal", **environment}, streams)
     assert status is None or actual == status, (args, actual, streams.out[:500], streams.err)
+    if actual == 0:
+        note_command(args)
     return Outcome(actual, streams.out, streams.err)

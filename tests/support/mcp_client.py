@@ -5,7 +5,7 @@ import json
 
 from mcp import Client, StdioServerParameters
 
-from support.cli import COMMAND
+from support.cli import COMMAND, note_command
 
 
 def talk(ag, conversation, *args, **options):
@@ -22,3 +22,4 @@ def talk(ag, conversation, *args, **options):
             await conversation(call, {tool.name: tool for tool in (await client.list_tools()).tools})
 
     asyncio.run(run())
+    note_command(["mcp"])

@@ -16,7 +16,10 @@ import sys
 import threading
 import time
 
-_LIBRARIES = ("jsonschema", "referencing.jsonschema", "typer", "tomllib", "subprocess", "tempfile", "psycopg")
+_LIBRARIES = (
+    "genai_prices.data", "httpcore2", "jsonschema", "psycopg", "referencing.jsonschema", "subprocess", "tempfile",
+    "tomllib", "typer",
+)  # fmt: skip
 _LEFT_OUT = (".__main__", "activegraph_cli.packs", ".doors.mcp", ".recall.", ".s3", "parquet", ".postgres")
 # Python has read these before the fork.
 _READ_AT_START = ("LC_", "LANG", "PYTHON", "TZ", "TMPDIR")

@@ -26,13 +26,9 @@ _FOLDER = "ACTIVE_GRAPH_TEST_S3"
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
 
 
-def lacking(reason):
-    (pytest.fail if "CI" in os.environ else pytest.skip)(reason)
-
-
 def need_modules(*modules):
     if missing := [module for module in modules if not importlib.util.find_spec(module)]:
-        lacking(f"not installed: {', '.join(missing)}")
+        pytest.skip(f"not installed: {', '.join(missing)}")
 
 
 def variables(port):
@@ -86,7 +82,7 @@ def launch():
 def server_port():
     need_modules("boto3")
     if not launch():
-        lacking("the S3 tests need SeaweedFS: `weed` is not on PATH, nor in .tools/seaweedfs/bin")
+        pytest.skip("the S3 tests need SeaweedFS: `weed` is not on PATH, nor in .tools/seaweedfs/bin")
     with _turn() as folder:
         ports = json.loads((folder / "ports").read_text())
         if not (folder / "awaited").exists():

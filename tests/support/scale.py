@@ -2,6 +2,8 @@
 
 import os
 
+THOROUGH = os.environ.get("THOROUGH") == "1"
+
 
 def sized(quick, thorough):
-    return thorough if os.environ.get("THOROUGH") == "1" else quick
+    return thorough if THOROUGH else quick

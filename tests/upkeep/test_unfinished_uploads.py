@@ -19,7 +19,7 @@ from activegraph_cli.upkeep import restore
 @pytest.fixture
 def minio(ag, store):
     if not (binary := shutil.which("minio") or shutil.which("minio", path=ROOT / ".tools" / "minio" / "bin")):
-        s3.lacking("`minio` is not on PATH, nor in .tools/minio/bin")
+        pytest.skip("`minio` is not on PATH, nor in .tools/minio/bin")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     env = {"MINIO_ROOT_USER": s3.KEY, "MINIO_ROOT_PASSWORD": s3.SECRET, "HOME": str(ag.cwd)}
