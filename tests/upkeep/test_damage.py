@@ -79,7 +79,7 @@ def test_a_store_on_a_disk_that_takes_no_writes_is_read_and_backed_up(ag, disk):
         pytest.skip("this user cannot mount a disk of its own")
     run = Builder(ag.store).run("kept", end=False)
     ag("backup", "first")
-    spoil_disk = "cat /dev/zero >disk/filler 2>/dev/null" if disk == "full" else "mount -o remount,ro disk"
+    spoil_disk = "cat /dev/zero >disk/filler 2>/dev/null" if disk == "full" else "mount -o remount,bind,ro disk"
     script = f"""
     mkdir disk; mount -t tmpfs -o size=4m none disk; cp -a first disk/store; {spoil_disk}
     set -e; export AG_DIR=disk/store AG_RUN={run}
