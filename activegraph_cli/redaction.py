@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.errors import CUT_MARK
+from activegraph_cli.errors import CUT_MARK, shortened
 from activegraph_cli.jsontext import quote, value_at
 
 TYPE_CHECKING = False
@@ -71,6 +71,12 @@ def in_json(text: str, secrets: Mapping[str, str]) -> str:
         return token[0] if cleaned == value else quote(cleaned).encode(errors="backslashreplace").decode()
 
     return re.sub(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*', clean, text)
+
+
+def marker_in(text: str) -> str:
+    """The first marker in a text, or nothing."""
+    start = text.find("[REDACTED:")
+    return shortened(text[start : start + 100].partition("]")[0], 80) + "]" if start >= 0 else ""
 
 
 def first_named(text: str, secrets: Mapping[str, str]) -> str | None:

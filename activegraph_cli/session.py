@@ -33,10 +33,13 @@ class Session:
         self.environment = environment
         self.settings = Settings(environment)
         self.has_tried_the_store = False
+        self._marker: str | None = None
         self._log: Log | None = None
         self._projection: Projection | None = None
         # The cache of `write/rules.py`, by rid, for the runs that are known to have packs or a budget.
         self.rules: dict[int, Any] = {}
+        # For the others, a seq up to which they are known to have none, so that a write need look only past that.
+        self.without_rules: dict[int, int] = {}
         # The MCP servers that `calls/mcp_tool.py` has started, which are closed with the session.
         self.connections: dict[str, Any] = {}
         # The cache of `write/scope.py`: the attempts that are open, by the scope that they were opened for.
@@ -47,12 +50,7 @@ class Session:
 
     def begin(self, environment: Mapping[str, str], caller: Caller, folder: str | None) -> None:
         """Get ready for a command. The files of the one before stay open, if they are still the right ones."""
-        self.caller = caller
-        if environment is not self.environment:
-            settings = Settings(environment)
-            if settings.of_store() != self.settings.of_store():
-                self.close()
-            self.environment, self.settings = environment, settings
+        self.switch_to(environment, caller)
         if folder == "":
             raise InvalidError("--dir is empty")
         if (folder or self.settings.dir).startswith(("postgresql://", "postgres://")):
@@ -60,6 +58,19 @@ class Session:
         if folder != self.folder and (wanted := caller.absolute(folder or self.settings.dir)) != self.folder:
             self.close()
             self.folder = wanted
+        self.refresh()
+
+    def switch_to(self, environment: Mapping[str, str], caller: Caller) -> None:
+        """Go on in the same store for another caller, or with other variables."""
+        self.caller = caller
+        if environment is not self.environment:
+            settings = Settings(environment)
+            if settings.of_store() != self.settings.of_store():
+                self.close()
+            self.environment, self.settings, self._marker = environment, settings, None
+
+    def refresh(self) -> None:
+        """Notice what other processes have done to the store, and let go of it if it must be opened again."""
         if self._log is not None and not self._log.refresh():
             self.close()
         elif self._log is not None:
@@ -71,6 +82,15 @@ class Session:
         if not isinstance(self.environment, dict):
             self.environment = dict(self.environment)
         return self.environment
+
+    @property
+    def marker_in_variables(self) -> str:
+        """A marker that a variable holds in the place of a secret, or nothing."""
+        if self._marker is None:
+            from activegraph_cli.redaction import marker_in
+
+            self._marker = marker_in("\n".join(self.variables.values()))
+        return self._marker
 
     def warn(self, message: str) -> None:
         self.caller.warn(message)
@@ -185,6 +205,7 @@ class Session:
         self._scratch_databases.clear()
         self.attempts.clear()
         self.rules.clear()
+        self.without_rules.clear()
 
     def _progress(self, done: int, total: int) -> None:
         self.caller.progress(done, total)

@@ -25,6 +25,7 @@ _READING_CACHE_KB = 2000
 # The WAL keeps more room than it needs between checkpoints, since a sync costs twice as much when the file grows.
 _KEPT_WAL_BYTES = 10 << 20
 _SCRATCH_WAL_BYTES = 1 << 20
+_WRITES_PER_LOOK = 16
 
 # Without an adapter for these types, the driver looks for one in three places and raises an exception at each.
 # That would be most of the cost of an insert.
@@ -125,6 +126,12 @@ class Database:
         found = self.rows(sql, *values)
         return found[0][0] if found else None
 
+    def has_changed(self, sql: str, *values: object) -> bool:
+        """Run a statement, and say whether it has changed a row. That is quicker than RETURNING."""
+        before = self.connection.total_changes
+        self.run(sql, *values)
+        return self.connection.total_changes != before
+
     def page(self, sql: str, *values: object) -> list[Any]:
         """The first rows of a query, bounded in number and by the total size of their last column."""
         found, size = [], 0
@@ -213,11 +220,21 @@ class ScratchDatabase(Database):
 
     def __init__(self, path: str, busy_timeout_s: float) -> None:
         super().__init__(path, busy_timeout_s=busy_timeout_s)
+        self._writes = 0
         for pragma in ("synchronous = OFF", "wal_autocheckpoint = 0", f"journal_size_limit = {_SCRATCH_WAL_BYTES}"):
             self.run(f"PRAGMA {pragma}")
 
     def commit(self) -> None:
         self.run("COMMIT")
+        self.limit_wal()
+
+    def limit_wal(self) -> None:
+        """Make a checkpoint if one is due. This is for after a statement that committed by itself."""
+        if self.connection.in_transaction:
+            return
+        self._writes += 1
+        if self._writes % _WRITES_PER_LOOK != 1:  # the first always looks, since a command may make no other
+            return
         try:
             is_due = os.stat(self.path + "-wal").st_size > _SCRATCH_WAL_BYTES
         except FileNotFoundError:  # the file has been removed

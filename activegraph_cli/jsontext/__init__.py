@@ -166,9 +166,13 @@ def dumps(value: object) -> str:
     """Compact JSON. Bytes become hex."""
     if isinstance(value, str):
         return value if isinstance(value, Raw) else quote(value)
+    if type(value) is int:
+        return repr(value)
     if isinstance(value, (dict, Pairs)):
-        members = value.items() if isinstance(value, dict) else value
-        return "{" + ",".join([f"{quote(k)}:{quote(v) if type(v) is str else dumps(v)}" for k, v in members]) + "}"
+        texts = []
+        for key, member in value.items() if isinstance(value, dict) else value:  # a comprehension costs a call
+            texts.append(f"{quote(key)}:{quote(member) if type(member) is str else dumps(member)}")
+        return "{" + ",".join(texts) + "}"
     if value is None:
         return "null"
     if isinstance(value, bool):

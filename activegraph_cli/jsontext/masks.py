@@ -60,12 +60,15 @@ class Masks:
 
     def __init__(self, masks: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
         self._rules = [(_compiled(mask), _MASKED) for mask in masks]
+        self._has_patterns = bool(self._rules)
         if names := sorted(folders, key=len, reverse=True):
             # A whole path, and not the start of a longer name or the end of a longer path.
             either = "|".join(map(re.escape, names))
             self._rules.insert(0, (re.compile(rf"(?<![\w.])(?:{either})(?![\w-]|\.\w)"), _FOLDER))
 
     def in_text(self, text: str) -> str:
+        if not self._has_patterns and "/" not in text:  # no folder can match
+            return text
         for pattern, placeholder in self._rules:
             # Split at what is masked already, so that a later pattern neither matches nor breaks a placeholder.
             pieces = re.split(f"({_MASKED}|{_FOLDER})", text) if "\0" in text else [text]

@@ -30,17 +30,15 @@ _NO_IDS: dict[str, str] = {}
 class Receipt:
     """What an append wrote. `seq` and the fields after it describe its last draft."""
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.first_seq: int | None = None
-        self.last_seq: int | None = None
-        self.repeats = 0
-        self.seq: int | None = None
-        self.hash: bytes | None = None
-        self.req_hash: bytes | None = None
-        self.id: str | None = None
-        # The proposal that was stored in the place of the drafts.
-        self.held: str | None = None
+    count = repeats = 0
+    first_seq: int | None = None
+    last_seq: int | None = None
+    seq: int | None = None
+    hash: bytes | None = None
+    req_hash: bytes | None = None
+    id: str | None = None
+    # The proposal that was stored in the place of the drafts.
+    held: str | None = None
 
     def require_applied(self, run_id: str) -> Receipt:
         if self.held:

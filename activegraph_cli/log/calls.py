@@ -71,7 +71,7 @@ _FOR_OTHER_APIS = {TOOL: FUNCTION, MODEL: HTTP}
 
 
 class Request:
-    """A request, as its stored `text`. `values` are those of its lineage, and are needed only to unpack it.
+    """A request, as its stored `text`. `values` are those of its lineage, if it may refer to any.
 
     A caller may emit any payload as a request. One that is not in our form counts as a COMMAND, and is only text.
     """
@@ -108,12 +108,17 @@ class Request:
 
     def unpacked(self, payload: str) -> str:
         """A payload of this call, such as its response's, with its values in their places."""
-        if not self.kind.is_packed:
+        if not (self.kind.is_packed and may_be_packed(payload)):
             return payload
         from activegraph_cli.log.packing import unpacked
 
         assert self.values
         return unpacked(payload, self.values)
+
+
+def may_be_packed(payload: str) -> bool:
+    """Whether a payload has a key that begins with a dollar sign. One that has none is the same packed and whole."""
+    return '"$' in payload
 
 
 def label_of(payload: str) -> str:

@@ -40,8 +40,6 @@ def packed(payload: str, values: Values, fields: dict[str, object] | None = None
 
     `fields` may be what `dumps` made the payload from, which spares parsing it.
     """
-    if len(payload) < 2 * MAX_DEPTH and "\\u" not in payload:  # too short to hold a value, or to be too deep
-        return escaped(payload)
     members = _parsed(payload) if fields is None or '"$' in payload else fields.items()
     texts = [
         f"{quote(key)}:{dumps(value) if key in _NEVER_PACKED else _packed(value, values, 2)}" for key, value in members

@@ -47,8 +47,11 @@ class Spool:
         self._held: list[list[Draft]] = []
         self._held_bytes = 0
         self._file: IO[bytes] | None = None
-        for draft in drafts:
-            self.extend([draft])
+        if type(drafts) is list:  # it is in memory already
+            self.extend(drafts)
+        else:
+            for draft in drafts:
+                self.extend([draft])
 
     def extend(self, drafts: list[Draft]) -> None:
         if self._held_bytes > (_MAX_HELD_BYTES if self._file is None else _SPILL_BYTES):

@@ -211,24 +211,28 @@ class Attempt(Answers):
             return int(self.database.value(sql, f"{reader}:{self.occurrence(f'clock {reader}')}", int(time.time())))
 
     def request_marks(self) -> dict[str, object]:
-        return {marks.CALL: self.number, **self._step_marks()[0]}
+        return {marks.CALL: self.number, **self._step_marks()}
 
-    def _step_marks(self) -> tuple[dict[str, object], float]:
-        """The marks of the script's next step, and the time of its latest write."""
-        sql = "SELECT reacts, stepped_at, EXISTS (SELECT 1 FROM clocks WHERE is_unwritten) FROM progress"
-        reacts, stepped_at, has_read_clock = self.database.one(sql)
+    def _step_marks(self) -> dict[str, object]:
+        """The marks of the script's next step."""
+        sql = "SELECT reacts, EXISTS (SELECT 1 FROM clocks WHERE is_unwritten) FROM progress"
+        reacts, has_read_clock = self.database.one(sql)
         found: dict[str, object] = {marks.REACTS: reacts} if reacts else {}
         if has_read_clock:
             sql = "UPDATE clocks SET is_unwritten = 0 WHERE is_unwritten RETURNING name, seconds"
             found[marks.CLOCK] = dict(self.database.rows(sql))
-        return found, stepped_at
+        return found
 
     def _emit_marks(self, began: float) -> dict[str, object]:
         """The marks of an emit. They say when its command `began` only if another step has been taken since."""
-        found, stepped_at = self._step_marks()
-        if stepped_at > began:
+        found = self._step_marks()
+        if self._stepped_at() > began:
             found[marks.LEAD_MS] = int(1000 * (time.monotonic() - began))
         return found
+
+    def _stepped_at(self) -> float:
+        """When the script last wrote a step, or 0."""
+        return float(self.database.value("SELECT stepped_at FROM progress"))
 
     def _count_react(self) -> int:
         return int(self.database.value("UPDATE progress SET reacts = reacts + 1 RETURNING reacts"))

@@ -13,8 +13,10 @@ from activegraph_cli.errors import DamagedError, DivergedError, Error, HeldError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
+from activegraph_cli.log.calls import Request, may_be_packed
 from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
+from activegraph_cli.redaction import marker_in
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
 from activegraph_cli.steps.stops import reason_to_stop
@@ -35,7 +37,6 @@ if TYPE_CHECKING:
     # The response's fields, and figures for its ctx.
     Outcome: TypeAlias = tuple[dict[str, object], dict[str, object]]
 
-_MARKER = "[REDACTED:"
 _LONGEST_POLL_S = 0.1
 
 
@@ -113,7 +114,7 @@ class Call:
         try:
             if served := self._recorded_answer(turn):
                 self.ctx = served.ctx
-                return self._request.unpacked(served.payload)
+                return self._unpacked(served.payload)
             self._require_may_be_made(turn)
             self._warn_of_markers()
             seq = self._answers.write_request(turn, self._writer)
@@ -182,6 +183,11 @@ class Call:
             )
         return answer
 
+    def _unpacked(self, response: str) -> str:
+        if not may_be_packed(response):
+            return response
+        return Request(self._request.text, self._session.values(self._run)).unpacked(response)
+
     def _answer_of_last_try(self, turn: Turn) -> Event | None:
         """Wait for the step's last try if it is still running. Returns its response if that is an answer."""
         log, run, seq = self._session.log, self._run, turn.last_try
@@ -207,14 +213,11 @@ class Call:
             raise DivergedError(f"offline, and no answer is recorded for the request {shown}")
 
     def _warn_of_markers(self) -> None:
-        for text in (self._writer.as_given, *self._session.variables.values()):
-            if _MARKER in text:
-                marker = shortened(text[text.index(_MARKER) :].partition("]")[0], 80)
-                self._session.warn(
-                    f"{self._label} is being sent {marker}], which a served call printed in the place of a secret; "
-                    "read the secret from its variable, or get it with `call --fresh`"
-                )
-                return
+        if marker := marker_in(self._writer.as_given) or self._session.marker_in_variables:
+            self._session.warn(
+                f"{self._label} is being sent {marker}, which a served call printed in the place of a secret; "
+                "read the secret from its variable, or get it with `call --fresh`"
+            )
 
     def _start(self, turn: Turn, seq: int) -> None:
         lock = self._session.log.call_lock(self._run, seq)
@@ -229,10 +232,10 @@ class Call:
 
     def _note_stderr(self) -> None:
         """Keep the stderr of a call that a signal has ended. It has no response, and this may show why it hung."""
-        if self._stderr and (text := self._stderr.text):
+        if self._stderr and (text := self._stderr.text) and self._writer.requested:
             from contextlib import suppress
 
             from activegraph_cli.steps.notes import changing_notes
 
             with suppress(Error), changing_notes(self._session, self._run) as notes:
-                notes.stderr[str(self._writer.request_seq)] = text
+                notes.stderr[str(self._writer.requested.seq)] = text

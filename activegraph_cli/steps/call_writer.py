@@ -7,8 +7,9 @@ import time
 from activegraph_cli.errors import BusyError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import TOOL, Request, label_of
+from activegraph_cli.log.calls import TOOL, Request, label_of, may_be_packed
 from activegraph_cli.log.model import APPROVAL_REQUIRED, has_references
+from activegraph_cli.redaction import in_json, in_message
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
@@ -17,10 +18,15 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.append import Receipt
     from activegraph_cli.log.calls import Kind
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
+    from activegraph_cli.log.values import Values
     from activegraph_cli.session import Session
     from activegraph_cli.write.run_writer import RunWriter
     from activegraph_cli.write.scope import Around
+
+# A payload this short can hold no value, and cannot be nested too deeply.
+_SHORT_CHARS = 256
 
 
 def is_stored_whole(session: Session, run: Run, kind: Kind) -> bool:
@@ -31,14 +37,15 @@ def is_stored_whole(session: Session, run: Run, kind: Kind) -> bool:
 class CallWriter:
     """Writes one call's request and response, each in one transaction with the values that it needs.
 
-    `as_given` is the request's text with its secrets still in it, and is never stored.
+    `as_given` is the request's text with its secrets still in it, and is never stored. `requested` is the receipt for
+    the request, once that is written.
     """
 
     def __init__(
         self, session: Session, run: Run, around: Around, kind: Kind, label: str, secrets: Mapping[str, str]
     ) -> None:
         self.as_given = ""
-        self.request_seq = 0
+        self.requested: Receipt | None = None
         self._began = session.caller.began()
         self._session = session
         self._run = run
@@ -46,25 +53,20 @@ class CallWriter:
         self._kind = kind
         self._label = label
         self._secrets = secrets
-        self._values = session.values(run) if kind.is_packed else None
-        self._request_hash: bytes | None = None
+        self._values: Values | None = None
         self._opened: RunWriter | None = None
 
     def prepare_request(self, fields: dict[str, object]) -> Request:
         """The request as it would be stored. Nothing is written yet."""
         fields = self._kind.request(self._label, fields)
-        self.as_given = dumps(fields)
-        text = self._redacted(self.as_given)
-        is_changed = text != self.as_given
-        if is_changed:
+        text = self.as_given = dumps(fields)
+        if self._secrets and (text := in_json(text, self._secrets)) != self.as_given:
             self._label = label_of(text)
-        if not self._values:
-            return Request(text)
-        from activegraph_cli.log.draft import check_size
-        from activegraph_cli.log.packing import escaped, packed
+        stored = self._packed(text, fields if text == self.as_given else None)
+        if self._values and has_references(stored) and is_stored_whole(self._session, self._run, self._kind):
+            from activegraph_cli.log.draft import check_size
+            from activegraph_cli.log.packing import escaped
 
-        stored = packed(text, self._values, None if is_changed else fields)
-        if has_references(stored) and is_stored_whole(self._session, self._run, self._kind):
             stored, hint = escaped(text), "on a run with packs or --approve, AG_MAX_PAYLOAD sets the limit"
             check_size(stored, f"the request of {self._label}", self._session.settings.max_payload, hint)
         return Request(stored, self._values)
@@ -78,54 +80,50 @@ class CallWriter:
             found[marks.IN_GATE] = True
         if lead_ms := int(1000 * (time.monotonic() - self._began)):
             found[marks.LEAD_MS] = lead_ms
-        receipt = self._write(self._kind.request_type, request.text, dumps(found), idem, durable)
+        kind, values = self._kind.request_type, self._lacking(request.text)
+        receipt = self._writer.write_call_event(
+            kind, request.text, dumps(found), self._label, values, durable, None, idem
+        )
         if receipt.seq is None or receipt.seq != receipt.last_seq:  # its idem key is taken
             raise BusyError(f"another process has just started this call to {self._label}", hint="try again")
-        self.request_seq, self._request_hash = receipt.seq, receipt.hash
+        self.requested = receipt
         return receipt.seq
 
     def write_response(self, fields: dict[str, object], ctx: str) -> str:
         """Write a response with these fields. Returns its payload whole, with any secrets still in it."""
         fields = {self._kind.label_field: self._label, **fields}
         if "error" in fields:
-            from activegraph_cli.redaction import in_message
-
             fields["error"] = in_message(str(fields["error"]), self._secrets)
         whole = dumps(fields)
         if not whole.isascii():  # UTF-8 cannot hold half a surrogate pair
-            whole = whole.encode(errors="backslashreplace" if self._values else "replace").decode()
-        text = self._redacted(whole)
-        if self._values:
-            from activegraph_cli.log.packing import packed
-
-            text = packed(text, self._values, fields if text == whole else None)
-        self.write_stored_response(text, ctx)
+            whole = whole.encode(errors="backslashreplace" if self._kind.is_packed else "replace").decode()
+        text = in_json(whole, self._secrets) if self._secrets else whole
+        self.write_stored_response(self._packed(text, fields if text == whole else None), ctx)
         return whole
 
     def write_stored_response(self, payload: str, ctx: str | None) -> None:
         """Write a response whose payload is in its stored form already."""
-        self._write(self._kind.response_type, payload, ctx, None, durable=True)
+        kind, values = self._kind.response_type, self._lacking(payload)
+        self._writer.write_call_event(kind, payload, ctx, self._label, values, True, self.requested)
 
     def put_value(self, pieces: Iterable[bytes]) -> dict[str, object]:
-        return self._session.values(self._run).put(pieces, self._run_writer.write_values)
+        return self._session.values(self._run).put(pieces, self._writer.write_values)
 
-    def _redacted(self, text: str) -> str:
-        if not self._secrets:
+    def _packed(self, text: str, fields: dict[str, object] | None) -> str:
+        """A payload in its stored form. `fields` are what it was made from, if it is still their text."""
+        if not self._kind.is_packed or (len(text) < _SHORT_CHARS and text.isascii() and not may_be_packed(text)):
             return text
-        from activegraph_cli.redaction import in_json
+        from activegraph_cli.log.packing import packed
 
-        return in_json(text, self._secrets)
+        self._values = self._values or self._session.values(self._run)
+        return packed(text, self._values, fields)
 
-    def _write(self, type: str, payload: str, ctx: str | None, idem: str | None, durable: bool) -> Receipt:
-        from activegraph_cli.log.draft import Draft
-
-        draft = Draft(type, payload, "runtime", self.request_seq or None, ctx, idem, self._label)
-        draft.req_hash = self._request_hash
-        values = list(self._values.lacking(payload)) if self._values and has_references(payload) else []
-        return self._run_writer.write_call_event(draft, values, durable)
+    def _lacking(self, payload: str) -> list[Draft]:
+        """The values that packing a payload has made, and that the lineage lacks."""
+        return list(self._values.lacking(payload)) if self._values and has_references(payload) else []
 
     @property
-    def _run_writer(self) -> RunWriter:
+    def _writer(self) -> RunWriter:
         """One writer for both events, since the `exec` that a new one would look for may be over by the second."""
         if self._opened is None:
             from activegraph_cli.write.run_writer import RunWriter  # a call that is served need not load the append

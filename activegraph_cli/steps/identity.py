@@ -110,7 +110,6 @@ class Identity:
             from activegraph_cli.steps.packed_identity import packed_identity
 
             self._packed = packed_identity(tuple(self.masks), tuple(self.folders))
-        assert request.values
         return self._packed.of(fields, request.values)
 
 

@@ -41,7 +41,7 @@ class PackedIdentity:
         self._of_short = lru_cache(_MAX_REMEMBERED_SCALARS, typed=True)(self._of_scalar)
         self._of_key = lru_cache(_MAX_REMEMBERED_SCALARS)(lambda key: ascii(masks.in_key(key)).encode())
 
-    def of(self, value: object, values: Values, depth: int = 0) -> bytes:
+    def of(self, value: object, values: Values | None, depth: int = 0) -> bytes:
         """The hash of a parsed value, whose references are to `values`."""
         if isinstance(value, str):
             return self._of_short(value) if len(value) < _SHORT_CHARS else self._of_scalar(value)
@@ -52,14 +52,21 @@ class PackedIdentity:
         if not isinstance(value, Pairs):
             return self._of_short(value)
         first_key = value[0][0] if value else ""
-        if first_key == "$list":
-            return self._of_list(str(value[0][1]), values, depth)
-        if first_key in ("$chunks", "$json"):
+        if first_key in ("$list", "$chunks", "$json"):
+            assert values
+            if first_key == "$list":
+                return self._of_list(str(value[0][1]), values, depth)
             if (reference := dumps(value)) not in self._known:
                 self._known[reference] = self.of(referred_to(value, values), values, depth)
             return self._known[reference]
-        members = [self._of_key(key) + self.of(member, values, depth + 1) for key, member in value]
-        return sha3(b"{" + b",".join(sorted(members)))
+        members = []
+        for key, member in value:
+            is_short = isinstance(member, str) and len(member) < _SHORT_CHARS
+            members.append(
+                self._of_key(key) + (self._of_short(member) if is_short else self.of(member, values, depth + 1))
+            )
+        members.sort()
+        return sha3(b"{" + b",".join(members))
 
     def _of_scalar(self, value: object) -> bytes:
         return fingerprint(self._masks.in_value(value))
@@ -75,7 +82,7 @@ class PackedIdentity:
             self._known[name] = digest = self._extended(digest, map(parse, texts), values, depth)
         return digest
 
-    def _extended(self, digest: bytes, more: Iterable[object], values: Values, depth: int) -> bytes:
+    def _extended(self, digest: bytes, more: Iterable[object], values: Values | None, depth: int) -> bytes:
         for item in more:
             digest = sha3(b"[" + digest + self.of(item, values, depth + 1))
         return digest

@@ -182,5 +182,5 @@ class _Plan:
             if call.attempt and not call.ok:
                 tries.append((call.identity, call.seq, call.step_id))
             counts[call.identity] = counts.get(call.identity, 0) + bool(call.step_id or call.ok)
-        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, 0)", tries)
+        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL)", tries)
         self._database.run_many("INSERT INTO counts VALUES (?, ?)", counts.items())

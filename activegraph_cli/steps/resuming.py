@@ -56,8 +56,9 @@ TABLES = (
     "CREATE INDEX emits_by_key ON steps (key) WHERE key IS NOT NULL AND taken IS NULL",
     "CREATE INDEX emits_by_name ON steps (new_name) WHERE new_name IS NOT NULL AND taken IS NULL",
     "CREATE INDEX firings ON steps (react) WHERE react IS NOT NULL",
-    # The latest request of each step that is not known to have an answer. One that `is_new` is of this attempt.
-    "CREATE TABLE tries (identity, seq, step_id, is_new, PRIMARY KEY (identity, seq, step_id)) WITHOUT ROWID",
+    # The latest request of each step that is not known to have an answer. One of this attempt has `made_at`.
+    "CREATE TABLE tries (identity, seq, step_id, made_at)",
+    "CREATE INDEX tries_by_identity ON tries (identity, seq)",
     # The events that the command of a request wrote, at any depth, or that an inner script wrote, by its name.
     "CREATE TABLE nested (identity, place, seq, PRIMARY KEY (identity, place, seq)) WITHOUT ROWID",
 )
@@ -92,14 +93,14 @@ class Resuming(Attempt):
 
     def note_request(self, turn: Turn, seq: int) -> None:
         database = self.database
-        with self:
-            database.run("INSERT INTO tries VALUES (?, ?, ?, 1)", turn.identity, seq, turn.step_id)
-            sql = "UPDATE progress SET stepped_at = ?, has_retried = has_retried OR ?"
-            database.run(sql, time.monotonic(), turn.last_try)
-            if marks.KEPT_FAILURES in turn.marks:
-                sql = "UPDATE steps SET is_to_list = 0 WHERE identity = ? AND is_to_list AND taken IS NOT NULL"
-                database.run(sql, turn.identity)
-            self._note_new(seq, seq)
+        database.run("INSERT INTO tries VALUES (?, ?, ?, ?)", turn.identity, seq, turn.step_id, time.monotonic())
+        if turn.last_try:
+            database.run("UPDATE progress SET has_retried = 1")
+        if marks.KEPT_FAILURES in turn.marks:
+            sql = "UPDATE steps SET is_to_list = 0 WHERE identity = ? AND is_to_list AND taken IS NOT NULL"
+            database.run(sql, turn.identity)
+        self._note_new(seq, seq)
+        database.limit_wal()
 
     def note_late_answer(self, turn: Turn) -> None:
         # It is to be listed as kept, in case only today's --ok-exit makes it an answer.
@@ -113,9 +114,9 @@ class Resuming(Attempt):
 
     def give_back(self, turn: Turn) -> None:
         if turn.step_id:
-            is_new = turn.last_try >= self.number
+            made_at = time.monotonic() if turn.last_try >= self.number else None
             self.database.run(
-                "INSERT OR IGNORE INTO tries VALUES (?, ?, ?, ?)", turn.identity, turn.last_try, turn.step_id, is_new
+                "INSERT INTO tries VALUES (?, ?, ?, ?)", turn.identity, turn.last_try, turn.step_id, made_at
             )
 
     def stop_script(self, error: Error) -> Error:
@@ -138,7 +139,9 @@ class Resuming(Attempt):
     def other_tries(self) -> list[int]:
         if "tries" not in self.filled:
             return []
-        return [seq for (seq,) in self.database.rows("SELECT seq FROM tries WHERE seq AND NOT is_new ORDER BY seq")]
+        return [
+            seq for (seq,) in self.database.rows("SELECT seq FROM tries WHERE seq AND made_at IS NULL ORDER BY seq")
+        ]
 
     def recorded_requests(self) -> Iterator[Event]:
         for (seq,) in self.database.rows("SELECT seq FROM steps WHERE response_seq ORDER BY seq"):
@@ -206,7 +209,7 @@ class Resuming(Attempt):
 
     @property
     def has_taken_steps(self) -> bool:
-        return bool(self.database.value("SELECT stepped_at OR served_at OR reacts FROM progress"))
+        return bool(self._stepped_at() or self.database.value("SELECT served_at OR reacts FROM progress"))
 
     def failures_to_serve(self) -> list[int]:
         """The seqs of the failed requests that the script will be served."""
@@ -228,6 +231,12 @@ class Resuming(Attempt):
         if self._session.log.events.last(self.run, (APPLIED, REJECTED)):
             found[marks.LAST_ATTEMPT] = self.number
         return found
+
+    def _stepped_at(self) -> float:
+        sql = (
+            "SELECT max(stepped_at, coalesce((SELECT made_at FROM tries ORDER BY rowid DESC LIMIT 1), 0)) FROM progress"
+        )
+        return float(self.database.value(sql))
 
     def _now_taken(self) -> int:
         """The value for `taken`. All processes share this clock, so it orders the script's steps."""
@@ -270,7 +279,7 @@ class Resuming(Attempt):
         """Give the turn its step: one that has no answer yet, if there is one, and else a new one."""
         database, identity = self.database, turn.identity
         # Most requests are the first of their identity, and then there is nothing more to look up.
-        if database.one("INSERT INTO counts VALUES (?, 1) ON CONFLICT DO NOTHING RETURNING n", identity):
+        if database.has_changed("INSERT OR IGNORE INTO counts VALUES (?, 1)", identity):
             turn.step_id = step_id(self._name, identity, 1)
             return
         with self:
@@ -283,13 +292,13 @@ class Resuming(Attempt):
     def _take_unanswered_try(self, identity: bytes) -> tuple[int, str]:
         """Take the oldest try at this request that gave no answer out of `tries`. Returns its seq and its step id."""
         database, log = self.database, self._session.log
-        oldest = "SELECT seq, step_id, is_new FROM tries WHERE identity = ? AND seq > ? ORDER BY seq LIMIT 1"
+        oldest = "SELECT rowid, seq, step_id, made_at FROM tries WHERE identity = ? AND seq > ? ORDER BY seq LIMIT 1"
         seq = -1
         while found := database.one(oldest, identity, seq):
-            seq, known_id, is_new = found
+            row, seq, known_id, is_new = found
             if is_new and is_running(log, self.run, seq):  # an identical call beside this one
                 continue
-            database.run("DELETE FROM tries WHERE identity = ? AND seq = ? AND step_id = ?", identity, seq, known_id)
+            database.run("DELETE FROM tries WHERE rowid = ?", row)
             response = latest_response(log, self.run, seq) if is_new else None
             if not response or outcome_of(response.payload) not in (ANSWER, EMPTY):
                 return seq, known_id

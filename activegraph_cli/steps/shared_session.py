@@ -140,4 +140,7 @@ class _Use(Caller):
 
     def _take_over(self) -> None:
         if self._environment is not None:
-            self._session.begin(self._environment, self, self._session.folder)
+            self._session.switch_to(self._environment, self)
+            # A server may have been restarted. A live run's files stay, and each write checks that they are current.
+            if self._session.settings.url:
+                self._session.refresh()

@@ -9,7 +9,8 @@ from __future__ import annotations
 from activegraph_cli.errors import MovedError
 from activegraph_cli.log import marks
 from activegraph_cli.log.append import Appender
-from activegraph_cli.log.model import PROMOTED, PROPOSED, REQUESTS, RESERVED, RULE_TYPES
+from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.model import PROMOTED, PROPOSED, RESERVED, RULE_TYPES
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.write.scope import Scope
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
     from activegraph_cli.log.append import Placing, Premise, Receipt
-    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
     from activegraph_cli.write.scope import Around
@@ -77,18 +77,31 @@ class RunWriter:
             self.outbox.adopt(draft)
         return self.write_unjudged(Spool(self._session.folder, [draft]), durable)
 
-    def write_call_event(self, draft: Draft, values: list[Draft], durable: bool) -> Receipt:
-        """Append a call's request or response, after the values that it needs. Their secrets are gone already.
+    def write_call_event(
+        self,
+        type: str,
+        payload: str,
+        ctx: str | None,
+        label: str,
+        values: list[Draft],
+        durable: bool,
+        request: Receipt | None = None,
+        idem: str | None = None,
+    ) -> Receipt:
+        """Append a call's request, or the response to a `request`, after the values that it needs.
 
-        A request meets the run's rules.
+        Their secrets are gone already. A request meets the run's rules.
         """
-        folder, drafts, is_request = self._session.folder, [*values, draft], draft.type in REQUESTS
+        draft = Draft(type, payload, "runtime", None, ctx, idem, label)
+        if request:
+            draft.caused_by, draft.req_hash = request.seq, request.hash
+        folder, drafts = self._session.folder, [*values, draft]
         if self.outbox:
             # A call that has outlived its firing has had its effect, so its response is still worth recording.
-            if is_request:
+            if not request:
                 self.outbox.require_open()
             drafts = list(map(self.outbox.adopt, drafts))
-        if not is_request:
+        if request:
             return self.write_unjudged(Spool(folder, drafts), durable)
         if values and self._session.log.events.last(self._run, RULE_TYPES):
             # The judge may hold what it is given, or count it against a budget. So it is given the request alone.
@@ -118,25 +131,40 @@ class RunWriter:
         def write() -> Receipt:
             if not _is_judged(spool.types):
                 return self._appender.append(spool, durable, closing, premises)
-            if self._run.rid not in self._session.rules and PROPOSED not in spool.types:
+            session, rid = self._session, self._run.rid
+            if rid not in session.rules and PROPOSED not in spool.types:
                 # Most runs have no rules, so the append itself checks that, and nothing else is looked up.
+                no_rules = (session.without_rules.get(rid, 0), RULE_TYPES)
                 try:
-                    return self._appender.append(spool, durable, closing, [*premises, _NO_RULES])
+                    receipt = self._appender.append(spool, durable, closing, [*premises, no_rules])
                 except MovedError:
                     pass
+                else:
+                    self._note_no_rules(spool, receipt)
+                    return receipt
             from activegraph_cli.write.policy.judge import Judge
 
             how = (durable, closing, is_call, self.write_runtime_event)
-            return Judge(self._session, self._run, self._appender, spool, *how).write(premises)
+            return Judge(session, self._run, self._appender, spool, *how).write(premises)
 
-        return self._through_attempt(write, is_callers=not (closing or self.outbox))
+        return self.attempt.around_write(write, not (closing or self.outbox)) if self.attempt else write()
 
     def write_unjudged(self, spool: Spool, durable: bool = True, premises: Sequence[Premise] = ()) -> Receipt:
         """Append events that report what has happened already, which no rule could prevent."""
-        return self._through_attempt(lambda: self._appender.append(spool, durable, None, premises), is_callers=False)
 
-    def _through_attempt(self, write: Callable[[], Receipt], is_callers: bool) -> Receipt:
-        return self.attempt.around_write(write, is_callers) if self.attempt else write()
+        def write() -> Receipt:
+            receipt = self._appender.append(spool, durable, None, premises)
+            known = self._session.without_rules.get(self._run.rid, -1)
+            if receipt.first_seq == known + 1 and receipt.last_seq == known + receipt.count:  # nothing came between
+                self._note_no_rules(spool, receipt)
+            return receipt
+
+        return self.attempt.around_write(write, False) if self.attempt else write()
+
+    def _note_no_rules(self, spool: Spool, receipt: Receipt) -> None:
+        """The run had no rules before this append, and so has none after it, unless it brought them."""
+        if receipt.last_seq and spool.types.isdisjoint(RULE_TYPES):
+            self._session.without_rules[self._run.rid] = receipt.last_seq
 
     def _marked_as_in_call(self, spool: Spool) -> Iterator[Draft]:
         for draft in spool:

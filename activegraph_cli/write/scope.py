@@ -209,9 +209,13 @@ def script_around(environment: Mapping[str, str]) -> tuple[str, str] | None:
     return parts[0], _folder_in(parts[2])
 
 
-def scope_in(environment: Mapping[str, str]) -> tuple[str | None, ...]:
-    """A value that is the same for two environments whose commands run in the same place."""
-    return tuple(map(environment.get, (_EXEC, _CALL, _FIRING, _GATE)))
+def is_in_any_scope(environment: Mapping[str, str]) -> bool:
+    return any(map(environment.get, (_EXEC, _CALL, _FIRING, _GATE)))
+
+
+def place_of_this_process() -> tuple[str | None, str | None]:
+    """A value that changes when this process moves on: a test suite to another script, or a worker to a firing."""
+    return os.environ.get(_EXEC), os.environ.get(_FIRING)
 
 
 def of_this_process() -> dict[str, str]:

@@ -37,6 +37,7 @@ def _arm(fault, step):
     wrap(os, "fsync", lambda _: fault == "kill" or steps[0] < step)
     wrap(Database, "run", lambda _, sql, *__: sql.startswith(_CHANGES))
     wrap(Database, "value", lambda _, sql, *__: sql.startswith(_CHANGES))
+    wrap(Database, "has_changed")
     wrap(Database, "overwrite_with")
     return steps
 

@@ -22,7 +22,7 @@ from activegraph_cli.doors.rpc.connection import RpcConnection, answer_text
 from activegraph_cli.doors.rpc.emitter import Emitter
 from activegraph_cli.doors.rpc.service import Service
 from activegraph_cli.errors import BusyError
-from activegraph_cli.write.scope import scope_in
+from activegraph_cli.write.scope import is_in_any_scope
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -50,7 +50,7 @@ def enter(
     service.stop_on_signals()
     _allow_more_descriptors()
     # PostgreSQL commits side by side, and within a script or a body an emit is more than an append.
-    is_plain = not (session.settings.url or any(scope_in(session.environment)))
+    is_plain = not (session.settings.url or is_in_any_scope(session.environment))
     server = _RpcServer(service, Emitter(service) if is_plain else None)
     with _sole_server(session.folder):
         with listening as (listener, announcement):

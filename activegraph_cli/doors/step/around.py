@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 
 _SCOPE: ContextVar[Mapping[str, str]] = ContextVar("active_graph_step")
@@ -14,10 +13,14 @@ def step_around() -> Mapping[str, str]:
     return _SCOPE.get({})
 
 
-@contextmanager
-def within_step(scope: Mapping[str, str]) -> Iterator[None]:
-    token = _SCOPE.set(scope)
-    try:
-        yield
-    finally:
-        _SCOPE.reset(token)
+class WithinStep:
+    """Within `with`, `step_around` gives this scope."""
+
+    def __init__(self, scope: Mapping[str, str]) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._token = _SCOPE.set(self._scope)
+
+    def __exit__(self, *_: object) -> None:
+        _SCOPE.reset(self._token)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from activegraph_cli.doors.step import exceptions, running
 from activegraph_cli.doors.step.arguments import Arguments
-from activegraph_cli.doors.step.around import step_around, within_step
+from activegraph_cli.doors.step.around import WithinStep, step_around
 from activegraph_cli.doors.step.results import Results
 from activegraph_cli.doors.step.values import as_json
 from activegraph_cli.errors import HeldError, InvalidError, shortened, with_status
@@ -76,7 +76,7 @@ class RecordedFunction:
         if served:
             return self._served(served)
         try:
-            with within_step(scope):
+            with WithinStep(scope):
                 result = self._function(*args, **kwargs)
         except (Exception, SystemExit) as cause:
             with shared.finishing():
@@ -110,7 +110,7 @@ class RecordedFunction:
                 await asyncio.sleep((figures_in(call.ctx).dur_ms or 0) / 1000 + _SPARE_S)
             return self._served(served)
         try:
-            with within_step(scope):
+            with WithinStep(scope):
                 result = await self._function(*args, **kwargs)
         except BaseException as cause:
             fields = _failure(call, cause) if isinstance(cause, (Exception, SystemExit)) else _CANCELLED

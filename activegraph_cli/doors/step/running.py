@@ -8,7 +8,7 @@ import time
 
 from activegraph_cli.doors.cli.streams import Streams
 from activegraph_cli.steps.shared_session import SharedSession
-from activegraph_cli.write.scope import scope_in
+from activegraph_cli.write.scope import place_of_this_process
 
 # By process and scope: one that was forked must neither use nor close its parent's connections.
 _sessions: dict[tuple[object, ...], SharedSession] = {}
@@ -20,7 +20,7 @@ def warn(message: str) -> None:
 
 
 def shared_session() -> SharedSession:
-    key = (os.getpid(), *scope_in(os.environ))
+    key = (os.getpid(), place_of_this_process())
     return _sessions.get(key) or _sessions.setdefault(key, SharedSession.of_script(os.environ, warn))
 
 

@@ -9,6 +9,7 @@ from activegraph_cli.db.locks import FileLock, polls
 from activegraph_cli.log.model import END, at_work
 from activegraph_cli.log.sqlite.events import SqliteEvents
 from activegraph_cli.log.sqlite.files import Files
+from activegraph_cli.log.sqlite.lease import Lease
 from activegraph_cli.log.sqlite.runs import SqliteRuns
 
 TYPE_CHECKING = False
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Run
     from activegraph_cli.log.sqlite.behaviors import SqliteBehaviors
+    from activegraph_cli.log.sqlite.group_commit import GroupCommit
     from activegraph_cli.log.sqlite.installed_packs import SqliteInstalledPacks
-    from activegraph_cli.log.sqlite.lease import Lease
     from activegraph_cli.log.usage import Usage
     from activegraph_cli.settings import Settings
 
@@ -48,6 +49,7 @@ class SqliteLog:
         self.files = Files(folder, settings)
         self.runs = SqliteRuns(self.files)
         self.events = SqliteEvents(self.files)
+        self._commits: GroupCommit | None = None
 
     @property
     def behaviors(self) -> SqliteBehaviors:
@@ -74,29 +76,26 @@ class SqliteLog:
         durable: bool,
         is_single: bool = False,
     ) -> None:
-        import activegraph_cli.log.sqlite.group_commit as group_commit  # readers need not load it
-
         self.events.types.register(types)
         self.events.actors.register(actors)
         for seg_id in self.files.to_fetch(run):  # a write must not wait for the network under its lock
             self.files.segment(seg_id)
-        settings = self.files.settings
-        job = group_commit.Job(run, work, settings.sync if durable else "normal", settings.blob_min)
-        group_commit.commit(self.files, self.runs, self.events, job)
+        (self._commits or self._open_commits()).commit(run, work, durable, is_single)
 
     def write_each(self, writes: list[tuple[Run, Draft, Callable[[Writer], None]]]) -> list[bool]:
         """Do several durable writes of one event each, with one commit for each segment. Says which were stored.
 
         It leaves out those that would have to fetch a segment.
         """
-        import activegraph_cli.log.sqlite.group_commit as group_commit
-
         self.events.types.register({draft.type for _, draft, _ in writes})
         self.events.actors.register({draft.actor for _, draft, _ in writes})
-        files, settings = self.files, self.files.settings
-        jobs = [group_commit.Job(run, work, settings.sync, settings.blob_min) for run, _, work in writes]
-        group_commit.commit_each(files, self.runs, self.events, [job for job in jobs if not files.to_fetch(job.run)])
-        return [job.is_done and not job.fault for job in jobs]
+        return (self._commits or self._open_commits()).commit_each([(run, work) for run, _, work in writes])
+
+    def _open_commits(self) -> GroupCommit:
+        from activegraph_cli.log.sqlite.group_commit import GroupCommit  # readers need not load it
+
+        self._commits = GroupCommit(self.files, self.runs, self.events)
+        return self._commits
 
     def preview(self, run: Run) -> Writer:
         from activegraph_cli.log.sqlite.writer import SqliteWriter
@@ -117,8 +116,6 @@ class SqliteLog:
             yield
 
     def lease(self, run: Run, job: str) -> Lease:
-        from activegraph_cli.log.sqlite.lease import Lease
-
         return Lease(self._real_folder, job, run.rid, at_work(job, run), self.files.settings.busy_timeout_s)
 
     def renew_leases(self) -> None:
@@ -128,8 +125,6 @@ class SqliteLog:
         return self.lease(run, job).is_held()
 
     def call_lock(self, run: Run, request_seq: int) -> Lease:
-        from activegraph_cli.log.sqlite.lease import Lease
-
         byte = (run.rid << 32 | request_seq) % END
         return Lease(self._real_folder, "call", byte, at_work("call", run), _LONGEST_PROBE_S)
 

@@ -18,18 +18,20 @@ if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.events import SqliteEvents
     from activegraph_cli.log.sqlite.files import Files
     from activegraph_cli.log.sqlite.runs import SqliteRuns
+    from activegraph_cli.log.sqlite.writer import RunEnd
 
 
 class Job:
     """One thread's write. `work` may be called from another thread, and is stored if the job ends without a `fault`."""
 
-    def __init__(self, run: Run, work: Callable[[Writer], None], sync: str, blob_min: int) -> None:
+    is_done = is_single = False
+    fault: BaseException | None = None
+
+    def __init__(self, run: Run, work: Callable[[Writer], None], is_synced: bool, blob_min: int) -> None:
         self.run = run
         self.work = work
-        self.sync = sync
+        self.is_synced = is_synced
         self.blob_min = blob_min
-        self.is_done = False
-        self.fault: BaseException | None = None
 
 
 class _Queue:
@@ -45,72 +47,116 @@ _queues: dict[tuple[str, int | None, int], _Queue] = {}
 os.register_at_fork(after_in_child=_queues.clear)
 
 
-def commit(files: Files, runs: SqliteRuns, events: SqliteEvents, job: Job) -> None:
-    seg_id = job.run.own.segment
-    key = (files.folder, files.catalog_inode, seg_id)
-    # A thread that holds the segment's lock already cannot wait for a thread that is waiting for it.
-    queue = _Queue() if files.lock(seg_id).is_held else _queues.get(key) or _queues.setdefault(key, _Queue())
-    queue.waiting.append(job)
-    with queue.turn:
-        if not job.is_done:
-            jobs = queue.waiting[:]
-            del queue.waiting[: len(jobs)]
-            _do_all(files, runs, events, seg_id, jobs)
-    if job.fault:
-        raise job.fault
+class GroupCommit:
+    """Commits jobs through the files of one open log."""
 
+    def __init__(self, files: Files, runs: SqliteRuns, events: SqliteEvents) -> None:
+        self._files = files
+        self._runs = runs
+        self._events = events
+        self._is_synced = files.settings.sync == "full"
+        self._blob_min = files.settings.blob_min
+        # The run that was written to last, where that write left it, and whether anyone else had been writing there.
+        self._left: tuple[int, RunEnd | None, bool] = (0, None, False)
 
-def commit_each(files: Files, runs: SqliteRuns, events: SqliteEvents, jobs: list[Job]) -> None:
-    """Commit the jobs of one thread. Each one that is not stored gets its `fault`."""
-    for seg_id in {job.run.own.segment for job in jobs}:
-        try:
-            _do_all(files, runs, events, seg_id, [job for job in jobs if job.run.own.segment == seg_id])
-        except Exception:
-            continue
+    def commit(self, run: Run, work: Callable[[Writer], None], durable: bool, is_single: bool) -> None:
+        files, seg_id = self._files, run.own.segment
+        job = Job(run, work, durable and self._is_synced, self._blob_min)
+        job.is_single = is_single
+        if files.lock(seg_id).is_held:  # then this thread cannot wait for one that is waiting for the lock
+            self._do_all(seg_id, [job])
+        else:
+            key = (files.folder, files.catalog_inode, seg_id)
+            queue = _queues.get(key) or _queues.setdefault(key, _Queue())
+            queue.waiting.append(job)
+            with queue.turn:
+                if not job.is_done:
+                    jobs = queue.waiting[:]
+                    del queue.waiting[: len(jobs)]
+                    self._do_all(seg_id, jobs)
+        if job.fault:
+            raise job.fault
 
-
-def _do_all(files: Files, runs: SqliteRuns, events: SqliteEvents, seg_id: int, jobs: list[Job]) -> None:
-    try:
-        with files.lock(seg_id):
-            _transact(files, runs, events, seg_id, jobs)
-    except BaseException as cause:
-        for job in jobs:
-            # A signal is for this thread alone.
-            job.fault = cause if isinstance(cause, Exception) else BusyError("the write was cut off", hint="try again")
-        raise
-    finally:
-        for job in jobs:
-            job.is_done = True
-
-
-def _transact(files: Files, runs: SqliteRuns, events: SqliteEvents, seg_id: int, jobs: list[Job]) -> None:
-    files.before_writing()
-    statuses = {rid: runs.listed_status(run) for rid, run in {job.run.rid: job.run for job in jobs}.items()}
-    writers = [SqliteWriter(files, runs, events, job.run, statuses[job.run.rid], job.blob_min) for job in jobs]
-    if "live" not in statuses.values():  # the segment may be sealed, and there is nothing to write
-        files.refresh()
-        for job, writer in zip(jobs, writers, strict=True):
+    def commit_each(self, writes: list[tuple[Run, Callable[[Writer], None]]]) -> list[bool]:
+        """Commit durable writes of one thread, and say which were stored. None waits for a segment to be fetched."""
+        jobs = [Job(run, work, self._is_synced, self._blob_min) for run, work in writes]
+        ready = [job for job in jobs if not self._files.to_fetch(job.run)]
+        for seg_id in {job.run.own.segment for job in ready}:
             try:
-                job.work(writer)
-            except Error as error:
-                job.fault = error
-        return
-    segment = files.segment(seg_id)
-    segment.set("synchronous", "full" if any(job.sync == "full" for job in jobs) else "normal")
-    segment.set("cache_size", -files.settings.cache_kb)
-    with segment.transaction(files.lock(seg_id)):
-        if len(jobs) == 1:
-            writers[0].do(jobs[0].work)
+                self._do_all(seg_id, [job for job in ready if job.run.own.segment == seg_id])
+            except Exception:
+                continue
+        return [job.is_done and not job.fault for job in jobs]
+
+    def _do_all(self, seg_id: int, jobs: list[Job]) -> None:
+        try:
+            with self._files.lock(seg_id):
+                self._transact(seg_id, jobs)
+        except BaseException as cause:
+            # A signal is for this thread alone.
+            fault = cause if isinstance(cause, Exception) else BusyError("the write was cut off", hint="try again")
+            for job in jobs:
+                job.fault = fault
+            raise
+        finally:
+            for job in jobs:
+                job.is_done = True
+
+    def _transact(self, seg_id: int, jobs: list[Job]) -> None:
+        files, runs = self._files, self._runs
+        files.before_writing()
+        statuses: dict[int, str] = {}
+        writers, sync = [], "normal"
+        for job in jobs:
+            if job.run.rid not in statuses:
+                statuses[job.run.rid] = runs.listed_status(job.run)
+            writers.append(SqliteWriter(files, runs, self._events, job.run, statuses[job.run.rid], job.blob_min))
+            if job.is_synced:
+                sync = "full"
+        if "live" not in statuses.values():  # the segment may be sealed, and there is nothing to write
+            files.refresh()
+            for job, writer in zip(jobs, writers, strict=True):
+                try:
+                    job.work(writer)
+                except Error as error:
+                    job.fault = error
             return
-        for job, writer in zip(jobs, writers, strict=True):
-            job.fault = _apart(segment, writer, job)
+        segment = files.segment(seg_id)
+        segment.set("synchronous", sync)
+        segment.set("cache_size", -files.settings.cache_kb)
+        try:
+            if len(jobs) == 1:
+                self._do_alone(segment, jobs[0], writers[0])
+                return
+            segment.run("BEGIN IMMEDIATE")
+            for job, writer in zip(jobs, writers, strict=True):
+                job.fault = _apart(segment, writer, job)
+            segment.run("COMMIT")
+        finally:
+            if segment.connection.in_transaction:
+                segment.run("ROLLBACK")
+
+    def _do_alone(self, segment: Database, job: Job, writer: SqliteWriter) -> None:
+        """Commit one job. A single event first tries the place at which the last write left its run."""
+        (rid, left_at, is_contended), self._left = self._left, (0, None, False)
+        if rid != job.run.rid:
+            left_at = None
+        if left_at and job.is_single and not is_contended:
+            if writer.do_unless_moved(segment, job.work, left_at):
+                self._left = (rid, writer.end, False)
+                return
+            writer = SqliteWriter(self._files, self._runs, self._events, job.run, writer.status, job.blob_min)
+        segment.run("BEGIN IMMEDIATE")
+        writer.do(segment, job.work)
+        segment.run("COMMIT")
+        self._left = (job.run.rid, writer.end, bool(left_at and left_at[0] != writer.last_seq))
 
 
 def _apart(segment: Database, writer: SqliteWriter, job: Job) -> Error | None:
     """Do one job under a savepoint, so that its failure undoes only its own rows."""
     segment.run("SAVEPOINT job")
     try:
-        writer.do(job.work)
+        writer.do(segment, job.work)
     except Error as error:
         if not segment.connection.in_transaction:  # SQLite gave up all of it, as on a full disk
             raise

@@ -5,7 +5,6 @@ Each job has one lock file, in which a lease locks one byte, such as the run's o
 
 from __future__ import annotations
 
-import errno
 import fcntl
 import os
 from _thread import allocate_lock
@@ -33,18 +32,20 @@ class Lease:
         self._timeout_s = timeout_s
 
     def __enter__(self) -> None:
+        if self._try_to_take():
+            return
         for _ in polls(self._timeout_s, longest_pause_s=0.01):
-            with _guard:
-                if self._try_to_take():
-                    return
+            if self._try_to_take():
+                return
         raise busy(self._holder, self._timeout_s)
 
     def __exit__(self, *_: object) -> None:
         with _guard:
             descriptor, taken = _held[self._key]
-            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, self._byte)
             taken.remove(self._byte)
-            if not taken:
+            if taken:
+                fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, self._byte)
+            else:
                 os.close(_held.pop(self._key)[0])
 
     def is_held(self) -> bool:
@@ -66,24 +67,21 @@ class Lease:
                     os.close(descriptor)
 
     def _try_to_take(self) -> bool:
-        descriptor, taken = _held.get(self._key) or (open_lock_file(self._folder, self._job), set())
-        if self._byte in taken:
-            return False
-        is_taken = False
-        try:
-            is_taken = self._try_to_lock(descriptor, fcntl.LOCK_EX)
-        finally:
-            if is_taken:
-                _held[self._key] = (descriptor, taken | {self._byte})
-            elif not taken:
-                os.close(descriptor)
-        return is_taken
+        with _guard:
+            descriptor, taken = _held.get(self._key) or (open_lock_file(self._folder, self._job), set())
+            is_taken = False
+            try:
+                is_taken = self._byte not in taken and self._try_to_lock(descriptor, fcntl.LOCK_EX)
+            finally:
+                if is_taken:
+                    _held[self._key] = (descriptor, taken | {self._byte})
+                elif not taken:
+                    os.close(descriptor)
+            return is_taken
 
     def _try_to_lock(self, descriptor: int, how: int) -> bool:
         try:
             fcntl.lockf(descriptor, how | fcntl.LOCK_NB, 1, self._byte)
-        except OSError as refusal:
-            if refusal.errno in (errno.EACCES, errno.EAGAIN):
-                return False
-            raise
+        except (BlockingIOError, PermissionError):  # EAGAIN, or on some systems EACCES
+            return False
         return True

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from activegraph_cli.errors import InvalidError, MovedError, NotFoundError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.log.blobs import blob_of
-from activegraph_cli.log.model import END, now_ms
+from activegraph_cli.log.model import END, TYPE_IDS, now_ms
 from activegraph_cli.log.sqlite.inserts import Inserts
 
 TYPE_CHECKING = False
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterator
     from typing import Any
 
+    from activegraph_cli.db.database import Database
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.interface import Writer
     from activegraph_cli.log.model import Event, Run, Slice
@@ -19,8 +21,12 @@ if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
     from activegraph_cli.log.sqlite.runs import SqliteRuns
 
+    # A run's last seq, and its chain there.
+    RunEnd = tuple[int, bytes | None]
+
 _ID_INDEX = "FROM run_events INDEXED BY idx_re_objn WHERE rid = ? AND obj_kind = ? AND obj_n IS NOT NULL"
 _MAX_RECENT = 10_000
+_ENDED = TYPE_IDS["run.ended"]
 # SQLite binds NaN as NULL, and the driver hands a float over ten times as fast as None.
 _NULL = float("nan")
 _NOT_INDEXED = (_NULL, _NULL)
@@ -46,12 +52,28 @@ class SqliteWriter:
         self.status = status
         self.last_seq = run.own.after
         self.chain: bytes | None = None
+        # Where it has left the run, if it has added anything and the run is still live.
+        self.end: RunEnd | None = None
 
-    def do(self, work: Callable[[Writer], None]) -> None:
-        self._inserts = Inserts(self._files.segment(self._run.own.segment))
+    def do(self, segment: Database, work: Callable[[Writer], None]) -> None:
+        """Do work within the transaction that is open on the run's own segment."""
+        self._inserts = Inserts(segment)
         self.find_end()
         work(self)
         self._inserts.flush()
+
+    def do_unless_moved(self, segment: Database, work: Callable[[Writer], None], end: RunEnd) -> bool:
+        """Store one event after `end`, without asking where the run ends. Returns whether it is stored.
+
+        If the run has moved, that seq is taken. Look-ups and refusals count only if it is not.
+        """
+        self._inserts = Inserts(segment)
+        self.last_seq, self.chain = end
+        try:
+            work(self)
+        except (InvalidError, NotFoundError, MovedError):
+            return False
+        return self._inserts.commit_unless_taken()
 
     def find_end(self) -> None:
         run = self._run
@@ -92,6 +114,7 @@ class SqliteWriter:
             self._recent_keys[draft.idem] = seq
         if blob := blob_of(draft.type, payload, self._blob_min):
             self._inserts.add_blob(blob_hash := digest or sha3(payload.encode()), blob)
+        self.end = None if tid == _ENDED else (seq, chain)
         kind, n = index_entry or _NOT_INDEXED
         self._inserts.add(
             (self._run.rid, seq, tid, aid, caused_by or _NULL, _NULL if blob_hash else payload, blob_hash or _NULL,
