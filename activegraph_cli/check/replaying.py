@@ -86,6 +86,8 @@ class Replaying(Attempt):
         with self:
             turn.step_id = step_id(f"{self._name} check", turn.identity, self.occurrence(turn.identity))
             self.find_answer(turn, "", "")
+            if turn.is_written_again or not turn.answer:
+                turn.marks |= self._step_marks()
         return turn
 
     def find_answer(self, turn: Turn, behavior: str, fire_key: str) -> None:
@@ -256,6 +258,7 @@ class ReplayingFiring(Answers):
     def __init__(self, replaying: Replaying, firing: Attempt, behavior: str) -> None:
         self.identity = replaying.identity
         self.is_offline = replaying.is_offline
+        self.number = firing.number
         self._replaying = replaying
         self._firing = firing
         self._behavior = behavior
@@ -268,9 +271,6 @@ class ReplayingFiring(Answers):
         turn.step_id, turn.marks = tried.step_id, tried.marks
         self._replaying.find_answer(turn, self._behavior, self._firing.fire_key)
         return turn
-
-    def request_marks(self) -> dict[str, object]:
-        return self._firing.request_marks()
 
     def note_served(self, turn: Turn, writer: CallWriter) -> None:
         self._replaying.write_served(turn, writer, self)

@@ -72,6 +72,8 @@ class Answers:
 
     # The rules by which requests are compared.
     identity: Identity
+    # The attempt that a new request is part of, as its mark `call` names it.
+    number = 0
     # Whether no call may be made, as in a check that is no update.
     is_offline = False
     # Whether a call that is served is written to the run all the same, as in a check.
@@ -87,13 +89,9 @@ class Answers:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         pass
 
-    def request_marks(self) -> dict[str, object]:
-        """The marks that say of a new request by which attempt it is made, and at which point of it."""
-        return {marks.CALL: 0}
-
     def write_request(self, turn: Turn, writer: CallWriter) -> int:
         """Write the turn's request with its marks, and return its seq."""
-        found = self.request_marks() | turn.marks
+        found = {marks.CALL: self.number, **turn.marks}
         if turn.step_id:
             found[marks.STEP_ID] = turn.step_id
         if masks := self.identity.masks_in(turn.request.text):

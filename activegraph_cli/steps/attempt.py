@@ -47,6 +47,7 @@ _TABLES = (
     "CREATE TABLE clocks (name PRIMARY KEY, seconds, is_unwritten) WITHOUT ROWID",
     "CREATE INDEX clocks_unwritten ON clocks (name) WHERE is_unwritten",
 )
+HAS_READ_CLOCK = "EXISTS (SELECT 1 FROM clocks WHERE is_unwritten)"
 # A commit writes each page that it has changed, and most change one short row.
 _PAGE_BYTES = 1024
 
@@ -210,13 +211,9 @@ class Attempt(Answers):
         with self:
             return int(self.database.value(sql, f"{reader}:{self.occurrence(f'clock {reader}')}", int(time.time())))
 
-    def request_marks(self) -> dict[str, object]:
-        return {marks.CALL: self.number, **self._step_marks()}
-
     def _step_marks(self) -> dict[str, object]:
         """The marks of the script's next step."""
-        sql = "SELECT reacts, EXISTS (SELECT 1 FROM clocks WHERE is_unwritten) FROM progress"
-        reacts, has_read_clock = self.database.one(sql)
+        reacts, has_read_clock = self.database.one(f"SELECT reacts, {HAS_READ_CLOCK} FROM progress")
         found: dict[str, object] = {marks.REACTS: reacts} if reacts else {}
         if has_read_clock:
             sql = "UPDATE clocks SET is_unwritten = 0 WHERE is_unwritten RETURNING name, seconds"

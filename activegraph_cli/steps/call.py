@@ -65,9 +65,9 @@ class Call:
         self._run = run
         self._label = label
         self._terms = terms
-        self._scope = Scope(session)
-        around = self._scope.around(run)
-        self._answers = self._scope.answers_on(run, around)
+        self._scope = scope = Scope(session)
+        around = scope.around(run)
+        self._answers = scope.answers_on(run, around)
         self._writer = CallWriter(session, run, around, kind, label, secrets or session.settings.secrets)
         self._request = self._writer.prepare_request(fields)
         self._turn: Turn

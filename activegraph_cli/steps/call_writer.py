@@ -73,10 +73,9 @@ class CallWriter:
 
     def write_request(self, request: Request, found: dict[str, object], idem: str | None, durable: bool) -> int:
         """Write the request with these marks, unless the run's rules refuse or hold it. Returns its seq."""
-        scope = Scope(self._session)
-        if call := scope.call_on(self._run):
+        if call := self._around[2]:
             found[marks.IN_CALL] = call
-        if scope.is_in_gate:
+        if Scope(self._session).is_in_gate:
             found[marks.IN_GATE] = True
         if lead_ms := int(1000 * (time.monotonic() - self._began)):
             found[marks.LEAD_MS] = lead_ms

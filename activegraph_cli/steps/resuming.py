@@ -15,7 +15,7 @@ from activegraph_cli.log.model import APPLIED, END, REJECTED, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
 from activegraph_cli.steps.answers import Turn, step_id
-from activegraph_cli.steps.attempt import Attempt, NewAttempt
+from activegraph_cli.steps.attempt import HAS_READ_CLOCK, Attempt, NewAttempt
 from activegraph_cli.steps.identity import Identity
 
 TYPE_CHECKING = False
@@ -65,6 +65,8 @@ TABLES = (
 _UNUSED = f"is_own AND outcome = '{ANSWER}' AND taken IS NULL"
 # Only a strict resume asks at each new call which answer comes next.
 STRICT_TABLES = (*TABLES, f"CREATE INDEX unused ON steps (place) WHERE {_UNUSED}")
+# Most calls are the first of their identity, and follow no react or reading of the clock. They need only this.
+_COUNT_IF_PLAIN = f"INSERT OR IGNORE INTO counts SELECT ?, 1 FROM progress WHERE NOT (reacts OR {HAS_READ_CLOCK})"
 _TAKE_ANSWER = """UPDATE steps SET taken = ? WHERE seq = (
   SELECT seq FROM steps INDEXED BY answers WHERE identity = ? AND response_seq AND taken IS NULL
   ORDER BY place, seq LIMIT 1
@@ -278,13 +280,13 @@ class Resuming(Attempt):
     def _claim_try(self, turn: Turn) -> None:
         """Give the turn its step: one that has no answer yet, if there is one, and else a new one."""
         database, identity = self.database, turn.identity
-        # Most requests are the first of their identity, and then there is nothing more to look up.
-        if database.has_changed("INSERT OR IGNORE INTO counts VALUES (?, 1)", identity):
+        if database.has_changed(_COUNT_IF_PLAIN, identity):
             turn.step_id = step_id(self._name, identity, 1)
             return
         with self:
             turn.last_try, known_id = self._take_unanswered_try(identity)
             turn.step_id = known_id or step_id(self._name, identity, self.occurrence(identity))
+            turn.marks |= self._step_marks()
             sql = "SELECT seq FROM steps WHERE identity = ? AND is_to_list AND taken IS NOT NULL ORDER BY seq"
             if kept := database.rows(sql, identity):
                 turn.marks[marks.KEPT_FAILURES] = [seq for (seq,) in kept]

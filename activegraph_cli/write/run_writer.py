@@ -36,12 +36,10 @@ def _is_judged(types: set[str]) -> bool:
 
 
 class RunWriter:
-    """Writes to one run, from where this command is running. `around` is its outbox and attempt, if they are known."""
+    """Writes to one run, from where this command is running. `around` is that place, if it is known already."""
 
     def __init__(self, session: Session, run: Run, around: Around | None = None) -> None:
-        scope = Scope(session)
-        self.outbox, self.attempt = around or scope.around(run)
-        self._call = scope.call_on(run)
+        self.outbox, self.attempt, self._call = around or Scope(session).around(run)
         self._session = session
         self._run = run
         self._appender = Appender(session.log, run, session.folder, session.settings.chain, session.warn)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from activegraph_cli.steps.attempt import Attempt
     from activegraph_cli.write.outbox import Outbox
 
-    Around = tuple[Outbox | None, Attempt | None]
+    Around = tuple[Outbox | None, Attempt | None, str]
 
 _EXEC, _CALL, _FIRING, _GATE = "AG_EXEC", "AG_CALL", "AG_FIRING", "AG_GATE"
 # The name of the one attempt in a check's scratch store. Those of `exec` have random names.
@@ -68,11 +68,11 @@ class Scope:
 
     def answers_on(self, run: Run, around: Around) -> Answers:
         """Where the recorded answers of this command's calls come from."""
-        outbox, attempt = around
+        outbox, attempt, call = around
         if outbox:
             from activegraph_cli.steps.resuming import ResumingFiring
 
-            firing = ResumingFiring.opened(self._session, run, outbox, attempt, self.call_on(run))
+            firing = ResumingFiring.opened(self._session, run, outbox, attempt, call)
             return attempt.for_firing(firing, outbox) if attempt else firing
         if attempt:
             return attempt
@@ -83,8 +83,10 @@ class Scope:
         return Latest(self._session.log, run)
 
     def around(self, run: Run) -> Around:
-        """The outbox of the firing and the attempt of the script on this run that this command is part of."""
-        return self.outbox_on(run), self.attempt_on(run)
+        """What this command is part of on this run: a firing's outbox, a script's attempt, and a call's name."""
+        settings = self._settings
+        outbox = self.outbox_on(run) if settings.firing else None
+        return outbox, self.attempt_on(run), self.call_on(run) if settings.call else ""
 
     def attempt_on(self, run: Run) -> Attempt | None:
         """The attempt of the `exec` or `check` on this run, if this command is part of one."""
