@@ -134,7 +134,7 @@ def statements_of_last_step(ag, *args, status, **variables):
     _, err = process.communicate()
     assert process.returncode == status, err
     lines = (ag.cwd / "statements").read_text().split("next\n")[-2].splitlines()
-    return len(lines), sum(line.startswith("seg-") and line.endswith(" COMMIT") for line in lines)
+    return len(lines), sum(line.startswith("seg-") and line.endswith(" commits") for line in lines)
 
 
 def test_a_step_takes_few_statements(ag):
@@ -142,7 +142,7 @@ def test_a_step_takes_few_statements(ag):
     made = statements_of_last_step(ag, "exec", "--key", "k", *agent, status=3)
     served = statements_of_last_step(ag, "exec", "--key", "k", *agent, status=0)
     checked = statements_of_last_step(ag, "check", exported(ag), *agent, status=0)
-    assert (made, served, checked) == ((20, 2), (7, 0), (20, 2))
+    assert (made, served, checked) == ((8, 2), (6, 0), (12, 2))
 
 
 def test_a_turn_through_the_gateway_takes_few_statements(ag, model):
@@ -150,4 +150,4 @@ def test_a_turn_through_the_gateway_takes_few_statements(ag, model):
     agent = ["exec", "--gateway", "--key", "k", "--", *script(ag, TURNS)]
     made = statements_of_last_step(ag, *agent, status=3)
     served = statements_of_last_step(ag, *agent, status=0)
-    assert (made, served) == ((38, 2), (12, 0))
+    assert (made, served) == ((33, 2), (16, 0))

@@ -13,6 +13,7 @@ import httpx2
 import uvicorn
 
 from activegraph_cli.errors import as_error
+from activegraph_cli.gateway.body import Beginnings
 from activegraph_cli.gateway.client import Client, Refusal
 from activegraph_cli.gateway.relay import Relay
 from activegraph_cli.llm.transport import connection_options
@@ -33,6 +34,7 @@ class App:
 
     def __init__(self, routes: Routes) -> None:
         self._routes = routes
+        self._beginnings = Beginnings()
         self._relays: set[Relay] = set()
         self._transports: dict[SplitResult, httpx2.AsyncHTTPTransport] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -94,7 +96,8 @@ class App:
         if {".", ".."} & set(unquote("/".join(rest)).replace("\\", "/").split("/")):
             raise Refusal(400, "a path may not lead out of the provider's address")
         await client.read(max(routes.settings.max_value, routes.settings.max_payload))
-        return Relay(routes, upstream, "".join(f"/{segment}" for segment in rest), client, self._transport_to)
+        path = "".join(f"/{segment}" for segment in rest)
+        return Relay(routes, upstream, path, client, self._beginnings, self._transport_to)
 
     def _transport_to(self, url: SplitResult) -> httpx2.AsyncHTTPTransport:
         """Unlike a client, a transport adds no header, keeps no cookie and follows no redirect."""

@@ -18,21 +18,20 @@ from activegraph_cli.llm.cost import figures_of, load_prices_meanwhile
 from activegraph_cli.llm.endpoint import address_of, basic_token
 from activegraph_cli.llm.stream import Stream, is_stream
 from activegraph_cli.llm.transport import CONNECT_S, reason_of
-from activegraph_cli.log.calls import HTTP
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.redaction import in_text
-from activegraph_cli.steps.answers import Terms
-from activegraph_cli.steps.call import Call
 from activegraph_cli.write.budget import warn_if_unpriced
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine
     from urllib.parse import SplitResult
 
+    from activegraph_cli.gateway.body import Beginnings
     from activegraph_cli.gateway.client import Client
     from activegraph_cli.gateway.routes import Routes
     from activegraph_cli.gateway.upstreams import Upstream
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.call import Call
 
 # After its last event, a stream is given this long to close, so that its connection can be used again.
 _CLOSING_S = 0.05
@@ -57,11 +56,13 @@ class Relay:
         upstream: Upstream,
         rest: str,
         client: Client,
+        beginnings: Beginnings,
         transport_to: Callable[[SplitResult], httpx2.AsyncHTTPTransport],
     ) -> None:
         self._upstream = upstream
         self._rest = rest
         self._client = client
+        self._beginnings = beginnings
         self._transport_to = transport_to
         self._settings = routes.settings
         self._shared = routes.session
@@ -114,8 +115,7 @@ class Relay:
 
     def _begin(self, session: Session) -> tuple[Call, Recorded | None]:
         assert self._shared
-        request = self._request
-        call = Call(session, self._shared.run, HTTP, request.model, request.fields, Terms(), request.secrets)
+        call = self._request.call(session, self._shared.run, self._beginnings)
         served = call.begin()
         return call, Recorded(fields_in(served)) if served else None
 

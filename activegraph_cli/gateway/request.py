@@ -7,18 +7,24 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode
 
 from activegraph_cli.errors import shortened
-from activegraph_cli.jsontext import JsonError, Pairs, check_depth, dumps, parse
+from activegraph_cli.gateway.body import Body, text_of
+from activegraph_cli.jsontext import Pairs, dumps, parse
 from activegraph_cli.jsontext.access import string_at
 from activegraph_cli.jsontext.binary import as_field
 from activegraph_cli.llm.api import GENERATING, PREPARATION, api_at
-from activegraph_cli.log.packing import MAX_DEPTH
+from activegraph_cli.log.calls import HTTP
 from activegraph_cli.redaction import in_bytes
 from activegraph_cli.settings import MIN_SECRET_CHARS
+from activegraph_cli.steps.answers import Terms
+from activegraph_cli.steps.call import Call
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from activegraph_cli.gateway.body import Beginnings
     from activegraph_cli.gateway.client import Client
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
 
 _MADE_UP = frozenset(("metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key", "cache_control"))
 _CREDENTIAL = re.compile(r"(?:.*[-_])?(?:authorization|cookie|key|apikey|token|secret|password|signature|sig)")
@@ -29,15 +35,6 @@ _CALLS_BY_ID = ("function", "custom", "tool_use")
 _NAMES_A_CALL = ("call_id", "tool_call_id", "tool_use_id")
 _LISTS = ("messages", "input", "system", "tools")
 _MAX_LABEL_CHARS = 256
-
-
-def json_in(content: bytes) -> object:
-    """The content parsed, if it is a JSON object or array that can be packed."""
-    try:
-        check_depth(value := parse(text := content.decode("utf-8-sig")), text, MAX_DEPTH - 2)
-    except (UnicodeDecodeError, JsonError):
-        return None
-    return value if isinstance(value, (Pairs, list)) else None
 
 
 class HttpRequest:
@@ -54,22 +51,43 @@ class HttpRequest:
         found = {value.rpartition(" ")[2]: name for name, value in given if not name.endswith("idempotency-key")}
         secrets = {value: name for value, name in (found | dict(known)).items() if len(value) >= MIN_SECRET_CHARS}
         self.secrets = {value: secrets[value] for value in sorted(secrets, key=len, reverse=True)}
-        self.body = json_in(client.content)
         self.api, self._operation = api_at(self._path)
         self.generates = client.method == "POST" and self._operation in GENERATING
-        in_path = _MODEL_IN_PATH.search(self._path)
-        model = string_at(self.body, "model") or (in_path and in_path[1]) or self._path or "/"
-        self.model = shortened(model, _MAX_LABEL_CHARS)
+        self.model = ""
+        self._body = Body("", ())
 
-    @property
-    def fields(self) -> dict[str, object]:
-        """The fields of its call's request. Which provider it goes to is no part of that, as with `llm`."""
-        client, body = self._client, self.body
+    def call(self, session: Session, run: Run, beginnings: Beginnings) -> Call:
+        """Read its body, and make it a call. Which provider it goes to is no part of that, as with `llm`."""
+        text, context = text_of(self._client.content), (self._path, self.secrets)
+        has_turns = self.generates or self._operation == PREPARATION
+        beginning = beginnings.of(text, context) if has_turns else None
+        if beginning and not session.values(run).has(beginning.name):  # its request was refused, or served under a mask
+            beginning = None
+        self._body = body = Body(text, self.api.turn_fields if has_turns else (), beginning)
+        in_path = _MODEL_IN_PATH.search(self._path)
+        model = string_at(body.value, "model") or (in_path and in_path[1]) or self._path or "/"
+        self.model = shortened(model, _MAX_LABEL_CHARS)
+        essentials = _Essentials(body)
+        value = essentials.of_body(body.value) if has_turns and isinstance(body.value, Pairs) else body.value
+        earlier = (("body", body.field), body.beginning.name) if body.beginning else None
+        call = Call(session, run, HTTP, self.model, self._fields(value), Terms(), self.secrets, earlier)
+        if body.field and (name := string_at(parse(call.request.text), "body", body.field, "$list")):
+            beginnings.add(body.as_beginning(context, name, essentials.numbers_after_turns), body.beginning)
+        return call
+
+    def asking_for_usage(self) -> bytes | None:
+        """Its content changed so that the reply says what it cost, if that would otherwise not."""
+        if not (self.generates and self.api.is_streamed(self._path, self._body.value)):
+            return None
+        asked = self.api.asking_for_usage(self._path, self._body.whole)
+        return dumps(asked).encode(errors="backslashreplace") if asked else None
+
+    def _fields(self, body: object) -> dict[str, object]:
+        client = self._client
         query = urlencode([pair for pair in self._query if not _CREDENTIAL.fullmatch(pair[0].lower())])
         fields: dict[str, object] = {"api": (self._path or "/") + (query and f"?{query}")}
-        fields |= {} if client.method == "POST" else {"method": client.method}
-        if isinstance(body, Pairs) and (self.generates or self._operation == PREPARATION):
-            body = _Essentials().of_body(body)
+        if client.method != "POST":
+            fields["method"] = client.method
         if body is not None:
             fields["body"] = body
         elif content := client.content:
@@ -78,24 +96,23 @@ class HttpRequest:
             fields |= as_field("content", in_bytes(content, self.secrets))
         return fields
 
-    def asking_for_usage(self) -> bytes | None:
-        """Its content changed so that the reply says what it cost, if that would otherwise not."""
-        asked = self.api.asking_for_usage(self._path, self.body) if self.generates else None
-        return dumps(asked).encode(errors="backslashreplace") if asked else None
-
 
 class _Essentials:
     """Takes out of one body what its client may have made up, and numbers its tool calls in the place of their ids."""
 
-    def __init__(self) -> None:
-        self._numbers: dict[str, str] = {}
+    def __init__(self, body: Body) -> None:
+        self.numbers_after_turns: dict[str, str] = {}
+        self._turn_field = body.field
+        self._numbers = dict(body.beginning.call_numbers) if body.beginning else {}
 
     def of_body(self, body: Pairs) -> Pairs:
-        return Pairs(
-            (key, self._each(value, key in ("messages", "input")) if key in _LISTS else value)
-            for key, value in body
-            if key not in _MADE_UP
-        )
+        kept = []
+        for key, value in body:
+            if key not in _MADE_UP:
+                kept.append((key, self._each(value, key in ("messages", "input")) if key in _LISTS else value))
+            if key == self._turn_field:
+                self.numbers_after_turns = dict(self._numbers)
+        return Pairs(kept)
 
     def _each(self, items: object, are_turns: bool = False) -> object:
         if not isinstance(items, list):

@@ -17,6 +17,9 @@ from activegraph_cli.log.values import MAX_NODE_CHARS, chunks_of
 if TYPE_CHECKING:
     from activegraph_cli.log.values import Values
 
+    # The path to a list within a payload, and the name of the stored list whose items go before its own.
+    Earlier = tuple[tuple[str, ...], str]
+
 # Packing and comparing take a few frames for each level, and a step runs under its script's recursion limit.
 MAX_DEPTH = 128
 _MIN_STRING_CHARS = 300
@@ -35,16 +38,35 @@ def escaped(payload: str) -> str:
     return _LOOKS_LIKE_REFERENCE.sub(r"\1$\2", text) if '"$' in text else text
 
 
-def packed(payload: str, values: Values, fields: dict[str, object] | None = None) -> str:
+def packed(
+    payload: str, values: Values, fields: dict[str, object] | None = None, earlier: Earlier | None = None
+) -> str:
     """The payload to store. What it refers to has been added to `values`.
 
     `fields` may be what `dumps` made the payload from, which spares parsing it.
     """
-    members = _parsed(payload) if fields is None or '"$' in payload else fields.items()
+    needs_escapes = '"$' in payload and _LOOKS_LIKE_REFERENCE.search(payload)
+    members = _parsed(payload) if fields is None or needs_escapes else Pairs(fields.items())
+    if earlier:
+        members = _continued(members, *earlier)
     texts = [
         f"{quote(key)}:{dumps(value) if key in _NEVER_PACKED else _packed(value, values, 2)}" for key, value in members
     ]
     return _printable("{" + ",".join(texts) + "}")
+
+
+class _Continuation:
+    """A list that has these `items` after those of the stored list with this `name`."""
+
+    def __init__(self, name: str, items: list[object]) -> None:
+        self.name = name
+        self.items = items
+
+
+def _continued(value: Any, path: tuple[str, ...], name: str) -> Any:
+    if not path:
+        return _Continuation(name, value)
+    return Pairs((key, _continued(member, path[1:], name) if key == path[0] else member) for key, member in value)
 
 
 def packed_item(text: str, values: Values) -> str:
@@ -86,6 +108,9 @@ def _packed(value: object, values: Values, depth: int) -> str:
         return f'{{"$chunks":["{names}"],"size":{len(data)}}}'
     if type(value) is Raw:
         return _packed(_parsed(value), values, depth)
+    if type(value) is _Continuation:
+        texts = [_printable(_packed(item, values, depth + 1)) for item in value.items]
+        return f'{{"$list":"{values.add_list(texts, value.name)}"}}'
     if not isinstance(value, (dict, list, tuple)):
         return dumps(value)
     if depth > MAX_DEPTH:

@@ -102,13 +102,16 @@ class Values:
         self._added_chunks.update(chunks)
         return [name for name, _ in chunks]
 
-    def add_list(self, texts: list[str]) -> str:
-        """Returns its name, which depends on its items alone. Its nodes hold only what follows a known beginning."""
-        names = [""]
+    def add_list(self, texts: list[str], before: str = "") -> str:
+        """Add a list: the items of the stored list `before`, if any, and then these. Returns its name.
+
+        That name depends on its items alone. Its nodes hold only what follows the longest beginning that is known.
+        """
+        names = [before]
         for text in texts:
             names.append(_longer_list(names[-1], text))
         longest = range(len(texts), max(len(texts) - _MAX_NEW_ITEMS, 0), -1)
-        start = next((n for n in longest if self._has(names[n])), 0)
+        start = next((n for n in longest if self.has(names[n])), 0)
         return self.extend_list(names[start], texts[start:])
 
     def extend_list(self, name: str, texts: list[str]) -> str:
@@ -158,7 +161,7 @@ class Values:
         while pending:
             if isinstance(wanted := pending.pop(), Draft):
                 yield wanted
-            elif wanted[0] not in seen and not self._seq_of(wanted[0]) and source._has(wanted[0]):
+            elif wanted[0] not in seen and not self._seq_of(wanted[0]) and source.has(wanted[0]):
                 seen.add(wanted[0])
                 pending.append(draft := Draft(VALUE, source._payload_of(wanted[0]), idem=_KEY_PREFIX + wanted[0]))
                 pending += [*_references_in(draft.payload)][::-1] if wanted[1] else []
@@ -173,7 +176,8 @@ class Values:
                 pending += _references_in(self._payload_of(name)) if is_list and self._seq_of(name) else ()
         return {_KEY_PREFIX + name for name in used}
 
-    def _has(self, name: str) -> bool:
+    def has(self, name: str) -> bool:
+        """Whether a value is in the lineage, or has been added here."""
         return name in self._added_chunks or name in self._added_nodes or bool(self._seq_of(name))
 
     def _payload_of(self, name: str) -> str:

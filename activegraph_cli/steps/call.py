@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.calls import Kind
     from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.log.packing import Earlier
     from activegraph_cli.process.stderr import StderrTail
     from activegraph_cli.session import Session
     from activegraph_cli.steps.answers import Terms, Turn
@@ -43,8 +44,8 @@ _LONGEST_POLL_S = 0.1
 class Call:
     """One call on one run. `label` names its tool or its model, and `fields` are the rest of its request.
 
-    `secrets` take the place of the session's, for a door that knows of more. Once there is a response, `ctx` is that
-    of the response.
+    `secrets` take the place of the session's, for a door that knows of more. `earlier` is for a door that has left the
+    stored beginning out of a list in `fields`. Once there is a response, `ctx` is that of the response.
 
     `answer` does it all. A door that cannot wait in a function uses `begin`, and then `finish` or `abandon`.
     """
@@ -58,6 +59,7 @@ class Call:
         fields: dict[str, object],
         terms: Terms,
         secrets: Mapping[str, str] | None = None,
+        earlier: Earlier | None = None,
     ) -> None:
         self.was_made = False
         self.ctx: str | None = None
@@ -69,7 +71,7 @@ class Call:
         around = scope.around(run)
         self._answers = scope.answers_on(run, around)
         self._writer = CallWriter(session, run, around, kind, label, secrets or session.settings.secrets)
-        self._request = self._writer.prepare_request(fields)
+        self.request = self._writer.prepare_request(fields, earlier)
         self._turn: Turn
         self._lock: AbstractContextManager[object] | None = None
         self._started = 0.0
@@ -159,12 +161,12 @@ class Call:
 
     def _take_turn(self) -> Turn:
         if self._session.caller.can_start_programs:
-            return self._answers.take(self._request, self._terms)
+            return self._answers.take(self.request, self._terms)
         # This process lacks the caller's input and environment. So unless it need only print, the turn is undone.
         if self._answers.writes_served_calls:
             raise NeedsProcess
         with self._answers:
-            turn = self._answers.take(self._request, self._terms)
+            turn = self._answers.take(self.request, self._terms)
             found = marks.Marks(turn.answer.type, turn.answer.ctx) if turn.answer else None
             if found is None or marks.READ_STDIN in found or marks.PIPE_ENDED in found:
                 raise NeedsProcess
@@ -186,7 +188,7 @@ class Call:
     def _unpacked(self, response: str) -> str:
         if not may_be_packed(response):
             return response
-        return Request(self._request.text, self._session.values(self._run)).unpacked(response)
+        return Request(self.request.text, self._session.values(self._run)).unpacked(response)
 
     def _answer_of_last_try(self, turn: Turn) -> Event | None:
         """Wait for the step's last try if it is still running. Returns its response if that is an answer."""
@@ -206,10 +208,10 @@ class Call:
     def _require_may_be_made(self, turn: Turn) -> None:
         if error := reason_to_stop(self._session, self._run, self._answers, turn):
             raise self.stop_script(error)
-        is_forbidden = self._session.settings.forbids_calls_to(self._request.kind.family)
+        is_forbidden = self._session.settings.forbids_calls_to(self.request.kind.family)
         if is_forbidden or self._terms.offline or self._answers.is_offline:
             self._answers.note_miss(turn, self._writer)
-            shown = shortened(self._request.whole, 200)
+            shown = shortened(self.request.whole, 200)
             raise DivergedError(f"offline, and no answer is recorded for the request {shown}")
 
     def _warn_of_markers(self) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.calls import Kind
     from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Run
+    from activegraph_cli.log.packing import Earlier
     from activegraph_cli.log.values import Values
     from activegraph_cli.session import Session
     from activegraph_cli.write.run_writer import RunWriter
@@ -56,13 +57,13 @@ class CallWriter:
         self._values: Values | None = None
         self._opened: RunWriter | None = None
 
-    def prepare_request(self, fields: dict[str, object]) -> Request:
+    def prepare_request(self, fields: dict[str, object], earlier: Earlier | None) -> Request:
         """The request as it would be stored. Nothing is written yet."""
         fields = self._kind.request(self._label, fields)
         text = self.as_given = dumps(fields)
         if self._secrets and (text := in_json(text, self._secrets)) != self.as_given:
             self._label = label_of(text)
-        stored = self._packed(text, fields if text == self.as_given else None)
+        stored = self._packed(text, fields if text == self.as_given else None, earlier)
         if self._values and has_references(stored) and is_stored_whole(self._session, self._run, self._kind):
             from activegraph_cli.log.draft import check_size
             from activegraph_cli.log.packing import escaped
@@ -108,14 +109,15 @@ class CallWriter:
     def put_value(self, pieces: Iterable[bytes]) -> dict[str, object]:
         return self._session.values(self._run).put(pieces, self._writer.write_values)
 
-    def _packed(self, text: str, fields: dict[str, object] | None) -> str:
+    def _packed(self, text: str, fields: dict[str, object] | None, earlier: Earlier | None = None) -> str:
         """A payload in its stored form. `fields` are what it was made from, if it is still their text."""
-        if not self._kind.is_packed or (len(text) < _SHORT_CHARS and text.isascii() and not may_be_packed(text)):
+        is_short = len(text) < _SHORT_CHARS and text.isascii() and not (earlier or may_be_packed(text))
+        if is_short or not self._kind.is_packed:
             return text
         from activegraph_cli.log.packing import packed
 
         self._values = self._values or self._session.values(self._run)
-        return packed(text, self._values, fields)
+        return packed(text, self._values, fields, earlier)
 
     def _lacking(self, payload: str) -> list[Draft]:
         """The values that packing a payload has made, and that the lineage lacks."""

@@ -9,7 +9,12 @@ _connect = Database.__init__
 
 def _tracing(database, *args, **options):
     _connect(database, *args, **options)
-    database.connection.set_trace_callback(lambda sql: note(f"{os.path.basename(database.path)} {sql.split()[0]}"))
+
+    def see(sql):
+        commits = sql == "COMMIT" or (sql.startswith("INSERT") and not database.connection.in_transaction)
+        note(f"{os.path.basename(database.path)} {'commits' if commits else sql.split()[0]}")
+
+    database.connection.set_trace_callback(see)
 
 
 def note(line):
