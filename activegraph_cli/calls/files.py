@@ -115,7 +115,7 @@ class CallFiles:
                 raise StorageError(f"cannot write {shown}: {cause.strerror}") from cause
 
     def _has_content(self, file: str, chunks: list[str]) -> bool:
-        """A file that is as the command left it stays untouched, and so keeps its secrets and its time."""
+        """Whether a file is as the command left it. It is then not touched, and keeps its secrets and its time."""
         return os.path.isfile(file) and [*map(name_of, chunked(self._content(file)))] == chunks
 
     def _warning_of_markers(self, shown: str, content: Iterable[bytes]) -> Iterator[bytes]:
@@ -141,7 +141,7 @@ class CallFiles:
                 yield from self._names_under(path, f"{name}/{entry}" if name else entry)
 
     def _split(self, given: str) -> tuple[str, list[str]]:
-        """A folder that may be reached through links, since the user works in it, and the rest of the path."""
+        """Split a path into a folder that the user works in, to which links may lead, and the parts below that."""
         path, environment = self._session.caller.absolute(given), self._session.environment
         trusted = (self._session.caller.absolute("."), environment.get("PWD", "/"), tempfile.gettempdir(), "/tmp", "/")
         base = max((folder for folder in trusted if f"{path}/".startswith(f"{folder.rstrip('/')}/")), key=len)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def checking(session: Session, path: str, options: CheckOptions, is_afresh: bool) -> Iterator[InProcessCheck]:
-    """To record afresh is to update a recording that has no steps."""
+    """Begin the check of a file. If it `is_afresh`, the file is not read: an empty recording is updated."""
     with scratch_session(session, options, []) as scratch:
         if is_afresh:
             source = Source(scratch)

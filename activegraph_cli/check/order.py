@@ -36,7 +36,8 @@ class Order:
     def moved(self) -> Iterator[tuple[Step, Step]]:
         """Each step that now comes after one that it came before, with that other one."""
         ordered = {span.seq for spans in self._recorded.spans.values() for span in spans}
-        # By fire key, the latest step so far of each of the two sections that have the latest ones.
+        # By fire key, the step so far that was recorded last, and the last one from any other section. A step that was
+        # recorded before either has moved, unless it is in the same section.
         latest: dict[str, list[tuple[tuple[int, int], int, Step]]] = defaultdict(list)
         reported = set()
         for twin in self._twins.values():
@@ -52,7 +53,10 @@ class Order:
             before[:] = [best[0], *[item for item in best if item[1] != best[0][1]][:1]]
 
     def _was_overtaken_when_served(self, late: Step, early: Step) -> bool:
-        """Served steps take no time. So beside other steps a resume's order is chance, and the log's is as good."""
+        """Whether two steps changed places only in a resume, and the replay has them in the log's order.
+
+        Served steps take no time. So among steps that ran side by side, the order of a resume is chance.
+        """
         return early.event.seq < late.event.seq and any(self.sections.of(step.event.seq) for step in (late, early))
 
     def _rank(self, step: Step) -> tuple[int, int] | None:
@@ -65,6 +69,7 @@ class Order:
         return (place, seq) if is_known else None
 
     def _join_overlapping(self) -> None:
+        """Put steps into one section if they ran side by side in either run."""
         for spans in self._recorded.spans.values():
             for one, other in overlapping(spans):
                 self.sections.join(one, other)
@@ -76,7 +81,11 @@ class Order:
             self.sections.add_neighbours(spans)
 
     def _resumed_out_of_order(self) -> Iterator[str]:
-        """Where a call was made up for later, and `run.ended` does not say in which order the steps were then taken."""
+        """The fire keys whose order is unknown, with an empty one for the script.
+
+        That is so if a call was made again after later steps, and `run.ended` does not say in which order the last
+        attempt took them all.
+        """
         recorded, at_end = self._recorded, self._recorded.ending_marks
         if at_end.is_true(marks.REORDERED) and marks.ORDER not in at_end:
             yield ""
@@ -89,7 +98,7 @@ class Order:
 
 
 def is_unchanged(recorded: EffectiveRun, twins: dict[int, Step]) -> bool:
-    """Whether every step is in the order of the log, as it was recorded. Then nobody need ask which ones overlapped."""
+    """Whether the replay has every step in its recorded order, which spares working out the sections."""
     in_order = all(one.event.seq < other.event.seq for one, other in pairwise(twins.values()))
     return in_order and marks.ORDER not in recorded.ending_marks
 

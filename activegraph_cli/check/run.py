@@ -205,7 +205,7 @@ class RunCheck:
         found.sort(
             key=lambda child: (recorded.index(child.name) if child.name in recorded else len(recorded), child.name)
         )
-        # A child's failure shows in its parent too, where it is only a result.
+        # A child's differences go first, since what then differs in its parent follows from them.
         findings.divergences[:0] = [divergence for child in found for divergence in child.divergences]
         findings.missed += [request for child in found for request in child.missed]
         findings.compared += sum(child.compared for child in found)

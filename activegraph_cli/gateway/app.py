@@ -100,7 +100,7 @@ class App:
         return Relay(routes, upstream, path, client, self._beginnings, self._transport_to)
 
     def _transport_to(self, url: SplitResult) -> httpx2.AsyncHTTPTransport:
-        """Unlike a client, a transport adds no header, keeps no cookie and follows no redirect."""
+        """The connections to a provider. Unlike a client, a transport adds no header or cookie, and no redirect."""
         if url not in self._transports:
             options = connection_options(url, self._routes.environment)
             self._transports[url] = httpx2.AsyncHTTPTransport(limits=httpx2.Limits(max_connections=None), **options)

@@ -61,7 +61,7 @@ class Beginnings:
             self._latest.appendleft(beginning)
 
 
-class Body:
+class JsonBody:
     """A request's text, with its `value` if that is a JSON object or array that can be packed.
 
     `field` is the first of `turn_fields` that holds a list. If the body has a `beginning`, that list lacks its turns.

@@ -20,7 +20,7 @@ _WITHOUT_CONTENT = (204, 304)
 
 
 class Refusal(Exception):
-    """An answer of the gateway's own. Only one that may pass is worth another try."""
+    """An answer of the gateway's own. Unless its cause `may_pass`, the SDK is told not to try again."""
 
     def __init__(self, status: int, message: str, may_pass: bool = False) -> None:
         super().__init__(message)
@@ -34,7 +34,7 @@ class Refusal(Exception):
 
     @property
     def content(self) -> bytes:
-        """In a form that the SDKs of both providers read."""
+        """Its body, in a form that the SDKs of OpenAI and Anthropic both read."""
         kind = "api_error" if self.status >= 500 else "invalid_request_error"
         error = {"type": kind, "code": "active_graph", "message": f"active-graph: {self}"}
         return dumps({"type": "error", "error": error}).encode(errors="backslashreplace")
@@ -99,7 +99,7 @@ class Client:
     async def refuse(self, refusal: Refusal) -> None:
         headers = [(b"content-type", b"application/json")]
         headers += [] if refusal.may_pass else [(b"x-should-retry", b"false")]
-        # Otherwise the rest of a request that was not read would be.
+        # A request that was refused unread may be large, and the server would read it all to keep the connection.
         headers += [] if self.content else [(b"connection", b"close")]
         if not self.has_begun:
             await self.answer(refusal.status, headers, refusal.content)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode
 
 from activegraph_cli.errors import shortened
-from activegraph_cli.gateway.body import Body, text_of
+from activegraph_cli.gateway.body import JsonBody, text_of
 from activegraph_cli.jsontext import Pairs, dumps, parse
 from activegraph_cli.jsontext.access import string_at
 from activegraph_cli.jsontext.binary import as_field
@@ -54,7 +54,7 @@ class HttpRequest:
         self.api, self._operation = api_at(self._path)
         self.generates = client.method == "POST" and self._operation in GENERATING
         self.model = ""
-        self._body = Body("", ())
+        self._body = JsonBody("", ())
 
     def call(self, session: Session, run: Run, beginnings: Beginnings) -> Call:
         """Read its body, and make it a call. Which provider it goes to is no part of that, as with `llm`."""
@@ -63,7 +63,7 @@ class HttpRequest:
         beginning = beginnings.of(text, context) if has_turns else None
         if beginning and not session.values(run).has(beginning.name):  # its request was refused, or served under a mask
             beginning = None
-        self._body = body = Body(text, self.api.turn_fields if has_turns else (), beginning)
+        self._body = body = JsonBody(text, self.api.turn_fields if has_turns else (), beginning)
         in_path = _MODEL_IN_PATH.search(self._path)
         model = string_at(body.value, "model") or (in_path and in_path[1]) or self._path or "/"
         self.model = shortened(model, _MAX_LABEL_CHARS)
@@ -100,7 +100,7 @@ class HttpRequest:
 class _Essentials:
     """Takes out of one body what its client may have made up, and numbers its tool calls in the place of their ids."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: JsonBody) -> None:
         self.numbers_after_turns: dict[str, str] = {}
         self._turn_field = body.field
         self._numbers = dict(body.beginning.call_numbers) if body.beginning else {}

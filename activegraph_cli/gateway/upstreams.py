@@ -77,7 +77,7 @@ def wanted_upstreams(environment: Mapping[str, str], is_asked_for: bool, given: 
 
 
 def note_upstreams(notes: Notes, wanted: dict[str, str], environment: Mapping[str, str]) -> None:
-    """Keep them with the run, so that a resume cannot forget the gateway and pay for every turn again."""
+    """Keep the upstreams in the run's notes, so that a resume cannot forget the gateway and pay again."""
     for variable, url in wanted.items():
         holds_no_secret = "@" not in url and "?" not in url
         if url:
@@ -90,7 +90,7 @@ def note_upstreams(notes: Notes, wanted: dict[str, str], environment: Mapping[st
 
 
 def placeholder_keys(keys: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:
-    """What an offline script needs, since an SDK does not start without a key. openai-agents would upload traces."""
+    """The variables that an offline script needs: keys, without which no SDK starts, and no upload of traces."""
     wanted = dict.fromkeys(keys, _PLACEHOLDER_KEY) | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
     return {name: value for name, value in wanted.items() if not first_set(environment, name)}
 

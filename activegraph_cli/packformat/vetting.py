@@ -67,7 +67,9 @@ def _vet_behavior(pack: Pack, spec: BehaviorSpec) -> None:
     variables = Matcher(spec.match, spec.where, spec.absent).variables if spec.match else []
     if spec.llm:
         watches_shape = spec.match and spec.on in ("object.created", "relation.created")
-        given = [*variables, "bind", "settings", *["view"] * bool(spec.view), *["event"] * (not watches_shape)]
+        given = [*variables, "bind", "settings"]
+        given += ["view"] if spec.view else []
+        given += [] if watches_shape else ["event"]
         _vet_llm(pack, spec.llm, given)
 
 
@@ -77,8 +79,10 @@ def _vet_llm(pack: Pack, llm: Llm, given: list[str]) -> None:
     used = [(path, given) for path in paths_in([llm.prompt, llm.system, llm.model])]
     for line in llm.emit:
         each = line["for_each"]
-        used += [(path, [*given, "answer", *["item", "index"] * bool(each)]) for path in paths_in(line)]
-        used += [(each, [*given, "answer"])] * bool(each)
+        names = [*given, "answer", "item", "index"] if each else [*given, "answer"]
+        used += [(path, names) for path in paths_in(line)]
+        if each:
+            used.append((each, [*given, "answer"]))
     for path, known in used:
         root, key = [*path.split("."), ""][:2]
         if root not in known:

@@ -17,7 +17,7 @@ class GraphEvents:
     def __init__(self) -> None:
         self._data: dict[str, str] = {}
         self._edges: dict[str, tuple[str, str, str]] = {}
-        # By an end, and then by triple: the ids of their edges.
+        # The ids of their edges: by the id of either end, and then by source, kind and target.
         self._edges_at: dict[str, dict[tuple[str, str, str], set[str]]] = {}
 
     def translated(self, type: str, payload: str) -> tuple[str, str] | None:

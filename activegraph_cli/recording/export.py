@@ -45,7 +45,7 @@ def export(
 
 
 class Header:
-    """The first line of a recording. It names a starting folder only if an event may, as `note` finds out."""
+    """The first line of a recording. It names a starting folder only if `note` finds that an event may hold it."""
 
     def __init__(self, goal: str, tags: str, notes: Notes, child: str | None, children: int) -> None:
         self.has_values = False
@@ -73,7 +73,7 @@ class Header:
 def recording_of(session: Session, header: Header, events: Iterable[Stored], run_ids: list[str]) -> Iterator[str]:
     """The lines of one run.
 
-    The last of `run_ids` that an event mentions is noted, for a check to give its run that id.
+    If events mention any of `run_ids`, the last of those is noted, so that a check can give its replay that id.
     """
     settings, head = session.settings, [header.described()]
     head += [] if header.is_child else [Behavior(row).described() for row in session.log.behaviors.rows()]

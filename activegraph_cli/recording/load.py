@@ -98,7 +98,7 @@ def _read_text(session: Session, read: Read, only_recordings: bool) -> list[Sour
 
 
 def _read_transcripts(session: Session, values: Iterator[tuple[int, object, str]]) -> list[Source]:
-    """Either each value is a message of one conversation, or each is a conversation."""
+    """Read transcripts. Either each value is a message of one conversation, or each is a conversation."""
     from activegraph_cli.recording import transcripts
 
     sources, messages = list[Source](), list[object]()

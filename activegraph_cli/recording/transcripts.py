@@ -49,7 +49,7 @@ class Transcript:
 
 
 def is_message(value: object) -> bool:
-    """An item of the Responses API has no role, unless it is a message."""
+    """Whether a value is a turn: it has a role, or is one of the Responses API's items, which have none."""
     kind = string_at(value, "type") or ""
     is_item = kind.endswith(("_call", "_call_output")) or kind == "reasoning" or member(value, "object") == "response"
     return is_item or bool(string_at(value, "role"))
@@ -68,7 +68,7 @@ def transcript_in(value: object) -> Transcript | None:
         return None
     if as_text(member(value, "trajectory_format")).startswith("mini-swe-agent"):
         return Transcript("mini-swe-agent", messages, string_at(info, "config", "model", "model_name") or "", [], info)
-    system = [Pairs([("role", "system"), ("content", member(value, "system"))])] * bool(member(value, "system"))
+    system = [Pairs([("role", "system"), ("content", prompt)])] if (prompt := member(value, "system")) else []
     return Transcript("messages", system + messages, string_at(value, "model") or "")
 
 

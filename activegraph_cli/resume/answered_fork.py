@@ -6,11 +6,11 @@ ran beside that one, since those cannot have depended on its answer.
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext import whole_in
+from activegraph_cli.jsontext import fields_in, whole_in
+from activegraph_cli.jsontext.access import member
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, LABEL_FIELDS, REQUESTS, RESPONSES
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
     from activegraph_cli.steps.history import RecordedCall
 
-_REFERS_TO_A_TURN = re.compile(r'"(previous_(?:response|message)_id)":"')
+# The members by which a request goes on from a turn that only the provider remembers.
+_REFER_TO_A_TURN = ("previous_response_id", "previous_message_id")
 
 
 class AnsweredFork:
@@ -83,7 +84,7 @@ class AnsweredFork:
         )
 
     def _end_of_attempt(self) -> int:
-        """For a call that got no response: the last seq of its attempt, since none of that depended on an answer."""
+        """The last seq of the attempt of a call that got no response. Nothing up to there depended on an answer."""
         call, log = self._call, self._session.log
         if call.firing or not call.attempt:
             return call.seq
@@ -93,6 +94,7 @@ class AnsweredFork:
         return min(ending, *(start for start in starts if start > call.seq), END) - 1
 
     def _is_beside(self, other: RecordedCall, ended_ms: int) -> bool:
+        """Whether another call had begun before the answered one ended, and so cannot depend on its answer."""
         call, history = self._call, self._history
         if other is call or other.response_seq <= self.at_seq or other.attempt != call.attempt:
             return False
@@ -105,8 +107,9 @@ class AnsweredFork:
         return other.seq not in history.made_by and 0 <= request.ts_ms - ended_ms < lead_ms
 
     def _is_copied(self, event: Stored) -> bool:
-        """Whether it is a part of a kept call that is not shared. In a firing only calls count, as on a resume."""
+        """Whether an event of the parent is copied: it comes after the cut, and belongs to a call that is kept."""
         own = event.caused_by or 0 if event.type in RESPONSES else event.seq
+        # Of a firing that is tried again only the calls stand, as on a resume.
         if event.seq <= self.at_seq or (self._call.firing and event.type not in (*REQUESTS, *RESPONSES)):
             return False
         return own in self._beside or any(outer.seq in self._beside for outer in self._history.enclosing(own))
@@ -115,9 +118,10 @@ class AnsweredFork:
         events = self._session.log.events
         later = (call for call in self._history.calls.values() if call.seq > self.call and call.type == "llm.requested")
         following = next(later, None) if self._call.type == "llm.requested" else None
-        if following and (found := _REFERS_TO_A_TURN.search(events.at(self._parent, following.seq).payload)):
+        body = fields_in(events.at(self._parent, following.seq).payload).get("body") if following else None
+        if found := next((name for name in _REFER_TO_A_TURN if member(body, name)), None):
             self._session.warn(
-                f"this agent leaves its conversation with the provider ({found[1]}), which has never seen the new "
+                f"this agent leaves its conversation with the provider ({found}), which has never seen the new "
                 "answer, and may refuse the next request; have the agent send its whole history"
             )
 

@@ -88,7 +88,7 @@ def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
 
 
 def within(session: Session, parent: Attempt | None, name: str) -> dict[str, str]:
-    """The variables by which what an inner script writes to the outer run is its own, as a call's command's is."""
+    """The variables that mark what an inner script writes to the outer run, as they do for a call's command."""
     return Scope(session).for_call(parent.run, name_as_call(name)) if parent else {}
 
 
@@ -113,7 +113,11 @@ def _found_or_started(session: Session, options: ExecOptions) -> Run:
 
 
 def _resumable(session: Session, run_id: str) -> Run | None:
-    """A child without a key runs at each attempt, since its parent may need its output. If it is done, in a fork."""
+    """The run on which to resume a child that has no key, or None if it needs a new one.
+
+    Such a child runs at each attempt, since its parent may need its output. If it is done, it runs in a fork of its
+    run, in which all of its steps are served.
+    """
     log = session.log
     try:
         run = log.runs.get(run_id)
@@ -130,7 +134,7 @@ def _resumable(session: Session, run_id: str) -> Run | None:
 def _attempt(
     session: Session, run: Run, options: ExecOptions, variables: dict[str, str], approvals: list[str]
 ) -> int | None:
-    """The script's exit status, or None if the run has ended and the script is not run."""
+    """Run the script once. Returns its exit status, or None if the run has ended and the script is not run."""
     scope, log = Scope(session), session.log
     if scope.attempt_on(run) or scope.outbox_on(run):
         raise InvalidError(f"this command is already part of a script or a firing on run {run.id}")
@@ -213,7 +217,8 @@ class _Execution:
         stop = next(iter(attempt.refusals()), None)
         status = stop.status if stop else status
         is_held = attempt.was_held or (status == HeldError.status and session.log.events.last(self._run, (PROPOSED,)))
-        # A script that came to no step, as when its name is mistyped, says nothing of the path that it had taken.
+        # A failure makes the next attempt run failed calls again. A script that came to no step, as when its name
+        # is mistyped, has not failed in that sense.
         has_failed = bool(status) and attempt.has_taken_steps and not (stop or is_held or script.was_interrupted)
         self._note_end(status, has_failed, stop, script.fault)
         if attempt.unused_answers():
@@ -271,7 +276,7 @@ class _Execution:
             )
 
     def _warn_of_idle_approvals(self) -> None:
-        """A name that is mistyped would hold nothing, and nobody would know."""
+        """Warn of each --approve that matched no call, since a mistyped name holds nothing."""
         requests = self._session.log.events.read(self._run, types=("tool.requested",))
         called = {label_of(event.payload) for event in requests} if self._options.approvals else set()
         for pattern in self._options.approvals:

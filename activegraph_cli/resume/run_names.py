@@ -29,7 +29,7 @@ def id_of(session: Session, name: str) -> str:
 
 
 def tag_of(session: Session, key: str) -> str:
-    """A key is a tag, so that `runs --tag` finds it and erasure removes it."""
+    """The tag that stands for a key. Keys are kept as tags, so that `runs --tag` finds and erasure removes them."""
     return str(parse(session.settings.redacted(dumps(KEY_PREFIX + key))))
 
 
@@ -39,7 +39,7 @@ def keys_in(tags: str) -> list[str]:
 
 
 def run_of_key(log: Log, tag: str) -> Run | None:
-    """The first run with the tag, since an import has it too. But the last fork to take the key outranks it."""
+    """The run of a key: the last fork that took it, or else the oldest run with its tag, since imports keep tags."""
     run = None
     for summary in log.runs.summaries(None, tag, newest_first=True):
         run = log.runs.get(summary["run"])

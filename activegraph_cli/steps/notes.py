@@ -61,7 +61,7 @@ class Notes:
 
 
 def notes_of(log: Log, run: Run) -> Notes:
-    """A fork that has none of its own begins with those of its nearest ancestor, less the attempts."""
+    """A run's notes. A fork that has none of its own begins with its nearest ancestor's, less the attempts."""
     for part in reversed(run.slices):
         if text := log.runs.notes(part.rid):
             fields = fields_in(text)

@@ -77,7 +77,10 @@ class Sections:
         self.add_neighbours(spans)
 
     def add_neighbours(self, spans: Sequence[Span]) -> None:
-        """Under `xargs -P` an item may run alone by chance. So a section takes in the like steps that touch it."""
+        """Have each section take in the steps next to it that look like further items of the same loop.
+
+        Under `xargs -P` an item may run alone by chance, and its order means no more than that of the others.
+        """
         for ordered in (spans, spans[::-1]):
             # The latest step of each kind in the section that has been reached.
             latest: dict[tuple[str, str], Span] = {}
@@ -95,7 +98,8 @@ def overlapping(spans: Iterable[Span]) -> Iterable[tuple[int, int]]:
     groups: list[Span] = []
     for span in spans:
         last = span
-        # After an update the times are those of several passes, so one that is later than this step's says nothing.
+        # It overlaps a group that ended after it was requested, or after its process began. An updated recording mixes
+        # the times of several runs, so a group that seems to have ended after this step was written is passed over.
         while groups and (
             groups[-1].end > span.start or (span.lead_ms and 0 <= span.ts_ms - groups[-1].end_ms < span.lead_ms)
         ):

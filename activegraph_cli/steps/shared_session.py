@@ -56,14 +56,14 @@ class SharedSession:
             self._found = log, log.runs.get(self._run_id)
         return self._found[1]
 
-    def using(self, scope: Mapping[str, str] | None = None, began: float | None = None) -> _Use:
+    def using(self, scope: Mapping[str, str] | None = None, began: float | None = None) -> _Borrower:
         """Have the session. `scope` is that of the call around this one, if any, and `began` as `Caller` has it."""
         environment = self._environment | dict(scope) if scope else self._environment
-        return _Use(self._session, self._lock, environment, self._warn, began or time.monotonic())
+        return _Borrower(self._session, self._lock, environment, self._warn, began or time.monotonic())
 
-    def finishing(self) -> _Use:
+    def finishing(self) -> _Borrower:
         """Have the session as it is, for a call that has begun, and so knows its scope and has its files open."""
-        return _Use(self._session, self._lock, None, self._warn, 0)
+        return _Borrower(self._session, self._lock, None, self._warn, 0)
 
     def submit(self, work: Callable[[Session], T], scope: Mapping[str, str] | None = None) -> Future[T]:
         """Do work on another thread. Work begins in the order given, so identical calls keep their answers apart."""
@@ -93,8 +93,8 @@ class SharedSession:
             self._session.close()
 
 
-class _Use(Caller):
-    """One thread's use of a shared session, within `with`. With an `environment` it is that session's caller."""
+class _Borrower(Caller):
+    """A thread that has a shared session, within `with`. With an `environment` it is that session's caller."""
 
     def __init__(
         self,

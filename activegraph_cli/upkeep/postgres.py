@@ -96,7 +96,7 @@ def with_server(session: Session, report: dict[str, Any]) -> dict[str, Any]:
 
         with closing(Server(session.settings.url, session.settings)) as server:
             found = {"place": server.place, "version": server.value("SHOW server_version")}
-            problems = ["the server has fsync off, and may lose events"] * (server.value("SHOW fsync") != "on")
+            problems = [] if server.value("SHOW fsync") == "on" else ["the server has fsync off, and may lose events"]
             if has_store := schema.exists(server):
                 schema.open_config(server)
             else:

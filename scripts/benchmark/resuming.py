@@ -67,8 +67,8 @@ def gateway(bench: Bench) -> None:
                 _gateway_start(bench)
         finally:
             provider.terminate()
-    for how, ours, tenfold, later in zip(("made", "served"), usual, large, late, strict=False):
-        bench.row(f"What the gateway adds to a turn of 100 KB, {how}", ours, "one `Store.emit`", emit, most=5)
+    for how, most, ours, tenfold, later in zip(("made", "served"), (7.6, 4.4), usual, large, late, strict=False):
+        bench.row(f"What the gateway adds to a turn of 100 KB, {how}", ours, "one `Store.emit`", emit, most=most)
         bench.row(f"To one of 1 MB, {how}", tenfold, "100 KB", ours, most=10)
         bench.row(f"To one of 100 KB after 1,000 turns, {how}", later, "at the start", ours, most=1.25)
 

@@ -1,4 +1,4 @@
-"""A request that goes on from an earlier one is read only as far as it is new, and is stored as if it were read whole."""
+"""A request that goes on from an earlier one is read only as far as it is new, and stored as if read whole."""
 
 import json
 from contextlib import closing
@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from activegraph_cli.caller import Caller
-from activegraph_cli.gateway.body import Beginnings, Body
+from activegraph_cli.gateway.body import Beginnings, JsonBody
 from activegraph_cli.gateway.request import HttpRequest
 from activegraph_cli.jsontext import JsonError, Pairs, parse
 from activegraph_cli.session import Session
@@ -66,11 +66,11 @@ def test_the_same_events_are_stored_as_if_each_request_were_read_whole(session, 
 
 
 def test_only_new_turns_are_read_and_the_provider_is_still_sent_all(session, monkeypatch):
-    run, beginnings, read, original = lifecycle.start(session, "", None), Beginnings(), [], Body._read
+    run, beginnings, read, original = lifecycle.start(session, "", None), Beginnings(), [], JsonBody._read
     first = {"model": "m", "messages": [OPENING], "stream": True}
     second = first | {"messages": [OPENING, {"role": "user", "content": "new"}]}
     send(session, run, beginnings, json.dumps(first))
-    monkeypatch.setattr(Body, "_read", lambda body, text, fields: read.append(text) or original(body, text, fields))
+    monkeypatch.setattr(JsonBody, "_read", lambda body, text, fields: read.append(text) or original(body, text, fields))
     request = send(session, run, beginnings, json.dumps(second))
     assert [json.loads(text)["messages"] for text in read if text] == [second["messages"][1:]]
     assert json.loads(request.asking_for_usage()) == second | {"stream_options": {"include_usage": True}}
@@ -91,4 +91,4 @@ def test_a_body_is_what_the_parser_makes_of_it(pieces):
         value = parse("".join(pieces))
     except JsonError:
         value = None
-    assert Body("".join(pieces), ["messages"]).value == (value if isinstance(value, (Pairs, list)) else None)
+    assert JsonBody("".join(pieces), ["messages"]).value == (value if isinstance(value, (Pairs, list)) else None)
