@@ -6,12 +6,13 @@ import enum
 import inspect
 import json
 import math
+import numbers
 import socket
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from uuid import UUID
 
 import pydantic
@@ -90,6 +91,34 @@ class Link(pydantic.BaseModel, arbitrary_types_allowed=True):
     wire: socket.socket
 
 
+class Letter(pydantic.BaseModel, extra="allow"):
+    tags: set[str]
+    password: str = ""
+
+    @pydantic.field_serializer("password")
+    def hidden(self, _):
+        return ""
+
+
+class Payment(pydantic.BaseModel):
+    id: int
+    amount: Decimal
+
+
+class Login(pydantic.BaseModel):
+    token: pydantic.SecretStr | None = None
+
+
+class OpenLogin(Login):
+    @pydantic.field_serializer("token", when_used="json")
+    def shown(self, token):
+        return token.get_secret_value()
+
+
+class Named(typing.Protocol):
+    name: str
+
+
 def results_of(annotation, warn=pytest.fail):
     def function() -> annotation: ...
 
@@ -99,7 +128,7 @@ def results_of(annotation, warn=pytest.fail):
 def round_trip(annotation, value, warn=pytest.fail):
     """What the first run returns, which is what another process is served."""
     fields, returned = results_of(annotation, warn).recorded(value)
-    assert repr(results_of(annotation).served(json.loads(dumps(fields)))) == repr(returned)
+    assert shape(results_of(annotation).served(json.loads(dumps(fields)))) == shape(returned)
     return returned
 
 
@@ -107,6 +136,8 @@ def shape(value):
     """Equal only for values that are equal and have the same types throughout."""
     if dataclasses.is_dataclass(value):
         return type(value), shape(vars(value))
+    if isinstance(value, pydantic.BaseModel):
+        return type(value), shape(dict(value))
     if isinstance(value, dict):
         return type(value), [(shape(key), shape(member)) for key, member in value.items()]
     if isinstance(value, (set, frozenset)):
@@ -170,6 +201,11 @@ def annotations(draw, depth=3):
 @example((str | Path | Decimal, Decimal(1)))
 @example((Path | str, "1"))
 @example((Cat | Dog, Dog("a")))
+@example((tuple[typing.AnyStr], ("a",)))
+@example((typing.Literal[Size.SMALL], Size.SMALL))
+@example((bytearray, bytearray(b"\xff")))
+@example((PurePosixPath, PurePosixPath("a")))
+@example((tuple[numbers.Number, numbers.Real, typing.SupportsFloat, typing.Sized, Named], (1, 0.5, 2, [], None)))
 @example((Sequence[date], [date.min]))
 @example((collections.Counter[Size], collections.Counter([Size.SMALL])))
 @example((dict[str, float], {"a": math.nan, "b": -math.inf}))
@@ -185,11 +221,21 @@ def test_a_result_comes_back_equal_and_of_the_same_types(case):
         Doubled(Cents=1),
         Doubled.model_construct(cents="5"),
         Scan(image=b"\xff\0", score=1, cells={}),
+        Letter(tags={"a", "b"}, to="ann"),
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
 def test_a_class_does_not_change_its_recorded_fields(value):
-    assert repr(round_trip(list[type(value)], [value])) == repr([value])
+    assert round_trip(list[type(value)], [value]) == [value]
+
+
+def test_a_model_may_choose_to_write_its_secret():
+    assert round_trip(OpenLogin, OpenLogin(token="a")).token.get_secret_value() == "a"
+
+
+@pytest.mark.parametrize("amount", [12.5, "12.5", Decimal("12.5")])
+def test_a_dict_is_validated_as_the_annotated_model(amount):
+    assert repr(round_trip(Payment | None, {"id": "7", "amount": amount})) == "Payment(id=7, amount=Decimal('12.5'))"
 
 
 @pytest.mark.parametrize(
@@ -197,7 +243,6 @@ def test_a_class_does_not_change_its_recorded_fields(value):
     [
         (int, "5"),
         (float, "NaN"),
-        (Decimal, 5),
         (date, 0),
         (float, 5),
         (Cat | Dog, Dog(5)),
@@ -217,6 +262,8 @@ def test_a_value_that_does_not_fit_is_not_coerced(annotation, value):
         (Cat | Dog, {"result": {"name": "a"}, "class": "os.system"}, Cat("a")),
         (list[Cat | dict], {"result": [{"name": "a"}, {"age": 1}]}, [Cat("a"), {"age": 1}]),
         (Path | str, {"result": "a"}, "a"),
+        (Tree[Decimal], {"result": {"value": 0.1, "below": []}}, Tree(Decimal("0.1"), [])),
+        (list[Payment], {"result": [{"id": "7", "amount": 5}]}, [Payment(id=7, amount=5)]),
         (set[int] | list[int], {"result": [1]}, [1]),
         (tuple[datetime, UUID], {"result": ["2030-01-01T12:00:00Z", "0" * 32]}, (NOON, UUID(int=0))),
     ],
@@ -255,6 +302,11 @@ def test_the_sdks_models_come_back_whatever_the_server_sent():
         (typing.TextIO, "TextIO"),
         (type[Cat], "type"),
         (pydantic.SecretStr, "SecretStr"),
+        (Login, r"SecretStr \(in Login.token\)"),
+        (Tree[Login | None], r"SecretStr \(in Login.token\)"),
+        (typing.NewType("Wire", socket.socket), "socket"),
+        (typing.AsyncIterator[int], "AsyncIterator"),
+        (typing.ContextManager[int], "AbstractContextManager"),
         (Tree[socket.socket], "socket"),
         (dict[str, Job], r"Callable \(in Job.done\)"),
         (Link, r"socket \(in Link.wire\)"),
@@ -290,6 +342,20 @@ def test_the_json_of_arguments_is_fixed_since_it_identifies_a_recorded_step():
     assert arguments_of(lambda a, b=2, *, c: 0, c=values, a=1) == (
         '{"a":1,"b":2,"c":["2030-01-01T12:00:00Z","5.10","a",[1,2],["a","b"],"a\\udcff",{"1":"P1D"}]}'
     )
+
+
+def test_a_model_is_what_it_dumps_with_its_sets_sorted():
+    class Bag(pydantic.BaseModel, extra="allow"):
+        letters: dict[int, list[Letter]]
+        groups: pydantic.RootModel[set[frozenset[str]]]
+
+    letter = Letter(tags=set("dcbae"), password="hunter2", to="ann")
+    bag = Bag(letters={1: [letter]}, groups={frozenset("zyx"), frozenset("cba")}, more={"q", "p", "r"})
+    assert json.loads(arguments_of(lambda a: 0, bag))["a"] == {
+        "letters": {"1": [{"tags": list("abcde"), "password": "", "to": "ann"}]},
+        "groups": [list("abc"), list("xyz")],
+        "more": list("pqr"),
+    }
 
 
 @pytest.mark.parametrize(("args", "names"), [((), ""), ((1, 2, 3), ""), ((1,), "a"), ((1,), "z"), ((), "b")])

@@ -12,11 +12,14 @@ import copy
 import dataclasses
 import enum
 import inspect
+import json
+import numbers
 import types
 import typing
 import warnings
 from collections import abc
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
+from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -30,15 +33,19 @@ _SCALARS = (str, int, float, bool, type(None))
 _UNIONS = (typing.Union, types.UnionType)
 _QUALIFIERS = (typing.Annotated, typing.Required, typing.NotRequired, typing.Final)
 _ANYTHING = (Any, object, inspect.Signature.empty)
+_NEVER_DATA = (abc.Iterator, abc.AsyncIterable, abc.Awaitable, type)
+# A dataclass or a model may be one of these as well.
+_NEVER_DATA_ITSELF = (abc.Callable, AbstractContextManager, AbstractAsyncContextManager)
 
 
-def result_annotation(function: Any) -> Annotation:
+def result_hint(function: Any) -> Any:
+    """The evaluated annotation of a function's result."""
     holder = types.SimpleNamespace(__annotations__={"return": inspect.signature(function).return_annotation})
     function, names = inspect.unwrap(function), dict[str, Any]()
     if inspect.isfunction(function):
         with suppress(ValueError):  # a variable of its closure has no value yet
             names.update(inspect.getclosurevars(function).nonlocals)
-    return Annotation(_hints(holder, getattr(function, "__globals__", {}), names).get("return", Any))
+    return _filled_in(_hints(holder, getattr(function, "__globals__", {}), names).get("return", Any), {})
 
 
 def _hints(holder: object, global_names: dict[str, Any] | None, names: dict[str, Any]) -> dict[str, Any]:
@@ -55,20 +62,25 @@ def _hints(holder: object, global_names: dict[str, Any] | None, names: dict[str,
 
 
 def _filled_in(hint: Any, given: dict[Any, Any]) -> Any:
-    """A field's type, with what the type variables of its generic class stand for."""
+    """A type, with what its type variables stand for. One that is not `given` may be anything."""
     if isinstance(hint, typing.TypeVar):
         return given.get(hint, Any)
     if typing.get_origin(hint) and (variables := getattr(hint, "__parameters__", ())):
-        return hint[tuple(given.get(variable, Any) for variable in variables)]
+        with suppress(TypeError):  # one of them stands for the parameters of a Callable
+            return hint[tuple(given.get(variable, Any) for variable in variables)]
     return hint
 
 
 class Annotation:
-    """One type. `kind` is its class, without any parameters."""
+    """One type. `kind` is its class, without any parameters.
 
-    def __init__(self, hint: Any) -> None:
-        while typing.get_origin(hint) in _QUALIFIERS:
-            hint = typing.get_args(hint)[0]
+    With `validates_models`, the values never were objects, so a model's validators are yet to have their effect.
+    """
+
+    def __init__(self, hint: Any, validates_models: bool = False) -> None:
+        while typing.get_origin(hint) in _QUALIFIERS or isinstance(hint, typing.NewType):
+            hint = getattr(hint, "__supertype__", None) or typing.get_args(hint)[0]
+        self._validates_models = validates_models
         self._hint = type(None) if hint is None else hint
         self.kind: Any = typing.get_origin(self._hint) or self._hint
 
@@ -86,18 +98,23 @@ class Annotation:
         if self.kind in _UNIONS:
             found = [each.unrecordable_part(seen) for each in self._parameters]
             # A class may be a library's, and have a field that could hold anything but in practice holds data.
-            return None if seen and None in found else next(filter(None, found), None)
+            may_be_data = seen and None in found and not self._holds_secret
+            return None if may_be_data else next(filter(None, found), None)
         if self.is_plain or self.kind in seen or not isinstance(self.kind, type):
             return None
-        if issubclass(self.kind, (abc.Iterator, abc.Awaitable, type)) or hasattr(self.kind, "get_secret_value"):
+        if (
+            issubclass(self.kind, _NEVER_DATA)
+            or self.kind in _NEVER_DATA_ITSELF
+            or hasattr(self.kind, "get_secret_value")
+        ):
             return str(self.kind.__qualname__)
         for each in self._parameters:
             if part := each.unrecordable_part(seen):
                 return part
-        if issubclass(self.kind, _SCALARS) or (self._fields is None and self._is_container) or self._has_json_schema():
+        if issubclass(self.kind, _SCALARS) or (self._schema and not self._holds_secret):
             return None
         if self._fields is None:
-            return str(self.kind.__qualname__)
+            return None if self._is_container or self._is_interface else str(self.kind.__qualname__)
         for name, field in self._fields.items():
             if part := field.unrecordable_part((*seen, self.kind)):
                 return f"{part} (in {self.kind.__qualname__}.{name})"
@@ -112,11 +129,12 @@ class Annotation:
             wanted = class_name or ("str" if type(value) is str else None)
             named = [each for each in members if getattr(each.kind, "__qualname__", "") == wanted]
             if len(chosen := named or members) == 1:
-                return chosen[0].build(value)
+                return chosen[0].build(value, class_name)
         # The script's own validators and constructors may raise anything.
         with suppress(Exception):
             built = self._adapter.validate_json(encoded(value), by_name=True)
-            if _has_json(built, value) or self._may_respell(value):
+            is_new_model = is_model(self.kind) and (self._validates_models or class_name == "dict")
+            if is_new_model or _has_json(built, value) or self._may_respell(value):
                 return built
         with suppress(Exception):
             return self._from_parts(value)
@@ -125,7 +143,7 @@ class Annotation:
     def _may_respell(self, value: object) -> bool:
         """Whether the adapter's value counts even if its JSON is another, as that of a time which `settle` gave is."""
         is_single = type(value) is str and self.kind not in _SCALARS and not self._parameters
-        return is_single or getattr(self.kind, "__pydantic_root_model__", False)
+        return is_single or self.kind is Decimal or getattr(self.kind, "__pydantic_root_model__", False)
 
     def _from_parts(self, value: Any) -> Any:
         """Build a value without checking it. This raises if it has not even the shape of the type."""
@@ -133,10 +151,10 @@ class Annotation:
         if kind in _UNIONS:
             tried = [built for each in parameters if (built := each.build(value)) is not value]
             return next((built for built in tried if _has_json(built, value)), tried[0])
-        if issubclass(kind, enum.Enum):  # pydantic finds no member whose value is a tuple
-            return next(member for member in kind if _has_json(member, value))
-        if kind is bytes:
-            return value.encode(errors="surrogateescape")
+        if kind is typing.Literal or issubclass(kind, enum.Enum):  # pydantic finds no tuple, and no Enum in a Literal
+            return next(choice for choice in typing.get_args(self._hint) or kind if _has_json(choice, value))
+        if kind in (bytes, bytearray):
+            return kind(value, "utf-8", "surrogateescape")
         if isinstance(value, list) and issubclass(kind, tuple) and fields:
             return kind._make(field.build(item) for field, item in zip(fields.values(), value, strict=True))
         if isinstance(value, list) and self._is_container and not issubclass(kind, abc.Mapping):
@@ -168,19 +186,36 @@ class Annotation:
         # A class with fields has a configuration of its own, and pydantic refuses another.
         return TypeAdapter(self._hint, config={"allow_inf_nan": True} if self._fields is None else None)
 
-    def _has_json_schema(self) -> bool:
+    @cached_property
+    def _schema(self) -> str:
+        """The JSON Schema of what pydantic dumps for it, or "" if it has no JSON for it."""
         with warnings.catch_warnings(action="ignore"), suppress(Exception):
-            return bool(self._adapter.json_schema(mode="serialization"))
-        return False
+            if schema := self._adapter.json_schema(mode="serialization"):
+                return json.dumps(schema, default=str)
+        return ""
+
+    @property
+    def _holds_secret(self) -> bool:
+        """Whether pydantic dumps asterisks for a part of it. A serializer of the model's own may write the secret."""
+        decorators = getattr(self.kind, "__pydantic_decorators__", None)
+        return '"writeOnly": true' in self._schema and not (decorators and decorators.field_serializers)
+
+    @property
+    def _is_interface(self) -> bool:
+        """Whether it says only what a value can do, as a Protocol or `Number` does. The value may well be data."""
+        return inspect.isabstract(self.kind) or typing.Protocol in self.kind.__bases__ or self.kind is numbers.Number
 
     @property
     def _is_container(self) -> bool:
         is_abstract = self.kind in (abc.Iterable, abc.Collection)
         return is_abstract or issubclass(self.kind, (abc.Sequence, abc.Set, abc.Mapping))
 
+    def _part(self, hint: Any) -> Annotation:
+        return Annotation(hint, self._validates_models)
+
     @cached_property
     def _parameters(self) -> list[Annotation]:
-        return [Annotation(each) for each in typing.get_args(self._hint) if each is not ...]
+        return [self._part(each) for each in typing.get_args(self._hint) if each is not ...]
 
     @cached_property
     def _fields(self) -> dict[str, Annotation] | None:
@@ -188,7 +223,7 @@ class Annotation:
         kind = self.kind
         if is_model(kind):
             return {
-                name: Annotation(field.annotation) for name, field in kind.model_fields.items() if not field.exclude
+                name: self._part(field.annotation) for name, field in kind.model_fields.items() if not field.exclude
             }
         if dataclasses.is_dataclass(kind):
             names = [field.name for field in dataclasses.fields(kind)]
@@ -198,7 +233,7 @@ class Annotation:
             return None
         hints = _hints(kind, None, {kind.__name__: kind})
         given = dict(zip(getattr(kind, "__parameters__", ()), typing.get_args(self._hint), strict=False))
-        return {name: Annotation(_filled_in(hints.get(name, Any), given)) for name in names or hints}
+        return {name: self._part(_filled_in(hints.get(name, Any), given)) for name in names or hints}
 
 
 def _has_json(built: object, value: object) -> bool:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from activegraph_cli.doors.step.annotation import result_annotation
+from activegraph_cli.doors.step.annotation import Annotation, result_hint
 from activegraph_cli.doors.step.values import as_json, is_record
 from activegraph_cli.errors import InvalidError, shortened
 from activegraph_cli.jsontext import Raw
@@ -20,7 +20,9 @@ class Results:
         self._step = step
         self._warn = warn
         self._has_warned = False
-        self._annotation = result_annotation(function)
+        hint = result_hint(function)
+        self._annotation = Annotation(hint)
+        self._for_plain_json = Annotation(hint, validates_models=True)
         if part := self._annotation.unrecordable_part():
             raise InvalidError(
                 f"{step} was not run: its result is annotated with {part}, which cannot be recorded",
@@ -52,9 +54,10 @@ class Results:
 
     def served(self, fields: dict[str, Any]) -> Any:
         """The value of a response. It has a `class` if the result was more than plain JSON."""
-        if self._annotation.is_plain and "class" not in fields:
-            return fields.get("result")
-        return self._annotation.build(fields.get("result"), fields.get("class"))
+        result = fields.get("result")
+        if "class" in fields:
+            return self._annotation.build(result, fields["class"])
+        return result if self._annotation.is_plain else self._for_plain_json.build(result)
 
     def _warn_if_changed(self, result: object, returned: object) -> None:
         if self._has_warned or (is_record(returned) and not is_record(result)):

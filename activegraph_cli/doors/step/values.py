@@ -6,13 +6,18 @@ import dataclasses
 import enum
 import json
 import math
+import os
 import sys
 from collections import abc, deque
+from contextlib import suppress
 from typing import Any
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext.native import encoded, is_plain
 from activegraph_cli.log.packing import MAX_DEPTH
+
+_SETS = (set, frozenset)
+_SEQUENCES = (list, tuple, deque, *_SETS)
 
 
 def as_json(value: object, path: str, is_result: bool = False) -> str:
@@ -44,7 +49,7 @@ def _plain(value: Any, path: str, is_result: bool, depth: int) -> object:
     if depth > MAX_DEPTH - 4:
         raise InvalidError(f"{path.partition('.')[0].partition('[')[0]} is nested too deeply, or holds itself")
     if is_model(type(value)):
-        value = _dumped(value)
+        value = _dumped(value, path)
     elif dataclasses.is_dataclass(type(value)):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, enum.Enum):
@@ -54,36 +59,50 @@ def _plain(value: Any, path: str, is_result: bool, depth: int) -> object:
         if len(members) < len(value):
             raise InvalidError(f"{path} has two keys that are the same in JSON")
         return members
-    if isinstance(value, (list, tuple, deque, set, frozenset)):
+    if isinstance(value, _SEQUENCES):
         items = [_plain(item, f"{path}[{n}]", is_result, depth + 1) for n, item in enumerate(value)]
         # The order of a set differs from process to process.
-        return sorted(items, key=encoded) if isinstance(value, (set, frozenset)) else items
+        return sorted(items, key=encoded) if isinstance(value, _SETS) else items
     return _single(value, path)
 
 
 def _key(key: object, path: str) -> str:
-    plain = _plain(key, f"a key of {path}", True, 1)
-    return str.__str__(plain) if isinstance(plain, str) else encoded(plain)
+    return _text_of(_plain(key, f"a key of {path}", True, 1))
 
 
-def _dumped(model: Any) -> object:
-    """A model's own JSON, parsed. Where that would not do, its fields, to be written as any others are."""
+def _dumped(model: Any, path: str) -> object:
+    """What a model dumps, with its own serializers and its extra fields."""
     options = {"by_alias": False, "round_trip": True, "warnings": False}
+    with suppress(ValueError):  # as for bytes that are not UTF-8
+        dump = json.loads(model.model_dump_json(**options))
+        _sort_sets(dump, model)
+        return dump
     try:
-        if not _has_unordered_set(model.model_dump(**options)):
-            return json.loads(model.model_dump_json(**options))
-    except (ValueError, TypeError):  # as for bytes that are not UTF-8
-        pass
-    return {name: getattr(model, name) for name, field in type(model).model_fields.items() if not field.exclude}
+        return model.model_dump(**options)
+    except (ValueError, TypeError) as fault:
+        raise InvalidError(f"{path} is a {type(model).__name__} that JSON cannot hold: {fault}") from None
 
 
-def _has_unordered_set(value: object) -> bool:
-    """Whether it holds a set whose order differs from process to process, as that of strings does."""
-    if isinstance(value, (set, frozenset)):
-        return len(value) > 1 and any(type(item) not in (int, float) for item in value)
-    if isinstance(value, dict):
-        value = list(value.values())
-    return isinstance(value, (list, tuple)) and any(map(_has_unordered_set, value))
+def _sort_sets(dump: Any, value: Any) -> None:
+    """Sort each list in the dump of `value` that was a set whose order differs from process to process."""
+    if getattr(value, "__pydantic_root_model__", False):
+        value = value.root
+    pairs: abc.Iterable[tuple[object, object]] = ()
+    if isinstance(dump, dict) and is_record(value):
+        pairs = ((member, getattr(value, name, None)) for name, member in dump.items())
+    elif isinstance(dump, dict) and isinstance(value, abc.Mapping):
+        pairs = zip(dump.values(), value.values(), strict=False)
+    elif isinstance(dump, list) and isinstance(value, _SEQUENCES):
+        pairs = zip(dump, value, strict=False)
+    for inner_dump, inner_value in pairs:
+        if isinstance(inner_dump, (dict, list)):
+            _sort_sets(inner_dump, inner_value)
+    if isinstance(dump, list) and isinstance(value, _SETS) and any(type(item) not in (int, float) for item in value):
+        dump.sort(key=lambda item: (_text_of(item), isinstance(item, str)))
+
+
+def _text_of(plain: object) -> str:
+    return str.__str__(plain) if isinstance(plain, str) else encoded(plain)
 
 
 def _single(value: object, path: str) -> object:
@@ -92,6 +111,8 @@ def _single(value: object, path: str) -> object:
         return value
     if isinstance(value, (bytes, bytearray)):  # not base64, in which a secret would escape redaction
         return value.decode(errors="surrogateescape")
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     # Pydantic would use up an iterator, and write asterisks for a secret.
     if not isinstance(value, (abc.Iterator, type)) and not hasattr(value, "get_secret_value"):
         from pydantic_core import to_jsonable_python
