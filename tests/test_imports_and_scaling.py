@@ -96,6 +96,43 @@ def test_no_everyday_cost_grows_with_the_history(tmp_path, monkeypatch):
     assert {step: (small[step], large[step]) for step in small if large[step] > small[step] + 400} == {}
 
 
+RESUMED = """
+    import os, sys
+    from activegraph_cli import Store, step
+    from activegraph_cli.db.database import Database
+
+    work, connect = [], Database.__init__
+
+    def counting(database, *args, **options):
+        connect(database, *args, **options)
+        database.connection.set_progress_handler(lambda: work.append(1), 1)
+
+    def work_of(do):
+        work.clear()
+        do()
+        return len(work)
+
+    Database.__init__ = counting
+    inner = step(lambda n: n, name="inner")
+    outer = step(lambda size: sum(map(inner, range(size))), name="outer")
+    size, store = int(sys.argv[1]), Store()
+    outer(size)
+    read = work_of(lambda: list(store.events(os.environ["AG_RUN"], type="x.none")))
+    if os.environ["STATUS"] == "0":
+        print([read, work_of(lambda: inner(-1))])
+    sys.exit(int(os.environ["STATUS"]))
+"""
+
+
+def test_no_cost_in_a_resume_grows_with_the_history(ag):
+    works = []
+    for size in (5, 500):
+        agent = ["exec", "--strict", "--key", size, "--", *script(ag, RESUMED), size]
+        ag(*agent, env={"STATUS": "3"}, status=3)
+        works.append(ag(*agent, env={"STATUS": "0"}).json)
+    assert all(0 < large <= small + 50 for small, large in zip(*works, strict=True)), works
+
+
 STEPS = """
     import os, sys
     from activegraph_cli import step

@@ -50,6 +50,8 @@ class Turn:
         # Without an answer: the seq of the latest request for this very step, if any, and how that try has ended.
         self.last_try = 0
         self.last_outcome = ""
+        # Whether the script has been given that try's failure already, so that --ok-exit cannot make it an answer now.
+        self.has_seen_last_try = False
         # For the new request. `step_id` is what its command gets as AG_STEP.
         self.step_id = ""
         self.marks: dict[str, object] = {}
@@ -66,7 +68,8 @@ class Turn:
 class Answers:
     """The recorded answers that a call may be served. A subclass implements `take`, and whichever hooks it needs.
 
-    After `take`, a call comes to one of `note_served`, `note_request` and `note_miss`, or else to `give_back`.
+    After `take`, a call that is served comes to `note_served` or `note_late_answer`, and one that is made to
+    `note_request`. Any other comes to `give_back`, after `note_miss` if only being offline kept it from being made.
     `with` makes a transaction, in which an exception undoes `take`.
     """
 

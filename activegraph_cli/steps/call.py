@@ -162,7 +162,8 @@ class Call:
     def _take_turn(self) -> Turn:
         if self._session.caller.can_start_programs:
             return self._answers.take(self.request, self._terms)
-        # This process lacks the caller's input and environment. So unless it need only print, the turn is undone.
+        # This is the resident process of `shell`, which lacks the caller's input and environment. It can print a
+        # recorded answer. For anything else the turn is undone, and the command runs again in a process of its own.
         if self._answers.writes_served_calls:
             raise NeedsProcess
         with self._answers:
@@ -201,7 +202,8 @@ class Call:
                 if not is_running(log, run, seq):
                     break
         response = latest_response(log, run, seq)
-        turn.last_outcome = outcome_of(response.payload, self._terms.ok_exit) if response else UNKNOWN
+        ok_exit = () if turn.has_seen_last_try else self._terms.ok_exit
+        turn.last_outcome = outcome_of(response.payload, ok_exit) if response else UNKNOWN
         is_answer = turn.last_outcome == ANSWER or (turn.last_outcome == EMPTY and was_running)
         return response if is_answer and not self._terms.fresh else None
 

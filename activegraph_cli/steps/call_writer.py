@@ -36,7 +36,7 @@ def is_stored_whole(session: Session, run: Run, kind: Kind) -> bool:
 
 
 class CallWriter:
-    """Writes one call's request and response, each in one transaction with the values that it needs.
+    """Writes one call's request and response, each after the values that it needs.
 
     `as_given` is the request's text with its secrets still in it, and is never stored. `requested` is the receipt for
     the request, once that is written.

@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 TABLES = (
     """CREATE TABLE steps (   -- The recorded emits, requests and firings. A resume adds its own, to note their order.
       seq INTEGER PRIMARY KEY,
-      taken,                  -- When this attempt took it, or 0 if that was within a call or a react. NULL until then.
+      taken,                  -- NULL until this attempt takes it. Then the time, which gives the script's order, or 0
+                              -- for one that has no place in that order, since it came within a call or a react.
       is_step DEFAULT 1,      -- False for a call that was made outside any script, and is only there to be served.
       is_ahead DEFAULT 0,     -- Whether reads stop short of it until it is taken.
       reacts,                 -- How many reacts the script had passed before it.
@@ -48,15 +49,18 @@ TABLES = (
       outcome,
       is_own,                 -- Whether the script itself made it, and so should ask for it again.
       overlapped,             -- Whether it ran beside other steps.
-      is_to_list              -- Whether it is a failure that the next identical request must list as kept.
+      is_to_list              -- Whether it is a failure, which the next identical request names in `kept_failures`,
+                              -- so that later attempts serve it too, though a newer try exists.
     )""",
     "CREATE INDEX answers ON steps (identity, place) WHERE response_seq AND taken IS NULL",
     "CREATE INDEX unserved ON steps (identity) WHERE identity IS NOT NULL AND is_ahead AND response_seq IS NULL",
+    "CREATE INDEX ahead ON steps (seq) WHERE is_ahead AND taken IS NULL",
     "CREATE INDEX to_list ON steps (identity) WHERE is_to_list",
     "CREATE INDEX emits_by_key ON steps (key) WHERE key IS NOT NULL AND taken IS NULL",
     "CREATE INDEX emits_by_name ON steps (new_name) WHERE new_name IS NOT NULL AND taken IS NULL",
     "CREATE INDEX firings ON steps (react) WHERE react IS NOT NULL",
     # The latest request of each step that is not known to have an answer. One of this attempt has `made_at`.
+    # The seq is 0 for a step that has been given its id but no request, since it was held or refused.
     "CREATE TABLE tries (identity, seq, step_id, made_at)",
     "CREATE INDEX tries_by_identity ON tries (identity, seq)",
     # The events that the command of a request wrote, at any depth, or that an inner script wrote, by its name.
@@ -65,8 +69,14 @@ TABLES = (
 _UNUSED = f"is_own AND outcome = '{ANSWER}' AND taken IS NULL"
 # Only a strict resume asks at each new call which answer comes next.
 STRICT_TABLES = (*TABLES, f"CREATE INDEX unused ON steps (place) WHERE {_UNUSED}")
+_NEXT_UNUSED = f"""SELECT seq, overlapped, (SELECT has_retried FROM progress) FROM steps INDEXED BY unused
+WHERE {_UNUSED} AND place > (SELECT served_at FROM progress) ORDER BY place LIMIT 1"""
 # Most calls are the first of their identity, and follow no react or reading of the clock. They need only this.
 _COUNT_IF_PLAIN = f"INSERT OR IGNORE INTO counts SELECT ?, 1 FROM progress WHERE NOT (reacts OR {HAS_READ_CLOCK})"
+_ADD_TRY = "INSERT INTO tries VALUES (?, ?, ?, ?)"
+# To save a statement, a new call notes its time only in `tries`. It is copied before that table changes otherwise.
+_STEPPED_AT = "max(stepped_at, coalesce((SELECT made_at FROM tries ORDER BY rowid DESC LIMIT 1), 0))"
+_COPY_STEPPED_AT = f"UPDATE progress SET stepped_at = {_STEPPED_AT}"
 _TAKE_ANSWER = """UPDATE steps SET taken = ? WHERE seq = (
   SELECT seq FROM steps INDEXED BY answers WHERE identity = ? AND response_seq AND taken IS NULL
   ORDER BY place, seq LIMIT 1
@@ -95,7 +105,7 @@ class Resuming(Attempt):
 
     def note_request(self, turn: Turn, seq: int) -> None:
         database = self.database
-        database.run("INSERT INTO tries VALUES (?, ?, ?, ?)", turn.identity, seq, turn.step_id, time.monotonic())
+        database.run(_ADD_TRY, turn.identity, seq, turn.step_id, time.monotonic())
         if turn.last_try:
             database.run("UPDATE progress SET has_retried = 1")
         if marks.KEPT_FAILURES in turn.marks:
@@ -117,9 +127,9 @@ class Resuming(Attempt):
     def give_back(self, turn: Turn) -> None:
         if turn.step_id:
             made_at = time.monotonic() if turn.last_try >= self.number else None
-            self.database.run(
-                "INSERT INTO tries VALUES (?, ?, ?, ?)", turn.identity, turn.last_try, turn.step_id, made_at
-            )
+            with self:
+                self.database.run(_COPY_STEPPED_AT)
+                self.database.run(_ADD_TRY, turn.identity, turn.last_try, turn.step_id, made_at)
 
     def stop_script(self, error: Error) -> Error:
         return self.stop(error)
@@ -129,8 +139,7 @@ class Resuming(Attempt):
             return 0
         if turn.last_try or marks.RENEWS in turn.marks or self._call:
             return 0
-        sql = f"SELECT seq, overlapped, has_retried FROM progress, steps WHERE {_UNUSED} AND place > served_at"
-        seq, overlapped, has_retried = self.database.one(f"{sql} ORDER BY place LIMIT 1") or (0, False, False)
+        seq, overlapped, has_retried = self.database.one(_NEXT_UNUSED) or (0, False, False)
         if not seq or overlapped:
             return 0
         # After a failure has run again, a call by another name may be one that the script could not make before.
@@ -152,7 +161,7 @@ class Resuming(Attempt):
     def horizon(self) -> int:
         if "steps" not in self.filled:
             return END - 1
-        sql = "SELECT seq FROM steps WHERE seq > (SELECT position FROM progress) AND seq < ?"
+        sql = "SELECT seq FROM steps INDEXED BY ahead WHERE seq > (SELECT position FROM progress) AND seq < ?"
         ahead = self.database.value(f"{sql} AND is_ahead AND taken IS NULL ORDER BY seq LIMIT 1", self.number)
         return int(ahead or END) - 1
 
@@ -235,10 +244,7 @@ class Resuming(Attempt):
         return found
 
     def _stepped_at(self) -> float:
-        sql = (
-            "SELECT max(stepped_at, coalesce((SELECT made_at FROM tries ORDER BY rowid DESC LIMIT 1), 0)) FROM progress"
-        )
-        return float(self.database.value(sql))
+        return float(self.database.value(f"SELECT {_STEPPED_AT} FROM progress"))
 
     def _now_taken(self) -> int:
         """The value for `taken`. All processes share this clock, so it orders the script's steps."""
@@ -288,8 +294,9 @@ class Resuming(Attempt):
             turn.step_id = known_id or step_id(self._name, identity, self.occurrence(identity))
             turn.marks |= self._step_marks()
             sql = "SELECT seq FROM steps WHERE identity = ? AND is_to_list AND taken IS NOT NULL ORDER BY seq"
-            if kept := database.rows(sql, identity):
-                turn.marks[marks.KEPT_FAILURES] = [seq for (seq,) in kept]
+            if kept := [seq for (seq,) in database.rows(sql, identity)]:
+                turn.marks[marks.KEPT_FAILURES] = kept
+            turn.has_seen_last_try = turn.last_try >= self.number or turn.last_try in kept
 
     def _take_unanswered_try(self, identity: bytes) -> tuple[int, str]:
         """Take the oldest try at this request that gave no answer out of `tries`. Returns its seq and its step id."""
@@ -300,6 +307,7 @@ class Resuming(Attempt):
             row, seq, known_id, is_new = found
             if is_new and is_running(log, self.run, seq):  # an identical call beside this one
                 continue
+            database.run(_COPY_STEPPED_AT)
             database.run("DELETE FROM tries WHERE rowid = ?", row)
             response = latest_response(log, self.run, seq) if is_new else None
             if not response or outcome_of(response.payload) not in (ANSWER, EMPTY):

@@ -52,7 +52,7 @@ class SharedSession:
     def run(self) -> Run:
         """The run, for the thread that has the session."""
         log = self._session.log
-        if self._found is None or self._found[0] is not log:  # it is opened anew if the store has been replaced
+        if self._found is None or self._found[0] is not log:  # a lost connection to a server is opened anew
             self._found = log, log.runs.get(self._run_id)
         return self._found[1]
 

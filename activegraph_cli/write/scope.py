@@ -1,7 +1,7 @@
 """Where a command is running: under which script, call, firing or gate.
 
 A command learns that from four environment variables, which the command around it has set. Within the runtime, this
-module alone reads and sets them. Each holds a list of entries with spaces between them, the outermost first, so that a
+module alone parses and sets them. Each holds a list of entries with spaces between them, the outermost first, so that a
 script inside another script still belongs to the outer one when it writes to the outer run.
 
     AG_EXEC     RUN:ATTEMPT:FOLDER              set by `exec` and `check` for the script

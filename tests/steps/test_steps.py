@@ -179,6 +179,28 @@ def test_a_status_of_ok_exit_is_an_answer(ag, run, at_first):
     assert ran(ag) == ["t", "t"]
 
 
+@pytest.mark.parametrize("stop", ["true", "kill -9 $$"])
+def test_ok_exit_does_not_serve_a_failure_a_second_time(ag, stop):
+    call = "active-graph call --name t {} -- sh -c 'echo t >> ran; exit 3'"
+    agent = f"{call.format('')} || ask next; [ -e go ] || {stop}; {call.format('--ok-exit 3')} || true"
+    if stop != "true":
+        attempt(ag, agent, status=137)
+        touch(ag, "go")
+    attempt(ag, agent)
+    assert ran(ag) == ["t", "next", "t"]
+    assert checks_clean(ag, agent)
+
+
+def test_a_script_that_failed_at_a_refused_call_was_not_interrupted(ag):
+    touch(ag, "broken.flaky")
+    agent = "ask flaky || true; ask next; active-graph call --offline --name last -- true || test -e go"
+    attempt(ag, agent, status=1)
+    touch(ag, "go")
+    (ag.cwd / "broken.flaky").unlink()
+    attempt(ag, agent)
+    assert ran(ag) == ["flaky", "next", "flaky"]
+
+
 VARYING = {
     "uuid": "$(python -c 'import uuid; print(uuid.uuid4())')",
     "time": "$(python -c 'import datetime as d; print(d.datetime.now().isoformat())')",

@@ -56,8 +56,10 @@ class GroupCommit:
         self._events = events
         self._is_synced = files.settings.sync == "full"
         self._blob_min = files.settings.blob_min
-        # The run that was written to last, where that write left it, and whether anyone else had been writing there.
-        self._left: tuple[int, RunEnd | None, bool] = (0, None, False)
+        # The run that was written to last, and where that write left it.
+        self._left: tuple[int, RunEnd | None] | None = None
+        # Whether another process wrote to that run between our last two writes, and so may well do it again.
+        self._is_contended = False
 
     def commit(self, run: Run, work: Callable[[Writer], None], durable: bool, is_single: bool) -> None:
         files, seg_id = self._files, run.own.segment
@@ -138,18 +140,19 @@ class GroupCommit:
 
     def _do_alone(self, segment: Database, job: Job, writer: SqliteWriter) -> None:
         """Commit one job. A single event first tries the place at which the last write left its run."""
-        (rid, left_at, is_contended), self._left = self._left, (0, None, False)
-        if rid != job.run.rid:
-            left_at = None
-        if left_at and job.is_single and not is_contended:
+        rid = job.run.rid
+        left_at = self._left[1] if self._left and self._left[0] == rid else None
+        self._left = None
+        if left_at and job.is_single and not self._is_contended:
             if writer.do_unless_moved(segment, job.work, left_at):
-                self._left = (rid, writer.end, False)
+                self._left = (rid, writer.end)
                 return
             writer = SqliteWriter(self._files, self._runs, self._events, job.run, writer.status, job.blob_min)
         segment.run("BEGIN IMMEDIATE")
         writer.do(segment, job.work)
         segment.run("COMMIT")
-        self._left = (job.run.rid, writer.end, bool(left_at and left_at[0] != writer.last_seq))
+        self._left = (rid, writer.end)
+        self._is_contended = left_at is not None and left_at[0] != writer.last_seq
 
 
 def _apart(segment: Database, writer: SqliteWriter, job: Job) -> Error | None:
