@@ -301,6 +301,7 @@ def test_the_sdks_models_come_back_whatever_the_server_sent():
         (typing.Awaitable[int], "Awaitable"),
         (typing.TextIO, "TextIO"),
         (type[Cat], "type"),
+        (range, "range"),
         (pydantic.SecretStr, "SecretStr"),
         (Login, r"SecretStr \(in Login.token\)"),
         (Tree[Login | None], r"SecretStr \(in Login.token\)"),

@@ -23,7 +23,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.doors.step.values import as_json, is_model
+from activegraph_cli.doors.step.values import SEQUENCES, as_json, is_model
 from activegraph_cli.jsontext.native import encoded, from_json
 
 if TYPE_CHECKING:
@@ -114,7 +114,8 @@ class Annotation:
         if issubclass(self.kind, _SCALARS) or (self._schema and not self._holds_secret):
             return None
         if self._fields is None:
-            return None if self._is_container or self._is_interface else str(self.kind.__qualname__)
+            has_json = issubclass(self.kind, (*SEQUENCES, abc.Mapping, bytes, bytearray))
+            return None if has_json or self._is_interface else str(self.kind.__qualname__)
         for name, field in self._fields.items():
             if part := field.unrecordable_part((*seen, self.kind)):
                 return f"{part} (in {self.kind.__qualname__}.{name})"

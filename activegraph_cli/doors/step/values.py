@@ -17,7 +17,7 @@ from activegraph_cli.jsontext.native import encoded, is_plain
 from activegraph_cli.log.packing import MAX_DEPTH
 
 _SETS = (set, frozenset)
-_SEQUENCES = (list, tuple, deque, *_SETS)
+SEQUENCES = (list, tuple, deque, *_SETS)
 
 
 def as_json(value: object, path: str, is_result: bool = False) -> str:
@@ -59,7 +59,7 @@ def _plain(value: Any, path: str, is_result: bool, depth: int) -> object:
         if len(members) < len(value):
             raise InvalidError(f"{path} has two keys that are the same in JSON")
         return members
-    if isinstance(value, _SEQUENCES):
+    if isinstance(value, SEQUENCES):
         items = [_plain(item, f"{path}[{n}]", is_result, depth + 1) for n, item in enumerate(value)]
         # The order of a set differs from process to process.
         return sorted(items, key=encoded) if isinstance(value, _SETS) else items
@@ -92,7 +92,7 @@ def _sort_sets(dump: Any, value: Any) -> None:
         pairs = ((member, getattr(value, name, None)) for name, member in dump.items())
     elif isinstance(dump, dict) and isinstance(value, abc.Mapping):
         pairs = zip(dump.values(), value.values(), strict=False)
-    elif isinstance(dump, list) and isinstance(value, _SEQUENCES):
+    elif isinstance(dump, list) and isinstance(value, SEQUENCES):
         pairs = zip(dump, value, strict=False)
     for inner_dump, inner_value in pairs:
         if isinstance(inner_dump, (dict, list)):
