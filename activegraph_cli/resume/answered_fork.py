@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
     from activegraph_cli.steps.history import RecordedCall
 
-# The members by which a request goes on from a turn that only the provider remembers.
-_REFER_TO_A_TURN = ("previous_response_id", "previous_message_id")
+# The paths of the members by which a request goes on from a turn that only the provider remembers.
+_REFER_TO_A_TURN = (("previous_response_id",), ("thread", "previous_message_id"))
 
 
 class AnsweredFork:
@@ -119,7 +119,7 @@ class AnsweredFork:
         later = (call for call in self._history.calls.values() if call.seq > self.call and call.type == "llm.requested")
         following = next(later, None) if self._call.type == "llm.requested" else None
         body = fields_in(events.at(self._parent, following.seq).payload).get("body") if following else None
-        if found := next((name for name in _REFER_TO_A_TURN if member(body, name)), None):
+        if found := next((path[-1] for path in _REFER_TO_A_TURN if member(body, *path)), None):
             self._session.warn(
                 f"this agent leaves its conversation with the provider ({found}), which has never seen the new "
                 "answer, and may refuse the next request; have the agent send its whole history"

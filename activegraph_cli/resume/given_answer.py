@@ -61,7 +61,9 @@ class GivenResponse:
             return as_field("stdout", data) | files
         text, old = _text(answer), self._old.get("result")
         if self._asked.kind is not MCP_TOOL:
-            return {"result": _like(old, text)} | ({"class": self._old["class"]} if "class" in self._old else {})
+            # The class chooses the member of a union. But this answer never was an object, and is yet to be validated.
+            named = {"class": self._old["class"], "given": True} if "class" in self._old else {}
+            return {"result": _like(old, text)} | named
         result: dict[str, object] = {"content": [{"type": "text", "text": text}], "resultType": "complete"}
         # A client refuses a result without this, if the tool has a schema for it.
         if isinstance(structured := member(old, "structuredContent"), Pairs):

@@ -420,6 +420,28 @@ def test_a_resume_and_a_check_are_served_the_same_values(ag):
     assert warning.startswith("unannotated returned")
 
 
+def test_an_answer_that_a_person_gives_is_validated(ag):
+    agent = agent_of(
+        ag,
+        """
+        import decimal, pydantic
+
+        class Payment(pydantic.BaseModel):
+            id: int
+            amount: decimal.Decimal
+
+        @step
+        def pay() -> Payment:
+            return Payment(id=1, amount=1)
+
+        print(pay())
+        """,
+    )
+    ag("exec", "--", *agent)
+    fork = ag("fork", only_run(ag), "--answer", f'{ag("calls").json["seq"]}={{"id":"7","amount":12.5}}')
+    assert ag.shell(fork.json["resume"]).out == "id=7 amount=Decimal('12.5')\n"
+
+
 def test_a_refused_annotation_runs_nothing_and_writes_nothing(ag):
     agent = agent_of(
         ag,

@@ -14,7 +14,9 @@ from support.packs import policy, write_pack
 LIBRARY = r"""set -e
 tick() {
   echo >> ticks
-  if rm "kill.$(wc -l < ticks | tr -d ' ')" 2>/dev/null; then kill -9 -- -$(cat group); sleep 1; fi
+  local n=$(wc -l < ticks | tr -d ' ')
+  # Two ticks at once may both count the later one.
+  if rm "kill.$((n - 1))" 2>/dev/null || rm "kill.$n" 2>/dev/null; then kill -9 -- -$(cat group); sleep 1; fi
 }
 call() { active-graph call --name "$@" > /dev/null; local status=$?; tick; return $status; }
 act() { call "$1" -- bash -c 'tick; sleep $1; echo "$0 $AG_STEP" >> effects; touch "did.$0"; tick' "$1" "${2-0}"; }

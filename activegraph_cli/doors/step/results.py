@@ -54,10 +54,10 @@ class Results:
 
     def served(self, fields: dict[str, Any]) -> Any:
         """The value of a response. It has a `class` if the result was more than plain JSON."""
-        result = fields.get("result")
-        if "class" in fields:
-            return self._annotation.build(result, fields["class"])
-        return result if self._annotation.is_plain else self._for_plain_json.build(result)
+        result, class_name = fields.get("result"), fields.get("class")
+        if class_name and "given" not in fields:
+            return self._annotation.build(result, class_name)
+        return result if self._annotation.is_plain else self._for_plain_json.build(result, class_name)
 
     def _warn_if_changed(self, result: object, returned: object) -> None:
         if self._has_warned or (is_record(returned) and not is_record(result)):

@@ -1,5 +1,6 @@
 """The real embedder and NLI model, which the first run downloads."""
 
+import json
 import os
 from importlib.util import find_spec
 
@@ -16,7 +17,11 @@ def test_they_dispute_reinforce_rank_and_cluster_and_a_check_needs_neither(ag, r
     ag("pack-load", "beliefs", "--set", "local_models=true")
     ag("beliefs", "tick")
     said = "My favourite food is steak.\n" * 2 + "I have a cat.\nThe invoice has not been paid on time."
-    steak, _, cat, late = ag("beliefs", "observe", said).lines
+    # On a new machine this downloads the model, which may take longer than a command is otherwise given.
+    observing = ag.spawn("beliefs", "observe", said)
+    out, err = observing.communicate(timeout=600)
+    assert observing.returncode == 0, err
+    steak, _, cat, late = map(json.loads, out.splitlines())
     assert (steak["contradicts"], cat["tension"], late["cluster"], late["reinforces"]) == (
         ["belief#1"],
         0,
