@@ -149,3 +149,10 @@ def bucket(s3_server, ag, store):
 def proxy(bucket):
     with Proxy(bucket.port) as made:
         yield made
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def on_each(request, ag):
+    """Runs a test on each back end."""
+    if request.param == "postgresql":
+        ag.env["AG_URL"] = request.getfixturevalue("postgres").new_store()

@@ -23,12 +23,6 @@ WAIT = "active-graph call --name slow -- sh -c 'touch began; until test -e go; d
 PAY = "active-graph call --name pay -- sh -c 'echo paid >>effects'"
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def either(request, ag):
-    if request.param == "postgres":
-        ag.env["AG_URL"] = request.getfixturevalue("postgres").new_store()
-
-
 def job(ag, text, *options, status=0, key="nightly", **more):
     return ag("exec", "--key", key, *options, "--", "sh", "-ec", text, status=status, **more)
 
@@ -37,7 +31,7 @@ def states(ag, *options):
     return [run["state"] for run in ag("runs", *options).lines]
 
 
-def test_a_failed_job_says_why_and_how_to_resume_it_from_anywhere(ag, either):
+def test_a_failed_job_says_why_and_how_to_resume_it_from_anywhere(ag, on_each):
     ag.env |= {"AG_REDACT": "PIN", "PIN": "0123-4567-8901"}
     text = f'active-graph call --name grep -- false || true\n{LINT}; echo "it\'s" 0123-4567-8901'
     assert "line 3 is too long" in job(ag, text, "--timeout", "2h", status=3).err
@@ -54,7 +48,7 @@ def test_a_failed_job_says_why_and_how_to_resume_it_from_anywhere(ag, either):
     assert [ag("show").json[name] for name in ("state", "failed_call", "resume")] == ["done", None, None]
 
 
-def test_each_state_is_told_from_the_others(ag, either):
+def test_each_state_is_told_from_the_others(ag, on_each):
     ag.start()
     job(ag, "exit 1", key="stopped", status=1)
     job(ag, PAY, "--approve", "pay", key="held", status=8)
@@ -98,7 +92,7 @@ def test_a_failed_firing_and_an_unfinished_inner_run_are_shown(ag, run):
     assert [child["state"] for child in shown["unfinished_children"]] == ["stopped"]
 
 
-def test_names_stand_for_runs_wherever_one_is_wanted(ag, either):
+def test_names_stand_for_runs_wherever_one_is_wanted(ag, on_each):
     assert "no run yet" in ag("show", status=3).message
     job(ag, "true", key="a b")
     first, gone = ag("runs").json["run"], ag.start()
@@ -159,7 +153,7 @@ def test_runs_that_nobody_touches_are_abandoned_and_then_collected(ag):
     assert (running.wait(TIMEOUT_S), ag("show", kept).json["state"]) == (0, "idle")
 
 
-def test_a_runs_cost_is_the_same_from_a_checkpoint_and_in_a_fork(ag, either):
+def test_a_runs_cost_is_the_same_from_a_checkpoint_and_in_a_fork(ag, on_each):
     run = ag.start()
     paid = event("llm.responded", {"model": "m"}, ctx={"estimated_cost_usd": 0.25})
     ag.batch(*[paid] * 600, run=run)

@@ -18,12 +18,6 @@ BRANCH = 'if ! ask probe; then ask make; rm broken.probe; [ -e go ] || eval "$ST
 SLOW = "sh -c 'echo pay >> ran; until [ -e done ]; do sleep 0.02; done; echo paid'"
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def on_each(request, ag):
-    if request.param == "postgresql":
-        ag.env["AG_URL"] = request.getfixturevalue("postgres").new_store()
-
-
 def attempt(ag, agent, *options, **more):
     return ag("exec", "--key", "k", *options, *script(agent), **more)
 

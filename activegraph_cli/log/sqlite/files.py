@@ -119,11 +119,8 @@ class Files:
 
     def to_fetch(self, run: Run) -> list[int]:
         """A lineage's archived segments that are not open."""
-        unopened = set()
-        for part in run.slices:
-            if part.segment not in self._segments:
-                unopened.add(part.segment)
-        return [seg_id for seg_id in unopened if self.state(seg_id) == "archived"] if unopened else []
+        unopened = {part.segment for part in run.slices if part.segment not in self._segments}
+        return [seg_id for seg_id in unopened if self.state(seg_id) == "archived"]
 
     def in_states(self, *states: str) -> list[int]:
         listed = self.catalog.rows("SELECT seg_id, state FROM segments ORDER BY seg_id")
