@@ -115,6 +115,14 @@ class OpenLogin(Login):
         return token.get_secret_value()
 
 
+class DatedLogin(Login):
+    on: date
+
+    @pydantic.field_serializer("on")
+    def year(self, on):
+        return on.year
+
+
 class Named(typing.Protocol):
     name: str
 
@@ -304,6 +312,7 @@ def test_the_sdks_models_come_back_whatever_the_server_sent():
         (range, "range"),
         (pydantic.SecretStr, "SecretStr"),
         (Login, r"SecretStr \(in Login.token\)"),
+        (DatedLogin, r"SecretStr \(in DatedLogin.token\)"),
         (Tree[Login | None], r"SecretStr \(in Login.token\)"),
         (typing.NewType("Wire", socket.socket), "socket"),
         (typing.AsyncIterator[int], "AsyncIterator"),
@@ -357,6 +366,12 @@ def test_a_model_is_what_it_dumps_with_its_sets_sorted():
         "groups": [list("abc"), list("xyz")],
         "more": list("pqr"),
     }
+
+
+@pytest.mark.parametrize("item", [lambda n: UUID(int=n), Decimal, lambda n: (n, 1)], ids=["UUID", "Decimal", "tuple"])
+def test_a_models_set_whose_order_is_the_same_in_every_process_keeps_it(item):
+    model = pydantic.RootModel[set](set(map(item, range(3, 90, 7))))
+    assert arguments_of(lambda a: 0, model) == f'{{"a":{model.model_dump_json()}}}'
 
 
 @pytest.mark.parametrize(("args", "names"), [((), ""), ((1, 2, 3), ""), ((1,), "a"), ((1,), "z"), ((), "b")])

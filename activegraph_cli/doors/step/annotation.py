@@ -117,7 +117,7 @@ class Annotation:
             has_json = issubclass(self.kind, (*SEQUENCES, abc.Mapping, bytes, bytearray))
             return None if has_json or self._is_interface else str(self.kind.__qualname__)
         for name, field in self._fields.items():
-            if part := field.unrecordable_part((*seen, self.kind)):
+            if not self._has_serializer(name) and (part := field.unrecordable_part((*seen, self.kind))):
                 return f"{part} (in {self.kind.__qualname__}.{name})"
         return None
 
@@ -197,9 +197,13 @@ class Annotation:
 
     @property
     def _holds_secret(self) -> bool:
-        """Whether pydantic dumps asterisks for a part of it. A serializer of the model's own may write the secret."""
-        decorators = getattr(self.kind, "__pydantic_decorators__", None)
-        return '"writeOnly": true' in self._schema and not (decorators and decorators.field_serializers)
+        """Whether a part of it is a secret, for which pydantic dumps asterisks."""
+        return '"writeOnly": true' in self._schema
+
+    def _has_serializer(self, name: str) -> bool:
+        """Whether it is a model that writes this field in a way of its own, and so may write even a secret."""
+        serializers = self.kind.__pydantic_decorators__.field_serializers.values() if is_model(self.kind) else ()
+        return any({name, "*"}.intersection(each.info.fields) for each in serializers)
 
     @property
     def _is_interface(self) -> bool:

@@ -97,8 +97,19 @@ def _sort_sets(dump: Any, value: Any) -> None:
     for inner_dump, inner_value in pairs:
         if isinstance(inner_dump, (dict, list)):
             _sort_sets(inner_dump, inner_value)
-    if isinstance(dump, list) and isinstance(value, _SETS) and any(type(item) not in (int, float) for item in value):
+    if isinstance(dump, list) and isinstance(value, _SETS) and not _has_fixed_hashes(value):
         dump.sort(key=lambda item: (_text_of(item), isinstance(item, str)))
+
+
+def _has_fixed_hashes(items: abc.Iterable[object]) -> bool:
+    """Whether they hash alike in every process. A set of such keeps its order, which identifies a recorded step."""
+    from numbers import Number
+    from uuid import UUID
+
+    return all(
+        _has_fixed_hashes(item) if isinstance(item, (tuple, frozenset)) else isinstance(item, (Number, UUID))
+        for item in items
+    )
 
 
 def _text_of(plain: object) -> str:
