@@ -131,6 +131,7 @@ UNREADABLE = (
     AssertionError,
     ArithmeticError,
     StopIteration,
+    RuntimeError,  # what a StopIteration becomes within a generator
     MemoryError,
 )
 

@@ -11,7 +11,7 @@ import sys
 from activegraph_cli import __version__
 from activegraph_cli.db import driver, layout
 from activegraph_cli.db.driver import sqlite
-from activegraph_cli.errors import Error, as_error, require_extra
+from activegraph_cli.errors import UNREADABLE, Error, as_error, require_extra
 from activegraph_cli.log.sqlite import archived
 from activegraph_cli.log.sqlite.files import LOCAL, Files
 from activegraph_cli.log.sqlite.fingerprint import check_version
@@ -81,6 +81,8 @@ def _store_problems(folder: str, settings: Settings) -> list[str]:
         files = Files(folder, settings, mend=False)
     except (Error, OSError) as cause:
         return [as_error(cause).message]
+    except UNREADABLE as cause:
+        return [f"the store in {folder} is damaged: {cause!r}"]
     problems = []
     try:
         for seg_id, state in files.catalog.rows("SELECT seg_id, state FROM segments"):

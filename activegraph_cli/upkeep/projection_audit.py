@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
 
 _PAGE_SEQS = 500
+_DEFINITIONS = "SELECT sql FROM sqlite_schema"
 _FOLDED = {"objects": "seq, id", "edges": "seq, src, kind, dst", "firings": "seq"}
 
 
@@ -41,6 +42,8 @@ def _fault(session: Session, kept: Database) -> str | None:
         scratch.folder() as folder,
         closing(Projection(session.log, folder, session.settings, lambda *_: None)) as fresh,
     ):
+        if not set(fresh.database().rows(_DEFINITIONS)) <= set(kept.rows(_DEFINITIONS)):
+            return "the definitions of its tables have changed"
         # Forks come first, since folding one folds what it inherits.
         for rid, run_id, seq in kept.rows("SELECT rid, run_id, seq FROM watermarks ORDER BY rid DESC"):
             try:

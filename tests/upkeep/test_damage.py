@@ -12,6 +12,8 @@ from support.inprocess import call
 from support.scale import sized
 from support.stores import CATALOG, Builder, holding, segment
 
+from activegraph_cli.db.database import Database
+
 PROJECTION = "ag-proj.db"
 
 
@@ -150,6 +152,43 @@ def test_a_resume_does_not_serve_a_damaged_answer(ag):
     replace_bytes(ag.store / segment(1), b"Oslo", b"Osln")
     resumed = ag("exec", "--key", "k", "--", "sh", "-c", script, status=5)
     assert ("Osln" in resumed.out, "is damaged" in resumed.err) == (False, True)
+
+
+def test_a_damaged_name_of_an_event_type_makes_no_step_run_again(ag):
+    script = "active-graph call --name pay -- sh -c 'echo paid >>paid'"
+    ag("exec", "--key", "k", "--", "sh", "-c", f"{script}; false", status=1)
+    replace_bytes(ag.store / CATALOG, b"tool.requested", b"uool.requested")
+    ag("exec", "--key", "k", "--", "sh", "-c", script)
+    assert ((ag.cwd / "paid").read_text(), len(ag("calls").lines)) == ("paid\n", 1)
+
+
+def test_a_damaged_status_is_not_taken_for_the_end_of_a_run(ag, run):
+    with Database(str(ag.store / CATALOG)) as catalog:
+        catalog.run("PRAGMA ignore_check_constraints = ON")
+        catalog.run("UPDATE runs SET status = 'liv%'")
+    assert "ag-catalog.db is damaged" in ag("emit", "--type", "x.a", "--payload", "{}", status=5).message
+    assert ag("verify", "--all", status=1).json["problems"][0]["kind"] == "integrity"
+
+
+def test_verify_notices_a_changed_table_of_the_projection(ag, run):
+    ag.emit("object.created", {"kind": "a"})
+    graph = ag("graph").out
+    replace_bytes(ag.store / PROJECTION, b"rid INTEGER PRIMARY KEY, run_id", b"rid INTEGER TRIMARY KEY, run_id")
+    assert ag("verify", "--all", status=1).json["problems"][0]["kind"] == "projection"
+    assert (ag("graph").out, ag("verify", "--all").json["ok"]) == (graph, True)
+
+
+def test_a_response_that_is_no_longer_json_is_named(ag):
+    ag("exec", "--", "active-graph", "call", "--name", "city", "--", "printf", "%s%s", "Os", "lo")
+    replace_bytes(ag.store / segment(1), b"GOslo", b"COslo")  # in JSONB, a text of four bytes becomes a number
+    assert "seg-000001.db is damaged: seq 3" in ag("show", status=5).message
+
+
+def test_doctor_reports_a_schema_that_is_no_text(ag, run):
+    with Database(str(ag.store / CATALOG)) as catalog:
+        catalog.run("PRAGMA writable_schema = ON")
+        catalog.run("UPDATE sqlite_schema SET sql = CAST(sql AS BLOB) WHERE name = 'actors'")
+    assert "is damaged" in ag("doctor", status=1).json["problems"][0]
 
 
 def test_damaged_notes_are_named(ag):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from activegraph_cli.errors import DamagedError, Error, NotFoundError, PurgedError, StorageError
+from activegraph_cli.errors import DamagedError, Error, NotFoundError, PurgedError, StorageError, quoted
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.log.model import END, NOTES_KEY, TYPE_IDS, Run, new_run_ids, now_ms
+from activegraph_cli.log.model import END, NOTES_KEY, STATUSES, TYPE_IDS, Run, new_run_ids, now_ms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +66,13 @@ class SqliteRuns:
         return found
 
     def listed_status(self, run: Run) -> str:
-        return self._files.catalog.value("SELECT status FROM runs WHERE rid = ?", run.rid) or "purged"
+        (status,) = self._files.catalog.one("SELECT status FROM runs WHERE rid = ?", run.rid) or ("purged",)
+        if status not in STATUSES:
+            raise DamagedError(
+                f"{self._files.catalog.path} is damaged: run {run.id} has the status {quoted(status)}",
+                hint="`active-graph verify --all` checks the store, and `restore` puts a backup in its place",
+            )
+        return str(status)
 
     def status(self, run: Run) -> str:
         listed = self.listed_status(run)

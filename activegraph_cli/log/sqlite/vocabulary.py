@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.files import Files
 
 _FIRST_CUSTOM_TID = 100
+_LAST_BASH_PORT_TID = 17
+_IN_EVERY_STORE = {name: tid for name, tid in TYPE_IDS.items() if tid <= _LAST_BASH_PORT_TID}
 
 
 class Vocabulary(dict[int, str]):
@@ -59,7 +61,11 @@ class Vocabulary(dict[int, str]):
 
 
 def event_types(files: Files) -> Vocabulary:
-    return Vocabulary(files, "event_types", "tid", TYPE_IDS, _FIRST_CUSTOM_TID)
+    types = Vocabulary(files, "event_types", "tid", TYPE_IDS, _FIRST_CUSTOM_TID)
+    # These are not read from the catalog, where a damaged name would hide every call from a resume.
+    types.numbers.update(_IN_EVERY_STORE)
+    types.update(zip(_IN_EVERY_STORE.values(), _IN_EVERY_STORE, strict=True))
+    return types
 
 
 def actors(files: Files) -> Vocabulary:
