@@ -328,6 +328,35 @@ def test_an_annotation_that_cannot_be_recorded_is_named(annotation, named):
         results_of(annotation)
 
 
+class Open(pydantic.BaseModel, extra="allow"):
+    held: typing.Any = None
+
+
+HUSH = pydantic.SecretStr("hush")
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        Open(held=HUSH),
+        Open(more=HUSH),
+        Open(copy=HUSH),
+        Open(held={"a": [Open(held=pydantic.SecretBytes(b"hush"))]}),
+        pydantic.RootModel[typing.Any](HUSH),
+        [Login(token=HUSH)],
+    ],
+    ids=["any", "extra", "named-as-a-method", "deep", "root", "in-a-list"],
+)
+def test_a_result_is_refused_if_its_secret_would_come_back_as_asterisks(result):
+    fields, returned = results_of(typing.Any).recorded(result)
+    assert ("holds a Secret" in fields["error"], "hush" in fields["error"], returned) == (True, False, None)
+
+
+def test_asterisks_that_hide_nothing_and_a_secret_that_its_model_shows_are_recorded():
+    for result in (Open(held="**********"), OpenLogin(token=HUSH), OpenLogin(token="")):
+        assert round_trip(type(result), result) == result
+
+
 def test_a_field_may_also_allow_what_cannot_be_recorded():
     """As that of LangGraph's `Command` does."""
     route = dataclasses.make_dataclass("Route", [("to", socket.socket | date)])

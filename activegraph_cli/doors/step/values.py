@@ -9,13 +9,14 @@ import math
 import os
 import sys
 from collections import abc, deque
-from contextlib import suppress
 from typing import Any
 
-from activegraph_cli.errors import InvalidError
+from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext.native import encoded, is_plain
 from activegraph_cli.log.packing import MAX_DEPTH
 
+# What pydantic dumps for a secret.
+_ASTERISKS = "*" * 10
 _SETS = (set, frozenset)
 SEQUENCES = (list, tuple, deque, *_SETS)
 
@@ -49,7 +50,7 @@ def _plain(value: Any, path: str, is_result: bool, depth: int) -> object:
     if depth > MAX_DEPTH - 4:
         raise InvalidError(f"{path.partition('.')[0].partition('[')[0]} is nested too deeply, or holds itself")
     if is_model(type(value)):
-        value = _dumped(value, path)
+        value = _dumped(value, path, is_result)
     elif dataclasses.is_dataclass(type(value)):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, enum.Enum):
@@ -70,35 +71,45 @@ def _key(key: object, path: str) -> str:
     return _text_of(_plain(key, f"a key of {path}", True, 1))
 
 
-def _dumped(model: Any, path: str) -> object:
+def _dumped(model: Any, path: str, is_result: bool) -> object:
     """What a model dumps, with its own serializers and its extra fields."""
     options = {"by_alias": False, "round_trip": True, "warnings": False}
-    with suppress(ValueError):  # as for bytes that are not UTF-8
-        dump = json.loads(model.model_dump_json(**options))
-        _sort_sets(dump, model)
-        return dump
     try:
-        return model.model_dump(**options)
-    except (ValueError, TypeError) as fault:
-        raise InvalidError(f"{path} is a {type(model).__name__} that JSON cannot hold: {fault}") from None
+        dump = json.loads(model.model_dump_json(**options))
+    except ValueError:  # as for bytes that are not UTF-8
+        try:
+            return model.model_dump(**options)
+        except (ValueError, TypeError) as fault:
+            raise InvalidError(f"{path} is a {type(model).__name__} that JSON cannot hold: {fault}") from None
+    for part, original in _parts(dump, model):
+        if isinstance(part, list) and isinstance(original, _SETS) and not _has_fixed_hashes(original):
+            part.sort(key=lambda item: (_text_of(item), isinstance(item, str)))
+        elif is_result and _hides_secret(part, original):
+            raise InvalidError(f"{path} holds a {type(original).__name__}, which would come back as {quoted(part)}")
+    return dump
 
 
-def _sort_sets(dump: Any, value: Any) -> None:
-    """Sort each list in the dump of `value` that was a set whose order differs from process to process."""
+def _parts(dump: object, value: Any) -> abc.Iterator[tuple[object, Any]]:
+    """Each part of the dump of `value`, with what it was made from. A part comes after those within it."""
     if getattr(value, "__pydantic_root_model__", False):
         value = value.root
     pairs: abc.Iterable[tuple[object, object]] = ()
     if isinstance(dump, dict) and is_record(value):
-        pairs = ((member, getattr(value, name, None)) for name, member in dump.items())
+        extra = getattr(value, "__pydantic_extra__", None) or {}
+        pairs = ((member, extra.get(name, getattr(value, name, None))) for name, member in dump.items())
     elif isinstance(dump, dict) and isinstance(value, abc.Mapping):
         pairs = zip(dump.values(), value.values(), strict=False)
     elif isinstance(dump, list) and isinstance(value, SEQUENCES):
         pairs = zip(dump, value, strict=False)
     for inner_dump, inner_value in pairs:
-        if isinstance(inner_dump, (dict, list)):
-            _sort_sets(inner_dump, inner_value)
-    if isinstance(dump, list) and isinstance(value, _SETS) and not _has_fixed_hashes(value):
-        dump.sort(key=lambda item: (_text_of(item), isinstance(item, str)))
+        if inner_value is not None and type(inner_value) not in (str, int, float, bool):
+            yield from _parts(inner_dump, inner_value)
+    yield dump, value
+
+
+def _hides_secret(dump: object, value: Any) -> bool:
+    """Whether the value is a secret, and the dump only what is shown in its place."""
+    return hasattr(value, "get_secret_value") and dump in (_ASTERISKS, str(value)) and bool(value.get_secret_value())
 
 
 def _has_fixed_hashes(items: abc.Iterable[object]) -> bool:
