@@ -30,6 +30,16 @@ def divergence(ag, *words):
     return found
 
 
+def side_by_side(items):
+    """A script that gives each item to `one`, four at a time, while one call lasts.
+
+    Without that call, workers that happen to keep in step leave nothing in the log to show that all items overlapped.
+    """
+    return f"""within 'touch begun; until [ -e ended ]; do sleep 0.05; done' &
+    until [ -e begun ]; do sleep 0.05; done
+    {items} | xargs -n1 -P4 bash one; touch ended; wait"""
+
+
 def test_the_same_script_checks_clean_offline_and_changes_no_store(ag):
     record(ag, AGENT)
     assert ag("check", "run.jsonl", "run.jsonl", "--dir", "none", *script(AGENT)).json["ok"]
@@ -97,9 +107,17 @@ def test_steps_that_ran_side_by_side_may_come_in_any_order(ag):
     one = """id=$(note "$(ask q$0)" | cut -d\\" -f14)
     active-graph emit --type object.updated --payload "{\\"id\\":\\"$id\\",\\"patch\\":{\\"n\\":$0}}" """
     (ag.cwd / "one").write_text(one.replace("$0", "$1"))
-    record(ag, "seq 8 | xargs -n1 -P4 bash one")
+    record(ag, side_by_side("seq 8"))
     assert ag("graph", "--run", ag("runs").json["run"]).lines[0]["version"] == 2
-    assert ag("check", "run.jsonl", *script("seq 8 -1 1 | xargs -n1 -P4 bash one")).json["ok"]
+    assert ag("check", "run.jsonl", *script(side_by_side("seq 8 -1 1"))).json["ok"]
+
+
+def test_so_may_an_item_of_the_same_loop_that_ran_alone_and_no_other_step(ag):
+    meet = "touch $0.here; until [ -e a.here -a -e b.here ]; do sleep 0.05; done"
+    item = f"item() {{ active-graph call --name item -- sh -c '{meet}' $1; }}; "
+    record(ag, item + "item a & item b; wait; item c; ask last")
+    assert ag("check", "run.jsonl", *script(item + "item c; item b & item a; wait; ask last")).json["ok"]
+    assert divergence(ag, *script(item + "item a & item b; wait; ask last; item c"))["kind"] == "moved"
 
 
 def test_a_script_that_was_recorded_without_exec_checks_too(ag, run):
@@ -283,8 +301,8 @@ def test_a_crash_after_the_script_ended_its_run_is_noticed(ag):
 
 def test_creations_get_their_recorded_ids_in_any_order(ag):
     (ag.cwd / "one").write_text("""ask a "$(note q$1 | cut -d, -f5)" $1""")
-    record(ag, "seq 8 | xargs -n1 -P4 bash one")
-    assert is_clean(ag, "seq 8 -1 1 | xargs -n1 -P4 bash one")
+    record(ag, side_by_side("seq 8"))
+    assert is_clean(ag, side_by_side("seq 8 -1 1"))
 
 
 def test_a_recorded_id_is_not_given_twice(ag):
