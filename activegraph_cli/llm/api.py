@@ -102,7 +102,7 @@ class Api(ABC):
     # Streams that count their tokens only on request
 
     def asking_for_usage(self, path: str, request: object) -> dict[str, object] | None:
-        """The request changed so that its reply says what it cost, or None if it will say so anyway."""
+        """A streamed request changed so that its reply says what it cost, or None if it will say so anyway."""
         return None
 
     def is_only_usage(self, event: ServerEvent) -> bool:

@@ -84,7 +84,7 @@ class ChatApi(AskableApi):
             raise UnusableReply(f"the model refused: {refusal}")
         if finish_reason in ("content_filter", "error"):
             raise UnusableReply(f"the provider stopped the answer ({finish_reason})")
-        text, calls, is_cut_off = _text_of(message), tool_calls_in(message), finish_reason == "length"
+        text, calls, is_cut_off = _content_text(message), tool_calls_in(message), finish_reason == "length"
         if text is None and not calls:
             raise no_text(finish_reason, is_cut_off)
         answer = ModelAnswer(text or "", finish_reason, is_cut_off)
@@ -122,25 +122,22 @@ class ChatApi(AskableApi):
         return meaning
 
     def text_in(self, event: ServerEvent) -> str:
-        return "".join(_text_of(member(choice, "delta")) or "" for choice in items_at(event.data, "choices")[:1])
+        return "".join(_content_text(member(choice, "delta")) or "" for choice in items_at(event.data, "choices")[:1])
 
     def is_whole(self, events: list[ServerEvent]) -> bool:
         """Some servers leave out the [DONE], so a choice that has finished is enough."""
         return any(event.meaning == CLOSING for event in events)
 
     def assembled(self, events: list[ServerEvent], usage: Pairs) -> dict[str, object]:
-        pieces: dict[int, list[object]] = defaultdict(list)
-        for event in events:
-            for piece in items_at(event.data, "choices"):
-                pieces[count_at(piece, "index") or 0].append(piece)
         # Azure's content filter sends chunks of its own, whose id and model are empty.
         reply = latest(event.data for event in events if member(event.data, "id") != "")
         reply.pop("obfuscation", None)
-        choices = [_choice(pieces[index]) for index in sorted(pieces)]
+        pieces = [piece for event in events for piece in items_at(event.data, "choices")]
+        choices = list(map(_choice, _by_choice(pieces)))
         return reply | {"object": "chat.completion", "choices": choices, "usage": usage or None}
 
     def asking_for_usage(self, path: str, request: object) -> dict[str, object] | None:
-        if not (isinstance(request, Pairs) and self.is_streamed(path, request)):
+        if not isinstance(request, Pairs):
             return None
         options = member(request, "stream_options")
         if self.operation_at(path) == EMBEDDINGS or member(options, "include_usage"):
@@ -182,9 +179,25 @@ class ChatApi(AskableApi):
 API = ChatApi()
 
 
-def _text_of(message: object) -> str | None:
+def _content_text(message: object) -> str | None:
     text = string_at(message, "content")
     return text_of(items_at(message, "content")) if text is None else text
+
+
+def _by_choice(pieces: list[object]) -> list[list[object]]:
+    """Sort the pieces of choices by their choice.
+
+    The index says which that is. But some servers count their chunks with it, and then it never falls, and only the
+    last one finishes.
+    """
+    indexes = [count_at(piece, "index") or 0 for piece in pieces]
+    finished = {index for index, piece in zip(indexes, pieces, strict=True) if member(piece, "finish_reason")}
+    if pieces and indexes == sorted(indexes) and finished <= {indexes[-1]}:
+        return [pieces]
+    choices: dict[int, list[object]] = defaultdict(list)
+    for index, piece in zip(indexes, pieces, strict=True):
+        choices[index].append(piece)
+    return [choices[index] for index in sorted(choices)]
 
 
 def _choice(pieces: list[object]) -> dict[str, object]:
@@ -223,22 +236,30 @@ def _merged(name: str, values: list[object]) -> object:
 def _by_call(pieces: list[object]) -> list[list[object]]:
     """Sort the pieces of tool calls by their call.
 
-    The index says which that is. But Google gives none, and some servers give 0 to every call, so a piece that has a
-    name and a new id begins a call too.
+    The index says which that is. But Google gives none, and some servers give 0 to every call. So a known id counts
+    too, and a second name begins another call, unless it is a repeat at the same index and without an id.
     """
     calls: list[list[object]] = []
     by_index: dict[int | None, list[object]] = {}
+    by_id: dict[tuple[int | None, str], list[object]] = {}
     for piece in pieces:
-        index, call_id = count_at(piece, "index"), member(piece, "id")
-        call = by_index.get(index)
-        if call and member(piece, "function", "name"):
-            is_another = call_id != member(call[0], "id") if call_id else index is None
-            call = None if is_another else call
+        index, call_id = count_at(piece, "index"), string_at(piece, "id") or ""
+        call = by_id.get((index, call_id))
         if call is None:
-            call = by_index[index] = []
+            call = by_index.get(index, [])
+            if (call_id or index is None) and _name_in(piece) and any(map(_name_in, call)):
+                call = []
+        if not call:
             calls.append(call)
+        by_index[index] = call
+        if call_id:
+            by_id[index, call_id] = call
         call.append(Pairs(pair for pair in piece if pair[0] != "index") if isinstance(piece, Pairs) else piece)
     return calls
+
+
+def _name_in(piece: object) -> object:
+    return member(piece, "function", "name")
 
 
 def _by_entry(pieces: list[object]) -> list[list[object]]:

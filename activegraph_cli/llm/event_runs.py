@@ -55,18 +55,18 @@ def joined(runs: list[Pairs]) -> list[Pairs]:
 
 def _as_one_event(run: Pairs) -> Pairs:
     columns: list[dict[str, Any]] = list(map(dict, member(run, "varies") or ()))
-    texts = {whole_in(column, "scalar"): text for column in columns if (text := _text_of(column))}
+    texts = {whole_in(column, "scalar"): text for column in columns if (text := _joined_strings(column))}
     first = Pairs(pair for pair in run if pair[0] not in ("times", "varies"))
     if not texts or '"name":' in dumps(first):  # each of those is a whole tool call
         return run
     keys = _keys(first)
-    if any(keys[whole_in(column, "scalar")].endswith("index") for column in columns):  # pieces of several texts
-        return run
+    if any(keys[whole_in(column, "scalar")].endswith(("index", "id")) for column in columns):
+        return run  # they may be pieces of several texts
     whole: Pairs = _filled(first, (texts.get(n, value) for n, value in enumerate(_scalars(first))))
     return whole
 
 
-def _text_of(column: dict[str, Any]) -> str:
+def _joined_strings(column: dict[str, Any]) -> str:
     """Its strings, joined. They are under `each` if some events have null there, as DeepSeek's do."""
     return column.get("text") or "".join(cell for cell in column.get("each", ()) if type(cell) is str)
 

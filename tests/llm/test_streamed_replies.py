@@ -179,6 +179,24 @@ OF_OTHER_HOSTS = {
     "calls with one index": chat(
         calls(call("a", "{}"), call("b", "{}")), calls(call("a", "{}", index=0)), calls(call("b", "{}", index=0))
     ),
+    "interleaved calls with only their ids": chat(
+        calls(call("a", '{"n":1}'), call("b", '{"n":2}')),
+        *map(calls, (call("a", '{"n"'), call("b", '{"n"'), arguments(":1}", id="a"), arguments(":2}", id="b"))),
+    ),
+    "a call whose id comes late": chat(
+        calls(call("a", "{}")), calls({"index": 0, "type": "function"}), calls(call("a", "{}", index=0))
+    ),
+    "an index that counts the chunks": completion(
+        [{"index": 2, "message": {"content": "Do not deploy"}, "finish_reason": "stop"}],
+        [
+            {"index": n, "delta": {"content": text}, "finish_reason": "stop" if n == 2 else None}
+            for n, text in enumerate(["Do", " not", " deploy"])
+        ],
+    ),
+    "one choice after the other": completion(
+        [{"index": n, "message": {"content": text}, "finish_reason": "stop"} for n, text in enumerate("ab")],
+        [{"index": n, "delta": {"content": text}, "finish_reason": "stop"} for n, text in enumerate("ab")],
+    ),
     "a repeated role and id": chat(
         calls(call("a", "{}")),
         {"role": "assistant"} | calls(call("a", "{", index=0)),
@@ -346,6 +364,11 @@ class TestLlm:
             assert sent["content"] == [thinking, redacted, {"type": "text", "text": text["text"]}, *uses]
         else:
             assert plain(sent) == case.whole["choices"][0]["message"]
+
+    def test_all_that_is_printed_is_recorded_though_the_index_counts_the_chunks(self, ag, model, run):
+        model.queue(streamed(ALL["an index that counts the chunks"].stream))
+        printed = [ag("llm", "--model", "m", "--provider", "openai", "--stream", "hi").out for _ in range(2)]
+        assert (printed, len(model.requests)) == (["Do not deploy\n"] * 2, 1)
 
     def test_half_of_a_tools_input_is_never_passed_on(self, ag, llm):
         blocks = tool_use("a", {"n": 1}, '{"n":1}'), tool_use("b", {}, '{"n":12')
