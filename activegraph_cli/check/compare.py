@@ -134,7 +134,7 @@ class RunComparison:
             spare[old[n][0]].append(n)
         for n, (name, step) in enumerate(new):
             place = pairs.get(n, spare[name].popleft() if n not in pairs and spare[name] else None)
-            # Identical calls got their answers, and identical creations their ids, in order. So they stay paired so.
+            # Calls and creations keep their first twins, since the replay gave them those twins' answers and ids.
             if step.event.type not in (*REQUESTS, "object.created"):
                 self.twins.pop(step.event.seq, None)
                 if place is not None:
@@ -271,7 +271,10 @@ class _Missing:
         return old
 
     def _most_similar(self, candidates: list[Step], new: Step, place: int) -> Step | None:
-        """Of equally similar steps it is the one in the new step's place, and that is all that counts after a while."""
+        """The candidate that is most like the new step. A tie goes to the one in the new step's place.
+
+        Comparing takes time, so after many choices the place alone decides.
+        """
         candidates.sort(key=lambda step: step.event.seq != place)
         self._choices += 1
         if len(candidates) < 2 or self._choices > _most_worded(new):

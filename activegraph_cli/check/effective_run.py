@@ -234,14 +234,18 @@ class EffectiveRun:
         self.by_operator = {event.seq for event in by_others if event.type in (*RULE_TYPES, APPLIED, REJECTED)}
         for _, events in self.settlements:
             self.by_operator.update(event.seq for event in events if events[0].seq in self.by_operator)
-        # A budget that stopped the script and was then raised: the replay runs in one attempt, and is not stopped.
+        # If the operator raised a budget that had stopped the script, the stop counts as the operator's event too.
+        # The replay runs in one attempt, so it would never write that stop itself.
         for event, then in pairwise(event for event, _ in self.steps if event.seq not in self.left):
             if (event.type, then.type) == (EXHAUSTED, "budget.set") and then.seq in self.by_operator:
                 self.by_operator.add(event.seq)
 
 
 def _renewed(history: History) -> Iterator[tuple[RecordedCall, RecordedCall]]:
-    """Each answer whose place --fresh gave to another, with that other. Outside scripts both count, so not there."""
+    """Each call that a script made again with --fresh, with the call that took its place.
+
+    Two calls that were both made outside any script are left out, since a check expects each of them.
+    """
     standing = history.standing()
     for call in history.calls.values():
         if call.ok and (again := standing[call.place]) is not call:

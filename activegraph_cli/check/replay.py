@@ -170,7 +170,7 @@ class Replay:
         return b"" if event.type in REQUESTS else self._identity.in_check(payload)
 
     def _not_written(self, by_script: bool) -> Iterator[tuple[Stored, bool, int | None]]:
-        """What only an earlier attempt wrote, and what calls' commands wrote, in the form that `Backfill.add` takes."""
+        """What only an earlier attempt wrote, and what calls' commands wrote, in the form that `backfill.add` takes."""
         effective = self._effective
         served: dict[tuple[str, bytes], list[int]] = defaultdict(list)
         for call in effective.calls:
