@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.jsontext import WHITE_SPACE, JsonError, Pairs, Raw, check_depth, parse, value_at
 from activegraph_cli.log.packing import MAX_DEPTH
-from activegraph_cli.log.values import MAX_NODE_CHARS
 
 if TYPE_CHECKING:
     from collections.abc import Collection
@@ -23,8 +22,6 @@ _COLON, _END = re.compile(f"{_SPACE}:{_SPACE}"), re.compile(rf"{_SPACE}\}}{_SPAC
 _AFTER_A_TURN = re.compile(rf"{_SPACE}(?:,(?={_SPACE}\{{)|(?=\]))")
 # As many conversations as may go on side by side, and the longest of which a copy is kept.
 _MAX_BEGINNINGS, _MAX_BEGINNING_CHARS = 32, 4 << 20
-# Past this the request might be stored as one piece, for which packing needs all of its turns.
-_MAX_REST_CHARS = MAX_NODE_CHARS // 2
 
 
 class Beginning(NamedTuple):
@@ -62,9 +59,10 @@ class Beginnings:
 
 
 class JsonBody:
-    """A request's text, with its `value` if that is a JSON object or array that can be packed.
+    """The text of a request or a response, with its `value` if that is a JSON object or array that can be packed.
 
-    `field` is the first of `turn_fields` that holds a list. If the body has a `beginning`, that list lacks its turns.
+    `field` is the first of `turn_fields` that holds a list. If the body has a `beginning`, the list holds only the
+    turns that come after it.
     """
 
     def __init__(self, text: str, turn_fields: Collection[str], beginning: Beginning | None = None) -> None:
@@ -91,7 +89,7 @@ class JsonBody:
     def _read_after(self, beginning: Beginning, turn_fields: Collection[str]) -> bool:
         """Read the text without the beginning's turns. Returns False if it has to be read whole."""
         text, after = self._text, _AFTER_A_TURN.match(self._text, len(beginning.text))
-        if not after or beginning.start + len(text) - after.end() > _MAX_REST_CHARS:
+        if not after:
             return False
         rest = text[: beginning.start + 1] + text[after.end() :]
         self.value = self._read(rest, turn_fields)
@@ -111,7 +109,7 @@ class JsonBody:
         return value if isinstance(value, (Pairs, list)) else None
 
 
-def text_of(content: bytes) -> str:
+def decoded(content: bytes) -> str:
     """Content as text, or nothing if it is not UTF-8."""
     try:
         return content.decode("utf-8-sig")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode
 
 from activegraph_cli.errors import shortened
-from activegraph_cli.gateway.body import JsonBody, text_of
+from activegraph_cli.gateway.body import JsonBody, decoded
 from activegraph_cli.jsontext import Pairs, dumps, parse
 from activegraph_cli.jsontext.access import string_at
 from activegraph_cli.jsontext.binary import as_field
 from activegraph_cli.llm.api import GENERATING, PREPARATION, api_at
 from activegraph_cli.log.calls import HTTP
-from activegraph_cli.redaction import in_bytes
+from activegraph_cli.redaction import in_bytes, marker_in
 from activegraph_cli.settings import MIN_SECRET_CHARS
 from activegraph_cli.steps.answers import Terms
 from activegraph_cli.steps.call import Call
@@ -58,7 +58,7 @@ class HttpRequest:
 
     def call(self, session: Session, run: Run, beginnings: Beginnings) -> Call:
         """Read its body, and make it a call. Which provider it goes to is no part of that, as with `llm`."""
-        text, context = text_of(self._client.content), (self._path, self.secrets)
+        text, context = decoded(self._client.content), (self._path, self.secrets)
         has_turns = self.generates or self._operation == PREPARATION
         beginning = beginnings.of(text, context) if has_turns else None
         if beginning and not session.values(run).has(beginning.name):  # its request was refused, or served under a mask
@@ -71,6 +71,7 @@ class HttpRequest:
         value = essentials.of_body(body.value) if has_turns and isinstance(body.value, Pairs) else body.value
         earlier = (("body", body.field), body.beginning.name) if body.beginning else None
         call = Call(session, run, HTTP, self.model, self._fields(value), Terms(), self.secrets, earlier)
+        call.marker = marker_in(self._path) or marker_in(text)
         if body.field and (name := string_at(parse(call.request.text), "body", body.field, "$list")):
             beginnings.add(body.as_beginning(context, name, essentials.numbers_after_turns), body.beginning)
         return call

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import shortened
-from activegraph_cli.gateway.body import JsonBody, text_of
+from activegraph_cli.gateway.body import JsonBody, decoded
 from activegraph_cli.jsontext import dumps, whole_in
 from activegraph_cli.jsontext.access import member
 from activegraph_cli.jsontext.binary import as_field, from_field
@@ -45,7 +45,7 @@ class Response:
     def fields(self, secrets: Mapping[str, str]) -> dict[str, object]:
         """The payload of its `llm.responded`, less the model. This also sets `usage`."""
         content = in_bytes(bytes(self.content), secrets)
-        body = None if self.stream or self.cut else JsonBody(text_of(bytes(self.content)), ()).value
+        body = None if self.stream or self.cut else JsonBody(decoded(bytes(self.content)), ()).value
         self.usage = self.stream.usage if self.stream else usage_in(body)
         error = self._error(body, content)
         fields: dict[str, object] = {"exit": 1, "error": shortened(error, _MAX_ERROR_CHARS)} if error else {"exit": 0}

@@ -63,10 +63,18 @@ class _Continuation:
         self.items = items
 
 
+class _AroundContinuation(Pairs):
+    """An object that holds such a list, at any depth."""
+
+    __slots__ = ()
+
+
 def _continued(value: Any, path: tuple[str, ...], name: str) -> Any:
     if not path:
         return _Continuation(name, value)
-    return Pairs((key, _continued(member, path[1:], name) if key == path[0] else member) for key, member in value)
+    return _AroundContinuation(
+        (key, _continued(member, path[1:], name) if key == path[0] else member) for key, member in value
+    )
 
 
 def packed_item(text: str, values: Values) -> str:
@@ -123,7 +131,8 @@ def _packed(value: object, values: Values, depth: int) -> str:
         if len(text) >= _MIN_LIST_CHARS and texts[0][0] == "{":
             return f'{{"$list":"{values.add_list(list(map(_printable, texts)))}"}}'
     if len(text) > MAX_NODE_CHARS:
-        return dumps({"$json": values.add_bytes(_printable(dumps(value)).encode())})
+        whole = _Unpacking(values).whole(text, 0) if type(value) is _AroundContinuation else dumps(value)
+        return dumps({"$json": values.add_bytes(_printable(whole).encode())})
     return text
 
 

@@ -16,7 +16,6 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.calls import Request, may_be_packed
 from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
-from activegraph_cli.redaction import marker_in
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
 from activegraph_cli.steps.stops import reason_to_stop
@@ -45,7 +44,8 @@ class Call:
     """One call on one run. `label` names its tool or its model, and `fields` are the rest of its request.
 
     `secrets` take the place of the session's, for a door that knows of more. `earlier` is for a door that has left the
-    stored beginning out of a list in `fields`. Once there is a response, `ctx` is that of the response.
+    stored beginning out of a list in `fields`. Such a door also sets `marker`, the first marker of a secret in all that
+    it sends. Once there is a response, `ctx` is that of the response.
 
     `answer` does it all. A door that cannot wait in a function uses `begin`, and then `finish` or `abandon`.
     """
@@ -65,13 +65,14 @@ class Call:
         self.ctx: str | None = None
         self._session = session
         self._run = run
-        self._label = label
         self._terms = terms
         self._scope = scope = Scope(session)
         around = scope.around(run)
         self._answers = scope.answers_on(run, around)
         self._writer = CallWriter(session, run, around, kind, label, secrets or session.settings.secrets)
         self.request = self._writer.prepare_request(fields, earlier)
+        self.marker = self._writer.marker
+        self._label = self._writer.label
         self._turn: Turn
         self._lock: AbstractContextManager[object] | None = None
         self._started = 0.0
@@ -217,7 +218,7 @@ class Call:
             raise DivergedError(f"offline, and no answer is recorded for the request {shown}")
 
     def _warn_of_markers(self) -> None:
-        if marker := marker_in(self._writer.as_given) or self._session.marker_in_variables:
+        if marker := self.marker or self._session.marker_in_variables:
             self._session.warn(
                 f"{self._label} is being sent {marker}, which a served call printed in the place of a secret; "
                 "read the secret from its variable, or get it with `call --fresh`"

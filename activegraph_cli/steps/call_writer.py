@@ -9,7 +9,7 @@ from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import TOOL, Request, label_of, may_be_packed
 from activegraph_cli.log.model import APPROVAL_REQUIRED, has_references
-from activegraph_cli.redaction import in_json, in_message
+from activegraph_cli.redaction import in_json, in_message, marker_in
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
@@ -38,38 +38,39 @@ def is_stored_whole(session: Session, run: Run, kind: Kind) -> bool:
 class CallWriter:
     """Writes one call's request and response, each after the values that it needs.
 
-    `as_given` is the request's text with its secrets still in it, and is never stored. `requested` is the receipt for
-    the request, once that is written.
+    Once the request is prepared, `label` has no secrets, and `marker` is the first marker of a secret that the request
+    came with. `requested` is the receipt for the request, once that is written.
     """
 
     def __init__(
         self, session: Session, run: Run, around: Around, kind: Kind, label: str, secrets: Mapping[str, str]
     ) -> None:
-        self.as_given = ""
+        self.marker = ""
         self.requested: Receipt | None = None
         self._began = session.caller.began()
         self._session = session
         self._run = run
         self._around = around
         self._kind = kind
-        self._label = label
+        self.label = label
         self._secrets = secrets
         self._values: Values | None = None
         self._opened: RunWriter | None = None
 
     def prepare_request(self, fields: dict[str, object], earlier: Earlier | None) -> Request:
         """The request as it would be stored. Nothing is written yet."""
-        fields = self._kind.request(self._label, fields)
-        text = self.as_given = dumps(fields)
-        if self._secrets and (text := in_json(text, self._secrets)) != self.as_given:
-            self._label = label_of(text)
-        stored = self._packed(text, fields if text == self.as_given else None, earlier)
+        fields = self._kind.request(self.label, fields)
+        text = as_given = dumps(fields)
+        self.marker = marker_in(as_given)
+        if self._secrets and (text := in_json(text, self._secrets)) != as_given:
+            self.label = label_of(text)
+        stored = self._packed(text, fields if text == as_given else None, earlier)
         if self._values and has_references(stored) and is_stored_whole(self._session, self._run, self._kind):
             from activegraph_cli.log.draft import check_size
             from activegraph_cli.log.packing import escaped
 
             stored, hint = escaped(text), "on a run with packs or --approve, AG_MAX_PAYLOAD sets the limit"
-            check_size(stored, f"the request of {self._label}", self._session.settings.max_payload, hint)
+            check_size(stored, f"the request of {self.label}", self._session.settings.max_payload, hint)
         return Request(stored, self._values)
 
     def write_request(self, request: Request, found: dict[str, object], idem: str | None, durable: bool) -> int:
@@ -82,16 +83,16 @@ class CallWriter:
             found[marks.LEAD_MS] = lead_ms
         kind, values = self._kind.request_type, self._lacking(request.text)
         receipt = self._writer.write_call_event(
-            kind, request.text, dumps(found), self._label, values, durable, None, idem
+            kind, request.text, dumps(found), self.label, values, durable, None, idem
         )
         if receipt.seq is None or receipt.seq != receipt.last_seq:  # its idem key is taken
-            raise BusyError(f"another process has just started this call to {self._label}", hint="try again")
+            raise BusyError(f"another process has just started this call to {self.label}", hint="try again")
         self.requested = receipt
         return receipt.seq
 
     def write_response(self, fields: dict[str, object], ctx: str) -> str:
         """Write a response with these fields. Returns its payload whole, with any secrets still in it."""
-        fields = {self._kind.label_field: self._label, **fields}
+        fields = {self._kind.label_field: self.label, **fields}
         if "error" in fields:
             fields["error"] = in_message(str(fields["error"]), self._secrets)
         whole = dumps(fields)
@@ -104,7 +105,7 @@ class CallWriter:
     def write_stored_response(self, payload: str, ctx: str | None) -> None:
         """Write a response whose payload is in its stored form already."""
         kind, values = self._kind.response_type, self._lacking(payload)
-        self._writer.write_call_event(kind, payload, ctx, self._label, values, True, self.requested)
+        self._writer.write_call_event(kind, payload, ctx, self.label, values, True, self.requested)
 
     def put_value(self, pieces: Iterable[bytes]) -> dict[str, object]:
         return self._session.values(self._run).put(pieces, self._writer.write_values)

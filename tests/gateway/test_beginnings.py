@@ -76,6 +76,27 @@ def test_only_new_turns_are_read_and_the_provider_is_still_sent_all(session, mon
     assert json.loads(request.asking_for_usage()) == second | {"stream_options": {"include_usage": True}}
 
 
+def test_so_it_is_with_a_request_so_long_that_it_is_stored_as_one_piece(session):
+    runs, beginnings = [lifecycle.start(session, "", None) for _ in range(2)], Beginnings()
+    turns = [OPENING, {"role": "user", "content": 'é\ud83d{"$list":' * 99, "$json": 1}]
+    for more in ({}, {"one": [SECRET] * 8000, "other": [SECRET] * 8000}, {}):
+        turns.append({"role": "user", "content": SECRET * 99})
+        text = json.dumps({"model": "m", "messages": turns} | more)
+        send(session, runs[0], beginnings, text)
+        send(session, runs[1], Beginnings(), text)
+    assert payloads(session, runs[0]) == payloads(session, runs[1])
+    assert '"body":{"$json":' in str(payloads(session, runs[0]))
+
+
+def test_a_marker_in_an_earlier_turn_is_warned_of_and_the_warning_holds_no_secret(session, monkeypatch):
+    run, beginnings, warnings = lifecycle.start(session, "", None), Beginnings(), []
+    monkeypatch.setattr(session, "warn", warnings.append)
+    turns = [OPENING, {"role": "user", "content": "use [REDACTED:TOKEN]"}]
+    for more in ([], [{"role": "user", "content": "go on"}]):
+        send(session, run, beginnings, json.dumps({"model": SECRET, "messages": turns + more}))
+    assert [text.partition(",")[0] for text in warnings] == ["[REDACTED:x-api-key] is being sent [REDACTED:TOKEN]"] * 2
+
+
 def test_a_beginning_that_a_run_lacks_is_not_used(session):
     beginnings, body = Beginnings(), {"model": "m", "messages": [OPENING]}
     send(session, lifecycle.start(session, "", None), beginnings, json.dumps(body))
