@@ -19,6 +19,7 @@ import pydantic
 import pytest
 from hypothesis import example, given, seed, settings
 from hypothesis import strategies as st
+from pydantic_core import core_schema
 from support.python_steps import agent_of, thrice
 from support.recorded import effects, events_of, only_run, warnings_in
 from support.scale import sized
@@ -355,6 +356,67 @@ def test_a_result_is_refused_if_its_secret_would_come_back_as_asterisks(result):
 def test_asterisks_that_hide_nothing_and_a_secret_that_its_model_shows_are_recorded():
     for result in (Open(held="**********"), OpenLogin(token=HUSH), OpenLogin(token="")):
         assert round_trip(type(result), result) == result
+
+
+class Ticket:
+    """A class of a library, which tells pydantic how to write it."""
+
+    def __init__(self, text):
+        self.text = str(text)
+
+    def __eq__(self, other):
+        return vars(self) == vars(other)
+
+    def __repr__(self):
+        return self.text
+
+    __hash__ = None
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_):
+        written = core_schema.plain_serializer_function_ser_schema(lambda ticket: ticket.text)
+        return core_schema.no_info_plain_validator_function(cls, serialization=written)
+
+
+def test_a_type_whose_serializer_has_no_annotation_is_recorded():
+    span = typing.Annotated[
+        range, pydantic.PlainValidator(lambda ends: range(*ends)), pydantic.PlainSerializer(lambda r: [r.start, r.stop])
+    ]
+    held = pydantic.create_model("Held", ticket=Ticket, span=span)
+    assert round_trip(held, result := held(ticket="T-1", span=[1, 3])) == result
+
+
+def test_a_string_stays_one_where_a_union_allows_it():
+    result = {"ref": ["2030-01-01"]}
+    assert round_trip(dict[str, list[date | str]], result) == result
+
+
+def test_a_models_infinities_come_back():
+    best = pydantic.create_model("Best", cost=float, gains=list[float | None])
+    assert round_trip(best, result := best(cost=math.inf, gains=[None, -math.inf])) == result
+
+
+def test_losing_a_private_attribute_is_warned_of():
+    class Page(pydantic.BaseModel):
+        _next: str | None = None
+
+    def fetch() -> Page: ...
+
+    warnings, page = [], Page()
+    page._next = "two"
+    assert Results("fetch", fetch, warnings.append).recorded(page)[1]._next is None
+    assert "comes back from the log as" in warnings[0]
+
+
+def test_a_set_is_sorted_wherever_its_model_puts_it():
+    class Mail(pydantic.BaseModel):
+        to: set[str]
+
+        @pydantic.model_serializer(mode="wrap")
+        def enveloped(self, inner):
+            return {"data": inner(self)}
+
+    assert json.loads(arguments_of(lambda a: 0, Mail(to=set("hgfedcba"))))["a"] == {"data": {"to": list("abcdefgh")}}
 
 
 def test_a_field_may_also_allow_what_cannot_be_recorded():

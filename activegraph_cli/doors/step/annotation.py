@@ -20,7 +20,7 @@ import warnings
 from collections import abc
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.doors.step.values import SEQUENCES, as_json, is_model
@@ -28,6 +28,7 @@ from activegraph_cli.jsontext.native import encoded, from_json
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+    from pydantic.json_schema import GenerateJsonSchema
 
 _SCALARS = (str, int, float, bool, type(None))
 _UNIONS = (typing.Union, types.UnionType)
@@ -74,13 +75,14 @@ def _filled_in(hint: Any, given: dict[Any, Any]) -> Any:
 class Annotation:
     """One type. `kind` is its class, without any parameters.
 
-    With `validates_models`, the values never were objects, so a model's validators are yet to have their effect.
+    With `was_plain_json`, the values never were objects. So a model's validators are yet to have their effect, and a
+    string is known to have been a string.
     """
 
-    def __init__(self, hint: Any, validates_models: bool = False) -> None:
+    def __init__(self, hint: Any, was_plain_json: bool = False) -> None:
         while typing.get_origin(hint) in _QUALIFIERS or isinstance(hint, typing.NewType):
             hint = getattr(hint, "__supertype__", None) or typing.get_args(hint)[0]
-        self._validates_models = validates_models
+        self._was_plain_json = was_plain_json
         self._hint = type(None) if hint is None else hint
         self.kind: Any = typing.get_origin(self._hint) or self._hint
 
@@ -133,13 +135,19 @@ class Annotation:
                 return chosen[0].build(value, class_name)
         # The script's own validators and constructors may raise anything.
         with suppress(Exception):
-            built = self._adapter.validate_json(encoded(value), by_name=True)
-            is_new_model = is_model(self.kind) and (self._validates_models or class_name == "dict")
+            built = self._validated(value)
+            is_new_model = is_model(self.kind) and (self._was_plain_json or class_name == "dict")
             if is_new_model or _has_json(built, value) or self._may_respell(value):
                 return built
         with suppress(Exception):
             return self._from_parts(value)
         return value
+
+    def _validated(self, value: Any) -> Any:
+        if self._was_plain_json:  # in JSON's mode, `date | str` would make a date of a string
+            with suppress(ValueError):
+                return self._adapter.validate_python(copy.deepcopy(value), by_name=True)
+        return self._adapter.validate_json(encoded(value), by_name=True)
 
     def _may_respell(self, value: object) -> bool:
         """Whether the adapter's value counts even if its JSON is another, as that of a time which `settle` gave is."""
@@ -191,7 +199,7 @@ class Annotation:
     def _schema(self) -> str:
         """The JSON Schema of what pydantic dumps for it, or "" if it has no JSON for it."""
         with warnings.catch_warnings(action="ignore"), suppress(Exception):
-            if schema := self._adapter.json_schema(mode="serialization"):
+            if schema := self._adapter.json_schema(mode="serialization", schema_generator=_schema_generator()):
                 return json.dumps(schema, default=str)
         return ""
 
@@ -216,7 +224,7 @@ class Annotation:
         return is_abstract or issubclass(self.kind, (abc.Sequence, abc.Set, abc.Mapping))
 
     def _part(self, hint: Any) -> Annotation:
-        return Annotation(hint, self._validates_models)
+        return Annotation(hint, self._was_plain_json)
 
     @cached_property
     def _parameters(self) -> list[Annotation]:
@@ -239,6 +247,19 @@ class Annotation:
         hints = _hints(kind, None, {kind.__name__: kind})
         given = dict(zip(getattr(kind, "__parameters__", ()), typing.get_args(self._hint), strict=False))
         return {name: self._part(_filled_in(hints.get(name, Any), given)) for name in names or hints}
+
+
+@cache
+def _schema_generator() -> type[GenerateJsonSchema]:
+    """Pydantic's, except that a serializer which does not say what it returns is trusted to return JSON."""
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Trusting(GenerateJsonSchema):
+        def ser_schema(self, schema: Any) -> Any:
+            described = super().ser_schema(schema)
+            return described or ({"title": "anything"} if schema["type"] == "function-plain" else described)
+
+    return Trusting
 
 
 def _has_json(built: object, value: object) -> bool:

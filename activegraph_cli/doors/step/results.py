@@ -22,7 +22,7 @@ class Results:
         self._has_warned = False
         hint = result_hint(function)
         self._annotation = Annotation(hint)
-        self._for_plain_json = Annotation(hint, validates_models=True)
+        self._for_plain_json = Annotation(hint, was_plain_json=True)
         if part := self._annotation.unrecordable_part():
             raise InvalidError(
                 f"{step} was not run: its result is annotated with {part}, which cannot be recorded",
@@ -72,6 +72,7 @@ class Results:
 
 def _is_same(one: object, other: object) -> bool:
     try:
-        return bool(one == other) or repr(one) == repr(other)  # NaN equals nothing
+        # NaN equals nothing. Otherwise a repr is not enough, since it leaves out a model's private attributes.
+        return bool(one == other) or ("nan" in repr(one).lower() and repr(one) == repr(other))
     except (ValueError, ArithmeticError):  # a signalling NaN cannot be compared
         return False

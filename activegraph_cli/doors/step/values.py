@@ -9,6 +9,7 @@ import math
 import os
 import sys
 from collections import abc, deque
+from contextlib import suppress
 from typing import Any
 
 from activegraph_cli.errors import InvalidError, quoted
@@ -17,6 +18,7 @@ from activegraph_cli.log.packing import MAX_DEPTH
 
 # What pydantic dumps for a secret.
 _ASTERISKS = "*" * 10
+_DUMPING = {"by_alias": False, "round_trip": True, "warnings": False}
 _SETS = (set, frozenset)
 SEQUENCES = (list, tuple, deque, *_SETS)
 
@@ -73,38 +75,49 @@ def _key(key: object, path: str) -> str:
 
 def _dumped(model: Any, path: str, is_result: bool) -> object:
     """What a model dumps, with its own serializers and its extra fields."""
-    options = {"by_alias": False, "round_trip": True, "warnings": False}
     try:
-        dump = json.loads(model.model_dump_json(**options))
+        dump = json.loads(model.model_dump_json(**_DUMPING))
     except ValueError:  # as for bytes that are not UTF-8
         try:
-            return model.model_dump(**options)
+            return model.model_dump(**_DUMPING)
         except (ValueError, TypeError) as fault:
             raise InvalidError(f"{path} is a {type(model).__name__} that JSON cannot hold: {fault}") from None
-    for part, original in _parts(dump, model):
-        if isinstance(part, list) and isinstance(original, _SETS) and not _has_fixed_hashes(original):
-            part.sort(key=lambda item: (_text_of(item), isinstance(item, str)))
-        elif is_result and _hides_secret(part, original):
-            raise InvalidError(f"{path} holds a {type(original).__name__}, which would come back as {quoted(part)}")
+    return _mended(dump, model, path, is_result)
+
+
+def _mended(dump: Any, value: Any, path: str, is_result: bool) -> object:
+    """Pydantic's dump of `value`, with its sets sorted. A result also keeps its infinities, and may hide no secret."""
+    if type(dump) is type(value) and not isinstance(dump, (dict, list)):
+        return dump
+    if getattr(value, "__pydantic_root_model__", False):
+        value = value.root
+    if is_result and dump is None and isinstance(value, float) and not math.isfinite(value):
+        return value
+    if is_result and _hides_secret(dump, value):
+        raise InvalidError(f"{path} holds a {type(value).__name__}, which would come back as {quoted(dump)}")
+    places: abc.Iterable[tuple[Any, object]] = ()
+    if isinstance(dump, dict) and is_record(value):
+        members = _members_of(value)
+        places = ((name, members[name]) for name in dump if name in members)
+    elif isinstance(dump, dict) and isinstance(value, abc.Mapping):
+        places = zip(dump, value.values(), strict=False)
+    elif isinstance(dump, list) and isinstance(value, SEQUENCES):
+        places = zip(range(len(dump)), value, strict=False)
+    for place, inner in places:
+        dump[place] = _mended(dump[place], inner, path, is_result)
+    if isinstance(dump, list) and isinstance(value, _SETS) and not _has_fixed_hashes(value):
+        dump.sort(key=lambda item: (_text_of(item), isinstance(item, str)))
     return dump
 
 
-def _parts(dump: object, value: Any) -> abc.Iterator[tuple[object, Any]]:
-    """Each part of the dump of `value`, with what it was made from. A part comes after those within it."""
-    if getattr(value, "__pydantic_root_model__", False):
-        value = value.root
-    pairs: abc.Iterable[tuple[object, object]] = ()
-    if isinstance(dump, dict) and is_record(value):
-        extra = getattr(value, "__pydantic_extra__", None) or {}
-        pairs = ((member, extra.get(name, getattr(value, name, None))) for name, member in dump.items())
-    elif isinstance(dump, dict) and isinstance(value, abc.Mapping):
-        pairs = zip(dump.values(), value.values(), strict=False)
-    elif isinstance(dump, list) and isinstance(value, SEQUENCES):
-        pairs = zip(dump, value, strict=False)
-    for inner_dump, inner_value in pairs:
-        if inner_value is not None and type(inner_value) not in (str, int, float, bool):
-            yield from _parts(inner_dump, inner_value)
-    yield dump, value
+def _members_of(record: Any) -> dict[str, object]:
+    """The values of a dataclass or a model, by the names that its dump gives them."""
+    if not is_model(type(record)):
+        return {field.name: getattr(record, field.name, None) for field in dataclasses.fields(record)}
+    if record.__pydantic_decorators__.model_serializers:  # it may have moved its fields
+        with suppress(ValueError, TypeError):
+            return dict(record.model_dump(**_DUMPING))
+    return {**vars(record), **(record.__pydantic_extra__ or {})}
 
 
 def _hides_secret(dump: object, value: Any) -> bool:
