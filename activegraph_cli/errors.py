@@ -5,6 +5,8 @@ from __future__ import annotations
 # What ends a shortened text in a message. Redaction looks for it, to find a secret that was cut in two.
 CUT_MARK = "..."
 
+DAMAGE_HINT = "`active-graph verify --all` checks the store, and `restore` puts a backup in its place"
+
 
 class Error(Exception):
     """Anything else; also a check that found a problem."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 
 from activegraph_cli.caller import NeedsProcess
-from activegraph_cli.errors import DamagedError, DivergedError, Error, HeldError, InvalidError, shortened
+from activegraph_cli.errors import DAMAGE_HINT, DamagedError, DivergedError, Error, HeldError, InvalidError, shortened
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
@@ -183,7 +183,7 @@ class Call:
         if answer and answer.hash != sha3(answer.payload.encode()):
             raise DamagedError(
                 f"the recorded answer of {self._label}, seq {answer.seq} of run {self._run.id}, is damaged",
-                hint="`active-graph verify --all` checks the store, and `restore` puts a backup in its place",
+                hint=DAMAGE_HINT,
             )
         return answer
 

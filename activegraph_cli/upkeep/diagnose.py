@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import UNREADABLE, DamagedError, Error, StorageError
+from activegraph_cli.errors import DAMAGE_HINT, UNREADABLE, DamagedError, Error, StorageError
 from activegraph_cli.log.sqlite.files import LOCAL
 from activegraph_cli.upkeep.audit import Audit
 from activegraph_cli.upkeep.projection_audit import projection_problems
@@ -14,18 +14,17 @@ if TYPE_CHECKING:
 
 
 def damage_in(session: Session) -> Error | None:
-    hint = "`active-graph verify --all` checks the store, and `restore` puts a backup in its place"
     try:
         session.close()
         if not session.settings.url:
             if problems := Audit(session.sqlite_log(), lambda *_: None).problems(LOCAL):
-                return DamagedError(str(problems[0]["message"]), hint=hint)
+                return DamagedError(str(problems[0]["message"]), hint=DAMAGE_HINT)
         if problems := projection_problems(session):
             return DamagedError(str(problems[0]["message"]), hint="run the command again")
     except StorageError as error:
         return error
     except UNREADABLE as cause:
-        return DamagedError(f"the store in {session.folder} is damaged: {cause!r}", hint=hint)
+        return DamagedError(f"the store in {session.folder} is damaged: {cause!r}", hint=DAMAGE_HINT)
     except (Error, OSError):
         pass
     return None

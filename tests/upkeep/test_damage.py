@@ -170,6 +170,15 @@ def test_a_damaged_status_is_not_taken_for_the_end_of_a_run(ag, run):
     assert ag("verify", "--all", status=1).json["problems"][0]["kind"] == "integrity"
 
 
+def test_a_damaged_index_does_not_send_an_event_to_another_run(ag):
+    runs = [ag("run-start").json["run"] for _ in range(3)]
+    # An entry of the index is the sizes of its two fields, the run's id, and the number of its row.
+    entry = b"-\x01" + runs[2].encode()
+    replace_bytes(ag.store / CATALOG, entry + b"\x03", entry + b"\x02")
+    assert "is damaged" in ag("emit", "--run", runs[2], "--type", "x.a", "--payload", "{}", status=5).message
+    assert len(ag("events", "--run", runs[1]).lines) == 1
+
+
 def test_verify_notices_a_changed_table_of_the_projection(ag, run):
     ag.emit("object.created", {"kind": "a"})
     graph = ag("graph").out
