@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
 
 _PAGE_SEQS = 500
+_PAST_WATERMARK = "SELECT 1 FROM {} t LEFT JOIN watermarks w USING (rid) WHERE t.seq > coalesce(w.seq, 0) LIMIT 1"
 _DEFINITIONS = "SELECT sql FROM sqlite_schema"
 _FOLDED = {"objects": "seq, id", "edges": "seq, src, kind, dst", "firings": "seq"}
 
@@ -38,6 +39,9 @@ def projection_problems(session: Session) -> list[dict[str, object]]:
 def _fault(session: Session, kept: Database) -> str | None:
     if fault := file_copies.integrity_fault(kept):
         return fault
+    for table in _FOLDED:
+        if kept.one(_PAST_WATERMARK.format(table)):
+            return f"it has {table} from events that it would fold in again"
     with (
         scratch.folder() as folder,
         closing(Projection(session.log, folder, session.settings, lambda *_: None)) as fresh,

@@ -187,6 +187,30 @@ def test_verify_notices_a_changed_table_of_the_projection(ag, run):
     assert (ag("graph").out, ag("verify", "--all").json["ok"]) == (graph, True)
 
 
+@pytest.mark.parametrize("change", ["rid = 6", "seq = 1"])
+def test_verify_notices_a_projection_that_has_lost_its_place_in_a_run(ag, run, change):
+    ag.emit("object.created", {"kind": "a"})
+    graph = ag("graph").out
+    with Database(str(ag.store / PROJECTION)) as projection:
+        projection.run(f"UPDATE watermarks SET {change}")
+    assert ag("verify", "--all", status=1).json["problems"][0]["kind"] == "projection"
+    assert ag("graph").out == graph
+
+
+def test_an_event_whose_type_differs_from_its_index_is_not_shown(ag):
+    ag("exec", "--", "active-graph", "call", "--name", "pay", "--", "true")
+    with Database(str(ag.store / segment(1))) as events:
+        (page,) = events.one("SELECT rootpage FROM sqlite_schema WHERE name = 'idx_re_type'")
+        index = slice((page - 1) * 8192, page * 8192)
+        as_it_was = (ag.store / segment(1)).read_bytes()[index]
+        events.run("UPDATE run_events SET tid = 4 WHERE seq = 2")
+    content = bytearray((ag.store / segment(1)).read_bytes())
+    content[index] = as_it_was
+    (ag.store / segment(1)).write_bytes(content)
+    for command in ("calls", "show"):
+        assert "is damaged" in ag(command, status=5).message
+
+
 def test_a_response_that_is_no_longer_json_is_named(ag):
     ag("exec", "--", "active-graph", "call", "--name", "city", "--", "printf", "%s%s", "Os", "lo")
     replace_bytes(ag.store / segment(1), b"GOslo", b"COslo")  # in JSONB, a text of four bytes becomes a number

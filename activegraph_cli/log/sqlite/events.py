@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import chain
 
-from activegraph_cli.errors import DamagedError, NotFoundError
+from activegraph_cli.errors import DAMAGE_HINT, DamagedError, NotFoundError
 from activegraph_cli.log.model import END, TYPE_IDS, VALUE, Event
 from activegraph_cli.log.sqlite import vocabulary
 
@@ -64,7 +64,11 @@ class SqliteEvents:
             return
         for part in slices:
             for page in self._pages(run, part, _COLUMNS, condition):
-                yield self._events(part.segment, page)
+                events = self._events(part.segment, page)
+                if types is not None and not {event.type for event in events}.issubset(types):
+                    path = self._files.path(part.segment)
+                    raise DamagedError(f"{path} is damaged: an event's type differs from its index", hint=DAMAGE_HINT)
+                yield events
 
     def at(self, run: Run, seq: int) -> Event:
         for part in run.slices:
