@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING
 
+from activegraph_cli.errors import DAMAGE_HINT, DamagedError, InvalidError
 from activegraph_cli.graph.checkpoints import Checkpoints
 from activegraph_cli.inspection.calls import FAILED, OK, RUNNING, UNANSWERED
 
@@ -54,7 +56,7 @@ class Overview:
         checkpoints = Checkpoints(session.projection, calls.run, "calls", calls.until)
         kept = _Kept(**json.loads(checkpoints.figures or "{}"))
         self.totals, still_open = Totals(**kept.totals), []
-        for call in _chained(calls, kept.open, checkpoints.seq):
+        for call in chain(_found_again(calls, kept.open), calls.after(checkpoints.seq)):
             if call.is_final:
                 self.totals.add(call)
                 kept.failed += [call.seq] * (call.outcome == FAILED)
@@ -62,13 +64,16 @@ class Overview:
                 still_open.append(call.seq)
         checkpoints.offer(calls.until, json.dumps(vars(_Kept(asdict(self.totals), kept.failed, still_open))))
         self.running, self.without_answer = list[int](), kept.failed
-        for call in map(calls.at, still_open):
+        for call in _found_again(calls, still_open):
             self.totals.add(call)
             if call.outcome != OK:
                 (self.running if call.outcome == RUNNING else self.without_answer).append(call.seq)
         self.without_answer.sort()
 
 
-def _chained(calls: Calls, open_seqs: list[int], after: int) -> Iterator[LoggedCall]:
-    yield from map(calls.at, open_seqs)
-    yield from calls.after(after)
+def _found_again(calls: Calls, seqs: list[int]) -> Iterator[LoggedCall]:
+    """The calls that an earlier reading found at these seqs."""
+    try:
+        yield from map(calls.at, seqs)
+    except InvalidError as error:
+        raise DamagedError(f"the store is damaged: {error.message}", hint=DAMAGE_HINT) from None

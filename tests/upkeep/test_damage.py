@@ -1,5 +1,6 @@
 """Damaged files, disks that take no writes, and what killed commands leave behind."""
 
+import itertools
 import os
 import random
 import re
@@ -209,6 +210,21 @@ def test_an_event_whose_type_differs_from_its_index_is_not_shown(ag):
     (ag.store / segment(1)).write_bytes(content)
     for command in ("calls", "show"):
         assert "is damaged" in ag(command, status=5).message
+
+
+def test_no_damage_to_a_seq_makes_reading_endless_or_blames_the_user(ag):
+    store = Builder(ag.store)
+    parent = store.run("parent", count=1)
+    runs = [parent, store.run("fork", parent=(parent, 3), end=False, count=1)]
+    sound = (ag.store / segment(1)).read_bytes()
+    # The row of a request to a model has its seq, the type 6, and then an object whose first key is "model".
+    places = [found.start() for found in re.finditer(rb"[\x03\x05]\x06\xcc.Wmodel", sound, re.DOTALL)]
+    assert len(places) == 2
+    for place, bit in itertools.product(places, range(5)):
+        copy = shutil.copytree(ag.store, ag.cwd / f"copy-{place}-{bit}")
+        (copy / segment(1)).write_bytes(sound[:place] + bytes([sound[place] ^ 1 << bit]) + sound[place + 1 :])
+        assert call(copy, "verify", "--all", status=None).status
+        answers(copy, runs)
 
 
 def test_a_response_that_is_no_longer_json_is_named(ag):
