@@ -227,6 +227,14 @@ def test_no_damage_to_a_seq_makes_reading_endless_or_blames_the_user(ag):
         answers(copy, runs)
 
 
+def test_a_last_seq_that_is_damaged_into_a_huge_one_is_not_counted_up_to(ag, run):
+    ag("run-end")
+    # The last row's header: its own size, the rid 1, and then the sizes of the seq and the type, a byte each.
+    replace_bytes(ag.store / segment(1), b"\x12\x09\x01\x01\x09\x00", b"\x12\x09\x05\x01\x09\x00")
+    for command in ("graph", "stats"):
+        assert "seg-000001.db" in ag(command, status=5).message
+
+
 def test_a_response_that_is_no_longer_json_is_named(ag):
     ag("exec", "--", "active-graph", "call", "--name", "city", "--", "printf", "%s%s", "Os", "lo")
     replace_bytes(ag.store / segment(1), b"GOslo", b"COslo")  # in JSONB, a text of four bytes becomes a number

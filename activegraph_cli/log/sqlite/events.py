@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Collection, Iterator
     from typing import Any
 
+    from activegraph_cli.db.database import Database
     from activegraph_cli.log.interface import StoredRow
     from activegraph_cli.log.model import Run, Slice
     from activegraph_cli.log.sqlite.files import Files
@@ -37,6 +38,15 @@ _SEQS_PER_PAGE = 2000
 _MAX_MERGED_TYPES = 100
 
 
+def last_seq(segment: Database, rid: int) -> int:
+    """The seq of a run's last own event, or 0.
+
+    Asking for the last column too makes SQLite check the row's layout. A damaged one could give a seq in the trillions,
+    and readers would work their way up to it.
+    """
+    return int(segment.value("SELECT seq, ts_ms FROM run_events WHERE rid = ? ORDER BY seq DESC LIMIT 1", rid) or 0)
+
+
 class SqliteEvents:
     """The `Events` of a SQLite store, read from its segments."""
 
@@ -47,8 +57,7 @@ class SqliteEvents:
 
     def head(self, run: Run) -> int:
         own = run.own
-        last = self._files.segment(own.segment).value("SELECT max(seq) FROM run_events WHERE rid = ?", own.rid)
-        return min(int(last or own.after), run.horizon)
+        return min(last_seq(self._files.segment(own.segment), own.rid) or own.after, run.horizon)
 
     def read(
         self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.marks import SETTLED
 from activegraph_cli.log.sqlite import rollups
-from activegraph_cli.log.sqlite.events import PAYLOAD
+from activegraph_cli.log.sqlite.events import PAYLOAD, last_seq
 from activegraph_cli.log.usage import Tally, Usage
 
 TYPE_CHECKING = False
@@ -84,9 +84,9 @@ def segment_usage(files: Files, types: Vocabulary, seg_id: int, segment: Databas
     )
     for rid, after, status in runs:
         if status != "purged":
-            _count(segment, types, rid, after, _last_seq(segment, rid), usage)
+            _count(segment, types, rid, after, last_seq(segment, rid), usage)
     usage.blobs = segment.value("SELECT count(*) FROM blobs")
-    if tombstoned := [rid for rid, _, status in runs if status == "purged" and _last_seq(segment, rid)]:
+    if tombstoned := [rid for rid, _, status in runs if status == "purged" and last_seq(segment, rid)]:
         usage.blobs -= segment.value(
             "SELECT count(*) FROM (SELECT body_ref FROM run_events WHERE rid IN (SELECT value FROM json_each(?1))"
             " EXCEPT SELECT body_ref FROM run_events WHERE rid NOT IN (SELECT value FROM json_each(?1)))"
@@ -94,10 +94,6 @@ def segment_usage(files: Files, types: Vocabulary, seg_id: int, segment: Databas
             dumps(tombstoned),
         )
     return usage
-
-
-def _last_seq(segment: Database, rid: int) -> int:
-    return segment.value("SELECT max(seq) FROM run_events WHERE rid = ?", rid) or 0
 
 
 def _count(segment: Database, types: Vocabulary, rid: int, after: int, until: int, usage: Usage) -> None:
