@@ -119,6 +119,11 @@ BY_STATUS = (
 )
 
 
+def damaged(what: str, how: str) -> DamagedError:
+    """The error for a store, or one of its files, that holds what no sound one does."""
+    return DamagedError(f"{what} is damaged: {how}", hint=DAMAGE_HINT)
+
+
 def with_status(status: int) -> type[Error]:
     """The kind of error that has this exit status."""
     return next((kind for kind in BY_STATUS if kind.status == status), Error)

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import DAMAGE_HINT, DamagedError, InvalidError
+from activegraph_cli.errors import InvalidError, damaged
 from activegraph_cli.graph.checkpoints import Checkpoints
 from activegraph_cli.inspection.calls import FAILED, OK, RUNNING, UNANSWERED
 
@@ -76,4 +76,4 @@ def _found_again(calls: Calls, seqs: list[int]) -> Iterator[LoggedCall]:
     try:
         yield from map(calls.at, seqs)
     except InvalidError as error:
-        raise DamagedError(f"the store is damaged: {error.message}", hint=DAMAGE_HINT) from None
+        raise damaged("the store", error.message) from None

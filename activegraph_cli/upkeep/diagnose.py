@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import DAMAGE_HINT, UNREADABLE, DamagedError, Error, StorageError
+from activegraph_cli.errors import DAMAGE_HINT, UNREADABLE, DamagedError, Error, StorageError, damaged
 from activegraph_cli.log.sqlite.files import LOCAL
 from activegraph_cli.upkeep.audit import Audit
 from activegraph_cli.upkeep.projection_audit import projection_problems
@@ -24,7 +24,7 @@ def damage_in(session: Session) -> Error | None:
     except StorageError as error:
         return error
     except UNREADABLE as cause:
-        return DamagedError(f"the store in {session.folder} is damaged: {cause!r}", hint=DAMAGE_HINT)
+        return damaged(f"the store in {session.folder}", repr(cause))
     except (Error, OSError):
         pass
     return None

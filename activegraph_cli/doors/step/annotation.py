@@ -257,7 +257,9 @@ def _schema_generator() -> type[GenerateJsonSchema]:
     class Trusting(GenerateJsonSchema):
         def ser_schema(self, schema: Any) -> Any:
             described = super().ser_schema(schema)
-            return described or ({"title": "anything"} if schema["type"] == "function-plain" else described)
+            if not described and schema["type"] == "function-plain":
+                return {"title": "anything"}
+            return described
 
     return Trusting
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import chain
 
-from activegraph_cli.errors import DAMAGE_HINT, DamagedError, NotFoundError
+from activegraph_cli.errors import DamagedError, NotFoundError, damaged
 from activegraph_cli.log.model import END, TYPE_IDS, VALUE, Event
 from activegraph_cli.log.sqlite import vocabulary
 
@@ -75,7 +75,7 @@ class SqliteEvents:
             for page in self._pages(run, part, _COLUMNS, condition):
                 events = self._events(part.segment, page)
                 if types is not None and not {event.type for event in events}.issubset(types):
-                    raise self._damaged(part, "an event's type differs from its index")
+                    raise damaged(self._files.path(part.segment), "an event's type differs from its index")
                 yield events
 
     def at(self, run: Run, seq: int) -> Event:
@@ -201,7 +201,7 @@ class SqliteEvents:
                     raise NotFoundError(f"run {run.id} was purged while it was being read")
                 return
             if not after < page[-1][0] <= part.until:  # or else the pages might never end
-                raise self._damaged(part, "its events are out of order")
+                raise damaged(self._files.path(part.segment), "its events are out of order")
             after = page[-1][0]
             yield page
 
@@ -213,9 +213,6 @@ class SqliteEvents:
             )
             for seq, tid, aid, cause, ctx, digest, asked, link, ts_ms, payload in page
         ]
-
-    def _damaged(self, part: Slice, how: str) -> DamagedError:
-        return DamagedError(f"{self._files.path(part.segment)} is damaged: {how}", hint=DAMAGE_HINT)
 
     def _lost(self, seg_id: int, seq: int) -> str:
         raise DamagedError(f"cannot open {self._files.path(seg_id)}: the payload of seq {seq} is missing")

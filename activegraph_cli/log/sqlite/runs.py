@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.errors import DAMAGE_HINT, DamagedError, Error, NotFoundError, PurgedError, StorageError, quoted
+from activegraph_cli.errors import Error, NotFoundError, PurgedError, StorageError, damaged, quoted
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.log.model import END, NOTES_KEY, STATUSES, TYPE_IDS, Run, new_run_ids, now_ms
 
@@ -55,7 +55,7 @@ class SqliteRuns:
     def get(self, run_id: str, alone: bool = False) -> Run:
         family = self._files.catalog.rows(_RUN, run_id)
         if family and family[0][1] != run_id:
-            raise self._damaged(f"its index leads from run {run_id} to another")
+            raise damaged(self._files.catalog.path, f"its index leads from run {run_id} to another")
         # The recursion needs a temporary table, which costs more than an append.
         if family and family[0][5] and not alone:
             family = self._files.catalog.rows(_FAMILY, run_id)
@@ -73,7 +73,7 @@ class SqliteRuns:
     def listed_status(self, run: Run) -> str:
         (status,) = self._files.catalog.one("SELECT status FROM runs WHERE rid = ?", run.rid) or ("purged",)
         if status not in STATUSES:
-            raise self._damaged(f"run {run.id} has the status {quoted(status)}")
+            raise damaged(self._files.catalog.path, f"run {run.id} has the status {quoted(status)}")
         return str(status)
 
     def status(self, run: Run) -> str:
@@ -99,7 +99,7 @@ class SqliteRuns:
         sql, low, high, size = f"{_SUMMARIES} {'DESC' * newest_first} LIMIT ?5", 0, END, _FIRST_PAGE_RUNS
         while page := self._files.catalog.rows(sql, low, status, tag, high, size):
             if not all(low <= row[0] <= high for row in page):  # or else the pages would never end
-                raise self._damaged("its runs are out of order")
+                raise damaged(self._files.catalog.path, "its runs are out of order")
             yield from (summary for summary in map(self._summary, page) if status in (None, summary["status"]))
             low, high = (low, page[-1][0] - 1) if newest_first else (page[-1][0] + 1, high)
             size = _PAGE_RUNS
@@ -196,9 +196,6 @@ class SqliteRuns:
 
             add_segment(self._files)
         return is_full
-
-    def _damaged(self, how: str) -> DamagedError:
-        return DamagedError(f"{self._files.catalog.path} is damaged: {how}", hint=DAMAGE_HINT)
 
     def _segment_for_new_run(self) -> int:
         self._files.require_current()
