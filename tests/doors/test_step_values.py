@@ -398,6 +398,7 @@ def test_a_models_infinities_come_back():
 
 def test_losing_a_private_attribute_is_warned_of():
     class Page(pydantic.BaseModel):
+        tenant: str = "finance"
         _next: str | None = None
 
     def fetch() -> Page: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,9 @@ from activegraph_cli.doors.step.values import as_json, is_record
 from activegraph_cli.errors import InvalidError, shortened
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.jsontext.native import encoded, from_json, is_plain
+
+# As a float, a complex number and a Decimal show it.
+_NAN = re.compile(r"\b(?:nanj?|s?NaN)\b")
 
 
 class Results:
@@ -73,6 +77,6 @@ class Results:
 def _is_same(one: object, other: object) -> bool:
     try:
         # NaN equals nothing. Otherwise a repr is not enough, since it leaves out a model's private attributes.
-        return bool(one == other) or ("nan" in repr(one).lower() and repr(one) == repr(other))
+        return bool(one == other) or ((shown := repr(one)) == repr(other) and bool(_NAN.search(shown)))
     except (ValueError, ArithmeticError):  # a signalling NaN cannot be compared
         return False
