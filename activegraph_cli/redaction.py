@@ -19,6 +19,21 @@ _LONGEST_SPELLING = 26
 # Not `functools.cache`, whose import costs start-up time.
 _compiled: dict[str, re.Pattern[str]] = {}
 _MAX_COMPILED = 64
+_SECRET_WORDS = frozenset(
+    (
+        "token",
+        "secret",
+        "password",
+        "passwd",
+        "pass",
+        "passphrase",
+        "credential",
+        "credentials",
+        "auth",
+        "authorization",
+    )
+) | {"cookie", "bearer", "jwt", "dsn"}
+_KINDS_OF_KEY = ("api", "access", "private", "signing", "encryption", "license", "master", "service", "subscription")
 
 
 def in_text(text: str, secrets: Mapping[str, str]) -> str:
@@ -136,3 +151,17 @@ def passwords_in(url: str) -> set[str]:
     spelled = [user.partition(":")[2]]
     spelled += [part.removeprefix("password=") for part in query.split("&") if part.startswith("password=")]
     return {*spelled, *map(unquote, spelled)} - {""}
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether the name of a variable, an attribute or an option says that its value is a credential."""
+    spaced, before = "", ""
+    for char in name:
+        is_new_word = char.isupper() and before.islower()
+        spaced += (" " if is_new_word else "") + (char.lower() if char.isalpha() else " ")
+        before = char
+    words = spaced.split()
+    if len(words) > 1 and words[-1] == "key":  # but not an idempotency key, a cache key or a sort key
+        return words[-2] in _KINDS_OF_KEY or not _SECRET_WORDS.isdisjoint(words)
+    # Only the last word says what a thing is: a token's count or a password's file is no secret.
+    return bool(words) and (words[-1] in _SECRET_WORDS or words[-1].endswith(("password", "apikey")))
