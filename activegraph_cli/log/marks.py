@@ -40,6 +40,12 @@ STEP_ID = "step_id"
 KEPT_FAILURES = "kept_failures"
 # The run's masks, if one of them matches in the request. An approval then covers what they match.
 MASKS = "masks"
+# In a Python script that has several threads or processes, the one that made it. It holds only within one attempt.
+WORKER, MAIN_WORKER = "worker", "main"
+# A word for what its worker was busy with, by which identical requests find their own answers again.
+ERRAND = "errand"
+# True if the request names all of its surroundings, so that one which it lacks is known not to have been there.
+SURROUNDED = "surrounded"
 
 # On a response.
 # True if a person gave it, with `settle` or `fork --answer`.
@@ -66,8 +72,9 @@ REACT, ROUND = "react", "round"
 JOBS, MAX_ROUNDS = "jobs", "max_rounds"
 
 _ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK))
+_ON_REQUESTS = {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS, WORKER, ERRAND, SURROUNDED}
 _BY_TYPE = {
-    **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS}),
+    **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS),
     "llm.responded": _ON_ANY_EVENT | {SETTLED},
     "tool.responded": _ON_ANY_EVENT | {SETTLED, READ_STDIN, PIPE_ENDED},
     **dict.fromkeys(("behavior.started", "behavior.completed"), _ON_ANY_EVENT | {REACT, ROUND, JOBS, MAX_ROUNDS}),

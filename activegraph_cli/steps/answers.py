@@ -25,11 +25,20 @@ if TYPE_CHECKING:
 
 
 class Terms:
-    """How a call is to be served or made: the options --fresh, --offline, --once and --ok-exit."""
+    """How a call is to be served or made: the options --fresh, --offline, --once and --ok-exit.
+
+    `worker` says who asks: the marks `worker` and `errand`, as far as the door knows them.
+    """
 
     def __init__(
-        self, fresh: bool = False, offline: bool = False, once: bool = False, ok_exit: tuple[int, ...] = ()
+        self,
+        fresh: bool = False,
+        offline: bool = False,
+        once: bool = False,
+        ok_exit: tuple[int, ...] = (),
+        worker: tuple[str, str] = ("", ""),
     ) -> None:
+        self.worker = worker
         self.fresh = fresh
         self.offline = offline
         self.once = once
@@ -97,6 +106,9 @@ class Answers:
         found = {marks.CALL: self.number, **turn.marks}
         if turn.step_id:
             found[marks.STEP_ID] = turn.step_id
+        for name, word in zip((marks.WORKER, marks.ERRAND), turn.terms.worker, strict=True):
+            if word:
+                found[name] = word
         if masks := self.identity.masks_in(turn.request.text):
             found[marks.MASKS] = masks
         # The response's sync covers the request. But with --once, even a power cut must not hide that it was started.

@@ -1,0 +1,100 @@
+"""Which of a script's workers is taking a step, and what that worker is busy with.
+
+Workers that make the same request reach it in an order that is chance. What tells them apart at each attempt is not
+their thread or their process, which a pool hands out as it likes, but the values that their code is working on.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import zlib
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from activegraph_cli.doors.step import forks
+from activegraph_cli.log.marks import MAIN_WORKER
+from activegraph_cli.redaction import is_secret_name
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType
+
+_LIBRARIES = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "<frozen")
+_MAX_FRAMES, _MAX_MEMBERS, _MAX_CHARS = 6, 16, 200
+
+
+class Worker(NamedTuple):
+    """The marks `worker` and `errand` of a request. Both are empty where the script does one thing at a time."""
+
+    name: str
+    errand: str
+
+
+_ALONE = Worker("", "")
+
+
+def this_worker() -> Worker:
+    if threading.current_thread() is not threading.main_thread() or forks.is_child():
+        return Worker(str(threading.get_native_id()), _errand())
+    if _has_company():
+        return Worker(MAIN_WORKER, _errand())
+    loops = sys.modules.get("asyncio.events")
+    return Worker("", _errand()) if loops and loops._get_running_loop() else _ALONE
+
+
+def _has_company() -> bool:
+    """Whether the main thread has started threads or processes that may be taking steps too."""
+    if forks.has_children():
+        return True
+    if threading.active_count() == 1:
+        return False
+    return sum(not (thread.daemon or thread.name.startswith("active-graph")) for thread in threading.enumerate()) > 1
+
+
+def _errand() -> str:
+    """Two short hashes in one word: of the arguments of the script's own functions on the stack, and of their locals.
+
+    The second tells more workers apart, and is more likely to hold something that is new at each attempt.
+    """
+    arguments: list[object] = []
+    others: list[object] = []
+    frames_left = _MAX_FRAMES
+    frame: FrameType | None = sys._getframe()
+    while frame and frames_left:
+        code = frame.f_code
+        if code.co_name in ("worker", "_process_worker") and code.co_filename.startswith(_LIBRARIES):
+            # A process pool numbers its items, and may call a step with no function of the script's in between.
+            names = frame.f_locals
+            others += [names.get("job"), names.get("i"), getattr(names.get("call_item"), "work_id", None)]
+        elif code.co_name != "<module>" and not _is_library(code.co_filename):
+            frames_left -= 1
+            parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            arguments.append(code.co_name)
+            for name, value in frame.f_locals.items():
+                (arguments if name in parameters else others).extend(_telling(name, value))
+        frame = frame.f_back
+    if not arguments:
+        others.append(threading.current_thread().name)
+    return "".join(f"{zlib.crc32(ascii(values).encode()) >> 8:06x}" for values in (arguments, others))
+
+
+def _is_library(path: str) -> bool:
+    return path.startswith(_LIBRARIES) or "-packages/" in path
+
+
+def _telling(name: object, value: object, is_member: bool = False) -> Iterator[object]:
+    """The strings and whole numbers of a value. A float is often a time, and a list is often filled by others."""
+    if type(value) is int or type(value) is str:
+        if not is_secret_name(str(name)):
+            yield value[:_MAX_CHARS] if type(value) is str else value % 2**64
+    elif not is_member and type(value) is tuple:
+        for member in value[:_MAX_MEMBERS]:
+            yield from _telling(name, member, True)
+    elif not is_member and type(value) is dict and len(value) <= _MAX_MEMBERS:
+        for key, member in value.copy().items():
+            yield from _telling(key, member, True)
+    elif not is_member and not callable(value) and type(value).__dictoffset__:
+        with suppress(AttributeError):
+            yield from _telling(name, object.__getattribute__(value, "__dict__"))
