@@ -106,9 +106,11 @@ class Answers:
         found = {marks.CALL: self.number, **turn.marks}
         if turn.step_id:
             found[marks.STEP_ID] = turn.step_id
-        for name, word in zip((marks.WORKER, marks.ERRAND), turn.terms.worker, strict=True):
-            if word:
-                found[name] = word
+        worker, errand = turn.terms.worker
+        if worker:
+            found[marks.WORKER] = worker
+        if errand:
+            found[marks.ERRAND] = errand
         if masks := self.identity.masks_in(turn.request.text):
             found[marks.MASKS] = masks
         # The response's sync covers the request. But with --once, even a power cut must not hide that it was started.

@@ -136,6 +136,7 @@ class Context(dict[str, Any]):
 
         Both values are JSON. It is not recorded in a tool, which is a call itself, nor in a command outside `exec`.
         """
+        from activegraph_cli.doors.step import flow
         from activegraph_cli.doors.step.function import RecordedFunction
         from activegraph_cli.doors.step.running import warn
         from activegraph_cli.steps.shared_session import SharedSession
@@ -147,7 +148,7 @@ class Context(dict[str, Any]):
         if not self.run or "input" in self or not (scope.is_in_script_or_body or scope.is_in_gate):
             return function(input)
         with closing(SharedSession(os.environ, warn, self.run, self.store.path)) as shared:
-            return RecordedFunction(with_json_result, name).called((input,), {}, shared)
+            return flow.called(RecordedFunction(with_json_result, name).invoked((input,), {}), shared)
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """Each text's vector of length 1, by the local model that `recall` uses. It is no recorded call."""

@@ -65,13 +65,21 @@ def step(
 
         @functools.wraps(function)
         async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await (recorded().awaited(args, kwargs) if _is_in_script() else function(*args, **kwargs))
+            if not _is_in_script():
+                return await function(*args, **kwargs)
+            from activegraph_cli.doors.step import flow
+
+            return await flow.awaited(recorded().invoked(args, kwargs))
 
         return awaited
 
     @functools.wraps(function)
     def called(*args: Any, **kwargs: Any) -> Any:
-        return recorded().called(args, kwargs) if _is_in_script() else function(*args, **kwargs)
+        if not _is_in_script():
+            return function(*args, **kwargs)
+        from activegraph_cli.doors.step import flow
+
+        return flow.called(recorded().invoked(args, kwargs))
 
     return called
 
