@@ -15,6 +15,8 @@ class Caller:
 
     # Whether this process has the caller's environment and descriptors, which a program that it starts must inherit.
     can_start_programs = True
+    # Whether this process was started for the one command.
+    is_a_process = False
 
     def warn(self, message: str) -> None:
         pass
@@ -45,13 +47,16 @@ class Caller:
         """When the command was started, by `time.monotonic`."""
         return time.monotonic()
 
-    def pause(self, seconds: float) -> None:
-        """Wait for another process or thread. A door whose threads share a session lets the others use it meanwhile."""
-        time.sleep(seconds)
-
     def absolute(self, path: str) -> str:
         """A path as the caller means it, since a resident door's working folder may not be the caller's."""
         return os.path.abspath(path)
+
+    def working_folder(self) -> str:
+        """The caller's, without links. It is the root if that folder has been removed."""
+        try:
+            return self.absolute(".")
+        except FileNotFoundError:
+            return "/"
 
     def has_given_up(self) -> bool:
         """Whether waiting for events should end early."""

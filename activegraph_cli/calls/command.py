@@ -7,7 +7,9 @@ from activegraph_cli.jsontext import fields_in
 from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND
+from activegraph_cli.redaction import is_secret_name
 from activegraph_cli.steps.call import Call
+from activegraph_cli.steps.inherited_input import InheritedInput
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ _LIMIT_HINT = "raise {}, or write the data to a file and pass its name"
 
 
 class CommandTool:
-    """A command to be run as a call. Without `stdin`, it inherits ours, and that is no part of the request.
+    """A command to be run as a call. Without `stdin`, it inherits ours, and what it reads of that counts.
 
     `key` names the step in the place of its argv and input. `inputs` and `outputs` are the paths of --in and --out.
     """
@@ -46,18 +48,30 @@ class CommandTool:
 
     def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
         """Passes the output on to the caller, and returns the exit status and the response's ctx."""
+        if self._session.caller.can_start_programs and self._stdin is None and not (self.key or self._reads_a_secret()):
+            terms.input = InheritedInput(self._session.settings.secrets, self._session.folder)
         call = Call(self._session, run, COMMAND, self._name, self._request(), terms)
         response = fields_in(call.answer(lambda: self._make(call, terms)))
         found = marks.Marks("tool.responded", call.ctx)
         if not call.was_made:
+            if terms.input:
+                terms.input.pass_over()
             self._serve(call, response, found)
-        if found.is_true(marks.READ_STDIN) and self._stdin is None and not self.key:
+        if found.is_true(marks.READ_STDIN) and terms.input and "input" not in response:
             self._warn_of_input(call)
         if response.get("recorded") is False:
             raise InvalidError(response["error"], hint=_LIMIT_HINT.format("AG_MAX_VALUE"))
         if "error" in response:
             self._session.warn(response["error"])
         return int(response.get("exit", 0)), call.ctx
+
+    def _reads_a_secret(self) -> bool:
+        """Whether an option says that the input is a credential, as `--password-stdin` and `--with-token` do."""
+        words = " ".join(self._argv).split()
+        options = (
+            word.removesuffix("-stdin").removesuffix("-fd") for word in words if word[:2] == "--" and "=" not in word
+        )
+        return any(map(is_secret_name, options))
 
     def _request(self) -> dict[str, object]:
         request: dict[str, object] = {"argv": self._argv}
@@ -107,19 +121,21 @@ class CommandTool:
 
         if call.was_made or is_fed():
             self._session.warn(
-                f"{self._name} read standard input, which is no part of its request, so other input is served the "
-                "same answer; --stdin makes it count"
+                f"{self._name} read standard input, which was not recorded, so other input is served the same answer; "
+                "--stdin makes it count"
             )
 
     def _make(self, call: Call, terms: Terms) -> Outcome:
+        from activegraph_cli.calls.input_watch import InputWatch
         from activegraph_cli.process.capture import CapturedProcess
         from activegraph_cli.process.stderr import StderrRelay
 
         session, settings = self._session, self._session.settings
         argv, more = self.started_as()
         with CapturedProcess(argv, call.variables | more, self._timeout_s, settings, session.folder) as command:
-            with StderrRelay(call.stderr) as relay:
-                command.run(self._stdin, session.caller.write, relay.descriptor)
+            with StderrRelay(call.stderr) as relay, InputWatch(terms.input) as watch:
+                stdin = watch.descriptor if self._stdin is None else self._stdin
+                command.run(stdin, session.caller.write, relay.descriptor)
             if command.left_a_child:
                 session.warn(
                     f"{self._name} has exited, but a child of it kept its stdout open until --timeout; "
@@ -129,8 +145,7 @@ class CommandTool:
             if command.status and command.status in terms.ok_exit:
                 fields["ok_exit"] = True
             fields |= self._made_by(command, call) | ({"error": command.fault} if command.fault else {})
-        of_input = {marks.READ_STDIN: command.read_stdin, marks.PIPE_ENDED: command.pipe_ended}
-        return fields, {name: True for name, is_so in of_input.items() if is_so}
+        return fields | watch.fields, watch.marks
 
     def _made_by(self, command: CapturedProcess, call: Call) -> dict[str, object]:
         """The response's fields for the command's output and its files."""

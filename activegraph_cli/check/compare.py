@@ -19,6 +19,7 @@ from activegraph_cli.jsontext.words import common_start
 from activegraph_cli.log.calls import Request
 from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESPONSES, VALUE
 from activegraph_cli.steps.align import Difference, counterpart, first_difference
+from activegraph_cli.steps.inherited_input import with_input
 from activegraph_cli.steps.redraft import is_packed_request, renamed
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class RunComparison:
         self._fed = replay.fed
         self._given = replay.excused.union(step.event.seq for step in replay.fed.values())
         self._refusals = replay.refusals
+        self._served = replay.attempt.served()
         self._pair()
         self.compared = sum(
             seq not in self._fed and twin.event is not recorded.ending for seq, twin in self.twins.items()
@@ -86,15 +88,23 @@ class RunComparison:
         later = self._pair_unchanged(unpaired)
         old = [(self._name(step, step.fire_key, self._value(step, self._recorded)), step) for step in unpaired]
         waiting: dict[bytes, deque[Step]] = defaultdict(deque)
+        # Of identical requests, the replay's twin is the one whose answer it was served.
+        reserved = dict.fromkeys(self._served.values(), b"")
         for name, step in old:
-            waiting[name].append(step)
+            if step.event.seq in reserved:
+                reserved[step.event.seq] = name
+            else:
+                waiting[name].append(step)
         old.sort(key=lambda pair: pair[1].event.seq)
         new = []
         for step in later:
             twin = self._fed.get(step.event.seq)
             if not (twin or _is_response(self._replayed, step)):
                 new.append((name := self._name(step, self._fire_key(step), self._new_value(step)), step))
-                twin = waiting[name].popleft() if waiting[name] else None
+                if reserved.get(served := self._served.get(step.event.seq, 0)) == name:
+                    twin = self._recorded.all[served - 1]
+                elif waiting[name]:
+                    twin = waiting[name].popleft()
             if twin:
                 self._note_twin(step, twin)
         if any(waiting.values()) or any(step.event.seq not in self.twins for _, step in new):
@@ -111,6 +121,8 @@ class RunComparison:
             elif not _is_response(self._replayed, step):
                 old = unpaired[0] if unpaired and not self.renamed else None
                 if not old or _text(step, self._fire_key(step)) != _text(old, old.fire_key):
+                    return self._replayed.steps[n:]
+                if self._served.get(step.event.seq, old.event.seq) != old.event.seq:
                     return self._replayed.steps[n:]
                 self.twins[step.event.seq] = unpaired.popleft()
         return []
@@ -170,6 +182,8 @@ class RunComparison:
             return self._identity.of_proposal(payload)
         if type in REQUESTS:
             request = Request(payload, run.values)
+            if (call := run.history.calls.get(step.event.seq)) and call.has_input:
+                request = with_input(request, run.event(call.response_seq).payload)
             if request.kind.is_packed and not is_whole:
                 return self._identity.of_call_in_check(request).hex()
             return self._identity.what_counts_in_request(request)

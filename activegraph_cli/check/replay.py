@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from activegraph_cli.check import backfill, pacing
+from activegraph_cli.check import backfill
 from activegraph_cli.check.backfill import asked_for, filler_for
 from activegraph_cli.check.feed import Feed
 from activegraph_cli.check.replaying import TABLES, Replaying
@@ -16,9 +16,12 @@ from activegraph_cli.log import validate
 from activegraph_cli.log.calls import Request
 from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, STEP_KEY_PREFIX
 from activegraph_cli.resume.script import upstreams_of, variables_for
+from activegraph_cli.steps.alike import AlikeCalls
 from activegraph_cli.steps.attempt import NewAttempt
+from activegraph_cli.steps.moments import SideBySide
 from activegraph_cli.steps.notes import changing_notes, notes_of
 from activegraph_cli.steps.redraft import without_id
+from activegraph_cli.steps.surroundings import Start
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.scope import REPLAY
 
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
     from activegraph_cli.steps.identity import Identity
+    from activegraph_cli.steps.overlap import Span
 
 _OFFLINE = {"AG_OFFLINE": "1"}
 
@@ -88,14 +92,18 @@ class Replay:
         """Make the attempt, with what it is to serve and to backfill. It begins just after `run.started`."""
         packs.load_unrecorded(self.run, self._effective)
         path = layout.attempt_path(self._session.folder, self.run.id, REPLAY)
-        options = {"recorded": self._recorded.id, "is_update": self._is_update}
-        with NewAttempt(path, TABLES, 2, self.run.id, self._identity, **options) as database:
+        start = Start.described(self._session.caller.working_folder(), self.variables)
+        options = {"recorded": self._recorded.id, "is_update": self._is_update, "start": start}
+        new = NewAttempt(path, TABLES, 2, self.run.id, self._identity, **options)
+        with new as database:
             database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", self._effective.clocks)
-            self._add_answers(database)
+            answered = {call.seq for call in self._effective.calls if call.response_seq} - self._effective.optional
+            steps = SideBySide(self._effective.spans.get("", []) if by_script else [], answered, answered)
+            new.header |= self._add_answers(database, has_workers=bool(steps.sections))
             self._add_backfill(database, packs, by_script)
             if by_script:
                 self._add_ids(database)
-                pacing.add(database, self._effective.spans.get("", []), self._identity_of_emit)
+                steps.add_moments(database, "", self._identity_of_emit)
         self.attempt = Replaying(self._session, path, self.run)
         self.attempt.backfill.write_due()
 
@@ -119,14 +127,18 @@ class Replay:
             if script_status is None or (status == "done") == (script_status == 0):
                 lifecycle.end(self._session, self.run, lifecycle.ending(status))
 
-    def _add_answers(self, database: Database) -> None:
+    def _add_answers(self, database: Database, has_workers: bool) -> dict[str, object]:
+        """Add the recorded calls, and return what the header needs for `matching`."""
         effective, rows = self._effective, []
+        alike = AlikeCalls(self._session, self._recorded, effective.calls, self._identity.of_call_in_check, has_workers)
         for call in effective.calls:
             if call.response_seq and not call.is_by_gate:
                 identity = self._identity.of_call_in_check(Request(effective.event(call.seq).payload, effective.values))
-                lasts = call.ok and not call.attempt
-                rows.append((call.seq, call.place, identity, call.behavior, call.fire_key, call.response_seq, lasts))
-        database.run_many("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, 0)", rows)
+                row = (call.seq, call.place, identity, call.behavior, call.fire_key, call.response_seq)
+                lasts, input_seq = call.ok and not call.attempt, call.has_input and call.response_seq
+                rows.append((*row, lasts, alike.bare_of(call, identity), input_seq))
+        database.run_many("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", rows)
+        return alike.header
 
     def _add_backfill(self, database: Database, packs: TodaysPacks, by_script: bool) -> None:
         effective = self._effective
@@ -164,10 +176,10 @@ class Replay:
                     creation = self._identity.in_check(without_id(event.payload))
                     database.run("INSERT INTO ids VALUES (?, ?, ?)", event.seq, creation, object_id)
 
-    def _identity_of_emit(self, seq: int) -> bytes:
-        event = self._effective.event(seq)
+    def _identity_of_emit(self, span: Span) -> bytes | None:
+        event = self._effective.event(span.seq)
         payload = without_id(event.payload) if event.type == "object.created" else event.payload
-        return b"" if event.type in REQUESTS else self._identity.in_check(payload)
+        return None if event.type in REQUESTS else self._identity.in_check(payload)
 
     def _not_written(self, by_script: bool) -> Iterator[tuple[Stored, bool, int | None]]:
         """What only an earlier attempt wrote, and what calls' commands wrote, in the form that `backfill.add` takes."""

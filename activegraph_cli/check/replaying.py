@@ -11,9 +11,8 @@ import time
 from functools import cache
 from typing import TYPE_CHECKING
 
-from activegraph_cli.check import backfill, pacing
+from activegraph_cli.check import backfill
 from activegraph_cli.check.backfill import Backfill, waiting_patches
-from activegraph_cli.check.pacing import Pacing
 from activegraph_cli.errors import DivergedError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.calls import Request
@@ -21,6 +20,7 @@ from activegraph_cli.log.model import END, has_references
 from activegraph_cli.steps.answers import Answers, Terms, Turn, step_id
 from activegraph_cli.steps.attempt import Attempt
 from activegraph_cli.steps.call_writer import is_stored_whole
+from activegraph_cli.steps.matching import MAX_CANDIDATES
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -32,11 +32,16 @@ if TYPE_CHECKING:
     from activegraph_cli.log.spool import Spool
     from activegraph_cli.session import Session
     from activegraph_cli.steps.call_writer import CallWriter
+    from activegraph_cli.steps.matching import Candidate
+    from activegraph_cli.steps.waiting import Waiting
     from activegraph_cli.write.outbox import Outbox
 
 TABLES = (
     # The recorded calls. One that `lasts` was made outside any script, where a repeat is served and not recorded.
-    "CREATE TABLE answers (seq INTEGER PRIMARY KEY, place, identity, behavior, fire_key, response_seq, lasts, used)",
+    # `used` is the seq of its request in the replay, once that is written. `bare` and `input_seq` are for `matching`.
+    "CREATE TABLE answers (seq INTEGER PRIMARY KEY, place, identity, behavior, fire_key, response_seq, lasts, bare,"
+    " input_seq, used DEFAULT 0)",
+    "CREATE INDEX answers_alike ON answers (bare, used, place)",
     "CREATE INDEX answers_by_key ON answers (identity, fire_key, used, place)",
     "CREATE INDEX answers_by_behavior ON answers (identity, behavior, used, place) WHERE behavior <> ''",
     "CREATE INDEX answers_of_firing ON answers (behavior, fire_key)",
@@ -48,13 +53,9 @@ TABLES = (
     "CREATE TABLE ids (seq INTEGER PRIMARY KEY, creation, id)",
     "CREATE INDEX ids_by_creation ON ids (creation)",
     *backfill.TABLES,
-    *pacing.TABLES,
 )
-_ANSWERS = f"FROM answers WHERE {backfill.NOT_WRITTEN} AND identity = ?1"
-_USE_NEXT = (
-    f"UPDATE answers SET used = 1 WHERE seq = (SELECT seq {_ANSWERS} AND {{}} AND used = 0 ORDER BY place, seq LIMIT 1)"
-    " RETURNING response_seq"
-)
+_ANSWERS = f"SELECT seq, identity, input_seq FROM answers WHERE {backfill.NOT_WRITTEN} AND "
+_NEXT = "used = 0 ORDER BY place, seq LIMIT ?"
 # A check is red at the first miss. It goes on for a while to find more, and must not follow a loop that never ends.
 _MAX_MISSES_IN_A_ROW = 5
 _MAX_MISSES_OF_ONE_REQUEST = 2
@@ -76,50 +77,61 @@ class Replaying(Attempt):
         self.is_offline = not self._header["is_update"]
         self.recorded = session.log.runs.get(self._header["recorded"])
         self.backfill = Backfill(session, self.recorded, self, outbox)
-        self._pacing = Pacing(self)
         self._outbox = outbox
         self._awaits_others = not self.filled.isdisjoint(("outside", "settlements"))
 
-    def take(self, request: Request, terms: Terms) -> Turn:
+    def take(self, request: Request, terms: Terms) -> Waiting[Turn]:
         """Come to a call. It gets a step id, in case an update has to make it."""
         turn = Turn(request, terms, self.identity.of(request))
+        yield from self.find_answer(turn, "", "")
         with self:
             turn.step_id = step_id(f"{self._name} check", turn.identity, self.occurrence(turn.identity))
-            self.find_answer(turn, "", "")
             if turn.is_written_again or not turn.answer:
                 turn.marks |= self._step_marks()
         return turn
 
-    def find_answer(self, turn: Turn, behavior: str, fire_key: str) -> None:
+    def find_answer(self, turn: Turn, behavior: str, fire_key: str) -> Waiting[None]:
         """Give the turn the next recorded response to its request. The two names are empty for the script's own."""
-        database, identity = self.database, self.identity.of_call_in_check(turn.request)
+        database, response_seq = self.database, 0
+        while not response_seq and (first := self._first_like(turn, behavior, fire_key)):
+            used, response_seq = database.one("SELECT used, response_seq FROM answers WHERE seq = ?", first)
+            if used and database.value("SELECT lasts FROM answers WHERE seq = ?", first):
+                break
+            if (seq := self._own_among_peers(turn, first)) is None:
+                yield from self._pacing.while_others_choose(first)
+            with self:
+                sql = "UPDATE answers SET used = -1 WHERE seq = ? AND used = 0 RETURNING response_seq"
+                turn.is_written_again = bool(response_seq := database.value(sql, seq))
+                self._pacing.note_step(seq or 0)
         with self:
-            seq = database.value(_USE_NEXT.format("fire_key = ?2"), identity, fire_key)
-            if behavior and not seq:  # a fire key holds seqs and ids, which may have moved since the recording
-                seq = database.value(_USE_NEXT.format("behavior = ?2 AND behavior <> ''"), identity, behavior)
-            turn.is_written_again = bool(seq)
-            if not seq:
-                sql = f"SELECT response_seq {_ANSWERS} AND fire_key = ?2 AND lasts ORDER BY seq DESC LIMIT 1"
-                seq = database.value(sql, identity, fire_key)
-            self._note_step(is_served=bool(seq))
-        if seq:
-            turn.answer = self._session.log.events.at(self.recorded, seq)
+            self._note_step(is_served=bool(response_seq))
+            if not response_seq:
+                self._pacing.give_up()
+        if response_seq:
+            turn.answer = self._session.log.events.at(self.recorded, response_seq)
 
     def note_served(self, turn: Turn, writer: CallWriter) -> None:
         self.write_served(turn, writer, self)
 
     def write_served(self, turn: Turn, writer: CallWriter, answers: Answers) -> None:
-        """Write a served call to the replay as if it had been made, with what came between its two events."""
+        """Write a served call's request to the replay as if it had been made, with what came before its response."""
         if not (turn.is_written_again and turn.answer):
             return
         recorded_seq = turn.answer.caused_by or 0
         self._use_recorded_request(turn, recorded_seq)
-        answers.note_request(turn, answers.write_request(turn, writer))
+        answers.note_request(turn, seq := answers.write_request(turn, writer))
         turn.is_written_again = False
+        self.database.run("UPDATE answers SET used = ? WHERE seq = ?", seq, recorded_seq)
         self.backfill.write_within(recorded_seq)
-        self._pacing.before_answer(recorded_seq, self._session.caller.pause)
-        self.backfill.copy_values(turn.answer.payload, self._outbox)
-        writer.write_stored_response(turn.answer.payload, turn.answer.ctx)
+
+    def write_answer(self, turn: Turn, writer: CallWriter) -> None:
+        if turn.answer and writer.requested:
+            self.backfill.copy_values(turn.answer.payload, self._outbox)
+            writer.write_stored_response(turn.answer.payload, turn.answer.ctx)
+
+    def served(self) -> dict[int, int]:
+        """For each request of the replay that was served, the seq of the recorded one."""
+        return dict(self.database.rows("SELECT used, seq FROM answers WHERE used > 0"))
 
     def give_back(self, turn: Turn) -> None:
         if turn.is_written_again and turn.answer:
@@ -130,12 +142,13 @@ class Replaying(Attempt):
 
     def write_missed(self, turn: Turn, writer: CallWriter, answers: Answers) -> None:
         """Write the request of a call that has no answer, so that the check can say how it differs."""
+        if turn.terms.input and turn.terms.input.mismatched:
+            turn.request = turn.terms.input.with_inputs(turn.request)[1]
         answers.write_request(turn, writer)
         with self:
             self.database.run("INSERT INTO missed VALUES (?)", turn.request.whole)
             in_a_row = self.database.value("UPDATE progress SET misses = misses + 1 RETURNING misses")
             repeats = self.occurrence(b"miss " + turn.identity)
-            self._pacing.give_up()
         if in_a_row >= _MAX_MISSES_IN_A_ROW or repeats >= _MAX_MISSES_OF_ONE_REQUEST:
             self.stop(DivergedError("it kept asking for calls that are not recorded, and was stopped"))
 
@@ -203,6 +216,30 @@ class Replaying(Attempt):
         self.backfill.write_due()
         return self._count_react(), [], False
 
+    def _first_like(self, turn: Turn, behavior: str, fire_key: str) -> int:
+        """The seq of the first recorded call that the turn may be, or 0."""
+        identity, bare = self.identity.of_call_in_check(turn.request), b""
+        if not (self._needs_matching or turn.request.has_surroundings):
+            return next(self._candidates(identity, bare, behavior, fire_key), (0,))[0]
+        bare = self.identity.of_call_in_check(self._bare(turn.request))
+        candidates = self._candidates(identity, bare, behavior, fire_key)
+        return self._matching(turn, identity, self.recorded).first_fitting(candidates)
+
+    def _candidates(self, identity: bytes, bare: bytes, behavior: str, fire_key: str) -> Iterator[Candidate]:
+        rows = self.database.rows
+        # A fire key holds seqs and ids, which may have moved since the recording.
+        owners = [("fire_key = ?", fire_key), *([("behavior = ? AND behavior <> ''", behavior)] if behavior else [])]
+        for condition, owner in owners:
+            if bare:
+                yield from rows(f"{_ANSWERS} bare = ? AND {condition} AND {_NEXT}", bare, owner, 1)
+            yield from rows(f"{_ANSWERS} identity = ? AND {condition} AND {_NEXT}", identity, owner, 1)
+            if bare:
+                yield from rows(f"{_ANSWERS} bare = ? AND {condition} AND {_NEXT}", bare, owner, MAX_CANDIDATES)
+        lasting = (
+            f"{_ANSWERS} {'bare' if bare else 'identity'} = ? AND fire_key = ? AND lasts ORDER BY seq DESC LIMIT ?"
+        )
+        yield from rows(lasting, bare or identity, fire_key, MAX_CANDIDATES if bare else 1)
+
     def _use_recorded_request(self, turn: Turn, recorded_seq: int) -> None:
         """Have a packed request written as it was recorded, with the recording's values.
 
@@ -219,7 +256,7 @@ class Replaying(Attempt):
             turn.request = Request(text, turn.request.values)
 
     def _as_steps(self, spool: Spool, began: float) -> Iterator[Draft]:
-        step_marks, minting, is_awaited = self._emit_marks(began), set(), self._pacing.awaits_any
+        step_marks, minting, is_awaited = self._emit_marks(began), set(), self._pacing.is_needed
         graph = cache(lambda: self._session.projection.graph(self.run))
         for draft in spool:
             if draft.type != "run.ended":
@@ -263,17 +300,20 @@ class ReplayingFiring(Answers):
         self._firing = firing
         self._behavior = behavior
 
-    def take(self, request: Request, terms: Terms) -> Turn:
-        tried = self._firing.take(request, Terms())  # a check serves a call even if it has --fresh
+    def take(self, request: Request, terms: Terms) -> Waiting[Turn]:
+        tried = yield from self._firing.take(request, Terms())  # a check serves a call even if it has --fresh
         if tried.answer:
             return tried
         turn = Turn(request, terms, tried.identity)
         turn.step_id, turn.marks = tried.step_id, tried.marks
-        self._replaying.find_answer(turn, self._behavior, self._firing.fire_key)
+        yield from self._replaying.find_answer(turn, self._behavior, self._firing.fire_key)
         return turn
 
     def note_served(self, turn: Turn, writer: CallWriter) -> None:
         self._replaying.write_served(turn, writer, self)
+
+    def write_answer(self, turn: Turn, writer: CallWriter) -> None:
+        self._replaying.write_answer(turn, writer)
 
     def note_request(self, turn: Turn, seq: int) -> None:
         self._firing.note_request(turn, seq)

@@ -107,6 +107,7 @@ def _require_program(argv: list[str], what: str) -> None:
     UPSTREAM,
     MASK,
     Param("--strict", "Exit 7 rather than make a call in the place of a recorded one."),
+    Param("--no-strict", "Make a call even if it may be a recorded one in another folder, or with other input."),
     Param("--retry-failed", "Run every failed call again, even one that the script had gone on from."),
     Param("--timeout S", "End the script after this long, such as 600 or 2h, and exit 124.", _time_limit, default=0.0),
     Param("--approve NAME", "Hold the tools of this name for approval. It may have * and ?.", _label, repeats=True),
@@ -122,6 +123,7 @@ def exec_(
     upstream: list[str],
     mask: list[str],
     strict: bool,
+    no_strict: bool,
     retry_failed: bool,
     timeout: float,
     approve: list[str],
@@ -139,10 +141,13 @@ def exec_(
     _require_program(script, "script")
     if run and key:
         raise InvalidError("give either --run or --key")
+    if strict and no_strict:
+        raise InvalidError("give either --strict or --no-strict")
     settings = session.settings
     if not (run or key or Scope(session).is_in_script_or_body) and settings.run:  # in those, AG_RUN is the outer run
         run = run_named(session, settings.run)
-    options = ExecOptions(script, key, goal, mask, strict, retry_failed, upstreams_given(session, gateway, upstream))
+    is_strict = False if no_strict else strict or None
+    options = ExecOptions(script, key, goal, mask, is_strict, retry_failed, upstreams_given(session, gateway, upstream))
     options.timeout_s, options.approvals = timeout, approve
     if not run and (parent := Scope(session).innermost_script()) and parent.is_check:
         from activegraph_cli.check.run import check_child
@@ -155,7 +160,7 @@ def exec_(
     "call",
     run_option(),
     Param("--name NAME", "The tool's name, for `insights`.", _label, required=True),
-    Param("--stdin", "Standard input is part of the request. Otherwise it is left alone."),
+    Param("--stdin", "Read all of standard input first, and make it part of the request."),
     Param(
         "--timeout S",
         "End the command after this long, such as 30 or 5m, and exit 124.",

@@ -21,8 +21,8 @@ ORPHANS = "ag-orphans"
 FETCHED = "ag-fetched"
 # Scratch files, each named PREFIX RUN-NAME.tmp: the databases of attempts, and the outboxes of firings.
 ATTEMPT_PREFIX, OUTBOX_PREFIX = "ag-attempt-", "ag-firing-"
-# Beside an attempt's database, the file that says why its script was stopped.
-STOP_SUFFIX = "-stop"
+# Beside an attempt's database: the file that says why its script was stopped, and the one that `exec` keeps locked.
+STOP_SUFFIX, LIFELINE_SUFFIX = "-stop", "-exec"
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
 # SQLite's locks and shared memory do not work on the first kind, and may not on the second.
 REFUSED_FILE_SYSTEMS = ("9p", "drvfs")
@@ -50,6 +50,7 @@ def attempt_path(folder: str, run_id: str, name: str) -> str:
 def remove_attempt(path: str) -> None:
     remove_database(path)
     remove(path + STOP_SUFFIX)
+    remove(path + LIFELINE_SUFFIX)
 
 
 def outbox_path(folder: str, run_id: str, name: object) -> str:

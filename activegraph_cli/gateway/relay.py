@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from activegraph_cli.gateway.upstreams import Upstream
     from activegraph_cli.session import Session
     from activegraph_cli.steps.call import Call
+    from activegraph_cli.steps.waiting import Waiting
 
 # After its last event, a stream is given this long to close, so that its connection can be used again.
 _CLOSING_S = 0.05
@@ -91,8 +92,11 @@ class Relay:
     async def _answer(self) -> None:
         shared, response = self._shared, self._response
         call, served = await asyncio.wrap_future(shared.submit(self._begin)) if shared else (None, None)
-        if call and served:
-            await self._unless_gone(self._serve(served, figures_in(call.ctx).dur_ms or 0))
+        if shared and call and served:
+            try:
+                await self._unless_gone(self._serve(served, figures_in(call.ctx).dur_ms or 0))
+            finally:
+                shared.note_delivered(call)
             return
         try:
             if not await self._unless_gone(self._forward()):
@@ -102,7 +106,7 @@ class Relay:
             reason = reason_of(fault) if isinstance(fault, httpx2.RequestError) else str(fault) or repr(fault)
             response.cut, response.fault = BY_PROVIDER, f"{self._upstream.variable}: {reason}"
         if shared and call:
-            await asyncio.wrap_future(shared.submit(lambda session: self._finish(session, call)))
+            await asyncio.wrap_future(shared.later(lambda session: self._finish(session, call)))
         await self._unless_gone(self._deliver())
 
     async def _unless_gone(self, work: Coroutine[Any, Any, None]) -> bool:
@@ -113,10 +117,10 @@ class Relay:
             await asyncio.wait([task])
         return not task.cancelled() and task.result() is None
 
-    def _begin(self, session: Session) -> tuple[Call, Recorded | None]:
+    def _begin(self, session: Session) -> Waiting[tuple[Call, Recorded | None]]:
         assert self._shared
         call = self._request.call(session, self._shared.run, self._beginnings)
-        served = call.begin()
+        served = yield from call.begin()
         return call, Recorded(fields_in(served)) if served else None
 
     def _finish(self, session: Session, call: Call) -> None:

@@ -17,6 +17,8 @@ TOOL, MODEL = "tool", "llm"
 _LABEL_FIELDS = {TOOL: "name", MODEL: "model"}
 _FAMILIES = {'{"name":"': TOOL, '{"model":"': MODEL}
 _API_FIELD = ',"api":"'
+# The fields of a tool's request that say where and on what it was called. A request may be stored without them.
+SURROUNDINGS = ("folder", "env", "self", "closure")
 
 
 class Kind:
@@ -100,6 +102,12 @@ class Request:
     def has_key(self) -> bool:
         """Whether a key identifies it, in the place of its content."""
         return bool(self.kind.with_key) and "key" in member_texts(self.text)
+
+    @property
+    def has_surroundings(self) -> bool:
+        text = self.text
+        may_have = '"folder":' in text or '"env":' in text or '"self":' in text or '"closure":' in text
+        return may_have and self.kind in (COMMAND, FUNCTION) and not member_texts(text).keys().isdisjoint(SURROUNDINGS)
 
     @property
     def whole(self) -> str:

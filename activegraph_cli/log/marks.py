@@ -24,6 +24,8 @@ REACTS = "exec_reacts"
 LEAD_MS = "lead_ms"
 # The readings of the clock that a pack's command made since the last step, by name.
 CLOCK = "exec_clock"
+# True if a signal had told the script to stop, so that the step is likely to be one that tidies up.
+SIGNALLED = "exec_signalled"
 
 # On a call's request.
 # The number of the attempt that made it, or 0 outside any script or firing.
@@ -40,7 +42,7 @@ STEP_ID = "step_id"
 KEPT_FAILURES = "kept_failures"
 # The run's masks, if one of them matches in the request. An approval then covers what they match.
 MASKS = "masks"
-# In a Python script that has several threads or processes, the one that made it. It holds only within one attempt.
+# Of a Python script's threads, tasks and processes, the one that made it. It holds only within one attempt.
 WORKER, MAIN_WORKER = "worker", "main"
 # A word for what its worker was busy with, by which identical requests find their own answers again.
 ERRAND = "errand"
@@ -50,7 +52,7 @@ SURROUNDED = "surrounded"
 # On a response.
 # True if a person gave it, with `settle` or `fork --answer`.
 SETTLED = "settled"
-# True if the command read input that is no part of its request.
+# True if the command read input that it inherited.
 READ_STDIN = "read_stdin"
 # True if the pipe that fed the command came to its end, so that a served call must read it too.
 PIPE_ENDED = "pipe_ended"
@@ -71,7 +73,7 @@ REACT, ROUND = "react", "round"
 # The options of the `react`, where they are not the defaults.
 JOBS, MAX_ROUNDS = "jobs", "max_rounds"
 
-_ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK))
+_ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK, SIGNALLED))
 _ON_REQUESTS = {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS, WORKER, ERRAND, SURROUNDED}
 _BY_TYPE = {
     **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS),

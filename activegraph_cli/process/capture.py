@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import StorageError
 from activegraph_cli.process.pipes import TimedOut, end_group, exchange, is_held_open, passable, tethered
-from activegraph_cli.process.stdin import InputWatch
 from activegraph_cli.process.terminal import TerminalSharing
 from activegraph_cli.redaction import in_stream
 
@@ -40,7 +39,7 @@ class CapturedProcess:
     """One run of a call's command, whose output is kept until the end of `with`.
 
     `size` is how much it printed. `left_a_child` says that a child in the background still held its stdout when the
-    time was up. `read_stdin` and `pipe_ended` are what `InputWatch` found.
+    time was up.
     """
 
     def __init__(
@@ -49,7 +48,7 @@ class CapturedProcess:
         self.size = 0
         self.status = 0
         self.fault = ""
-        self.left_a_child = self.read_stdin = self.pipe_ended = False
+        self.left_a_child = False
         self._argv = argv
         self._environment = environment
         self._timeout_s = timeout_s
@@ -71,14 +70,14 @@ class CapturedProcess:
         self._kept.seek(0)
         return iter(lambda: self._kept.read(_CHUNK_BYTES), b"")
 
-    def run(self, stdin: bytes | None, pass_on: Callable[[bytes], None], stderr: int) -> None:
-        watch = InputWatch() if stdin is None else None
+    def run(self, stdin: bytes | int | None, pass_on: Callable[[bytes], None], stderr: int) -> None:
+        """`stdin` is the command's input, or a descriptor to read it from. With None it inherits ours."""
         try:
             # Only a timeout needs a group of its own, which keeps a kill of our group from it.
             process = subprocess.Popen(
                 list(map(passable, self._argv)),
                 bufsize=0,
-                stdin=None if stdin is None else subprocess.PIPE,
+                stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 env=self._environment,
@@ -90,17 +89,16 @@ class CapturedProcess:
             return
         self._deadline = time.monotonic() + (self._timeout_s or math.inf)
         with process, ExitStack() as stack:
-            looks = [watch.look] if watch else []
+            looks, fed = [], stdin if isinstance(stdin, bytes) else b""
             if self._timeout_s:
                 stack.enter_context(tethered(process))
                 looks.append(stack.enter_context(TerminalSharing(process)).attend)
             try:
-                for chunk in in_stream(self._printed(process, stdin or b"", pass_on, looks), self._settings.secrets):
+                for chunk in in_stream(self._printed(process, fed, pass_on, looks), self._settings.secrets):
                     self._keep(chunk)
             except BaseException:
                 self._end(process)
                 raise
-        self.read_stdin, self.pipe_ended = watch.outcome() if watch else (False, False)
 
     def _printed(
         self,

@@ -26,7 +26,7 @@ class Script:
 
     With `own_group` it gets a process group of its own, so that ending it also ends all that it started.
     `was_interrupted` says afterwards that it could not start, or that a signal ended it or was sent to it. `fault`
-    says why it could not start.
+    says why it could not start. `on_signal` is told of a signal before the script is.
     """
 
     def __init__(self, argv: list[str], own_group: bool, warn: Callable[[str], None]) -> None:
@@ -35,6 +35,7 @@ class Script:
         self._warn = warn
         self.was_interrupted = False
         self.fault = ""
+        self.on_signal: Callable[[int], None] = lambda _: None
 
     def run(self, variables: Mapping[str, str], stdout: int | IO[bytes] | None) -> int:
         """Returns the exit status. An exception meanwhile ends the script."""
@@ -63,6 +64,7 @@ class Script:
     def _forwarding_signals(self, process: subprocess.Popen[bytes], own_group: bool) -> Iterator[None]:
         def forward(number: int, _: object) -> None:
             self.was_interrupted = True
+            self.on_signal(number)
             if own_group:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, number)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import shlex
+import signal
 import stat
 import time
 from dataclasses import dataclass, field
@@ -48,7 +49,7 @@ class ExecOptions:
     key: str | None = None
     goal: str = ""
     masks: list[str] = field(default_factory=list)
-    strict: bool = False
+    strict: bool | None = None
     retry_failed: bool = False
     upstreams: dict[str, str] = field(default_factory=dict)
     timeout_s: float = 0
@@ -206,6 +207,7 @@ class _Execution:
         self._tell_of_failures()
         # Only a time limit needs a group of its own, which keeps a kill of our group from the script.
         script = Script(self._options.argv, bool(self._options.timeout_s), session.warn)
+        script.on_signal = attempt.note_signal
         try:
             with watching(self._end_if_it_must):
                 status = run_script(session, attempt, script, variables, upstreams)
@@ -216,6 +218,11 @@ class _Execution:
         session.begin(session.environment, session.caller, session.folder)
         stop = next(iter(attempt.refusals()), None)
         status = stop.status if stop else status
+        if number := attempt.signal:
+            script.was_interrupted = True
+            if not status and session.log.runs.status(self._run) == "live":
+                session.warn(f"the script exited 0 after {signal.Signals(number).name}, so its work may not be done")
+                status = 128 + number
         is_held = attempt.was_held or (status == HeldError.status and session.log.events.last(self._run, (PROPOSED,)))
         # A failure makes the next attempt run failed calls again. A script that came to no step, as when its name
         # is mistyped, has not failed in that sense.
@@ -270,7 +277,7 @@ class _Execution:
                 f"the failure of {named} is served, since the script went on from it before it was interrupted; "
                 "`exec --retry-failed` runs it again"
             )
-        elif self._options.retry_failed and self._attempt.other_tries():
+        elif self._options.retry_failed and self._attempt.has_open_tries():
             self._session.warn(
                 "with --retry-failed, the calls that failed run again, so the script may take a new path"
             )
@@ -285,6 +292,7 @@ class _Execution:
 
     def _end_if_it_must(self) -> None:
         if time.monotonic() > self._deadline:
+            self._attempt.note_signal(signal.SIGTERM)
             raise _OutOfTime
         if (is_renewed := self._session.log.renew_leases()) is not None:
             if not is_renewed or notes_of(self._session.log, self._run).attempts[-1:] != self._noted:

@@ -35,7 +35,8 @@ class GivenResponse:
         self._values = values = session.values(run)
         self._asked = asked = Request(request.payload, values)
         self._old = fields_in(asked.unpacked(old.payload)) if old else {}
-        self._was_piped = bool(old and marks.Marks(old.type, old.ctx).is_true(marks.PIPE_ENDED))
+        found = marks.Marks(old.type, old.ctx) if old else marks.NONE
+        self._of_input = {name: True for name in (marks.READ_STDIN, marks.PIPE_ENDED) if found.is_true(name)}
         if answer is None:
             fields: dict[str, object] = {"exit": 1, "error": "its outcome was unknown, and another try was allowed"}
         elif asked.kind.family == MODEL:
@@ -47,7 +48,7 @@ class GivenResponse:
 
     def drafts(self, target: Values) -> list[Draft]:
         """The values that a run lacks for it, and then the response."""
-        request, found = self._request, {marks.SETTLED: True} | ({marks.PIPE_ENDED: True} if self._was_piped else {})
+        request, found = self._request, {marks.SETTLED: True} | self._of_input
         type, ctx = request.type.replace("requested", "responded"), marks.added(None, found)
         response = Draft(type, self._payload, request.actor, request.seq, ctx, label=self._asked.label)
         return [*target.lacking(self._payload, self._values), response]
@@ -55,10 +56,10 @@ class GivenResponse:
     def _of_tool(self, answer: bytes) -> dict[str, object]:
         if self._asked.kind is COMMAND:
             data = in_bytes(answer, self._session.settings.secrets)
-            files = {"out": self._old["out"]} if "out" in self._old else {}
+            kept = {name: self._old[name] for name in ("out", "input") if name in self._old}
             if len(data) > self._session.settings.max_payload:
-                return {"stdout_value": {"$chunks": self._values.add_bytes(data), "size": len(data)}} | files
-            return as_field("stdout", data) | files
+                return {"stdout_value": {"$chunks": self._values.add_bytes(data), "size": len(data)}} | kept
+            return as_field("stdout", data) | kept
         text, old = _text(answer), self._old.get("result")
         if self._asked.kind is not MCP_TOOL:
             # The class chooses the member of a union. But this answer never was an object, and is yet to be validated.

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from activegraph_cli.hashing import sha3
 from activegraph_cli.log import marks
+from activegraph_cli.log.calls import COMMAND, FUNCTION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,12 +23,16 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event
     from activegraph_cli.steps.call_writer import CallWriter
     from activegraph_cli.steps.identity import Identity
+    from activegraph_cli.steps.inherited_input import InheritedInput
+    from activegraph_cli.steps.surroundings import Start
+    from activegraph_cli.steps.waiting import Waiting
 
 
 class Terms:
     """How a call is to be served or made: the options --fresh, --offline, --once and --ok-exit.
 
-    `worker` says who asks: the marks `worker` and `errand`, as far as the door knows them.
+    `worker` says who asks: the marks `worker` and `errand`, as far as the door knows them. `input` is what a command
+    would inherit as its standard input, if that is no field of its request.
     """
 
     def __init__(
@@ -43,6 +48,13 @@ class Terms:
         self.offline = offline
         self.once = once
         self.ok_exit = ok_exit
+        self.input: InheritedInput | None = None
+        # A door sets this once the script has stopped waiting for the call, which then waits for no other.
+        self.is_hurried = False
+
+    def has_input(self, response: Event, identity: Identity) -> bool:
+        """Whether the call would read what the command of this response did."""
+        return self.input is None or self.input.matches(response.payload, identity)
 
 
 class Turn:
@@ -59,12 +71,21 @@ class Turn:
         # Without an answer: the seq of the latest request for this very step, if any, and how that try has ended.
         self.last_try = 0
         self.last_outcome = ""
+        # The seq of that try's response, if it is known to be a failure.
+        self.last_failure = 0
         # Whether the script has been given that try's failure already, so that --ok-exit cannot make it an answer now.
         self.has_seen_last_try = False
         # For the new request. `step_id` is what its command gets as AG_STEP.
         self.step_id = ""
         self.marks: dict[str, object] = {}
         self.idem: str | None = None
+        # Whether the request names all of its surroundings. One that is taken over from the log may not.
+        self.is_surrounded = request.kind in (COMMAND, FUNCTION)
+        # Its identity without those, once that has been worked out.
+        self.bare = b""
+        # Whether identical calls have come before it, and its row among the open tries.
+        self.is_repeat = False
+        self.try_row = 0
 
     def offer(self, answer: Event | None) -> None:
         """Have the call served this response. With --fresh it is made anyway, and renews that one."""
@@ -78,8 +99,8 @@ class Answers:
     """The recorded answers that a call may be served. A subclass implements `take`, and whichever hooks it needs.
 
     After `take`, a call that is served comes to `note_served` or `note_late_answer`, and one that is made to
-    `note_request`. Any other comes to `give_back`, after `note_miss` if only being offline kept it from being made.
-    `with` makes a transaction, in which an exception undoes `take`.
+    `note_request` and `note_end`. Any other comes to `give_back`, after `note_miss` if only being offline kept it from
+    being made. `with` makes a transaction, in which an exception undoes `take`.
     """
 
     # The rules by which requests are compared.
@@ -90,10 +111,16 @@ class Answers:
     is_offline = False
     # Whether a call that is served is written to the run all the same, as in a check.
     writes_served_calls = False
+    # Where and with what variables the script started, if the calls are a script's own.
+    start: Start | None = None
 
-    def take(self, request: Request, terms: Terms) -> Turn:
+    def take(self, request: Request, terms: Terms) -> Waiting[Turn]:
         """Come to a call, and find its answer, or else its last try, or neither."""
         raise NotImplementedError
+
+    def take_again(self, turn: Turn) -> bool:
+        """Have a call that was served a cut-off try made after all, as that step. Returns False if that cannot be."""
+        return False
 
     def __enter__(self) -> Self:
         return self
@@ -111,19 +138,41 @@ class Answers:
             found[marks.WORKER] = worker
         if errand:
             found[marks.ERRAND] = errand
+        if turn.is_surrounded:
+            found[marks.SURROUNDED] = True
         if masks := self.identity.masks_in(turn.request.text):
             found[marks.MASKS] = masks
         # The response's sync covers the request. But with --once, even a power cut must not hide that it was started.
         return writer.write_request(turn.request, found, turn.idem, durable=turn.terms.once)
 
     def note_served(self, turn: Turn, writer: CallWriter) -> None:
-        """The turn's answer is about to be served."""
+        """The turn's answer is to be served."""
+
+    def is_awaited(self, answer: Event) -> bool:
+        """Whether it is paced. If so it is served after `before_answer`, and then comes `note_delivered`."""
+        return False
+
+    def before_answer(self, answer: Event) -> Waiting[None]:
+        yield from ()
+
+    def write_answer(self, turn: Turn, writer: CallWriter) -> None:
+        """The turn's answer is served now."""
+
+    def note_delivered(self, answer: Event) -> None:
+        pass
+
+    def before_making(self, turn: Turn) -> Waiting[None]:
+        """Wait for the recorded steps that came before a call which has never ended."""
+        yield from ()
 
     def note_late_answer(self, turn: Turn) -> None:
         """The turn's last try has an answer after all, which is about to be served."""
 
     def note_request(self, turn: Turn, seq: int) -> None:
         """The turn's request has been written, and the call is about to be made."""
+
+    def note_end(self, turn: Turn, is_answered: bool) -> None:
+        """The call that was made is over."""
 
     def note_miss(self, turn: Turn, writer: CallWriter) -> None:
         """The turn has no answer, and may not be made."""
@@ -136,16 +185,31 @@ class Answers:
         """Whether the script or the firing has ended, or a later attempt has taken its place."""
         return False
 
+    @property
+    def signal(self) -> int:
+        """The number of the signal that has told the script to stop, or 0."""
+        return 0
+
+    def spoils(self, turn: Turn, has_failed: bool) -> bool:
+        """Whether the end of the script may have made this the call's outcome, so that it must not be recorded."""
+        return False
+
+    def note_signal(self, number: int) -> None:
+        pass
+
     def stop_script(self, error: Error) -> Error:
         """Have the script, if this is a resumable one, end with this error even if it catches it. Returns the error."""
         return error
 
-    def displaced_by(self, turn: Turn) -> int:
-        """In a strict resume, the seq of the recorded request in whose place the turn's call would be made."""
-        return 0
+    def displaced_by(self, turn: Turn) -> tuple[int, bool]:
+        """The seq of the recorded request in whose place the turn's call must not be made, or 0.
 
-    def other_tries(self) -> list[int]:
-        """The seqs of the requests of earlier attempts that have no answer, and that this one has not come to."""
+        With it comes whether that request may depend on how workers were served.
+        """
+        return 0, False
+
+    def unknown_tries(self, label: str) -> list[int]:
+        """The seqs of earlier attempts' requests of this name with no outcome, that this one has not come to."""
         return []
 
     def recorded_requests(self) -> Iterable[Event]:

@@ -2,7 +2,7 @@
 
 Its state is a scratch database, since the attempt's commands are separate processes and may run at once. This module
 has what `Resuming` (for `exec` and `react`) and `Replaying` (for `check`) share: counting, the keys and marks of
-steps, and stopping the script.
+steps, pacing, choosing among like calls, and stopping the script.
 """
 
 from __future__ import annotations
@@ -11,14 +11,17 @@ import os
 import time
 
 from activegraph_cli import errors
+from activegraph_cli.caller import NeedsProcess
 from activegraph_cli.db import layout
 from activegraph_cli.db.database import new_database
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, fields_in, whole_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import STEP_KEY_PREFIX
+from activegraph_cli.steps import pacing
 from activegraph_cli.steps.answers import Answers
 from activegraph_cli.steps.identity import Identity
+from activegraph_cli.steps.surroundings import Start
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,25 +30,30 @@ if TYPE_CHECKING:
 
     from activegraph_cli.db.database import Database
     from activegraph_cli.log.append import Receipt
+    from activegraph_cli.log.calls import Request
     from activegraph_cli.log.draft import Draft
-    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.spool import Spool
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.answers import Turn
+    from activegraph_cli.steps.matching import Matching
+    from activegraph_cli.steps.waiting import Waiting
     from activegraph_cli.write.outbox import Outbox
 
 _TABLES = (
     # What never changes, as JSON: see `NewAttempt`.
     "CREATE TABLE header (fields)",
     # `stepped_at` is the time of the script's latest write, and `reacts` counts the `react` commands that it has come
-    # to. The other columns are described by the subclass that uses them.
+    # to. The other columns are described where they are used.
     "CREATE TABLE progress (stepped_at DEFAULT 0, reacts DEFAULT 0, position DEFAULT 0, served_at DEFAULT 0,"
-    " has_retried DEFAULT 0, is_held DEFAULT 0, misses DEFAULT 0)",
+    " has_retried DEFAULT 0, is_held DEFAULT 0, misses DEFAULT 0, lapses DEFAULT 0, trusts_errands DEFAULT 1)",
     "INSERT INTO progress DEFAULT VALUES",
     # How often each step, or reading of the clock, has occurred.
     "CREATE TABLE counts (what PRIMARY KEY, n) WITHOUT ROWID",
     # Readings of the clock. One that `is_unwritten` goes into the marks of the next step.
     "CREATE TABLE clocks (name PRIMARY KEY, seconds, is_unwritten) WITHOUT ROWID",
     "CREATE INDEX clocks_unwritten ON clocks (name) WHERE is_unwritten",
+    *pacing.TABLES,
 )
 HAS_READ_CLOCK = "EXISTS (SELECT 1 FROM clocks WHERE is_unwritten)"
 # A commit writes each page that it has changed, and most change one short row.
@@ -56,7 +64,8 @@ class NewAttempt:
     """The database of a new attempt, which is filled within `with` and then appears whole.
 
     `name` makes its step ids unlike those of any other script or firing. `options` are for its own class to read.
-    If another process has made the database meanwhile, as two calls of one body may, that one stays.
+    More of them may be put into `header` meanwhile. If another process has made the database by then, as two
+    calls of one body may, that one stays.
     """
 
     def __init__(
@@ -65,7 +74,7 @@ class NewAttempt:
         self._path = path
         self._temporary = f"{path}-{os.urandom(4).hex()}"
         rules = {"masks": identity.masks, "folders": identity.folders, "ignored": identity.ignored}
-        self._header = {"number": number, "name": name, "identity": rules, **options}
+        self.header = {"number": number, "name": name, "identity": rules, **options}
         self._database = new_database(self._temporary)
         for statement in (f"PRAGMA page_size = {_PAGE_BYTES}", "BEGIN", *_TABLES, *tables):
             self._database.run(statement)
@@ -80,7 +89,7 @@ class NewAttempt:
                     return
                 tables = [name for (name,) in database.rows("SELECT name FROM sqlite_schema WHERE type = 'table'")]
                 filled = [name for name in tables if database.one(f"SELECT 1 FROM {name} LIMIT 1")]
-                database.run("INSERT INTO header VALUES (?)", dumps(self._header | {"filled": filled}))
+                database.run("INSERT INTO header VALUES (?)", dumps(self.header | {"filled": filled}))
                 database.run("COMMIT")
                 database.run("PRAGMA journal_mode = WAL")
             os.link(self._temporary, self._path)
@@ -125,6 +134,11 @@ class Attempt(Answers):
         self._path = path
         self._stop_path = path + layout.STOP_SUFFIX
         self._depth = 0
+        self._pacing = pacing.Pacing(self, call)
+        self.start = Start(**dict(self._header["start"])) if "start" in self._header else None
+        # Both are what `matching` needs: the state that workers share, and whether any recorded call has surroundings.
+        self._state = {label: dict(parts) for label, parts in self._header.get("state", ())}
+        self._needs_matching = bool(self._header.get("needs_matching"))
 
     def __enter__(self) -> Self:
         if not self._depth:
@@ -177,6 +191,16 @@ class Attempt(Answers):
     def note_waiting(self) -> None:
         """The script has begun to wait for an event that is not there."""
 
+    def is_awaited(self, answer: Event) -> bool:
+        return self._pacing.has_moment(answer.seq)
+
+    def before_answer(self, answer: Event) -> Waiting[None]:
+        return self._pacing.until_ending(answer.seq)
+
+    def note_delivered(self, answer: Event) -> None:
+        if not self.is_over:
+            self._pacing.note_ending(answer.seq)
+
     @property
     def is_over(self) -> bool:
         return not os.access(self._path, os.F_OK)
@@ -211,6 +235,25 @@ class Attempt(Answers):
         with self:
             return int(self.database.value(sql, f"{reader}:{self.occurrence(f'clock {reader}')}", int(time.time())))
 
+    def _own_among_peers(self, turn: Turn, first: int) -> int | None:
+        """The seq of the turn's own request, of the one at `first` and those beside it. None if it cannot say yet."""
+        if not self._session.caller.can_start_programs and self._pacing.has_moment(first):
+            raise NeedsProcess  # the resident process of `shell` must not wait
+        if turn.terms.input and turn.terms.input.has_matched:  # which has told them apart already
+            return first
+        seq = self._pacing.own_request(first, turn.terms.worker[1])
+        return None if seq is None else seq or first
+
+    def _bare(self, request: Request) -> Request:
+        from activegraph_cli.steps.matching import bare_request
+
+        return bare_request(request, self._state)
+
+    def _matching(self, turn: Turn, own: bytes, recorded: Run) -> Matching:
+        from activegraph_cli.steps.matching import Matching
+
+        return Matching(self._session, recorded, self.identity, self._state, turn, own)
+
     def _step_marks(self) -> dict[str, object]:
         """The marks of the script's next step."""
         reacts, has_read_clock = self.database.one(f"SELECT reacts, {HAS_READ_CLOCK} FROM progress")
@@ -222,7 +265,7 @@ class Attempt(Answers):
 
     def _emit_marks(self, began: float) -> dict[str, object]:
         """The marks of an emit. They say when its command `began` only if another step has been taken since."""
-        found = self._step_marks()
+        found = self._step_marks() | ({marks.SIGNALLED: True} if self.signal else {})
         if self._stepped_at() > began:
             found[marks.LEAD_MS] = int(1000 * (time.monotonic() - began))
         return found

@@ -13,12 +13,14 @@ from activegraph_cli.errors import DAMAGE_HINT, DamagedError, DivergedError, Err
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import Request, may_be_packed
+from activegraph_cli.log.calls import COMMAND, FUNCTION, Request, may_be_packed
 from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
 from activegraph_cli.steps.stops import reason_to_stop
+from activegraph_cli.steps.surroundings import variables_named
+from activegraph_cli.steps.waiting import Wait, poll_after, waited
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
@@ -33,11 +35,10 @@ if TYPE_CHECKING:
     from activegraph_cli.process.stderr import StderrTail
     from activegraph_cli.session import Session
     from activegraph_cli.steps.answers import Terms, Turn
+    from activegraph_cli.steps.waiting import Waiting
 
     # The response's fields, and figures for its ctx.
     Outcome: TypeAlias = tuple[dict[str, object], dict[str, object]]
-
-_LONGEST_POLL_S = 0.1
 
 
 class Call:
@@ -47,7 +48,8 @@ class Call:
     stored beginning out of a list in `fields`. Such a door also sets `marker`, the first marker of a secret in all that
     it sends. Once there is a response, `ctx` is that of the response.
 
-    `answer` does it all. A door that cannot wait in a function uses `begin`, and then `finish` or `abandon`.
+    `answer` does it all. A door that cannot wait in a function uses `begin`, and then `note_delivered` if the call
+    is served, and else `finish` or `abandon`.
     """
 
     def __init__(
@@ -62,14 +64,22 @@ class Call:
         earlier: Earlier | None = None,
     ) -> None:
         self.was_made = False
+        # Whether other calls wait to be told that the script has this one's recorded answer.
+        self.is_awaited = False
         self.ctx: str | None = None
         self._session = session
         self._run = run
         self._terms = terms
+        if session.settings.exec and session.caller.is_a_process:
+            from activegraph_cli.process.ancestry import errand
+
+            terms.worker = "", errand()
         self._scope = scope = Scope(session)
         around = scope.around(run)
         self._answers = scope.answers_on(run, around)
         self._writer = CallWriter(session, run, around, kind, label, secrets or session.settings.secrets)
+        if kind in (COMMAND, FUNCTION) and "key" not in fields:
+            fields = fields | self._surroundings(fields.get("argv"))
         self.request = self._writer.prepare_request(fields, earlier)
         self.marker = self._writer.marker
         self._label = self._writer.label
@@ -98,7 +108,8 @@ class Call:
 
     def answer(self, make: Callable[[], Outcome]) -> str:
         """The response's payload, whole. An error from `make` is recorded as a failure, and raised."""
-        if (served := self.begin()) is not None:
+        if (served := waited(self.begin())) is not None:
+            self.note_delivered()
             return served
         try:
             outcome = make()
@@ -107,15 +118,77 @@ class Call:
             raise
         except BaseException:
             self.abandon()
-            self._note_stderr()
             raise
         return self.finish(*outcome)
 
-    def begin(self) -> str | None:
+    def begin(self) -> Waiting[str | None]:
         """The response's payload, whole, if the call is served. Otherwise it is requested, and is now to be made."""
-        self._turn = turn = self._take_turn()
+        self._turn = yield from self._take_turn()
+        return (yield from self._serve_or_request(self._turn))
+
+    def begin_again(self) -> Waiting[str | None]:
+        """As `begin`, for a call that was served a try which the script cut off, and that it has not cut off today."""
+        if answer := self._turn.answer:
+            if not self._answers.take_again(self._turn):
+                return self._unpacked(answer.payload)
+        self.is_awaited = False
+        return (yield from self._serve_or_request(self._turn))
+
+    def note_delivered(self) -> None:
+        """The script has the answer that the call is served."""
+        if self.is_awaited and self._turn.answer:
+            self._answers.note_delivered(self._turn.answer)
+
+    def finish(self, fields: dict[str, object], figures: dict[str, object]) -> str:
+        """Write the response, which is on disk when this returns, and return it whole. `figures` go into its ctx.
+
+        A failure that a signal to the script or the death of `exec` may have caused is not written.
+        """
         try:
-            if served := self._recorded_answer(turn):
+            ctx = {"dur_ms": round(1000 * (time.monotonic() - self._started)), **figures}
+            if self._stderr and (text := self._stderr.text):
+                ctx["stderr"] = text
+            self.ctx = dumps(ctx)
+            has_failed = "error" in fields or bool(fields.get("exit") and not fields.get("ok_exit"))
+            if self._answers.spoils(self._turn, has_failed):
+                return dumps(fields)
+            response = self._writer.write_response(fields, self.ctx)
+            self._end(is_answered=not has_failed)
+            return response
+        finally:
+            self.abandon()
+
+    def abandon(self, signal: int = 0) -> None:
+        """Leave the call as if it had been killed, unless it has its response. `signal` is one that has cut it off."""
+        if signal:
+            self._answers.note_signal(signal)
+        if self._lock:
+            self._end(is_answered=False)
+            self._note_stderr()
+
+    def stop_script(self, error: Error) -> Error:
+        """Have the script end with this error, even if it catches it, and refuse its further steps."""
+        return self._answers.stop_script(error)
+
+    def put_value(self, pieces: Iterable[bytes]) -> dict[str, object]:
+        """Store a large value, from which the caller has removed secrets, and return the reference to it."""
+        return self._writer.put_value(pieces)
+
+    def read_value(self, chunks: list[str]) -> Iterator[bytes]:
+        return self._session.values(self._run).read(chunks)
+
+    def _surroundings(self, argv: object) -> dict[str, object]:
+        session, start = self._session, self._answers.start
+        found = start.folder_of(session.caller.working_folder()) if start else {}
+        if isinstance(argv, list):
+            if not session.caller.can_start_programs and any("$" in word for word in argv):
+                raise NeedsProcess
+            found |= variables_named(argv, session.environment, start) if session.caller.can_start_programs else {}
+        return found
+
+    def _serve_or_request(self, turn: Turn) -> Waiting[str | None]:
+        try:
+            if served := (yield from self._recorded_answer(turn)):
                 self.ctx = served.ctx
                 return self._unpacked(served.payload)
             self._require_may_be_made(turn)
@@ -132,54 +205,34 @@ class Call:
         self._start(turn, seq)
         return None
 
-    def finish(self, fields: dict[str, object], figures: dict[str, object]) -> str:
-        """Write the response, which is on disk when this returns, and return it whole. `figures` go into its ctx."""
-        try:
-            ctx = {"dur_ms": round(1000 * (time.monotonic() - self._started)), **figures}
-            if self._stderr and (text := self._stderr.text):
-                ctx["stderr"] = text
-            self.ctx = dumps(ctx)
-            return self._writer.write_response(fields, self.ctx)
-        finally:
-            self.abandon()
-
-    def abandon(self) -> None:
-        """Leave the call as if it had been killed, unless it has its response."""
-        if lock := self._lock:
-            self._lock = None
-            lock.__exit__(None, None, None)
-
-    def stop_script(self, error: Error) -> Error:
-        """Have the script end with this error, even if it catches it, and refuse its further steps."""
-        return self._answers.stop_script(error)
-
-    def put_value(self, pieces: Iterable[bytes]) -> dict[str, object]:
-        """Store a large value, from which the caller has removed secrets, and return the reference to it."""
-        return self._writer.put_value(pieces)
-
-    def read_value(self, chunks: list[str]) -> Iterator[bytes]:
-        return self._session.values(self._run).read(chunks)
-
-    def _take_turn(self) -> Turn:
+    def _take_turn(self) -> Waiting[Turn]:
         if self._session.caller.can_start_programs:
-            return self._answers.take(self.request, self._terms)
+            return (yield from self._answers.take(self.request, self._terms))
         # This is the resident process of `shell`, which lacks the caller's input and environment. It can print a
         # recorded answer. For anything else the turn is undone, and the command runs again in a process of its own.
         if self._answers.writes_served_calls:
             raise NeedsProcess
         with self._answers:
-            turn = self._answers.take(self.request, self._terms)
+            turn = waited(self._answers.take(self.request, self._terms))
             found = marks.Marks(turn.answer.type, turn.answer.ctx) if turn.answer else None
             if found is None or marks.READ_STDIN in found or marks.PIPE_ENDED in found:
                 raise NeedsProcess
         return turn
 
-    def _recorded_answer(self, turn: Turn) -> Event | None:
+    def _recorded_answer(self, turn: Turn) -> Waiting[Event | None]:
         """The response that the call is served, if there is one."""
+        answers = self._answers
         if answer := turn.answer:
-            self._answers.note_served(turn, self._writer)
-        elif turn.last_try and (answer := self._answer_of_last_try(turn)):
-            self._answers.note_late_answer(turn)
+            answers.note_served(turn, self._writer)
+            self.is_awaited = answers.is_awaited(answer)
+            if self.is_awaited:
+                yield from self._unless_hurried(answers.before_answer(answer))
+            answers.write_answer(turn, self._writer)
+        else:
+            if not turn.last_failure and turn.last_try < answers.number:
+                yield from self._unless_hurried(answers.before_making(turn))
+            if turn.last_try and (answer := (yield from self._answer_of_last_try(turn))):
+                answers.note_late_answer(turn)
         if answer and answer.hash != sha3(answer.payload.encode()):
             raise DamagedError(
                 f"the recorded answer of {self._label}, seq {answer.seq} of run {self._run.id}, is damaged",
@@ -192,17 +245,21 @@ class Call:
             return response
         return Request(self.request.text, self._session.values(self._run)).unpacked(response)
 
-    def _answer_of_last_try(self, turn: Turn) -> Event | None:
-        """Wait for the step's last try if it is still running. Returns its response if that is an answer."""
-        log, run, seq = self._session.log, self._run, turn.last_try
-        if was_running := is_running(log, run, seq):
-            from activegraph_cli.db.locks import polls
+    def _unless_hurried(self, waiting: Waiting[None]) -> Waiting[None]:
+        for wait in waiting:
+            if self._terms.is_hurried:
+                return
+            yield wait
 
-            self._session.warn(f"waiting for {self._label} (seq {seq}), which was started earlier and is still running")
-            for _ in polls(None, _LONGEST_POLL_S, self._session.caller.pause):
-                if not is_running(log, run, seq):
-                    break
-        response = latest_response(log, run, seq)
+    def _answer_of_last_try(self, turn: Turn) -> Waiting[Event | None]:
+        """Wait for the step's last try if it is still running. Returns its response if that is an answer."""
+        session, run, seq, since = self._session, self._run, turn.last_try, time.monotonic()
+        if was_running := not turn.last_failure and is_running(session.log, run, seq):
+            session.warn(f"waiting for {self._label} (seq {seq}), which was started earlier and is still running")
+            while is_running(session.log, run, seq):
+                yield Wait(poll_after(time.monotonic() - since), ("try", seq))
+        log = session.log
+        response = log.events.at(run, turn.last_failure) if turn.last_failure else latest_response(log, run, seq)
         ok_exit = () if turn.has_seen_last_try else self._terms.ok_exit
         turn.last_outcome = outcome_of(response.payload, ok_exit) if response else UNKNOWN
         is_answer = turn.last_outcome == ANSWER or (turn.last_outcome == EMPTY and was_running)
@@ -231,12 +288,21 @@ class Call:
         # Asked only now that the lock is held: a later attempt either finds this call running, or has ended ours.
         if self._answers.is_over:
             error = InvalidError(f"{self._label} was not started, since the script or firing around it is over")
-            self.finish({"exit": error.status, "error": error.message}, {})
+            try:
+                self._writer.write_response({"exit": error.status, "error": error.message}, '{"dur_ms":0}')
+            finally:
+                self.abandon()
             raise error
         self._answers.note_request(turn, seq)
 
+    def _end(self, is_answered: bool) -> None:
+        if lock := self._lock:
+            self._lock = None
+            lock.__exit__(None, None, None)
+            self._answers.note_end(self._turn, is_answered)
+
     def _note_stderr(self) -> None:
-        """Keep the stderr of a call that a signal has ended. It has no response, and this may show why it hung."""
+        """Keep the stderr of a call that has no response, since this may show why it hung."""
         if self._stderr and (text := self._stderr.text) and self._writer.requested:
             from contextlib import suppress
 

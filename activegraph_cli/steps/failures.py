@@ -72,7 +72,8 @@ def shown_to_a_model(session: Session, run: Run, history: History, fire_key: str
     for call in calls:
         if not (prompts and prompts[0].seq < call.seq and call.kind.family == TOOL and call.has_failed):
             continue
-        later = next((p for p in prompts if p.seq > call.response_seq and p.attempt == call.attempt), None)
+        at = bisect_right(prompts, call.response_seq, key=lambda prompt: prompt.seq)
+        later = prompts[at] if at < len(prompts) and prompts[at].attempt == call.attempt else None
         # Frameworks word the failure of a function or an MCP tool in their own way, so there we look for no text.
         if later and (call.kind.is_packed or _tells_of(session, run, later, call)):
             yield call.seq

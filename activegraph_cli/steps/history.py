@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from activegraph_cli.jsontext import Pairs, dumps, fields_in
+from activegraph_cli.jsontext import Pairs, dumps, fields_in, member_texts
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import HTTP, TOOL, Request
+from activegraph_cli.log.calls import COMMAND, FUNCTION, HTTP, TOOL, Request
 from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import is_response
@@ -43,12 +43,14 @@ class RecordedCall:
     `attempt` is 0 outside any script or firing, and `fire_key` is empty outside a firing. `place` is its seq, or the
     place of the call that it renews. `outcome` is empty if it has no response. `is_settled` says that a person gave the
     response, in which case `replaced_seq` may be that of an earlier one. `killed_at` is the seq of an earlier try that
-    got no response.
+    got no response. `errand` is that of the step's first try. It `is_in_place` unless other steps may have been taken
+    between the script's coming to it and this try. `state` is that field of a function's response.
     """
 
     seq: int
     type: str
     kind: Kind
+    label: str
     identity: bytes
     attempt: int
     firing: RecordedFiring | None
@@ -57,8 +59,14 @@ class RecordedCall:
     step_id: str
     is_by_gate: bool
     kept_failures: list[int]
+    errand: str
+    has_surroundings: bool
+    is_in_place: bool = True
     response_seq: int = 0
     response_ms: int = 0
+    response_hash: bytes | None = None
+    has_input: bool = False
+    state: str = ""
     outcome: str = ""
     is_settled: bool = False
     replaced_seq: int = 0
@@ -170,6 +178,7 @@ class History:
             seq=event.seq,
             type=event.type,
             kind=request.kind,
+            label=request.label,
             identity=self._identity.of(request),
             attempt=found.number(marks.CALL),
             firing=firing,
@@ -178,13 +187,19 @@ class History:
             step_id=found.word(marks.STEP_ID),
             is_by_gate=marks.IN_GATE in found,
             kept_failures=found.numbers(marks.KEPT_FAILURES),
+            errand=found.word(marks.ERRAND),
+            has_surroundings=request.has_surroundings,
         )
         renewed = self.calls.get(found.number(marks.RENEWS)) if marks.RENEWS in found else None
         if renewed and (renewed.identity, renewed.fire_key) == (call.identity, fire_key):
-            call.place = renewed.place
+            call.place, call.is_in_place = renewed.place, False
         if call.step_id:
-            if (last := self._by_step_id.get(call.step_id)) and not last.response_seq:
-                call.killed_at = last.killed_at or last.seq
+            if last := self._by_step_id.get(call.step_id):
+                call.errand = last.errand
+                if not last.response_seq or last.is_settled:
+                    call.killed_at, call.is_in_place = last.killed_at or last.seq, last.is_in_place
+                else:
+                    call.is_in_place = last.is_in_place and last.attempt == call.attempt
             self._by_step_id[call.step_id] = call
         self.calls[call.seq] = call
         # What its command wrote names it by its identity under the masks of that time. With none, that is its hash.
@@ -194,6 +209,11 @@ class History:
     def _add_response(self, call: RecordedCall, event: Stored | Event, found: marks.Marks) -> None:
         call.replaced_seq, call.response_seq, call.response_ms = call.response_seq, event.seq, event.ts_ms
         call.outcome, call.is_settled = outcome_of(event.payload), marks.SETTLED in found
+        call.response_hash = event.hash
+        if call.kind is COMMAND and '"input":' in event.payload:
+            call.has_input = "input" in member_texts(event.payload)
+        elif call.kind is FUNCTION and '"state":' in event.payload:
+            call.state = member_texts(event.payload).get("state", "")
         if call.seq in self.made_by:
             self.made_by[event.seq] = self.made_by[call.seq]
 
@@ -223,9 +243,12 @@ def _superseded_among(calls: list[RecordedCall]) -> dict[int, RecordedCall]:
     # The tries that wait to be superseded, by their attempts. None has those that any later try supersedes, which are
     # the ones that got no response, or got it from a person.
     waiting: dict[int | None, list[RecordedCall]] = {}
+    # An attempt's first try supersedes all of another attempt's that it is going to.
+    sifted: set[tuple[int | None, int]] = set()
     for call in calls:
         for attempt, earlier in waiting.items():
-            if attempt is None or (call.attempt and attempt != call.attempt):
+            if attempt is None or (call.attempt and attempt != call.attempt and (attempt, call.attempt) not in sifted):
+                sifted.add((attempt, call.attempt))
                 found |= {other.seq: call for other in earlier if other.seq not in kept[call.attempt]}
                 earlier[:] = [other for other in earlier if other.seq in kept[call.attempt]]
         if not call.ok:

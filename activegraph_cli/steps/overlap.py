@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.jsontext import member_texts
 from activegraph_cli.log import marks
+from activegraph_cli.log.calls import COMMAND
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
     from activegraph_cli.log.digest import Stored
+    from activegraph_cli.log.model import Event
     from activegraph_cli.steps.history import RecordedCall
 
 _WORD = re.compile(r"[\w./-]+")
@@ -25,7 +27,7 @@ class Span:
 
     `kind` is its type and its label. `start` is the seq of its first try that was killed, or its own. `end` is the
     seq of its response, or its own. `lead_ms` is how long its process had run when it was written, if that is known.
-    `words` are those of a command.
+    `argv` is a command's, as JSON. `attempt` and `worker` are a request's marks.
     """
 
     seq: int
@@ -35,21 +37,32 @@ class Span:
     ts_ms: int
     end_ms: int
     lead_ms: int
-    words: list[str]
+    call: RecordedCall | None = None
+    argv: str = ""
+    attempt: int = 0
+    worker: str = ""
 
     @classmethod
-    def of(cls, event: Stored, found: marks.Marks, call: RecordedCall | None) -> Span:
-        end, end_ms = (call.response_seq, call.response_ms) if call and call.response_seq else (event.seq, event.ts_ms)
-        kind = (event.type, event.tool or event.model or "")
-        words = _WORD.findall(member_texts(event.payload).get("argv", "")) if event.type == "tool.requested" else []
-        start = (call and call.killed_at) or event.seq
-        return cls(event.seq, start, end, kind, event.ts_ms, end_ms, found.number(marks.LEAD_MS), words)
+    def of(cls, event: Stored | Event, found: marks.Marks, call: RecordedCall | None) -> Span:
+        kind = (event.type, call.label if call else "")
+        span = cls(event.seq, event.seq, event.seq, kind, event.ts_ms, event.ts_ms, found.number(marks.LEAD_MS))
+        if call:
+            span.call, span.start = call, call.killed_at or event.seq
+            span.attempt, span.worker = call.attempt, found.word(marks.WORKER)
+            span.argv = member_texts(event.payload).get("argv", "") if call.kind is COMMAND else ""
+            span.note_response()
+        return span
+
+    def note_response(self) -> None:
+        if self.call and self.call.response_seq:
+            self.end, self.end_ms = self.call.response_seq, self.call.response_ms
 
     def is_like(self, other: Span) -> bool:
         """Whether two steps could be items of one loop: of one kind, and with commands that differ in one word."""
-        if self.kind != other.kind or len(self.words) != len(other.words):
+        mine, theirs = _WORD.findall(self.argv), _WORD.findall(other.argv)
+        if self.kind != other.kind or len(mine) != len(theirs):
             return False
-        return len({pair for pair in zip(self.words, other.words, strict=True) if pair[0] != pair[1]}) <= 1
+        return len({pair for pair in zip(mine, theirs, strict=True) if pair[0] != pair[1]}) <= 1
 
 
 class Sections:
@@ -57,6 +70,9 @@ class Sections:
 
     def __init__(self) -> None:
         self._parent: dict[int, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._parent)
 
     def of(self, seq: int) -> int | None:
         """A number that is the same for all steps of one section."""
@@ -81,7 +97,7 @@ class Sections:
 
         Under `xargs -P` an item may run alone by chance, and its order means no more than that of the others.
         """
-        for ordered in (spans, spans[::-1]):
+        for ordered in (spans, spans[::-1]) if self else ():
             # The latest step of each kind in the section that has been reached.
             latest: dict[tuple[str, str], Span] = {}
             for before, span in pairwise(ordered):
@@ -96,8 +112,14 @@ def overlapping(spans: Iterable[Span]) -> Iterable[tuple[int, int]]:
     """Enough pairs of seqs to connect all steps that overlapped."""
     # For each group so far, the step that ended last. Later groups ended later.
     groups: list[Span] = []
+    latest_call: Span | None = None
     for span in spans:
         last = span
+        # Of two quick steps of two workers, one may be over before the other starts. Their order is still chance.
+        if span.call:
+            if latest_call and _is_by_another_worker(span, latest_call):
+                yield latest_call.seq, span.seq
+            latest_call = span
         # It overlaps a group that ended after it was requested, or after its process began. An updated recording mixes
         # the times of several runs, so a group that seems to have ended after this step was written is passed over.
         while groups and (
@@ -107,3 +129,7 @@ def overlapping(spans: Iterable[Span]) -> Iterable[tuple[int, int]]:
             yield other.seq, span.seq
             last = max(last, other, key=lambda member: member.end)
         groups.append(last)
+
+
+def _is_by_another_worker(span: Span, other: Span) -> bool:
+    return span.attempt == other.attempt and bool(span.worker and other.worker) and span.worker != other.worker

@@ -5,6 +5,7 @@ An answer is always served. `failures` says which failures are.
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -13,20 +14,25 @@ from activegraph_cli.jsontext import evaluate
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
-from activegraph_cli.log.outcome import ANSWER
+from activegraph_cli.log.outcome import UNKNOWN
 from activegraph_cli.steps import failures
+from activegraph_cli.steps.alike import AlikeCalls
+from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.attempt import NewAttempt, emit_name
 from activegraph_cli.steps.history import History, clock_readings
+from activegraph_cli.steps.lifeline import Lifeline
+from activegraph_cli.steps.moments import SideBySide
 from activegraph_cli.steps.notes import notes_of
-from activegraph_cli.steps.overlap import Sections, Span
+from activegraph_cli.steps.overlap import Span
 from activegraph_cli.steps.resuming import STRICT_TABLES, TABLES, Resuming, ResumingFiring, new_firing
+from activegraph_cli.steps.surroundings import Start
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from activegraph_cli.db.database import Database
     from activegraph_cli.log.digest import Stored
-    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.model import Event, Run
     from activegraph_cli.session import Session
     from activegraph_cli.steps.history import RecordedCall, RecordedFiring
     from activegraph_cli.steps.identity import Identity
@@ -37,18 +43,24 @@ _MINTED_FIELDS = {"object.created": "$.id", "frame.opened": "$.frame"}
 
 
 @contextmanager
-def resumed_script(session: Session, run: Run, name: str, notes: Notes, is_strict: bool) -> Iterator[Resuming]:
-    """A new attempt at a run's script. Its database is removed at the end."""
+def resumed_script(session: Session, run: Run, name: str, notes: Notes, is_strict: bool | None) -> Iterator[Resuming]:
+    """A new attempt at a run's script. Its database is removed at the end.
+
+    `is_strict` is None unless --strict or --no-strict was given.
+    """
     identity, path = notes.identity, layout.attempt_path(session.folder, run.id, name)
     number, tables = session.log.events.head(run) + 1, STRICT_TABLES if is_strict else TABLES
+    start = Start.described(session.caller.working_folder(), session.variables)
     try:
-        with NewAttempt(path, tables, number, run.id, identity, is_strict=is_strict) as database:
+        new = NewAttempt(path, tables, number, run.id, identity, is_strict=is_strict, start=start)
+        with new as database:
             plan = _Plan(session, run, database, identity, "")
-            plan.read_script(with_overlaps=is_strict)
+            plan.read_script()
             starts = [int(attempt["number"]) for attempt in notes.attempts]
-            plan.add_calls(starts, notes.unbroken_since or END, notes.retried_at)
+            new.header |= plan.add_calls(starts, notes.unbroken_since or END, notes.retried_at)
         del plan  # it holds all of the history, and the script may run for long
-        yield Resuming(session, path, run)
+        with Lifeline(path):
+            yield Resuming(session, path, run)
     finally:
         layout.remove_attempt(path)
 
@@ -58,11 +70,12 @@ def resume_firing(
 ) -> ResumingFiring:
     """A new try at a firing. `states` are the seqs and states of its earlier started and completed events."""
     identity = notes_of(session.log, run).identity
-    with new_firing(outbox, run, fire_key, identity) as database:
+    new = new_firing(outbox, run, fire_key, identity)
+    with new as database:
         plan = _Plan(session, run, database, identity, fire_key)
         plan.read_firing(states)
         starts = [seq for seq, state in states if state == "started"]
-        plan.add_calls(starts, max((seq for seq, state in states if state == "failed"), default=0), 0)
+        new.header |= plan.add_calls(starts, max((seq for seq, state in states if state == "failed"), default=0), 0)
     return ResumingFiring(session, outbox.answers_path, run)
 
 
@@ -76,26 +89,25 @@ class _Plan:
         self._identity = identity
         self._fire_key = fire_key
         self._history = History(identity, session.values(run))
-        self._sections = Sections()
+        # The steps, by the name of the call whose command took them, which is empty for the others.
+        self._spans: dict[str, list[Span]] = defaultdict(list)
         # The seqs of the steps that are no calls.
         self._others: list[int] = []
         # For each of the script's requests that reads stop short of, how many reacts came before it.
         self._ahead: dict[int, int] = {}
 
-    def read_script(self, with_overlaps: bool) -> None:
+    def read_script(self) -> None:
         """Read the whole run, and add all of the script's steps but its calls."""
         history, database = self._history, self._database
-        own_steps: list[tuple[Stored, marks.Marks]] = []
         for event, firing, found in history.walk(stored_events(self._session.log, self._run, with_values=False)):
             if marks.CLOCK in found or event.type == PROPOSED:
                 database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", clock_readings(event, found))
-            if not self._add_step(event, firing, found) or event.seq in history.made_by:
+            if not self._add_step(event, firing, found):
                 continue
-            if marks.IN_CALL in found:  # it names no call, and so is an inner script's
+            if marks.IN_CALL in found and event.seq not in history.made_by:  # it names no call, but an inner script
                 database.run("INSERT INTO nested VALUES (?, 0, ?)", found.word(marks.IN_CALL), event.seq)
-            elif with_overlaps and not firing:
-                own_steps.append((event if event.type == "tool.requested" else event._replace(payload=""), found))
-        self._sections.add([Span.of(event, found, history.calls.get(event.seq)) for event, found in own_steps])
+            elif not firing:
+                self._add_span(event, found)
 
     def read_firing(self, states: list[tuple[int, str]]) -> None:
         """Read the calls of the firing's earlier tries."""
@@ -103,12 +115,19 @@ class _Plan:
         for (seq, state), (following, _) in zip(states, [*states[1:], (END, "")], strict=True):
             # All that lies between two tries is read for its responses, which may come after their try is over.
             types = ("behavior.started", *REQUESTS, *RESPONSES, PROPOSED) if state == "started" else RESPONSES
-            for event, firing, _ in self._history.walk(events.read(self._run, seq - 1, following - 1, types)):
-                if event.type == PROPOSED and firing and firing.key == self._fire_key:
+            for event, firing, found in self._history.walk(events.read(self._run, seq - 1, following - 1, types)):
+                if not (firing and firing.key == self._fire_key):
+                    continue
+                if event.type == PROPOSED:
                     self._others.append(event.seq)
+                elif event.seq in self._history.calls:
+                    self._add_span(event, found)
 
-    def add_calls(self, starts: list[int], unbroken_since: int, retried_at: int) -> None:
-        """Add the calls that have been read. `starts` are the seqs at which attempts began; `Notes` has the others."""
+    def add_calls(self, starts: list[int], unbroken_since: int, retried_at: int) -> dict[str, object]:
+        """Add the calls that have been read, and return what the header needs for `matching`.
+
+        `starts` are the seqs at which attempts began. `Notes` describes the other two.
+        """
         history, fire_key = self._history, self._fire_key
         calls = [call for call in history.calls.values() if call.fire_key == fire_key and not call.is_by_gate]
         kept = failures.gone_on_from(history, fire_key, self._others, starts, unbroken_since)
@@ -116,10 +135,43 @@ class _Plan:
         kept.update(seq for seq in shown if seq >= retried_at)
         superseded = history.superseded()
         served = {call.seq for call in history.standing().values()} | (kept - superseded.keys())
-        self._add_requests(calls, served)
-        self._add_tries([call for call in calls if call.step_id or call.seq not in superseded])
+        latest = {call.step_id or call.seq: call for call in calls if call.step_id or call.seq not in superseded}
+        open_tries = [call for call in latest.values() if call.attempt and not call.ok]
+        side_by_side = self._add_moments(served, served.union(call.seq for call in open_tries))
+        alike = AlikeCalls(
+            self._session, self._run, calls, self._identity.of, any(one.sections for one in side_by_side)
+        )
+        self._add_requests(calls, served, side_by_side, alike)
+        self._add_tries(open_tries, alike)
+        counts = Counter(call.identity for call in latest.values() if call.step_id or call.ok)
+        rows = {call.identity: counts[call.identity] for call in latest.values()}.items()
+        self._database.run_many("INSERT INTO counts VALUES (?, ?)", rows)
         nested = [(call.identity, call.place, seq) for seq in history.made_by for call in history.enclosing(seq)]
         self._database.run_many("INSERT OR IGNORE INTO nested VALUES (?, ?, ?)", nested)
+        return alike.header
+
+    def _add_span(self, event: Stored | Event, found: marks.Marks) -> None:
+        if marks.SIGNALLED not in found:
+            outer = self._history.made_by.get(event.seq)
+            span = Span.of(event, found, self._history.calls.get(event.seq))
+            self._spans[call_name(outer.identity) if outer else ""].append(span)
+
+    def _add_moments(self, served: set[int], asked: set[int]) -> list[SideBySide]:
+        """Add what pacing needs. The steps within a call that is served are not taken again."""
+        history, found = self._history, []
+        passed_over = {call.identity for call in history.calls.values() if call.seq in served}
+        passed_over -= {history.calls[seq].identity for seq in asked - served}
+        unowned = {call_name(identity) for identity in passed_over}
+        asked = asked - history.maybe_inner()
+        for owner, spans in self._spans.items():
+            if owner not in unowned:
+                for span in spans:
+                    span.note_response()
+                # A try that was killed is covered by the next, whose span begins with it.
+                spans[:] = [span for span in spans if span.end > span.seq or not span.call or span.seq in asked]
+                found.append(SideBySide(spans, served, asked))
+                found[-1].add_moments(self._database, owner, lambda _: None)
+        return found
 
     def _add_step(self, event: Stored, firing: RecordedFiring | None, found: marks.Marks) -> bool:
         """Take note of an event if it is a step of the script, and say whether it is."""
@@ -158,29 +210,41 @@ class _Plan:
         name = emit_name(event.type, event.actor, event.caused_by, masked, found.word(marks.IN_CALL))
         return None if name in (event.idem or "") else name
 
-    def _add_requests(self, calls: list[RecordedCall], served: set[int]) -> None:
-        inner = self._history.made_by.keys() | self._history.maybe_inner()
-        rows: list[tuple[object, ...]] = []
+    def _add_requests(
+        self, calls: list[RecordedCall], served: set[int], side_by_side: list[SideBySide], alike: AlikeCalls
+    ) -> None:
+        made_by, maybe_inner = self._history.made_by, self._history.maybe_inner()
+        overlapped = {seq for steps in side_by_side for seq in steps.in_sections}
+        by_chance = {seq: cause for steps in side_by_side for seq, cause in steps.by_chance().items()}
+        to_serve: list[tuple[object, ...]] = []
+        others: list[tuple[object, ...]] = []
         for call in calls:
-            row = (call.seq, call.attempt > 0, call.seq in self._ahead, self._ahead.get(call.seq), call.identity)
-            if call.seq in served:
-                is_own, overlapped = call.attempt and call.seq not in inner, self._sections.of(call.place)
-                place, is_failure = call.place if call.ok else call.seq, call.outcome != ANSWER
-                rows.append((*row, call.response_seq, place, call.outcome, is_own, overlapped, is_failure))
+            seq, outer = call.seq, made_by.get(call.seq)
+            row: tuple[object, ...] = (seq, call.attempt > 0, seq in self._ahead, self._ahead.get(seq), call.identity)
+            if seq in served:
+                is_own = call.attempt and not outer and seq not in maybe_inner
+                row += (call.response_seq, call.place if call.ok else seq, call.outcome, is_own, not call.ok)
+                row += (
+                    alike.bare_of(call),
+                    call.has_input and call.response_seq,
+                    call_name(outer.identity) if outer else "",
+                )
+                to_serve.append((*row, call.place in overlapped, by_chance.get(seq) if call.ok else None))
             elif call.attempt:
-                rows.append((*row, None, None, None, None, None, None))
+                others.append(row)
+        insert = "INSERT INTO steps (seq, is_step, is_ahead, reacts, identity"
+        self._database.run_many(f"{insert}) VALUES (?, ?, ?, ?, ?)", others)
         self._database.run_many(
-            "INSERT INTO steps (seq, is_step, is_ahead, reacts, identity, response_seq, place, outcome, is_own,"
-            " overlapped, is_to_list) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            rows,
+            f"{insert}, response_seq, place, outcome, is_own, is_to_list, bare, input_seq, owner, overlapped, chance)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            to_serve,
         )
 
-    def _add_tries(self, calls: list[RecordedCall]) -> None:
-        """Add the latest try of each step that has no answer yet, and count how many steps each request has been."""
-        tries, counts = [], dict[bytes, int]()
-        for call in {call.step_id or call.seq: call for call in calls}.values():
-            if call.attempt and not call.ok:
-                tries.append((call.identity, call.seq, call.step_id))
-            counts[call.identity] = counts.get(call.identity, 0) + bool(call.step_id or call.ok)
-        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL)", tries)
-        self._database.run_many("INSERT INTO counts VALUES (?, ?)", counts.items())
+    def _add_tries(self, open_tries: list[RecordedCall], alike: AlikeCalls) -> None:
+        rows = []
+        for call in open_tries:
+            is_unknown = call.outcome in ("", UNKNOWN)
+            failure = None if is_unknown or call.is_settled else call.response_seq
+            known = alike.bare_of(call), call.label if is_unknown else None
+            rows.append((call.identity, call.seq, call.step_id, call.seq, failure, *known))
+        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL, ?, ?, ?, ?)", rows)

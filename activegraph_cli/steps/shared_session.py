@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, TypeVar
 from activegraph_cli.caller import Caller
 from activegraph_cli.errors import as_error
 from activegraph_cli.session import Session
+from activegraph_cli.steps.dispatcher import Dispatcher, Job
 from activegraph_cli.write.scope import script_around
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-    from concurrent.futures import Future, ThreadPoolExecutor
 
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run
+    from activegraph_cli.steps.call import Call
+    from activegraph_cli.steps.waiting import Waiting
 
 T = TypeVar("T")
-# A call that waits, for an earlier try or for its turn in a check, keeps its thread.
-_MAX_THREADS = 256
 
 
 class SharedSession:
@@ -37,9 +37,7 @@ class SharedSession:
         self.settings = self._session.settings
         self._found: tuple[Log, Run] | None = None
         self._lock = threading.Lock()
-        self._threads: ThreadPoolExecutor | None = None
-        self._latest_begun: threading.Event | None = None
-        self._submitting = threading.Lock()
+        self._dispatcher = Dispatcher()
 
     @classmethod
     def of_script(cls, environment: Mapping[str, str], warn: Callable[[str], None]) -> SharedSession:
@@ -56,91 +54,94 @@ class SharedSession:
             self._found = log, log.runs.get(self._run_id)
         return self._found[1]
 
-    def using(self, scope: Mapping[str, str] | None = None, began: float | None = None) -> _Borrower:
-        """Have the session. `scope` is that of the call around this one, if any, and `began` as `Caller` has it."""
-        environment = self._environment | dict(scope) if scope else self._environment
-        return _Borrower(self._session, self._lock, environment, self._warn, began or time.monotonic())
+    def using(self, scope: Mapping[str, str] | None = None) -> _Borrower:
+        """Have the session. `scope` is that of the call around this one, if any."""
+        return _Borrower(self, self._environment | dict(scope) if scope else self._environment)
 
     def finishing(self) -> _Borrower:
         """Have the session as it is, for a call that has begun, and so knows its scope and has its files open."""
-        return _Borrower(self._session, self._lock, None, self._warn, 0)
+        return _Borrower(self, None)
 
-    def submit(self, work: Callable[[Session], T], scope: Mapping[str, str] | None = None) -> Future[T]:
-        """Do work on another thread. Work begins in the order given, so identical calls keep their answers apart."""
-        from concurrent.futures import ThreadPoolExecutor
+    def begin(self, work: Callable[[Session], Waiting[T]], scope: Mapping[str, str] | None = None) -> T:
+        """Do work on this thread, and hand it to the dispatcher if it has to wait."""
+        borrower = self.using(scope)
+        try:
+            with borrower as session:
+                next(begun := work(session))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        job = self._dispatched(begun, borrower)
+        try:
+            return job.result()
+        except BaseException:  # a signal's, unless it is the work's own
+            job.is_dropped = True
+            self.continue_now(job)
+            raise
 
-        began, has_begun = time.monotonic(), threading.Event()
-        with self._submitting:
-            before, self._latest_begun = self._latest_begun, has_begun
-            threads = self._threads = self._threads or ThreadPoolExecutor(_MAX_THREADS, "active-graph")
+    def submit(self, work: Callable[[Session], Waiting[T]], scope: Mapping[str, str] | None = None) -> Job[T]:
+        """Do work on the dispatcher's thread. Work begins in the order given."""
+        return self._dispatched(work(self._session), self.using(scope))
 
-        def in_turn() -> T:
-            try:
-                if before:
-                    before.wait()
-                with self.using(scope, began) as session:
-                    has_begun.set()
-                    return work(session)
-            finally:
-                has_begun.set()
+    def later(self, work: Callable[[Session], T], scope: Mapping[str, str] | None = None) -> Job[T]:
+        """The same for work that never waits."""
 
-        return threads.submit(in_turn)
+        def at_once(session: Session) -> Waiting[T]:
+            yield from ()
+            return work(session)
+
+        return self.submit(at_once, scope)
+
+    def continue_now(self, job: Job[T]) -> None:
+        """Have work continued though it may not be first in its queue, since its reason to wait has gone."""
+        self._dispatcher.add(job)
+
+    def note_delivered(self, call: Call) -> None:
+        """The script has been given a served call's answer, so the calls that ended after it may end."""
+        if call.is_awaited:
+            self.later(lambda _: call.note_delivered())
 
     def close(self) -> None:
-        if self._threads:
-            self._threads.shutdown(wait=False)
         with self._lock:
             self._session.close()
+
+    def _dispatched(self, work: Waiting[T], borrower: _Borrower) -> Job[T]:
+        borrower.is_dispatched = True
+        return self._dispatcher.add(Job(work, borrower))
 
 
 class _Borrower(Caller):
     """A thread that has a shared session, within `with`. With an `environment` it is that session's caller."""
 
-    def __init__(
-        self,
-        session: Session,
-        lock: threading.Lock,
-        environment: Mapping[str, str] | None,
-        warn: Callable[[str], None],
-        began: float,
-    ) -> None:
-        self._session = session
-        self._lock = lock
+    def __init__(self, shared: SharedSession, environment: Mapping[str, str] | None) -> None:
+        self.is_dispatched = False
+        self._shared = shared
         self._environment = environment
-        self._warn = warn
-        self._began = began
+        self._began = time.monotonic()
 
     def __enter__(self) -> Session:
-        self._lock.acquire()
+        session = self._shared._session
+        self._shared._lock.acquire()
         try:
-            self._take_over()
+            if self._environment is not None:
+                session.switch_to(self._environment, self)
+                # A server may have been restarted. A live run's files stay, and each write checks on them.
+                if session.settings.url:
+                    session.refresh()
         except BaseException as cause:
-            self.__exit__(type(cause), cause)
+            self.__exit__(type(cause), cause, None)
             raise
-        return self._session
+        return session
 
-    def __exit__(self, kind: object, cause: BaseException | None, *_: object) -> None:
-        self._lock.release()
+    def __exit__(self, kind: object, cause: BaseException | None, traceback: object) -> None:
+        self._shared._lock.release()
+        if not self.is_dispatched:
+            self._shared._dispatcher.wake()
         if isinstance(cause, OSError):
             raise as_error(cause) from cause
 
     def warn(self, message: str) -> None:
-        self._warn(message)
-
-    def pause(self, seconds: float) -> None:
-        self._lock.release()
-        try:
-            time.sleep(seconds)
-        finally:
-            self._lock.acquire()
-        self._take_over()
+        self._shared._warn(message)
 
     def began(self) -> float:
         return self._began
-
-    def _take_over(self) -> None:
-        if self._environment is not None:
-            self._session.switch_to(self._environment, self)
-            # A server may have been restarted. A live run's files stay, and each write checks that they are current.
-            if self._session.settings.url:
-                self._session.refresh()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from activegraph_cli.hashing import sha3
 from activegraph_cli.log import marks
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
@@ -16,10 +18,13 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.settings import Settings
     from activegraph_cli.steps.answers import Terms
+    from activegraph_cli.steps.waiting import Waiting
 
 
 # A batch has its gates asked change by change, so the call that is wanted is one of the last.
 _MAX_GATE_CALLS_SEARCHED = 200
+# Input that a command inherited is in no index. With --stdin it is, and there is no such limit.
+_MAX_OTHER_INPUTS = 1000
 
 
 class Latest(Answers):
@@ -30,7 +35,22 @@ class Latest(Answers):
         self._log = log
         self._run = run
 
-    def take(self, request: Request, terms: Terms) -> Turn:
+    def take(self, request: Request, terms: Terms) -> Waiting[Turn]:
+        yield from ()
+        turn = self._turn_for(request, terms)
+        if request.has_surroundings and not (turn.answer or turn.last_try or terms.fresh):
+            from activegraph_cli.steps.matching import bare_request
+
+            # A call that was stored without its surroundings matches without them.
+            bare = self._turn_for(bare_request(request, {}), terms)
+            if seq := bare.answer.caused_by if bare.answer else bare.last_try:
+                asked = self._log.events.at(self._run, seq)
+                if marks.SURROUNDED not in marks.Marks(asked.type, asked.ctx):
+                    bare.is_surrounded = False
+                    return bare
+        return turn
+
+    def _turn_for(self, request: Request, terms: Terms) -> Turn:
         turn = Turn(request, terms, self.identity.of(request))
         if terms.once or request.has_key:
             self._find_numbered_try(turn)
@@ -39,6 +59,10 @@ class Latest(Answers):
             answer = self._latest_answer(digest)
             turn.step_id = step_id(self._run.id, digest, -answer.seq if answer else 0)
             turn.offer(answer)
+        if turn.answer and not terms.has_input(turn.answer, self.identity):
+            responses = islice(self._log.events.responses(self._run, turn.answer.req_hash or b""), _MAX_OTHER_INPUTS)
+            fitting = (event for event in responses if _is_answer(event) and terms.has_input(event, self.identity))
+            turn.answer = next(fitting, None)
         return turn
 
     def _latest_answer(self, digest: bytes) -> Event | None:
@@ -106,7 +130,8 @@ class ForGate(Latest):
         self._settings = settings
         self._judging = judging
 
-    def take(self, request: Request, terms: Terms) -> Turn:
+    def take(self, request: Request, terms: Terms) -> Waiting[Turn]:
+        yield from ()
         events, run, digest = self._log.events, self._run, sha3(request.text.encode())
         turn = Turn(request, terms, self.identity.of(request))
         turn.step_id = step_id(f"{run.id} {self._judging}", digest, 0)

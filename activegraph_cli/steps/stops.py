@@ -7,7 +7,7 @@ know of earlier attempts, it reads from the turn or asks of the `Answers`.
 from __future__ import annotations
 
 from activegraph_cli.errors import DivergedError, HeldError, quoted
-from activegraph_cli.log.calls import Request, label_of
+from activegraph_cli.log.calls import Request
 from activegraph_cli.log.outcome import UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
 
@@ -35,16 +35,23 @@ def _last_try_was_cut_off(session: Session, run: Run, answers: Answers, turn: Tu
 
 
 def _takes_a_recorded_place(session: Session, run: Run, answers: Answers, turn: Turn) -> Error | None:
-    """With --strict: the script asked for something else at this point before, and got its answer."""
-    if not (seq := answers.displaced_by(turn)):
+    """The script asked for something else at this point before, and got its answer."""
+    seq, is_by_chance = answers.displaced_by(turn)
+    if not seq:
         return None
     from activegraph_cli.steps.align import worded_change
 
-    recorded = Request(session.log.events.at(run, seq).payload, session.values(run))
+    events = session.log.events
+    recorded, asked = Request(events.at(run, seq).payload, session.values(run)), turn.request
+    if turn.terms.input and turn.terms.input.mismatched and answers.identity.of(recorded) == turn.identity:
+        recorded, asked = turn.terms.input.with_inputs(asked)
+    hint = "`exec --no-strict` makes it all the same"
+    if is_by_chance:
+        hint = f"workers may have swapped their answers, or a race has another winner; resume again, or {hint}"
     return DivergedError(
-        f"{quoted(turn.request.label)} was not started, since it would take the place of the recorded call "
-        f"{quoted(recorded.label)} (seq {seq}): {worded_change(answers.identity, recorded, turn.request)}",
-        hint="without --strict it is made",
+        f"{quoted(asked.label)} was not started, since it would take the place of the recorded call "
+        f"{quoted(recorded.label)} (seq {seq}): {worded_change(answers.identity, recorded, asked)}",
+        hint=hint,
     )
 
 
@@ -53,8 +60,8 @@ def _namesake_was_cut_off(session: Session, run: Run, answers: Answers, turn: Tu
     if not turn.terms.once or turn.request.has_key:
         return None
     log, name = session.log, turn.request.label
-    for seq in answers.other_tries():
-        if label_of(log.events.at(run, seq).payload) != name or is_running(log, run, seq):
+    for seq in answers.unknown_tries(name):
+        if is_running(log, run, seq):
             continue
         response = latest_response(log, run, seq)
         if response is None or outcome_of(response.payload) == UNKNOWN:

@@ -108,7 +108,7 @@ class Scope:
             return None
         path = layout.attempt_path(self._session.folder, run.id, fields[0])
         if not (fields[0].isalnum() and os.path.exists(path)):
-            raise InvalidError(f"the exec on run {run.id} that started this command is over", hint="unset AG_EXEC")
+            raise _over(run)
         own_run = self._session.log.runs.get(run.id)  # the caller may give its own a horizon
         if fields[0] == REPLAY:
             from activegraph_cli.check.replaying import Replaying
@@ -116,7 +116,10 @@ class Scope:
             return Replaying(self._session, path, own_run, self.call_on(run), self.outbox_on(run))
         from activegraph_cli.steps.resuming import Resuming
 
-        return Resuming(self._session, path, own_run, self.call_on(run))
+        attempt = Resuming(self._session, path, own_run, self.call_on(run))
+        if attempt.is_over:
+            raise _over(run)
+        return attempt
 
     def innermost_script(self) -> Attempt | None:
         """The attempt of the script whose own step this command is. A call's command and a body have none."""
@@ -196,6 +199,10 @@ class Scope:
             if parts[0] == run.id and (folder == own or os.path.realpath(folder) == os.path.realpath(own)):
                 return parts[1:-1]
         return None
+
+
+def _over(run: Run) -> InvalidError:
+    return InvalidError(f"the exec on run {run.id} that started this command is over", hint="unset AG_EXEC")
 
 
 def _folder_in(field: str) -> str:

@@ -64,6 +64,8 @@ def _with_changes_coloured(line: str) -> str:
 class Streams(Caller):
     """The command line's `Caller`: it reads stdin, prints results on stdout, and warnings and progress on stderr."""
 
+    is_a_process = True
+
     def __init__(self) -> None:
         self.json = False
         self.output_is_terminal = os.isatty(STDOUT)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from typing import IO
 
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.waiting import Waiting
 
 # JSON-RPC's own code for a fault on the server's side.
 _INTERNAL_ERROR = -32603
@@ -106,14 +107,14 @@ class Proxy:
             if method == "notifications/cancelled":
                 self._cut_off(dumps(member(message.get("params"), "requestId")), "it was cancelled")
 
-    def _begin(self, session: Session, message: dict[str, Any]) -> tuple[Call, str | None]:
+    def _begin(self, session: Session, message: dict[str, Any]) -> Waiting[tuple[Call, str | None]]:
         params = dict(message["params"])
         request: dict[str, object] = {"args": params.get("arguments") or {}}
         if more := {name: value for name, value in params.items() if name not in _NO_PART_OF_A_CALL}:
             request["params"] = more
         call = Call(session, self._shared.run, MCP_TOOL, params["name"], request, Terms())
         try:
-            return call, call.begin()
+            return call, (yield from call.begin())
         except HeldError as held:  # the client would show it to the model as the tool's failure, and go on
             raise call.stop_script(held) from None
 
@@ -125,6 +126,7 @@ class Proxy:
                 fields = fields_in(begun[1])
                 failure = fields.get("rpc_error") or {"code": _INTERNAL_ERROR, "message": fields.get("error")}
                 self._answer(message, {"result": fields["result"]} if "result" in fields else {"error": failure})
+                self._shared.note_delivered(begun[0])
             elif isinstance(begun, tuple):
                 self._forward(message, line, begun[0])
         finally:

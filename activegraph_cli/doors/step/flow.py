@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import traceback
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.doors.step import exceptions, running
 from activegraph_cli.doors.step.around import WithinStep, step_around
+from activegraph_cli.doors.step.workers import this_worker
 from activegraph_cli.errors import HeldError, InvalidError, shortened
 from activegraph_cli.jsontext import member_texts
 from activegraph_cli.log.calls import FUNCTION
+from activegraph_cli.log.usage import figures_in
 from activegraph_cli.steps.answers import Terms
 from activegraph_cli.steps.call import Call
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
+    from collections.abc import Callable
 
     from activegraph_cli.doors.step.function import Invocation
     from activegraph_cli.session import Session
     from activegraph_cli.steps.shared_session import SharedSession
+    from activegraph_cli.steps.waiting import Waiting
 
 # As a command that was interrupted exits: it may or may not have had its effect.
 _CANCELLED: dict[str, object] = {"exit": 130, "error": "it was cancelled", "cancelled": True}
@@ -26,98 +31,144 @@ _SPARE_S = 5.0
 _MAX_ERROR_CHARS = 2000
 
 
-class _Begun(NamedTuple):
-    """A call that is `served` this response, or else is to be made, with `scope` for the steps within it."""
-
-    call: Call
-    served: str | None
-    scope: dict[str, str]
-
-
 def called(invocation: Invocation, shared: SharedSession | None = None) -> Any:
     """Serve or make one call. It is recorded through `shared`, or else on the run of the script around it."""
-    shared = shared or running.shared_session()
-    with shared.using(step_around(), running.began()) as session:
-        call, served, scope = _begin(shared, session, invocation)
-    if served:
-        return invocation.served(served)
+    step = _Step(invocation, shared or running.shared_session())
+    if served := step.shared.begin(step.begin, step.outer):
+        return step.served(served)
     try:
-        with WithinStep(scope):
+        with WithinStep(step.scope):
             result = invocation.run()
-    except (Exception, SystemExit) as cause:
-        fields = invocation.failed(_failure(call, cause))
-        with shared.finishing():
-            call.finish(fields, {})
+    except BaseException as cause:
+        step.note_exception(cause, is_task=False)
         raise
-    except BaseException:
-        with shared.finishing():
-            call.abandon()
-        raise
+    if step.is_in_another_process:
+        return result
     fields, returned = invocation.recorded(result)
-    with shared.finishing() as session:
-        _finish(session, invocation, call, fields)
+    with step.shared.finishing() as session:
+        step.finish(session, fields)
     return returned
 
 
 async def awaited(invocation: Invocation) -> Any:
-    """The same for a coroutine. The log is written on other threads, which go on if the task is cancelled."""
+    """The same for a coroutine. The log is written on another thread, which goes on if the task is cancelled."""
     import asyncio
 
-    shared, outer = running.shared_session(), step_around()
-    beginning = shared.submit(lambda session: _begin(shared, session, invocation), outer)
-    try:
-        call, served, scope = await asyncio.shield(asyncio.wrap_future(beginning))
-    except asyncio.CancelledError:
-        shared.submit(lambda session: _cancel(session, beginning), outer)
-        raise
+    step = _Step(invocation, running.shared_session())
+    served = await step.begun(step.begin)
+    if served and "cancelled" in member_texts(served):
+        # A timeout or a task that cancelled it will do so again. Otherwise that was a signal's doing.
+        step.shared.note_delivered(step.call)
+        await asyncio.sleep((figures_in(step.call.ctx).dur_ms or 0) / 1000 + _SPARE_S)
+        served = await step.begun(step.begin_again)
     if served:
-        if "cancelled" in member_texts(served):  # the timeout or the task that cancelled it will do so again
-            from activegraph_cli.log.usage import figures_in
-
-            await asyncio.sleep((figures_in(call.ctx).dur_ms or 0) / 1000 + _SPARE_S)
-        return invocation.served(served)
+        return step.served(served)
     try:
-        with WithinStep(scope):
+        with WithinStep(step.scope):
             result = await invocation.run()
     except BaseException as cause:
-        fields = invocation.failed(_failure(call, cause) if isinstance(cause, (Exception, SystemExit)) else _CANCELLED)
-        with shared.finishing():  # at once, since the loop may be ending
-            call.finish(fields, {})
+        step.note_exception(cause, is_task=True)
         raise
+    if step.is_in_another_process:
+        return result
     fields, returned = invocation.recorded(result)
-    finishing = shared.submit(lambda session: _finish(session, invocation, call, fields), outer)
-    await asyncio.shield(asyncio.wrap_future(finishing))
+    await asyncio.shield(
+        asyncio.wrap_future(step.shared.later(lambda session: step.finish(session, fields), step.outer))
+    )
     return returned
 
 
-def _begin(shared: SharedSession, session: Session, invocation: Invocation) -> _Begun:
-    call = Call(session, shared.run, FUNCTION, invocation.name, invocation.request, Terms(once=invocation.once))
-    try:
-        served = call.begin()
-    except HeldError as held:  # a framework would show it to the model as the tool's failure, and go on
-        raise call.stop_script(held) from None
-    return _Begun(call, served, {} if served else call.scope)
+class _Step:
+    """One call. `outer` is the scope of the step around it, and `scope` that for the steps within it."""
 
+    def __init__(self, invocation: Invocation, shared: SharedSession) -> None:
+        self.shared = shared
+        self.outer = step_around()
+        self.scope: dict[str, str] = {}
+        self.call: Call
+        self._invocation = invocation
+        self._terms = Terms(once=invocation.once, worker=this_worker())
+        self._pid = os.getpid()
+        self._being_handled = sys.exception()
 
-def _finish(session: Session, invocation: Invocation, call: Call, fields: dict[str, object]) -> None:
-    fields = invocation.within(max(session.settings.max_value, session.settings.max_payload), fields)
-    call.finish(fields, {})
-    if "error" in fields:
-        raise InvalidError(str(fields["error"]))
+    @property
+    def is_in_another_process(self) -> bool:
+        """Whether the function has forked, and this is the child. Only the parent's outcome is the step's."""
+        return os.getpid() != self._pid
 
+    def begin(self, session: Session) -> Waiting[str | None]:
+        invocation = self._invocation
+        self.call = Call(session, self.shared.run, FUNCTION, invocation.name, invocation.request, self._terms)
+        return (yield from self._unless_held(self.call.begin()))
 
-def _failure(call: Call, cause: BaseException) -> dict[str, object]:
-    """The fields of the response. The traceback is the call's stderr, from the function's own frame on."""
-    frames = cause.__traceback__ and cause.__traceback__.tb_next
-    call.stderr.add("".join(traceback.format_exception(type(cause), cause, frames)).encode(errors="replace"))
-    described = exceptions.described(cause)
-    error = shortened(f"{type(cause).__name__}: {described['message']}".removesuffix(": "), _MAX_ERROR_CHARS)
-    return {"exit": 1, "error": error, "exception": described}
+    def begin_again(self, session: Session) -> Waiting[str | None]:
+        return self._unless_held(self.call.begin_again())
 
+    async def begun(self, begin: Callable[[Session], Waiting[str | None]]) -> str | None:
+        import asyncio
 
-def _cancel(session: Session, beginning: Future[_Begun]) -> None:
-    """Give its response to a call whose task was cancelled before the function started."""
-    while not beginning.done():
-        session.caller.pause(0.01)
-    if not beginning.exception() and (call := beginning.result().call).was_made:
-        call.finish(_CANCELLED, {})
+        job = self.shared.submit(begin, self.outer)
+        try:
+            return await asyncio.shield(asyncio.wrap_future(job))
+        except asyncio.CancelledError:
+            from activegraph_cli.doors.step.signals import signal_ending_the_loop
+
+            number = signal_ending_the_loop()
+            self._terms.is_hurried, job.is_dropped = True, bool(number)
+            self.shared.continue_now(job)
+            job.add_done_callback(lambda _: job.exception() or self.shared.later(lambda _: self._cancel(number)))
+            raise
+
+    def served(self, response: str) -> Any:
+        self.shared.note_delivered(self.call)
+        return self._invocation.served(response)
+
+    def finish(self, session: Session, fields: dict[str, object]) -> None:
+        fields = self._invocation.within(max(session.settings.max_value, session.settings.max_payload), fields)
+        self.call.finish(fields, {})
+        if "error" in fields:
+            raise InvalidError(str(fields["error"]))
+
+    def note_exception(self, cause: BaseException, is_task: bool) -> None:
+        """Record how the function ended, at once, since a loop may be ending too. A signal leaves no response."""
+        from activegraph_cli.doors.step.signals import signal_behind, signal_ending_the_loop
+
+        if self.is_in_another_process:
+            return
+        number = signal_behind(cause, self._being_handled)
+        if isinstance(cause, (Exception, SystemExit)):
+            fields = self._invocation.failed(self._failure(cause))
+        elif is_task and not isinstance(cause, GeneratorExit):
+            fields, number = self._invocation.failed(_CANCELLED), number or signal_ending_the_loop()
+        else:
+            fields = {}
+        with self.shared.finishing():
+            if number or not fields:
+                self.call.abandon(number)
+            else:
+                self.call.finish(fields, {})
+
+    def _unless_held(self, beginning: Waiting[str | None]) -> Waiting[str | None]:
+        try:
+            served = yield from beginning
+        except HeldError as held:  # a framework would show it to the model as the tool's failure, and go on
+            raise self.call.stop_script(held) from None
+        self.scope = {} if served else self.call.scope
+        return served
+
+    def _cancel(self, number: int) -> None:
+        """End a call whose task was cancelled before the function started."""
+        if not self.call.was_made:
+            self.call.note_delivered()
+        elif number:
+            self.call.abandon(number)
+        else:
+            self.call.finish(_CANCELLED, {})
+
+    def _failure(self, cause: BaseException) -> dict[str, object]:
+        """The fields of the response. The traceback is the call's stderr, from the function's own frame on."""
+        frames = cause.__traceback__ and cause.__traceback__.tb_next
+        self.call.stderr.add("".join(traceback.format_exception(type(cause), cause, frames)).encode(errors="replace"))
+        described = exceptions.described(cause)
+        error = shortened(f"{type(cause).__name__}: {described['message']}".removesuffix(": "), _MAX_ERROR_CHARS)
+        return {"exit": 1, "error": error, "exception": described}

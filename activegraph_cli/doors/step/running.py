@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
-import time
 
 from activegraph_cli.doors.cli.streams import Streams
 from activegraph_cli.steps.shared_session import SharedSession
@@ -12,7 +10,6 @@ from activegraph_cli.write.scope import place_of_this_process
 
 # By process and scope: one that was forked must neither use nor close its parent's connections.
 _sessions: dict[tuple[object, ...], SharedSession] = {}
-_latest: tuple[threading.Thread, float] | None = None
 
 
 def warn(message: str) -> None:
@@ -28,15 +25,3 @@ def forget_script() -> None:
     """Close the sessions of this process, which goes on without its script."""
     for key in [key for key in _sessions if key[0] == os.getpid()]:
         _sessions.pop(key).close()
-
-
-def began() -> float:
-    """When the step that this thread is coming to counts as having begun.
-
-    Of two quick steps in a pool of threads, one may be over before the other starts. Their order is chance all the
-    same, so a step that follows another worker's counts as having run beside that.
-    """
-    global _latest
-    thread, now, main = threading.current_thread(), time.monotonic(), threading.main_thread()
-    before, _latest = _latest, (thread, now)
-    return before[1] if before and thread is not before[0] and main not in (thread, before[0]) else now

@@ -11,7 +11,9 @@ import sys
 import threading
 import zlib
 from contextlib import suppress
+from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 from activegraph_cli.doors.step import forks
 from activegraph_cli.log.marks import MAIN_WORKER
@@ -33,15 +35,36 @@ class Worker(NamedTuple):
 
 
 _ALONE = Worker("", "")
+_tasks = threading.local()
+_lane_numbers = count(1)
 
 
 def this_worker() -> Worker:
-    if threading.current_thread() is not threading.main_thread() or forks.is_child():
-        return Worker(str(threading.get_native_id()), _errand())
-    if _has_company():
-        return Worker(MAIN_WORKER, _errand())
+    is_main = threading.current_thread() is threading.main_thread() and not forks.is_child()
+    name = MAIN_WORKER if is_main else str(threading.get_native_id())
     loops = sys.modules.get("asyncio.events")
-    return Worker("", _errand()) if loops and loops._get_running_loop() else _ALONE
+    if loops and loops._get_running_loop():
+        return Worker(name + _lane(), _errand())
+    return Worker(name, _errand()) if not is_main or _has_company() else _ALONE
+
+
+def _lane() -> str:
+    """What the running task adds to its thread's name. Tasks that only follow one another have the same.
+
+    So a task gets a lane of its own if it was there when another took its first step, and else that of the last step.
+    """
+    import asyncio
+
+    if (task := asyncio.current_task()) is None:
+        return ""
+    lanes = _tasks.__dict__.setdefault("lanes", WeakKeyDictionary())
+    if task not in lanes:
+        lanes[task] = getattr(_tasks, "latest", "")
+        for other in asyncio.all_tasks():
+            if other not in lanes:
+                lanes[other] = f".{next(_lane_numbers)}"
+    _tasks.latest = lanes[task]
+    return str(lanes[task])
 
 
 def _has_company() -> bool:

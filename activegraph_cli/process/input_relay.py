@@ -1,0 +1,125 @@
+"""Letting a command read our standard input, and learning what it read.
+
+Nothing else may be taken from a stream, since the rest may be that of a `while read` loop. So the command is given a
+pipe of its own, with a copy of the stream's next bytes. Those are taken from the stream only once it has read them.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import select
+import sys
+from contextlib import suppress
+from functools import cache
+from threading import Thread
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from activegraph_cli.process import stdin
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from ctypes import CDLL
+
+T = TypeVar("T")
+# A pipe of one page can be written again only when it is empty, which is how we learn that it has been read.
+_PAGE_BYTES = 4096
+_SPLICE_F_NONBLOCK = 2
+
+
+def can_relay() -> bool:
+    return sys.platform == "linux" and (stdin.is_pipe() or stdin.is_socket())
+
+
+class InputRelay(Generic[T]):
+    """Feeds the command that is started with `descriptor` within `with`: first `taken`, and then standard input.
+
+    `describe` gets what the command reads, as it does so, and its result is `described` afterwards. `has_ended` says
+    that the command read all there was.
+    """
+
+    def __init__(self, taken: Iterator[bytes], describe: Callable[[Iterator[bytes]], T]) -> None:
+        self.has_ended = False
+        self.described: T
+        self._fault: Exception | None = None
+        self.descriptor, self._feeding = os.pipe()
+        self._stopped, self._stopping = os.pipe()
+        self._taken = taken
+        self._thread = Thread(target=self._run, args=(describe,), name="active-graph input", daemon=True)
+        if sys.platform == "linux":
+            fcntl.fcntl(self._feeding, fcntl.F_SETPIPE_SZ, _PAGE_BYTES)
+
+    def __enter__(self) -> InputRelay[T]:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._stopping)
+        self._thread.join()
+        os.close(self._stopped)
+        os.close(self.descriptor)
+        if self._fault:
+            raise self._fault
+
+    def _run(self, describe: Callable[[Iterator[bytes]], T]) -> None:
+        try:
+            self.described = describe(self._read_by_command())
+        except Exception as cause:
+            self._fault = cause
+        finally:
+            os.close(self._feeding)
+
+    def _read_by_command(self) -> Iterator[bytes]:
+        for chunk in self._taken:
+            for start in range(0, len(chunk), _PAGE_BYTES):
+                size = os.write(self._feeding, chunk[start : start + _PAGE_BYTES])
+                yield chunk[start : start + (count := self._count_read(size))]
+                if count < size:
+                    return
+        while self._is_ready(0, select.POLLIN):
+            with suppress(BlockingIOError):  # another reader was quicker
+                if not (size := self._copy_next_bytes()):
+                    self.has_ended = True
+                    return
+                count = self._count_read(size)
+                if waiting := min(count, stdin.unread_in(0)):
+                    yield os.read(0, waiting)
+                if count < size:
+                    return
+
+    def _count_read(self, size: int) -> int:
+        """Wait until the command has read these bytes, or is over. Returns how many it read."""
+        self._is_ready(self._feeding, select.POLLOUT)
+        return size - stdin.unread_in(self.descriptor)
+
+    def _is_ready(self, descriptor: int, event: int) -> bool:
+        """Wait for an event. Returns False if the command is over first."""
+        poller = select.poll()
+        poller.register(descriptor, event)
+        poller.register(self._stopped, select.POLLIN)
+        return all(ready != self._stopped for ready, _ in poller.poll())
+
+    def _copy_next_bytes(self) -> int:
+        """Copy them to the command's pipe, and leave them in the stream. Returns their number, or 0 at its end."""
+        if stdin.is_socket():
+            import socket
+
+            with socket.socket(fileno=os.dup(0)) as stream:
+                return os.write(self._feeding, stream.recv(_PAGE_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+        return _tee(self._feeding)
+
+
+@cache
+def _libc() -> CDLL:
+    from ctypes import CDLL
+
+    return CDLL(None, use_errno=True)
+
+
+def _tee(target: int) -> int:
+    """tee(2) from standard input, which `os` does not offer."""
+    import ctypes
+
+    if (size := int(_libc().tee(0, target, ctypes.c_size_t(_PAGE_BYTES), _SPLICE_F_NONBLOCK))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return size

@@ -1,0 +1,102 @@
+"""Finding the recorded call that a call of today is, where equal identities do not settle that.
+
+A request's *bare* identity leaves out its surroundings. Of the recorded calls with today's bare identity, one fits if
+nothing that is known of both tells them apart.
+"""
+
+from __future__ import annotations
+
+from activegraph_cli.jsontext import Pairs, dumps, fields_in, parse
+from activegraph_cli.log import marks
+from activegraph_cli.log.calls import SURROUNDINGS, Request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any, TypeAlias
+
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
+    from activegraph_cli.steps.answers import Turn
+    from activegraph_cli.steps.identity import Identity
+
+    # A recorded request's seq and identity, and the seq of its response if that holds input which the command read.
+    Candidate: TypeAlias = tuple[int, bytes, int | None]
+    # By a step's name and a field of its request, the members that workers share and change.
+    State: TypeAlias = Mapping[str, Mapping[str, list[str]]]
+
+# Calls that differ only in their surroundings mostly come in their recorded order.
+MAX_CANDIDATES = 1000
+
+
+def bare_request(request: Request, state: State) -> Request:
+    """A request without its surroundings, and without the arguments that are shared state."""
+    shared = state.get(request.label, {}).get("args") if state else None
+    if not (shared or request.has_surroundings):
+        return request
+    fields = Pairs(pair for pair in parse(request.text) if pair[0] not in SURROUNDINGS)
+    if shared:
+        fields = Pairs((name, _without(value, shared) if name == "args" else value) for name, value in fields)
+    return Request(dumps(fields), request.values)
+
+
+class Matching:
+    """Tests recorded calls of `run` against one turn. `own` is the turn's identity, in the candidates' form."""
+
+    def __init__(self, session: Session, run: Run, identity: Identity, state: State, turn: Turn, own: bytes) -> None:
+        self._session = session
+        self._run = run
+        self._identity = identity
+        self._state = state.get(turn.request.label, {}) if state else {}
+        self._turn = turn
+        self._own = own
+
+    def first_fitting(self, candidates: Iterable[Candidate]) -> int:
+        """The seq of the first candidate that fits, or 0. The turn takes on that one's request, and so its identity."""
+        turn, events = self._turn, self._session.log.events
+        for seq, identity, input_seq in candidates:
+            event = None if identity == self._own else events.at(self._run, seq)
+            found = marks.Marks(event.type, event.ctx) if event else marks.NONE
+            if event and not self._has_todays_surroundings(event.payload, found):
+                continue
+            if input_seq and not turn.terms.has_input(events.at(self._run, input_seq), self._identity):
+                continue
+            if event:
+                turn.identity = self._identity.of(Request(event.payload, self._session.values(self._run)))
+                turn.request, turn.is_surrounded = (
+                    Request(event.payload, turn.request.values),
+                    marks.SURROUNDED in found,
+                )
+            return seq
+        return 0
+
+    def _has_todays_surroundings(self, payload: str, found: marks.Marks) -> bool:
+        old = self._surroundings(Request(payload, self._session.values(self._run)))
+        new = self._surroundings(self._turn.request)
+        if self._session.caller.can_start_programs:
+            new |= self._variables_still_set(old)
+        if marks.SURROUNDED in found and found.number(marks.CALL):
+            return old == new
+        return all(old[name] == new[name] for name in old.keys() & new.keys())
+
+    def _surroundings(self, request: Request) -> dict[tuple[str, str], Any]:
+        """Each member of each part, masked, less what is state."""
+        found: dict[tuple[str, str], Any] = {}
+        fields = dict(self._identity.what_counts(request.whole)) if request.has_surroundings else {}  # type: ignore[call-overload]
+        for part in fields.keys() & SURROUNDINGS:
+            members = fields[part] if isinstance(fields[part], Pairs) else [("", fields[part])]
+            found |= {(part, name): dumps(value) for name, value in members if name not in self._state.get(part, ())}
+        return found
+
+    def _variables_still_set(self, old: dict[tuple[str, str], Any]) -> dict[tuple[str, str], Any]:
+        """Today's values of the recorded variables, which the script may have been given this time."""
+        from activegraph_cli.steps.surroundings import as_recorded
+
+        environment, redacted = self._session.environment, self._session.settings.redacted
+        values = {name: as_recorded(environment[name]) for part, name in old if part == "env" and name in environment}
+        masked = fields_in(self._identity.masked_text(redacted(dumps(values))))
+        return {("env", name): dumps(value) for name, value in masked.items()}
+
+
+def _without(members: object, names: list[str]) -> object:
+    return Pairs(pair for pair in members if pair[0] not in names) if isinstance(members, Pairs) else members

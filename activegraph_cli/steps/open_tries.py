@@ -1,0 +1,108 @@
+"""The open tries of an attempt: the latest request of each step that is not known to have an answer.
+
+The next identical call is the same step again, so it takes over that try and its step id.
+"""
+
+from __future__ import annotations
+
+import time
+
+from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
+from activegraph_cli.log.tries import is_running, latest_response
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.db.database import Database
+    from activegraph_cli.log.interface import Log
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.steps.answers import Turn
+    from activegraph_cli.steps.matching import Candidate
+
+TABLES = (
+    """CREATE TABLE tries (
+      identity,
+      seq,                  -- 0 for a step that has been given its id but no request, since it was held or refused.
+      step_id,
+      made_at,              -- When this attempt made it, if it did.
+      rank,                 -- Their order: the seq of one that is over, or the time when it was last seen running.
+      failure,              -- The seq of its response, if that is known to be a failure.
+      bare, unknown_label   -- For one of an earlier attempt: see `matching`, and its label if its outcome is unknown.
+    )""",
+    "CREATE INDEX tries_by_identity ON tries (identity, rank)",
+    "CREATE INDEX tries_alike ON tries (bare, seq) WHERE bare IS NOT NULL",
+    "CREATE INDEX tries_unknown ON tries (unknown_label, seq) WHERE unknown_label IS NOT NULL",
+)
+# To save a statement, a new call notes its time only in `tries`. It is copied before a row leaves that table.
+STEPPED_AT = "max(stepped_at, coalesce((SELECT made_at FROM tries ORDER BY rowid DESC LIMIT 1), 0))"
+_COPY_STEPPED_AT = f"UPDATE progress SET stepped_at = {STEPPED_AT}"
+_ADD = "INSERT INTO tries (identity, seq, step_id, made_at, rank) VALUES (?, ?, ?, ?, ?)"
+_COLUMNS = "SELECT rowid, seq, step_id, made_at, failure FROM tries"
+# A try that was killed has told nobody. It is looked for among this many identical calls that may still be running.
+_MAX_PROBES = 8
+
+
+class OpenTries:
+    def __init__(self, database: Database, log: Log, run: Run) -> None:
+        self._database = database
+        self._log = log
+        self._run = run
+
+    def add(self, turn: Turn, seq: int) -> None:
+        """A call is about to be made."""
+        values = turn.identity, seq, turn.step_id, time.monotonic(), time.monotonic_ns()
+        turn.try_row = self._database.value(f"{_ADD} RETURNING rowid", *values)
+
+    def put_back(self, turn: Turn, is_own: bool) -> None:
+        """A call was not made. `is_own` says that its last try is of this attempt."""
+        self._database.run(_COPY_STEPPED_AT)
+        made_at = time.monotonic() if is_own else None
+        self._database.run(_ADD, turn.identity, turn.last_try, turn.step_id, made_at, turn.last_try)
+
+    def note_end(self, turn: Turn, is_answered: bool) -> None:
+        """A call that was added is over."""
+        row = "rowid = ? AND step_id = ?"
+        if is_answered:
+            self._database.run(_COPY_STEPPED_AT)
+            self._database.run(f"DELETE FROM tries WHERE {row}", turn.try_row, turn.step_id)
+        else:
+            self._database.run(f"UPDATE tries SET rank = seq WHERE {row}", turn.try_row, turn.step_id)
+
+    def first(self, identity: bytes) -> int:
+        """The seq of the first try at this request that an earlier attempt made, or 0."""
+        found = self._database.one("SELECT seq, bare FROM tries WHERE identity = ? ORDER BY rank LIMIT 1", identity)
+        return found[0] if found and found[1] else 0
+
+    def alike(self, bare: bytes, identity: bytes, most: int) -> Iterator[Candidate]:
+        """The tries of earlier attempts that have this bare identity. First comes one with the very same request."""
+        if seq := self.first(identity):
+            yield seq, identity, None
+        sql = "SELECT seq, identity, NULL FROM tries WHERE bare = ? ORDER BY seq LIMIT ?"
+        yield from self._database.rows(sql, bare, most)
+
+    def has(self, identity: bytes, seq: int) -> bool:
+        return bool(self._database.one(f"{_COLUMNS} WHERE identity = ? AND rank = ?", identity, seq))
+
+    def take(self, turn: Turn, seq: int) -> None:
+        """Give the turn the try with this seq, or else the oldest at its request that is not running, if any."""
+        database, probes = self._database, 0
+        found = seq and database.one(f"{_COLUMNS} WHERE identity = ? AND rank = ?", turn.identity, seq)
+        first = f"{_COLUMNS} WHERE identity = ? AND rank < ? ORDER BY rank LIMIT 1"
+        now = time.monotonic_ns()
+        while probes < _MAX_PROBES and (found := found or database.one(first, turn.identity, now)):
+            (row, seq, step_id, is_own, failure), found = found, None
+            if is_own and is_running(self._log, self._run, seq):  # an identical call beside this one
+                database.run("UPDATE tries SET rank = ? WHERE rowid = ?", time.monotonic_ns(), row)
+                probes += 1
+                continue
+            database.run(_COPY_STEPPED_AT)
+            database.run("DELETE FROM tries WHERE rowid = ?", row)
+            response = latest_response(self._log, self._run, seq) if is_own else None
+            if not response or outcome_of(response.payload) not in (ANSWER, EMPTY):
+                turn.last_try, turn.step_id, turn.last_failure = seq, step_id, failure or 0
+                return
+
+    def unknown(self, label: str) -> list[int]:
+        """The seqs of the earlier attempts' tries of this name whose outcome was unknown when this one began."""
+        return [seq for (seq,) in self._database.rows("SELECT seq FROM tries WHERE unknown_label = ?", label)]

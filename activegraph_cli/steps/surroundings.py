@@ -1,0 +1,77 @@
+"""The surroundings of a call that are part of its request: its folder, and the variables that its command names."""
+
+from __future__ import annotations
+
+import os
+from binascii import crc32
+
+from activegraph_cli.redaction import is_secret_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Mapping
+
+# The shell sets these by itself.
+_OF_THE_SHELL = frozenset(("PWD", "OLDPWD", "SHLVL", "_", "LINES", "COLUMNS"))
+# Without a start to compare with, these are taken to be the machine's, and not the script's.
+_OF_THE_MACHINE = _OF_THE_SHELL | {"HOME", "PATH", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "LANG", "HOSTNAME"}
+_SEPARATORS = {code: " " for code in range(128) if not (chr(code).isalnum() or chr(code) in "_$")}
+
+
+class Start:
+    """The folder in which a script started, and a checksum of each variable that it was given."""
+
+    def __init__(self, folder: str, variables: Iterable[int]) -> None:
+        self._folder = folder
+        self._variables = variables
+
+    @staticmethod
+    def described(folder: str, environment: Mapping[str, str]) -> dict[str, object]:
+        """The arguments for one, as JSON can hold them."""
+        return {"folder": _printable(folder), "variables": sorted(map(_checksum, environment.items()))}
+
+    def folder_of(self, working_folder: str) -> dict[str, object]:
+        """The field `folder`, unless it is the one in which the script started."""
+        folder = _printable(working_folder)
+        if folder == self._folder:
+            return {}
+        is_near = os.path.commonpath((folder, self._folder)) != "/" or self._folder == "/"
+        return {"folder": os.path.relpath(folder, self._folder) if is_near else folder}
+
+    def has(self, name: str, value: str) -> bool:
+        return _checksum((name, value)) in map(int, self._variables)
+
+
+def variables_named(argv: list[str], environment: Mapping[str, str], start: Start | None) -> dict[str, object]:
+    """The field `env`, if a command names any variable that the script has set. No credential is among them."""
+    found, gateway = {}, environment.get("AG_GATEWAY")
+    for name in sorted(set(_names_in(" ".join(argv), needs_dollar=start is None))):
+        if (value := environment.get(name)) is None or name.startswith("AG_") or (gateway and gateway in value):
+            continue
+        is_given = (name in _OF_THE_SHELL or start.has(name, value)) if start else name in _OF_THE_MACHINE
+        if not (is_given or is_secret_name(name)):
+            found[name] = as_recorded(value)
+    return {"env": found} if found else {}
+
+
+def as_recorded(value: str) -> str:
+    """A variable's value. A script often keeps a URL with a password in one, so that it is in no command line."""
+    if "://" in value or "password=" in value:
+        import re
+
+        value = re.sub(r"(://[^\s:/@]*:)\S*(?=@)", r"\1…", re.sub(r"(password=)[^\s&;]+", r"\1…", value))
+    return _printable(value)
+
+
+def _names_in(text: str, needs_dollar: bool) -> Iterator[str]:
+    for word in text.replace("${", "$").translate(_SEPARATORS).split():
+        first, *after_dollars = word.split("$")
+        yield from after_dollars if needs_dollar else (first, *after_dollars)
+
+
+def _checksum(variable: tuple[str, str]) -> int:
+    return crc32("=".join(variable).encode(errors="surrogateescape"))
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
