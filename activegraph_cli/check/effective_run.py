@@ -60,6 +60,7 @@ class EffectiveRun:
     `inner` are those that a call's command wrote, each with the outermost call.
     `by_operator` are the loads, budgets and settlements, with their events, that were no step of a script.
     `by_gates` are the calls that policies' gates made. `from_outside` are what others wrote while a script ran.
+    `maybe_inner` are the gateway's requests of unknown sender that a tool may have sent.
     """
 
     def __init__(self, session: Session, run: Run, identity: Identity, like: EffectiveRun | None = None) -> None:
@@ -77,8 +78,8 @@ class EffectiveRun:
         unreached = set(self.ending_marks.numbers(marks.UNREACHED))
         self.superseded = [*self._run_again(), *_renewed(self.history)]
         self.ignored = {event.seq for event, _ in self.all if event.type == FILLER}
-        self._maybe_inner = self.history.maybe_inner()
-        self._ignore_calls(unreached := unreached - self._maybe_inner)
+        self.maybe_inner = self.history.maybe_inner()
+        self._ignore_calls(unreached := unreached - self.maybe_inner)
         self.calls = [call for call in self.history.calls.values() if call.seq not in self.ignored]
         self._ignore_spent_approvals()
         self._ignore_earlier_tries()
@@ -160,8 +161,8 @@ class EffectiveRun:
         made, last_attempt = {call.identity for call in self.calls}, self.last_attempt
         held = (e for e, firing in self.steps if e.type == PROPOSED and not firing and e.seq < last_attempt)
         calls = (event for event in held if "call" in fields_in(event.payload))
-        answers = {self.history.calls[seq].response_seq for seq in self._maybe_inner}
-        return self._maybe_inner | answers | {event.seq for event in calls if self._held_call(event) not in made}
+        answers = {self.history.calls[seq].response_seq for seq in self.maybe_inner}
+        return self.maybe_inner | answers | {event.seq for event in calls if self._held_call(event) not in made}
 
     @cached_property
     def approved(self) -> set[int]:
