@@ -44,6 +44,8 @@ MASKS = "masks"
 WORKER, MAIN_WORKER = "worker", "main"
 # A word for what its worker was busy with, by which identical requests find their own answers again.
 ERRAND = "errand"
+# True if it came through the gateway, and is known to be the script's own and no tool's.
+BY_SCRIPT = "by_script"
 # True if the request names all of its surroundings, so that one which it lacks is known not to have been there.
 SURROUNDED = "surrounded"
 
@@ -72,7 +74,7 @@ REACT, ROUND = "react", "round"
 JOBS, MAX_ROUNDS = "jobs", "max_rounds"
 
 _ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK))
-_ON_REQUESTS = {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS, WORKER, ERRAND, SURROUNDED}
+_ON_REQUESTS = {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS, WORKER, ERRAND, BY_SCRIPT, SURROUNDED}
 _BY_TYPE = {
     **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS),
     "llm.responded": _ON_ANY_EVENT | {SETTLED},

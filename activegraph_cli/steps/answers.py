@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 class Terms:
     """How a call is to be served or made: the options --fresh, --offline, --once and --ok-exit.
 
-    `worker` says who asks: the marks `worker` and `errand`, as far as the door knows them.
+    `worker` says who asks: the marks `worker` and `errand`, as far as the door knows them. `is_by_script` is the
+    mark `by_script`.
     """
 
     def __init__(
@@ -37,8 +38,10 @@ class Terms:
         once: bool = False,
         ok_exit: tuple[int, ...] = (),
         worker: tuple[str, str] = ("", ""),
+        is_by_script: bool = False,
     ) -> None:
         self.worker = worker
+        self.is_by_script = is_by_script
         self.fresh = fresh
         self.offline = offline
         self.once = once
@@ -111,6 +114,8 @@ class Answers:
             found[marks.WORKER] = worker
         if errand:
             found[marks.ERRAND] = errand
+        if turn.terms.is_by_script:
+            found[marks.BY_SCRIPT] = True
         if masks := self.identity.masks_in(turn.request.text):
             found[marks.MASKS] = masks
         # The response's sync covers the request. But with --once, even a power cut must not hide that it was started.

@@ -103,6 +103,7 @@ class History:
         self._by_step_id: dict[str, RecordedCall] = {}
         # The latest call of each name, by its fire key and that name.
         self._by_name: dict[tuple[str, str], RecordedCall] = {}
+        self._by_script: set[int] = set()
         # The firing that each event is part of.
         self._within: dict[int, RecordedFiring] = {}
 
@@ -132,9 +133,9 @@ class History:
             seq = call.seq
 
     def maybe_inner(self) -> set[int]:
-        """The requests that came through the gateway and were answered while a tool ran, and so may be that tool's own.
+        """The gateway's requests of unknown sender that were answered while a tool ran, and so may be that tool's own.
 
-        A request carries no sign of who sent it. If the tool did, it is not sent again when the tool is served.
+        If the tool did send one, it is not sent again when the tool is served.
         """
         found, running_until = set(), 0
         for call in self.calls.values():
@@ -142,7 +143,7 @@ class History:
                 running_until = max(running_until, call.response_seq)
             elif call.kind is HTTP and (call.response_seq or call.seq) < running_until:
                 found.add(call.seq)
-        return found
+        return found - self.made_by.keys() - self._by_script
 
     def standing(self) -> dict[int, RecordedCall]:
         """The latest answer in each place."""
@@ -187,6 +188,8 @@ class History:
                 call.killed_at = last.killed_at or last.seq
             self._by_step_id[call.step_id] = call
         self.calls[call.seq] = call
+        if found.is_true(marks.BY_SCRIPT):
+            self._by_script.add(call.seq)
         # What its command wrote names it by its identity under the masks of that time. With none, that is its hash.
         self._by_name[fire_key, call_name(event.hash or b"")] = call
         self._by_name[fire_key, call_name(call.identity)] = call
