@@ -18,8 +18,9 @@ from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
+from activegraph_cli.steps.sender import sending_as
 from activegraph_cli.steps.stops import reason_to_stop
-from activegraph_cli.write.scope import Scope
+from activegraph_cli.write.scope import Scope, call_in_script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,7 +95,8 @@ class Call:
     @property
     def variables(self) -> dict[str, str]:
         """The environment of the command that makes the call."""
-        return self._session.variables | self.scope
+        variables = self._session.variables | self.scope
+        return sending_as(call_in_script(variables), variables)
 
     def answer(self, make: Callable[[], Outcome]) -> str:
         """The response's payload, whole. An error from `make` is recorded as a failure, and raised."""

@@ -137,10 +137,7 @@ class Scope:
 
     def call_on(self, run: Run) -> str:
         """The name of the innermost call on this run, if this command is part of that call's command."""
-        for entry in reversed(self._settings.call.split()):
-            if entry.startswith(f"{run.id}:"):
-                return entry.partition(":")[2]
-        return ""
+        return _call_on(run.id, self._settings.call)
 
     def visible_run(self, run_id: str, alone: bool = False) -> Run:
         """A run as this command may read it.
@@ -209,6 +206,30 @@ def script_around(environment: Mapping[str, str]) -> tuple[str, str] | None:
     if len(parts := entries.rpartition(" ")[2].split(":", 2)) < 3 or not all(parts):
         raise InvalidError("AG_EXEC is not as exec sets it", hint="unset it")
     return parts[0], _folder_in(parts[2])
+
+
+def call_in_script(environment: Mapping[str, str]) -> str:
+    """The name of the innermost call of the innermost script. A body has none, since its calls are its firing's."""
+    run_id = environment.get(_EXEC, "").rpartition(" ")[2].partition(":")[0]
+    return "" if is_in_body(environment) else _call_on(run_id, environment.get(_CALL, ""))
+
+
+def within_call(environment: Mapping[str, str], call_name: str) -> dict[str, str]:
+    """The variables that put a door of the innermost script within one of its calls, if one is named."""
+    if not (call_name and (script := script_around(environment))):
+        return {}
+    return {_CALL: f"{environment.get(_CALL, '')} {script[0]}:{call_name}".strip()}
+
+
+def _call_on(run_id: str, entries: str) -> str:
+    for entry in reversed(entries.split()):
+        if entry.startswith(f"{run_id}:"):
+            return entry.partition(":")[2]
+    return ""
+
+
+def is_in_body(environment: Mapping[str, str]) -> bool:
+    return bool(environment.get(_FIRING))
 
 
 def is_in_any_scope(environment: Mapping[str, str]) -> bool:
