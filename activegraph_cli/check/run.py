@@ -15,6 +15,7 @@ from activegraph_cli.check.compare import RunComparison
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.check.effective_run import EffectiveRun
 from activegraph_cli.check.packs import TodaysPacks, changed_packs
+from activegraph_cli.check.passed_over import warn_of_passed_over
 from activegraph_cli.check.replay import Replay
 from activegraph_cli.check.replaying import Replaying
 from activegraph_cli.check.update import Update
@@ -166,6 +167,8 @@ class RunCheck:
         self.has_fired, self.changed_packs = bool(replayed.history.firings), changed_packs(self._recorded, replayed)
         comparison = RunComparison(self._recorded, replayed, self.identity, replay)
         findings.divergences = self._placed(self._differences(comparison, replayed, findings.status))
+        if not findings.divergences:
+            warn_of_passed_over(session, self._recorded, comparison, self._about["first_line"])
         findings.missed, findings.compared = replay.attempt.missed(), comparison.compared
         findings.has_steps = any(step.event is not replayed.ending for step in replayed.steps)
         children = self._children(findings, by_script)
