@@ -17,6 +17,7 @@ from activegraph_cli.gateway.body import Beginnings
 from activegraph_cli.gateway.client import Client, Refusal
 from activegraph_cli.gateway.relay import Relay
 from activegraph_cli.llm.transport import connection_options
+from activegraph_cli.steps.sender import Sender
 
 if TYPE_CHECKING:
     import socket
@@ -83,9 +84,13 @@ class App:
 
     async def _admitted(self, client: Client) -> Relay:
         routes = self._routes
-        _, secret, route, *rest = [*client.path.split("/"), "", ""][: max(client.path.count("/") + 1, 3)]
+        _, first, route, *rest = [*client.path.split("/"), "", ""][: max(client.path.count("/") + 1, 3)]
+        secret = first.partition(".")[0]
         if not hmac.compare_digest(secret.encode(), routes.secret.encode()):
             raise Refusal(403, "this gateway is only for the script that it was started for")
+        if not (sender := Sender.read(first.removeprefix(secret))):
+            raise Refusal(400, "the gateway's address is not as exec set it")
+        client.sender = sender
         if client.headers.get("upgrade", "").lower() == "websocket":
             refusal = Refusal(426, "a websocket cannot be recorded; have the agent use HTTP")
             routes.warn(f"the gateway refused a request: {refusal}")

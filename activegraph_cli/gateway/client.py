@@ -8,6 +8,7 @@ from typing import Any
 
 from activegraph_cli.errors import BusyError, DivergedError, Error, HeldError, InvalidError, UnauthorizedError
 from activegraph_cli.jsontext import dumps
+from activegraph_cli.steps.sender import Sender
 
 Message = dict[str, Any]
 # They describe one connection, or a length and an encoding that the gateway changes.
@@ -58,6 +59,7 @@ class Client:
         self.query: str = scope["query_string"].decode("latin-1")
         self.raw_headers: list[tuple[bytes, bytes]] = scope["headers"]
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.raw_headers}
+        self.sender = Sender()
         self.content = b""
         self.has_begun = False
         self._receive = receive

@@ -17,6 +17,7 @@ from activegraph_cli.redaction import in_bytes, marker_in
 from activegraph_cli.settings import MIN_SECRET_CHARS
 from activegraph_cli.steps.answers import Terms
 from activegraph_cli.steps.call import Call
+from activegraph_cli.steps.sender import SCRIPT
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -70,7 +71,8 @@ class HttpRequest:
         essentials = _Essentials(body)
         value = essentials.of_body(body.value) if has_turns and isinstance(body.value, Pairs) else body.value
         earlier = (("body", body.field), body.beginning.name) if body.beginning else None
-        call = Call(session, run, HTTP, self.model, self._fields(value), Terms(), self.secrets, earlier)
+        terms = Terms(worker=self._client.sender.worker, is_by_script=self._client.sender.name == SCRIPT)
+        call = Call(session, run, HTTP, self.model, self._fields(value), terms, self.secrets, earlier)
         call.marker = marker_in(self._path) or marker_in(text)
         if body.field and (name := string_at(parse(call.request.text), "body", body.field, "$list")):
             beginnings.add(body.as_beginning(context, name, essentials.numbers_after_turns), body.beginning)

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.llm.endpoint import first_set, secrets_in, split_url
+from activegraph_cli.steps.sender import ADDRESS
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from activegraph_cli.llm.endpoint import Provider
     from activegraph_cli.steps.notes import Notes
 
-_ADDRESS, _ORIGINALS = "AG_GATEWAY", "AG_UPSTREAMS"
+_ORIGINALS = "AG_UPSTREAMS"
 # A recording names these variables too, and must not reach those that decide which code runs.
 _VARIABLE = re.compile(r"(?!LD_|DYLD_|PYTHON|AG_|HOME$|.*PATH$|.*_PROXY$)[A-Z][A-Z0-9_]{0,99}")
 _KEY_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]{0,99}_(?:API_KEY|AUTH_TOKEN)")
@@ -129,17 +130,17 @@ def pointing_at(address: str, upstreams: list[Upstream], environment: Mapping[st
         exempt = environment.get("no_proxy") or environment.get("NO_PROXY", "")
         exempt = exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")
         variables |= {"no_proxy": exempt, "NO_PROXY": exempt}
-    return variables | {_ADDRESS: address, _ORIGINALS: json.dumps(originals)}
+    return variables | {ADDRESS: address, _ORIGINALS: json.dumps(originals)}
 
 
 def without_gateway(environment: Mapping[str, str]) -> dict[str, str]:
     """An environment in which the variables that point at a gateway point where they did before."""
-    restored, address = dict(environment), environment.get(_ADDRESS)
+    restored, address = dict(environment), environment.get(ADDRESS)
     for variable, url in _originals(environment).items():
         if address and restored.get(variable, "").startswith(address):
             del restored[variable]
             restored |= {variable: url} if url else {}
-    return {name: value for name, value in restored.items() if name not in (_ADDRESS, _ORIGINALS)}
+    return {name: value for name, value in restored.items() if name not in (ADDRESS, _ORIGINALS)}
 
 
 def _originals(environment: Mapping[str, str]) -> dict[str, str]:

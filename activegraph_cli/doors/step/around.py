@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextvars import ContextVar
 
-_SCOPE: ContextVar[Mapping[str, str]] = ContextVar("active_graph_step")
+_STEP: ContextVar[WithinStep | None] = ContextVar("active_graph_step", default=None)
+_stepping_pid = 0
 
 
 def step_around() -> Mapping[str, str]:
     """The variables that the step's call would give a command, or none outside a step."""
-    return _SCOPE.get({})
+    step = _STEP.get()
+    return step.scope if step else {}
+
+
+def is_step_running() -> bool:
+    """Whether the step around this code is still running, in this process. A task or a fork may outlive it."""
+    step = _STEP.get()
+    return step is not None and step.running_in == os.getpid()
+
+
+def has_run_a_step() -> bool:
+    """Whether this very process has begun to run a step."""
+    return _stepping_pid == os.getpid()
 
 
 class WithinStep:
     """Within `with`, `step_around` gives this scope."""
 
     def __init__(self, scope: Mapping[str, str]) -> None:
-        self._scope = scope
+        self.scope = scope
+        self.running_in = 0
 
     def __enter__(self) -> None:
-        self._token = _SCOPE.set(self._scope)
+        global _stepping_pid
+        self.running_in = _stepping_pid = os.getpid()
+        self._token = _STEP.set(self)
 
     def __exit__(self, *_: object) -> None:
-        _SCOPE.reset(self._token)
+        self.running_in = 0
+        _STEP.reset(self._token)
