@@ -21,6 +21,7 @@ from activegraph_cli.llm.transport import CONNECT_S, reason_of
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.redaction import in_text
 from activegraph_cli.write.budget import warn_if_unpriced
+from activegraph_cli.write.scope import within_call
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine
@@ -66,6 +67,7 @@ class Relay:
         self._transport_to = transport_to
         self._settings = routes.settings
         self._shared = routes.session
+        self._scope = within_call(routes.environment, client.sender.call)
         self._request = HttpRequest(
             client, rest, upstream.secrets | routes.settings.secrets | {routes.secret: "AG_GATEWAY"}
         )
@@ -90,7 +92,7 @@ class Relay:
 
     async def _answer(self) -> None:
         shared, response = self._shared, self._response
-        call, served = await asyncio.wrap_future(shared.submit(self._begin)) if shared else (None, None)
+        call, served = await asyncio.wrap_future(shared.submit(self._begin, self._scope)) if shared else (None, None)
         if call and served:
             await self._unless_gone(self._serve(served, figures_in(call.ctx).dur_ms or 0))
             return

@@ -16,6 +16,7 @@ import pytest
 from activegraph_cli.caller import Caller
 from activegraph_cli.check.in_process import InProcessCheck, checking
 from activegraph_cli.check.run import CheckOptions, Findings
+from activegraph_cli.doors.step import signing
 from activegraph_cli.doors.step.running import forget_script
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.gateway.server import Gateway
@@ -83,6 +84,7 @@ class MarkedTests:
             self._open.callback(forget_script)
             self._open.callback(self._gateway.point, dict(os.environ), {}, records=False)
             self._point(check.variables)
+            signing.begin()
         except Error as error:
             told = error.message + (f"; {error.hint}" if error.hint else "")
             raise pytest.fail.Exception(told, pytrace=False) from None

@@ -94,3 +94,10 @@ def step_id() -> str | None:
 
 def _is_in_script() -> bool:
     return bool(os.environ.get("AG_EXEC"))  # asked here, since `write.scope` would load SQLite for a plain call
+
+
+# At once, since the script may start threads and send requests before its first step.
+if _is_in_script() and os.environ.get("AG_GATEWAY"):
+    from activegraph_cli.doors.step import signing
+
+    signing.begin()
