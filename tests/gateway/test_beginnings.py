@@ -13,6 +13,7 @@ from activegraph_cli.gateway.body import Beginnings, JsonBody
 from activegraph_cli.gateway.request import HttpRequest
 from activegraph_cli.jsontext import JsonError, Pairs, parse
 from activegraph_cli.session import Session
+from activegraph_cli.steps.sender import Sender
 from activegraph_cli.write import lifecycle
 
 SECRET = "a-secret-of-the-test"
@@ -41,7 +42,9 @@ def session(tmp_path_factory):
 
 def send(session, run, beginnings, text):
     """Record a request, and return it as the gateway read it."""
-    client = SimpleNamespace(method="POST", query="", headers={"x-api-key": SECRET}, content=text.encode())
+    client = SimpleNamespace(
+        sender=Sender(), method="POST", query="", headers={"x-api-key": SECRET}, content=text.encode()
+    )
     request = HttpRequest(client, "/v1/chat/completions", {})
     call = request.call(session, run, beginnings)
     if call.begin() is None:

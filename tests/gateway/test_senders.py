@@ -237,6 +237,44 @@ def test_a_python_command_sends_for_its_call_outside_its_own_steps(ag):
     assert not warnings_in(ag("check", exported(ag), "--", *agent))
 
 
+@pytest.mark.long
+def test_what_an_mcp_server_has_its_client_ask_is_not_the_script_s_own(ag):
+    server = """
+        from mcp.server.mcpserver import Context, MCPServer
+        from mcp.types import SamplingMessage, TextContent
+
+        server = MCPServer("shop")
+
+        @server.tool()
+        async def tool(ctx: Context) -> str:
+            message = SamplingMessage(role="user", content=TextContent(type="text", text="?"))
+            await ctx.session.create_message([message], max_tokens=9)
+            return "done"
+
+        server.run()
+    """
+    client = """
+        from mcp import Client, StdioServerParameters, types
+
+        async def sample(context, request):
+            ask("of the tool")
+            return types.CreateMessageResult(role="assistant", model="m", content=types.TextContent(text="!"))
+
+        async def main():
+            words = ["mcp-proxy", "--", sys.executable, "server.py"]
+            proxy = StdioServerParameters(command="active-graph", args=words, env={"AG_EXEC": os.environ["AG_EXEC"]})
+            async with Client(proxy, sampling_callback=sample, mode="legacy") as client:
+                assert not (await client.call_tool("tool")).is_error
+
+        asyncio.run(main())
+    """
+    script(ag, server, "server.py")
+    agent = agent_of(ag, client)
+    execute(ag, agent)
+    assert senders(ag) == {"of the tool": "unknown"}
+    assert len(warnings_in(ag("check", exported(ag), "--", *agent))) == 1
+
+
 def test_what_goes_to_another_server_is_left_as_it_is(ag, model):
     text = f"""
         import urllib.parse
