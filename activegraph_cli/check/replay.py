@@ -136,8 +136,8 @@ class Replay:
                 identity = self._identity.of_call_in_check(Request(effective.event(call.seq).payload, effective.values))
                 row = (call.seq, call.place, identity, call.behavior, call.fire_key, call.response_seq)
                 lasts, input_seq = call.ok and not call.attempt, call.has_input and call.response_seq
-                rows.append((*row, lasts, alike.bare_of(call, identity), input_seq))
-        database.run_many("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", rows)
+                rows.append((*row, lasts, alike.bare_of(call, identity), input_seq, call.seq in effective.inner))
+        database.run_many("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", rows)
         return alike.header
 
     def _add_backfill(self, database: Database, packs: TodaysPacks, by_script: bool) -> None:

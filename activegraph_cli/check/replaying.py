@@ -39,8 +39,9 @@ if TYPE_CHECKING:
 TABLES = (
     # The recorded calls. One that `lasts` was made outside any script, where a repeat is served and not recorded.
     # `used` is the seq of its request in the replay, once that is written. `bare` and `input_seq` are for `matching`.
+    # One that `is_inner` was made by a call's command, and is served only to a script that has no such call of its own.
     "CREATE TABLE answers (seq INTEGER PRIMARY KEY, place, identity, behavior, fire_key, response_seq, lasts, bare,"
-    " input_seq, used DEFAULT 0)",
+    " input_seq, is_inner, used DEFAULT 0)",
     "CREATE INDEX answers_alike ON answers (bare, used, place)",
     "CREATE INDEX answers_by_key ON answers (identity, fire_key, used, place)",
     "CREATE INDEX answers_by_behavior ON answers (identity, behavior, used, place) WHERE behavior <> ''",
@@ -231,10 +232,10 @@ class Replaying(Attempt):
         owners = [("fire_key = ?", fire_key), *([("behavior = ? AND behavior <> ''", behavior)] if behavior else [])]
         for condition, owner in owners:
             if bare:
-                yield from rows(f"{_ANSWERS} bare = ? AND {condition} AND {_NEXT}", bare, owner, 1)
-            yield from rows(f"{_ANSWERS} identity = ? AND {condition} AND {_NEXT}", identity, owner, 1)
-            if bare:
-                yield from rows(f"{_ANSWERS} bare = ? AND {condition} AND {_NEXT}", bare, owner, MAX_CANDIDATES)
+                yield from rows(f"{_ANSWERS} bare = ? AND {condition} AND NOT is_inner AND {_NEXT}", bare, owner, 1)
+            yield from rows(f"{_ANSWERS} identity = ? AND {condition} AND NOT is_inner AND {_NEXT}", identity, owner, 1)
+            column, most = ("bare", MAX_CANDIDATES) if bare else ("identity", 1)
+            yield from rows(f"{_ANSWERS} {column} = ? AND {condition} AND {_NEXT}", bare or identity, owner, most)
         lasting = (
             f"{_ANSWERS} {'bare' if bare else 'identity'} = ? AND fire_key = ? AND lasts ORDER BY seq DESC LIMIT ?"
         )

@@ -148,7 +148,9 @@ class _Plan:
         self._database.run_many("INSERT INTO counts VALUES (?, ?)", rows)
         nested = [(call.identity, call.place, seq) for seq in history.made_by for call in history.enclosing(seq)]
         self._database.run_many("INSERT OR IGNORE INTO nested VALUES (?, ?, ?)", nested)
-        return alike.header
+        outers = {(call.identity, call.seq in history.made_by and history.made_by[call.seq].identity) for call in calls}
+        is_shared = len(outers) > len({identity for identity, _ in outers})
+        return alike.header | ({"needs_matching": True} if is_shared else {})
 
     def _add_span(self, event: Stored | Event, found: marks.Marks) -> None:
         if marks.SIGNALLED not in found:

@@ -348,10 +348,11 @@ class Resuming(Attempt):
     def _candidates(self, turn: Turn) -> Iterator[Candidate]:
         from activegraph_cli.steps.matching import MAX_CANDIDATES
 
-        sql, rows = f"SELECT seq, identity, input_seq {_UNSERVED} ORDER BY place, seq LIMIT ?", self.database.rows
-        yield from rows(sql.format("alike", "bare"), turn.bare, 1)
-        yield from rows(sql.format("answers", "identity"), turn.identity, 1)
-        yield from rows(sql.format("alike", "bare"), turn.bare, MAX_CANDIDATES)
+        sql, rows = f"SELECT seq, identity, input_seq {_UNSERVED} {{}} ORDER BY place, seq LIMIT ?", self.database.rows
+        # What the script itself asked is not what a call's command did, as long as both are there.
+        yield from rows(sql.format("alike", "bare", "AND owner = ?"), turn.bare, self._call, 1)
+        yield from rows(sql.format("answers", "identity", "AND owner = ?"), turn.identity, self._call, 1)
+        yield from rows(sql.format("alike", "bare", ""), turn.bare, MAX_CANDIDATES)
         yield from self._tries.alike(turn.bare, turn.identity, MAX_CANDIDATES)
 
     def _take_answer(self, turn: Turn, seq: int) -> int:
