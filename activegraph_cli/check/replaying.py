@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 TABLES = (
     # The recorded calls. One that `lasts` was made outside any script, where a repeat is served and not recorded.
-    # `used` is the seq of its request in the replay, once that is written. `bare` and `input_seq` are for `matching`.
+    # `used` is 0, or else -1 or the seq of its request in the replay. `bare` and `input_seq` are for `matching`.
     # One that `is_inner` was made by a call's command, and is served only to a script that has no such call of its own.
     "CREATE TABLE answers (seq INTEGER PRIMARY KEY, place, identity, behavior, fire_key, response_seq, lasts, bare,"
     " input_seq, is_inner, used DEFAULT 0)",
@@ -85,31 +85,30 @@ class Replaying(Attempt):
         """Come to a call. It gets a step id, in case an update has to make it."""
         turn = Turn(request, terms, self.identity.of(request))
         yield from self.find_answer(turn, "", "")
-        with self:
-            turn.step_id = step_id(f"{self._name} check", turn.identity, self.occurrence(turn.identity))
-            if turn.is_written_again or not turn.answer:
-                turn.marks |= self._step_marks()
         return turn
 
     def find_answer(self, turn: Turn, behavior: str, fire_key: str) -> Waiting[None]:
         """Give the turn the next recorded response to its request. The two names are empty for the script's own."""
-        database, response_seq = self.database, 0
-        while not response_seq and (first := self._first_like(turn, behavior, fire_key)):
-            used, response_seq = database.one("SELECT used, response_seq FROM answers WHERE seq = ?", first)
-            if used and database.value("SELECT lasts FROM answers WHERE seq = ?", first):
-                break
-            if (seq := self._own_among_peers(turn, first)) is None:
+        while True:
+            # Choosing may read a pipe, so it is done outside the transaction. Another worker may be quicker.
+            first = self._first_like(turn, behavior, fire_key)
+            if (seq := first and self._own_among_peers(turn, first)) is None:
                 yield from self._pacing.while_others_choose(first)
+                continue
             with self:
-                sql = "UPDATE answers SET used = -1 WHERE seq = ? AND used = 0 RETURNING response_seq"
-                turn.is_written_again = bool(response_seq := database.value(sql, seq))
-                self._pacing.note_step(seq or 0)
-        with self:
-            self._note_step(is_served=bool(response_seq))
-            if not response_seq:
-                self._pacing.give_up()
-        if response_seq:
-            turn.answer = self._session.log.events.at(self.recorded, response_seq)
+                response_seq = self._use(turn, seq) if seq else 0
+                if seq and not response_seq:
+                    continue
+                self._note_step(is_served=bool(seq))
+                if seq:
+                    self._pacing.note_step(seq)
+                else:
+                    self._pacing.give_up()
+                if not behavior:
+                    turn.step_id = step_id(f"{self._name} check", turn.identity, self.occurrence(turn.identity))
+                    turn.marks |= self._step_marks() if turn.is_written_again or not seq else {}
+            turn.answer = self._session.log.events.at(self.recorded, response_seq) if seq else None
+            return
 
     def note_served(self, turn: Turn, writer: CallWriter) -> None:
         self.write_served(turn, writer, self)
@@ -122,7 +121,8 @@ class Replaying(Attempt):
         self._use_recorded_request(turn, recorded_seq)
         answers.note_request(turn, seq := answers.write_request(turn, writer))
         turn.is_written_again = False
-        self.database.run("UPDATE answers SET used = ? WHERE seq = ?", seq, recorded_seq)
+        if self._needs_matching or self._pacing.is_needed:  # otherwise identical requests are served in order
+            self.database.run("UPDATE answers SET used = ? WHERE seq = ?", seq, recorded_seq)
         self.backfill.write_within(recorded_seq)
 
     def write_answer(self, turn: Turn, writer: CallWriter) -> None:
@@ -131,7 +131,7 @@ class Replaying(Attempt):
             writer.write_stored_response(turn.answer.payload, turn.answer.ctx)
 
     def served(self) -> dict[int, int]:
-        """For each request of the replay that was served, the seq of the recorded one."""
+        """For each request of the replay whose answer was chosen among like ones, the seq of the recorded request."""
         return dict(self.database.rows("SELECT used, seq FROM answers WHERE used > 0"))
 
     def give_back(self, turn: Turn) -> None:
@@ -216,6 +216,14 @@ class Replaying(Attempt):
             return 0, [], False
         self.backfill.write_due()
         return self._count_react(), [], False
+
+    def _use(self, turn: Turn, seq: int) -> int:
+        """Tick off a recorded call. Returns the seq of its response, or 0 if it is used and does not last."""
+        found = self.database.value(
+            "UPDATE answers SET used = -1 WHERE seq = ? AND used = 0 RETURNING response_seq", seq
+        )
+        turn.is_written_again = bool(found)
+        return int(found or self.database.value("SELECT response_seq FROM answers WHERE seq = ? AND lasts", seq) or 0)
 
     def _first_like(self, turn: Turn, behavior: str, fire_key: str) -> int:
         """The seq of the first recorded call that the turn may be, or 0."""

@@ -42,7 +42,7 @@ STEP_ID = "step_id"
 KEPT_FAILURES = "kept_failures"
 # The run's masks, if one of them matches in the request. An approval then covers what they match.
 MASKS = "masks"
-# Of a Python script's threads, tasks and processes, the one that made it. It holds only within one attempt.
+# Of a script's threads, tasks and processes, the one that made it. It holds only within one attempt.
 WORKER, MAIN_WORKER = "worker", "main"
 # A word for what its worker was busy with, by which identical requests find their own answers again.
 ERRAND = "errand"

@@ -8,22 +8,35 @@ from binascii import crc32
 _MAX_LEVELS = 4
 
 
-def errand() -> str:
-    """Two short hashes in one word: of the command lines of the processes above, and of their places among siblings.
+def this_worker() -> tuple[str, str]:
+    """The marks `worker` and `errand`, which are empty where the system does not say.
 
-    The first tells apart the items of `xargs -P`, and the second the subshells of a loop with `&`. It is empty where
-    the system does not say.
+    The worker is the nearest process above that runs beside another like it. The errand is two hashes in one word: of
+    the command lines above, which tell apart the items of `xargs -P`, and of each process's place among its siblings,
+    which tells apart the subshells of a loop with `&`.
     """
-    lines, places, pid = b"", list[int](), os.getppid()
+    worker, lines, places, pid = "", b"", list[int](), os.getppid()
     try:
         while len(places) < _MAX_LEVELS and b"\0AG_EXEC=" in b"\0" + _read(pid, "environ"):
             parent = int(_read(pid, "stat").rpartition(b")")[2].split()[1])
-            lines += _read(pid, "cmdline")
-            places.append(_read(parent, f"task/{parent}/children").partition(b"%d " % pid)[0].count(b" "))
-            pid = parent
+            siblings = list(map(int, _read(parent, f"task/{parent}/children").split()))
+            line, place = _read(pid, "cmdline"), siblings.index(pid) if pid in siblings else 0
+            beside = [other for other in siblings[max(place - 1, 0) : place + 2] if other != pid]
+            if not worker and any(_runs(other, line.partition(b"\0")[0]) for other in beside):
+                worker = str(pid)
+            lines, places, pid = lines + line, [*places, place], parent
     except OSError:
         pass
-    return f"{crc32(lines) >> 8:06x}{crc32(repr(places).encode()) >> 8:06x}" if len(places) > 1 else ""
+    if len(places) < 2:  # the script itself has started it
+        return "", ""
+    return worker, f"{crc32(lines) >> 8:06x}{crc32(repr(places).encode()) >> 8:06x}"
+
+
+def _runs(pid: int, program: bytes) -> bool:
+    try:
+        return _read(pid, "cmdline").partition(b"\0")[0] == program
+    except OSError:
+        return False
 
 
 def _read(pid: int, name: str) -> bytes:

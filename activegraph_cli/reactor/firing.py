@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.append import Receipt
     from activegraph_cli.reactor.workers import Workers
     from activegraph_cli.session import Session
-    from activegraph_cli.steps.resuming import Resuming
+    from activegraph_cli.steps.resumed_calls import ResumingFiring
     from activegraph_cli.write.run_writer import RunWriter
 
 _STARTED_NAME = "$ started"
@@ -55,7 +55,7 @@ class Firing:
         self._names = {"behavior": finder.behavior.name, "fire_key": finder.fire_key(due.key)}
         self._files: ExitStack | None = None
         self._pending_id = ""
-        self._resuming: Resuming | None = None
+        self._resuming: ResumingFiring | None = None
         self._ending: Draft | None = None
         self._fault: BaseException | None = None
 

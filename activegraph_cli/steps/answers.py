@@ -1,10 +1,10 @@
 """Where a call's recorded answer comes from. `Scope.answers_on` chooses one of these for each call.
 
-`Resuming`, in resuming.py          a script under `exec`
-`ResumingFiring`, in resuming.py    a behaviour's body
-`Replaying`, in check/replaying.py  a script under `check`, and `ReplayingFiring` for a body there
-`ForGate`, in standalone.py         a policy's gate
-`Latest`, in standalone.py          anywhere else
+`Resuming`, in resuming.py             a script under `exec`
+`ResumingFiring`, in resumed_calls.py  a behaviour's body
+`Replaying`, in check/replaying.py     a script under `check`, and `ReplayingFiring` for a body there
+`ForGate`, in standalone.py            a policy's gate
+`Latest`, in standalone.py             anywhere else
 """
 
 from __future__ import annotations

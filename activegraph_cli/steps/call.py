@@ -72,9 +72,9 @@ class Call:
         self._run = run
         self._terms = terms
         if session.settings.exec and session.caller.is_a_process:
-            from activegraph_cli.process.ancestry import errand
+            from activegraph_cli.process.ancestry import this_worker
 
-            terms.worker = "", errand()
+            terms.worker = this_worker()
         self._scope = scope = Scope(session)
         around = scope.around(run)
         self._answers = scope.answers_on(run, around)

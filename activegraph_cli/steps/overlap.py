@@ -112,14 +112,17 @@ def overlapping(spans: Iterable[Span]) -> Iterable[tuple[int, int]]:
     """Enough pairs of seqs to connect all steps that overlapped."""
     # For each group so far, the step that ended last. Later groups ended later.
     groups: list[Span] = []
-    latest_call: Span | None = None
+    # The latest call, and the emits since.
+    latest: list[Span] = []
     for span in spans:
         last = span
         # Of two quick steps of two workers, one may be over before the other starts. Their order is still chance.
         if span.call:
-            if latest_call and _is_by_another_worker(span, latest_call):
-                yield latest_call.seq, span.seq
-            latest_call = span
+            if latest and _is_by_another_worker(span, latest[0]):
+                yield from ((other.seq, span.seq) for other in latest)
+            latest = [span] if span.worker else []
+        elif latest:
+            latest.append(span)
         # It overlaps a group that ended after it was requested, or after its process began. An updated recording mixes
         # the times of several runs, so a group that seems to have ended after this step was written is passed over.
         while groups and (

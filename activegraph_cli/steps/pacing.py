@@ -24,9 +24,10 @@ if TYPE_CHECKING:
     class Attempt(Protocol):
         """What pacing needs of an attempt. `with` makes a transaction."""
 
-        database: Database
         filled: frozenset[str]
 
+        @property
+        def database(self) -> Database: ...
         @property
         def is_over(self) -> bool: ...
         def __enter__(self) -> object: ...

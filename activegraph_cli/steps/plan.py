@@ -24,7 +24,8 @@ from activegraph_cli.steps.lifeline import Lifeline
 from activegraph_cli.steps.moments import SideBySide
 from activegraph_cli.steps.notes import notes_of
 from activegraph_cli.steps.overlap import Span
-from activegraph_cli.steps.resuming import STRICT_TABLES, TABLES, Resuming, ResumingFiring, new_firing
+from activegraph_cli.steps.resumed_calls import STRICT_TABLES, TABLES, ResumingFiring, new_firing
+from activegraph_cli.steps.resuming import Resuming
 from activegraph_cli.steps.surroundings import Start
 
 if TYPE_CHECKING:

@@ -70,7 +70,7 @@ class Scope:
         """Where the recorded answers of this command's calls come from."""
         outbox, attempt, call = around
         if outbox:
-            from activegraph_cli.steps.resuming import ResumingFiring
+            from activegraph_cli.steps.resumed_calls import ResumingFiring
 
             firing = ResumingFiring.opened(self._session, run, outbox, attempt, call)
             return attempt.for_firing(firing, outbox) if attempt else firing

@@ -299,26 +299,6 @@ def test_a_secret_is_found_percent_encoded(ag, run, encode):
     assert holding(ag.store, "madeup") == []
 
 
-@pytest.mark.parametrize(
-    ("line", "warns"),
-    [
-        ("echo a | CALL tr a b", True),
-        ("(sleep 0.5; echo a) | CALL tr a b", True),
-        ("seq 100000 | CALL wc -l", True),
-        ("echo a > file; CALL tr a b < file", True),
-        ("echo a | CALL true", False),
-        ("seq 3 | while read n; do CALL echo $n; done", False),
-        ("(echo 1; sleep 0.5; echo 2; sleep 0.3) | while read n; do CALL sleep 0.$((n * 3)); done", False),
-        ("seq 3 > file; while read n; do CALL echo $n; done < file", False),
-    ],
-)
-def test_piped_input_that_is_read_warns_and_a_served_call_leaves_the_pipe_as_the_command_did(ag, run, line, warns):
-    line = line.replace("CALL", "active-graph call --name t --")
-    made, served = ag.shell(line), ag.shell(line, env={"AG_OFFLINE": "1"})
-    assert made.out == served.out
-    assert ("--stdin" in made.err, "--stdin" in served.err) == (warns, warns)
-
-
 def test_llm_adds_piped_text_to_the_prompt(ag, run):
     words = ("llm", "--model", "m", "--via", "cat", "--stdin")
     assert [ag(*words, "Sum up:", stdin=text).out for text in "ab"] == ["Sum up:\n\na\n", "Sum up:\n\nb\n"]

@@ -62,7 +62,7 @@ def _lane() -> str:
         lanes[task] = getattr(_tasks, "latest", "")
         for other in asyncio.all_tasks():
             if other not in lanes:
-                lanes[other] = f".{next(_lane_numbers)}"
+                lanes[other] = f"t{next(_lane_numbers)}"
     _tasks.latest = lanes[task]
     return str(lanes[task])
 

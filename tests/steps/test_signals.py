@@ -1,0 +1,162 @@
+"""A step that a signal cuts off has an unknown outcome, and what the orphans of `exec` do is not the run's result."""
+
+import os
+import signal
+
+import pytest
+from support.agents import ran, script
+from support.cli import until
+from support.python_steps import agent_of
+from support.recorded import effects, events_of, exported, only_run
+
+START = """
+import signal, subprocess, threading, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+ONCE = "ONCE" in os.environ
+
+def stall():
+    effect("pay")
+    open("pid", "w").write(str(os.getpid()))
+    return 0 if os.path.exists("go") else 30
+
+@step(once=ONCE)
+def pay() -> str:
+    time.sleep(stall())
+    return "receipt"
+
+@step(once=ONCE)
+async def pay_later() -> str:
+    await asyncio.sleep(stall())
+    return "receipt"
+
+@step
+def tidy() -> None:
+    effect("tidy")
+
+async def main():
+    try:
+        print(await pay_later())
+    finally:
+        tidy()
+"""
+PLAIN = "try: print(pay())\nfinally: tidy()"
+EXITS = "signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))\n"
+RAISES = "class Stop(Exception): pass\ndef stop(number, frame): raise Stop\nsignal.signal(signal.SIGHUP, stop)\n"
+CASES = {
+    "ctrl-c": (signal.SIGINT, PLAIN),
+    "exit": (signal.SIGTERM, EXITS + PLAIN),
+    "exit 0": (signal.SIGTERM, EXITS.replace("143", "0") + PLAIN),
+    "exception": (signal.SIGHUP, RAISES + PLAIN),
+    "task": (signal.SIGINT, "asyncio.run(main())"),
+    "task and exit": (signal.SIGTERM, EXITS + "asyncio.run(main())"),
+}
+
+
+def interrupted(ag, agent, number, target, **env):
+    ag.scripts_may_raise = True
+    process = ag.spawn("exec", "--key", "k", "--", *agent, env=env, start_new_session=True)
+    pid = int(until(lambda: (ag.cwd / "pid").exists() and (ag.cwd / "pid").read_text()))
+    os.kill({"exec": process.pid, "group": -process.pid, "script": pid}[target], number)
+    process.communicate()
+    (ag.cwd / "go").touch()
+    return process.returncode
+
+
+@pytest.mark.parametrize("target", ["script", "exec"])
+@pytest.mark.parametrize("case", CASES)
+def test_a_step_that_was_cut_off_runs_again_whatever_came_after_it(ag, case, target):
+    agent = agent_of(ag, START + CASES[case][1])
+    assert interrupted(ag, agent, CASES[case][0], target) != 0
+    assert ag("exec", "--key", "k", "--", *agent).out == "receipt\n"
+    assert effects(ag) == ["pay", "tidy", "pay"]
+    assert ag("check", exported(ag), "--", *agent).json["ok"]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_with_once_it_waits_to_be_settled(ag, case):
+    agent = agent_of(ag, START + CASES[case][1])
+    interrupted(ag, agent, CASES[case][0], "script", ONCE="1")
+    ag("exec", "--key", "k", "--", *agent, env={"ONCE": "1"}, status=8)
+    ag("settle", "--run", only_run(ag), 2, "--answer", "settled")
+    assert ag("exec", "--key", "k", "--", *agent, env={"ONCE": "1"}).out == "settled\n"
+    assert effects(ag) == ["pay", "tidy"]
+
+
+def test_a_task_that_the_scripts_own_handler_cancelled_is_made_after_all(ag):
+    handled = """
+async def handled():
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+    try: await main()
+    except asyncio.CancelledError: sys.exit(143)
+asyncio.run(handled())"""
+    agent = agent_of(ag, START + handled)
+    interrupted(ag, agent, signal.SIGTERM, "script")
+    assert ag("exec", "--key", "k", "--", *agent).out == "receipt\n"
+    assert ag("check", exported(ag), "--", *agent).json["ok"]
+
+
+def test_a_failure_that_the_signal_caused_in_another_thread_is_not_kept(ag):
+    beside = """
+@step(once=True)
+def upload() -> None:
+    subprocess.run(["sh", "-c", "echo $PPID > pid; exec sleep 30"], check=True)
+signal.signal(signal.SIGTERM, lambda *_: None)
+threading.Thread(target=upload).start()"""
+    agent = agent_of(ag, START + beside)
+    assert interrupted(ag, agent, signal.SIGTERM, "group") == 143
+    ag("exec", "--key", "k", "--", *agent, status=8)
+
+
+def test_a_steps_own_exit_and_a_failure_while_tidying_are_failures(ag):
+    own = """
+@step
+def quit() -> None: sys.exit(3)
+try: pay()
+finally: quit()"""
+    interrupted(ag, agent_of(ag, START + own), signal.SIGINT, "exec")
+    assert [event["payload"]["error"] for event in events_of(ag, "tool.responded")] == ["SystemExit: 3"]
+
+
+def test_a_script_that_winds_down_and_exits_0_leaves_its_run_live(ag):
+    agent = script("trap 'exit 0' TERM; ask a; [ -e go ] || { echo $$ > pid; sleep 30 >&- 2>&- & wait; }; ask b")[1:]
+    assert interrupted(ag, agent, signal.SIGTERM, "group") == 143
+    ag("exec", "--key", "k", "--", *agent)
+    assert ran(ag) == ["a", "b"]
+
+
+def test_once_exec_has_died_its_script_takes_no_step_but_a_finished_one_is_kept(ag):
+    slow = "active-graph call --name slow -- sh -c 'echo slow >> ran; until [ -e go ]; do sleep 0.02; done'"
+    agent = script(f"{slow}; set +e; note late; ask after")
+    process = ag.spawn("exec", "--key", "k", *agent)
+    until(lambda: ran(ag))
+    process.kill()
+    process.wait()
+    (ag.cwd / "go").touch()
+    assert process.communicate()[1].count(b"is over") == 2
+    assert (ran(ag), events_of(ag, "object.created")) == (["slow"], [])
+    ag("exec", "--key", "k", *agent)
+    assert ran(ag) == ["slow", "after"]
+
+
+def test_steps_of_a_thread_that_outlives_the_main_one_are_recorded(ag):
+    late = """
+async def both():
+    threading.main_thread().join()
+    print(await pay_later(), pay())
+open("go", "w")
+threading.Thread(target=lambda: asyncio.run(both())).start()"""
+    assert ag("exec", "--", *agent_of(ag, START + late)).out == "receipt receipt\n"
+    assert len(events_of(ag, "tool.responded")) == 2
+
+
+def test_a_child_that_a_step_forks_does_not_answer_for_it(ag):
+    forking = """
+@step
+def both() -> str:
+    if not os.fork():
+        sys.exit(5)
+    os.wait()
+    return "parent"
+print(both())"""
+    ag("exec", "--", *agent_of(ag, START + forking))
+    assert [event["payload"]["result"] for event in events_of(ag, "tool.responded")] == ["parent"]
