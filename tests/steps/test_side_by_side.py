@@ -143,8 +143,9 @@ def test_a_race_of_commands_has_the_same_winner(ag):
 
 
 def test_the_items_of_xargs_keep_their_own_answers(ag):
-    item = """sleep 0.$(($1 * $2 + 4)); code=$(active-graph call --name code -- sh -c 'sleep 0.5; echo $$'); ask $1-$code"""
-    (ag.cwd / "item").write_text(item.replace("$2", "$WAY"))
+    item = """sleep 0.$(($1 * $WAY + 4))
+    code=$(active-graph call --name code -- sh -c 'sleep 0.5; echo $$'); ask $1-$code"""
+    (ag.cwd / "item").write_text(item)
     agent = script("seq 3 | xargs -n1 -P3 bash item; test -e go")
     ag("exec", "--key", "k", *agent, env={"WAY": "1"}, status=1)
     (ag.cwd / "go").touch()

@@ -11,7 +11,6 @@ from support.recorded import effects, events_of, exported, only_run
 
 START = """
 import signal, subprocess, threading, time
-signal.signal(signal.SIGINT, signal.default_int_handler)
 ONCE = "ONCE" in os.environ
 
 def stall():
@@ -52,9 +51,14 @@ CASES = {
 }
 
 
+def heed_ctrl_c():
+    """A shell starts a background job, as this suite may be, with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def interrupted(ag, agent, number, target, **env):
     ag.scripts_may_raise = True
-    process = ag.spawn("exec", "--key", "k", "--", *agent, env=env, start_new_session=True)
+    process = ag.spawn("exec", "--key", "k", "--", *agent, env=env, start_new_session=True, preexec_fn=heed_ctrl_c)
     pid = int(until(lambda: (ag.cwd / "pid").exists() and (ag.cwd / "pid").read_text()))
     os.kill({"exec": process.pid, "group": -process.pid, "script": pid}[target], number)
     process.communicate()

@@ -162,7 +162,7 @@ def test_a_function_in_another_folder_is_another_step(ag):
 
 def test_the_shell_library_serves_no_call_for_another_variable_or_folder(ag):
     agent = """eval "$(active-graph shell)"; mkdir -p $(cat word)
-    export W=$(cat word); ag call --name v -- printenv W; (cd $W; ag call --name f -- pwd)"""
+    export W=$(cat word); ag_call --name v -- printenv W; (cd $W; ag_call --name f -- pwd)"""
     write(ag, word="ann")
     attempt(ag, agent, status=1)
     write(ag, word="bob")
