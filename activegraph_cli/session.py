@@ -197,7 +197,9 @@ class Session:
             self._projection.close()
 
     def close(self) -> None:
-        for opened in (*self.connections.values(), self._projection, self._log):
+        # After a fork, the MCP servers and the threads that talk to them are the parent's.
+        servers = self.connections.values() if self.pid == os.getpid() else ()
+        for opened in (*servers, self._projection, self._log):
             if opened is not None:
                 opened.close()
         self._log = self._projection = None

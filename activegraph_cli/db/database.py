@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from activegraph_cli.db import layout
+from activegraph_cli.db.connection import Connection
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import BusyError, DamagedError, Error, StorageError
 
@@ -58,13 +60,39 @@ class Database:
     def __init__(self, path: str, options: str = "mode=rw", busy_timeout_s: float = 0.0) -> None:
         self.path = path
         self.is_exclusive = False
-        self._pragmas: dict[str, object] = {}
+        self._connection = Connection(path, uri(path, options), busy_timeout_s)
+        self._connected()
+
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not hasattr(self, "_connection"):
+            return
+        if not is_exiting():
+            self._connection.close()
+        elif self._connection.driver:  # the modules that `close` needs may be gone
+            self._connection.driver.close()
+
+    @property
+    def connection(self) -> sqlite.Connection:
+        """The driver's own connection. A fork does not wait for a statement that is run on it directly."""
+        return self._connection.driver or self._connected()
+
+    @property
+    def is_in_transaction(self) -> bool:
+        driver = self._connection.driver
+        return driver is not None and driver.in_transaction
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether it was opened before this process was forked, and so has lost its temporary tables."""
+        return self._connection.is_inherited
+
+    def _connected(self) -> sqlite.Connection:
         try:
-            self.connection = sqlite.connect(
-                uri(path, options), uri=True, timeout=busy_timeout_s, isolation_level=None, check_same_thread=False
-            )
+            driver = self._connection.begin()
         except sqlite.Error as cause:
             raise self.translate(cause) from cause
+        self._connection.end()
+        return driver
 
     @classmethod
     def open(cls, path: str, tuning: tuple[float, int, str], options: str = "mode=rw") -> Database:
@@ -91,13 +119,13 @@ class Database:
         try:
             if is_exclusive:  # SQLite then keeps that index in memory, and all others out until this is closed
                 database.is_exclusive = True
-                database.run("PRAGMA locking_mode = EXCLUSIVE")
-            database.run("PRAGMA secure_delete = ON")
+                database.set("locking_mode", "EXCLUSIVE")
+            database.set("secure_delete", "ON")
             database.set("cache_size", -min(cache_kb, _READING_CACHE_KB))
-            database.run(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
+            database.set("journal_size_limit", _KEPT_WAL_BYTES)
             database.set("synchronous", sync)
             # On macOS a plain fsync stops at the drive's cache.
-            database.run(f"PRAGMA fullfsync = {sync == 'full'}")
+            database.set("fullfsync", sync == "full")
         except Error:
             database.close()
             raise
@@ -105,7 +133,11 @@ class Database:
 
     def rows(self, sql: str, *values: object) -> list[Any]:
         try:
-            return self.connection.execute(sql, values).fetchall()
+            driver = self._connection.begin()
+            try:
+                return driver.execute(sql, values).fetchall()
+            finally:
+                self._connection.end()
         except _FAILURES as cause:
             if self._tolerate_bad_text(cause):
                 return self.rows(sql, *values)
@@ -114,9 +146,9 @@ class Database:
     run = rows
 
     def set(self, pragma: str, value: object) -> None:
-        if self._pragmas.get(pragma) != value:
+        if self._connection.pragmas.get(pragma) != value:
             self.run(f"PRAGMA {pragma} = {value}")
-            self._pragmas[pragma] = value
+            self._connection.pragmas[pragma] = value
 
     def one(self, sql: str, *values: object) -> Any:
         found = self.rows(sql, *values)
@@ -136,15 +168,18 @@ class Database:
         """The first rows of a query, bounded in number and by the total size of their last column."""
         found, size = [], 0
         try:
-            cursor = self.connection.execute(f"{sql} LIMIT {_PAGE_ROWS}", values)
+            cursor = self._connection.begin().cursor()
             try:
-                for row in cursor:
+                for row in cursor.execute(f"{sql} LIMIT {_PAGE_ROWS}", values):
                     found.append(row)
                     size += len(row[-1] or "")
                     if size > _PAGE_CHARS:
                         break
             finally:
-                cursor.close()
+                try:
+                    cursor.close()
+                finally:
+                    self._connection.end()
         except _FAILURES as cause:
             if self._tolerate_bad_text(cause):
                 return self.page(sql, *values)
@@ -153,7 +188,11 @@ class Database:
 
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         try:
-            self.connection.executemany(sql, rows)
+            driver = self._connection.begin()
+            try:
+                driver.executemany(sql, rows)
+            finally:
+                self._connection.end()
         except _FAILURES as cause:
             raise self.translate(cause) from cause
 
@@ -171,7 +210,11 @@ class Database:
                 raise sqlite.OperationalError("database is locked")
 
         try:
-            source.connection.backup(self.connection, progress=note)
+            driver = self._connection.begin()
+            try:
+                source.connection.backup(driver, progress=note)
+            finally:
+                self._connection.end()
         except sqlite.Error as cause:
             cause.sqlite_errorcode = code
             raise self.translate(cause) from cause
@@ -183,14 +226,14 @@ class Database:
         self.close()
 
     def close(self) -> None:
-        self.connection.close()
+        self._connection.close()
 
     def _tolerate_bad_text(self, cause: Exception) -> bool:
         """Switch to lenient decoding if `cause` is about invalid UTF-8, and say whether to try again.
 
         The Bash port stores such text. Lenient decoding is slower, so it starts only when it is needed.
         """
-        if self.connection.text_factory is not str or not str(cause).startswith("Could not decode"):
+        if not str(cause).startswith("Could not decode") or self.connection.text_factory is not str:
             return False
         self.connection.text_factory = lambda data: data.decode(errors="replace")
         return True
@@ -221,8 +264,9 @@ class ScratchDatabase(Database):
     def __init__(self, path: str, busy_timeout_s: float) -> None:
         super().__init__(path, busy_timeout_s=busy_timeout_s)
         self._writes = 0
-        for pragma in ("synchronous = OFF", "wal_autocheckpoint = 0", f"journal_size_limit = {_SCRATCH_WAL_BYTES}"):
-            self.run(f"PRAGMA {pragma}")
+        self.set("synchronous", "OFF")
+        self.set("wal_autocheckpoint", 0)
+        self.set("journal_size_limit", _SCRATCH_WAL_BYTES)
 
     def commit(self) -> None:
         self.run("COMMIT")
@@ -230,7 +274,7 @@ class ScratchDatabase(Database):
 
     def limit_wal(self) -> None:
         """Make a checkpoint if one is due. This is for after a statement that committed by itself."""
-        if self.connection.in_transaction:
+        if self.is_in_transaction:
             return
         self._writes += 1
         if self._writes % _WRITES_PER_LOOK != 1:  # the first always looks, since a command may make no other
@@ -268,7 +312,7 @@ class Transaction:
                 self._database.run("COMMIT")
         finally:
             try:
-                if self._database.connection.in_transaction:
+                if self._database.is_in_transaction:
                     self._database.run("ROLLBACK")
             finally:
                 self._lock.release()

@@ -1,4 +1,4 @@
-"""File locks, which the OS frees when their process dies.
+"""File locks, which the OS frees when their process dies, even if a child that it has forked lives on.
 
 They are taken in this order: upkeep, catalog, segment, projection.
 """
@@ -9,6 +9,7 @@ import fcntl
 import os
 import time
 
+from activegraph_cli.db import forks
 from activegraph_cli.errors import BusyError
 
 TYPE_CHECKING = False
@@ -40,18 +41,14 @@ def lock_path(folder: str, name: object) -> str:
     return f"{folder}/ag-{name}.lock"
 
 
-def open_lock_file(folder: str, name: object) -> int:
-    return os.open(lock_path(folder, name), os.O_RDWR | os.O_CREAT, 0o600)
-
-
 def _open_to_lock(folder: str, name: object) -> int:
     try:
-        return open_lock_file(folder, name)
+        return forks.open_unshared(lock_path(folder, name), os.O_RDWR | os.O_CREAT)
     except OSError:
         if os.access(folder, os.W_OK) or not os.path.isdir(folder):
             raise
     try:
-        return os.open(lock_path(folder, name), os.O_RDONLY)
+        return forks.open_unshared(lock_path(folder, name), os.O_RDONLY)
     except FileNotFoundError:  # nobody has ever written there, and nobody can, so there is nobody to keep out
         return _NO_LOCK
 
@@ -77,7 +74,7 @@ class FileLock:
                 if descriptor != _NO_LOCK:
                     self._wait_for(descriptor)
             except BaseException:
-                os.close(descriptor)
+                forks.close_unshared(descriptor)
                 raise
             self._descriptor = descriptor
         self._depth += 1
@@ -85,7 +82,7 @@ class FileLock:
     def release(self) -> None:
         self._depth -= 1
         if not self._depth and self._descriptor != _NO_LOCK:
-            os.close(self._descriptor)
+            forks.close_unshared(self._descriptor)
 
     def __enter__(self) -> None:
         self.acquire()

@@ -13,6 +13,8 @@ import tempfile
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.db import forks
+
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from contextlib import AbstractContextManager
@@ -40,17 +42,19 @@ def _held(parent: str, make: Callable[[str], None]) -> Iterator[str]:
     while True:
         make(path := os.path.join(parent, new_name()))
         with suppress(FileNotFoundError):  # it was taken for abandoned, just before it was locked
-            descriptor = os.open(path, os.O_RDONLY)
+            descriptor = forks.open_unshared(path, os.O_RDONLY)
             with suppress(OSError):  # where there are no locks, nobody removes it either
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
             if os.path.exists(path):
                 break
-            os.close(descriptor)
+            forks.close_unshared(descriptor)
+    owner = os.getpid()
     try:
         yield path
     finally:
-        _remove(path)
-        os.close(descriptor)
+        if os.getpid() == owner:
+            _remove(path)
+        forks.close_unshared(descriptor)
 
 
 def remove_abandoned(*folders: str) -> None:

@@ -19,8 +19,12 @@ class SessionPool:
     """The idle sessions of a door. Any thread may take one, and has it to itself until it gives it back."""
 
     def __init__(self) -> None:
-        # By process: one that was forked must neither use nor close its parent's connections.
+        # By process: one that was forked must neither use nor close its parent's MCP servers.
         self._idle: dict[int, list[Session]] = {}
+
+    def __reduce__(self) -> tuple[type[SessionPool], tuple[()]]:
+        """A copy starts empty, so that a `Store` can be sent to the workers of a process pool."""
+        return SessionPool, ()
 
     def take(self, environment: Mapping[str, str], caller: Caller, folder: str | None) -> Session:
         try:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.db import forks
 from activegraph_cli.doors.pack.code import Code, described
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.jsontext.native import from_json, to_json
@@ -23,7 +24,10 @@ _DEFAULT_LINES = [{"type": "finding.recorded", "payload": {"answer": "{{answer}}
 
 def _serve(code: Code) -> None:
     """Answer firings, as `reactor/workers.py` describes. A function has no stdin, and prints to stderr."""
-    with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb") as answers:
+    worker = os.getpid()
+    # A child of a function must not keep these open, or the reactor would not notice that this process has died.
+    reading, writing = forks.unshared(os.dup(0)), forks.unshared(os.dup(1))
+    with open(reading, "rb", closefd=False) as requests, open(writing, "wb", closefd=False) as answers:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         for request in requests:
@@ -32,7 +36,11 @@ def _serve(code: Code) -> None:
             try:
                 status, text = 0, _fire(code, name, given)
             except (Exception, SystemExit) as cause:
+                if os.getpid() != worker:
+                    raise
                 status, text = cause.status if isinstance(cause, Error) else 1, described(cause)
+            if os.getpid() != worker:  # the function has forked, and only the parent answers
+                return
             sys.stdout.flush()
             data = text.encode(errors="backslashreplace")
             answers.write(b"%d %d\n%b" % (status, len(data), data))

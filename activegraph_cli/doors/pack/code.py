@@ -8,8 +8,6 @@ import os
 import sys
 import traceback
 from contextlib import suppress
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.doors.pack.context import Context
@@ -23,6 +21,7 @@ if TYPE_CHECKING:
 
 # Within a package, a pack's `json.py` hides nothing, and its files can import each other with a dot.
 _PACKAGE = "active_graph_pack"
+_FOLDER_OF_PACKAGE = os.path.join(os.path.dirname(__file__), "importable")
 
 
 class Code:
@@ -33,10 +32,9 @@ class Code:
         self._folder = os.environ["AG_PACK_DIR"]
         self._store = Store(on_warning=warn)
         self._functions: dict[str, Callable[[Context], Any]] = {}
-        spec = ModuleSpec(_PACKAGE, None, is_package=True)
-        spec.submodule_search_locations = [self._folder]
-        sys.modules[_PACKAGE] = module_from_spec(spec)
-        sys.path.append(self._folder)
+        sys.path += [_FOLDER_OF_PACKAGE, self._folder]
+        sys.modules.pop(_PACKAGE, None)
+        importlib.import_module(_PACKAGE)
 
     def function(self, reference: str) -> Callable[[Context], Any]:
         if reference not in self._functions:

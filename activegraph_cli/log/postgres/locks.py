@@ -22,7 +22,6 @@ class Locks:
         self._server = server
         self._identity = identity
         self._timeout_s = timeout_s
-        self._own: list[str] = []
 
     def key(self, name: str) -> int:
         """The number of a named lock. It includes the store's identity, so stores in other schemas have other keys."""
@@ -31,11 +30,11 @@ class Locks:
     def is_held(self, name: str) -> bool:
         """Whether any connection holds it. The lock that this takes ends with the statement."""
         sql = "SELECT pg_try_advisory_xact_lock_shared(%s)"
-        return name in self._own or not self._server.value(sql, self.key(name))
+        return name in self._server.locks or not self._server.value(sql, self.key(name))
 
     def take_again(self) -> bool:
         """On a new connection, take the locks of the lost one. Returns whether nobody else has one of them."""
-        return all(self._server.value("SELECT pg_try_advisory_lock(%s)", self.key(name)) for name in self._own)
+        return all(self._server.value("SELECT pg_try_advisory_lock(%s)", self.key(name)) for name in self._server.locks)
 
     @contextmanager
     def held(self, name: str, holder: str) -> Iterator[None]:
@@ -45,10 +44,11 @@ class Locks:
             if self._server.connection.closed:
                 raise
             raise busy(holder, self._timeout_s) from None
-        self._own.append(name)
+        self._server.locks.append(name)
         try:
             yield
         finally:
-            self._own.remove(name)
-            with suppress(Error):
-                self._server.run("SELECT pg_advisory_unlock(%s)", self.key(name))
+            if name in self._server.locks:  # in a forked process it is not
+                self._server.locks.remove(name)
+                with suppress(Error):
+                    self._server.run("SELECT pg_advisory_unlock(%s)", self.key(name))

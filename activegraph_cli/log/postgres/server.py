@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
+from weakref import WeakSet
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from activegraph_cli.db import forks
 from activegraph_cli.errors import BusyError, Error, InvalidError, StorageError, UnauthorizedError
 from activegraph_cli.log.postgres.pooler import shares_its_session
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from activegraph_cli.settings import Settings
 
@@ -46,7 +49,8 @@ logging.getLogger("psycopg").addHandler(logging.NullHandler())
 class Server:
     """One connection to the server.
 
-    It never reconnects by itself: a process that loses it has lost its leases, and must stop writing.
+    It never reconnects by itself: a process that loses it has lost its leases, and must stop writing. A forked
+    process gets a connection of its own, unless the fork came in the middle of a transaction.
     """
 
     def __init__(self, url: str, settings: Settings) -> None:
@@ -64,14 +68,40 @@ class Server:
         self._options |= {"client_encoding": "UTF8", "autocommit": True}
         lock_ms, sync = max(int(1000 * settings.busy_timeout_s), 1), "on" if settings.sync == "full" else "off"
         self._session = _SESSION.format(lock_ms=lock_ms, sync=sync)
+        # Whether the connection is one that a fork has left to the parent, and whether it was idle then.
+        self._is_parents = self._was_idle = False
+        # The names of the advisory locks that this process holds.
+        self.locks: list[str] = []
         self.connect()
 
+    def __del__(self, pid: Callable[[], int] = os.getpid) -> None:
+        # What other threads had is collected in a child even before `_start_child`.
+        if getattr(self, "_connected_by", pid()) != pid():
+            self._leave_to_parent()
+
+    @property
+    def connection(self) -> psycopg.Connection[Any]:
+        if self._is_parents:
+            if not self._was_idle:
+                raise BusyError("this process was forked in the middle of a request to PostgreSQL", hint="try again")
+            self.connect()
+        return self._connection
+
     def connect(self) -> None:
+        forks.begin(self)  # until it is listed, a child would keep the socket open
+        try:
+            self._connect()
+        finally:
+            forks.end(self)
+
+    def _connect(self) -> None:
         try:
             connection = psycopg.connect(**self._options)
         except psycopg.Error as cause:
             raise self.translate(cause, "cannot connect to PostgreSQL") from None
-        self.connection, info = connection, connection.info
+        self._connection, self._is_parents, info = connection, False, connection.info
+        self._connected_by = os.getpid()
+        _servers.add(self)
         self.place = f"{info.host}:{info.port}/{info.dbname}"
         with self.guarded():
             if shares_its_session(connection, self._options):  # before any setting, which would reach other clients
@@ -87,7 +117,7 @@ class Server:
         with suppress(psycopg.Error):
             for _ in range(2):  # its last words, and then the end
                 self.connection.pgconn.consume_input()
-        return self.connection.closed
+        return self._connection.closed
 
     def run(self, sql: str, *values: object) -> psycopg.Cursor[Any]:
         with self.guarded():
@@ -131,7 +161,7 @@ class Server:
         except Exception:
             raise
         except BaseException:  # a signal leaves the protocol at an unknown point
-            self.connection.close()
+            self.close()
             raise
 
     def translate(self, cause: psycopg.Error, prefix: str) -> Error:
@@ -151,7 +181,35 @@ class Server:
         return StorageError(message)
 
     def close(self) -> None:
-        self.connection.close()
+        if self._is_parents:
+            self._was_idle = False
+        else:
+            self._connection.close()
+
+    def _leave_to_parent(self) -> None:
+        """Let go of the socket without a word, since a goodbye would end the parent's session.
+
+        If a child kept it open, the parent's locks would outlive the parent.
+        """
+        if self._is_parents or self._connection.closed:
+            return
+        pgconn = self._connection.pgconn
+        forks.cut_off(pgconn.socket)
+        self._is_parents, self.locks = True, []
+        self._was_idle = pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
+        if self._was_idle:  # or else a thread may have been inside libpq
+            pgconn.finish()
+
+
+_servers: WeakSet[Server] = WeakSet()
+
+
+def _start_child() -> None:
+    for server in _servers:
+        server._leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_start_child)
 
 
 def _without_schema(url: str) -> tuple[str, str]:

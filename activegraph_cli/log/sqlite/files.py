@@ -172,7 +172,7 @@ class Files:
             raise PurgedError(f"every run in segment {seg_id} was purged")
         if state not in READABLE:
             raise StorageError(f"cannot open {path}: the segment is {state}", hint="restore it from a backup")
-        idle = [key for key, (database, _) in self._segments.items() if not database.connection.in_transaction]
+        idle = [key for key, (database, _) in self._segments.items() if not database.is_in_transaction]
         if len(idle) >= _MAX_OPEN_SEGMENTS:
             self.forget(idle[0])
         try:

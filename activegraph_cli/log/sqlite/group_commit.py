@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from _thread import allocate_lock
 
+from activegraph_cli.db import forks
 from activegraph_cli.errors import BusyError, Error
 from activegraph_cli.log.sqlite.writer import SqliteWriter
 
@@ -93,7 +94,11 @@ class GroupCommit:
     def _do_all(self, seg_id: int, jobs: list[Job]) -> None:
         try:
             with self._files.lock(seg_id):
-                self._transact(seg_id, jobs)
+                forks.begin(self)  # so that a fork does not hold up each statement, and with it all other writers
+                try:
+                    self._transact(seg_id, jobs)
+                finally:
+                    forks.end(self)
         except BaseException as cause:
             # A signal is for this thread alone.
             fault = cause if isinstance(cause, Exception) else BusyError("the write was cut off", hint="try again")
@@ -135,7 +140,7 @@ class GroupCommit:
                 job.fault = _apart(segment, writer, job)
             segment.run("COMMIT")
         finally:
-            if segment.connection.in_transaction:
+            if segment.is_in_transaction:
                 segment.run("ROLLBACK")
 
     def _do_alone(self, segment: Database, job: Job, writer: SqliteWriter) -> None:
@@ -161,7 +166,7 @@ def _apart(segment: Database, writer: SqliteWriter, job: Job) -> Error | None:
     try:
         writer.do(segment, job.work)
     except Error as error:
-        if not segment.connection.in_transaction:  # SQLite gave up all of it, as on a full disk
+        if not segment.is_in_transaction:  # SQLite gave up all of it, as on a full disk
             raise
         segment.run("ROLLBACK TO job")
         return error

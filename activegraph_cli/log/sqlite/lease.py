@@ -9,12 +9,23 @@ import fcntl
 import os
 from _thread import allocate_lock
 
-from activegraph_cli.db.locks import busy, lock_path, open_lock_file, polls
+from activegraph_cli.db.locks import busy, lock_path, polls
 
 # Byte locks belong to the process, and closing any descriptor of the file drops them all.
 # So its threads share one descriptor per file, and keep each other out by the set of bytes.
 _held: dict[tuple[str, str], tuple[int, set[int]]] = {}
 _guard = allocate_lock()
+
+
+def _start_child() -> None:
+    """Forget the parent's leases, since a forked process inherits no byte locks."""
+    global _guard
+    _guard = allocate_lock()
+    while _held:
+        os.close(_held.popitem()[1][0])
+
+
+os.register_at_fork(after_in_child=_start_child)
 
 
 class Lease:
@@ -30,6 +41,7 @@ class Lease:
         self._byte = byte
         self._holder = holder
         self._timeout_s = timeout_s
+        self._taken_by = 0
 
     def __enter__(self) -> None:
         if self._try_to_take():
@@ -40,6 +52,8 @@ class Lease:
         raise busy(self._holder, self._timeout_s)
 
     def __exit__(self, *_: object) -> None:
+        if self._taken_by != os.getpid():
+            return
         with _guard:
             descriptor, taken = _held[self._key]
             taken.remove(self._byte)
@@ -68,16 +82,20 @@ class Lease:
 
     def _try_to_take(self) -> bool:
         with _guard:
-            descriptor, taken = _held.get(self._key) or (open_lock_file(self._folder, self._job), set())
+            descriptor, taken = _held.get(self._key) or (self._open(), set())
             is_taken = False
             try:
                 is_taken = self._byte not in taken and self._try_to_lock(descriptor, fcntl.LOCK_EX)
             finally:
                 if is_taken:
                     _held[self._key] = (descriptor, taken | {self._byte})
+                    self._taken_by = os.getpid()
                 elif not taken:
                     os.close(descriptor)
             return is_taken
+
+    def _open(self) -> int:
+        return os.open(lock_path(self._folder, self._job), os.O_RDWR | os.O_CREAT, 0o600)
 
     def _try_to_lock(self, descriptor: int, how: int) -> bool:
         try:
