@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from activegraph_cli.db import forks
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import evaluate
@@ -82,11 +83,14 @@ class Condition:
 
     def _run(self, sql: str, values: list[object] | list[None]) -> bool:
         self._ticks, self._refusal = 0, ""
+        forks.begin(self)
         try:
             return bool(self._connection.execute(sql, dict(zip(self._parameters, values, strict=True))).fetchall())
         except (sqlite.Error, sqlite.Warning, ValueError, MemoryError) as cause:
             reason = self._refusal or str(cause) or "it takes too much memory"
             raise InvalidError(f"where: {reason}", hint=_HINT) from None
+        finally:
+            forks.end(self)
 
     def _is_overdue(self) -> bool:
         self._ticks += 1

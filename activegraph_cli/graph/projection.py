@@ -141,6 +141,8 @@ class Projection:
 
     def _healing(self, graph: Graph | None, action: Callable[[], Any]) -> Any:
         """Run an action. If it fails on this file, run it once more on a new one, and after that in memory."""
+        if self._database and self._database.is_inherited:
+            self.close()
         tries = 0
         while True:
             try:
@@ -149,7 +151,7 @@ class Projection:
                 return action()
             except (StorageError, OSError, *UNREADABLE) as cause:
                 is_ours = not isinstance(cause, StorageError) or self._path in cause.message
-                is_nested = self._database and self._database.connection.in_transaction
+                is_nested = self._database and self._database.is_in_transaction
                 if (tries := tries + 1) == 3 or is_nested or not is_ours or isinstance(cause, BrokenPipeError):
                     raise
                 is_full = isinstance(cause, OSError) or (

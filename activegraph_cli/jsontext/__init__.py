@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from activegraph_cli.db import forks
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext.scanner import encode_basestring, scanner_with, scanstring
@@ -207,11 +208,15 @@ def evaluate(sql: str, *values: object) -> Any:
 
 def _rows(sql: str, values: Sequence[object]) -> list[Any]:
     # Taken from a pool, so that no two threads share a connection.
+    forks.begin(query := object())
     try:
-        connection = _scratch.pop()
-    except IndexError:
-        connection = sqlite.connect(":memory:", check_same_thread=False, isolation_level=None)
-    rows = connection.execute(sql, values).fetchall()
+        try:
+            connection = _scratch.pop()
+        except IndexError:
+            connection = sqlite.connect(":memory:", check_same_thread=False, isolation_level=None)
+        rows = connection.execute(sql, values).fetchall()
+    finally:
+        forks.end(query)
     _scratch.append(connection)
     return rows
 

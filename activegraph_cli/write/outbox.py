@@ -9,7 +9,7 @@ import fcntl
 import os
 import time
 
-from activegraph_cli.db import layout
+from activegraph_cli.db import forks, layout
 from activegraph_cli.db.locks import polls
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.log.model import END
@@ -96,17 +96,20 @@ class Outbox:
     def put(self, spool: Spool) -> None:
         """Add the events of one command."""
         try:
-            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            descriptor = forks.open_unshared(self._path, os.O_WRONLY | os.O_APPEND)
         except FileNotFoundError:
             raise self._over() from None
-        with open(descriptor, "ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if not os.fstat(descriptor).st_nlink:
-                raise self._over()
-            for draft in spool:
-                file.write(serialize([draft]))
-            # An empty list closes each command's events, so that a command killed halfway is noticed.
-            file.write(serialize([]))
+        try:
+            with open(descriptor, "ab", closefd=False) as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                if not os.fstat(descriptor).st_nlink:
+                    raise self._over()
+                for draft in spool:
+                    file.write(serialize([draft]))
+                # An empty list closes each command's events, so that a command killed halfway is noticed.
+                file.write(serialize([]))
+        finally:
+            forks.close_unshared(descriptor)
 
     def take_all(self) -> Iterator[Draft]:
         """What the body's commands wrote. Later commands are refused, since this removes the file."""

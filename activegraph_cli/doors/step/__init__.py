@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar, overload
 
+import activegraph_cli.db.forks  # noqa: F401 - a fork must wait for the imports of another thread's first step
 from activegraph_cli.doors.step import forks  # noqa: F401 - it must see each fork that the script makes
 from activegraph_cli.doors.step.around import step_around
 from activegraph_cli.errors import InvalidError
