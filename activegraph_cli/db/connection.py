@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 _open: set[Connection] = set()
 _refused: set[FileId] = set()
+# The process to which the open connections belong.
+_owner = os.getpid()
 
 
 class Connection:
@@ -45,7 +47,6 @@ class Connection:
         options = uri.rpartition("?")[2].split("&")
         self._takes_locks = "mode=memory" not in options and "immutable=1" not in options
         self._file: FileId | None = None
-        self._opened_by = 0
         self._depth = 0
         self._is_closed = False
 
@@ -67,7 +68,7 @@ class Connection:
     def close(self) -> None:
         self._is_closed = True
         # What other threads had is collected in a child even before `_start_child`, which then closes it safely.
-        if (driver := self.driver) and self._opened_by == os.getpid():
+        if (driver := self.driver) and _owner == os.getpid():
             forks.begin(self)
             try:
                 self.driver = None
@@ -79,6 +80,8 @@ class Connection:
     def _connect(self) -> sqlite.Connection:
         if self._is_closed:
             raise sqlite.ProgrammingError("the connection is closed")
+        if _owner != os.getpid():  # a signal has cut the hook short, or C code has forked without it
+            _start_child()
         if _refused and _id_of(self._path) in _refused:
             raise BusyError(
                 f"cannot use {self._path}, since this process was forked while its parent was using that file",
@@ -90,16 +93,15 @@ class Connection:
             self._uri, uri=True, timeout=self._busy_timeout_s, isolation_level=None, check_same_thread=False
         )
         _open.add(self)
-        self._opened_by = os.getpid()
         self._file = _id_of(self._path) if self._takes_locks else None
         for pragma, value in self.pragmas.items():
             driver.execute(f"PRAGMA {pragma} = {value}").fetchall()
         return driver
 
     def _leave_to_parent(self, cut_off: set[FileId]) -> None:
-        driver, is_idle = self.driver, self not in forks.cut_short
+        driver = self.driver
+        is_idle = driver is not None and not self._depth and not driver.in_transaction
         if is_idle and not self._takes_locks:
-            self._opened_by = os.getpid()
             return
         self.driver, self.is_inherited = None, True
         _open.discard(self)
@@ -144,10 +146,12 @@ def _keep_for_ever(driver: object) -> None:
 
 
 def _start_child() -> None:
+    global _owner
     files = {connection._file for connection in list(_open) if connection._file}
     cut_off = _cut_off(files) if files else set()
     for connection in list(_open):
         connection._leave_to_parent(cut_off)
+    _owner = os.getpid()
 
 
 os.register_at_fork(after_in_child=_start_child)

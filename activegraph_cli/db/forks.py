@@ -37,8 +37,6 @@ _forking: dict[int, float] = {}
 _endless_imports: set[str] = set()
 # The descriptors that no child is to have, each with the process that opened it.
 _unshared: dict[int, int] = {}
-# In a child, the work that was in progress all the same.
-cut_short: set[object] = set()
 
 
 def begin(work: object) -> None:
@@ -48,6 +46,8 @@ def begin(work: object) -> None:
         began = time.monotonic()
         while _forking and time.monotonic() - began < max(_forking.values(), default=0):
             time.sleep(_POLL_S)
+        if _forking and time.monotonic() - began >= _HOLD_WHILE_FORKING_S:  # a signal may have cut a hook short
+            _forking.clear()
     _working[work] = thread
 
 
@@ -111,8 +111,6 @@ def _let_other_threads_go_on() -> None:
 
 
 def _start_child() -> None:
-    cut_short.clear()
-    cut_short.update(_working)
     _working.clear()
     _forking.clear()
     while _unshared:

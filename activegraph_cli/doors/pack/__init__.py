@@ -25,6 +25,7 @@ def enter(session: Session, loaded: Loaded, name: str, args: list[str]) -> Resul
     from activegraph_cli.jsontext.native import to_json
 
     os.environ.update(loaded.variables())
+    os.register_at_fork(after_in_child=_leave_signals_to_python)
     code = Code(loaded.pack, session.warn)
     try:
         result = code.function(program.function)(code.context({"args": args}))
@@ -44,3 +45,12 @@ def enter(session: Session, loaded: Loaded, name: str, args: list[str]) -> Resul
     finally:
         code.close()
     return Text(lines)
+
+
+def _leave_signals_to_python() -> None:
+    """Undo the command line's handlers in a function's child. A pool ends its workers with TERM."""
+    import signal
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if getattr(signal.getsignal(number), "__module__", "").startswith("activegraph_cli."):
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.db import forks
-from activegraph_cli.doors.pack.code import Code, described
+from activegraph_cli.doors.pack.code import Code, described, warn_on_stderr
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.jsontext.native import from_json, to_json
 from activegraph_cli.packformat.sources import in_folder
@@ -102,7 +102,7 @@ def _ask_gate(code: Code, reference: str) -> int:
 
 def _main(role: str, *words: str) -> int:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    code = Code(in_folder(os.environ["AG_PACK_DIR"]), lambda warning: print(warning, file=sys.stderr))
+    code = Code(in_folder(os.environ["AG_PACK_DIR"]), warn_on_stderr)
     try:
         if role == "worker":
             _serve(code)

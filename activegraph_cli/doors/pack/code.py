@@ -24,13 +24,30 @@ _PACKAGE = "active_graph_pack"
 _FOLDER_OF_PACKAGE = os.path.join(os.path.dirname(__file__), "importable")
 
 
+def warn_on_stderr(warning: str) -> None:
+    print(warning, file=sys.stderr)
+
+
+class _Warner:
+    """Passes warnings on. A copy prints them, so that a `Context` can be sent to the workers of a process pool."""
+
+    def __init__(self, warn: Callable[[str], object]) -> None:
+        self._warn = warn
+
+    def __call__(self, warning: str) -> None:
+        self._warn(warning)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Warner, (warn_on_stderr,)
+
+
 class Code:
     """A pack's Python code, ready to be called. The environment says where the pack is, and for which run."""
 
     def __init__(self, pack: Pack, warn: Callable[[str], object]) -> None:
         self.pack = pack
         self._folder = os.environ["AG_PACK_DIR"]
-        self._store = Store(on_warning=warn)
+        self._store = Store(on_warning=_Warner(warn))
         self._functions: dict[str, Callable[[Context], Any]] = {}
         sys.path += [_FOLDER_OF_PACKAGE, self._folder]
         sys.modules.pop(_PACKAGE, None)

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.caller import Caller
@@ -14,6 +14,7 @@ from activegraph_cli.errors import Error, InvalidError, quoted
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.jsontext.native import from_json, to_json
+from activegraph_cli.packformat.sources import in_folder
 from activegraph_cli.packformat.template import render
 from activegraph_cli.session import Session
 from activegraph_cli.write.scope import Scope
@@ -40,6 +41,10 @@ class Context(dict[str, Any]):
         self.settings = settings
         self.folder = folder
         self._pack = pack
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy reads the pack again, so that a context can be sent to the workers of a process pool."""
+        return _copy_of_context, (dict(self), self.store, self.run, self.settings, self.folder)
 
     def prompt(self, name: str, /, **values: object) -> str:
         """One of the pack's prompts, filled from `values`, the match's variables, the input and the settings."""
@@ -159,3 +164,10 @@ class Context(dict[str, Any]):
 
     def _session(self) -> Session:
         return Session(os.environ, Caller(), self.store.path)
+
+
+_pack_in = cache(in_folder)
+
+
+def _copy_of_context(given: dict[str, Any], store: Store, run: str, settings: dict[str, Any], folder: str) -> Context:
+    return Context(given, store, run, settings, folder, _pack_in(folder))

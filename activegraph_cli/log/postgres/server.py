@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+from _thread import get_ident
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -70,6 +71,7 @@ class Server:
         self._session = _SESSION.format(lock_ms=lock_ms, sync=sync)
         # Whether the connection is one that a fork has left to the parent, and whether it was idle then.
         self._is_parents = self._was_idle = False
+        self._last_thread = get_ident()
         # The names of the advisory locks that this process holds.
         self.locks: list[str] = []
         self.connect()
@@ -154,6 +156,7 @@ class Server:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
+        self._last_thread = get_ident()
         try:
             yield
         except psycopg.Error as cause:
@@ -197,7 +200,9 @@ class Server:
         forks.cut_off(pgconn.socket)
         self._is_parents, self.locks = True, []
         self._was_idle = pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
-        if self._was_idle:  # or else a thread may have been inside libpq
+        # Another thread may have been inside libpq. But if this one was waiting for an answer and now exits, the
+        # driver must not be able to cancel the parent's query.
+        if self._was_idle or self._last_thread == get_ident():
             pgconn.finish()
 
 
