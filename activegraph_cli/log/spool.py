@@ -39,6 +39,8 @@ def deserialize(file: IO[bytes]) -> Iterator[Draft]:
 class Spool:
     """An ordered collection of drafts that spills to a temporary file, with the types and actors that they use."""
 
+    _file: IO[bytes] | None = None  # set here, since `__del__` also runs if a signal has cut `__init__` short
+
     def __init__(self, folder: str, drafts: Iterable[Draft] = ()) -> None:
         self.folder = folder
         self.count = 0
@@ -46,7 +48,6 @@ class Spool:
         self.actors: set[str] = set()
         self._held: list[list[Draft]] = []
         self._held_bytes = 0
-        self._file: IO[bytes] | None = None
         if type(drafts) is list:  # it is in memory already
             self.extend(drafts)
         else:
