@@ -17,6 +17,10 @@ import sys
 import time
 from _thread import RLock, get_ident
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 # How long a fork waits for other threads to end their work, or their imports.
 _WORK_WAIT_S = 30.0
 _IMPORT_WAIT_S = 5.0
@@ -37,6 +41,15 @@ _forking: dict[int, float] = {}
 _endless_imports: set[str] = set()
 # The descriptors that no child is to have, each with the process that opened it.
 _unshared: dict[int, int] = {}
+
+
+def prepare_for_threads(environment: Mapping[str, str]) -> None:
+    """Import `logging` now if PostgreSQL's driver will, perhaps in another thread.
+
+    It has hooks of its own. If it is imported while a fork waits, only the second runs, and prints a traceback.
+    """
+    if environment.get("AG_URL"):
+        import logging  # noqa: F401
 
 
 def begin(work: object) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias, overload
 
 from activegraph_cli import commands
 from activegraph_cli.caller import Caller
+from activegraph_cli.db import forks
 from activegraph_cli.doors import fields
 from activegraph_cli.doors.failures import explained
 from activegraph_cli.doors.sessions import SessionPool
@@ -44,6 +45,7 @@ class Store:
         self._on_warning = on_warning
         self._sessions = SessionPool()
         self.path = Session(self._environment, Caller(), None if path is None else os.fspath(path)).folder
+        forks.prepare_for_threads(self._environment)
 
     def __enter__(self) -> Self:
         return self
