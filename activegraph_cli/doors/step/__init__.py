@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar, overload
 
-import activegraph_cli.db.forks  # noqa: F401 - a fork must wait for the imports of another thread's first step
+from activegraph_cli.db.forks import prepare_for_threads
 from activegraph_cli.doors.step import forks  # noqa: F401 - it must see each fork that the script makes
 from activegraph_cli.doors.step.around import step_around
 from activegraph_cli.errors import InvalidError
@@ -16,6 +16,8 @@ from activegraph_cli.errors import InvalidError
 F = TypeVar("F", bound=Callable[..., Any])
 Key = str | Callable[..., object] | None
 _MAX_NAME_CHARS = 256
+
+prepare_for_threads(os.environ)
 
 
 @overload
