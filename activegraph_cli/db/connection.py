@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     # A file's device and inode.
     FileId = tuple[int, int]
 
+# With one of these options a connection is in no table, and writes to no file. So a child may go on with it.
+_WITHOUT_LOCKS = frozenset(("mode=memory", "immutable=1", "vfs=unix-none"))
+
 _open: set[Connection] = set()
 _refused: set[FileId] = set()
 # The process to which the open connections belong.
@@ -44,8 +47,7 @@ class Connection:
         self._path = path
         self._uri = uri
         self._busy_timeout_s = busy_timeout_s
-        options = uri.rpartition("?")[2].split("&")
-        self._takes_locks = "mode=memory" not in options and "immutable=1" not in options
+        self._takes_locks = _WITHOUT_LOCKS.isdisjoint(uri.rpartition("?")[2].split("&"))
         self._file: FileId | None = None
         self._depth = 0
         self._is_closed = False

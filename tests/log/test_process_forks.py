@@ -233,6 +233,27 @@ def test_a_child_of_a_signal_handler_writes_or_is_refused_and_never_harms_the_wr
     either("verify", "--all")
 
 
+def test_a_child_is_refused_a_file_on_which_the_thread_that_forked_has_a_transaction(ag):
+    begin(ag)
+    program = """
+        from activegraph_cli.db.database import Database
+        def child():
+            try:
+                Store().emit(RUN, "x.note", {})
+            except BusyError as error:
+                print(error.message)
+        segment = Database(os.path.join(os.environ["AG_DIR"], "seg-000001.db"))
+        for sql in ("PRAGMA cache_size = 1", "BEGIN", "CREATE TABLE t AS SELECT zeroblob(1000000) AS x"):
+            segment.run(sql)
+        wait(forked(child))
+        segment.run("COMMIT")
+        print(segment.value("SELECT length(x) FROM t"), segment.value("PRAGMA integrity_check"))
+        """
+    refusal, found = printed(python(ag, program)).splitlines()
+    assert "seg-000001.db, since this process was forked while its parent was using" in refusal
+    assert found == "1000000 ok"
+
+
 def test_a_child_can_import_what_another_thread_was_importing(ag):
     (ag.cwd / "slow.py").write_text("import time\nopen('importing', 'w')\ntime.sleep(0.3)\nanswer = 42\n")
     program = """
