@@ -19,7 +19,7 @@ from _thread import RLock, get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
 
 # How long a fork waits for other threads to end their work, or their imports.
 _WORK_WAIT_S = 30.0
@@ -32,6 +32,12 @@ _HOLD_WHILE_WAITING_S = 0.1
 # How long it is held up once the fork goes ahead. This has an end too, since another library's hook may need a lock.
 _HOLD_WHILE_FORKING_S = 5.0
 _POLL_S = 0.0005
+
+# The function through which each new module is imported, and a weak reference to the lock of each that is being
+# imported. Both are private, so we do without them if they go.
+_IMPORTLIB = vars(sys.modules["_frozen_importlib"])
+_import: Callable[..., object] | None = _IMPORTLIB.get("_find_and_load")
+_import_locks: dict[str, Callable[[], object]] = _IMPORTLIB.get("_module_locks", {})
 
 # The work in progress, each with its thread.
 _working: dict[object, int] = {}
@@ -55,12 +61,8 @@ def prepare_for_threads(environment: Mapping[str, str]) -> None:
 def begin(work: object) -> None:
     """Have forks wait for this work, until `end`. It first lets a fork pass, unless this thread is at work already."""
     thread = get_ident()
-    if _forking and thread not in _forking and thread not in _working.values():
-        began = time.monotonic()
-        while _forking and time.monotonic() - began < max(_forking.values(), default=0):
-            time.sleep(_POLL_S)
-        if _forking and time.monotonic() - began >= _HOLD_WHILE_FORKING_S:  # a signal may have cut a hook short
-            _forking.clear()
+    if _forking:
+        _let_forks_pass(thread)
     _working[work] = thread
 
 
@@ -102,30 +104,69 @@ def cut_off(descriptor: int) -> None:
     os.close(nowhere)
 
 
+def _let_forks_pass(thread: int) -> None:
+    if thread in _forking or thread in _working.values():
+        return
+    began = time.monotonic()
+    while _forking:
+        waited_s = time.monotonic() - began
+        if waited_s > _HOLD_WHILE_FORKING_S:  # a signal may have cut a hook short
+            _stop_holding_up(*_forking)
+        elif waited_s > max(_forking.values(), default=0):
+            return
+        else:
+            time.sleep(_POLL_S)
+
+
 def _wait_for_other_threads() -> None:
     thread, began = get_ident(), time.monotonic()
-    is_interrupting = thread in _working.values()
-    while True:
-        _forking[thread] = _HOLD_WHILE_FORKING_S
-        waited_s = time.monotonic() - began
-        imports = _imports_of_other_threads() - _endless_imports
-        if not imports and set(_working.values()) <= {thread}:
-            return
-        if waited_s > (_INTERRUPTING_WAIT_S if is_interrupting else _WORK_WAIT_S):
-            return
+    longest_s = _INTERRUPTING_WAIT_S if thread in _working.values() else _WORK_WAIT_S
+    while (waited_s := time.monotonic() - began) < longest_s:
+        if _are_others_idle():
+            _hold_up(_HOLD_WHILE_FORKING_S)
+            if _are_others_idle():  # one may have begun just before
+                return
+        _hold_up(_HOLD_WHILE_WAITING_S)
         if waited_s > _IMPORT_WAIT_S:
-            _endless_imports.update(imports)
-        _forking[thread] = _HOLD_WHILE_WAITING_S
+            _endless_imports.update(_imports_of_other_threads())
         time.sleep(_POLL_S)
+    _hold_up(_HOLD_WHILE_FORKING_S)
 
 
-def _let_other_threads_go_on() -> None:
-    _forking.pop(get_ident(), None)
+def _are_others_idle() -> bool:
+    return set(_working.values()) <= {get_ident()} and _imports_of_other_threads() <= _endless_imports
+
+
+def _hold_up(seconds: float) -> None:
+    _forking[get_ident()] = seconds
+    _route_imports()
+
+
+def _stop_holding_up(*threads: int) -> None:
+    for thread in threads:
+        _forking.pop(thread, None)
+    _route_imports()
+
+
+def _route_imports() -> None:
+    """Hold up new imports too while a fork goes ahead, since other threads still run between our hook and the fork.
+
+    Python's own import lock would do that with no limit, and so could deadlock with another library's hook.
+    """
+    if _import:
+        is_going_ahead = _HOLD_WHILE_FORKING_S in _forking.values()
+        _IMPORTLIB["_find_and_load"] = _import_after_forks if is_going_ahead else _import
+
+
+def _import_after_forks(*arguments: object) -> object:
+    assert _import
+    _let_forks_pass(get_ident())
+    return _import(*arguments)
 
 
 def _start_child() -> None:
     _working.clear()
-    _forking.clear()
+    _stop_holding_up(*_forking)
     while _unshared:
         cut_off(_unshared.popitem()[0])
     _forget_unfinished_imports()
@@ -133,16 +174,10 @@ def _start_child() -> None:
         _free_cached_properties()
 
 
-def _import_locks() -> dict[str, object]:
-    """A weak reference to the lock of each module that is being imported. The table is private, and may go."""
-    return getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {})
-
-
 def _imports_of_other_threads() -> set[str]:
     found = set()
-    for name, reference in _import_locks().copy().items():
-        lock = reference() if callable(reference) else None
-        if getattr(lock, "owner", None) not in (None, get_ident()):
+    for name, reference in _import_locks.copy().items():
+        if getattr(reference(), "owner", None) not in (None, get_ident()):
             found.add(name)
     return found
 
@@ -150,7 +185,7 @@ def _imports_of_other_threads() -> set[str]:
 def _forget_unfinished_imports() -> None:
     """Let the child import for itself what another thread had begun to. Python would wait for that thread for ever."""
     for name in _imports_of_other_threads():
-        _import_locks().pop(name, None)
+        _import_locks.pop(name, None)
         if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
             del sys.modules[name]
 
@@ -169,5 +204,5 @@ def _free_cached_properties() -> None:
 
 
 os.register_at_fork(
-    before=_wait_for_other_threads, after_in_parent=_let_other_threads_go_on, after_in_child=_start_child
+    before=_wait_for_other_threads, after_in_parent=lambda: _stop_holding_up(get_ident()), after_in_child=_start_child
 )

@@ -263,6 +263,18 @@ def test_a_child_can_import_what_another_thread_was_importing(ag):
     assert printed(python(ag, program)) == "42\n"
 
 
+def test_an_import_that_begins_just_before_a_fork_waits_for_it(ag):
+    (ag.cwd / "slow.py").write_text("import time\nprint('imported', flush=True)\ntime.sleep(0.5)\n")
+    (ag.cwd / "program.py").write_text(
+        "import os, threading, time\n"
+        "thread = threading.Thread(target=__import__, args=['slow'])\n"
+        "os.register_at_fork(before=lambda: (thread.start(), time.sleep(0.2), print('forking', flush=True)))\n"
+        "from activegraph_cli import step\n"
+        "os.fork() or os._exit(0)\n"
+    )
+    assert printed(ag.spawn("-Wignore", "program.py", program=(sys.executable,))) == "forking\nimported\n"
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_pool_takes_steps_and_is_sent_a_store_while_a_thread_takes_steps(either, method):
     agent = agent_of(
