@@ -194,8 +194,8 @@ class Answers:
         """The number of the signal that has told the script to stop, or 0."""
         return 0
 
-    def spoils(self, turn: Turn, has_failed: bool) -> bool:
-        """Whether the end of the script may have made this the call's outcome, so that it must not be recorded."""
+    def spoils(self, turn: Turn, seq: int, has_failed: bool) -> bool:
+        """Whether the script's end may have caused the outcome of the call at `seq`, so that it is not to be kept."""
         return False
 
     def note_signal(self, number: int) -> None:

@@ -148,7 +148,7 @@ class Attempt(Answers):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._depth -= 1
-        if self._depth or not self.database.connection.in_transaction:
+        if self._depth or not self.database.is_in_transaction:
             return
         if kind:
             self.database.run("ROLLBACK")

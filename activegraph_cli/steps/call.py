@@ -86,6 +86,7 @@ class Call:
         self._label = self._writer.label
         self._turn: Turn
         self._lock: AbstractContextManager[object] | None = None
+        self._seq = 0
         self._started = 0.0
         self._stderr: StderrTail | None = None
 
@@ -144,7 +145,7 @@ class Call:
     def finish(self, fields: dict[str, object], figures: dict[str, object]) -> str:
         """Write the response, which is on disk when this returns, and return it whole. `figures` go into its ctx.
 
-        A failure that a signal to the script or the death of `exec` may have caused is not written.
+        An outcome that a signal to the script or the death of `exec` may have caused is not written.
         """
         try:
             ctx = {"dur_ms": round(1000 * (time.monotonic() - self._started)), **figures}
@@ -152,7 +153,7 @@ class Call:
                 ctx["stderr"] = text
             self.ctx = dumps(ctx)
             has_failed = "error" in fields or bool(fields.get("exit") and not fields.get("ok_exit"))
-            if self._answers.spoils(self._turn, has_failed):
+            if self._answers.spoils(self._turn, self._seq, has_failed):
                 return dumps(fields)
             response = self._writer.write_response(fields, self.ctx)
             self._end(is_answered=not has_failed)
@@ -286,7 +287,7 @@ class Call:
     def _start(self, turn: Turn, seq: int) -> None:
         lock = self._session.log.call_lock(self._run, seq)
         lock.__enter__()
-        self._lock, self._started, self.was_made = lock, time.monotonic(), True
+        self._lock, self._seq, self._started, self.was_made = lock, seq, time.monotonic(), True
         # Asked only now that the lock is held: a later attempt either finds this call running, or has ended ours.
         if self._answers.is_over:
             error = InvalidError(f"{self._label} was not started, since the script or firing around it is over")

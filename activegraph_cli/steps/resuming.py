@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import APPLIED, END, REJECTED
+from activegraph_cli.log.model import APPLIED, END, REJECTED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import EMPTY
-from activegraph_cli.steps.answers import Turn
+from activegraph_cli.steps.answers import Turn, call_name
 from activegraph_cli.steps.lifeline import Lifeline
 from activegraph_cli.steps.resumed_calls import UNUSED, ResumedCalls
 
@@ -38,10 +38,10 @@ class Resuming(ResumedCalls):
     def signal(self) -> int:
         return self._lifeline.signal
 
-    def spoils(self, turn: Turn, has_failed: bool) -> bool:
-        if not has_failed:
-            return False
-        return self._lifeline.is_cut or bool(self.signal and marks.SIGNALLED not in turn.marks)
+    def spoils(self, turn: Turn, seq: int, has_failed: bool) -> bool:
+        if self._lifeline.is_cut:
+            return has_failed or self._has_lost_inner_call(call_name(turn.identity), seq)
+        return has_failed and bool(self.signal) and marks.SIGNALLED not in turn.marks
 
     def note_signal(self, number: int) -> None:
         self._lifeline.note_signal(number)
@@ -133,6 +133,16 @@ class Resuming(ResumedCalls):
         if self._session.log.events.last(self.run, (APPLIED, REJECTED)):
             found[marks.LAST_ATTEMPT] = self.number
         return found
+
+    def _has_lost_inner_call(self, name: str, seq: int) -> bool:
+        """Whether a call that the one at `seq` made has no response, as when the gateway died with `exec`."""
+        unanswered: set[int | None] = set()
+        for event in self._session.log.events.read(self.run, seq, types=(*REQUESTS, *RESPONSES)):
+            if event.type in RESPONSES:
+                unanswered.discard(event.caused_by)
+            elif marks.Marks(event.type, event.ctx).word(marks.IN_CALL) == name:
+                unanswered.add(event.seq)
+        return bool(unanswered)
 
     def _as_steps(self, spool: Spool, began: float) -> Iterator[Draft]:
         step_marks = self._emit_marks(began)

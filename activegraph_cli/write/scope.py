@@ -239,6 +239,14 @@ def is_in_body(environment: Mapping[str, str]) -> bool:
     return bool(environment.get(_FIRING))
 
 
+def attempt_path_around(environment: Mapping[str, str]) -> str | None:
+    """The path of the innermost script's attempt, if that is one of `exec`."""
+    if not (script := script_around(environment)):
+        return None
+    name = environment[_EXEC].rpartition(" ")[2].split(":")[1]
+    return None if name == REPLAY else layout.attempt_path(script[1], script[0], name)
+
+
 def is_in_any_scope(environment: Mapping[str, str]) -> bool:
     return any(map(environment.get, (_EXEC, _CALL, _FIRING, _GATE)))
 

@@ -164,3 +164,29 @@ def both() -> str:
 print(both())"""
     ag("exec", "--", *agent_of(ag, START + forking))
     assert [event["payload"]["result"] for event in events_of(ag, "tool.responded")] == ["parent"]
+
+
+@pytest.mark.parametrize("asking", ["ask_model()", "tidy()"])
+def test_a_step_that_made_do_without_its_dead_exec_is_not_the_runs_result(ag, model, asking):
+    making_do = f"""
+import urllib.request
+def ask_model():
+    urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", b'{{"model":"m","messages":[]}}')
+@step
+def summary() -> str:
+    open("pid", "w").write(str(os.getpid()))
+    while not os.path.exists("go"):
+        time.sleep(0.02)
+    try: {asking}
+    except Exception: return "none"
+    return "whole"
+print(summary())"""
+    model.default = lambda request: "an answer"
+    command = ["exec", "--gateway", "--key", "k", "--", *agent_of(ag, START + making_do)]
+    process = ag.spawn(*command)
+    until((ag.cwd / "pid").exists)
+    process.kill()
+    process.wait()
+    (ag.cwd / "go").touch()
+    assert process.communicate()[0] == b"none\n"
+    assert ag(*command).out == "whole\n"

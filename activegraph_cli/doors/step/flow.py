@@ -7,7 +7,7 @@ import sys
 import traceback
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.doors.step import exceptions, running
+from activegraph_cli.doors.step import exceptions, orphans, running
 from activegraph_cli.doors.step.around import WithinStep, step_around
 from activegraph_cli.doors.step.workers import this_worker
 from activegraph_cli.errors import HeldError, InvalidError, shortened
@@ -90,6 +90,7 @@ class _Step:
         self._terms = Terms(once=invocation.once, worker=this_worker())
         self._pid = os.getpid()
         self._being_handled = sys.exception()
+        orphans.note_request_to_exec()
 
     @property
     def is_in_another_process(self) -> bool:
@@ -124,6 +125,9 @@ class _Step:
         return self._invocation.served(response)
 
     def finish(self, session: Session, fields: dict[str, object]) -> None:
+        if orphans.was_refused(self.scope):
+            self.call.abandon()
+            return
         fields = self._invocation.within(max(session.settings.max_value, session.settings.max_payload), fields)
         self.call.finish(fields, {})
         if "error" in fields:

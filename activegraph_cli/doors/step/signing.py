@@ -13,7 +13,7 @@ import socket
 import threading
 from typing import Any
 
-from activegraph_cli.doors.step import ownership
+from activegraph_cli.doors.step import orphans, ownership
 from activegraph_cli.doors.step.around import is_step_running, step_around
 from activegraph_cli.doors.step.workers import this_worker
 from activegraph_cli.steps.sender import ADDRESS, SCRIPT, Sender
@@ -29,7 +29,7 @@ def begin() -> None:
     if not _has_begun.acquire(blocking=False):
         return
     ownership.watch()
-    send, sendall = socket.socket.send, socket.socket.sendall
+    connect, send, sendall = socket.socket.connect, socket.socket.send, socket.socket.sendall
 
     def signing_send(self: socket.socket, data: Any, /, *flags: int) -> int:
         if not (signed := _signed_start(self, data)):
@@ -46,6 +46,12 @@ def begin() -> None:
             data = start + bytes(data)[length:]
         sendall(self, data, *flags)
 
+    def noting_connect(self: socket.socket, address: Any, /) -> None:
+        if isinstance(address, tuple) and os.environ.get(ADDRESS, "").startswith(f"http://{address[0]}:{address[1]}/"):
+            orphans.note_request_to_exec()
+        connect(self, address)
+
+    socket.socket.connect = noting_connect  # type: ignore[method-assign, assignment]
     socket.socket.send = signing_send  # type: ignore[method-assign, assignment]
     socket.socket.sendall = signing_sendall  # type: ignore[method-assign, assignment]
 
