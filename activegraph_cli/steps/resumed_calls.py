@@ -68,11 +68,11 @@ TABLES = (
     # The events that the command of a request wrote, at any depth, or that an inner script wrote, by its name.
     "CREATE TABLE nested (identity, place, seq, PRIMARY KEY (identity, place, seq)) WITHOUT ROWID",
 )
-UNUSED = f"is_own AND outcome = '{ANSWER}' AND taken IS NULL"
+_UNUSED = f"is_own AND outcome = '{ANSWER}' AND taken IS NULL"
 # Only a strict resume asks at each new call which answer comes next.
-STRICT_TABLES = (*TABLES, f"CREATE INDEX unused ON steps (place) WHERE {UNUSED}")
+STRICT_TABLES = (*TABLES, f"CREATE INDEX unused ON steps (place) WHERE {_UNUSED}")
 _NEXT_UNUSED = (
-    f"SELECT seq, overlapped FROM steps INDEXED BY unused WHERE {UNUSED} AND place > ? ORDER BY place LIMIT 1"
+    f"SELECT seq, overlapped FROM steps INDEXED BY unused WHERE {_UNUSED} AND place > ? ORDER BY place LIMIT 1"
 )
 _NOT_TO_SERVE = "taken = NULL, response_seq = NULL, is_ahead = 0, is_own = 0, chance = NULL"
 # Most calls are the first of their identity, and follow no react or reading of the clock. They need only this.
@@ -196,6 +196,10 @@ class ResumedCalls(Attempt):
     def recorded_requests(self) -> Iterator[Event]:
         for (seq,) in self.database.rows("SELECT seq FROM steps WHERE response_seq ORDER BY seq"):
             yield self._session.log.events.at(self.run, seq)
+
+    def unused_answers(self) -> list[tuple[int, bool]]:
+        """The seq of each request of the script whose answer has not been served, and whether the script is past it."""
+        return self.database.rows(f"SELECT seq, place < served_at FROM progress, steps WHERE {_UNUSED} ORDER BY place")
 
     def move_to(self, seq: int) -> None:
         self.database.run("UPDATE progress SET position = ?1 WHERE position < ?1", seq)

@@ -9,7 +9,7 @@ from activegraph_cli.log.model import APPLIED, END, REJECTED, REQUESTS, RESPONSE
 from activegraph_cli.log.outcome import EMPTY
 from activegraph_cli.steps.answers import Turn, call_name
 from activegraph_cli.steps.lifeline import Lifeline
-from activegraph_cli.steps.resumed_calls import UNUSED, ResumedCalls
+from activegraph_cli.steps.resumed_calls import ResumedCalls
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -117,10 +117,6 @@ class Resuming(ResumedCalls):
 
     def has_open_tries(self) -> bool:
         return "tries" in self.filled
-
-    def unused_answers(self) -> list[tuple[int, bool]]:
-        """The seq of each request of the script whose answer has not been served, and whether the script is past it."""
-        return self.database.rows(f"SELECT seq, place < served_at FROM progress, steps WHERE {UNUSED} ORDER BY place")
 
     def ending_marks(self) -> dict[str, object]:
         """The marks of `run.ended`, from which a check learns what the last attempt did."""

@@ -14,12 +14,12 @@ from activegraph_cli.steps.align import counterpart, worded_change
 if TYPE_CHECKING:
     from activegraph_cli.log.model import Event
     from activegraph_cli.session import Session
-    from activegraph_cli.steps.resuming import Resuming
+    from activegraph_cli.steps.resumed_calls import ResumedCalls
 
 _MAX_NAMED = 10
 
 
-def warn_of_unused(session: Session, attempt: Resuming, has_finished: bool) -> None:
+def warn_of_unused(session: Session, attempt: ResumedCalls, has_finished: bool) -> None:
     """Name the answers that an attempt left unused.
 
     One that has not finished may only have stopped short of an answer. Then we warn only if the script was served a
@@ -52,7 +52,7 @@ def warn_of_unused(session: Session, attempt: Resuming, has_finished: bool) -> N
         session.warn(f"and {count - _MAX_NAMED} more recorded answers were not used")
 
 
-def _new_calls(session: Session, attempt: Resuming) -> dict[str, list[Event]]:
+def _new_calls(session: Session, attempt: ResumedCalls) -> dict[str, list[Event]]:
     """The requests that the script itself made in this attempt, by their labels."""
     made: dict[str, list[Event]] = {}
     for event in session.log.events.read(attempt.run, attempt.number - 1, types=REQUESTS):
@@ -62,7 +62,7 @@ def _new_calls(session: Session, attempt: Resuming) -> dict[str, list[Event]]:
     return made
 
 
-def _was_tried_before(session: Session, attempt: Resuming, request: Event) -> bool:
+def _was_tried_before(session: Session, attempt: ResumedCalls, request: Event) -> bool:
     """Whether a new request only ran a failure again, and so took the place of no answer."""
     responses = session.log.events.responses(attempt.run, request.hash or b"")
     return any((event.caused_by or 0) < attempt.number for event in responses)
