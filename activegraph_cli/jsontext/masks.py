@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -15,17 +16,38 @@ _CLOCK = r"\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _WEEKDAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)"
 _NAME = r"[\w.@+-]+"
-READY = {
-    "uuid": r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])",
-    "time": "|".join(
+_SPELLED_TIMES = (
+    rf"{_WEEKDAY} {_MONTH} +\d\d? {_CLOCK}(?: [AP]M)?(?: [A-Z+-][A-Z0-9]+)? \d{{4}}",  # date(1)
+    rf"{_WEEKDAY},? \d\d? {_MONTH} \d{{4}} {_CLOCK}(?: [AP]M)?(?: [A-Z+-][A-Z0-9]+)?",  # HTTP and mail
+)
+_MONTH_NUMBER, _DAY_NUMBER = "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+# The first three digits of the seconds since 1970, from October 2025, before which nothing was recorded, to a year
+# ahead. The start is fixed, so that what was masked once always is.
+_RECENT = "|".join(map(str, range(176, max(int(time.time()) // 10**7, 176) + 4)))
+
+
+def _times(date: str, digits: str, seconds: str) -> str:
+    """The pattern of a time, given those of a date, of a date and time in digits alone, and of seconds since 1970."""
+    return "|".join(
         (
-            rf"{_WEEKDAY} {_MONTH} +\d\d? {_CLOCK}(?: [AP]M)?(?: [A-Z+-][A-Z0-9]+)? \d{{4}}",  # date(1)
-            rf"{_WEEKDAY},? \d\d? {_MONTH} \d{{4}} {_CLOCK}(?: [AP]M)?(?: [A-Z+-][A-Z0-9]+)?",  # HTTP and mail
-            rf"(?<!\d)\d{{4}}-\d\d-\d\d(?:[T _]{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d)?)?(?!\d)",  # ISO 8601
-            r"(?<!\d)20\d{6}[T_-]?\d{6}Z?(?!\d)",
+            *_SPELLED_TIMES,
+            rf"(?<!\d){date}(?:[T _]{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d)?)?(?!\d)",  # ISO 8601
+            rf"(?<!\d){digits}Z?(?!\d)",
             r"(?<!\d)\d\d:\d\d:\d\d(?:[.,]\d+)?(?!\d)",
-            r"(?<![\d.])(?:1[6-9]|2\d)\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)",  # since 1970, in s, ms, µs or ns
+            rf"(?<![\d.]){seconds}(?:\d{{3}}){{0,3}}(?:\.\d+)?(?!\d)",  # in s, ms, µs or ns
         )
+    )
+
+
+# The ready masks, by the names under which a run keeps them. Its idem keys and the names of its calls were made with
+# them, so a stricter rule needs a new name. "time" is that of releases up to 0.4.0.
+_KEPT = {
+    "uuid": r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![0-9a-f])",
+    "time": _times(r"\d{4}-\d\d-\d\d", r"20\d{6}[T_-]?\d{6}", r"(?:1[6-9]|2\d)\d{8}"),
+    "time:2": _times(
+        rf"(?:19|20)\d\d-{_MONTH_NUMBER}-{_DAY_NUMBER}",
+        rf"20[2-9]\d{_MONTH_NUMBER}{_DAY_NUMBER}[T_-]?(?:[01]\d|2[0-3])[0-5]\d[0-5]\d",
+        rf"(?:{_RECENT})\d{{7}}",
     ),
     "tmp": "|".join(
         (
@@ -35,12 +57,19 @@ READY = {
         )
     ),
 }
+# What the user calls them.
+READY = {"uuid": "uuid", "time": "time:2", "tmp": "tmp"}
 # What takes the place of a match. Neither can be part of an argument, so no real text is mistaken for one.
 _MASKED, _FOLDER = "\0masked\0", "\0folder\0"
 
 
+def given(mask: str) -> str:
+    """A mask that the user gave, checked, as a run keeps it."""
+    return checked(READY.get(mask, mask))
+
+
 def checked(mask: str) -> str:
-    """A mask as the user gave it. Raises ValueError if it is neither a ready name nor a regular expression."""
+    """A mask that a run keeps. Raises ValueError if it is neither a ready name nor a regular expression."""
     try:
         if mask:
             _compiled(mask)
@@ -52,7 +81,7 @@ def checked(mask: str) -> str:
 
 @cache
 def _compiled(mask: str) -> re.Pattern[str]:
-    return re.compile(READY.get(mask, mask))
+    return re.compile(_KEPT.get(mask, mask))
 
 
 class Masks:
@@ -106,7 +135,7 @@ def that_would_settle(one: object, other: object) -> list[str]:
     from activegraph_cli.jsontext.compare import differences
 
     for names in (names for count in range(1, len(READY) + 1) for names in combinations(READY, count)):
-        masks = Masks(names)
+        masks = Masks(READY[name] for name in names)
         if next(differences(masks.in_value(one), masks.in_value(other)), None) is None:
             return list(names)
     return []
