@@ -67,9 +67,9 @@ def _path(text: str) -> str:
 
 
 def _mask(text: str) -> str:
-    from activegraph_cli.jsontext.masks import checked
+    from activegraph_cli.jsontext.masks import given
 
-    return checked(text)
+    return given(text)
 
 
 MASK = Param(

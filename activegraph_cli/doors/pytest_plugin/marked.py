@@ -141,7 +141,7 @@ class MarkedTests:
         upstream: str | Sequence[str] = (),
     ) -> tuple[str | os.PathLike[str] | None, CheckOptions]:
         ignored = [text for text in _listed(ignore) if parse_path(text)]
-        options = CheckOptions(ignored, [*map(masks.checked, _listed(mask))], any_order, self._is_live)
+        options = CheckOptions(ignored, [*map(masks.given, _listed(mask))], any_order, self._is_live)
         options.upstreams = wanted_upstreams({}, True, parse_upstreams(_listed(upstream)))
         return path, options
 
