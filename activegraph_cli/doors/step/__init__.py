@@ -38,9 +38,11 @@ def step(
 ) -> Any:
     """Under `exec`, record each call of a function, so that a resume or a check is served its result.
 
-    Anywhere else it is a plain call. The arguments identify the step, less those that `ignore` names. `key` takes their
-    place: it is a string, or a function of the same arguments. With `once`, a call that was killed is not started again
-    until a person has settled it.
+    Anywhere else it is a plain call. The arguments, `self` and the closure identify the step, less what `ignore` names,
+    as in "client", "self" or "self.cache". `key` takes their place: it is a string, or a function of the same
+    arguments. What the function changes in any of them is changed again when it is served.
+
+    With `once`, a call that was killed is not started again until a person has settled it.
     """
     if function is None:
         return functools.partial(step, name=name, key=key, once=once, ignore=ignore)
@@ -61,7 +63,7 @@ def step(
         ignored = [ignore] if isinstance(ignore, str) else ignore
         return RecordedFunction(function, label, name is not None, key, once, ignored)
 
-    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+    if is_async(function):
 
         @functools.wraps(function)
         async def awaited(*args: Any, **kwargs: Any) -> Any:
@@ -90,6 +92,10 @@ def step_id() -> str | None:
     It is None outside a step, and outside `exec`.
     """
     return step_around().get("AG_STEP")
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def _is_in_script() -> bool:

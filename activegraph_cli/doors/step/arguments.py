@@ -26,10 +26,13 @@ class Arguments:
         self._is_simple = len(self._named) == len(every)
         empty: dict[object, object] = {inspect.Parameter.VAR_POSITIONAL: [], inspect.Parameter.VAR_KEYWORD: {}}
         self._defaults = {each.name: empty.get(each.kind, each.default) for each in every if each.name not in ignored}
+        self.changeable_defaults = {
+            each.name: each.default for each in every if type(each.default) in (list, dict, set)
+        }
 
-    def of_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Raw]:
+    def as_json(self, passed: dict[str, Any]) -> dict[str, Raw]:
         """The JSON of each argument that is not ignored, in the order of the signature."""
-        passed, texts = self._bound(args, kwargs), {}
+        texts = {}
         for name, default in self._defaults.items():
             if name in passed:
                 try:
@@ -42,7 +45,8 @@ class Arguments:
                     texts[name] = Raw(as_json(default, name))
         return texts
 
-    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that a call passes, by name."""
         if self._is_simple:
             passed = dict(zip(self._positional, args, strict=False), **kwargs)
             if len(passed) == len(args) + len(kwargs) and self._required <= passed.keys() <= self._named:

@@ -1,0 +1,132 @@
+"""What the script's code does with its attributes and variables, as far as its bytecode shows.
+
+Only names are compared, so this is a guess. It is used where the values alone cannot tell: which of two workers made a
+change, whether a number was added to or replaced, and whether a value was drawn by chance.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import types
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from activegraph_cli.doors.step.parts import Parts, wrapped_by
+
+CONSTRUCTORS = ("__init__", "__post_init__", "model_post_init", "__new__")
+_STORES = ("STORE_ATTR", "DELETE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
+_CHANGING = frozenset(
+    {"append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popleft", "popitem", "clear", "sort"}
+    | {"reverse", "rotate", "add", "discard", "update", "setdefault", "move_to_end", "subtract"}
+)
+CLOCKS = frozenset({"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns", "process_time"})
+_DRAWING = CLOCKS | {"now", "utcnow", "today", "strftime", "uuid1", "uuid4", "uuid7", "urandom", "token_hex"}
+_DRAWING |= {"token_urlsafe", "getpid", "get_ident", "gethostname", "mkdtemp", "mkstemp", "randint", "getrandbits"}
+_MAX_FUNCTIONS = 500
+
+
+class Uses(NamedTuple):
+    """The names that some code has, those that it changes, and those of the last that it adds to or subtracts from."""
+
+    named: frozenset[str]
+    changed: frozenset[str]
+    added_to: frozenset[str]
+
+
+class Scan(NamedTuple):
+    """One function's `uses`, the names that each of its `lines` changes, and the attributes that it has `drawn`."""
+
+    uses: Uses
+    lines: dict[int, frozenset[str]]
+    drawn: frozenset[str]
+
+
+@functools.lru_cache(4096)
+def scan(code: types.CodeType) -> Scan:
+    # The instructions of `self.rows[n].append` all start at one column, and so are told from those of its arguments.
+    chains: dict[tuple[int, int | None], list[dis.Instruction]] = defaultdict(list)
+    for each in dis.get_instructions(code):
+        if each.positions and each.positions.lineno:
+            chains[each.positions.lineno, each.positions.col_offset].append(each)
+    changed, summed, named, stored = (defaultdict[int, set[str]](set) for _ in range(4))
+    for (line, _), chain in chains.items():
+        names = {name for each in chain for name in _names_in(each)}
+        named[line] |= names
+        stored[line] |= {each.argval for each in chain if each.opname == "STORE_ATTR"}
+        if any(_is_change(each, code) for each in chain):
+            changed[line] |= names - _CHANGING - {"self", "cls"}
+        if any(each.opname == "BINARY_OP" and each.argrepr in ("+", "-", "+=", "-=") for each in chain):
+            summed[line] |= names
+    given = set(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
+    drawn = (stored[line] for line, names in named.items() if (names - stored[line]) & _DRAWING and not names & given)
+    added_to = _union(names & summed[line] for line, names in changed.items())
+    uses = Uses(_union(named.values()), _union(changed.values()), added_to)
+    return Scan(uses, {line: frozenset(names) for line, names in changed.items()}, _union(drawn))
+
+
+def uses_of(codes: Iterable[types.CodeType]) -> Uses:
+    every = [scan(code).uses for code in codes]
+    return Uses(*(_union(uses[n] for uses in every) for n in range(3)))
+
+
+def reach(parts: Parts, function: Any, classes: Iterable[type]) -> set[types.CodeType]:
+    """The script's own code that a function names, and so on: functions, and methods of these classes."""
+    methods = defaultdict(list)
+    for kind in classes:
+        for name, method in methods_of(parts, kind):
+            methods[name].append(method)
+    found: set[types.CodeType] = set()
+    pending = list(_own_functions(parts, function))
+    while pending and len(found) < _MAX_FUNCTIONS:
+        if (each := pending.pop()).__code__ in found:
+            continue
+        found.update(codes := list(with_inner(each.__code__)))
+        names = {name for code in codes for name in code.co_names}
+        others = [each.__globals__.get(name) for name in names]
+        others += [vars(module).get(name) for module in others if type(module) is types.ModuleType for name in names]
+        others += [value for one in parts.closure(each).values() for value in (parts.attributes(one) or {}).values()]
+        pending += [method for name in names for method in methods.get(name, ())]
+        pending += [inner for other in others for inner in _own_functions(parts, other)]
+    return found
+
+
+def methods_of(parts: Parts, kind: type) -> Iterator[tuple[str, types.FunctionType]]:
+    """The script's own methods and properties of a class."""
+    for base in filter(parts.is_own_class, kind.__mro__):
+        for name, value in list(vars(base).items()):
+            for method in (value.fget, value.fset) if type(value) is property else (value,):
+                inner = method.func if type(method) is functools.cached_property else method
+                yield from ((name, function) for function in _own_functions(parts, inner))
+
+
+def with_inner(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is types.CodeType:
+            yield from with_inner(constant)
+
+
+def _own_functions(parts: Parts, value: Any) -> Iterator[types.FunctionType]:
+    for layer in wrapped_by(value.__func__ if type(value) is types.MethodType else value):
+        if type(layer) is types.FunctionType and parts.is_own_file(layer.__code__.co_filename):
+            yield layer
+
+
+def _names_in(instruction: dis.Instruction) -> tuple[str, ...]:
+    if instruction.opcode in dis.hasname or instruction.opcode in dis.haslocal or instruction.opcode in dis.hasfree:
+        return instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
+    return ()
+
+
+def _is_change(instruction: dis.Instruction, code: types.CodeType) -> bool:
+    if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return instruction.argval in _CHANGING
+    if instruction.opname in ("STORE_DEREF", "DELETE_DEREF"):
+        return instruction.argval in code.co_freevars
+    return instruction.opname in _STORES
+
+
+def _union(sets: Iterable[Iterable[str]]) -> frozenset[str]:
+    return frozenset[str]().union(*sets)

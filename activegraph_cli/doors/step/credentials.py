@@ -1,0 +1,69 @@
+"""Telling the credentials that a script's objects hold, by their names, by their shapes and by the environment."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+
+from activegraph_cli.redaction import in_text, is_secret_name
+from activegraph_cli.settings import MIN_SECRET_CHARS, Settings
+
+HIDDEN = "<secret>"
+_SHAPES = re.compile(
+    r"\b(?:(?:[spr]k[-_]|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|hf_|gsk_|xai-|AIza|A[KS]IA)(?=[\w-]*\d)[\w-]{16,}"
+    r"|(?:Bearer|Basic) (?=[a-z]*[^a-z\s])[\w.~+/=-]{12,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
+)
+# Within an address or a connection string. The rest of that still tells two apart.
+_IN_ADDRESS = re.compile(
+    r"(://[^\s:/@]*:)[^\s/]+(?=@)|((?:^|[?&; ])[\w-]{0,20}(?:token|secret|password|pwd|api_?key|signature)=)[^\s&;]+",
+    re.IGNORECASE,
+)
+_KEY_NAME = re.compile(r"(?!.*(?:idem|cache|sort|partition|primary|object|issue)).*keys?", re.IGNORECASE)
+_KEY = re.compile(r"[\w+=-]{16,}")
+_SHORTEST_CHARS = 8
+
+
+@functools.lru_cache(4096)
+def names_a_secret(name: str) -> bool:
+    """Whether the strings under this attribute, variable or key are credentials."""
+    return len(name) < 100 and (is_secret_name(name) or name.lower().endswith(("api_keys", "secrets", "cookies")))
+
+
+def is_key(name: str, text: str) -> bool:
+    """Whether it is a long word under a name such as `key` or `stripe_key`, which may also be a file's or a row's."""
+    return name.endswith(("ey", "EY", "eys")) and bool(_KEY_NAME.fullmatch(name) and _KEY.fullmatch(text))
+
+
+def without_credentials(text: str) -> str:
+    if len(text) < _SHORTEST_CHARS:
+        return text
+    text = _SHAPES.sub(HIDDEN, _without_known(text))
+    if "=" in text or "@" in text:
+        return _IN_ADDRESS.sub(lambda found: (found[1] or found[2]) + HIDDEN, text)
+    return text
+
+
+def is_credential(text: str) -> bool:
+    """Whether a text is one, or holds a known one. Prose that only shows what one looks like is none."""
+    if len(text) < _SHORTEST_CHARS:
+        return False
+    is_word = " " not in text and "\n" not in text
+    return (without_credentials(text) if is_word else _without_known(text)) != text or bool(_SHAPES.match(text))
+
+
+def _without_known(text: str) -> str:
+    for secret in _known(len(os.environ)) if len(text) >= MIN_SECRET_CHARS else ():
+        if secret in text or "%" in text or "\\" in text:
+            text = in_text(text, {secret: ""}).replace("[REDACTED:]", HIDDEN)
+    return text
+
+
+@functools.lru_cache(1)
+def _known(_variables: int) -> list[str]:
+    """The secrets of the environment, which is read again when it has grown. The gateway's address holds one."""
+    settings = Settings(environment := dict(os.environ))
+    named = [value for name, value in environment.items() if is_secret_name(name) and value[:1] != "/"]
+    found = {value for value in (*settings.secrets, settings.gateway, *named) if len(value) >= MIN_SECRET_CHARS}
+    return sorted(found, key=lambda value: (-len(value), value))

@@ -1,0 +1,257 @@
+"""A step's `self` and closure, as its request holds them.
+
+Unlike an argument, these may hold anything. So nothing is refused: what is no data counts by its type, and so does what
+is new at each run, such as a start time. Secrets do not count, so that a run can go on under another key.
+"""
+
+from __future__ import annotations
+
+import datetime
+import enum
+import functools
+import math
+import os
+import re
+import types
+from collections.abc import Collection
+from typing import Any
+
+from activegraph_cli.doors.step import bytecode, credentials
+from activegraph_cli.doors.step.parts import ATOMS, FUNCTIONS, Parts, Variable, is_record_class, items, wrapped_by
+from activegraph_cli.doors.step.values import is_model
+from activegraph_cli.hashing import sha3
+from activegraph_cli.jsontext import Raw
+from activegraph_cli.jsontext.native import encoded
+
+# Attributes, by class and name, that a step has changed in a way that a resume cannot. They differ from then on.
+unrepeatable: set[tuple[type, str]] = set()
+
+_MAX_VALUES, _MAX_DEPTH, _MAX_CHARS, _MAX_TOTAL_CHARS = 2000, 12, 4096, 32768
+_MAX_FLAT_ITEMS, _SAMPLED_ITEMS, _MAX_BYTES = 50_000, 100, 1 << 20
+_TIME = "<time>"
+_CLOCK_NAME = re.compile(r"start|began|begin|time|since|last|deadline|elapsed|duration|latency|clock|_at$|^_?t0?$")
+_CLOCK_TEXT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.(?!0{6})\d{6}")
+_SHOWN_AS_TEXT = {"decimal", "fractions", "uuid", "pathlib", "ipaddress", "zoneinfo", "datetime", "yarl", "httpx.URL"}
+_SHOWN_AS_TEXT |= {"builtins.complex", "builtins.range", "pydantic.networks", "pathlib._local", "re.Pattern"}
+_FOLDER = os.getcwd()
+
+
+def portrait(parts: Parts, members: dict[str, Any], holder: object = None) -> dict[str, Raw]:
+    """The JSON of each of these attributes of `holder`, or variables. A long one is a digest."""
+    found, room = {}, _MAX_TOTAL_CHARS
+    for name, value in sorted(counted(parts, holder, members).items()):
+        try:
+            text = encoded(_Painter(parts, holder).of(value, name, credentials.names_a_secret(name), 0))
+        except Exception:  # a class can make even looking at its objects fail
+            text = encoded(_by_type(value))
+        if len(text) > min(_MAX_CHARS, max(room, 40)):
+            text = encoded(_digest(text))
+        found[name], room = Raw(text), room - len(text)
+    return found
+
+
+def fingerprint(parts: Parts, value: object) -> str:
+    """A short word that is the same for the same value in every run."""
+    return sha3(portrait(parts, {"it": value})["it"].encode()).hex()[:12]
+
+
+def counted(parts: Parts, holder: object, members: dict[str, Any]) -> dict[str, Any]:
+    """The members that count, with the values of variables, and with its type for one that was drawn by chance."""
+    kind = holder if isinstance(holder, type) else type(holder)
+    drawn, named = _names_of(parts, kind)
+    found = {}
+    for name, member in members.items():
+        if type(member) is Variable:
+            if (Variable, name) not in unrepeatable:
+                found.update(parts.attributes(member) or {})
+        elif (kind, name) in unrepeatable or (named is not None and name[:1] == "_" and name not in named):
+            continue
+        elif name in drawn and member is not None and name not in getattr(holder, "__pydantic_fields_set__", ()):
+            found[name] = member if items(member) is not None else _by_type(member)
+        else:
+            found[name] = member
+    return found
+
+
+@functools.lru_cache(1024)
+def _names_of(parts: Parts, kind: type) -> tuple[Collection[str], Collection[str] | None]:
+    """The attributes that a class takes from a clock or from chance, and the private ones that count, if not all do.
+
+    A library's base class, such as `Thread`, keeps its own affairs in private attributes.
+    """
+    methods = [(name, bytecode.scan(method.__code__)) for name, method in bytecode.methods_of(parts, kind)]
+    drawn = {each for name, scan in methods if name in bytecode.CONSTRUCTORS for each in scan.drawn}
+    fields = {**getattr(kind, "__pydantic_fields__", {}), **getattr(kind, "__private_attributes__", {})}
+    drawn.update(name for name, field in fields.items() if field.default_factory and is_model(kind))
+    for name, field in getattr(kind, "__dataclass_fields__", {}).items():
+        # A dataclass does not say whether a field was given, and an id that was given must count.
+        is_made = callable(field.default_factory) and not field.init
+        if is_made or getattr(field.default_factory, "__name__", "") in bytecode.CLOCKS:
+            drawn.add(name)
+    bases = [base for base in kind.__mro__ if base.__module__ not in ("builtins", "abc", "typing", "pydantic.main")]
+    if all(map(parts.is_own_class, bases)):
+        return drawn, None
+    return drawn, {name for _, scan in methods for name in scan.uses.named}
+
+
+class _Painter:
+    """Makes JSON's own values of one member, from a bounded number of its parts."""
+
+    def __init__(self, parts: Parts, holder: object) -> None:
+        self._parts = parts
+        self._left = _MAX_VALUES
+        self._around = {id(holder)}
+
+    def of(self, value: Any, name: str, is_secret: bool, depth: int) -> object:
+        self._left -= 1
+        kind = type(value)
+        if kind in ATOMS:
+            return _atom(value, name, is_secret)
+        if id(value) in self._around or depth > _MAX_DEPTH or self._left < 0:
+            return _by_type(value)
+        self._around.add(id(value))
+        try:
+            return self._of_object(value, name, is_secret, depth + 1)
+        finally:
+            self._around.remove(id(value))
+
+    def _of_object(self, value: Any, name: str, is_secret: bool, depth: int) -> object:
+        kind = type(value)
+        if kind is list or kind is dict:
+            return self._of_items(value.copy(), name, is_secret, depth)
+        if issubclass(kind, enum.Enum):
+            return f"{kind.__name__}.{value._name_}"
+        for base in (str, int, float, bytes):
+            if issubclass(kind, base):
+                return _atom(base.__getnewargs__(value)[0], name, is_secret)
+        if kind is bytearray:
+            return _atom(bytes(value), name, is_secret)
+        attributes, held = self._parts.attributes(value), items(value)
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            attributes, held = dict(zip(kind._fields, value, strict=True)), None
+        if attributes is None:
+            return _single(value, name, is_secret) if held is None else self._of_items(held, name, is_secret, depth)
+        if kind not in FUNCTIONS:
+            attributes = counted(self._parts, value, attributes)
+        elif kind is types.FunctionType:
+            attributes = counted(self._parts, None, attributes)
+        # Each attribute of a record such as `credentials` says for itself whether it is the secret or the user's name.
+        members = self._of_items(attributes, name, is_secret and not is_record_class(kind), depth)
+        if not members and held is None:
+            return _by_type(value)
+        more = [] if held is None else [self._of_items(held, name, is_secret, depth)]
+        return {_by_type(value): [members, *more] if more else members}
+
+    def _of_items(self, held: Any, name: str, is_secret: bool, depth: int) -> object:
+        if len(held) > max(self._left, _SAMPLED_ITEMS):
+            return self._of_many(held, name, is_secret, depth)
+        if type(held) is list:
+            if len(held) == 2 and type(held[0]) is str and credentials.names_a_secret(held[0]):  # as a header is
+                return [held[0], self.of(held[1], name, True, depth)]
+            return [self.of(item, name, is_secret, depth) for item in held]
+        if type(held) is set:
+            return sorted(self._each_alike(held, name, is_secret, depth))
+        if all(type(key) is str for key in held):
+            keys = [credentials.without_credentials(key) for key in held]
+        else:
+            keys = self._each_alike(held, "", False, depth)
+        found: dict[str, object] = {}
+        for key, member in sorted(zip(keys, held.values(), strict=True), key=lambda pair: pair[0]):
+            if not (key.startswith("AG_") and key in os.environ):  # a copy of the environment names its attempt
+                shown = self.of(member, key, is_secret or credentials.names_a_secret(key), depth)
+                found[key] = sorted([found[key], shown], key=encoded) if key in found else shown
+        return found
+
+    def _each_alike(self, values: Collection[Any], name: str, is_secret: bool, depth: int) -> list[str]:
+        """The JSON of each. They get equal shares of what is left, since their order may be chance."""
+        left, texts = self._left, []
+        for value in values:
+            self._left = left // (2 * len(values)) + 1
+            texts.append(encoded(self.of(value, name, is_secret, depth)))
+        self._left = left - max(len(values), left // 2)
+        return texts
+
+    def _of_many(self, held: Any, name: str, is_secret: bool, depth: int) -> str:
+        """A digest of a large container: of all of it if it is flat and not huge, and else of items from all over."""
+        flat = [*held, *held.values()] if type(held) is dict and len(held) <= _MAX_FLAT_ITEMS else held
+        if len(flat) <= 2 * _MAX_FLAT_ITEMS and set(map(type, flat)) <= ATOMS and not is_secret:
+            if type(held) is not list:
+                flat = sorted(map(ascii, held.items() if type(held) is dict else held))
+            return _digest(ascii(flat))
+        if type(held) is set:
+            return f"<set of {len(held)}>"
+        every = list(held.items()) if type(held) is dict else held
+        sample = every[:: -(len(every) // _SAMPLED_ITEMS + 1)]
+        return _digest(encoded([len(held), self._each_alike(sample, name, is_secret, depth)]))
+
+
+def _atom(value: Any, name: str, is_secret: bool) -> object:
+    kind = type(value)
+    if kind is str or kind is bytes:
+        if is_secret:
+            return credentials.HIDDEN
+        return _long_text(value) if len(value) > _MAX_CHARS else _text(value, name)
+    if kind is float:
+        if not math.isfinite(value):
+            return repr(value)
+        # A clock's reading has more decimals than what a person gives.
+        is_reading = round(value, 3) != value and (1e9 < value < 1e13 or _CLOCK_NAME.search(name))
+        return _TIME if is_reading else value
+    return hex(value) if kind is int and value.bit_length() > 256 else value
+
+
+def _text(value: str | bytes, name: str) -> str:
+    text = value if isinstance(value, str) else value.decode(errors="backslashreplace")
+    if len(text) < 8:
+        return text
+    if credentials.is_key(name, text):
+        return credentials.HIDDEN
+    return _CLOCK_TEXT.sub(_TIME, credentials.without_credentials(text))
+
+
+@functools.lru_cache(32)
+def _long_text(value: str | bytes) -> str:
+    ends = [value] if len(value) <= _MAX_BYTES else [value[: _MAX_BYTES // 2], value[-_MAX_BYTES // 2 :]]
+    size = "" if len(ends) == 1 else str(len(value))
+    return _digest(size + "".join(_text(end, "") for end in ends))
+
+
+def _single(value: Any, name: str, is_secret: bool) -> object:
+    """A library's object: its text if it is a value, such as a date or a path, and otherwise its type."""
+    kind = type(value)
+    if kind is datetime.datetime and value.microsecond:
+        return _TIME
+    if kind is datetime.timedelta and value.microseconds % 1000:
+        return _TIME
+    if kind.__module__ in _SHOWN_AS_TEXT or f"{kind.__module__}.{kind.__name__}" in _SHOWN_AS_TEXT:
+        return _atom(str(value), name, is_secret) if kind is not datetime.tzinfo else _by_type(value)
+    if (data := array_bytes(value)) is not None and not is_secret:
+        return f"<{kind.__name__} {sha3(data).hex()[:32]}>"
+    return _by_type(value)
+
+
+def array_bytes(value: Any) -> bytes | None:
+    """The shape and the first bytes of an array of numbers, or None for anything else."""
+    kind = type(value)
+    if kind.__module__ == "array":
+        return bytes(value[: _MAX_BYTES // 8])
+    if kind.__module__ == "numpy" and hasattr(kind, "flat") and not value.dtype.hasobject:
+        return ascii(value.shape).encode() + bytes(value.reshape(-1)[: _MAX_BYTES // 8].tobytes())
+    return None
+
+
+def _by_type(value: Any) -> str:
+    kind = type(value)
+    if kind is types.MethodType:
+        return f"<method {getattr(value.__func__, '__name__', '')}>"
+    if kind is types.FunctionType:
+        return f"<function {getattr(wrapped_by(value)[0], '__qualname__', '')}>"
+    if issubclass(kind, (type, types.BuiltinFunctionType, types.ModuleType)):
+        return f"<{kind.__name__} {value.__name__}>"
+    return f"<{kind.__name__}>"
+
+
+def _digest(text: str) -> str:
+    """The folder is left out here, since nothing can be masked in a digest."""
+    text = text.replace(_FOLDER, ".") if len(_FOLDER) > 1 else text
+    return f"<digest {sha3(text.encode(errors='backslashreplace')).hex()[:32]}>"

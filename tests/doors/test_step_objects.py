@@ -1,0 +1,349 @@
+"""A step's `self` and closure are part of its request, and what it changes in its objects is changed again."""
+
+import json
+
+import pytest
+from support.python_steps import agent_of, thrice
+from support.recorded import effects, events_of, exported, only_run, warnings_in
+
+HOLDERS = {
+    "method": "Invoice(name).send",
+    "slots": "Slotted(name).send",
+    "bound": "step(Invoice(name).plain)",
+    "callable": "step(Invoice(name))",
+    "partial": "step(functools.partial(deliver, name))",
+    "partial of a method": "step(functools.partial(Invoice.plain, Invoice(name)))",
+    "class": "type('Tenant', (Tenant,), {'customer': name}).send",
+    "closure": "step(sender(name))",
+    "wrapped closure": "step(logged(sender(name)))",
+    "function in a closure": "step(calling(sender(name)))",
+    "nested": "Invoice([{'to': Invoice(name)}]).send",
+    "large": "Invoice(['x'] * 5000 + [name] + ['x'] * 5000).send",
+    "tuple": "Row(name).send",
+}
+DEFINITIONS = """
+import functools
+
+def deliver(customer):
+    effect("sent")
+    return os.urandom(4).hex()
+
+class Invoice:
+    def __init__(self, customer): self.customer = customer
+    def plain(self): return deliver(self.customer)
+    __call__ = plain
+    send = step(plain)
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    customer: str
+    send = step(Invoice.plain)
+
+class Row(typing.NamedTuple):
+    customer: str
+    @step
+    def send(self): return deliver(self.customer)
+
+class Tenant:
+    @classmethod
+    @step
+    def send(cls): return deliver(cls.customer)
+
+def sender(customer): return lambda: deliver(customer)
+def calling(function): return lambda: function()
+def logged(function): return functools.wraps(function)(lambda: function())
+"""
+
+
+def requests_of(ag):
+    return [json.loads(line)["payload"] for line in lines_of(ag) if '"tool.requested"' in line]
+
+
+def lines_of(ag):
+    return ag("export", "--run", only_run(ag)).out.splitlines()[1:]
+
+
+def test_each_object_is_served_its_own_answer(ag):
+    steps = "\n".join(f"    print({kind!r}, name, {code}())" for kind, code in HOLDERS.items())
+    agent = agent_of(ag, f"{DEFINITIONS}\nfor name in sys.argv[1:]:\n{steps}\nsys.exit(1)")
+    first = ag("exec", "--key", "k", "--", *agent, "ann", "bob", status=1).out.splitlines()
+    second = ag("exec", "--key", "k", "--", *agent, "bob", "ann", status=1).out.splitlines()
+    assert (sorted(second), len(effects(ag))) == (sorted(first), 2 * len(HOLDERS))
+
+
+def test_what_an_agent_keeps_is_the_same_in_each_run_and_has_no_secret(ag):
+    ag.env["SHOP_TOKEN"] = "from-the-environment-1"
+    thrice(
+        ag,
+        """
+        import datetime, logging, pydantic, sqlite3, tempfile, threading, time, uuid
+
+        class Hostile:
+            def __getattr__(self, name): raise RuntimeError(name)
+            def __eq__(self, other): raise RuntimeError
+            __hash__ = None
+
+        class Settings(pydantic.BaseModel):
+            login: pydantic.SecretStr
+            id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+
+        class Agent(threading.Thread):
+            def __init__(self, secret):
+                super().__init__()
+                self.lock, self.log, self.db = threading.Lock(), logging.getLogger("a"), sqlite3.connect(":memory:")
+                self.started = time.monotonic()
+                self.session = str(uuid.uuid4())
+                self.folder = tempfile.mkdtemp(dir=".")
+                self.history = [time.time(), datetime.datetime.now(), datetime.datetime.now().isoformat()]
+                self.api_key, self.stripe_key, self.settings = secret, secret, Settings(login=secret)
+                self.headers = [{"Authorization": secret}, ("x-api-key", secret), "Bearer " + secret]
+                self.url = f"postgres://me:{secret}@db/x?access_token={secret} " + os.environ["SHOP_TOKEN"]
+                self.tags, self.odd = {"a", "b", "c", object(), ("d", 1)}, {object(): 1, 2: float("nan")}
+                self.me, self.hostile, self.huge = self, Hostile(), [{"n": n} for n in range(100_000)]
+                self.items, self.deep = iter([1, 2]), []
+                for _ in range(2000):
+                    self.deep = [self.deep, self.deep]
+
+            @step
+            def work(self):
+                effect("ran")
+
+        agent = Agent("telltale" + os.urandom(8).hex())
+        agent.work()
+        print(list(agent.items))
+        """,
+    )
+    text = "".join(lines_of(ag))
+    assert "telltale" not in text
+    assert "from-the-environment" not in text
+    assert len(text) < 10_000
+
+
+def test_ignore_and_key_leave_parts_out(ag):
+    thrice(
+        ag,
+        """
+        def chance(): return os.urandom(4).hex()
+
+        class Clerk:
+            def __init__(self): self.kept, self.nonce = 1, chance()
+            whole = step(lambda self: 1, name="whole", ignore=["self"])
+            part = step(lambda self: 2, ignore=["self.nonce"])
+            keyed = step(lambda self: 3, name="keyed", key="k")
+
+        def main(kept, nonce):
+            Clerk().whole(), Clerk().part(), Clerk().keyed()
+            step(lambda: kept + len(nonce), name="closure", ignore=["nonce"])()
+
+        main(2, chance())
+        """,
+    )
+    found = [{name: each[name] for name in ("self", "closure") if name in each} for each in requests_of(ag)]
+    assert found == [{}, {"self": {"kept": 1}}, {}, {"closure": {"kept": 2}}]
+
+
+def test_changes_are_made_again_with_their_types_and_in_the_same_objects(ag):
+    made = thrice(
+        ag,
+        """
+        import collections, datetime, decimal, pathlib, pydantic, uuid
+
+        class Colour(enum.Enum):
+            RED = 1
+
+        @dataclasses.dataclass(frozen=True, slots=True)
+        class Line:
+            what: str
+            cents: decimal.Decimal
+
+        class Order(pydantic.BaseModel, extra="allow"):
+            lines: list[Line] = []
+            note: str = ""
+            _tries: int = 0
+
+        class Plain:
+            shared = []
+            def __repr__(self): return repr(vars(self))
+
+            @step
+            def fill(self, order, rows, seen, recent, *more, **named):
+                effect("ran")
+                order.lines.append(Line("tea", decimal.Decimal("1.50")))
+                order.note, order.more, order._tries = "é\\ud83d", (1, {2}), 1
+                rows.sort(key=lambda row: -row["n"])
+                rows[0]["at"] = datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC)
+                del rows[1]["n"]
+                seen ^= {1, ("a", None)}
+                recent.append(b"\\xff")
+                self.first, self.new = rows[0], Plain()
+                self.again, self.new.parent = self.new, order
+                self.new.all = [Colour.RED, uuid.UUID(int=1), pathlib.Path("a"), float("inf"), Order(note="n"), {"@": 1}]
+                self.groups = collections.defaultdict(list, {(1, 2): [collections.Counter("aab")]})
+                self.shared.append(1)
+                more[0].insert(1, "in")
+                named["cache"].move_to_end("a")
+                raise KeyError("after all that")
+
+        def counter():
+            calls, log = 0, []
+            @step
+            def count():
+                nonlocal calls, log
+                calls, log = calls + 1, log + [calls]
+            count(), count()
+            return calls, log
+
+        plain, order, rows = Plain(), Order(), [{"n": 1}, {"n": 2}]
+        rest = {1, 2}, collections.deque([1, 2], 2), [0, 1]
+        lines, last, cache = order.lines, rows[1], collections.OrderedDict(a=1, b=2)
+        try:
+            plain.fill(order, rows, *rest, cache=cache)
+        except KeyError:
+            print(ascii([plain, order, order._tries, rows, sorted(rest[0], key=str), rest[1:], cache, Plain.shared]))
+        print(sorted(order.model_fields_set), plain.new.all[4].model_fields_set, counter())
+        assert order.lines is lines and rows[0] is last is plain.first
+        assert plain.again is plain.new and plain.new.parent is order
+        """,
+    )
+    assert made.out.endswith("(2, [0, 1])\n")
+    (stderr,) = [json.loads(line)["ctx"]["stderr"] for line in lines_of(ag) if "Traceback" in line]
+    assert stderr.splitlines()[1].endswith("in fill")
+
+
+def test_a_conversation_costs_its_new_items(ag):
+    thrice(
+        ag,
+        """
+        class Chat:
+            def __init__(self): self.appended, self.rebound, self.text = [], [], ""
+
+            @step
+            def say(self, n):
+                self.appended.append({"said": f"<{n}>"})
+                self.rebound = [*self.rebound, f"<{n}>"]
+                self.text += f"<{n}>" * 100
+
+        chat = Chat()
+        for n in range(20):
+            chat.say(n)
+        print(vars(chat))
+        """,
+    )
+    last = [line for line in lines_of(ag) if '"tool.responded"' in line][-1]
+    assert "<19>" in last
+    assert "<18>" not in last
+    assert json.loads(last)["payload"]["state"] == {"self": ["appended", "rebound", "text"]}
+
+
+def test_a_change_that_cannot_be_made_again_is_named_and_the_resume_goes_on(ag):
+    agent = agent_of(
+        ag,
+        """
+        import io, threading
+
+        class Api:
+            def __init__(self): self.client = self.token = None
+
+            @step(ignore=["out"])
+            def fetch(self, n, out):
+                effect(n)
+                self.client, self.token = threading.Lock(), "telltale"
+                out.write("x")
+
+        api = Api()
+        api.fetch(1, io.StringIO()), api.fetch(2, io.StringIO())
+        sys.exit(1)
+        """,
+    )
+    ag("exec", "--key", "k", "--", *agent, status=1)
+    warning = warnings_in(ag("exec", "--key", "k", "--", *agent, status=1))[0]
+    assert all(name in warning for name in ("self.client", "self.token", "the argument out"))
+    assert effects(ag) == ["1", "2"]
+    assert "telltale" not in "".join(lines_of(ag))
+
+
+def test_an_answer_that_does_not_say_what_changed_names_the_argument(ag):
+    agent = agent_of(ag, "step(lambda cart: cart.append(1) or os.kill(os.getpid(), 9), once=True)([])")
+    ag("exec", "--key", "k", "--", *agent, status=137)
+    ag("settle", "--run", only_run(ag), 2, "--answer", "null")
+    assert "the argument cart" in warnings_in(ag("exec", "--key", "k", "--", *agent))[0]
+
+
+def test_a_recording_builds_no_object_that_is_not_data(ag):
+    agent = agent_of(ag, "import subprocess\nclass Own: pass\ncart = []\nstep(lambda cart: cart.append(Own()))(cart)")
+    ag("exec", "--key", "k", "--", *agent)
+    assert "__main__:Own" in "".join(lines_of(ag))
+    edited = agent_of(ag, "class Own:\n    __del__ = lambda self: effect('ran')\nstep(lambda cart: 1)([])")
+    ag("check", exported(ag), "--", *edited)
+    assert not (ag.cwd / "effects").exists()
+
+
+WORKERS = """
+import concurrent.futures, random, time
+
+class Crawler:
+    def __init__(self):
+        self.count, self.last, self.results, self.outside, self.cache, self.groups = 0, 0, [], [], {}, {}
+        self.todo = list(range(24))
+
+    def before(self, n):
+        self.count += 1
+        self.todo.remove(n)
+        self.groups.setdefault(n % 3, []).append(n)
+
+    def after(self, n):
+        self.results.append(n)
+        self.cache[n] = [n]
+        self.last = 100
+
+    @step(ignore=["self"], once=False)
+    def in_thread(self, n):
+        self.before(n)
+        time.sleep(600 if n == 9 and "DIE" in os.environ else random.random() / 50)
+        self.after(n)
+
+    @step(ignore=["self"], once=False)
+    async def in_task(self, n):
+        self.before(n)
+        await asyncio.sleep(600 if n == 9 and "DIE" in os.environ else random.random() / 50)
+        self.after(n)
+
+    def done(self, n):
+        self.outside.append(n)
+        if len(self.outside) == 23 and "DIE" in os.environ:
+            os.kill(os.getpid(), 9)
+
+crawler = Crawler()
+
+def threads():
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: crawler.in_thread(n) or crawler.done(n), range(24)))
+
+def tasks():
+    async def one(n):
+        await crawler.in_task(n)
+        crawler.done(n)
+    async def main():
+        await asyncio.gather(*map(one, range(24)))
+    asyncio.run(main())
+
+globals()[sys.argv[1]]()
+every = list(range(24))
+assert (crawler.count, crawler.last, crawler.todo) == (24, 100, []), vars(crawler)
+assert sorted(crawler.results) == sorted(crawler.outside) == sorted(sum(crawler.groups.values(), [])) == every
+assert crawler.cache == {n: [n] for n in every}
+sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize("workers", ["threads", "tasks"])
+def test_the_changes_of_workers_are_each_made_once(ag, workers):
+    agent = agent_of(ag, WORKERS)
+    ag("exec", "--key", "k", "--", *agent, workers, env={"DIE": "1"}, status=137)
+    for _ in range(2):
+        assert "made again" not in ag("exec", "--key", "k", "--", *agent, workers, status=3).err
+    assert len(events_of(ag, "tool.responded")) == 24
+    states = [json.loads(line)["payload"].get("state", {}) for line in lines_of(ag)]
+    assert {name for state in states for name in state.get("self", ())} == {
+        *("count", "last", "results", "outside", "cache", "groups", "todo")
+    }
