@@ -60,7 +60,7 @@ def requests_of(ag):
 
 
 def lines_of(ag):
-    return ag("export", "--run", only_run(ag)).out.splitlines()[1:]
+    return ag("export", "--run", only_run(ag)).out.splitlines()[1:-1]
 
 
 def test_each_object_is_served_its_own_answer(ag):
@@ -95,7 +95,8 @@ def test_what_an_agent_keeps_is_the_same_in_each_run_and_has_no_secret(ag):
                 self.session = str(uuid.uuid4())
                 self.folder = tempfile.mkdtemp(dir=".")
                 self.history = [time.time(), datetime.datetime.now(), datetime.datetime.now().isoformat()]
-                self.api_key, self.stripe_key, self.settings = secret, secret, Settings(login=secret)
+                self.api_key, self.settings = secret, Settings(login=secret)
+                self.stripe_key = "telltale-0123456789"
                 self.headers = [{"Authorization": secret}, ("x-api-key", secret), "Bearer " + secret]
                 self.url = f"postgres://me:{secret}@db/x?access_token={secret} " + os.environ["SHOP_TOKEN"]
                 self.tags, self.odd = {"a", "b", "c", object(), ("d", 1)}, {object(): 1, 2: float("nan")}
@@ -110,6 +111,12 @@ def test_what_an_agent_keeps_is_the_same_in_each_run_and_has_no_secret(ag):
 
         agent = Agent("telltale" + os.urandom(8).hex())
         agent.work()
+
+        def main():
+            trace = uuid.uuid4().hex
+            step(lambda: effect(trace))()
+
+        main()
         print(list(agent.items))
         """,
     )
@@ -177,7 +184,8 @@ def test_changes_are_made_again_with_their_types_and_in_the_same_objects(ag):
                 recent.append(b"\\xff")
                 self.first, self.new = rows[0], Plain()
                 self.again, self.new.parent = self.new, order
-                self.new.all = [Colour.RED, uuid.UUID(int=1), pathlib.Path("a"), float("inf"), Order(note="n"), {"@": 1}]
+                self.new.all = [Colour.RED, uuid.UUID(int=1), pathlib.Path("a"), float("inf"), Order(note="n")]
+                self.new.all.append({"@": 1})
                 self.groups = collections.defaultdict(list, {(1, 2): [collections.Counter("aab")]})
                 self.shared.append(1)
                 more[0].insert(1, "in")

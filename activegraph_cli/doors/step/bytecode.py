@@ -9,7 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import types
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from activegraph_cli.doors.step.parts import Parts, wrapped_by
 
 CONSTRUCTORS = ("__init__", "__post_init__", "model_post_init", "__new__")
 _STORES = ("STORE_ATTR", "DELETE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
+_READS = ("LOAD_FAST", "LOAD_DEREF")
 _CHANGING = frozenset(
     {"append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popleft", "popitem", "clear", "sort"}
     | {"reverse", "rotate", "add", "discard", "update", "setdefault", "move_to_end", "subtract"}
@@ -36,11 +37,16 @@ class Uses(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """One function's `uses`, the names that each of its `lines` changes, and the attributes that it has `drawn`."""
+    """One function's `uses`, and the names that each of its `lines` changes.
+
+    Of the attributes and the variables of closures that it sets, some are `drawn` from a clock or from chance alone.
+    Others are `derived` from what it was given.
+    """
 
     uses: Uses
     lines: dict[int, frozenset[str]]
     drawn: frozenset[str]
+    derived: frozenset[str]
 
 
 @functools.lru_cache(4096)
@@ -51,19 +57,41 @@ def scan(code: types.CodeType) -> Scan:
         if each.positions and each.positions.lineno:
             chains[each.positions.lineno, each.positions.col_offset].append(each)
     changed, summed, named, stored = (defaultdict[int, set[str]](set) for _ in range(4))
+    inputs = Counter[int]()
     for (line, _), chain in chains.items():
         names = {name for each in chain for name in _names_in(each)}
         named[line] |= names
-        stored[line] |= {each.argval for each in chain if each.opname == "STORE_ATTR"}
+        stored[line] |= {each.argval for each in chain if each.opname in ("STORE_ATTR", "STORE_DEREF")}
+        # The object whose attribute is set is read too, and is no input.
+        inputs[line] += sum(len(_names_in(each)) for each in chain if each.opname.startswith(_READS))
+        inputs[line] -= sum(each.opname == "STORE_ATTR" for each in chain)
         if any(_is_change(each, code) for each in chain):
             changed[line] |= names - _CHANGING - {"self", "cls"}
         if any(each.opname == "BINARY_OP" and each.argrepr in ("+", "-", "+=", "-=") for each in chain):
             summed[line] |= names
-    given = set(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
-    drawn = (stored[line] for line, names in named.items() if (names - stored[line]) & _DRAWING and not names & given)
+    drawn = _union(stored[line] for line, names in named.items() if (names - stored[line]) & _DRAWING)
+    derived = _union(names for line, names in stored.items() if inputs[line] > 0)
     added_to = _union(names & summed[line] for line, names in changed.items())
     uses = Uses(_union(named.values()), _union(changed.values()), added_to)
-    return Scan(uses, {line: frozenset(names) for line, names in changed.items()}, _union(drawn))
+    return Scan(uses, {line: frozenset(names) for line, names in changed.items()}, drawn, derived)
+
+
+def drawn_by(codes: Iterable[types.CodeType], by_default: Iterable[str] = ()) -> frozenset[str]:
+    """The names that this code sets from a clock or from chance, and from nothing else."""
+    scans = list(map(scan, codes))
+    return _union([by_default, *(each.drawn for each in scans)]) - _union(each.derived for each in scans)
+
+
+def drawn_in_closure(parts: Parts, function: Any) -> frozenset[str]:
+    """The same of the code around a function, which is found by the function's qualified name."""
+    codes = []
+    for layer in _own_functions(parts, function):
+        first, *rest = layer.__code__.co_qualname.partition(".<locals>")[0].split(".")
+        outer = layer.__globals__.get(first)
+        for name in rest:
+            outer = vars(outer).get(name) if isinstance(outer, type) else None
+        codes += [code for each in _own_functions(parts, outer) for code in with_inner(each.__code__)]
+    return drawn_by(codes) - {name for code in codes for name in code.co_varnames[: code.co_argcount]}
 
 
 def uses_of(codes: Iterable[types.CodeType]) -> Uses:
@@ -125,6 +153,8 @@ def _is_change(instruction: dis.Instruction, code: types.CodeType) -> bool:
         return instruction.argval in _CHANGING
     if instruction.opname in ("STORE_DEREF", "DELETE_DEREF"):
         return instruction.argval in code.co_freevars
+    if instruction.opname == "BINARY_OP":
+        return instruction.argrepr.endswith("=")
     return instruction.opname in _STORES
 
 

@@ -21,7 +21,7 @@ _IN_ADDRESS = re.compile(
     re.IGNORECASE,
 )
 _KEY_NAME = re.compile(r"(?!.*(?:idem|cache|sort|partition|primary|object|issue)).*keys?", re.IGNORECASE)
-_KEY = re.compile(r"[\w+=-]{16,}")
+_KEY = re.compile(r"(?=.*\d)[\w+=-]{16,}")
 _SHORTEST_CHARS = 8
 
 
@@ -31,7 +31,7 @@ def names_a_secret(name: str) -> bool:
     return len(name) < 100 and (is_secret_name(name) or name.lower().endswith(("api_keys", "secrets", "cookies")))
 
 
-def is_key(name: str, text: str) -> bool:
+def may_be_key(name: str, text: str) -> bool:
     """Whether it is a long word under a name such as `key` or `stripe_key`, which may also be a file's or a row's."""
     return name.endswith(("ey", "EY", "eys")) and bool(_KEY_NAME.fullmatch(name) and _KEY.fullmatch(text))
 
@@ -64,6 +64,7 @@ def _without_known(text: str) -> str:
 def _known(_variables: int) -> list[str]:
     """The secrets of the environment, which is read again when it has grown. The gateway's address holds one."""
     settings = Settings(environment := dict(os.environ))
-    named = [value for name, value in environment.items() if is_secret_name(name) and value[:1] != "/"]
+    names = [name for name in environment if is_secret_name(name) or may_be_key(name, environment[name])]
+    named = [environment[name] for name in names if not environment[name].startswith("/")]
     found = {value for value in (*settings.secrets, settings.gateway, *named) if len(value) >= MIN_SECRET_CHARS}
     return sorted(found, key=lambda value: (-len(value), value))

@@ -62,7 +62,7 @@ class Writer:
         kind = type(value)
         if kind is str or kind is bytes:
             text = value if kind is str else value.decode(errors="surrogateescape")
-            if text and (is_secret or credentials.is_key(name, text) or credentials.is_credential(text)):
+            if text and (is_secret or credentials.may_be_key(name, text) or credentials.is_credential(text)):
                 raise UnrepeatableError
             return text if kind is str else {"@": "bytes", "of": text}
         if value is None or kind is bool or kind is int or (kind is float and math.isfinite(value)):
@@ -233,15 +233,14 @@ class Builder:
 
 
 @functools.lru_cache(1024)
-def _holds_data(parts: Parts, kind: type) -> bool:
+def _holds_data(parts: Parts, kind: Any) -> bool:
     """Whether an object of it is no more than its attributes, and does nothing of itself once it is built."""
     if kind is types.SimpleNamespace:
         return True
-    if not parts.is_open(kind) or hasattr(kind, "__del__") or kind.__base__ is None:
+    if not parts.is_open(kind) or hasattr(kind, "__del__") or kind.__new__ is not object.__new__:
         return False
     bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
-    is_in_python = all(base.__module__ != "builtins" for base in bases)
-    return is_in_python and (is_record_class(kind) or all(map(parts.is_own_class, bases)))
+    return is_record_class(kind) or all(map(parts.is_own_class, bases))
 
 
 def _name_of(kind: type) -> str:

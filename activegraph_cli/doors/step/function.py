@@ -95,26 +95,30 @@ class RecordedFunction:
 
 
 def _call_watched(objects: Objects, run: Callable[[], Any]) -> Any:
-    with objects.watched():
-        try:
-            return run()
-        except BaseException as cause:
-            _drop_first_frame(cause)
-            raise
+    watching = objects.watched()
+    try:
+        return run()
+    except BaseException as cause:
+        _drop_first_frame(cause)
+        raise
+    finally:
+        watching.close()
 
 
 async def _await_watched(objects: Objects, run: Callable[[], Any]) -> Any:
-    with objects.watched():
-        try:
-            return await run()
-        except BaseException as cause:
-            _drop_first_frame(cause)
-            raise
+    watching = objects.watched()
+    try:
+        return await run()
+    except BaseException as cause:
+        _drop_first_frame(cause)
+        raise
+    finally:
+        watching.close()
 
 
 def _drop_first_frame(cause: BaseException) -> None:
     """Keep our own frame out of the traceback, which is stored. A bare `raise` does not add it again."""
-    cause.__traceback__ = cause.__traceback__ and cause.__traceback__.tb_next
+    cause.with_traceback(cause.__traceback__ and cause.__traceback__.tb_next)
 
 
 class Invocation:

@@ -12,8 +12,8 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,9 +21,10 @@ from activegraph_cli.doors.step import bytecode, tracing
 from activegraph_cli.doors.step.parts import ATOMS, MISSING, Parts, items, parts_for, wrapped_by
 from activegraph_cli.doors.step.portrait import portrait
 from activegraph_cli.doors.step.redo import Redo
-from activegraph_cli.doors.step.watch import Watch
+from activegraph_cli.doors.step.watch import Watch, copies
+from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.jsontext.native import encoded
+from activegraph_cli.jsontext.native import encoded, from_json
 
 # How many watched steps are around the running code.
 _DEPTH: ContextVar[int] = ContextVar("active_graph_depth", default=0)
@@ -53,6 +54,7 @@ class Holdings:
             self.bound, function = function, type(function).__call__
         self.function = function.__func__ if inspect.ismethod(function) else function
         self.closure = self.parts.closure(self.function)
+        self.drawn = bytecode.drawn_in_closure(self.parts, self.function) if self.closure else frozenset()
         self.code_for = functools.lru_cache(64)(functools.partial(_Code, self.parts, self.function))
 
     def _open_partial(self, partial: functools.partial[Any]) -> Any:
@@ -112,7 +114,8 @@ class Objects:
         self._parts = parts = holdings.parts
         self._roots = roots
         self._worker = _this_worker()
-        self._fields: dict[str, object] = {}
+        # The fields `changes` and `state` of the response.
+        self.fields: dict[str, object] = {}
         # The values under each root, by name.
         self._members = {"args": roots.get("args", {}), "self": {}, "closure": dict(holdings.given)}
         if "self" in roots:
@@ -132,7 +135,7 @@ class Objects:
             members = {name: members[name] for name in members if ignored.isdisjoint((f"self.{name}", f"cls.{name}"))}
             found["self"] = portrait(self._parts, members, holder) | self._rest_of(holder, has_class_in_name)
         variables = {name: each for name, each in self._roots.get("closure", {}).items() if name not in ignored}
-        found["closure"] = portrait(self._parts, variables)
+        found["closure"] = portrait(self._parts, variables, drawn=self._holdings.drawn)
         return {field: members for field, members in found.items() if members}
 
     def _rest_of(self, holder: Any, has_class_in_name: bool) -> dict[str, Raw]:
@@ -145,30 +148,22 @@ class Objects:
             rest["__value__"] = holder
         return portrait(self._parts, rest)
 
-    @contextmanager
-    def watched(self) -> Iterator[None]:
-        """What changes within `with` is the step's doing, and is in `fields` afterwards."""
-        code, depth = self._code(), _DEPTH.get()
+    def watched(self) -> ExitStack:
+        """Begin to watch the objects. Once the result is closed, `fields` says what the step has changed."""
+        code, depth, ending = self._code(), _DEPTH.get(), ExitStack()
         watch = Watch(self._parts, self._roots, code.uses, code.changed_by_others if self._worker else None, depth)
+        ending.callback(self._describe, watch, code)
+        ending.callback(watch.close)
         _DEPTH.set(depth + 1)
-        is_traced = self._worker and self._named_in(code.uses.changed)
-        try:
-            with tracing.traced(self._parts, watch.claim) if is_traced else nullcontext():
-                yield
-        finally:
-            _DEPTH.set(depth)
-            watch.close()
-            self._describe(watch, code)
-
-    @property
-    def fields(self) -> dict[str, object]:
-        """The fields `changes` and `state` of the response."""
-        return self._fields
+        ending.callback(_DEPTH.set, depth)
+        if self._worker and self._named_in(code.uses.changed):
+            ending.enter_context(tracing.traced(self._parts, watch.claim))
+        return ending
 
     def _describe(self, watch: Watch, code: _Code) -> None:
         # Without the field, a response that changed nothing could not be told from one that does not say.
         if watch.edits or self._named_in(code.uses.changed):
-            self._fields["changes"] = Raw(encoded(watch.edits))
+            self.fields["changes"] = Raw(encoded(watch.edits))
         Redo(self._parts, self._roots, watch.depth).note_lost(watch.edits)
         seen = {names for names in watch.seen if len(names) == 2 and (names[0] != "args" or watch.has_overlapped)}
         # What workers count or collect in an object that they share is chance, whether or not this step saw it change.
@@ -178,16 +173,14 @@ class Objects:
                 seen.add((root, name))
         state = {root: sorted(name for each, name in seen if each == root) for root in ("self", "closure", "args")}
         if seen:
-            self._fields["state"] = {root: names for root, names in state.items() if names}
+            self.fields["state"] = {root: names for root, names in state.items() if names}
 
     def too_large(self) -> dict[str, object]:
         """The same fields, for changes that there is no room for."""
-        from activegraph_cli.jsontext.native import from_json
-
-        places = {tuple(edit.get("lost") or edit["at"][:2]) for edit in from_json(str(self._fields["changes"]))}
+        places = {tuple(edit.get("lost") or edit["at"][:2]) for edit in from_json(str(self.fields["changes"]))}
         lost = [{"at": list(place), "lost": list(place)} for place in sorted(places, key=str) if place[0] != "new"]
         Redo(self._parts, self._roots, 0).note_lost(lost)
-        return self._fields | {"changes": Raw(encoded(lost))}
+        return self.fields | {"changes": Raw(encoded(lost))}
 
     def redo(self, step: str, response: dict[str, Any]) -> None:
         """Make the changes of a response that is served, and warn of those that cannot be made."""
@@ -199,8 +192,11 @@ class Objects:
                 )
             return
         redo = Redo(self._parts, self._roots, _DEPTH.get())
-        failed = redo.make(response["changes"])
-        redo.note_lost(response["changes"])
+        try:
+            failed = redo.make(response["changes"])
+            redo.note_lost(response["changes"])
+        except (TypeError, LookupError, AttributeError):
+            raise InvalidError(f"the recorded answer of {step} has `changes` that no step has written") from None
         if failed:
             self._holdings.warn(
                 f"{step} was served, and its change to {_listed(failed)} could not be made again; a change is recorded "
@@ -232,12 +228,13 @@ class Objects:
 
 
 def _this_worker() -> object:
-    """Something that tells this task or thread from others, or None for the main thread outside a task."""
+    """Something that tells this task or thread from others, or None for a main thread that works alone."""
     tasks, loops = sys.modules.get("asyncio.tasks"), sys.modules.get("asyncio.events")
     if tasks and loops and loops._get_running_loop() and (task := tasks.current_task()):
         return task.get_name(), id(task)
     thread = threading.current_thread()
-    return None if thread is threading.main_thread() else (thread.name, thread.ident)
+    is_alone = thread is threading.main_thread() and (_DEPTH.get() or not copies)
+    return None if is_alone else (thread.name, thread.ident)
 
 
 def _listed(places: Collection[Any]) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import datetime
 import enum
 import functools
+import inspect
 import math
 import os
 import re
@@ -17,6 +18,7 @@ from collections.abc import Collection
 from typing import Any
 
 from activegraph_cli.doors.step import bytecode, credentials
+from activegraph_cli.doors.step.edits import is_same
 from activegraph_cli.doors.step.parts import ATOMS, FUNCTIONS, Parts, Variable, is_record_class, items, wrapped_by
 from activegraph_cli.doors.step.values import is_model
 from activegraph_cli.hashing import sha3
@@ -36,10 +38,15 @@ _SHOWN_AS_TEXT |= {"builtins.complex", "builtins.range", "pydantic.networks", "p
 _FOLDER = os.getcwd()
 
 
-def portrait(parts: Parts, members: dict[str, Any], holder: object = None) -> dict[str, Raw]:
-    """The JSON of each of these attributes of `holder`, or variables. A long one is a digest."""
+def portrait(
+    parts: Parts, members: dict[str, Any], holder: object = None, drawn: Collection[str] = ()
+) -> dict[str, Raw]:
+    """The JSON of each of these attributes of `holder`, or variables. A long one is a digest.
+
+    `drawn` are the variables that the script takes from a clock or from chance.
+    """
     found, room = {}, _MAX_TOTAL_CHARS
-    for name, value in sorted(counted(parts, holder, members).items()):
+    for name, value in sorted(counted(parts, holder, members, drawn).items()):
         try:
             text = encoded(_Painter(parts, holder).of(value, name, credentials.names_a_secret(name), 0))
         except Exception:  # a class can make even looking at its objects fail
@@ -55,21 +62,24 @@ def fingerprint(parts: Parts, value: object) -> str:
     return sha3(portrait(parts, {"it": value})["it"].encode()).hex()[:12]
 
 
-def counted(parts: Parts, holder: object, members: dict[str, Any]) -> dict[str, Any]:
+def counted(parts: Parts, holder: object, members: dict[str, Any], drawn: Collection[str] = ()) -> dict[str, Any]:
     """The members that count, with the values of variables, and with its type for one that was drawn by chance."""
     kind = holder if isinstance(holder, type) else type(holder)
-    drawn, named = _names_of(parts, kind)
+    drawn_by_class, named = _names_of(parts, kind)
+    given = holder.__pydantic_fields_set__ if is_model(type(holder)) else ()  # type: ignore[attr-defined]
     found = {}
     for name, member in members.items():
-        if type(member) is Variable:
-            if (Variable, name) not in unrepeatable:
-                found.update(parts.attributes(member) or {})
-        elif (kind, name) in unrepeatable or (named is not None and name[:1] == "_" and name not in named):
+        is_variable = type(member) is Variable
+        if (Variable if is_variable else kind, name) in unrepeatable:
             continue
-        elif name in drawn and member is not None and name not in getattr(holder, "__pydantic_fields_set__", ()):
-            found[name] = member if items(member) is not None else _by_type(member)
-        else:
-            found[name] = member
+        if named is not None and name[:1] == "_" and name not in named:
+            continue
+        if name in (defaults := _library_defaults(parts, kind)) and _says_nothing(member, defaults[name]):
+            continue
+        found[name] = value = (parts.attributes(member) or {}).get(name) if is_variable else member
+        if (name in drawn or name in drawn_by_class) and name not in given:
+            if value is not None and items(value) is None and parts.attributes(value) is None:
+                found[name] = _by_type(value)
     return found
 
 
@@ -79,19 +89,30 @@ def _names_of(parts: Parts, kind: type) -> tuple[Collection[str], Collection[str
 
     A library's base class, such as `Thread`, keeps its own affairs in private attributes.
     """
-    methods = [(name, bytecode.scan(method.__code__)) for name, method in bytecode.methods_of(parts, kind)]
-    drawn = {each for name, scan in methods if name in bytecode.CONSTRUCTORS for each in scan.drawn}
+    codes = [method.__code__ for _, method in bytecode.methods_of(parts, kind)]
     fields = {**getattr(kind, "__pydantic_fields__", {}), **getattr(kind, "__private_attributes__", {})}
-    drawn.update(name for name, field in fields.items() if field.default_factory and is_model(kind))
+    drawn = set(bytecode.drawn_by(codes, [name for name in fields if is_model(kind) and fields[name].default_factory]))
     for name, field in getattr(kind, "__dataclass_fields__", {}).items():
         # A dataclass does not say whether a field was given, and an id that was given must count.
-        is_made = callable(field.default_factory) and not field.init
+        is_made = callable(field.default_factory) and not field.init and field.default_factory not in (str, int, float)
         if is_made or getattr(field.default_factory, "__name__", "") in bytecode.CLOCKS:
             drawn.add(name)
     bases = [base for base in kind.__mro__ if base.__module__ not in ("builtins", "abc", "typing", "pydantic.main")]
-    if all(map(parts.is_own_class, bases)):
-        return drawn, None
-    return drawn, {name for _, scan in methods for name in scan.uses.named}
+    return drawn, None if all(map(parts.is_own_class, bases)) else bytecode.uses_of(codes).named
+
+
+@functools.lru_cache(1024)
+def _library_defaults(parts: Parts, kind: type) -> dict[str, object]:
+    """The default of each field that a library has declared for a model or a dataclass."""
+    own = {name for base in filter(parts.is_own_class, kind.__mro__) for name in inspect.get_annotations(base)}
+    fields = {**getattr(kind, "__pydantic_fields__", {}), **getattr(kind, "__dataclass_fields__", {})}
+    return {name: field.default for name, field in fields.items() if name not in own}
+
+
+def _says_nothing(value: object, default: object) -> bool:
+    """Whether a library's field is as the library has set it. Its next version may have other such fields."""
+    is_empty = type(value) in (list, dict) and not value
+    return value is None or is_empty or is_same(value, default)
 
 
 class _Painter:
@@ -131,6 +152,8 @@ class _Painter:
             attributes, held = dict(zip(kind._fields, value, strict=True)), None
         if attributes is None:
             return _single(value, name, is_secret) if held is None else self._of_items(held, name, is_secret, depth)
+        if hasattr(kind, "bind_tools"):  # LangChain's models note its version and what it knows of them
+            attributes = {name: each for name, each in attributes.items() if name not in ("metadata", "profile")}
         if kind not in FUNCTIONS:
             attributes = counted(self._parts, value, attributes)
         elif kind is types.FunctionType:
@@ -151,15 +174,16 @@ class _Painter:
             return [self.of(item, name, is_secret, depth) for item in held]
         if type(held) is set:
             return sorted(self._each_alike(held, name, is_secret, depth))
+        if type(path := held.get("PATH")) is str and path == os.environ.get("PATH"):  # a copy of the environment
+            held = {key: member for key, member in held.items() if os.environ.get(str(key)) != member}
         if all(type(key) is str for key in held):
             keys = [credentials.without_credentials(key) for key in held]
         else:
             keys = self._each_alike(held, "", False, depth)
         found: dict[str, object] = {}
         for key, member in sorted(zip(keys, held.values(), strict=True), key=lambda pair: pair[0]):
-            if not (key.startswith("AG_") and key in os.environ):  # a copy of the environment names its attempt
-                shown = self.of(member, key, is_secret or credentials.names_a_secret(key), depth)
-                found[key] = sorted([found[key], shown], key=encoded) if key in found else shown
+            shown = self.of(member, key, is_secret or credentials.names_a_secret(key), depth)
+            found[key] = sorted([found[key], shown], key=encoded) if key in found else shown
         return found
 
     def _each_alike(self, values: Collection[Any], name: str, is_secret: bool, depth: int) -> list[str]:
@@ -195,8 +219,8 @@ def _atom(value: Any, name: str, is_secret: bool) -> object:
         if not math.isfinite(value):
             return repr(value)
         # A clock's reading has more decimals than what a person gives.
-        is_reading = round(value, 3) != value and (1e9 < value < 1e13 or _CLOCK_NAME.search(name))
-        return _TIME if is_reading else value
+        is_since_1970 = (1.7e9 < value < 4e9 and value % 1) or 1.7e12 < value < 4e12
+        return _TIME if is_since_1970 or (round(value, 3) != value and _CLOCK_NAME.search(name)) else value
     return hex(value) if kind is int and value.bit_length() > 256 else value
 
 
@@ -204,9 +228,8 @@ def _text(value: str | bytes, name: str) -> str:
     text = value if isinstance(value, str) else value.decode(errors="backslashreplace")
     if len(text) < 8:
         return text
-    if credentials.is_key(name, text):
-        return credentials.HIDDEN
-    return _CLOCK_TEXT.sub(_TIME, credentials.without_credentials(text))
+    text = credentials.without_credentials(text)
+    return _digest(text) if credentials.may_be_key(name, text) else _CLOCK_TEXT.sub(_TIME, text)
 
 
 @functools.lru_cache(32)
@@ -218,16 +241,21 @@ def _long_text(value: str | bytes) -> str:
 
 def _single(value: Any, name: str, is_secret: bool) -> object:
     """A library's object: its text if it is a value, such as a date or a path, and otherwise its type."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is datetime.datetime and value.microsecond:
         return _TIME
-    if kind is datetime.timedelta and value.microseconds % 1000:
+    if kind is datetime.timedelta and value.microseconds:
         return _TIME
     if kind.__module__ in _SHOWN_AS_TEXT or f"{kind.__module__}.{kind.__name__}" in _SHOWN_AS_TEXT:
-        return _atom(str(value), name, is_secret) if kind is not datetime.tzinfo else _by_type(value)
+        return _atom(str(value), name, is_secret) if kind.__str__ is not object.__str__ else _of_repr(value)
     if (data := array_bytes(value)) is not None and not is_secret:
         return f"<{kind.__name__} {sha3(data).hex()[:32]}>"
     return _by_type(value)
+
+
+def _of_repr(value: Any) -> str:
+    """A range or a pattern shows what it is, and other objects show their address."""
+    return repr(value) if type(value) in (range, complex, re.Pattern) else _by_type(value)
 
 
 def array_bytes(value: Any) -> bytes | None:

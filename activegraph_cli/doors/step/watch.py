@@ -135,7 +135,7 @@ class Watch:
             for value, way, place, copy in self._watched:  # it grows meanwhile
                 if only is None or way == ATTRIBUTES or not set(place.names).isdisjoint(only):
                     held = self._held(value, way, place)
-                    if not edits.is_unchanged(copy.held, held):
+                    if held is not None and not edits.is_unchanged(copy.held, held):
                         count = len(self._watched)
                         self._claim_in(value, way, place, copy, held, only)
                         self._changed.add(copy)
@@ -176,11 +176,14 @@ class Watch:
         return ways or [(OUTSIDE, self._held(value, OUTSIDE, place))]
 
     def _held(self, value: Any, way: str, place: Place) -> Any:
-        if way == ITEMS:
-            return items(value)
-        if way == OUTSIDE:
-            return _outside(self._parts, value, place.names[0] == "args" and len(place.path) == 2)
-        return self._parts.any_attributes(value) if len(place.path) == 1 else self._parts.attributes(value)
+        try:
+            if way == ITEMS:
+                return items(value)
+            if way == OUTSIDE:
+                return _outside(self._parts, value, place.names[0] == "args" and len(place.path) == 2)
+            return self._parts.any_attributes(value) if len(place.path) == 1 else self._parts.attributes(value)
+        except Exception:  # a class can make even looking at its objects fail
+            return None
 
     def _inner(self, way: str, place: Place, held: Any, most: int) -> list[tuple[Any, Place]]:
         """The last so many members, as far as they may hold others."""
@@ -362,9 +365,11 @@ def _outside(parts: Parts, value: Any, is_argument: bool) -> object:
     if not is_argument or issubclass(kind, type) or kind.__module__.startswith(("logging", "threading", "asyncio")):
         return None
     # A client has its own affairs in private attributes, but so has many a container.
-    members = parts.any_attributes(value).items()
-    return tuple(
-        (name, member if type(member) in ATOMS else len(held) if (held := items(member)) is not None else 0)
-        for name, member in members
-        if type(member) is not float and (name[:1] != "_" or hasattr(kind, "__len__"))
-    )
+    found: dict[str, object] = {}
+    for name, member in parts.any_attributes(value).items():
+        if name[:1] != "_" or hasattr(kind, "__len__"):
+            if type(member) in ATOMS:
+                found[name] = repr(member)
+            elif (held := items(member)) is not None:
+                found[name] = len(held)
+    return tuple(found.items())
