@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 MAX_OUTPUT_BYTES = 16 << 20
 _MAX_REMEMBERED_CHARS = 64 << 20
 _LABELS = ("name", "tool", "model", "api")
-_OF_OUTCOME = (*_LABELS, "exit", "ok_exit", "error", "exception", "cancelled", "recorded", "status", "headers", "cut")
+_OF_STEPS = ("exception", "cancelled", "recorded", "changes", "state")
+_OF_OUTCOME = (*_LABELS, *_OF_STEPS, "exit", "ok_exit", "error", "status", "headers", "cut")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 

@@ -51,7 +51,7 @@ def _built(kind: type[BaseException], args: list[object], fields: dict[str, Any]
         error: BaseException = base.__new__(kind)
     except TypeError:
         return None
-    error.args = tuple(args)
+    object.__setattr__(error, "args", tuple(args))  # it may be a frozen dataclass
     own = [name for built_in, names in _BUILT_IN.items() if issubclass(kind, built_in) for name in names]
     for name, value in fields.get("attributes", {}).items():
         if name in own:
