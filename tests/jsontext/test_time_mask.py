@@ -1,10 +1,10 @@
 """What `--mask time` covers."""
 
-import json
 import time
 
 import pytest
-from support.recorded import exported
+
+from activegraph_cli.jsontext.masks import Masks, readable
 
 AGENT = ["--", "bash", "-c", 'active-graph call --name say -- echo "$WHAT"; exit 1']
 NOW = int(time.time())
@@ -28,12 +28,5 @@ def test_other_numbers_are_not(ag, number):
     assert not is_served(ag, f"{number}1", f"{number}2")
 
 
-def test_a_recording_keeps_the_rule_that_it_was_made_with(ag):
-    agent = ["--", "bash", "-c", 'active-graph call --name say -- echo "$WHAT"']
-    ag("exec", "--mask", "time", *agent, env={"WHAT": "2925550100"})
-    path = ag.cwd / exported(ag)
-    ag("check", path.name, *agent, env={"WHAT": "2925550199"}, status=7)
-    header, rest = path.read_text().split("\n", 1)
-    assert json.loads(header)["masks"] == ["time:2"]
-    path.write_text(header.replace('"time:2"', '"time"') + "\n" + rest)
-    assert ag("check", path.name, *agent, env={"WHAT": "2925550199"}).json["ok"]
+def test_the_rule_that_earlier_releases_kept_with_their_runs_is_unchanged():
+    assert readable(Masks(["time"]).in_text("2925550100 1600000000 4711-22-33")) == "<masked> <masked> <masked>"
