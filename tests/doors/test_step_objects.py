@@ -19,6 +19,7 @@ HOLDERS = {
     "function in a closure": "step(calling(sender(name)))",
     "nested": "Invoice([{'to': Invoice(name)}]).send",
     "large": "Invoice(['x'] * 5000 + [name] + ['x'] * 5000).send",
+    "long conversation": "Invoice([{'said': name if n == 7 else ''} for n in range(3000)]).send",
     "tuple": "Row(name).send",
 }
 DEFINITIONS = """
@@ -216,6 +217,27 @@ def test_changes_are_made_again_with_their_types_and_in_the_same_objects(ag):
     assert made.out.endswith("(2, [0, 1])\n")
     (stderr,) = [json.loads(line)["ctx"]["stderr"] for line in lines_of(ag) if "Traceback" in line]
     assert stderr.splitlines()[1].endswith("in fill")
+
+
+def test_a_change_deep_within_a_large_object_is_seen(ag):
+    made = thrice(
+        ag,
+        """
+        class Ledger:
+            def __init__(self): self.rows, self.by_id = [{} for _ in range(1000)], {n: {} for n in range(6000)}
+
+            @step
+            def close(self):
+                for row in self.rows:
+                    row["closed"] = True
+                self.by_id[0]["closed"] = True
+
+        ledger = Ledger()
+        ledger.close()
+        print(sum(map(len, ledger.rows)), ledger.by_id[0])
+        """,
+    )
+    assert made.out == "1000 {'closed': True}\n"
 
 
 def test_a_conversation_costs_its_new_items(ag):

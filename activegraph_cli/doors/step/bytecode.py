@@ -29,11 +29,15 @@ _MAX_FUNCTIONS = 500
 
 
 class Uses(NamedTuple):
-    """The names that some code has, those that it changes, and those of the last that it adds to or subtracts from."""
+    """The names that some code has, those that it changes, and those of the last that it adds to or subtracts from.
+
+    Of those that are `changed_within`, it changes a member of a member, as in `rows[n]["paid"] = True`.
+    """
 
     named: frozenset[str]
     changed: frozenset[str]
     added_to: frozenset[str]
+    changed_within: frozenset[str]
 
 
 class Scan(NamedTuple):
@@ -57,7 +61,7 @@ def scan(code: types.CodeType) -> Scan:
         if each.positions and each.positions.lineno:
             chains[each.positions.lineno, each.positions.col_offset].append(each)
     changed, summed, named, stored = (defaultdict[int, set[str]](set) for _ in range(4))
-    inputs = Counter[int]()
+    inputs, within = Counter[int](), set[str]()
     for (line, _), chain in chains.items():
         names = {name for each in chain for name in _names_in(each)}
         named[line] |= names
@@ -67,12 +71,14 @@ def scan(code: types.CodeType) -> Scan:
         inputs[line] -= sum(each.opname == "STORE_ATTR" for each in chain)
         if any(_is_change(each, code) for each in chain):
             changed[line] |= names - _CHANGING - {"self", "cls"}
+            if any(each.opname == "BINARY_SUBSCR" or each.argrepr in ("[]", "get") for each in chain):
+                within |= names
         if any(each.opname == "BINARY_OP" and each.argrepr in ("+", "-", "+=", "-=") for each in chain):
             summed[line] |= names
     drawn = _union(stored[line] for line, names in named.items() if (names - stored[line]) & _DRAWING)
     derived = _union(names for line, names in stored.items() if inputs[line] > 0)
     added_to = _union(names & summed[line] for line, names in changed.items())
-    uses = Uses(_union(named.values()), _union(changed.values()), added_to)
+    uses = Uses(_union(named.values()), _union(changed.values()), added_to, frozenset(within))
     return Scan(uses, {line: frozenset(names) for line, names in changed.items()}, drawn, derived)
 
 
@@ -96,7 +102,7 @@ def drawn_in_closure(parts: Parts, function: Any) -> frozenset[str]:
 
 def uses_of(codes: Iterable[types.CodeType]) -> Uses:
     every = [scan(code).uses for code in codes]
-    return Uses(*(_union(uses[n] for uses in every) for n in range(3)))
+    return Uses(*(_union(uses[n] for uses in every) for n in range(len(Uses._fields))))
 
 
 def reach(parts: Parts, function: Any, classes: Iterable[type]) -> set[types.CodeType]:

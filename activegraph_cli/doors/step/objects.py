@@ -151,7 +151,9 @@ class Objects:
     def watched(self) -> ExitStack:
         """Begin to watch the objects. Once the result is closed, `fields` says what the step has changed."""
         code, depth, ending = self._code(), _DEPTH.get(), ExitStack()
-        watch = Watch(self._parts, self._roots, code.uses, code.changed_by_others if self._worker else None, depth)
+        others_change = code.changed_by_others if self._worker else None
+        has_aliases = bool(code.uses.changed.difference(*self._members.values()))
+        watch = Watch(self._parts, self._roots, code.uses, others_change, depth, self._holdings.ignored, has_aliases)
         ending.callback(self._describe, watch, code)
         ending.callback(watch.close)
         _DEPTH.set(depth + 1)

@@ -10,6 +10,7 @@ import datetime
 import enum
 import functools
 import inspect
+import json
 import math
 import os
 import re
@@ -29,10 +30,12 @@ from activegraph_cli.jsontext.native import encoded
 unrepeatable: set[tuple[type, str]] = set()
 
 _MAX_VALUES, _MAX_DEPTH, _MAX_CHARS, _MAX_TOTAL_CHARS = 2000, 12, 4096, 32768
-_MAX_FLAT_ITEMS, _SAMPLED_ITEMS, _MAX_BYTES = 50_000, 100, 1 << 20
+_MAX_PLAIN_VALUES, _SAMPLED_ITEMS, _MAX_BYTES = 50_000, 100, 1 << 20
+_PLAIN = {str, int, float, bool, type(None), list, dict}
 _TIME = "<time>"
 _CLOCK_NAME = re.compile(r"start|began|begin|time|since|last|deadline|elapsed|duration|latency|clock|_at$|^_?t0?$")
 _CLOCK_TEXT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.(?!0{6})\d{6}")
+_CLOCK_NUMBER = re.compile(r"\b(?:1[7-9]|[23]\d)\d{8}\.\d+")
 _SHOWN_AS_TEXT = {"decimal", "fractions", "uuid", "pathlib", "ipaddress", "zoneinfo", "datetime", "yarl", "httpx.URL"}
 _SHOWN_AS_TEXT |= {"builtins.complex", "builtins.range", "pydantic.networks", "pathlib._local", "re.Pattern"}
 _FOLDER = os.getcwd()
@@ -121,6 +124,7 @@ class _Painter:
     def __init__(self, parts: Parts, holder: object) -> None:
         self._parts = parts
         self._left = _MAX_VALUES
+        self._plain_left = _MAX_PLAIN_VALUES
         self._around = {id(holder)}
 
     def of(self, value: Any, name: str, is_secret: bool, depth: int) -> object:
@@ -166,12 +170,16 @@ class _Painter:
         return {_by_type(value): [members, *more] if more else members}
 
     def _of_items(self, held: Any, name: str, is_secret: bool, depth: int) -> object:
-        if len(held) > max(self._left, _SAMPLED_ITEMS):
-            return self._of_many(held, name, is_secret, depth)
+        if len(held) > _SAMPLED_ITEMS:
+            if not is_secret and (digest := self._of_plain(held)):
+                return digest
+            if len(held) > self._left:
+                return self._of_sample(held, name, is_secret, depth)
         if type(held) is list:
             if len(held) == 2 and type(held[0]) is str and credentials.names_a_secret(held[0]):  # as a header is
                 return [held[0], self.of(held[1], name, True, depth)]
-            return [self.of(item, name, is_secret, depth) for item in held]
+            # From the end, since that is where two conversations differ.
+            return [self.of(item, name, is_secret, depth) for item in reversed(held)][::-1]
         if type(held) is set:
             return sorted(self._each_alike(held, name, is_secret, depth))
         if type(path := held.get("PATH")) is str and path == os.environ.get("PATH"):  # a copy of the environment
@@ -195,13 +203,25 @@ class _Painter:
         self._left = left - max(len(values), left // 2)
         return texts
 
-    def _of_many(self, held: Any, name: str, is_secret: bool, depth: int) -> str:
-        """A digest of a large container: of all of it if it is flat and not huge, and else of items from all over."""
-        flat = [*held, *held.values()] if type(held) is dict and len(held) <= _MAX_FLAT_ITEMS else held
-        if len(flat) <= 2 * _MAX_FLAT_ITEMS and set(map(type, flat)) <= ATOMS and not is_secret:
-            if type(held) is not list:
-                flat = sorted(map(ascii, held.items() if type(held) is dict else held))
-            return _digest(ascii(flat))
+    def _of_plain(self, held: Any) -> str:
+        """A digest of all of a container, if it has only JSON's own types and is not huge. Those are quick to read."""
+        level = [list(held) if type(held) is set else held]
+        while level:
+            self._plain_left -= sum(map(len, level))
+            if self._plain_left < 0:
+                return ""
+            members = [member for each in level for member in (each.values() if type(each) is dict else each)]
+            if not set(map(type, members)) <= _PLAIN or (type(held) is dict and "PATH" in held):
+                return ""
+            level = [member for member in members if type(member) is list or type(member) is dict]
+        try:
+            text = json.dumps(sorted(map(repr, held)) if type(held) is set else held, sort_keys=True)
+        except (TypeError, ValueError, RuntimeError):  # its keys are of several types, or it is being changed
+            return ""
+        return _digest(_CLOCK_NUMBER.sub(_TIME, _CLOCK_TEXT.sub(_TIME, text)))
+
+    def _of_sample(self, held: Any, name: str, is_secret: bool, depth: int) -> str:
+        """A digest of the length of a large container, and of items from all over it."""
         if type(held) is set:
             return f"<set of {len(held)}>"
         every = list(held.items()) if type(held) is dict else held
@@ -214,7 +234,7 @@ def _atom(value: Any, name: str, is_secret: bool) -> object:
     if kind is str or kind is bytes:
         if is_secret:
             return credentials.HIDDEN
-        return _long_text(value) if len(value) > _MAX_CHARS else _text(value, name)
+        return _long_text(value) if len(value) > _MAX_CHARS else _short_text(value, name)
     if kind is float:
         if not math.isfinite(value):
             return repr(value)
@@ -222,6 +242,11 @@ def _atom(value: Any, name: str, is_secret: bool) -> object:
         is_since_1970 = (1.7e9 < value < 4e9 and value % 1) or 1.7e12 < value < 4e12
         return _TIME if is_since_1970 or (round(value, 3) != value and _CLOCK_NAME.search(name)) else value
     return hex(value) if kind is int and value.bit_length() > 256 else value
+
+
+@functools.lru_cache(4096)
+def _short_text(value: str | bytes, name: str) -> str:
+    return _text(value, name)
 
 
 def _text(value: str | bytes, name: str) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import os
+import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection
@@ -18,8 +19,8 @@ from activegraph_cli.doors.step.bytecode import Uses
 from activegraph_cli.doors.step.forms import Path, UnrepeatableError, Writer
 from activegraph_cli.doors.step.parts import ATOMS, FUNCTIONS, MISSING, Parts, Variable, items
 
-# So many objects are watched under a name that the step's code does not change. Under the others, all are.
-_MAX_OBJECTS = 1000
+# How many objects are watched under one name: if the step's code seems not to change its members, and if it may.
+_FEW_OBJECTS, _MANY_OBJECTS = 200, 5000
 _MAX_PATH = 40
 _LONG_TEXT_CHARS = 200
 _NUMBERS = (int, float)
@@ -77,6 +78,7 @@ class Watch:
 
     `others_change` gives the names that the script's other code changes. It is None unless the step is taken by one of
     several workers. Afterwards `edits` are the step's changes, and `seen` the roots and names that changed meanwhile.
+    Code `has_aliases` if it changes something by a name that is none of these objects', as a loop's variable is.
     """
 
     def __init__(
@@ -86,6 +88,8 @@ class Watch:
         uses: Uses,
         others_change: Callable[[], Collection[str]] | None,
         depth: int,
+        ignored: Collection[str],
+        has_aliases: bool,
     ) -> None:
         self.edits: list[dict[str, Any]] = []
         self.seen: set[tuple[str, ...]] = set()
@@ -94,6 +98,8 @@ class Watch:
         self._parts = parts
         self._roots = roots
         self._uses = uses
+        self._ignored = ignored
+        self._has_aliases = has_aliases
         self._others_change = others_change
         self._places: dict[int, tuple[Any, Place]] = {}
         self._watched: list[tuple[Any, str, Place, Copy]] = []
@@ -149,14 +155,16 @@ class Watch:
             if root in ("self", "class"):
                 pending.append((value, Place([root], ("self",))))
         counts, visited = defaultdict[tuple[str, ...], int](int), set()
+        limits: dict[tuple[str, ...], int] = {}
         while pending:
             value, place = pending.popleft()
             if type(value) in ATOMS or (identity := key_of(0, value, "")[1]) in visited:
                 continue
             visited.add(identity)
             counts[top := place.names[:2]] += 1
-            has_limit = self._uses.changed.isdisjoint(top) and top[0] != "args"
-            if (has_limit and counts[top] > _MAX_OBJECTS) or len(place.path) > _MAX_PATH:
+            if top not in limits:
+                limits[top] = self._limit(top)
+            if counts[top] > limits[top] or len(place.path) > _MAX_PATH:
                 continue
             if is_known := identity in self._places:
                 place = self._places[identity][1]
@@ -166,8 +174,14 @@ class Watch:
                 if self.has_overlapped and (copy := copies.get(key_of(self.depth, value, way))):
                     held = copy.held  # noqa: PLW2901 - what is not claimed yet has no place
                 if way != OUTSIDE and type(held) is not set:
-                    pending += self._inner(way, place, held, _MAX_OBJECTS if has_limit else len(held))
+                    pending += self._inner(way, place, held, limits[top] - counts[top])
             self._places[identity] = value, place
+
+    def _limit(self, top: tuple[str, ...]) -> int:
+        """How many objects to watch under a root and a name. An argument in the request is read whole anyway."""
+        if len(top) == 1 or top[1] in self._uses.changed_within or (top[0] == "args" and top[1] not in self._ignored):
+            return sys.maxsize
+        return _MANY_OBJECTS if top[1] in self._uses.named and self._has_aliases else _FEW_OBJECTS
 
     def _ways(self, value: Any, place: Place) -> list[tuple[str, Any]]:
         if type(value) is list or type(value) is dict:
@@ -200,6 +214,8 @@ class Watch:
         """An attribute or a key as part of a path, or None if it cannot be one."""
         if way == ATTRIBUTES:
             return key
+        if type(key) is int:
+            return [key]
         count = len(self._writer.made)
         try:
             form = self._writer.form(key)
