@@ -219,6 +219,30 @@ def test_changes_are_made_again_with_their_types_and_in_the_same_objects(ag):
     assert stderr.splitlines()[1].endswith("in fill")
 
 
+def test_a_step_records_the_changes_of_those_within_it_once(ag):
+    agent = agent_of(
+        ag,
+        """
+        @step
+        def inner(log, n):
+            log.append(n)
+
+        @step(once=False)
+        def outer(log):
+            inner(log, 1)
+            if "DIE" in os.environ:
+                os.kill(os.getpid(), 9)
+            inner(log, 2)
+
+        outer(log := [])
+        print(log)
+        sys.exit(1)
+        """,
+    )
+    ag("exec", "--key", "k", "--", *agent, env={"DIE": "1"}, status=137)
+    assert [ag("exec", "--key", "k", "--", *agent, status=1).out for _ in range(2)] == ["[1, 2]\n"] * 2
+
+
 def test_a_change_deep_within_a_large_object_is_seen(ag):
     made = thrice(
         ag,

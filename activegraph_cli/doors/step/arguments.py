@@ -30,9 +30,9 @@ class Arguments:
             each.name: each.default for each in every if type(each.default) in (list, dict, set)
         }
 
-    def as_json(self, passed: dict[str, Any]) -> dict[str, Raw]:
+    def of_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Raw]:
         """The JSON of each argument that is not ignored, in the order of the signature."""
-        texts = {}
+        passed, texts = self.bound(args, kwargs), {}
         for name, default in self._defaults.items():
             if name in passed:
                 try:

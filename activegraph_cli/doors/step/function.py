@@ -53,9 +53,8 @@ class RecordedFunction:
         self._has_warned = False
 
     def invoked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
-        passed = self._arguments.bound(args, kwargs)
-        request: dict[str, object] = {"args": self._arguments.as_json(passed)}
-        objects = self._objects(self._arguments.changeable_defaults | passed)
+        request: dict[str, object] = {"args": self._arguments.of_call(args, kwargs)}
+        objects = self._objects(args, kwargs)
         key = self._key(*args, **kwargs) if callable(self._key) else self._key
         if key is not None:
             request["key"] = Raw(as_json(key, f"the key of {self._name}"))
@@ -66,7 +65,8 @@ class RecordedFunction:
             run = functools.partial(_await_watched if self._is_async else _call_watched, objects, run)
         return Invocation(self._name_on(args), request, self._once, run, self._results, objects)
 
-    def _objects(self, arguments: dict[str, Any]) -> Objects | None:
+    def _objects(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Objects | None:
+        arguments = self._arguments.changeable_defaults | self._arguments.bound(args, kwargs)
         if self._holds_nothing and _SCALARS.issuperset(map(type, arguments.values())):
             return None
         return self._holdings.of_call(arguments)
