@@ -99,7 +99,7 @@ class Replay:
             database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", self._effective.clocks)
             answered = {call.seq for call in self._effective.calls if call.response_seq} - self._effective.optional
             steps = SideBySide(self._effective.spans.get("", []) if by_script else [], answered, answered)
-            new.header |= self._add_answers(database, has_workers=bool(steps.sections))
+            new.header |= self._add_answers(database)
             self._add_backfill(database, packs, by_script)
             if by_script:
                 self._add_ids(database)
@@ -127,10 +127,10 @@ class Replay:
             if script_status is None or (status == "done") == (script_status == 0):
                 lifecycle.end(self._session, self.run, lifecycle.ending(status))
 
-    def _add_answers(self, database: Database, has_workers: bool) -> dict[str, object]:
+    def _add_answers(self, database: Database) -> dict[str, object]:
         """Add the recorded calls, and return what the header needs for `matching`."""
         effective, rows = self._effective, []
-        alike = AlikeCalls(self._session, self._recorded, effective.calls, self._identity.of_call_in_check, has_workers)
+        alike = AlikeCalls(self._session, self._recorded, effective.calls, self._identity.of_call_in_check)
         for call in effective.calls:
             if call.response_seq and not call.is_by_gate:
                 identity = self._identity.of_call_in_check(Request(effective.event(call.seq).payload, effective.values))

@@ -20,24 +20,18 @@ if TYPE_CHECKING:
 class AlikeCalls:
     """The calls of `run`, and the `header` of an attempt that serves them.
 
-    A served step changes its objects as it did before, so on one thread they are the same at the next step. If the
-    script `has_workers`, what an object holds at a given moment is chance, and whatever its steps change is state.
+    A served step changes its objects as it did before, so they are the same at the next step. Where that cannot be, as
+    when workers share them, its response names them as `state`.
     """
 
     def __init__(
-        self,
-        session: Session,
-        run: Run,
-        calls: list[RecordedCall],
-        identity_of: Callable[[Request], bytes],
-        has_workers: bool,
+        self, session: Session, run: Run, calls: list[RecordedCall], identity_of: Callable[[Request], bytes]
     ) -> None:
         self._session = session
         self._run = run
         self._identity_of = identity_of
         self._state: dict[str, dict[str, list[str]]] = {}
-        if has_workers:
-            self._note_state(calls)
+        self._note_state(calls)
         needs_matching = bool(self._state) or any(call.has_surroundings or call.has_input for call in calls)
         self.header: dict[str, object] = {"state": self._state, "needs_matching": needs_matching}
 

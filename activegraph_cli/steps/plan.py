@@ -139,9 +139,7 @@ class _Plan:
         latest = {call.step_id or call.seq: call for call in calls if call.step_id or call.seq not in superseded}
         open_tries = [call for call in latest.values() if call.attempt and not call.ok]
         side_by_side = self._add_moments(served, served.union(call.seq for call in open_tries))
-        alike = AlikeCalls(
-            self._session, self._run, calls, self._identity.of, any(one.sections for one in side_by_side)
-        )
+        alike = AlikeCalls(self._session, self._run, calls, self._identity.of)
         self._add_requests(calls, served, side_by_side, alike)
         self._add_tries(open_tries, alike)
         counts = Counter(call.identity for call in latest.values() if call.step_id or call.ok)
