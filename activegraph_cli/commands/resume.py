@@ -107,7 +107,7 @@ def _require_program(argv: list[str], what: str) -> None:
     UPSTREAM,
     MASK,
     Param("--strict", "Exit 7 rather than make a call in the place of a recorded one."),
-    Param("--no-strict", "Make a call even if it may be a recorded one in another folder, or with other input."),
+    Param("--no-strict", "Make a call even if it may be a recorded one in other surroundings, or another worker's."),
     Param("--retry-failed", "Run every failed call again, even one that the script had gone on from."),
     Param("--timeout S", "End the script after this long, such as 600 or 2h, and exit 124.", _time_limit, default=0.0),
     Param("--approve NAME", "Hold the tools of this name for approval. It may have * and ?.", _label, repeats=True),
