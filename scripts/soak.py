@@ -1,6 +1,8 @@
 """Writers, readers, agents, maintain and backup on tiny segments, killed at random. Reports what was lost or repeated.
 
 Each worker is a process that runs command after command, so that a kill lands in real work and not in start-up.
+One agent is a shell script behind the gateway. The other, soak_agent.py, has workers of its own. It also gets TERM,
+INT and HUP, and each signal goes to its `exec`, to its script or to their group.
 """
 
 import argparse
@@ -8,6 +10,7 @@ import io
 import json
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -17,10 +20,19 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import soak_agent
+
 from activegraph_cli.doors.cli import main
 from activegraph_cli.doors.cli.streams import Streams
 
-BUSY, GONE = 4, 3
+BUSY, GONE, HELD = 4, 3, 8
+SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+WORKERS_AGENT = (sys.executable, soak_agent.__file__)
+MAX_CHECKS = 20
+MUST_BE_NONE = (
+    "lost", "repeated_steps", "partial_or_doubled_batches", "files_with_erased_bytes", "faults",
+    "stuck_jobs", "repeated_effects", "lost_effects", "swapped_answers", "red_checks",
+)  # fmt: skip
 STEPS = 3
 # Each step notes that it is made, and the script notes that it has the answer. After that, it must not be made again.
 AGENT = """
@@ -77,6 +89,9 @@ class Soak:
         self.environment = {"AG_DIR": str(folder / "store"), "AG_SEG_MAX_BYTES": "262144", "AG_CHAIN": "1"}
         self.journal = os.open(folder / "journal", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self.agent_kills = 0
+        self.signals = Counter()
+        self.pid_file = folder / "script.pid"
+        self.error = None
         self.effects = folder / "effects"
         self.effects.touch()
         self.model = ModelServer(("127.0.0.1", 0), Model)
@@ -87,12 +102,42 @@ class Soak:
 
     def act(self, rng):
         """Runs the first job that is not done, which after a kill is a resume."""
-        job = f"job{len(self.call('runs', '--tag', 'agent', '--status', 'done', tolerated=()) or ())}"
-        if not self.call("runs", "--tag", f"key:{job}"):
-            self.call("run-start", "--tags", json.dumps([f"key:{job}", "agent", "kept"]))
-        self.environment |= {"PATH": os.environ["PATH"], "JOB": job, "EFFECTS": str(self.effects), "no_proxy": "*"}
-        self.environment |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{self.model.server_port}/v1"}
+        job = self.next_job("shell")
+        self.environment |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{self.model.server_port}/v1", "no_proxy": "*"}
         self.call("exec", "--gateway", "--key", job, "--", "sh", "-c", AGENT)
+
+    def act_with_workers(self, rng):
+        # Its script prints a traceback at each interruption, and so do the orphans whose steps are refused.
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        self.attempt(self.next_job("workers"))
+
+    def attempt(self, job):
+        """Runs the agent with workers once, and settles the step at which it stops by what that step really did."""
+        # An interrupted script may exit with any status, so only an error of `exec` itself is a fault.
+        self.call("exec", "--key", job, "--", *WORKERS_AGENT, tolerated=range(256))
+        if not self.error or self.error.status == BUSY:
+            return
+        if self.error.status != HELD:
+            self.note(fault=f"exec: {self.error}")
+            return
+        run, seq = re.search(r"--run (\S+) (\d+) --retry", self.error.hint).groups()
+        if events := self.call("events", "--run", run, "--since", int(seq) - 1):
+            took_effect = events[0]["ctx"]["step_id"] in self.effects.read_text()
+            self.call("settle", "--run", run, seq, *(("--answer", "null") if took_effect else ("--retry",)))
+
+    def jobs(self, agent, status):
+        return self.call("runs", "--tag", agent, "--status", status, tolerated=()) or []
+
+    def next_job(self, agent):
+        job = f"{agent}{len(self.jobs(agent, 'done'))}"
+        if not self.call("runs", "--tag", f"key:{job}"):
+            self.call("run-start", "--tags", json.dumps([f"key:{job}", "agent", agent, "kept"]))
+        self.environment |= {"PATH": os.environ["PATH"], "JOB": job, "EFFECTS": str(self.effects)}
+        self.environment |= {"PID_FILE": str(self.pid_file)}
+        return job
 
     def note(self, **entry):
         os.write(self.journal, b"\n" + json.dumps(entry).encode() + b"\n")
@@ -100,6 +145,7 @@ class Soak:
     def call(self, *args, stdin="", tolerated=(BUSY,)):
         streams = Captured(stdin)
         status = main.run([str(arg) for arg in args], self.environment, streams)
+        self.error = streams.error
         if status and status not in tolerated:
             self.note(fault=f"{args[0]}: {streams.error}")
         return None if status else [json.loads(line) for line in streams.out.splitlines()]
@@ -154,27 +200,85 @@ class Soak:
             os.setpgid(pid, pid)
         return pid, work, time.time_ns() // 1_000_000
 
+    def interrupt(self, pid, rng):
+        """Signals the agent with workers, whose `exec` is this process. Returns whether the signal was KILL."""
+        number, target = rng.choice(SIGNALS), rng.choice(["exec", "script", "group"])
+        try:
+            if target == "group":
+                os.killpg(pid, number)
+            elif target == "exec":
+                os.kill(pid, number)
+            elif os.getpgid(script := int(self.pid_file.read_text())) == pid:
+                os.kill(script, number)
+            else:
+                return False
+        except (OSError, ValueError):  # no script is running
+            return False
+        self.signals[f"{number.name} {target}"] += 1
+        return number == signal.SIGKILL
+
     def play(self, kills, rng):
         self.call("init")
         roles = [self.write, self.write, self.write, self.read, self.maintain, self.maintain, self.act]
         workers = [self.spawn(role, rng.random()) for role in roles]
         model = self.spawn(self.serve_model, 0)
+        # The last is the `exec` of the agent with workers. The others are dead, and their orphans may still be at work.
+        execs = [self.spawn(self.act_with_workers, 0)[0]]
+        done = 0
         try:
-            for done in range(kills):
-                time.sleep(rng.random() * 0.15)
+            while done < kills:
+                time.sleep(rng.random() * 0.1)
+                if os.waitid(os.P_PID, execs[-1], os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    execs.append(self.spawn(self.act_with_workers, 0)[0])
+                if len(execs) > 3:
+                    kill(execs.pop(0))
+                if rng.random() < 0.06:
+                    done += self.interrupt(execs[-1], rng)
+                    continue
                 # An agent takes a second to start, and so is given longer to live.
-                (place,) = rng.choices(range(len(workers)), [0.2 if w[1] == self.act else 1 for w in workers])
+                (place,) = rng.choices(range(len(workers)), [0.15 if w[1] == self.act else 1 for w in workers])
                 pid, work, _ = workers.pop(place)
                 self.agent_kills += work == self.act
                 kill(pid)
                 workers.append(self.spawn(work, rng.random()))
                 if done % 20 == 0:
                     self.end_abandoned_runs(min(started for _, role, started in workers if role == self.write))
+                done += 1
         finally:
-            for pid, _, _ in (*workers, model):
+            for pid in (*execs, *(pid for pid, _, _ in (*workers, model))):
                 kill(pid)
 
+    def effects_of(self, *kinds):
+        return [words for words in map(str.split, self.effects.read_text().splitlines()) if words[0] in kinds]
+
+    def report_on_workers(self):
+        """Lets the agent with workers finish its last job in peace, and compares what it did with what it should."""
+        job = self.next_job("workers")
+        for _ in range(len(soak_agent.RECIPIENTS) + 1):  # each step may have to be settled
+            self.attempt(job)
+        jobs = self.jobs("workers", "done")
+        sent = self.effects_of("sent")
+        counts, codes = Counter(words[1] for words in sent), {words[1]: words[2] for words in sent}
+        wanted = Counter(f"workers{n}-{who}" for n in range(len(jobs)) for who in soak_agent.RECIPIENTS)
+        swapped = {who for _, who, code in self.effects_of("given") if codes.get(who, code) != code}
+        checked, red = jobs[:: len(jobs) // MAX_CHECKS + 1], 0
+        self.environment["EFFECTS"] = os.devnull
+        for row in checked:
+            self.call("export", "--run", row["run"], "-o", self.folder / "run.jsonl", tolerated=())
+            red += self.call("check", self.folder / "run.jsonl", "--", *WORKERS_AGENT, tolerated=()) is None
+        return {
+            "signals_to_workers": dict(sorted(self.signals.items())),
+            "jobs_of_workers": len(jobs),
+            "stuck_jobs": len(self.jobs("workers", "live")),
+            "repeated_effects": sum(count - 1 for count in counts.values()),
+            "lost_effects": len(wanted - counts),
+            "swapped_answers": len(swapped),
+            "checks": len(checked),
+            "red_checks": red,
+        }
+
     def report(self, kills):
+        on_workers = self.report_on_workers()
         self.end_abandoned_runs(float("inf"))
         self.call("maintain", "--older-than", 0, "--keep-tag", "kept", tolerated=())
         verified = self.call("verify", "--all", tolerated=())
@@ -192,16 +296,17 @@ class Soak:
             (e["batch"], (e["run"], seq)) for e in entries if "batch" in e for seq in range(e["first"], e["last"] + 1)
         ]
         answered, repeated = set(), 0
-        for what, step in (line.split() for line in self.effects.read_text().splitlines()):
+        for what, step in self.effects_of("made", "answered"):
             repeated += what == "made" and step in answered
             answered |= {step} if what == "answered" else set()
-        jobs = [row["run"] for row in self.call("runs", "--tag", "agent", "--status", "done")]
+        jobs = [row["run"] for row in self.jobs("shell", "done")]
         return {
             "kills": kills,
             "of_agents": self.agent_kills,
             "jobs_done": len(jobs),
             "repeated_steps": repeated
             + sum(len(self.call("events", "--run", run, "--type", "x.step")) != STEPS for run in jobs),
+            **on_workers,
             "segments": verified and verified[0]["segments"],
             "acknowledged": len(promised),
             "stored": sum(map(len, stored.values())),
@@ -213,7 +318,8 @@ class Soak:
 
 
 def kill(pid):
-    os.killpg(pid, signal.SIGKILL)
+    with suppress(ProcessLookupError, PermissionError):  # on macOS, a group whose members are all dead
+        os.killpg(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
 
 
@@ -227,9 +333,4 @@ if __name__ == "__main__":
         soak.play(options.kills, random.Random(options.seed))
         result = soak.report(options.kills)
     print(json.dumps(result))
-    sys.exit(
-        any(
-            result[name]
-            for name in ("lost", "repeated_steps", "partial_or_doubled_batches", "files_with_erased_bytes", "faults")
-        )
-    )
+    sys.exit(any(result[name] for name in MUST_BE_NONE))
