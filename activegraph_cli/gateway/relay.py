@@ -21,6 +21,7 @@ from activegraph_cli.llm.transport import CONNECT_S, reason_of
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.redaction import in_text
 from activegraph_cli.write.budget import warn_if_unpriced
+from activegraph_cli.write.scope import within_call
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from activegraph_cli.gateway.upstreams import Upstream
     from activegraph_cli.session import Session
     from activegraph_cli.steps.call import Call
+    from activegraph_cli.steps.shared_session import SharedSession
     from activegraph_cli.steps.waiting import Waiting
 
 # After its last event, a stream is given this long to close, so that its connection can be used again.
@@ -67,6 +69,7 @@ class Relay:
         self._transport_to = transport_to
         self._settings = routes.settings
         self._shared = routes.session
+        self._scope = within_call(routes.environment, client.sender.call)
         self._request = HttpRequest(
             client, rest, upstream.secrets | routes.settings.secrets | {routes.secret: "AG_GATEWAY"}
         )
@@ -91,12 +94,8 @@ class Relay:
 
     async def _answer(self) -> None:
         shared, response = self._shared, self._response
-        call, served = await asyncio.wrap_future(shared.submit(self._begin)) if shared else (None, None)
-        if shared and call and served:
-            try:
-                await self._unless_gone(self._serve(served, figures_in(call.ctx).dur_ms or 0))
-            finally:
-                shared.note_delivered(call)
+        call, served = await asyncio.wrap_future(shared.submit(self._begin, self._scope)) if shared else (None, None)
+        if shared and call and served and not await self._serve(shared, call, served):
             return
         try:
             if not await self._unless_gone(self._forward()):
@@ -137,7 +136,27 @@ class Relay:
         finally:
             call.abandon()
 
-    async def _serve(self, recorded: Recorded, dur_ms: int) -> None:
+    async def _serve(self, shared: SharedSession, call: Call, recorded: Recorded) -> bool:
+        """Give the script a recorded response. Returns True if the call is to be made after all."""
+        if recorded.cut != BY_SCRIPT:
+            try:
+                await self._unless_gone(self._send(recorded, 0))
+            finally:
+                shared.note_delivered(call)
+            return False
+        shared.note_delivered(call)
+        silence_s = (figures_in(call.ctx).dur_ms or 0) / 1000 + _SPARE_S
+        if recorded.is_stream or silence_s > _LONGEST_SILENCE_S:
+            await self._unless_gone(self._send(recorded, min(silence_s, _LONGEST_SILENCE_S)))
+        elif await self._unless_gone(asyncio.sleep(silence_s)):
+            # The script has not given up this time, so it was a signal that made it.
+            again = await asyncio.wrap_future(shared.submit(lambda _: call.begin_again(), self._scope))
+            if again is None:
+                return True
+            await self._unless_gone(self._send(Recorded(fields_in(again)), 0))
+        return False
+
+    async def _send(self, recorded: Recorded, silence_s: float) -> None:
         client = self._client
         if recorded.is_stream:
             await client.begin(recorded.status, recorded.headers)
@@ -145,8 +164,8 @@ class Relay:
             while some := b"".join(islice(events, _EVENTS_PER_WRITE)):
                 await client.write(some)
                 await asyncio.sleep(0)
-        if recorded.cut == BY_SCRIPT:
-            await asyncio.sleep(min(dur_ms / 1000 + _SPARE_S, _LONGEST_SILENCE_S))
+        if silence_s:
+            await asyncio.sleep(silence_s)
         if recorded.cut or not recorded.status:
             await client.refuse(Refusal(502, recorded.error, may_pass=True))
         elif recorded.is_stream:
