@@ -327,9 +327,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="work in this new folder, and leave it to look at")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        soak = Soak(Path(scratch))
+        if options.keep:
+            options.keep.mkdir()
+        soak = Soak(Path(options.keep or scratch).absolute())
         soak.play(options.kills, random.Random(options.seed))
         result = soak.report(options.kills)
     print(json.dumps(result))
