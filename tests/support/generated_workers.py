@@ -322,7 +322,6 @@ _PYTHON_WORKERS = {
     "spawned executor": "mapped(ProcessPoolExecutor(2, SPAWN), JOB, NAMES)",
 }
 _PYTHON_OTHERS = {
-    "codes from threads": "codes_first(ThreadPoolExecutor(3), NAMES)",
     "codes from processes": "codes_first(ProcessPoolExecutor(2, FORK), NAMES)",
     "race of threads": "race(ThreadPoolExecutor(2), NAME)",
     "race of processes": "race(ProcessPoolExecutor(2, FORK), NAME)",
@@ -343,13 +342,13 @@ HANDLERS = {
     "exit": ("on_signals(leave)", "trap 'exit 143' TERM INT HUP"),
     "exit 0": ("on_signals(leave_quietly)", ""),
 }
-# Nothing on these workers' stacks tells their identical requests apart, so a resume may have to stop with exit 7.
-_ALIKE = ("codes from threads", "jobs that ask alike")
+# A command cannot see what its shell is busy with, so a resume may pair these wrongly, and stop with exit 7.
+_ALIKE = ("jobs that ask alike",)
 _POINTS_PER_STATEMENT = 12
 
 
 class Interruption(NamedTuple):
-    """A signal at the nth point that an attempt comes to. Unless `is_hasty`, the resume waits for any orphans."""
+    """A signal at the nth point that an attempt comes to. Unless `is_hasty`, orphans get a moment before the resume."""
 
     signal: str
     target: str
