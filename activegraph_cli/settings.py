@@ -104,7 +104,7 @@ class Settings:
     run = _setting("AG_RUN", "", str, "The run, unless --run is given: an id, last, or key:KEY.")
     sync = _setting("AG_SYNC", "full", one_of("full", "normal"), "With normal, a power cut may lose the newest events.")
     busy_timeout_s = _setting("AG_BUSY_TIMEOUT_S", 30.0, seconds, "How long to wait for a lock before exit 4.")
-    chain = _setting("AG_CHAIN", False, _switch, "1 links events in a hash chain. A chained run stays chained.")
+    chain = _setting("AG_CHAIN", False, _switch, "1 starts a hash chain in any run, 0 in none. Unset: in exec's.")
     allow_explicit_id = _setting("AG_ALLOW_EXPLICIT_ID", False, _switch, "1 lets object.created give its own id.")
     max_payload = _setting("AG_MAX_PAYLOAD", MIB, whole(1, 256 * MIB), "The largest payload, in bytes.")
     max_value = _setting("AG_MAX_VALUE", 256 * MIB, whole(1, 4 * GIB), "The most bytes that one call may record.")

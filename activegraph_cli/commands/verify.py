@@ -6,7 +6,7 @@ from activegraph_cli.commands.declare import LOCAL, WITH_RPC, Param, command, nu
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.log import validate
 from activegraph_cli.log.digest import digest_of
-from activegraph_cli.log.verify import FAULTS, first_fault
+from activegraph_cli.log.verify import FAULTS, first_fault, index_fault
 from activegraph_cli.settings import whole
 from activegraph_cli.write.scope import Scope
 
@@ -27,7 +27,7 @@ def _seq_and_hash(text: str) -> tuple[int, bytes]:
 @command(
     "verify",
     Param("--run RUN", "The run. The default is AG_RUN.", validate.run_name, setting="run"),
-    Param("--chain", "Check the hash chain too. A run that has none fails."),
+    Param("--chain", "Fail a run that has no hash chain."),
     Param("--digest SEQ:HEX", "Check the run against what `digest` once printed.", _seq_and_hash),
     Param(
         "--all",
@@ -41,7 +41,7 @@ def _seq_and_hash(text: str) -> tuple[int, bytes]:
 def verify(session: Session, run: str | None, chain: bool, digest: tuple[int, bytes] | None, all: bool) -> Result:
     """Check a run, or the whole store, and exit 1 at a fault.
 
-    It checks hashes, numbering, causes and payloads.
+    It checks hashes, chains, values, numbering and causes.
     """
     if all and digest:
         raise InvalidError("--digest is for one run, and does not go with --all")
@@ -57,7 +57,7 @@ def verify(session: Session, run: str | None, chain: bool, digest: tuple[int, by
         raise InvalidError("--run is missing", hint="give it, set AG_RUN, or use --all")
     log, progress = session.log, session.caller.progress
     checked = log.runs.get(run)
-    fault = first_fault(log, checked, progress, "required" if chain else "ignored")
+    fault = first_fault(log, checked, progress, "required" if chain else "optional") or index_fault(log, checked)
     if digest and not fault:
         if (head := log.events.head(checked)) < digest[0]:
             fault = head + 1, "gap"
@@ -65,7 +65,8 @@ def verify(session: Session, run: str | None, chain: bool, digest: tuple[int, by
             fault = digest[0], "digest"
     if fault:
         seq, kind = fault
-        raise Error(f"seq {seq} {FAULTS[kind]}", result={"ok": False, "first_bad": {"seq": seq, "kind": kind}})
+        result: dict[str, object] = {"ok": False, "first_bad": {"seq": seq, "kind": kind}}
+        raise Error(f"run {checked.id}: seq {seq} {FAULTS[kind]}", result=result)
     return {"ok": True}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from activegraph_cli.errors import damaged
 from activegraph_cli.graph.model import OBJECT_COLUMNS, Edge, Node
 from activegraph_cli.jsontext import quote
 
@@ -187,5 +188,7 @@ class Graph:
         for part in self.run.slices_in(0, self.seq):
             after = part.after
             while page := self.projection.rows(self, sql, part.rid, after, part.until, *values, paged=True):
+                if page[-1][0] <= after:  # or else the pages might never end
+                    raise damaged("the projection", "its rows are out of order")
                 after = page[-1][0]
                 yield from page

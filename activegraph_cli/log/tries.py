@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from activegraph_cli.log import marks
+from activegraph_cli.log.checksum import intact_call_event
 from activegraph_cli.log.model import RESPONSES
 from activegraph_cli.log.outcome import UNKNOWN
 
@@ -29,13 +30,20 @@ def is_response(event: Event | Stored, request_seq: int, outcome_so_far: str) ->
 
 def responses_to(log: Log, run: Run, request_seq: int) -> Iterator[Event]:
     """The responses that name a request as their cause, newest first."""
-    for event in log.events.responses(run, log.events.at(run, request_seq).hash or b"", after=request_seq):
+    request = intact_call_event(run.id, log.events.at(run, request_seq))
+    for event in log.events.responses(run, request.hash or b"", after=request_seq):
         if event.caused_by == request_seq:
             yield event
 
 
 def latest_response(log: Log, run: Run, request_seq: int) -> Event | None:
-    return next(responses_to(log, run, request_seq), None)
+    if response := next(responses_to(log, run, request_seq), None):
+        return response
+    # A damaged index finds nothing, and the call would be made again. So the index of causes is asked too.
+    seq = log.events.responses_to(run, [log.events.at(run, request_seq)]).get(request_seq)
+    if seq and (response := log.events.at(run, seq)).caused_by == request_seq:
+        return intact_call_event(run.id, response)
+    return None
 
 
 def is_running(log: Log, run: Run, request_seq: int) -> bool:

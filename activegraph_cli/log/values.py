@@ -74,6 +74,35 @@ def chunks_of(reference: object) -> list[str]:
     return list(map(str, names)) if isinstance(names, list) else []
 
 
+def _chunk_in(payload: str) -> bytes:
+    try:
+        return from_field("data", fields_in(payload))
+    except ValueError:
+        return b""
+
+
+def _node_in(payload: str) -> tuple[str, list[str], str]:
+    """The name of the list that a node goes on from, the node's items, and the name of the list with those."""
+    fields = member_texts(payload)
+    before = next((other for other, _ in _references_in(fields.get("before", ""))), "")
+    texts, reached = items(fields["items"]) if fields.get("items", "")[:1] == "[" else [], before
+    for text in texts:
+        reached = _longer_list(reached, text)
+    return before, texts, reached
+
+
+def fits_its_name(idem: str | None, payload: bytes) -> bool:
+    """Whether the event of a value holds what its key names."""
+    if not (idem and idem.startswith(_KEY_PREFIX)):
+        return True
+    text = payload.decode(errors="replace")
+    try:
+        name = name_of(_chunk_in(text)) if text.startswith('{"data') else _node_in(text)[2]
+    except ValueError:
+        return False
+    return idem == _KEY_PREFIX + name
+
+
 class Values:
     """The values of one run's lineage, and those that have been added here and may not be stored yet."""
 
@@ -129,10 +158,7 @@ class Values:
     def read(self, names: Iterable[str]) -> Iterator[bytes]:
         size = 0
         for name in names:
-            try:
-                chunk = self._added_chunks.get(name) or from_field("data", fields_in(self._payload_of(name)))
-            except ValueError:
-                chunk = b""
+            chunk = self._added_chunks.get(name) or _chunk_in(self._payload_of(name))
             if name_of(chunk) != name:
                 raise self._damaged(name)
             self.require_room(size := size + len(chunk))
@@ -140,11 +166,7 @@ class Values:
 
     def node(self, name: str) -> tuple[str, list[str]]:
         """The name of the list that a node goes on from, which is empty if there is none, and the node's items."""
-        fields = member_texts(self._payload_of(name))
-        before = next((other for other, _ in _references_in(fields.get("before", ""))), "")
-        texts, reached = items(fields["items"]) if fields.get("items", "")[:1] == "[" else [], before
-        for text in texts:
-            reached = _longer_list(reached, text)
+        before, texts, reached = _node_in(self._payload_of(name))
         if reached != name or not texts:
             raise self._damaged(name)
         return before, texts

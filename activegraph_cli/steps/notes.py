@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.errors import PurgedError
+from activegraph_cli.errors import PurgedError, damaged
 from activegraph_cli.jsontext import dumps, fields_in, whole_in
+from activegraph_cli.log.checksum import checked, with_checksum
 from activegraph_cli.steps.identity import Identity
 
 if TYPE_CHECKING:
@@ -60,10 +61,19 @@ class Notes:
         return Identity(self.masks, self.folders)
 
 
+def _text_of(log: Log, run: Run, rid: int) -> str | None:
+    """The notes of the run or of one of its ancestors, as JSON."""
+    stored = log.runs.notes(rid)
+    text = stored and checked(stored)
+    if stored and not text:
+        raise damaged(f"run {run.id}", "its notes do not match their checksum")
+    return text
+
+
 def notes_of(log: Log, run: Run) -> Notes:
     """A run's notes. A fork that has none of its own begins with its nearest ancestor's, less the attempts."""
     for part in reversed(run.slices):
-        if text := log.runs.notes(part.rid):
+        if text := _text_of(log, run, part.rid):
             fields = fields_in(text)
             notes = Notes(fields["masks"], fields["folders"], unbroken_since=whole_in(fields, "unbroken_since"))
             notes.retried_at, notes.keys = whole_in(fields, "retried_at"), fields.get("keys", [])
@@ -79,7 +89,7 @@ def notes_of(log: Log, run: Run) -> Notes:
 def attempts_in_lineage(log: Log, run: Run) -> list[dict[str, Any]]:
     """The attempts of the run, or else those of its nearest ancestor that has any."""
     for rid in (run.rid, *run.ancestors):
-        if attempts := fields_in(log.runs.notes(rid)).get("attempts"):
+        if attempts := fields_in(_text_of(log, run, rid)).get("attempts"):
             return list(map(dict, attempts))
     return []
 
@@ -93,7 +103,7 @@ def changing_notes(session: Session, run: Run) -> Iterator[Notes]:
         del notes.attempts[:-_MAX_ATTEMPTS]
         notes.stderr = dict(list(notes.stderr.items())[-_MAX_STDERRS:])
         text = dumps(vars(notes)).encode(errors="backslashreplace").decode()
-        log.runs.set_notes(run.rid, session.settings.redacted(text))
+        log.runs.set_notes(run.rid, with_checksum(session.settings.redacted(text)))
 
 
 def children_of(log: Log, notes: Notes) -> Iterator[tuple[str, Run]]:

@@ -5,7 +5,16 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import UNREADABLE, Error, InvalidError, NotFoundError, StorageError, UnauthorizedError
+from activegraph_cli.errors import (
+    UNREADABLE,
+    DamagedError,
+    Error,
+    InvalidError,
+    NotFoundError,
+    StorageError,
+    UnauthorizedError,
+)
+from activegraph_cli.log.checksum import key_digests
 from activegraph_cli.log.model import CHAIN_START
 from activegraph_cli.log.sqlite import archived
 from activegraph_cli.log.sqlite.archive_cache import Cache
@@ -30,6 +39,7 @@ if TYPE_CHECKING:
 
 _MAX_PROBLEMS_PER_SEGMENT = 20
 _MALFORMED = "SELECT rid, seq FROM run_events WHERE NOT json_valid(payload, 10) OR NOT json_valid(ctx, 10) LIMIT 1"
+_KEYS = "SELECT run_id, json(tags), env ->> 'keys' FROM runs WHERE env ->> 'keys' IS NOT NULL"
 _RUNS = """
 SELECT r.run_id, r.status, r.chain_seed, p.run_id, p.status FROM runs r LEFT JOIN runs p ON p.rid = r.parent_rid
 WHERE r.seg_id = ? AND r.status <> 'purged' ORDER BY r.rid"""
@@ -118,6 +128,10 @@ class Audit:
         found: list[Problem] = []
         if catalog.one("PRAGMA foreign_key_check"):
             found.append({"kind": "catalog", "message": f"{catalog.path} has lost a run's parent or segment"})
+        for run_id, tags, digests in catalog.rows(_KEYS):
+            if digests != key_digests(tags):
+                message = f"{catalog.path} is damaged in the key of run {run_id}"
+                found.append({"kind": "catalog", "run": run_id, "message": message})
         for seg_id in self._files.in_states(*states):
             self._segments += 1
             if self._segment_problems(seg_id):
@@ -158,7 +172,9 @@ class Audit:
             yield {"kind": "integrity", "message": f"{path} is damaged: {fault}"}
             return
         if found := segment.one(_MALFORMED):  # SQLite's own check looks only at the start of a value
-            yield {"kind": "integrity", "message": f"{path} is damaged: seq {found[1]} of rid {found[0]} is no JSON"}
+            run_id = files.catalog.value("SELECT run_id FROM runs WHERE rid = ?", found[0])
+            message = f"{path} is damaged: seq {found[1]} of run {run_id} is no JSON"
+            yield {"kind": "integrity", "run": run_id, "seq": found[1], "message": message}
             return
         rid = -1
         while (rid := segment.value("SELECT min(rid) FROM run_events WHERE rid > ?", rid)) is not None:
@@ -168,8 +184,9 @@ class Audit:
             run = self._log.runs.get(run_id, alone=True)
             try:
                 notes_of(self._log, run)
-            except UNREADABLE:
-                yield {"kind": "catalog", "message": f"{files.catalog.path} is damaged in the notes of run {run_id}"}
+            except (DamagedError, *UNREADABLE):
+                message = f"{files.catalog.path} is damaged in the notes of run {run_id}"
+                yield {"kind": "catalog", "run": run_id, "message": message}
             if bad := self._run_fault(run, *listed):
                 seq, kind = bad
                 yield {"kind": kind, "run": run_id, "seq": seq, "message": f"run {run_id}: seq {seq} {FAULTS[kind]}"}

@@ -6,9 +6,10 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.db import scratch
-from activegraph_cli.errors import Error, InvalidError, require_extra
+from activegraph_cli.errors import UNREADABLE, DamagedError, Error, InvalidError, require_extra
 from activegraph_cli.log.model import CHAIN_START
 from activegraph_cli.log.verify import FAULTS, first_fault, writer_of
+from activegraph_cli.steps.notes import notes_of
 from activegraph_cli.upkeep import retention
 from activegraph_cli.upkeep.projection_audit import projection_problems
 
@@ -66,6 +67,10 @@ def verify_runs(session: Session, require_chain: bool) -> dict[str, object]:
                 (log.events.at(writer_of(log, entry.id, after), after).chain if after else None) or CHAIN_START,
                 entry.chain_seed or CHAIN_START,
             )
+            try:
+                notes_of(log, run)
+            except (DamagedError, *UNREADABLE):
+                problems.append({"run": run.id, "kind": "catalog", "message": f"the notes of run {run.id} are damaged"})
             chain = "required" if require_chain else "optional"
             if fault := first_fault(log, run, session.caller.progress, chain, after, seeds):
                 message = f"run {run.id}: seq {fault[0]} {FAULTS[fault[1]]}"

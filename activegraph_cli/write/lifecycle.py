@@ -10,6 +10,7 @@ from activegraph_cli.build_id import build_id
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import BusyError, InvalidError, PurgedError, StorageError
 from activegraph_cli.jsontext import Raw, dumps, fields_in, parse
+from activegraph_cli.log.checksum import key_digests
 from activegraph_cli.log.draft import Draft, check_size, parse_json
 from activegraph_cli.log.model import APPROVAL_REQUIRED, CHAIN_START, not_live
 
@@ -46,6 +47,8 @@ def _description(session: Session, goal: str, tags: str | None) -> tuple[str, st
         "sqlite": sqlite.sqlite_version,
         "python": sys.version.split()[0],
     }
+    if keys := key_digests(tags):
+        env["keys"] = keys
     return goal, tags, dumps(env)
 
 
@@ -54,6 +57,19 @@ def start(session: Session, goal: str, tags: str | None, run_id: str | None = No
     started = Draft("run.started", dumps({"goal": goal}))
     return session.open_log(create=True).runs.start(
         *described, lambda run: _writer(session, run).write_runtime_event(started), run_id
+    )
+
+
+def start_for_script(session: Session, goal: str, tags: str | None) -> Run:
+    """Start a run for `exec`. It is chained unless AG_CHAIN is 0, so that a resume can check every payload."""
+    from activegraph_cli.log.append import Appender
+    from activegraph_cli.log.spool import Spool
+
+    log, described = session.open_log(create=True), _description(session, goal, tags)
+    started = Spool(session.folder, [Draft("run.started", session.settings.redacted(dumps({"goal": goal})))])
+    is_chained = session.environment.get("AG_CHAIN") != "0"
+    return log.runs.start(
+        *described, lambda run: Appender(log, run, session.folder, is_chained, session.warn).append(started)
     )
 
 

@@ -251,7 +251,7 @@ def test_doctor_reports_a_schema_that_is_no_text(ag, run):
 def test_damaged_notes_are_named(ag):
     ag("exec", "--key", "k", "--", "true")
     replace_bytes(ag.store / "ag-catalog.db", b'"retried_at":', b'"retried_at";')
-    assert "ag-catalog.db is damaged" in ag("show", status=5).message
+    assert "its notes do not match" in ag("show", status=5).message
     assert ag("verify", "--all", status=1).json["problems"][0]["kind"] == "catalog"
 
 

@@ -6,6 +6,7 @@ from itertools import chain, starmap
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import DamagedError, NotFoundError
+from activegraph_cli.log.checksum import intact_call_event, intact_fields, with_intact_ctx
 from activegraph_cli.log.model import END, VALUE, Event
 from activegraph_cli.log.postgres.schema import IS_RESPONSE, TYPED_SEQ
 
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
 
 _COLUMNS = "seq, type, actor, caused_by, payload, ctx, hash, req_hash, chain, ts_ms"
 _AS_BYTES = "convert_to({}, 'UTF8')"
-_STORED_COLUMNS = f"seq, type, caused_by, hash, chain, body_hash, {_AS_BYTES.format('payload')}"
+_STORED_COLUMNS = (
+    "seq, type, actor, caused_by, split_part(idem, ' ', 1), hash, chain, body_hash,"
+    f" {_AS_BYTES.format('ctx')}, {_AS_BYTES.format('payload')}"
+)
 _FIELD_COLUMNS = (
     "seq, type, actor, caused_by, ts_ms, split_part(idem, ' ', 1), model, tool, hash, req_hash, chain,"
     f" {_AS_BYTES.format('ctx')}, {_AS_BYTES.format('payload')}"
@@ -67,12 +71,12 @@ class PostgresEvents:
         self, run: Run, after: int = 0, until: int = END, types: Collection[str] | None = None, actor: str | None = None
     ) -> Iterator[list[Event]]:
         for page in self._pages(run, run.slices_in(after, min(until, self.head(run))), _COLUMNS, types, actor):
-            yield list(starmap(Event, page))
+            yield with_intact_ctx(run.id, list(starmap(Event, page)))
 
     def at(self, run: Run, seq: int) -> Event:
         for part in run.slices_in(seq - 1, min(seq, run.horizon)):
             if row := self._server.one(f"SELECT {_COLUMNS} FROM ag_events WHERE rid = %s AND seq = %s", part.rid, seq):
-                return Event(*row)
+                return with_intact_ctx(run.id, [Event(*row)])[0]
         raise DamagedError(f"run {run.id} has lost seq {seq}", hint=f"`active-graph verify --run {run.id}` checks it")
 
     def last(self, run: Run, types: Collection[str]) -> int:
@@ -90,13 +94,17 @@ class PostgresEvents:
         ts_ms: int | None = self._server.value("SELECT ts_ms FROM ag_events WHERE rid = %s AND seq = %s", rid, seq)
         return ts_ms
 
-    def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
-        return chain.from_iterable(self._pages(run, run.slices_in(after, self.head(run)), _STORED_COLUMNS))
+    def stored(self, run: Run, after: int, until: int) -> Iterator[StoredRow]:
+        return chain.from_iterable(self._pages(run, run.slices_in(after, until), _STORED_COLUMNS))
+
+    def first_misindexed(self, run: Run, after: int, until: int) -> None:
+        """Find nothing, since the server's pages are left to its own checksums."""
 
     def fields(self, run: Run, until: int, with_values: bool = True) -> Iterator[tuple[Any, ...]]:
         payload = "payload" if with_values else f"CASE type WHEN '{VALUE}' THEN '{{}}' ELSE payload END"
         columns = _FIELD_COLUMNS.replace("payload", payload)
-        return chain.from_iterable(self._pages(run, run.slices_in(0, until), columns))
+        pages = self._pages(run, run.slices_in(0, until), columns)
+        return (intact_fields(run.id, row) for page in pages for row in page)
 
     def responses_to(self, run: Run, requests: Collection[Event]) -> dict[int, int]:
         found: dict[int, int] = {}
@@ -127,16 +135,17 @@ class PostgresEvents:
             while row := self._server.one(
                 f"{sql} ORDER BY {TYPED_SEQ} DESC LIMIT 1", req_hash, part.rid, part.after, until
             ):
-                yield Event(*row)
+                yield intact_call_event(run.id, with_intact_ctx(run.id, [Event(*row)])[0])
                 until = row[0] - 1
 
     def cached_response(self, digest: bytes, by_request: bool) -> Event | None:
         column = "req_hash" if by_request else "hash"
         sql = (
-            f"SELECT {_COLUMNS} FROM ag_events WHERE {IS_RESPONSE} AND {column} = %s ORDER BY rid, {TYPED_SEQ} LIMIT 1"
+            f"SELECT (SELECT run_id FROM ag_runs WHERE rid = ag_events.rid), {_COLUMNS} FROM ag_events"
+            f" WHERE {IS_RESPONSE} AND {column} = %s ORDER BY rid, {TYPED_SEQ} LIMIT 1"
         )
         row = self._server.one(sql, digest)
-        return Event(*row) if row else None
+        return with_intact_ctx(row[0], [Event(*row[1:])])[0] if row else None
 
     def _pages(
         self,

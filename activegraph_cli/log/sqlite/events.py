@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import chain
 
 from activegraph_cli.errors import DamagedError, NotFoundError, damaged
+from activegraph_cli.log.checksum import intact_call_event, intact_fields, with_intact_ctx
 from activegraph_cli.log.model import END, TYPE_IDS, VALUE, Event
 from activegraph_cli.log.sqlite import vocabulary
 
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
 PAYLOAD = "coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref))"
 _COLUMNS = f"seq, tid, aid, caused_by, json(ctx), hash, req_hash, chain, ts_ms, json({PAYLOAD})"
 _AT = f"SELECT {_COLUMNS} FROM run_events WHERE rid = ? AND seq = ?"
+_IDEM = "substr(idem, 1, instr(idem || ' ', ' ') - 1)"
+_IF_JSON = "CASE WHEN json_valid({0}, 9) THEN CAST(json({0}) AS BLOB) WHEN {0} IS NOT NULL THEN x'' END"
 _STORED_COLUMNS = (
-    f"seq, tid, caused_by, hash, chain, body_ref, (SELECT CASE WHEN json_valid(found, 9) THEN CAST(json(found) AS BLOB)"
-    f" WHEN found IS NOT NULL THEN x'' END FROM (SELECT {PAYLOAD} AS found))"
+    f"seq, tid, aid, caused_by, {_IDEM}, hash, chain, body_ref, {_IF_JSON.format('ctx')},"
+    f" (SELECT {_IF_JSON.format('found')} FROM (SELECT {PAYLOAD} AS found))"
 )
 _FIELD_COLUMNS = (
-    "seq, tid, aid, caused_by, ts_ms, substr(idem, 1, instr(idem || ' ', ' ') - 1), model, tool_name, hash, req_hash,"
+    f"seq, tid, aid, caused_by, ts_ms, {_IDEM}, model, tool_name, hash, req_hash,"
     f" chain, CAST(json(ctx) AS BLOB), CAST(json({PAYLOAD}) AS BLOB)"
 )
 _FIELD_COLUMNS_WITHOUT_VALUES = _FIELD_COLUMNS.replace(
@@ -73,7 +76,7 @@ class SqliteEvents:
             return
         for part in slices:
             for page in self._pages(run, part, _COLUMNS, condition):
-                events = self._events(part.segment, page)
+                events = self._events(part.run_id, part.segment, page)
                 if types is not None and not {event.type for event in events}.issubset(types):
                     raise damaged(self._files.path(part.segment), "an event's type differs from its index")
                 yield events
@@ -82,7 +85,7 @@ class SqliteEvents:
         for part in run.slices:
             if part.after < seq <= min(part.until, run.horizon):
                 if rows := self._files.segment(part.segment).rows(_AT, part.rid, seq):
-                    return self._events(part.segment, rows)[0]
+                    return self._events(part.run_id, part.segment, rows)[0]
         if self._is_purged(run.rid):
             raise NotFoundError(f"run {run.id} was purged while it was being read")
         raise DamagedError(f"run {run.id} has lost seq {seq}", hint=f"`active-graph verify --run {run.id}` checks it")
@@ -110,17 +113,21 @@ class SqliteEvents:
         ts_ms: int | None = self._files.segment(segment).value(sql, rid, seq)
         return ts_ms
 
-    def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
-        for part in run.slices_in(after, self.head(run)):
+    def stored(self, run: Run, after: int, until: int) -> Iterator[StoredRow]:
+        for part in run.slices_in(after, until):
             for page in self._pages(run, part, _STORED_COLUMNS, _IN_SLICE):
-                for seq, tid, caused_by, digest, link, blob_hash, payload in page:
-                    yield seq, self.types[tid], caused_by, digest, link, blob_hash, payload
+                yield from self._named(page)
+
+    def first_misindexed(self, run: Run, after: int, until: int) -> int | None:
+        from activegraph_cli.log.sqlite.cross_check import first_misindexed
+
+        return first_misindexed(self._files, self.types, self.actors, run, after, until)
 
     def fields(self, run: Run, until: int, with_values: bool = True) -> Iterator[tuple[Any, ...]]:
         columns = _FIELD_COLUMNS if with_values else _FIELD_COLUMNS_WITHOUT_VALUES
         for part in run.slices_in(0, until):
             for page in self._pages(run, part, columns, _IN_SLICE):
-                yield from [(row[0], self.types[row[1]], self.actors[row[2]], *row[3:]) for row in page]
+                yield from [intact_fields(run.id, row) for row in self._named(page)]
 
     def responses_to(self, run: Run, requests: Collection[Event]) -> dict[int, int]:
         found: dict[int, int] = {}
@@ -149,7 +156,9 @@ class SqliteEvents:
         for part in reversed(run.slices_in(after, END)):
             until, segment = part.until, self._files.segment(part.segment)
             while seq := max(segment.value(newest, part.rid, part.after, until, tid, req_hash) or 0 for tid in (7, 9)):
-                yield self.at(run, seq)
+                if seq > until:  # or else this might never end
+                    raise damaged(segment.path, "its index of responses is out of order")
+                yield intact_call_event(run.id, self.at(run, seq))
                 until = seq - 1
 
     def cached_response(self, digest: bytes, by_request: bool) -> Event | None:
@@ -164,7 +173,9 @@ class SqliteEvents:
             while found := [row for tid in (7, 9) for row in segment.rows(first_of_tid, digest, tid, rid)]:
                 rid, seq = min(found)
                 if not self._is_purged(rid):
-                    return next(iter(self._events(seg_id, segment.rows(_AT, rid, seq))), None)
+                    run_id = self._files.catalog.value("SELECT run_id FROM runs WHERE rid = ?", rid)
+                    events = self._events(run_id, seg_id, segment.rows(_AT, rid, seq))
+                    return events[0] if events else None
             return None
 
         return next(filter(None, self._files.ask_each_segment(look_in)), None)
@@ -205,14 +216,19 @@ class SqliteEvents:
             after = page[-1][0]
             yield page
 
-    def _events(self, seg_id: int, page: list[Any]) -> list[Event]:
+    def _named(self, page: list[Any]) -> list[Any]:
+        """Rows that begin with a seq, a type and an actor, with names in the place of those two numbers."""
+        return [(row[0], self.types[row[1]], self.actors[row[2]], *row[3:]) for row in page]
+
+    def _events(self, run_id: str, seg_id: int, page: list[Any]) -> list[Event]:
         types, actors = self.types, self.actors
-        return [
+        events = [
             Event(
                 seq, types[tid], actors[aid], cause, payload or self._lost(seg_id, seq), ctx, digest, asked, link, ts_ms
             )
             for seq, tid, aid, cause, ctx, digest, asked, link, ts_ms, payload in page
         ]
+        return with_intact_ctx(run_id, events)
 
     def _lost(self, seg_id: int, seq: int) -> str:
         raise DamagedError(f"cannot open {self._files.path(seg_id)}: the payload of seq {seq} is missing")
