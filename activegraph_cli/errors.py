@@ -124,6 +124,10 @@ def damaged(what: str, how: str) -> DamagedError:
     return DamagedError(f"{what} is damaged: {how}", hint=DAMAGE_HINT)
 
 
+def damaged_event(run_id: str, seq: int, fault: str) -> DamagedError:
+    return damaged(f"run {run_id}", f"seq {seq} {fault}")
+
+
 def with_status(status: int) -> type[Error]:
     """The kind of error that has this exit status."""
     return next((kind for kind in BY_STATUS if kind.status == status), Error)

@@ -11,8 +11,11 @@ from activegraph_cli.log.model import END, Event, Run
 from activegraph_cli.log.run_record import RunRecord
 from activegraph_cli.log.usage import Usage
 
-# seq, type, caused_by, hash, chain, the hash that the payload is filed under, the payload if it can be read
-StoredRow: TypeAlias = tuple[int, str, int | None, bytes | None, bytes | None, bytes | None, bytes | None]
+# seq, type, actor, caused_by, idem, hash, chain, the hash that the payload is filed under, ctx with its checksum, and
+# the payload. The last two are empty if they are no JSON.
+StoredRow: TypeAlias = tuple[
+    int, str, str, int | None, str | None, bytes | None, bytes | None, bytes | None, bytes | None, bytes | None
+]
 # name, event type, pattern, where, absent, argv as JSON, enabled
 BehaviorRow: TypeAlias = tuple[str, str, str, str, str, str, int]
 
@@ -81,6 +84,9 @@ class Runs(Protocol):
         That of an archived run also has `cost_usd`, so that listing runs fetches nothing.
         """
 
+    def require_key_intact(self, tag: str, digest: str) -> None:
+        """Raise DamagedError if `summaries` could miss a run that was given this key. `digest` is its `key_digest`."""
+
     def summary(self, run: Run) -> dict[str, Any]: ...
 
     def start(
@@ -130,8 +136,11 @@ class Events(Protocol):
 
     def time_at(self, rid: int, segment: int, seq: int) -> int | None: ...
 
-    def stored(self, run: Run, after: int = 0) -> Iterator[StoredRow]:
+    def stored(self, run: Run, after: int, until: int) -> Iterator[StoredRow]:
         """The lineage as it lies in the store, damage included."""
+
+    def first_misindexed(self, run: Run, after: int, until: int) -> int | None:
+        """The first of these seqs at which the events and the indexes that find them disagree, as only damage can."""
 
     def fields(self, run: Run, until: int, with_values: bool = True) -> Iterator[tuple[Any, ...]]:
         """Of each event: seq, type, actor, caused_by, ts_ms, idem, model, tool, hash, req_hash, chain, ctx, payload.
@@ -145,7 +154,7 @@ class Events(Protocol):
         """
 
     def responses(self, run: Run, req_hash: bytes, after: int = 0, without_failures: bool = False) -> Iterator[Event]:
-        """The lineage's responses to a request, newest first.
+        """The lineage's responses to a request, newest first, each checked against its hash.
 
         `without_failures` leaves out, at little cost, most of those whose `exit` is not 0 and that have no `ok_exit`.
         """

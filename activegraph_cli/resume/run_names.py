@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import InvalidError, NotFoundError, quoted
 from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.log.checksum import key_digest
 from activegraph_cli.log.draft import parse_json
 from activegraph_cli.log.validate import KEY_PREFIX, LAST
 from activegraph_cli.steps.notes import changing_notes, notes_of
@@ -40,6 +41,7 @@ def keys_in(tags: str) -> list[str]:
 
 def run_of_key(log: Log, tag: str) -> Run | None:
     """The run of a key: the last fork that took it, or else the oldest run with its tag, since imports keep tags."""
+    log.runs.require_key_intact(tag, key_digest(tag))
     run = None
     for summary in log.runs.summaries(None, tag, newest_first=True):
         run = log.runs.get(summary["run"])

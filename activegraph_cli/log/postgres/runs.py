@@ -91,6 +91,9 @@ class PostgresRuns:
     def summaries(self, status: str | None, tag: str | None, newest_first: bool = False) -> Iterator[dict[str, Any]]:
         return map(_summary, self._listed(status, tag, newest_first))
 
+    def require_key_intact(self, tag: str, digest: str) -> None:
+        """Do nothing, since the server's pages are left to its own checksums."""
+
     def summary(self, run: Run) -> dict[str, Any]:
         return _summary(self._server.one(_PAGE.format("", ""), run.rid, run.rid, None))
 

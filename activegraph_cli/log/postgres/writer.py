@@ -9,6 +9,7 @@ from activegraph_cli.errors import InvalidError, MovedError, NotFoundError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import parse
 from activegraph_cli.log.blobs import blob_of
+from activegraph_cli.log.checksum import ctx_to_store
 from activegraph_cli.log.model import END, now_ms
 from activegraph_cli.log.postgres.schema import TYPED_SEQ
 from activegraph_cli.log.usage import figures_in
@@ -142,9 +143,9 @@ class PostgresWriter:
             self._recent_keys[draft.idem] = seq
         blob_hash = (digest or sha3(payload.encode())) if blob_of(type, payload, self._blob_min) else None
         kind, n = (_indexed(index_entry[0]), index_entry[1]) if index_entry else (None, None)
-        figures = figures_in(draft.ctx)
+        figures, ctx = figures_in(draft.ctx), ctx_to_store(draft, caused_by, bool(digest or chain))
         self._rows.append(
-            (self._run.rid, seq, ts_ms, caused_by, type, draft.actor, payload, draft.ctx, draft.idem, model, tool,
+            (self._run.rid, seq, ts_ms, caused_by, type, draft.actor, payload, ctx, draft.idem, model, tool,
              digest, req_hash, chain, blob_hash, kind, n, figures.cost_usd, figures.tokens, figures.dur_ms)
         )  # fmt: skip
         has_ended = type == "run.ended"

@@ -37,12 +37,16 @@ SELECT seq, CASE tid WHEN {TYPE_IDS["run.ended"]} THEN
   coalesce(payload, (SELECT body FROM blobs WHERE blobs.hash = body_ref)) ->> '$.status' END, ts_ms, chain
 FROM run_events WHERE rid = ? ORDER BY seq DESC LIMIT 1"""
 _ENTRIES = """
-SELECT r.rid, r.seg_id, r.run_id, p.run_id, r.fork_seq, r.goal, json(r.tags), json(r.env), r.status, r.started_ms,
-  r.ended_ms, r.chain_seed
+SELECT r.rid, r.seg_id, r.run_id, p.run_id, r.fork_seq, r.goal, json(r.tags), json_remove(r.env, '$.notes'),
+  r.status, r.started_ms, r.ended_ms, r.chain_seed
 FROM runs r LEFT JOIN runs p ON p.rid = r.parent_rid ORDER BY r.rid"""
 _ADOPT = """
 INSERT INTO runs (seg_id, run_id, parent_rid, fork_seq, goal, tags, env, status, started_ms, ended_ms, chain_seed)
 VALUES (?, ?, (SELECT rid FROM runs WHERE run_id = ?), ?, ?, jsonb(?), jsonb(?), ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+# A run's env says that it has notes, or else damage to their key would look like a run without any.
+_NOTES = "SELECT (SELECT value FROM config WHERE key = ?), run_id, env ->> 'notes' FROM runs WHERE rid = ?"
+_HAS_NOTES = """
+UPDATE runs SET env = jsonb_set(env, '$.notes', 1) WHERE rid = ? AND status <> 'purged' AND env ->> 'notes' IS NULL"""
 _FIRST_PAGE_RUNS, _PAGE_RUNS = 16, 500
 
 
@@ -86,13 +90,17 @@ class SqliteRuns:
         return goal, Raw(tags)
 
     def notes(self, rid: int) -> str | None:
-        text: str | None = self._files.catalog.value("SELECT value FROM config WHERE key = ?", f"{NOTES_KEY}{rid}")
+        text: str | None
+        text, run_id, has_notes = self._files.catalog.one(_NOTES, f"{NOTES_KEY}{rid}", rid) or (None, "", False)
+        if has_notes and not text:
+            raise damaged(self._files.catalog.path, f"it has lost the notes of run {run_id}")
         return text
 
     def set_notes(self, rid: int, text: str) -> None:
         sql = "INSERT OR REPLACE INTO config SELECT ?, ? FROM runs WHERE rid = ? AND status <> 'purged'"
         with self._files.changing_catalog() as catalog:
             catalog.run(sql, f"{NOTES_KEY}{rid}", text, rid)
+            catalog.run(_HAS_NOTES, rid)
 
     def summaries(self, status: str | None, tag: str | None, newest_first: bool = False) -> Iterator[dict[str, Any]]:
         # A short first page, since whoever begins with the newest mostly wants few.
@@ -103,6 +111,11 @@ class SqliteRuns:
             yield from (summary for summary in map(self._summary, page) if status in (None, summary["status"]))
             low, high = (low, page[-1][0] - 1) if newest_first else (page[-1][0] + 1, high)
             size = _PAGE_RUNS
+
+    def require_key_intact(self, tag: str, digest: str) -> None:
+        from activegraph_cli.log.sqlite.cross_check import require_key_intact
+
+        require_key_intact(self._files, tag, digest)
 
     def summary(self, run: Run) -> dict[str, Any]:
         return self._summary(self._files.catalog.one(_SUMMARIES, run.rid, None, None, run.rid))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from activegraph_cli.errors import InvalidError, MovedError, NotFoundError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.log.blobs import blob_of
+from activegraph_cli.log.checksum import ctx_to_store
 from activegraph_cli.log.model import END, TYPE_IDS, now_ms
 from activegraph_cli.log.sqlite.inserts import Inserts
 
@@ -115,10 +116,11 @@ class SqliteWriter:
         if blob := blob_of(draft.type, payload, self._blob_min):
             self._inserts.add_blob(blob_hash := digest or sha3(payload.encode()), blob)
         self.end = None if tid == _ENDED else (seq, chain)
+        ctx = draft.ctx and ctx_to_store(draft, caused_by, bool(digest or chain))
         kind, n = index_entry or _NOT_INDEXED
         self._inserts.add(
             (self._run.rid, seq, tid, aid, caused_by or _NULL, _NULL if blob_hash else payload, blob_hash or _NULL,
-             draft.ctx or _NULL, digest or _NULL, chain or _NULL, draft.idem or _NULL, tool, model, req_hash or _NULL,
+             ctx or _NULL, digest or _NULL, chain or _NULL, draft.idem or _NULL, tool, model, req_hash or _NULL,
              kind, n, draft.verbatim[0] if draft.verbatim else self._now_ms)
         )  # fmt: skip
 
