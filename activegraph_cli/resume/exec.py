@@ -18,6 +18,7 @@ from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import label_of
 from activegraph_cli.log.model import PROPOSED, now_ms
+from activegraph_cli.log.verify import require_intact
 from activegraph_cli.process.capture import TIMED_OUT
 from activegraph_cli.process.script import Script, watching
 from activegraph_cli.resume.run_names import run_of_key, tag_of
@@ -107,9 +108,9 @@ def _child_run(session: Session, parent: Run, name: str, options: ExecOptions) -
 def _found_or_started(session: Session, options: ExecOptions) -> Run:
     log, tags = session.open_log(create=True), tags_for(session, options.key)
     if not options.key:
-        return lifecycle.start(session, options.goal, None)
+        return lifecycle.start_for_script(session, options.goal, None)
     with log.naming_runs():
-        return run_of_key(log, tag_of(session, options.key)) or lifecycle.start(session, options.goal, tags)
+        return run_of_key(log, tag_of(session, options.key)) or lifecycle.start_for_script(session, options.goal, tags)
 
 
 def _resumable(session: Session, run_id: str) -> Run | None:
@@ -150,6 +151,7 @@ def _attempt(
         if status == "done" or (options.key and status != "live"):
             return None
         lifecycle.require_live(session, run)
+        require_intact(log, run)
         layout.remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (layout.ATTEMPT_PREFIX,))
         lifecycle.require_approvals(session, run, approvals)
         name = os.urandom(6).hex()

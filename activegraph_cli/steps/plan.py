@@ -14,6 +14,7 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import ANSWER
+from activegraph_cli.log.verify import require_intact
 from activegraph_cli.steps import failures
 from activegraph_cli.steps.attempt import NewAttempt, emit_name
 from activegraph_cli.steps.history import History, clock_readings
@@ -101,6 +102,8 @@ class _Plan:
         """Read the calls of the firing's earlier tries."""
         events = self._session.log.events
         for (seq, state), (following, _) in zip(states, [*states[1:], (END, "")], strict=True):
+            if state == "started":
+                require_intact(self._session.log, self._run, seq - 1, following)
             # All that lies between two tries is read for its responses, which may come after their try is over.
             types = ("behavior.started", *REQUESTS, *RESPONSES, PROPOSED) if state == "started" else RESPONSES
             for event, firing, _ in self._history.walk(events.read(self._run, seq - 1, following - 1, types)):
