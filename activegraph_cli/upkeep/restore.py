@@ -51,6 +51,8 @@ def restore(session: Session, src: str, force: bool, archive_to: address.Address
                 left_behind = _archives_of(folder) - _archives_of(staged)
                 orphans.note(folder, left_behind)
                 swap.commit(folder, staged, names, timeout_s, lambda: _require_room(folder, force))
+                # A resume would take what a killed attempt knows of the replaced store for a sign of lost events.
+                layout.remove_scratch_files(folder, lambda _: True, (layout.ATTEMPT_PREFIX,))
     finally:
         if is_new:
             with suppress(OSError):

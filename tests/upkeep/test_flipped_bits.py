@@ -1,9 +1,11 @@
 """After one flipped bit, a resume does what it would have done, or reports the damage before it does anything."""
 
 import collections
+import json
 import os
 import random
 import shutil
+import sys
 
 import pytest
 from support.scale import sized
@@ -21,6 +23,14 @@ active-graph call --name mail --once -- sh -c 'echo mailed >>ledger; echo sent' 
 active-graph call --name list -- sh -c 'echo listed >>ledger; seq 300'
 test -e go
 active-graph call --name close --once -- sh -c 'echo closed >>ledger'
+"""
+AGENT = """
+import subprocess
+from activegraph_cli import step
+
+subprocess.run(["active-graph", "emit", "--type", "x.bill", "--payload", '{"amount":"EUR100"}'], check=True)
+step(name="cities")(lambda: "Oslo " * 300)()
+raise SystemExit(1)
 """
 RESUME = ("exec", "--key", "bill-7", "--", "sh", "script.sh")
 # A damaged file, and a changed schema.
@@ -64,7 +74,7 @@ def pages_of(path):
 
 
 def flip_in(ag, name, table, text, offset=-1):
-    """Flip the lowest bit of one byte of a text, wherever a table or an index holds it last."""
+    """Flip the lowest bit of one byte of a text, at its first place in the page of a table or an index."""
     page = pages_of(ag.store / name)[table]
     start = (ag.store / name).read_bytes().index(text, page.start, page.stop)
     flip(ag.store / name, start + offset % len(text))
@@ -110,3 +120,149 @@ def test_no_flipped_bit_changes_what_a_resume_does(ag, half_done):
 
 def last_seq(ag, run):
     return len(ag("events", "--run", run, status=None).lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "text", "offset", "said"),
+    [
+        (SEGMENT, "run_events", b"EUR100", -1, "seq 2 breaks the hash chain"),
+        (SEGMENT, "run_events", b"sent\\n", 0, "seq 7 does not match its hash"),
+        (SEGMENT, "run_events", b"in_call", -1, "seq 4 does not match the checksum"),
+        (SEGMENT, "run_events", b"step:", 0, "seq 4 is not as the store's indexes list it"),
+        (SEGMENT, "idx_re_idem", b"step:", -1, "seq 2 is not as the store's indexes list it"),
+        (SEGMENT, "blobs", b"299", -1, "does not match its hash"),
+        (CATALOG, "runs", b"bill-7", 0, "can no longer be found by its key"),
+        (CATALOG, "config", b"day-[0-9]", 0, "its notes do not match"),
+        (CATALOG, "config", b"~notes:2", 1, "lost the notes"),
+    ],
+)
+def test_a_resume_and_verify_name_the_damage(ag, half_done, name, table, text, offset, said):
+    flip_in(ag, name, table, text, offset)
+    message = ag(*RESUME, status=5).message
+    assert (said in message, half_done in message, ledger(ag)) == (True, True, []), message
+    ag("verify", "--all", status=1)
+
+
+@pytest.mark.parametrize(("name", "table"), [(SEGMENT, "run_events"), (CATALOG, "runs")])
+def test_a_page_that_has_lost_its_last_rows_is_not_taken_for_a_shorter_history(ag, name, table):
+    ag("exec", "--key", "k", "--", "sh", "-c", '"$@"; false', "-", "active-graph", *PAY, status=1)
+    # The fifth byte of a page is the low one of its number of rows, which is 3 for the events and 1 for the runs.
+    flip(ag.store / name, pages_of(ag.store / name)[table][4], bit=int(name == SEGMENT))
+    ag("exec", "--key", "k", "--", "active-graph", *PAY, status=5)
+    assert ledger(ag) == ["paid"]
+
+
+def killed_after_paying(ag):
+    """The arguments of an `exec` that has been killed, so that its commits are still in the WALs."""
+    script = '"$@" && { test -e go || kill -9 $PPID; }'
+    line = ("exec", "--key", "k", "--", "sh", "-c", script, "-", "active-graph", *PAY)
+    ag(*line, status=-9)
+    (ag.cwd / "go").touch()
+    return line
+
+
+@pytest.mark.parametrize(("name", "text"), [(SEGMENT, b"ledger"), (CATALOG, b"key:k"), (CATALOG, b"~notes:")])
+def test_commits_that_a_damaged_wal_has_dropped_are_missed(ag, name, text):
+    line, wal = killed_after_paying(ag), ag.store / f"{name}-wal"
+    flip(wal, wal.read_bytes().index(text))
+    for _ in range(2):
+        assert "is damaged" in ag(*line, status=5).message
+    assert ledger(ag) == ["paid"]
+
+
+def test_a_killed_attempt_says_nothing_of_a_store_that_was_restored(ag):
+    ag("exec", "--key", "k", "--", "false", status=1)
+    ag("backup", "kept")
+    line = killed_after_paying(ag)
+    ag("restore", "--force", "kept")
+    ag(*line)
+    assert ledger(ag) == ["paid", "paid"]
+
+
+@pytest.mark.parametrize(
+    ("table", "text", "status"),
+    [
+        ("run_events", b"exit\x130", 5),
+        ("run_events", b"Gcall", 5),
+        ("idx_re_reqhash", None, 0),
+        ("idx_re_idem", None, 0),
+    ],
+)
+def test_a_lone_call_is_not_made_again(ag, run, table, text, status):
+    ag(*PAY)
+    if text:
+        flip_in(ag, SEGMENT, table, text)
+    else:
+        flip(ag.store / SEGMENT, pages_of(ag.store / SEGMENT)[table][-12])
+    assert (ag(*PAY, status=status).out, ledger(ag)) == ("" if status else "receipt\n", ["paid"])
+
+
+def test_a_firing_does_not_make_a_call_again(ag, run):
+    ag(
+        "behavior-add",
+        "--name",
+        "b",
+        "--on",
+        "x.due",
+        "--",
+        "sh",
+        "-c",
+        '"$@" >&2; test -e go',
+        "-",
+        "active-graph",
+        *PAY,
+    )
+    ag.emit("x.due")
+    ag("react", status=None)
+    flip_in(ag, SEGMENT, "run_events", b"exit\x130")
+    (ag.cwd / "go").touch()
+    assert "does not match its hash" in ag("react", "--retry-failed", status=5).message
+    assert ledger(ag) == ["paid"]
+
+
+@pytest.mark.usefixtures("on_each")
+def test_the_runs_of_exec_and_their_forks_are_chained_unless_that_is_turned_off(ag):
+    for chain, status in (("", 0), ("0", 1)):
+        ag("exec", "--", "active-graph", *PAY, env={"AG_CHAIN": chain})
+        run = ag("runs").lines[-1]["run"]
+        ag.emit("x.a", {}, "--run", fork := ag.fork(run, 3))
+        ag("verify", "--chain", "--run", run, status=status)
+        ag("verify", "--chain", "--run", fork, status=status)
+    assert "~sum" not in ag("events", "--run", run).out + ag("export", "--run", run).out
+
+
+@pytest.mark.parametrize("backend", ["sqlite", pytest.param("postgresql", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    ("chain", "column", "old", "new", "kind"),
+    [
+        ("", "payload", "EUR100", "EUR900", "chain"),
+        ("", "ctx", '"call"', '"ball"', "ctx"),
+        ("0", "payload", "Oslo", "Osln", "value"),
+    ],
+)
+def test_verify_and_a_resume_name_the_run_and_the_seq(ag, request, backend, chain, column, old, new, kind):
+    if backend == "postgresql":
+        ag.env["AG_URL"] = request.getfixturevalue("postgres").new_store()
+    (ag.cwd / "agent.py").write_text(AGENT)
+    line = ("exec", "--key", "k", "--", sys.executable, "agent.py")
+    ag(*line, status=1, env={"AG_CHAIN": chain})
+    run = ag("runs").json["run"]
+    seq = next(event["seq"] for event in ag.events("--run", run) if old in json.dumps(event[column]))
+    if backend == "sqlite":
+        ag.sql(
+            SEGMENT,
+            f"UPDATE run_events SET {column} = jsonb(replace(json({column}), ?, ?)) WHERE seq = {seq}",
+            old,
+            new,
+        )
+    else:
+        import psycopg
+
+        with psycopg.connect(ag.env["AG_URL"]) as connection:
+            connection.execute(
+                f"UPDATE ag_events SET {column} = replace({column}, %s, %s) WHERE seq = {seq}", (old, new)
+            )
+    assert ag("verify", "--run", run, status=1).json["first_bad"] == {"seq": seq, "kind": kind}
+    (problem,) = ag("verify", "--all", status=1).json["problems"]
+    assert (problem["run"], problem["seq"], problem["kind"]) == (run, seq, kind)
+    assert f"run {run} is damaged: seq {seq} " in ag(*line, status=5).message

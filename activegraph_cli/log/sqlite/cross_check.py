@@ -45,7 +45,7 @@ SELECT (SELECT count(*) FROM runs NOT INDEXED) = (SELECT count(*) FROM runs INDE
 # The cheap search for the bytes comes first, so that few rows are parsed.
 _RUNS_OF_KEY = """
 SELECT run_id, EXISTS (SELECT 1 FROM json_each(tags) WHERE value = ?1)
-  AND rid IS (SELECT rid FROM runs WHERE run_id = r.run_id)
+  AND run_id IS (SELECT run_id FROM runs WHERE rid = (SELECT rid FROM runs WHERE run_id = r.run_id))
 FROM runs r WHERE instr(env, CAST(?2 AS BLOB)) AND instr(env ->> 'keys', ?2)"""
 
 
@@ -84,6 +84,10 @@ def _require_listed(files: Files, run: Run, part: Slice) -> None:
 def require_key_intact(files: Files, tag: str, digest: str) -> None:
     """What `Runs.require_key_intact` does."""
     catalog = files.catalog
+    # A run's row is committed before its first event, so the segment is asked first.
+    newest = files.segment(files.active_id()).value("SELECT max(rid) FROM run_events")
+    if newest and not catalog.one("SELECT 1 FROM runs WHERE rid >= ?", newest):
+        raise damaged(catalog.path, "it has lost its newest runs")
     if not catalog.value(_HAS_ALL_RUNS):
         raise damaged(catalog.path, "its list of runs differs from its index")
     for run_id, is_intact in catalog.rows(_RUNS_OF_KEY, tag, digest):
