@@ -21,6 +21,7 @@ from activegraph_cli.log.model import PROPOSED, now_ms
 from activegraph_cli.log.verify import require_intact
 from activegraph_cli.process.capture import TIMED_OUT
 from activegraph_cli.process.script import Script, watching
+from activegraph_cli.resume.lost_commits import require_no_lost_commits
 from activegraph_cli.resume.run_names import run_of_key, tag_of
 from activegraph_cli.resume.script import run_script, upstreams_of, variables_for
 from activegraph_cli.steps.answers import call_name
@@ -152,6 +153,7 @@ def _attempt(
             return None
         lifecycle.require_live(session, run)
         require_intact(log, run)
+        require_no_lost_commits(session, run)
         layout.remove_scratch_files(session.folder, lambda run_id: run_id == run.id, (layout.ATTEMPT_PREFIX,))
         lifecycle.require_approvals(session, run, approvals)
         name = os.urandom(6).hex()
