@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from activegraph_cli.errors import damaged_event
 from activegraph_cli.hashing import sha3
+from activegraph_cli.log import marks
 from activegraph_cli.log.checksum import checked_ctx
-from activegraph_cli.log.model import CHAIN_START, END, LABEL_FIELDS, VALUE
+from activegraph_cli.log.model import CHAIN_START, END, LABEL_FIELDS, REQUESTS, VALUE
 from activegraph_cli.log.values import fits_its_name
 
 TYPE_CHECKING = False
@@ -19,12 +20,15 @@ if TYPE_CHECKING:
     # A seq, and a key of FAULTS.
     Fault = tuple[int, str]
 
+_CALL_MARK = f'"{marks.CALL}":'.encode()
+_STEP_ID_CHARS = 32
 FAULTS = {
     "gap": "is missing",
     "blob": "has lost its payload",
     "hash": "does not match its hash",
     "cause": "names a cause that is not before it",
     "ctx": "does not match the checksum of its ctx",
+    "mark": "is a step's request that has lost its mark",
     "value": "is a value that does not match its name",
     "chain": "breaks the hash chain, or has none",
     "index": "is not as the store's indexes list it",
@@ -92,11 +96,21 @@ def first_fault(
             return seq, "cause"
         if ctx is not None and not checked_ctx(ctx.decode(errors="replace"), type, actor, caused_by):
             return seq, "ctx"
+        if ctx and type in REQUESTS and _has_lost_its_mark(type, ctx):
+            return seq, "mark"
         if type == VALUE and (rehash_values or not (link or filed_under)) and not fits_its_name(idem, payload):
             return seq, "value"
     if last_seq < head:
         return last_seq + 1, "gap"
     return broken_link
+
+
+def _has_lost_its_mark(type: str, ctx: bytes) -> bool:
+    """Whether a request has a step's id, but not the mark by which a resume knows it. Old runs have no checksums."""
+    if _CALL_MARK in ctx:
+        return False
+    found = marks.Marks(type, ctx.decode(errors="replace"))
+    return len(step_id := found.word(marks.STEP_ID)) == _STEP_ID_CHARS and not step_id.strip("0123456789abcdef")
 
 
 def _seeds_of_fork(log: Log, run: Run, seq: int) -> Links:

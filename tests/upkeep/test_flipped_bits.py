@@ -266,3 +266,10 @@ def test_verify_and_a_resume_name_the_run_and_the_seq(ag, request, backend, chai
     (problem,) = ag("verify", "--all", status=1).json["problems"]
     assert (problem["run"], problem["seq"], problem["kind"]) == (run, seq, kind)
     assert f"run {run} is damaged: seq {seq} " in ag(*line, status=5).message
+
+
+def test_a_request_that_was_stored_without_a_checksum_must_keep_its_mark(ag, half_done):
+    ag.sql(SEGMENT, """UPDATE run_events SET ctx = jsonb_remove(ctx, '$."~sum"')""")
+    ag("verify", "--all")
+    flip_in(ag, SEGMENT, "run_events", b"Gcall")
+    assert "has lost its mark" in ag(*RESUME, status=5).message
