@@ -273,3 +273,28 @@ def test_a_request_that_was_stored_without_a_checksum_must_keep_its_mark(ag, hal
     ag("verify", "--all")
     flip_in(ag, SEGMENT, "run_events", b"Gcall")
     assert "has lost its mark" in ag(*RESUME, status=5).message
+
+
+def test_a_chained_run_is_sound_wherever_it_is_taken(ag, half_done):
+    ag.emit("object.created", {"kind": "note"}, "--run", fork := ag.fork(half_done, 4))
+    ag("promote", fork)
+    ag("purge", "--run", fork)
+    ag(*RESUME)
+    ag("export", "--run", half_done, "-o", "run.jsonl")
+    ag("verify", "--chain", "--run", ag("import", "run.jsonl").json["run"])
+    ag("backup", "kept")
+    ag("copy", "--to", "copied")
+    for folder in ("store", "kept", "copied"):
+        ag("verify", "--all", "--dir", folder)
+        ag("verify", "--chain", "--run", "key:bill-7", "--dir", folder)
+
+
+def test_an_update_of_a_chained_recording_changes_only_the_step_and_the_closing_record(ag):
+    script = 'for word; do active-graph emit --type x.a --payload "{\\"word\\":\\"$word\\"}" >/dev/null; done'
+    ag("exec", "--", "sh", "-c", script, "-", "a", "b", "c", "d")
+    ag("export", "--run", "last", "-o", "run.jsonl")
+    before = set((ag.cwd / "run.jsonl").read_text().splitlines())
+    ag("check", "--update", "run.jsonl", "--", "sh", "-c", script, "-", "a", "x", "c", "d")
+    changed = [json.loads(line) for line in (ag.cwd / "run.jsonl").read_text().splitlines() if line not in before]
+    assert [line.get("payload") for line in changed] == [{"word": "x"}, None]
+    ag("verify", "--chain", "--run", ag("import", "run.jsonl").json["run"])
