@@ -24,8 +24,8 @@ REACTS = "exec_reacts"
 LEAD_MS = "lead_ms"
 # The readings of the clock that a pack's command made since the last step, by name.
 CLOCK = "exec_clock"
-# True if a signal had told the script to stop, so that the step is likely to be one that tidies up.
-SIGNALLED = "exec_signalled"
+# True if it may have been taken only because a signal had cut the script's work short, as in a trap or a `finally`.
+TIDYING = "exec_tidying"
 
 # On a call's request.
 # The number of the attempt that made it, or 0 outside any script or firing.
@@ -75,7 +75,7 @@ REACT, ROUND = "react", "round"
 # The options of the `react`, where they are not the defaults.
 JOBS, MAX_ROUNDS = "jobs", "max_rounds"
 
-_ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK, SIGNALLED))
+_ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK, TIDYING))
 _ON_REQUESTS = {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS, WORKER, ERRAND, BY_SCRIPT, SURROUNDED}
 _BY_TYPE = {
     **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS),

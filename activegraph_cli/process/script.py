@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.process.capture import shell_status, start_failure
 from activegraph_cli.process.pipes import GRACE_S, end_group, exchange, tethered
-from activegraph_cli.process.terminal import TerminalSharing, is_in_foreground
+from activegraph_cli.process.terminal import TerminalSharing
+from activegraph_cli.process.witness import Witness
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
@@ -68,14 +69,23 @@ class Script:
             if own_group:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, number)
-            elif number != signal.SIGINT or not is_in_foreground():  # there Ctrl-C has reached it already
+            # A second signal would cut off what the script does about the first.
+            elif not (witness and witness.has_seen_signal() and _is_in_our_group(process)):
                 process.send_signal(number)
 
         with ExitStack() as handlers:
+            witness = None if own_group else handlers.enter_context(Witness())
             for number in _STOPPING_SIGNALS:
                 if signal.getsignal(number) != signal.SIG_IGN:
                     handlers.callback(signal.signal, number, signal.signal(number, forward))
             yield
+
+
+def _is_in_our_group(process: subprocess.Popen[bytes]) -> bool:
+    try:
+        return os.getpgid(process.pid) == os.getpgrp()
+    except ProcessLookupError:
+        return False
 
 
 def _wait_for_group(process: subprocess.Popen[bytes]) -> None:

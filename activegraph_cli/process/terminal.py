@@ -11,11 +11,6 @@ if TYPE_CHECKING:
     import subprocess
 
 
-def is_in_foreground() -> bool:
-    """Whether this process's group has the terminal."""
-    return _foreground_group() == os.getpgrp()
-
-
 def _foreground_group() -> int | None:
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
@@ -68,7 +63,7 @@ class TerminalSharing:
             self._is_lent, self._is_wanted = False, True
             os.killpg(os.getpgrp(), signal.SIGTSTP)  # Ctrl-Z was meant for all too
         self._is_wanted |= bool(pid) and os.WSTOPSIG(status) in (signal.SIGTTIN, signal.SIGTTOU)
-        if self._is_wanted and is_in_foreground():
+        if self._is_wanted and _foreground_group() == os.getpgrp():
             _give_terminal_to(process.pid)
             self._is_lent, self._is_wanted = True, False
             os.killpg(process.pid, signal.SIGCONT)

@@ -53,6 +53,8 @@ class Terms:
         self.input: InheritedInput | None = None
         # A door sets this once the script has stopped waiting for the call, which then waits for no other.
         self.is_hurried = False
+        # A door clears this if it knows that the call is a worker's ordinary work, whatever signal has come.
+        self.may_be_tidying = True
 
     def has_input(self, response: Event, identity: Identity) -> bool:
         """Whether the call would read what the command of this response did."""
@@ -81,6 +83,8 @@ class Turn:
         self.step_id = ""
         self.marks: dict[str, object] = {}
         self.idem: str | None = None
+        # Whether a signal had told the script to stop before the call began, and so cannot have made it fail.
+        self.follows_signal = False
         # Whether the request names all of its surroundings. One that is taken over from the log may not.
         self.is_surrounded = request.kind in (COMMAND, FUNCTION)
         # Its identity without those, once that has been worked out.

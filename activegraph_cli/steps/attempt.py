@@ -265,7 +265,7 @@ class Attempt(Answers):
 
     def _emit_marks(self, began: float) -> dict[str, object]:
         """The marks of an emit. They say when its command `began` only if another step has been taken since."""
-        found = self._step_marks() | ({marks.SIGNALLED: True} if self.signal else {})
+        found = self._step_marks() | ({marks.TIDYING: True} if self.signal else {})
         if self._stepped_at() > began:
             found[marks.LEAD_MS] = int(1000 * (time.monotonic() - began))
         return found

@@ -91,6 +91,10 @@ class Call:
         self._stderr: StderrTail | None = None
 
     @property
+    def is_being_made(self) -> bool:
+        return self._lock is not None
+
+    @property
     def stderr(self) -> StderrTail:
         """What is added to this goes into the response's ctx, as far as there is room."""
         from activegraph_cli.process.stderr import StderrTail
@@ -161,10 +165,14 @@ class Call:
         finally:
             self.abandon()
 
+    def note_signal(self, number: int) -> None:
+        """A signal has told the script to stop, which may not have come by way of `exec`."""
+        self._answers.note_signal(number)
+
     def abandon(self, signal: int = 0) -> None:
         """Leave the call as if it had been killed, unless it has its response. `signal` is one that has cut it off."""
         if signal:
-            self._answers.note_signal(signal)
+            self.note_signal(signal)
         if self._lock:
             self._end(is_answered=False)
             self._note_stderr()

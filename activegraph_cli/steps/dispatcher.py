@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from activegraph_cli.process.held_signals import HeldSignals
+
 if TYPE_CHECKING:
     from collections.abc import Hashable
     from contextlib import AbstractContextManager
@@ -56,7 +58,7 @@ class Dispatcher:
 
     def add(self, job: Job[T]) -> Job[T]:
         """Have a job continued at once, even if it is waiting."""
-        with self._changed:
+        with HeldSignals(), self._changed:
             self._ready.append(job)
             self._changed.notify()
             if not self._is_running:

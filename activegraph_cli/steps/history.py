@@ -43,8 +43,8 @@ class RecordedCall:
     `attempt` is 0 outside any script or firing, and `fire_key` is empty outside a firing. `place` is its seq, or the
     place of the call that it renews. `outcome` is empty if it has no response. `is_settled` says that a person gave the
     response, in which case `replaced_seq` may be that of an earlier one. `killed_at` is the seq of an earlier try that
-    got no response. `errand` is that of the step's first try. It `is_in_place` unless other steps may have been taken
-    between the script's coming to it and this try. `state` is that field of a function's response.
+    got no response. It `is_in_place` unless the script may come to it at another point than this try had.
+    `state` is that field of a function's response.
     """
 
     seq: int
@@ -62,6 +62,7 @@ class RecordedCall:
     errand: str
     has_surroundings: bool
     is_in_place: bool = True
+    is_tidying: bool = False
     response_seq: int = 0
     response_ms: int = 0
     response_hash: bytes | None = None
@@ -196,12 +197,13 @@ class History:
             call.place, call.is_in_place = renewed.place, False
         if call.step_id:
             if last := self._by_step_id.get(call.step_id):
-                call.errand = last.errand
                 if not last.response_seq or last.is_settled:
                     call.killed_at, call.is_in_place = last.killed_at or last.seq, last.is_in_place
                 else:
                     call.is_in_place = last.is_in_place and last.attempt == call.attempt
             self._by_step_id[call.step_id] = call
+        call.is_tidying = marks.TIDYING in found
+        call.is_in_place &= not call.is_tidying
         self.calls[call.seq] = call
         if found.is_true(marks.BY_SCRIPT):
             self._by_script.add(call.seq)

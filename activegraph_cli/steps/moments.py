@@ -77,6 +77,9 @@ class SideBySide:
                 if len(rivals) > 1 and all(span.kind != moment.span.kind for span in rivals):
                     found.setdefault(moment.seq, rivals[0].seq)
                 rivals = []
+        for span in self._spans:
+            if span.call and span.call.is_tidying:  # it is left over whoever wins
+                found.pop(span.seq, None)
         return found
 
     def _join_to_unfinished(self) -> None:

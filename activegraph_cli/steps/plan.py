@@ -155,7 +155,8 @@ class _Plan:
         return alike.header | ({"needs_matching": True} if is_shared else {})
 
     def _add_span(self, event: Stored | Event, found: marks.Marks) -> None:
-        if marks.SIGNALLED not in found:
+        # A step that tidied up has no place in the script's order. But workers must not swap such steps either.
+        if marks.TIDYING not in found or marks.ERRAND in found:
             outer = self._history.made_by.get(event.seq)
             span = Span.of(event, found, self._history.calls.get(event.seq))
             self._spans[call_name(outer.identity) if outer else ""].append(span)

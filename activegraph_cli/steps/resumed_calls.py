@@ -138,8 +138,9 @@ class ResumedCalls(Attempt):
     def write_request(self, turn: Turn, writer: CallWriter) -> int:
         if "steps" in self.filled and (kept := self.database.rows(f"{_KEPT} ORDER BY seq", turn.identity)):
             turn.marks[marks.KEPT_FAILURES] = [seq for (seq,) in kept]
-        if self.signal:
-            turn.marks[marks.SIGNALLED] = True
+        turn.follows_signal = bool(self.signal)
+        if turn.follows_signal and turn.terms.may_be_tidying:
+            turn.marks[marks.TIDYING] = True
         return super().write_request(turn, writer)
 
     def note_request(self, turn: Turn, seq: int) -> None:

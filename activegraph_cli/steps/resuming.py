@@ -41,7 +41,7 @@ class Resuming(ResumedCalls):
     def spoils(self, turn: Turn, seq: int, has_failed: bool) -> bool:
         if self._lifeline.is_cut:
             return has_failed or self._has_lost_inner_call(call_name(turn.identity), seq)
-        return has_failed and bool(self.signal) and marks.SIGNALLED not in turn.marks
+        return has_failed and bool(self.signal) and not turn.follows_signal
 
     def note_signal(self, number: int) -> None:
         self._lifeline.note_signal(number)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from activegraph_cli.caller import Caller
 from activegraph_cli.errors import as_error
+from activegraph_cli.process.held_signals import HeldSignals
 from activegraph_cli.session import Session
 from activegraph_cli.steps.dispatcher import Dispatcher, Job
 from activegraph_cli.write.scope import script_around
@@ -121,6 +122,8 @@ class _Borrower(Caller):
 
     def __enter__(self) -> Session:
         session = self._shared._session
+        self._signals = HeldSignals()
+        self._signals.__enter__()
         self._shared._lock.acquire()
         try:
             if self._environment is not None:
@@ -137,6 +140,7 @@ class _Borrower(Caller):
         self._shared._lock.release()
         if not self.is_dispatched:
             self._shared._dispatcher.wake()
+        self._signals.__exit__()
         if isinstance(cause, OSError):
             raise as_error(cause) from cause
 

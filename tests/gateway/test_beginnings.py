@@ -14,6 +14,7 @@ from activegraph_cli.gateway.request import HttpRequest
 from activegraph_cli.jsontext import JsonError, Pairs, parse
 from activegraph_cli.session import Session
 from activegraph_cli.steps.sender import Sender
+from activegraph_cli.steps.waiting import waited
 from activegraph_cli.write import lifecycle
 
 SECRET = "a-secret-of-the-test"
@@ -47,7 +48,7 @@ def send(session, run, beginnings, text):
     )
     request = HttpRequest(client, "/v1/chat/completions", {})
     call = request.call(session, run, beginnings)
-    if call.begin() is None:
+    if waited(call.begin()) is None:
         call.finish({"exit": 0, "status": 200}, {})
     return request
 

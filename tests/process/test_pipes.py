@@ -38,7 +38,8 @@ def test_a_command_that_has_exited_is_no_timeout(ag, run, status):
     os.kill(int((ag.cwd / "pid").read_text()), signal.SIGKILL)  # it was left alive
     assert done.out == "started\n"
     assert "redirect" in done.warnings[0]
-    assert ag.events()[-1]["payload"] == {"name": "server", "exit": status, "stdout": "started\n"}
+    response = ag.events()[-1]["payload"]
+    assert (response["exit"], response["stdout"], response.get("error")) == (status, "started\n", None)
 
 
 def test_nor_is_a_model_or_a_body_that_has_exited(ag, run):

@@ -109,7 +109,7 @@ def hidden(customers):
     time.sleep(5 * DELAYS[customers[0]])
     send(customers[0], new_code())
 
-threads = [threading.Thread(target=hidden, args=([customer],)) for customer in "ab"]
+threads = [threading.Thread(name='worker', target=hidden, args=([customer],)) for customer in "ab"]
 [thread.start() for thread in threads], [thread.join() for thread in threads]
 sys.exit(1)
 """,
@@ -192,3 +192,34 @@ def test_more_tasks_may_wait_than_a_pool_has_threads(ag):
         asyncio.run(main())
         """,
     )
+
+
+@pytest.mark.parametrize("work", ["new_code", "lambda: new_code()"])
+def test_work_that_a_pool_was_given_without_arguments_keeps_its_answer(ag, work):
+    handed_out = f"""
+with ThreadPoolExecutor(8) as pool:
+    futures = [pool.submit({work}) for _ in range(24)]
+for n, future in enumerate(futures):
+    send(str(n), future.result())"""
+    thrice(ag, CODES + handed_out)
+    assert len(effects(ag)) == 24
+
+
+def test_a_worker_that_takes_over_anothers_killed_try_keeps_that_answer_in_a_check(ag):
+    taking_over = """
+@step
+def slow_code() -> str:
+    if "DIE" in os.environ: os.kill(os.getpid(), 9)
+    time.sleep(0.4)
+    return os.urandom(4).hex()
+
+def late(customer):
+    time.sleep(3 * DELAYS[customer])
+    send(customer, slow_code())
+
+with ThreadPoolExecutor(2) as pool:
+    list(pool.map(late, "ad"))"""
+    agent = agent_of(ag, CODES + taking_over)
+    ag("exec", "--key", "k", "--", *agent, env={"DIE": "1"}, status=137)
+    ag("exec", "--key", "k", "--", *agent)
+    assert ag("check", exported(ag), "--", "env", "DIE=1", *agent).json["ok"]

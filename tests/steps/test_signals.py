@@ -190,3 +190,83 @@ print(summary())"""
     (ag.cwd / "go").touch()
     assert process.communicate()[0] == b"none\n"
     assert ag(*command).out == "whole\n"
+
+
+def test_a_signal_to_the_group_reaches_the_script_once(ag):
+    counting = """
+came = []
+signal.signal(signal.SIGTERM, lambda *_: came.append(1))
+stall()
+while not came: time.sleep(0.001)
+time.sleep(0.6)
+effect("signals", len(came))"""
+    interrupted(ag, agent_of(ag, START + counting), signal.SIGTERM, "group")
+    assert effects(ag) == ["pay", "signals 1"]
+
+
+def test_a_handler_that_raises_at_any_moment_leaves_nothing_locked(ag):
+    hammered = """
+import faulthandler, itertools, random
+faulthandler.dump_traceback_later(50, exit=True)
+class Late(Exception): pass
+def late(*_): raise Late
+@step
+def echo(n: int) -> int: return n
+signal.signal(signal.SIGALRM, late)
+began = time.monotonic(); [echo(-n) for n in range(1, 21)]; took = (time.monotonic() - began) / 20
+for n in range(1500):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, min(took, 0.002)))
+        echo(n)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except Late:
+        pass
+thread = threading.Thread(target=tidy); thread.start(); thread.join()
+print(signal.getsignal(signal.SIGALRM) is not signal.SIG_DFL)"""
+    assert ag("exec", "--", *agent_of(ag, START + hammered)).out == "True\n"
+    assert effects(ag) == ["tidy"]
+    ag("verify", "--all")
+
+
+WORKERS = """
+@step
+def new_code() -> str:
+    time.sleep(0.2)
+    return os.urandom(4).hex()
+@step
+def send(who: str, code: str) -> None:
+    effect(who, code)
+def work(who):
+    time.sleep(0.3 + 0.05 * ("abc" if "FIRST" in os.environ else "cba").index(who))
+    send(who, new_code())
+threads = [threading.Thread(target=work, args=(who,)) for who in "abc"]
+[thread.start() for thread in threads]
+"""
+
+
+def test_threads_that_go_on_after_a_signal_keep_their_own_answers(ag):
+    agent = agent_of(ag, f"{START}{WORKERS}time.sleep(stall())")
+    interrupted(ag, agent, signal.SIGINT, "group", FIRST="1")
+    ag("exec", "--key", "k", "--", *agent)
+    assert sorted(line.split()[0] for line in effects(ag)) == ["a", "b", "c", "pay", "pay"]
+
+
+@pytest.mark.parametrize("target", ["script", "exec"])
+def test_a_step_that_tidied_up_is_no_sign_that_workers_swapped_answers(ag, target):
+    between_steps = "[thread.join() for thread in threads]\ntry: time.sleep(stall()); send('d', '')\nfinally: tidy()"
+    agent = agent_of(ag, START + WORKERS + between_steps)
+    interrupted(ag, agent, signal.SIGINT, target)
+    ag("exec", "--key", "k", "--", *agent)
+    assert [line.split()[0] for line in effects(ag)[3:]] == ["pay", "tidy", "pay", "d"]
+
+
+def test_a_task_that_is_left_pending_ends_quietly(ag):
+    left = """
+loop = asyncio.new_event_loop()
+task = loop.create_task(pay_later())
+async def begun():
+    while not os.path.exists("pid"): await asyncio.sleep(0.01)
+loop.run_until_complete(begun())
+task.get_coro().close()"""
+    ag.scripts_may_raise = True
+    assert "Error" not in ag("exec", "--", *agent_of(ag, START + left)).err

@@ -322,6 +322,7 @@ _PYTHON_WORKERS = {
     "spawned executor": "mapped(ProcessPoolExecutor(2, SPAWN), JOB, NAMES)",
 }
 _PYTHON_OTHERS = {
+    "codes from threads": "codes_first(ThreadPoolExecutor(2), NAMES)",
     "codes from processes": "codes_first(ProcessPoolExecutor(2, FORK), NAMES)",
     "race of threads": "race(ThreadPoolExecutor(2), NAME)",
     "race of processes": "race(ProcessPoolExecutor(2, FORK), NAME)",

@@ -106,7 +106,11 @@ def _is_in_script() -> bool:
 
 
 # At once, since the script may start threads and send requests before its first step.
-if _is_in_script() and os.environ.get("AG_GATEWAY"):
-    from activegraph_cli.doors.step import signing
+if _is_in_script():
+    from activegraph_cli.doors.step import ownership
 
-    signing.begin()
+    ownership.watch_threads()
+    if os.environ.get("AG_GATEWAY"):
+        from activegraph_cli.doors.step import signing
+
+        signing.begin()

@@ -41,4 +41,5 @@ class WithinStep:
 
     def __exit__(self, *_: object) -> None:
         self.running_in = 0
-        _STEP.reset(self._token)
+        if _STEP.get() is self:  # a task that was left pending is closed later, outside its context
+            _STEP.reset(self._token)

@@ -13,6 +13,7 @@ from activegraph_cli.doors.step.workers import this_worker
 from activegraph_cli.errors import HeldError, InvalidError, shortened
 from activegraph_cli.jsontext import member_texts
 from activegraph_cli.log.calls import FUNCTION
+from activegraph_cli.log.marks import MAIN_WORKER
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.steps.answers import Terms
 from activegraph_cli.steps.call import Call
@@ -33,14 +34,20 @@ _MAX_ERROR_CHARS = 2000
 
 def called(invocation: Invocation, shared: SharedSession | None = None) -> Any:
     """Serve or make one call. It is recorded through `shared`, or else on the run of the script around it."""
-    step = _Step(invocation, shared or running.shared_session())
-    if served := step.shared.begin(step.begin, step.outer):
+    step = _Step(invocation, shared or running.shared_session(), is_task=False)
+    try:
+        served = step.shared.begin(step.begin, step.outer)
+    except BaseException as cause:  # a signal's handler is held back until the request is written
+        if hasattr(step, "call") and step.call.is_being_made:
+            step.note_exception(cause)
+        raise
+    if served:
         return step.served(served)
     try:
         with WithinStep(step.scope):
             result = invocation.run()
     except BaseException as cause:
-        step.note_exception(cause, is_task=False)
+        step.note_exception(cause)
         raise
     if step.is_in_another_process:
         return result
@@ -54,7 +61,7 @@ async def awaited(invocation: Invocation) -> Any:
     """The same for a coroutine. The log is written on another thread, which goes on if the task is cancelled."""
     import asyncio
 
-    step = _Step(invocation, running.shared_session())
+    step = _Step(invocation, running.shared_session(), is_task=True)
     served = await step.begun(step.begin)
     if served and "cancelled" in member_texts(served):
         # A timeout or a task that cancelled it will do so again. Otherwise that was a signal's doing.
@@ -67,7 +74,7 @@ async def awaited(invocation: Invocation) -> Any:
         with WithinStep(step.scope):
             result = await invocation.run()
     except BaseException as cause:
-        step.note_exception(cause, is_task=True)
+        step.note_exception(cause)
         raise
     if step.is_in_another_process:
         return result
@@ -81,7 +88,7 @@ async def awaited(invocation: Invocation) -> Any:
 class _Step:
     """One call. `outer` is the scope of the step around it, and `scope` that for the steps within it."""
 
-    def __init__(self, invocation: Invocation, shared: SharedSession) -> None:
+    def __init__(self, invocation: Invocation, shared: SharedSession, is_task: bool) -> None:
         self.shared = shared
         self.outer = step_around()
         self.scope: dict[str, str] = {}
@@ -89,7 +96,12 @@ class _Step:
         self._invocation = invocation
         self._terms = Terms(once=invocation.once, worker=this_worker())
         self._pid = os.getpid()
+        self._is_task = is_task
         self._being_handled = sys.exception()
+        self._earlier_signal = self._signal_behind(self._being_handled) if self._being_handled else 0
+        # Only the main thread is sent into its handlers, and a task or a worker tidies up only after an exception.
+        is_beside = is_task or self._terms.worker[0] not in ("", MAIN_WORKER)
+        self._terms.may_be_tidying = bool(self._being_handled) or not is_beside
         orphans.note_request_to_exec()
 
     @property
@@ -100,6 +112,8 @@ class _Step:
     def begin(self, session: Session) -> Waiting[str | None]:
         invocation = self._invocation
         self.call = Call(session, self.shared.run, FUNCTION, invocation.name, invocation.request, self._terms)
+        if self._earlier_signal:
+            self.call.note_signal(self._earlier_signal)
         return (yield from self._unless_held(self.call.begin()))
 
     def begin_again(self, session: Session) -> Waiting[str | None]:
@@ -133,17 +147,15 @@ class _Step:
         if "error" in fields:
             raise InvalidError(str(fields["error"]))
 
-    def note_exception(self, cause: BaseException, is_task: bool) -> None:
+    def note_exception(self, cause: BaseException) -> None:
         """Record how the function ended, at once, since a loop may be ending too. A signal leaves no response."""
-        from activegraph_cli.doors.step.signals import signal_behind, signal_ending_the_loop
-
         if self.is_in_another_process:
             return
-        number = signal_behind(cause, self._being_handled)
+        number = self._signal_behind(cause, self._being_handled)
         if isinstance(cause, (Exception, SystemExit)):
             fields = self._invocation.failed(self._failure(cause))
-        elif is_task and not isinstance(cause, GeneratorExit):
-            fields, number = self._invocation.failed(_CANCELLED), number or signal_ending_the_loop()
+        elif self._is_task and not isinstance(cause, GeneratorExit):
+            fields = self._invocation.failed(_CANCELLED)
         else:
             fields = {}
         with self.shared.finishing():
@@ -151,6 +163,13 @@ class _Step:
                 self.call.abandon(number)
             else:
                 self.call.finish(fields, {})
+
+    def _signal_behind(self, error: BaseException, earlier: BaseException | None = None) -> int:
+        """The signal whose handler raised this exception, or for which this task was cancelled. Otherwise 0."""
+        from activegraph_cli.doors.step.signals import signal_behind, signal_ending_the_loop
+
+        may_be_cancellation = not isinstance(error, (Exception, SystemExit))
+        return signal_behind(error, earlier) or (signal_ending_the_loop() if may_be_cancellation else 0)
 
     def _unless_held(self, beginning: Waiting[str | None]) -> Waiting[str | None]:
         try:

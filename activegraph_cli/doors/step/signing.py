@@ -28,7 +28,8 @@ def begin() -> None:
     """Sign requests from now on. Nothing else that a socket sends is changed."""
     if not _has_begun.acquire(blocking=False):
         return
-    ownership.watch()
+    ownership.watch_processes()
+    ownership.watch_threads()
     connect, send, sendall = socket.socket.connect, socket.socket.send, socket.socket.sendall
 
     def signing_send(self: socket.socket, data: Any, /, *flags: int) -> int:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from activegraph_cli.doors.step import forks
+from activegraph_cli.doors.step.ownership import number_of_work
 from activegraph_cli.log.marks import MAIN_WORKER
 from activegraph_cli.redaction import is_secret_name
 
@@ -83,7 +84,7 @@ def _errand() -> str:
     """
     arguments: list[object] = []
     others: list[object] = []
-    frames_left = _MAX_FRAMES
+    frames_left, has_item = _MAX_FRAMES, False
     frame: FrameType | None = sys._getframe()
     while frame and frames_left:
         code = frame.f_code
@@ -91,15 +92,19 @@ def _errand() -> str:
             # A process pool numbers its items, and may call a step with no function of the script's in between.
             names = frame.f_locals
             others += [names.get("job"), names.get("i"), getattr(names.get("call_item"), "work_id", None)]
+            has_item = True
         elif code.co_name != "<module>" and not _is_library(code.co_filename):
             frames_left -= 1
             parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             arguments.append(code.co_name)
             for name, value in frame.f_locals.items():
-                (arguments if name in parameters else others).extend(_telling(name, value))
+                telling = list(_telling(name, value))
+                (arguments if name in parameters else others).extend(telling)
+                has_item |= bool(telling) and name not in parameters and name not in code.co_freevars
         frame = frame.f_back
-    if not arguments:
-        others.append(threading.current_thread().name)
+    # Where the script's own functions show nothing, the order in which it handed out the work may.
+    if not has_item:
+        others.append(number_of_work() or threading.current_thread().name)
     return "".join(f"{zlib.crc32(ascii(values).encode()) >> 8:06x}" for values in (arguments, others))
 
 
