@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from activegraph_cli.log import marks
-from activegraph_cli.steps.overlap import Sections, overlapping
+from activegraph_cli.steps.overlap import Sections, side_by_side
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -71,10 +71,10 @@ class Order:
     def _join_overlapping(self) -> None:
         """Put steps into one section if they ran side by side in either run."""
         for spans in self._recorded.spans.values():
-            for one, other in overlapping(spans):
+            for one, other in side_by_side(spans):
                 self.sections.join(one, other)
         for spans in self._replayed.spans.values():
-            for pair in overlapping(spans):
+            for pair in side_by_side(spans):
                 twins = [self._twins.get(seq) for seq in pair]
                 self.sections.join(*(twin.event.seq if twin else -seq for seq, twin in zip(pair, twins, strict=True)))
         for spans in self._recorded.spans.values():

@@ -321,6 +321,9 @@ class ReplayingFiring(Answers):
     def note_served(self, turn: Turn, writer: CallWriter) -> None:
         self._replaying.write_served(turn, writer, self)
 
+    def write_request(self, turn: Turn, writer: CallWriter) -> int:
+        return self._firing.write_request(turn, writer)
+
     def write_answer(self, turn: Turn, writer: CallWriter) -> None:
         self._replaying.write_answer(turn, writer)
 

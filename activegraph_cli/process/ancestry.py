@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from binascii import crc32
 
 _MAX_LEVELS = 4
@@ -11,25 +12,31 @@ _MAX_LEVELS = 4
 def this_worker() -> tuple[str, str]:
     """The marks `worker` and `errand`, which are empty where the system does not say.
 
-    The worker is the nearest process above that runs beside another like it. The errand is two hashes in one word: of
-    the command lines above, which tell apart the items of `xargs -P`, and of each process's place among its siblings,
-    which tells apart the subshells of a loop with `&`.
+    The worker is the nearest process above that runs beside another like it, as `PID@MS`, with the time of its start.
+    The errand is two hashes in one word: of the command lines above, which tell apart the items of `xargs -P`, and of
+    each process's place among its siblings, which tells apart the subshells of a loop with `&`.
     """
     worker, lines, places, pid = "", b"", list[int](), os.getppid()
     try:
         while len(places) < _MAX_LEVELS and b"\0AG_EXEC=" in b"\0" + _read(pid, "environ"):
-            parent = int(_read(pid, "stat").rpartition(b")")[2].split()[1])
+            fields = _read(pid, "stat").rpartition(b")")[2].split()
+            parent = int(fields[1])
             siblings = list(map(int, _read(parent, f"task/{parent}/children").split()))
             line, place = _read(pid, "cmdline"), siblings.index(pid) if pid in siblings else 0
             beside = [other for other in siblings[max(place - 1, 0) : place + 2] if other != pid]
             if not worker and any(_runs(other, line.partition(b"\0")[0]) for other in beside):
-                worker = str(pid)
+                worker = f"{pid}@{_latest_ms_of(int(fields[19]))}"
             lines, places, pid = lines + line, [*places, place], parent
     except OSError:
         pass
     if len(places) < 2:  # the script itself has started it
         return "", ""
     return worker, f"{crc32(lines) >> 8:06x}{crc32(repr(places).encode()) >> 8:06x}"
+
+
+def _latest_ms_of(ticks: int) -> int:
+    """The end of a tick since the boot, in ms since 1970."""
+    return int(1000 * (time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + (ticks + 1) / os.sysconf("SC_CLK_TCK")))
 
 
 def _runs(pid: int, program: bytes) -> bool:

@@ -46,7 +46,8 @@ _TABLES = (
     # `stepped_at` is the time of the script's latest write, and `reacts` counts the `react` commands that it has come
     # to. The other columns are described where they are used.
     "CREATE TABLE progress (stepped_at DEFAULT 0, reacts DEFAULT 0, position DEFAULT 0, served_at DEFAULT 0,"
-    " has_retried DEFAULT 0, is_held DEFAULT 0, misses DEFAULT 0, lapses DEFAULT 0, trusts_errands DEFAULT 1)",
+    " has_retried DEFAULT 0, is_held DEFAULT 0, misses DEFAULT 0, lapses DEFAULT 0, trusts_errands DEFAULT 1,"
+    " has_guessed DEFAULT 0)",
     "INSERT INTO progress DEFAULT VALUES",
     # How often each step, or reading of the clock, has occurred.
     "CREATE TABLE counts (what PRIMARY KEY, n) WITHOUT ROWID",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.log.calls import COMMAND, CONVERSATION, PROMPT
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Container, Iterator, Sequence
 
     from activegraph_cli.db.database import Database
+    from activegraph_cli.steps.history import RecordedCall
     from activegraph_cli.steps.overlap import Span
 
 _LONGEST_S = 30.0
@@ -36,24 +38,27 @@ class SideBySide:
     """The steps of a script, of a firing or of one call's command, in the log's order.
 
     `asked` are the seqs of the requests that the script is expected to come to, and `served` those with an answer.
+    If the script `is_unfinished`, there may be workers that have not taken a step yet.
     """
 
-    def __init__(self, spans: Sequence[Span], served: Container[int], asked: Container[int]) -> None:
+    def __init__(
+        self, spans: Sequence[Span], served: Container[int], asked: Container[int], is_unfinished: bool = False
+    ) -> None:
         self.sections = Sections()
         self.sections.add(spans)
-        self.in_sections: list[int] = []
-        self._spans = [span for span in spans if not span.call or span.seq in asked] if self.sections else []
+        self._spans = [span for span in spans if not span.call or span.seq in asked]
         self._served = served
         self._join_to_unfinished()
-        self._members: dict[int, list[Span]] = defaultdict(list)
-        for span in self._spans:
-            if section := self.sections.of(span.seq):
-                self._members[section].append(span)
-                self.in_sections.append(span.seq)
+        self._members = self._by_section()
+        self.in_sections = {span.seq for members in self._members.values() for span in members}
+        # A worker that comes first this time must leave these to the one that took them, so they are paced too.
+        self._tail = _last_by_workers(self._spans) if is_unfinished else set()
 
     def add_moments(self, database: Database, owner: str, identity_of: Callable[[Span], bytes | None]) -> None:
         """Fill pacing's tables. `identity_of` gives what an emit is known by, if that is not its seq."""
-        for section, members in self._members.items():
+        for seq in self._tail:
+            self.sections.join(seq, next(iter(self._tail)))
+        for section, members in self._by_section().items():
             database.run("INSERT INTO sections (section, owner) VALUES (?, ?)", section, owner)
             rows = self._rows(section, members, identity_of)
             database.run_many("INSERT INTO moments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
@@ -62,7 +67,8 @@ class SideBySide:
         """The requests that may depend on chance, each with the first call that brings that chance into play.
 
         Those are all that follow identical requests with different answers, since workers may swap those, and the
-        first after calls that ended one after the other, since it may be about the winner.
+        first after calls that ended one after the other, since it may be about the winner. A request that is given
+        with its own seq depends on chance only if a worker is served what was asked on another errand.
         """
         found: dict[int, int] = {}
         swappable = [peers for members in self._members.values() for peers in _peers(members) if _differ(peers)]
@@ -77,15 +83,23 @@ class SideBySide:
                 if len(rivals) > 1 and all(span.kind != moment.span.kind for span in rivals):
                     found.setdefault(moment.seq, rivals[0].seq)
                 rivals = []
-        for span in self._spans:
+        found = {seq: seq for seq in self._tail} | found
+        for span in self._spans if found else ():
             if span.call and span.call.is_tidying:  # it is left over whoever wins
                 found.pop(span.seq, None)
         return found
 
+    def _by_section(self) -> dict[int, list[Span]]:
+        members: dict[int, list[Span]] = defaultdict(list)
+        for span in self._spans if self.sections else ():
+            if section := self.sections.of(span.seq):
+                members[section].append(span)
+        return members
+
     def _join_to_unfinished(self) -> None:
         """A worker's call that never ended ran beside all that came after it in its attempt."""
         unfinished: Span | None = None
-        for span in self._spans:
+        for span in self._spans if self.sections else ():
             if unfinished and span.attempt in (0, unfinished.attempt):
                 self.sections.join(unfinished.seq, span.seq)
             else:
@@ -102,7 +116,9 @@ class SideBySide:
     def _rows(
         self, section: int, members: list[Span], identity_of: Callable[[Span], bytes | None]
     ) -> Iterator[tuple[object, ...]]:
-        errands = {seq: found for peers in _peers(members) for seq, found in _errands(peers)}
+        errands = {span.seq: _known_by(span.call, True) for span in members if span.call and span.seq in self._tail}
+        for peers in _peers([span for span in members if span.seq in self.in_sections]):
+            errands.update(_errands(peers))
         before, gaps, attempt_began_ms = None, 0, dict[int, int]()
         for moment in self._moments(members):
             span, call = moment.span, moment.span.call
@@ -144,4 +160,14 @@ def _errands(peers: list[Span]) -> Iterator[tuple[int, tuple[bytes, str, str | N
     if _differ(peers) and len({call.errand for call in calls}) > 1:
         arguments_tell = len({call.errand[:ARGUMENTS_CHARS] for call in calls}) > 1
         for call in calls:
-            yield call.seq, (call.identity, call.errand, call.errand[:ARGUMENTS_CHARS] if arguments_tell else None)
+            yield call.seq, _known_by(call, arguments_tell)
+
+
+def _known_by(call: RecordedCall, arguments_tell: bool) -> tuple[bytes, str, str | None]:
+    return call.identity, call.errand, call.errand[:ARGUMENTS_CHARS] if arguments_tell else None
+
+
+def _last_by_workers(spans: Sequence[Span]) -> set[int]:
+    """The seqs of the calls since the last that the script made alone."""
+    calls = (span for span in reversed(spans) if span.call and not span.call.is_tidying)
+    return {span.seq for span in takewhile(lambda span: span.worker and span.call and span.call.errand, calls)}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING
 
 from activegraph_cli.jsontext import member_texts
@@ -12,13 +13,15 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
 
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Event
     from activegraph_cli.steps.history import RecordedCall
 
 _WORD = re.compile(r"[\w./-]+")
+# The most calls that a worker is taken to get through before the next has begun.
+_MAX_HEAD_START = 16
 
 
 @dataclass(slots=True)
@@ -27,7 +30,8 @@ class Span:
 
     `kind` is its type and its label. `start` is the seq of its first try that was killed, or its own. `end` is the
     seq of its response, or its own. `lead_ms` is how long its process had run when it was written, if that is known.
-    `argv` is a command's, as JSON. `attempt` and `worker` are a request's marks.
+    `argv` is a command's, as JSON. `attempt` and `worker` are a request's marks, and `worker_ms` is when that worker
+    began, if that is known.
     """
 
     seq: int
@@ -41,6 +45,7 @@ class Span:
     argv: str = ""
     attempt: int = 0
     worker: str = ""
+    worker_ms: int = 0
 
     @classmethod
     def of(cls, event: Stored | Event, found: marks.Marks, call: RecordedCall | None) -> Span:
@@ -48,7 +53,8 @@ class Span:
         span = cls(event.seq, event.seq, event.seq, kind, event.ts_ms, event.ts_ms, found.number(marks.LEAD_MS))
         if call:
             span.call, span.start = call, call.killed_at or event.seq
-            span.attempt, span.worker = call.attempt, found.word(marks.WORKER)
+            span.worker, _, began = found.word(marks.WORKER).partition("@")
+            span.attempt, span.worker_ms = call.attempt, int(began) if began.isdecimal() else 0
             span.argv = member_texts(event.payload).get("argv", "") if call.kind is COMMAND else ""
             span.note_response()
         return span
@@ -88,7 +94,7 @@ class Sections:
 
     def add(self, spans: Sequence[Span]) -> None:
         """Take the steps of one script or firing, in the log's order."""
-        for one, other in overlapping(spans):
+        for one, other in side_by_side(spans):
             self.join(one, other)
         self.add_neighbours(spans)
 
@@ -108,21 +114,17 @@ class Sections:
                     self.join(before.seq, span.seq)
 
 
-def overlapping(spans: Iterable[Span]) -> Iterable[tuple[int, int]]:
+def side_by_side(spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
+    """Enough pairs of seqs to connect all steps whose order was chance."""
+    return chain(_overlapping(spans), _by_different_workers(spans))
+
+
+def _overlapping(spans: Iterable[Span]) -> Iterator[tuple[int, int]]:
     """Enough pairs of seqs to connect all steps that overlapped."""
     # For each group so far, the step that ended last. Later groups ended later.
     groups: list[Span] = []
-    # The latest call, and the emits since.
-    latest: list[Span] = []
     for span in spans:
         last = span
-        # Of two quick steps of two workers, one may be over before the other starts. Their order is still chance.
-        if span.call:
-            if latest and _is_by_another_worker(span, latest[0]):
-                yield from ((other.seq, span.seq) for other in latest)
-            latest = [span] if span.worker else []
-        elif latest:
-            latest.append(span)
         # It overlaps a group that ended after it was requested, or after its process began. An updated recording mixes
         # the times of several runs, so a group that seems to have ended after this step was written is passed over.
         while groups and (
@@ -134,5 +136,30 @@ def overlapping(spans: Iterable[Span]) -> Iterable[tuple[int, int]]:
         groups.append(last)
 
 
-def _is_by_another_worker(span: Span, other: Span) -> bool:
-    return span.attempt == other.attempt and bool(span.worker and other.worker) and span.worker != other.worker
+def _by_different_workers(spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
+    """Enough pairs of seqs to connect the steps that did not overlap only because one worker was ahead of another.
+
+    A call is joined to another worker's, and to all between them, if that is the call before or the latest of its kind.
+    """
+    # The places of the latest calls, as long as all are workers'.
+    recent: deque[int] = deque(maxlen=_MAX_HEAD_START)
+    for place, span in enumerate(spans):
+        if not span.call:
+            continue
+        if not span.worker:
+            recent.clear()
+            continue
+        first = place
+        if recent and spans[recent[-1]].attempt == span.attempt and _is_by_another_worker(span, spans[recent[-1]]):
+            first = recent[-1]
+        alike = next((earlier for earlier in reversed(recent) if spans[earlier].kind == span.kind), None)
+        if alike is not None and _is_by_another_worker(span, spans[alike]):
+            first = alike
+        yield from ((other.seq, span.seq) for other in spans[first:place])
+        recent.append(place)
+
+
+def _is_by_another_worker(span: Span, earlier: Span) -> bool:
+    if span.attempt != earlier.attempt:  # a worker's name holds only within one attempt
+        return bool(span.call and earlier.call and span.call.errand != earlier.call.errand and earlier.call.errand)
+    return span.worker != earlier.worker and span.worker_ms <= earlier.end_ms

@@ -42,7 +42,7 @@ TABLES = (
       patience_s,             -- How long it is awaited, once nothing else in its section moves.
       ending,                 -- For a request: the seq of its response, if that is to be served.
       gap_s,                  -- For an ending: how long after the one before, so that the script notices the order.
-      identity,               -- For a request that has identical ones in its section, and for an emit in a check.
+      identity,               -- For a request that may have identical ones beside it, and for an emit in a check.
       errand, arguments       -- For such a request: its mark, and the first half of that if it tells workers apart.
     )""",
     "CREATE INDEX awaited ON moments (section, seq) WHERE is_awaited",
@@ -118,23 +118,28 @@ class Pacing:
     def own_request(self, first: int, errand: str) -> int | None:
         """Of the request at `first` and the identical ones beside it, the seq of the one that was made on this errand.
 
-        It is 0 if the requests cannot be told apart, and None if each was made on another errand.
+        It is 0 if the requests cannot be told apart, and None if each was made on another errand. `has_guessed` notes
+        that a worker is given one whose errand is not quite its own.
         """
-        sql = "SELECT identity, section FROM moments WHERE seq = ? AND errand IS NOT NULL"
-        if not (errand and self.is_needed and (peers := self._database.one(sql, first))):
+        database, sql = self._database, "SELECT identity, section FROM moments WHERE seq = ? AND errand IS NOT NULL"
+        if not (self.is_needed and (peers := database.one(sql, first))):
             return 0
-        for column, word in (("errand", errand), ("arguments", errand[:ARGUMENTS_CHARS])):
-            sql = f"SELECT min(seq) FROM moments WHERE identity = ? AND section = ? AND {column} = ?"
-            if seq := self._database.value(sql, *peers, word):
-                return int(seq)
-        return None if self._database.value("SELECT trusts_errands FROM progress") else 0
+        sql = "SELECT min(seq) FROM moments WHERE identity = ? AND section = ? AND {} = ?"
+        if seq := database.value(sql.format("errand"), *peers, errand):
+            return int(seq)
+        seq = database.value(sql.format("arguments"), *peers, errand[:ARGUMENTS_CHARS])
+        if errand and not seq and database.value("SELECT trusts_errands FROM progress"):
+            return None
+        database.run("UPDATE progress SET has_guessed = 1 WHERE NOT has_guessed")
+        return int(seq or 0)
 
     def while_others_choose(self, first: int) -> Waiting[None]:
         """Leave a request to the worker whose errand it has. If none comes, errands change between attempts."""
         sql = "SELECT patience_s, moved_at FROM moments JOIN sections USING (section), progress"
         since = time.monotonic()
         while found := self._database.one(f"{sql} WHERE seq = ? AND trusts_errands", first):
-            if (idle_s := time.monotonic() - max(since, found[1])) > found[0]:
+            # It gives in before those that wait for this request do.
+            if (idle_s := time.monotonic() - max(since, found[1])) > found[0] - SPARE_S / 3:
                 self._database.run("UPDATE progress SET trusts_errands = 0")
             else:
                 yield Wait(poll_after(idle_s), ("choice", first))

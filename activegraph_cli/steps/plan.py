@@ -174,7 +174,7 @@ class _Plan:
                     span.note_response()
                 # A try that was killed is covered by the next, whose span begins with it.
                 spans[:] = [span for span in spans if span.end > span.seq or not span.call or span.seq in asked]
-                found.append(SideBySide(spans, served, asked))
+                found.append(SideBySide(spans, served, asked, is_unfinished=True))
                 found[-1].add_moments(self._database, owner, lambda _: None)
         return found
 

@@ -59,7 +59,7 @@ TABLES = (
     "CREATE INDEX unserved ON steps (identity) WHERE identity IS NOT NULL AND is_ahead AND response_seq IS NULL",
     "CREATE INDEX ahead ON steps (seq) WHERE is_ahead AND taken IS NULL",
     "CREATE INDEX alike ON steps (bare, place) WHERE response_seq AND taken IS NULL",
-    "CREATE INDEX by_chance ON steps (owner, seq) WHERE chance AND taken IS NULL",
+    "CREATE INDEX by_chance ON steps (owner, chance = seq, seq) WHERE chance AND taken IS NULL",
     "CREATE INDEX to_list ON steps (identity) WHERE is_to_list AND taken IS NOT NULL",
     "CREATE INDEX emits_by_key ON steps (key) WHERE key IS NOT NULL AND taken IS NULL",
     "CREATE INDEX emits_by_name ON steps (new_name) WHERE new_name IS NOT NULL AND taken IS NULL",
@@ -84,8 +84,9 @@ _TAKEN = "RETURNING seq, place, response_seq, is_ahead"
 _KEPT = "SELECT seq FROM steps INDEXED BY to_list WHERE identity = ? AND is_to_list AND taken IS NOT NULL"
 _NEXT_ALIKE = f"""SELECT seq {_UNSERVED.format("alike", "bare")} AND place > ? AND is_step AND outcome = '{ANSWER}'
 AND owner = ? ORDER BY place LIMIT 1"""
-_NEXT_BY_CHANCE = """SELECT seq, (SELECT taken IS NOT NULL FROM steps AS cause WHERE cause.seq = steps.chance)
-FROM steps INDEXED BY by_chance WHERE owner = ? AND chance AND taken IS NULL ORDER BY seq LIMIT 1"""
+_NEXT_BY_CHANCE = """SELECT seq, (SELECT taken IS NOT NULL OR has_guessed FROM progress, steps AS cause
+  WHERE cause.seq = steps.chance)
+FROM steps INDEXED BY by_chance WHERE owner = ? AND chance AND taken IS NULL ORDER BY chance = seq, seq LIMIT 1"""
 _PASS_UNSERVED = """UPDATE steps INDEXED BY unserved SET is_ahead = 0
 WHERE identity = ? AND is_ahead AND response_seq IS NULL AND seq <= ? RETURNING seq"""
 

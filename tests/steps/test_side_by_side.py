@@ -223,3 +223,51 @@ with ThreadPoolExecutor(2) as pool:
     ag("exec", "--key", "k", "--", *agent, env={"DIE": "1"}, status=137)
     ag("exec", "--key", "k", "--", *agent)
     assert ag("check", exported(ag), "--", "env", "DIE=1", *agent).json["ok"]
+
+
+AHEAD = """
+FIRST = "DIE" in os.environ
+@step
+async def code_later() -> str:
+    return os.urandom(4).hex()
+
+def delay_of(customer):
+    return 0 if (customer == "a") == FIRST else 0.8
+
+def ahead(customer):
+    time.sleep(delay_of(customer))
+    send(customer, new_code())
+    if FIRST: os.kill(os.getpid(), 9)
+
+async def task_ahead(customer):
+    await asyncio.sleep(delay_of(customer))
+    send(customer, await code_later())
+    if FIRST: os.kill(os.getpid(), 9)
+
+async def gathered():
+    await asyncio.gather(*map(task_ahead, "ab"))
+"""
+
+
+@pytest.mark.parametrize("workers", ["list(ThreadPoolExecutor(2).map(ahead, 'ab'))", "asyncio.run(gathered())"])
+def test_the_only_worker_that_had_taken_steps_keeps_its_answers(ag, workers):
+    agent = agent_of(ag, CODES + AHEAD + workers)
+    ag("exec", "--key", "k", "--", *agent, env={"DIE": "1"}, status=137)
+    ag("exec", "--key", "k", "--", *agent)
+    assert [line[0] for line in effects(ag)] == ["a", "b"]
+    assert ag("check", exported(ag), "--", *agent).json["ok"]
+
+
+def test_if_that_worker_cannot_be_known_the_resume_stops_before_its_effect_is_repeated(ag):
+    from_a_queue = """
+def drain(customers):
+    customer = customers.pop()
+    time.sleep(delay_of(customer))
+    send(customer, new_code())
+    if FIRST: os.kill(os.getpid(), 9)
+list(ThreadPoolExecutor(2).map(drain, [["a"], ["b"]]))"""
+    agent = agent_of(ag, CODES + AHEAD + from_a_queue)
+    ag("exec", "--key", "k", "--", *agent, env={"DIE": "1"}, status=137)
+    ag.scripts_may_raise = True
+    ag("exec", "--key", "k", "--", *agent, status=7)
+    assert len(effects(ag)) == 1

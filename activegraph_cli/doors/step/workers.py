@@ -13,7 +13,7 @@ import zlib
 from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from activegraph_cli.doors.step import forks
 from activegraph_cli.doors.step.ownership import number_of_work
@@ -29,7 +29,7 @@ _MAX_FRAMES, _MAX_MEMBERS, _MAX_CHARS = 6, 16, 200
 
 
 class Worker(NamedTuple):
-    """The marks `worker` and `errand` of a request. Both are empty where the script does one thing at a time."""
+    """The marks `worker` and `errand` of a request. A script that does one thing at a time has no errand."""
 
     name: str
     errand: str
@@ -45,27 +45,30 @@ def this_worker() -> Worker:
     name = MAIN_WORKER if is_main else str(threading.get_native_id())
     loops = sys.modules.get("asyncio.events")
     if loops and loops._get_running_loop():
-        return Worker(name + _lane(), _errand())
+        lane, has_other_tasks = _lane()
+        return Worker(name + lane, _errand() if has_other_tasks or not is_main or _has_company() else "")
     return Worker(name, _errand()) if not is_main or _has_company() else _ALONE
 
 
-def _lane() -> str:
-    """What the running task adds to its thread's name. Tasks that only follow one another have the same.
+def _lane() -> tuple[str, bool]:
+    """What the running task adds to its thread's name, and whether it has been seen beside other tasks.
 
-    So a task gets a lane of its own if it was there when another took its first step, and else that of the last step.
+    Tasks that only follow one another have the same lane. So a task gets one of its own if it was there when another
+    took its first step, and else that of the last step.
     """
     import asyncio
 
     if (task := asyncio.current_task()) is None:
-        return ""
+        return "", False
     lanes = _tasks.__dict__.setdefault("lanes", WeakKeyDictionary())
-    if task not in lanes:
-        lanes[task] = getattr(_tasks, "latest", "")
-        for other in asyncio.all_tasks():
-            if other not in lanes:
-                lanes[other] = f"t{next(_lane_numbers)}"
+    accompanied = _tasks.__dict__.setdefault("accompanied", WeakSet())
+    if task not in accompanied:  # listing the tasks at each step would be quadratic
+        lanes.setdefault(task, getattr(_tasks, "latest", ""))
+        if len(tasks := asyncio.all_tasks()) > 1:
+            accompanied.update(tasks)
+            lanes.update({other: f"t{next(_lane_numbers)}" for other in tasks if other not in lanes})
     _tasks.latest = lanes[task]
-    return str(lanes[task])
+    return str(lanes[task]), task in accompanied
 
 
 def _has_company() -> bool:
