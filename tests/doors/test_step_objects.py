@@ -77,7 +77,7 @@ def test_what_an_agent_keeps_is_the_same_in_each_run_and_has_no_secret(ag):
     thrice(
         ag,
         """
-        import datetime, logging, pydantic, sqlite3, tempfile, threading, time, uuid
+        import datetime, logging, pydantic, sqlite3, threading, time
 
         class Hostile:
             def __getattr__(self, name): raise RuntimeError(name)
@@ -86,15 +86,12 @@ def test_what_an_agent_keeps_is_the_same_in_each_run_and_has_no_secret(ag):
 
         class Settings(pydantic.BaseModel):
             login: pydantic.SecretStr
-            id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
 
         class Agent(threading.Thread):
             def __init__(self, secret):
                 super().__init__()
                 self.lock, self.log, self.db = threading.Lock(), logging.getLogger("a"), sqlite3.connect(":memory:")
                 self.started = time.monotonic()
-                self.session = str(uuid.uuid4())
-                self.folder = tempfile.mkdtemp(dir=".")
                 self.history = [time.time(), datetime.datetime.now(), datetime.datetime.now().isoformat()]
                 self.api_key, self.settings = secret, Settings(login=secret)
                 self.stripe_key = "telltale-0123456789"
@@ -114,8 +111,8 @@ def test_what_an_agent_keeps_is_the_same_in_each_run_and_has_no_secret(ag):
         agent.work()
 
         def main():
-            trace = uuid.uuid4().hex
-            step(lambda: effect(trace))()
+            lock, started = threading.Lock(), time.time()
+            step(lambda: effect(lock, started))()
 
         main()
         print(list(agent.items))
@@ -286,7 +283,7 @@ def test_a_conversation_costs_its_new_items(ag):
     last = [line for line in lines_of(ag) if '"tool.responded"' in line][-1]
     assert "<19>" in last
     assert "<18>" not in last
-    assert json.loads(last)["payload"]["state"] == {"self": ["appended", "rebound", "text"]}
+    assert not states_of(ag)
 
 
 def test_a_change_that_cannot_be_made_again_is_named_and_the_resume_goes_on(ag):
@@ -316,13 +313,6 @@ def test_a_change_that_cannot_be_made_again_is_named_and_the_resume_goes_on(ag):
     assert "telltale" not in "".join(lines_of(ag))
 
 
-def test_an_answer_that_does_not_say_what_changed_names_the_argument(ag):
-    agent = agent_of(ag, "step(lambda cart: cart.append(1) or os.kill(os.getpid(), 9), once=True)([])")
-    ag("exec", "--key", "k", "--", *agent, status=137)
-    ag("settle", "--run", only_run(ag), 2, "--answer", "null")
-    assert "the argument cart" in warnings_in(ag("exec", "--key", "k", "--", *agent))[0]
-
-
 def test_a_recording_builds_no_object_that_is_not_data(ag):
     agent = agent_of(ag, "import subprocess\nclass Own: pass\ncart = []\nstep(lambda cart: cart.append(Own()))(cart)")
     ag("exec", "--key", "k", "--", *agent)
@@ -332,72 +322,190 @@ def test_a_recording_builds_no_object_that_is_not_data(ag):
     assert not (ag.cwd / "effects").exists()
 
 
+def states_of(ag):
+    states = [json.loads(line)["payload"].get("state", {}) for line in lines_of(ag)]
+    return {f"{part}.{name}" for state in states for part in state for name in state[part]}
+
+
+def test_a_random_id_counts_until_it_is_masked(ag):
+    text = """
+        import uuid
+        class Agent:
+            def __init__(self): self.session = uuid.uuid4()
+            work = step(lambda self: effect("ran"))
+        Agent().work()
+        sys.exit(3)
+    """
+    agent, ag.scripts_may_raise = agent_of(ag, text), True
+    ag("exec", "--key", "k", "--", *agent, status=3)
+    assert "--mask uuid" in ag("exec", "--key", "k", "--", *agent, status=7).err
+    ag("exec", "--key", "k", "--mask", "uuid", "--", *agent, status=3)
+    assert effects(ag) == ["ran"]
+
+
+def test_data_that_is_too_large_to_walk_still_counts_and_a_change_in_it_is_named(ag):
+    text = """
+        @dataclasses.dataclass
+        class Table:
+            rows: list
+
+            @step
+            def close(self):
+                self.rows[0]["closed"] = True
+                return self.rows[15_000]["who"]
+
+        for who in sys.argv[1:]:
+            print(Table([{"who": who if n == 15_000 else n} for n in range(30_000)]).close())
+        sys.exit(3)
+    """
+    agent = agent_of(ag, text)
+    ag("exec", "--key", "k", "--", *agent, "ann", "bob", status=3)
+    assert len({json.dumps(request["self"]) for request in requests_of(ag)}) == 2
+    assert "self.rows" in warnings_in(ag("exec", "--key", "k", "--", *agent, "ann", "bob", status=3))[0]
+
+
+def test_what_a_failed_step_changed_is_state_and_an_argument_only_if_it_is_passed_again(ag):
+    text = """
+        class Shop:
+            def __init__(self): self.name, self.tries = "shop", 0
+
+            @step
+            def charge(self, order):
+                self.tries += 1
+                order["tried"] = True
+                raise ValueError
+
+        shop, order = Shop(), {"for": "ann"}
+        for each in ({"for": "bob"}, order, order)[: int(sys.argv[1])]:
+            try:
+                shop.charge(each)
+            except ValueError:
+                pass
+        sys.exit(3)
+    """
+    ag("exec", "--key", "k", "--", *agent_of(ag, text), 2, status=3)
+    assert states_of(ag) == {"self.tries"}
+    ag("exec", "--key", "k", "--", *agent_of(ag, text), 3, status=3)
+    assert states_of(ag) == {"self.tries", "args.order"}
+
+
+def test_workers_that_share_nothing_or_take_turns_have_their_changes_made_again(ag):
+    thrice(
+        ag,
+        """
+        import concurrent.futures, time
+
+        class Mailer:
+            def __init__(self, to): self.to, self.sent = to, []
+
+            @step
+            def send(self):
+                time.sleep(0.01)
+                self.sent.append(self.to)
+
+            @step
+            async def send_later(self):
+                self.sent.append(self.to)
+
+        async def main(mailer):
+            for mailer.to in ("ann", "bob"):
+                await mailer.send_later()
+                await asyncio.create_task(mailer.send_later())
+                await asyncio.to_thread(mailer.send)
+
+        mailers = [Mailer(n) for n in range(8)]
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            list(pool.map(Mailer.send, mailers))
+            mailers[0].send()
+        asyncio.run(main(mailers[1]))
+        print([mailer.sent for mailer in mailers])
+        """,
+    )
+    assert not states_of(ag)
+
+
 WORKERS = """
 import concurrent.futures, random, time
 
+def pause(n): return 600 if n == 9 and "DIE" in os.environ else random.random() / 50
+
 class Crawler:
     def __init__(self):
-        self.count, self.last, self.results, self.outside, self.cache, self.groups = 0, 0, [], [], {}, {}
-        self.todo = list(range(24))
+        self.site, self.count, self.results, self.outside, self.cache = "a", 0, [], [], {}
 
-    def before(self, n):
+    @step(once=False)
+    def in_thread(self, n, seen):
         self.count += 1
-        self.todo.remove(n)
-        self.groups.setdefault(n % 3, []).append(n)
+        time.sleep(pause(n))
+        self.results.append(n), seen.append(n), self.cache.setdefault(n, [])
 
-    def after(self, n):
-        self.results.append(n)
-        self.cache[n] = [n]
-        self.last = 100
-
-    @step(ignore=["self"], once=False)
-    def in_thread(self, n):
-        self.before(n)
-        time.sleep(600 if n == 9 and "DIE" in os.environ else random.random() / 50)
-        self.after(n)
-
-    @step(ignore=["self"], once=False)
-    async def in_task(self, n):
-        self.before(n)
-        await asyncio.sleep(600 if n == 9 and "DIE" in os.environ else random.random() / 50)
-        self.after(n)
+    @step(once=False)
+    async def in_task(self, n, seen):
+        self.count += 1
+        await asyncio.sleep(pause(n))
+        self.results.append(n), seen.append(n), self.cache.setdefault(n, [])
 
     def done(self, n):
         self.outside.append(n)
         if len(self.outside) == 23 and "DIE" in os.environ:
             os.kill(os.getpid(), 9)
 
-crawler = Crawler()
+crawler, seen = Crawler(), []
 
 def threads():
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: crawler.in_thread(n) or crawler.done(n), range(24)))
+        list(pool.map(lambda n: crawler.in_thread(n, seen) or crawler.done(n), range(24)))
 
 def tasks():
     async def one(n):
-        await crawler.in_task(n)
+        await crawler.in_task(n, seen)
         crawler.done(n)
     async def main():
         await asyncio.gather(*map(one, range(24)))
     asyncio.run(main())
 
 globals()[sys.argv[1]]()
-every = list(range(24))
-assert (crawler.count, crawler.last, crawler.todo) == (24, 100, []), vars(crawler)
-assert sorted(crawler.results) == sorted(crawler.outside) == sorted(sum(crawler.groups.values(), [])) == every
-assert crawler.cache == {n: [n] for n in every}
-sys.exit(3)
+assert sorted(crawler.outside) == list(range(24))
+assert len(set(crawler.results)) == len(crawler.results) == len(seen) == crawler.count, vars(crawler)
+sys.exit(int(os.environ.get("EXIT", 0)))
 """
 
 
 @pytest.mark.parametrize("workers", ["threads", "tasks"])
-def test_the_changes_of_workers_are_each_made_once(ag, workers):
-    agent = agent_of(ag, WORKERS)
-    ag("exec", "--key", "k", "--", *agent, workers, env={"DIE": "1"}, status=137)
-    for _ in range(2):
-        assert "made again" not in ag("exec", "--key", "k", "--", *agent, workers, status=3).err
+def test_what_workers_share_and_change_is_state_and_is_never_changed_twice(ag, workers):
+    agent = [*agent_of(ag, WORKERS), workers]
+    ag("exec", "--key", "k", "--", *agent, env={"DIE": "1"}, status=137)
+    assert "self.count" in ag("exec", "--key", "k", "--", *agent, env={"EXIT": "3"}, status=3).err
+    ag("exec", "--key", "k", "--", *agent)
     assert len(events_of(ag, "tool.responded")) == 24
-    states = [json.loads(line)["payload"].get("state", {}) for line in lines_of(ag)]
-    assert {name for state in states for name in state.get("self", ())} == {
-        *("count", "last", "results", "outside", "cache", "groups", "todo")
-    }
+    assert states_of(ag) == {"self.count", "self.results", "self.outside", "self.cache", "args.seen"}
+    assert ag("check", exported(ag), "--", *agent).json["ok"]
+
+
+def test_so_is_what_they_count_between_steps_that_never_overlap(ag):
+    thrice(
+        ag,
+        """
+        import concurrent.futures, threading
+
+        def main():
+            site, count, turn, ready = "a", 0, threading.Lock(), threading.Barrier(3)
+
+            @step
+            def fetch(n):
+                effect(site, n, count)
+
+            def work(n):
+                nonlocal count
+                ready.wait()
+                with turn:
+                    count += 1
+                    fetch(n)
+
+            with concurrent.futures.ThreadPoolExecutor(3) as pool:
+                list(pool.map(work, range(6)))
+
+        main()
+        """,
+    )
+    assert states_of(ag) == {"closure.count"}

@@ -199,13 +199,15 @@ def test_a_task_that_outlives_the_step_which_made_it_no_longer_sends_for_that(ag
             await go.wait()
             ask("of the script")
 
-        @step(ignore=["go", "tasks"])
-        async def tool(go, tasks):
+        tasks = []
+
+        @step(ignore=["go"])
+        async def tool(go):
             tasks.append(asyncio.create_task(later(go)))
 
         async def main():
-            go, tasks = asyncio.Event(), []
-            await tool(go, tasks)
+            go = asyncio.Event()
+            await tool(go)
             go.set()
             await (tasks[0] if tasks else later(go))
 

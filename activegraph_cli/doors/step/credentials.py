@@ -31,6 +31,11 @@ def names_a_secret(name: str) -> bool:
     return len(name) < 100 and (is_secret_name(name) or name.lower().endswith(("api_keys", "secrets", "cookies")))
 
 
+def is_header(items: list[object]) -> bool:
+    """Whether it is a credential's name and its value."""
+    return len(items) == 2 and type(items[0]) is str and names_a_secret(items[0])
+
+
 def may_be_key(name: str, text: str) -> bool:
     """Whether it is a long word under a name such as `key` or `stripe_key`, which may also be a file's or a row's."""
     return name.endswith(("ey", "EY", "eys")) and bool(_KEY_NAME.fullmatch(name) and _KEY.fullmatch(text))

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
-from activegraph_cli.doors.step import exceptions, is_async, running
+from activegraph_cli.doors.step import exceptions, running
 from activegraph_cli.doors.step.arguments import Arguments
 from activegraph_cli.doors.step.results import Results
 from activegraph_cli.doors.step.values import as_json
@@ -46,7 +46,6 @@ class RecordedFunction:
         self._is_named = is_named
         self._own = own.pop() if own else ""
         self._ignored = ignored
-        self._is_async = is_async(function)
         self._holds_nothing = inspect.isfunction(function) and not (self._own or function.__closure__)
         code = getattr(function, "__code__", None)
         self._place = (code.co_filename, code.co_firstlineno) if code else None
@@ -60,9 +59,7 @@ class RecordedFunction:
             request["key"] = Raw(as_json(key, f"the key of {self._name}"))
         elif objects:
             request |= objects.request(has_class_in_name=bool(self._own and args and not self._is_named))
-        run: Callable[[], Any] = functools.partial(self._function, *args, **kwargs)
-        if objects:
-            run = functools.partial(_await_watched if self._is_async else _call_watched, objects, run)
+        run = functools.partial(self._function, *args, **kwargs)
         return Invocation(self._name_on(args), request, self._once, run, self._results, objects)
 
     def _objects(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Objects | None:
@@ -94,33 +91,6 @@ class RecordedFunction:
         return name
 
 
-def _call_watched(objects: Objects, run: Callable[[], Any]) -> Any:
-    watching = objects.watched()
-    try:
-        return run()
-    except BaseException as cause:
-        _drop_first_frame(cause)
-        raise
-    finally:
-        watching.close()
-
-
-async def _await_watched(objects: Objects, run: Callable[[], Any]) -> Any:
-    watching = objects.watched()
-    try:
-        return await run()
-    except BaseException as cause:
-        _drop_first_frame(cause)
-        raise
-    finally:
-        watching.close()
-
-
-def _drop_first_frame(cause: BaseException) -> None:
-    """Keep our own frame out of the traceback, which is stored. A bare `raise` does not add it again."""
-    cause.with_traceback(cause.__traceback__ and cause.__traceback__.tb_next)
-
-
 class Invocation:
     """One call of such a function. `run` makes it, and `request` holds the fields of its request."""
 
@@ -136,18 +106,26 @@ class Invocation:
         self.name = name
         self.request = request
         self.once = once
-        self.run = run
+        self._run = run
         self._results = results
         self._objects = objects
 
+    @property
+    def run(self) -> Callable[[], Any]:
+        """The call, to be made at once. A method in its place would be a frame of the traceback, which is stored."""
+        if self._objects:
+            self._objects.note_start()
+        return self._run
+
     def recorded(self, result: Any) -> tuple[dict[str, object], Any]:
         """The fields of the response for this result, and what the caller gets in its place."""
+        of_objects = self._objects.fields(has_failed=False) if self._objects else {}
         fields, returned = self._results.recorded(result)
-        return fields | self._objects.fields if self._objects else fields, returned
+        return fields | of_objects, returned
 
     def failed(self, fields: dict[str, object]) -> dict[str, object]:
         """The fields of the response for a call that raised an exception, which these describe."""
-        return fields | self._objects.fields if self._objects else fields
+        return fields | self._objects.fields(has_failed=True) if self._objects else fields
 
     def within(self, most_bytes: int, fields: dict[str, object]) -> dict[str, object]:
         """The fields that `recorded` gave, or those of an error if they are too large to store."""
