@@ -290,16 +290,19 @@ def test_a_change_that_cannot_be_made_again_is_named_and_the_resume_goes_on(ag):
     agent = agent_of(
         ag,
         """
-        import io, threading
+        import io, threading, types
 
         class Api:
-            def __init__(self): self.client = self.token = None
+            def __init__(self):
+                self.client = self.token = None
+                self.user = types.SimpleNamespace(name="ann", password="old", log=io.StringIO())
 
             @step(ignore=["out"])
             def fetch(self, n, out):
                 effect(n)
                 self.client, self.token = threading.Lock(), "telltale"
-                out.write("x")
+                self.user.password = "telltale"
+                out.write("x"), self.user.log.write("x")
 
         api = Api()
         api.fetch(1, io.StringIO()), api.fetch(2, io.StringIO())
@@ -310,6 +313,7 @@ def test_a_change_that_cannot_be_made_again_is_named_and_the_resume_goes_on(ag):
     warning = warnings_in(ag("exec", "--key", "k", "--", *agent, status=1))[0]
     assert all(name in warning for name in ("self.client", "self.token", "the argument out"))
     assert effects(ag) == ["1", "2"]
+    assert states_of(ag) == {"self.client", "self.token"}
     assert "telltale" not in "".join(lines_of(ag))
 
 
@@ -341,6 +345,33 @@ def test_a_random_id_counts_until_it_is_masked(ag):
     assert "--mask uuid" in ag("exec", "--key", "k", "--", *agent, status=7).err
     ag("exec", "--key", "k", "--mask", "uuid", "--", *agent, status=3)
     assert effects(ag) == ["ran"]
+
+
+@pytest.mark.long
+def test_an_agent_with_a_framework_s_model_and_messages_is_the_same_in_each_run(ag):
+    ag.env["LANGSMITH_TRACING"] = "false"
+    thrice(
+        ag,
+        """
+        from langchain_core.messages import AIMessage, HumanMessage
+        from langchain_openai import ChatOpenAI
+
+        class Bot:
+            def __init__(self):
+                self.llm = ChatOpenAI(model="m", api_key=os.urandom(8).hex())
+                self.history = [HumanMessage("hi")]
+
+            @step
+            def answer(self):
+                effect("ran")
+                self.history.append(AIMessage("hello"))
+
+        bot = Bot()
+        bot.answer(), bot.answer()
+        print(bot.history[1:])
+        """,
+    )
+    assert not states_of(ag)
 
 
 def test_data_that_is_too_large_to_walk_still_counts_and_a_change_in_it_is_named(ag):

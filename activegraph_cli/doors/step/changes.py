@@ -101,7 +101,8 @@ class Writer:
 
     def _change(self, copy: Copy, way: str, key: Any, new: Any) -> dict[str, Any]:
         found: dict[str, Any] = {"at": copy.path}
-        old, is_secret = copy.attributes if way == "attribute" else copy.items, copy.is_secret
+        old: Any = copy.attributes if way == "attribute" else copy.items
+        is_secret = copy.is_secret
         if way != "items":
             found[way], was = self._form(key), old.get(key)
             if type(was) is type(new) is str and len(was) > 100 and new.startswith(was):
@@ -243,8 +244,10 @@ class Maker:
     def _value(self, form: Any) -> Any:
         if type(form) in ATOMS:
             return form
-        if type(form) is list or "@" not in form:
-            form = {"@": type(form).__name__, "of": form if type(form) is list else form.items()}
+        if type(form) is list:
+            form = {"@": "list", "of": form}
+        elif "@" not in form:
+            form = {"@": "dict", "of": form.items()}
         tag, content = form["@"], form["of"]
         if tag == "same":
             return self._new[content] if content in self._new else self._copy_at(content).value

@@ -25,7 +25,7 @@ _KEY = re.compile(r"(?=.*\d)[\w+=-]{16,}")
 _SHORTEST_CHARS = 8
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(16384)
 def names_a_secret(name: str) -> bool:
     """Whether the strings under this attribute, variable or key are credentials."""
     return len(name) < 100 and (is_secret_name(name) or name.lower().endswith(("api_keys", "secrets", "cookies")))

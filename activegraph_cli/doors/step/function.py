@@ -92,7 +92,7 @@ class RecordedFunction:
 
 
 class Invocation:
-    """One call of such a function. `run` makes it, and `request` holds the fields of its request."""
+    """One call of such a function. `run()` makes it, and `request` holds the fields of its request."""
 
     def __init__(
         self,

@@ -18,7 +18,18 @@ from contextvars import ContextVar
 from typing import Any
 
 from activegraph_cli.doors.step.changes import Maker, Writer, differences
-from activegraph_cli.doors.step.picture import ATOMS, MAX_CHARS, Copy, Name, Picture, cells_of, digest, layers_of
+from activegraph_cli.doors.step.picture import (
+    ATOMS,
+    MAX_CHARS,
+    Copy,
+    Name,
+    Picture,
+    cells_of,
+    counted,
+    digest,
+    layers_of,
+)
+from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.jsontext.native import encoded
 
@@ -89,8 +100,7 @@ class Objects:
         self._holdings = holdings
         self._class = "" if holder is None else (holder if isinstance(holder, type) else type(holder)).__name__
         self._picture = picture = Picture(holdings.package)
-        self._shown = {"self": {} if holder is None else self._of_holder(holder)}
-        self._shown["closure"] = picture.members("closure", holdings.closure, "closure")
+        self._shown = _surroundings(picture, holder, holdings.closure)
         picture.members("args", args, "args")
         self._state: set[Name] = set()
         self._changed: set[Name] = set()
@@ -110,21 +120,11 @@ class Objects:
         with _lock:
             self._meet_rivals()
 
-    def _of_holder(self, holder: Any) -> dict[str, object]:
-        picture, is_value = self._picture, isinstance(holder, (str, int, float, bytes))
-        value = picture.members("self", {_ITEMS: holder}, "self") if is_value else {}
-        copy = picture.root(holder, "self")
-        members = (copy.attributes or {}) | ({} if copy.items is None else {_ITEMS: copy.items})
-        shown = value | picture.members("self", members, "self")
-        if not isinstance(holder, type):  # a method may change a variable of its class
-            picture.members("self", picture.root(type(holder), "class").attributes or {}, "class")
-        return shown
-
     def request(self, has_class_in_name: bool) -> dict[str, object]:
         """The fields `self` and `closure`."""
         found: dict[str, dict[str, Raw]] = {}
-        if self._class and not has_class_in_name:
-            self._shown["self"]["__class__"] = self._class
+        if self._class and not has_class_in_name and "self" not in self._holdings.ignored:
+            found["self"] = {"__class__": Raw(encoded(self._class))}
         for part, members in self._shown.items():
             for name, shown in members.items():
                 if self._holdings.ignored.isdisjoint(("self", f"self.{name}") if part == "self" else (name,)):
@@ -139,22 +139,26 @@ class Objects:
 
     def fields(self, has_failed: bool) -> dict[str, object]:
         """The fields `changes` and `state` of the response, once the function has ended."""
-        copies, changes, out_of_order = self._picture.copies, [], set()
+        copies, out_of_order = self._picture.copies, set()
+        changes: list[dict[str, Any]] = []
         for key in copies.keys() & _unrepeatable.keys():
             self._state |= copies[key].names
             out_of_order |= copies[key].names if _unrepeatable.get(key, (0, False))[1] else set()
         writer, lost = Writer(self._picture), set()
+        unsure: list[tuple[Copy, set[Name]]] = []
         for copy, way, key, new in list(differences(self._picture)):
             self._changed |= (names := _names_of(copy, way, key))
-            is_shared, change = id(copy.value) in self._shared, None
-            if not is_shared and out_of_order.isdisjoint(names):
+            change = None
+            if id(copy.value) not in self._shared and out_of_order.isdisjoint(names):
                 change = writer.change(len(changes), copy, way, key, new)
             if change:
                 changes.append(change | {"of": min(names)})
             else:
                 lost.add(min(names))
             if has_failed or not change:  # a failed step may run again, and then do something else
-                self._note_unrepeatable(copy, names, is_shared)
+                unsure.append((copy, names))
+        if unsure:
+            self._note_those_that_show(unsure)
         self._end()
         return _fields(changes, lost, self._state)
 
@@ -165,9 +169,12 @@ class Objects:
     def redo(self, step: str, response: dict[str, Any]) -> None:
         """Make the changes of a response that is served, and warn of those that cannot be made."""
         maker, failed = Maker(self._picture), set()
-        for number, change in enumerate(response.get("changes", ())):
-            if not maker.make(number, change):
-                failed.add(_WORDS[change["of"][0]].format(change["of"][1]).removesuffix("." + _ITEMS))
+        try:
+            for number, change in enumerate(response.get("changes", ())):
+                if not maker.make(number, change):
+                    failed.add(_WORDS[change["of"][0]].format(change["of"][1]).removesuffix("." + _ITEMS))
+        except (TypeError, LookupError):
+            raise InvalidError(f"the recorded answer of {step} has `changes` that no step has written") from None
         self._end()
         if failed := failed - self._holdings.warned_of:
             self._holdings.warned_of |= failed
@@ -202,6 +209,14 @@ class Objects:
             if copy and (is_collected or rival._changed & _names_of(old, way, key)):
                 self._note_unrepeatable(copy, _names_of(copy, way, key), is_shared=True)
 
+    def _note_those_that_show(self, changes: list[tuple[Copy, set[Name]]]) -> None:
+        """Note the changes that make a request differ. A new token or a line in a buffer does not."""
+        root = self._picture.at.get("self")
+        after = _surroundings(Picture(self._picture.package), root and root.value, self._holdings.closure)
+        for copy, names in changes:
+            if showing := {(p, n) for p, n in names if p == "args" or after[p].get(n, ()) != self._shown[p].get(n, ())}:
+                self._note_unrepeatable(copy, showing, id(copy.value) in self._shared)
+
     def _note_unrepeatable(self, copy: Copy, names: set[Name], is_shared: bool) -> None:
         # An argument is most of what tells calls apart, so it stays until a later call is given that very object.
         self._state |= {name for name in names if is_shared or name[0] != "args"}
@@ -220,6 +235,18 @@ class Objects:
         self._is_running = False
         if not self._worker:  # it is nobody's rival now, and must not keep the script's objects alive
             self._picture = Picture("")
+
+
+def _surroundings(picture: Picture, holder: Any, closure: dict[str, Any]) -> dict[str, dict[str, object]]:
+    """Add `self` and the closure to a picture, and return how each of their members is shown."""
+    shown = picture.members("self", {_ITEMS: holder}, "self") if isinstance(holder, (str, int, float, bytes)) else {}
+    if holder is not None:
+        copy = picture.root(holder, "self")
+        items = {} if copy.items is None else {_ITEMS: copy.items}
+        shown |= picture.members("self", counted(holder, copy.attributes or {}, picture.package) | items, "self")
+        if not isinstance(holder, type):  # a method may change a variable of its class
+            picture.members("self", picture.root(type(holder), "class").attributes or {}, "class")
+    return {"self": shown, "closure": picture.members("closure", closure, "closure")}
 
 
 def _current_task() -> Any:

@@ -9,6 +9,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import inspect
 import io
 import math
 import operator
@@ -101,7 +102,8 @@ class Picture:
             self._around.remove(id(value))
 
     def _of_object(self, value: Any, path: str, name: str, is_secret: bool, depth: int) -> object:
-        kind, items = type(value), items_of(value)
+        kind: type = type(value)
+        items = items_of(value)
         attributes = attributes_of(value, self.package) if is_open(kind, self.package) else None
         copy = self.copies.setdefault(id(value), Copy(value, path, set(), is_secret, attributes, items))
         copy.names.add(self._name)
@@ -112,12 +114,13 @@ class Picture:
         size = len(attributes or ()) + len(items or ())
         if size > self._left or depth > MAX_DEPTH:
             copy.seal = seal_of(copy, self.package)
-            return copy.seal
+            return copy.seal or f"<{size} values>"
         self._left -= size
         if attributes is None:
             return self._of_items(items, path, name, is_secret, depth)
         if kind is types.CellType:
             return self._of(attributes.get("cell_contents"), path + "()", name, is_secret, depth)
+        attributes = counted(value, attributes, self.package)
         # Each field of a record such as `credentials` says for itself whether it is the secret or the user's name.
         shown = [self._of_items(attributes, path + ".", name, is_secret and not is_record(kind), depth)]
         if items is not None:
@@ -166,7 +169,8 @@ def is_open(kind: type, package: str) -> bool:
 
 def attributes_of(value: Any, package: str, is_whole: bool = False) -> dict[str, Any]:
     """A copy of an object's attributes, a class's variables, or what a function holds."""
-    kind, found = type(value), {}
+    kind: Any = type(value)
+    found: dict[str, Any] = {}
     if kind is types.FunctionType:
         return dict(cells_of(value, package)) | ({"defaults": value.__defaults__} if value.__defaults__ else {})
     if kind is types.MethodType:
@@ -190,6 +194,23 @@ def attributes_of(value: Any, package: str, is_whole: bool = False) -> dict[str,
     if "_daemonic" in found or "_parent_pid" in found:
         return {name: each for name, each in found.items() if name not in _OF_A_WORKER}
     return found
+
+
+def counted(value: Any, attributes: dict[str, Any], package: str) -> dict[str, Any]:
+    """The attributes less those that a library has filled in, such as a message's id. Its next version has others."""
+    kind: Any = type(value)
+    if not (declared := _library_fields(kind, package)):
+        return attributes
+    given = value.__pydantic_fields_set__ if is_model(kind) else attributes
+    unset = {n for n in declared & attributes.keys() if attributes[n] is None or n[0] == "_" or n not in given}
+    return {n: each for n, each in attributes.items() if n not in unset or (n[0] != "_" and type(each) not in ATOMS)}
+
+
+@functools.lru_cache(1024)
+def _library_fields(kind: type, package: str) -> set[str]:
+    """The fields of a record that a library has declared."""
+    bases = [base for base in kind.__mro__ if not is_own(base.__module__, package)] if is_record(kind) else []
+    return {name for base in bases for name in inspect.get_annotations(base)}
 
 
 def _is_variable(name: str, value: Any) -> bool:
@@ -274,7 +295,8 @@ def _digest_of_all(held: list[Any] | dict[Any, Any], package: str) -> str:
     def plain(value: Any) -> object:
         if isinstance(value, (set, frozenset)):
             return sorted(repr(each) if type(each) in ATOMS else _by_type(each) for each in value)
-        if not is_open(type(value), package):
+        kind: type = type(value)
+        if not is_open(kind, package):
             return items_of(value) or _single(value, "", False)
         if id(value) in seen:
             return None
