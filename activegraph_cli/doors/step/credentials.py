@@ -25,10 +25,15 @@ _KEY = re.compile(r"(?=.*\d)[\w+=-]{16,}")
 _SHORTEST_CHARS = 8
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(16384)
 def names_a_secret(name: str) -> bool:
     """Whether the strings under this attribute, variable or key are credentials."""
     return len(name) < 100 and (is_secret_name(name) or name.lower().endswith(("api_keys", "secrets", "cookies")))
+
+
+def is_header(items: list[object]) -> bool:
+    """Whether it is a credential's name and its value."""
+    return len(items) == 2 and type(items[0]) is str and names_a_secret(items[0])
 
 
 def may_be_key(name: str, text: str) -> bool:
