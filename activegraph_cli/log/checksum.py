@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from activegraph_cli.errors import damaged_event
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import parse
+from activegraph_cli.jsontext import JsonError, parse
 from activegraph_cli.log.validate import KEY_PREFIX
 
 TYPE_CHECKING = False
@@ -33,6 +33,10 @@ def with_checksum(text: str, context: str = "") -> str:
 def checked(stored: str, context: str = "") -> str | None:
     """An object's text without its checksum, or None if it does not match."""
     if not stored.startswith(_START):
+        try:  # the damage may be in the checksum's own name
+            parse(stored)
+        except JsonError:
+            return None
         return stored
     text = "{" + (stored[_END:] or "}")
     return text if with_checksum(text, context) == stored else None

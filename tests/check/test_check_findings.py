@@ -279,3 +279,14 @@ def test_a_draft_that_was_rejected_and_then_edited_does_not_count(ag):
         ag(*answer, "--run", ag("runs").json["run"])
     record(ag, agent)
     check(ag, agent)
+
+
+def test_a_behaviour_that_failed_a_call_and_made_it_again_after_an_approval_checks_clean(ag, run):
+    ag("pack-load", write_pack(ag, policy("approval", "mend", ["call"])))
+    behavior(ag, "b", "exec >&2; touch broken.t; ask t || { ask mend; rm broken.t; ask t; }")
+    ag.shell(PRELUDE + "active-graph emit --type x.go --payload {}; active-graph react")
+    ag("approve", "p1", "--by", "reviewer")
+    ag("react", "--strict")
+    assert ran(ag) == ["t", "mend", "t"]
+    ag("export", "-o", "run.jsonl")
+    assert ag("check", "run.jsonl").json["ok"]

@@ -540,3 +540,10 @@ def test_so_is_what_they_count_between_steps_that_never_overlap(ag):
         """,
     )
     assert states_of(ag) == {"closure.count"}
+
+
+def test_an_answer_that_a_person_gave_names_the_argument_that_it_leaves_unchanged(ag):
+    agent = agent_of(ag, "step(lambda cart: cart.append(1) or os.kill(os.getpid(), 9), once=True)([])")
+    ag("exec", "--key", "k", "--", *agent, status=137)
+    ag("settle", "--run", only_run(ag), 2, "--answer", "null")
+    assert "changes cart in place" in warnings_in(ag("exec", "--key", "k", "--", *agent))[0]

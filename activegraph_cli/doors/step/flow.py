@@ -13,7 +13,7 @@ from activegraph_cli.doors.step.workers import this_worker
 from activegraph_cli.errors import HeldError, InvalidError, shortened
 from activegraph_cli.jsontext import member_texts
 from activegraph_cli.log.calls import FUNCTION
-from activegraph_cli.log.marks import MAIN_WORKER
+from activegraph_cli.log.marks import MAIN_WORKER, SETTLED, Marks
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.steps.answers import Terms
 from activegraph_cli.steps.call import Call
@@ -136,7 +136,8 @@ class _Step:
 
     def served(self, response: str) -> Any:
         self.shared.note_delivered(self.call)
-        return self._invocation.served(response)
+        ctx = self.call.ctx or ""
+        return self._invocation.served(response, SETTLED in ctx and SETTLED in Marks("tool.responded", ctx))
 
     def finish(self, session: Session, fields: dict[str, object]) -> None:
         if orphans.was_refused(self.scope):

@@ -136,9 +136,14 @@ class Invocation:
                 return fields | self._objects.too_large()
         return fields
 
-    def served(self, response: str) -> Any:
-        """Return or raise what a recorded response holds, after making the changes that it records."""
+    def served(self, response: str, is_given: bool) -> Any:
+        """Return or raise what a recorded response holds, after making the changes that it records.
+
+        One that `is_given` comes from `settle` or `fork`.
+        """
         fields = from_json(response)
+        if self._objects and is_given:
+            self._objects.warn_of_given_answer(self.name)
         if self._objects:
             self._objects.redo(self.name, fields)
         if "exception" in fields:

@@ -183,6 +183,16 @@ class Objects:
                 "data without a secret, in an object that no other worker has, so return it and make the change outside"
             )
 
+    def warn_of_given_answer(self, step: str) -> None:
+        """Say that an answer which a person gave changes none of the arguments."""
+        copies = [copy for copy in self._picture.copies.values() if not isinstance(copy.value, (tuple, frozenset))]
+        copies = [copy for copy in copies if copy.attributes is not None or copy.items is not None]
+        if names := sorted({name for copy in copies for part, name in copy.names if part == "args"}):
+            self._holdings.warn(
+                f"{step} was served an answer that a person gave, so if it changes {' or '.join(names)} in place, "
+                "that change is not made"
+            )
+
     def _meet_rivals(self) -> None:
         """Note the objects that this call has in common with those of other workers."""
         mine, has_looked_back = self._picture.copies, False
