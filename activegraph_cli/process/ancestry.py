@@ -1,4 +1,4 @@
-"""Which of a shell script's workers has started this command, as far as the processes above it show."""
+"""What Linux shows of the processes above this one: which of a script's workers started it, and if one is busy."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import time
 from binascii import crc32
 
 _MAX_LEVELS = 4
+_MAX_BUSY_MS = 1000
 
 
 def this_worker() -> tuple[str, str]:
@@ -19,7 +20,7 @@ def this_worker() -> tuple[str, str]:
     worker, lines, places, pid = "", b"", list[int](), os.getppid()
     try:
         while len(places) < _MAX_LEVELS and b"\0AG_EXEC=" in b"\0" + _read(pid, "environ"):
-            fields = _read(pid, "stat").rpartition(b")")[2].split()
+            fields = _status(pid)
             parent = int(fields[1])
             siblings = list(map(int, _read(parent, f"task/{parent}/children").split()))
             line, place = _read(pid, "cmdline"), siblings.index(pid) if pid in siblings else 0
@@ -32,6 +33,22 @@ def this_worker() -> tuple[str, str]:
     if len(places) < 2:  # the script itself has started it
         return "", ""
     return worker, f"{crc32(lines) >> 8:06x}{crc32(repr(places).encode()) >> 8:06x}"
+
+
+def wait_until_idle(pid: int) -> None:
+    """Wait while another process runs or is ready to, as it is from the moment that it is sent a signal."""
+    try:
+        for _ in range(0 if pid == os.getpid() else _MAX_BUSY_MS):
+            if _status(pid)[0] not in (b"R", b"D"):
+                return
+            time.sleep(0.001)
+    except OSError:
+        pass
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat, from the third on."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
 
 
 def _latest_ms_of(ticks: int) -> int:

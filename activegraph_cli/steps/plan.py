@@ -5,6 +5,7 @@ An answer is always served. `failures` says which failures are.
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -54,7 +55,7 @@ def resumed_script(session: Session, run: Run, name: str, notes: Notes, is_stric
     number, tables = session.log.events.head(run) + 1, STRICT_TABLES if is_strict else TABLES
     start = Start.described(session.caller.working_folder(), session.variables)
     try:
-        new = NewAttempt(path, tables, number, run.id, identity, is_strict=is_strict, start=start)
+        new = NewAttempt(path, tables, number, run.id, identity, is_strict=is_strict, start=start, pid=os.getpid())
         with new as database:
             plan = _Plan(session, run, database, identity, "")
             plan.read_script()

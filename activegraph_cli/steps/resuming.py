@@ -7,6 +7,7 @@ import time
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import APPLIED, END, REJECTED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import EMPTY
+from activegraph_cli.process.ancestry import wait_until_idle
 from activegraph_cli.steps.answers import Turn, call_name
 from activegraph_cli.steps.lifeline import Lifeline
 from activegraph_cli.steps.resumed_calls import ResumedCalls
@@ -41,7 +42,11 @@ class Resuming(ResumedCalls):
     def spoils(self, turn: Turn, seq: int, has_failed: bool) -> bool:
         if self._lifeline.is_cut:
             return has_failed or self._has_lost_inner_call(call_name(turn.identity), seq)
-        return has_failed and bool(self.signal) and not turn.follows_signal
+        if not has_failed or turn.follows_signal:
+            return False
+        # A signal to the group may have ended the call's work before `exec` has had its turn to note it.
+        wait_until_idle(self._header["pid"])
+        return bool(self.signal)
 
     def note_signal(self, number: int) -> None:
         self._lifeline.note_signal(number)
