@@ -32,7 +32,7 @@ _SECRET_WORDS = frozenset(
         "auth",
         "authorization",
     )
-) | {"cookie", "bearer", "jwt", "dsn"}
+) | {"cookie", "bearer", "jwt", "dsn", "pat"}
 _KINDS_OF_KEY = ("api", "access", "private", "signing", "encryption", "license", "master", "service", "subscription")
 
 
@@ -164,4 +164,6 @@ def is_secret_name(name: str) -> bool:
     if len(words) > 1 and words[-1] == "key":  # but not an idempotency key, a cache key or a sort key
         return words[-2] in _KINDS_OF_KEY or not _SECRET_WORDS.isdisjoint(words)
     # Only the last word says what a thing is: a token's count or a password's file is no secret.
+    if len(words) > 1 and words[-1] == "pwd":  # PWD alone is the folder
+        return True
     return bool(words) and (words[-1] in _SECRET_WORDS or words[-1].endswith(("password", "apikey")))

@@ -95,6 +95,7 @@ class Replaying(Attempt):
             if (seq := first and self._own_among_peers(turn, first)) is None:
                 yield from self._pacing.while_others_choose(first)
                 continue
+            seq = first if seq == END else seq  # a check has no other answer to give
             with self:
                 response_seq = self._use(turn, seq) if seq else 0
                 if seq and not response_seq:

@@ -44,6 +44,8 @@ KEPT_FAILURES = "kept_failures"
 MASKS = "masks"
 # Of a script's threads, tasks and processes, the one that made it. It holds only within one attempt.
 WORKER, MAIN_WORKER = "worker", "main"
+# After JOB, a worker's name has the number of its pool's job. A ProcessPoolExecutor's is the same at each attempt.
+JOB, OF_PROCESSES = "j", "p"
 # A word for what its worker was busy with, by which identical requests find their own answers again.
 ERRAND = "errand"
 # True if it came through the gateway, and is known to be the script's own and no tool's.

@@ -1,4 +1,4 @@
-"""What Linux shows of the processes above this one: which of a script's workers started it, and if one is busy."""
+"""What Linux shows of a script's processes: which worker started this one, which are below one, and if one is busy."""
 
 from __future__ import annotations
 
@@ -44,6 +44,17 @@ def wait_until_idle(pid: int) -> None:
             time.sleep(0.001)
     except OSError:
         pass
+
+
+def descendants(pid: int) -> list[int]:
+    found = [pid]
+    for parent in found:
+        try:
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                found += map(int, _read(parent, f"task/{thread}/children").split())
+        except OSError:
+            pass
+    return found[1:]
 
 
 def _status(pid: int) -> list[bytes]:

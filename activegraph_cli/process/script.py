@@ -8,6 +8,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.process.ancestry import descendants
 from activegraph_cli.process.capture import shell_status, start_failure
 from activegraph_cli.process.pipes import GRACE_S, end_group, exchange, tethered
 from activegraph_cli.process.terminal import TerminalSharing
@@ -100,7 +101,12 @@ def _wait_for_group(process: subprocess.Popen[bytes]) -> None:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
+    # A pool's idle workers would outlive it, and keep its output open for ever.
+    workers = descendants(process.pid)
     process.terminate()
+    for pid in workers:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGTERM)
     with suppress(subprocess.TimeoutExpired):
         process.wait(GRACE_S)
     process.kill()

@@ -237,12 +237,15 @@ class Attempt(Answers):
             return int(self.database.value(sql, f"{reader}:{self.occurrence(f'clock {reader}')}", int(time.time())))
 
     def _own_among_peers(self, turn: Turn, first: int) -> int | None:
-        """The seq of the turn's own request, of the one at `first` and those beside it. None if it cannot say yet."""
+        """The seq of the turn's own request, of the one at `first` and those beside it. None if it cannot say yet.
+
+        It is END if all of them are other workers'.
+        """
         if not self._session.caller.can_start_programs and self._pacing.has_moment(first):
             raise NeedsProcess  # the resident process of `shell` must not wait
         if turn.terms.input and turn.terms.input.has_matched:  # which has told them apart already
             return first
-        seq = self._pacing.own_request(first, turn.terms.worker[1])
+        seq = self._pacing.own_request(first, *turn.terms.worker)
         return None if seq is None else seq or first
 
     def _bare(self, request: Request) -> Request:

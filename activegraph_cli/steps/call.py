@@ -65,6 +65,8 @@ class Call:
         earlier: Earlier | None = None,
     ) -> None:
         self.was_made = False
+        # The fields of a response that was not written, since the script's end may have caused it.
+        self.spoiled: dict[str, object] | None = None
         # Whether other calls wait to be told that the script has this one's recorded answer.
         self.is_awaited = False
         self.ctx: str | None = None
@@ -158,12 +160,18 @@ class Call:
             self.ctx = dumps(ctx)
             has_failed = "error" in fields or bool(fields.get("exit") and not fields.get("ok_exit"))
             if self._answers.spoils(self._turn, self._seq, has_failed):
+                self.spoiled = fields
                 return dumps(fields)
             response = self._writer.write_response(fields, self.ctx)
             self._end(is_answered=not has_failed)
             return response
         finally:
             self.abandon()
+
+    def keep_spoiled(self) -> None:
+        """Write the failure after all, since the script has gone on from it."""
+        if self.spoiled and self.ctx and not self._answers.is_over:
+            self._writer.write_response(self.spoiled, self.ctx)
 
     def note_signal(self, number: int) -> None:
         """A signal has told the script to stop, which may not have come by way of `exec`."""

@@ -55,7 +55,7 @@ def gone_on_from(history: History, fire_key: str, others: list[int], starts: lis
 def _followed_by_a_step(sequence: list[Placed]) -> Iterator[int]:
     """The failures in one sequence of steps after which the script did something else than fail."""
     went_on_at = max((seq for seq, call in sequence if not (call and call.has_failed)), default=0)
-    for _, alike in groupby((call for _, call in sequence), key=lambda call: call and call.identity):
+    for _, alike in groupby((call for _, call in sequence), key=lambda call: call and (call.identity, call.step_id)):
         # Of identical calls in a row, only the failures at the end count. One before an answer was merely tried again.
         for call in reversed(list(alike)):
             if not (call and call.has_failed):

@@ -9,7 +9,7 @@ from activegraph_cli.jsontext import Pairs, dumps, fields_in, member_texts
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND, FUNCTION, HTTP, TOOL, Request
 from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
-from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
+from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_response
 from activegraph_cli.steps.answers import call_name
 
@@ -44,7 +44,9 @@ class RecordedCall:
     place of the call that it renews. `outcome` is empty if it has no response. `is_settled` says that a person gave the
     response, in which case `replaced_seq` may be that of an earlier one. `killed_at` is the seq of an earlier try that
     got no response. It `is_in_place` unless the script may come to it at another point than this try had.
-    `state` is that field of a function's response.
+    `next_seq` is its worker's next call in that attempt. `fallback_seq` is the call that followed an earlier attempt's
+    try at this step, and `was_cut_off` says that such a try had no outcome. `state` is that field of a function's
+    response.
     """
 
     seq: int
@@ -59,10 +61,14 @@ class RecordedCall:
     step_id: str
     is_by_gate: bool
     kept_failures: list[int]
+    worker: str
     errand: str
     has_surroundings: bool
     is_in_place: bool = True
     is_tidying: bool = False
+    next_seq: int = 0
+    fallback_seq: int = 0
+    was_cut_off: bool = False
     response_seq: int = 0
     response_ms: int = 0
     response_hash: bytes | None = None
@@ -81,6 +87,10 @@ class RecordedCall:
     def has_failed(self) -> bool:
         """Whether the script was told of a failure."""
         return self.outcome not in ("", ANSWER, EMPTY)
+
+    @property
+    def job(self) -> str:
+        return self.worker.partition(marks.JOB)[2]
 
     @property
     def behavior(self) -> str:
@@ -112,6 +122,7 @@ class History:
         self._by_step_id: dict[str, RecordedCall] = {}
         # The latest call of each name, by its fire key and that name.
         self._by_name: dict[tuple[str, str], RecordedCall] = {}
+        self._by_worker: dict[tuple[int, str], RecordedCall] = {}
         self._by_script: set[int] = set()
         # The firing that each event is part of.
         self._within: dict[int, RecordedFiring] = {}
@@ -171,7 +182,15 @@ class History:
                 alike.setdefault((call.fire_key, call.identity), []).append(call)
         found: dict[int, RecordedCall] = {}
         for calls in alike.values():
-            found |= _superseded_among(calls)
+            kept: dict[int, set[int]] = {}
+            steps: dict[str, list[RecordedCall]] = {}
+            # Workers make one request side by side, so there only its id tells which step a try is of.
+            is_by_workers = any(call.worker and call.errand for call in calls)
+            for call in calls:
+                kept.setdefault(call.attempt, set()).update(call.kept_failures)
+                steps.setdefault(call.step_id if is_by_workers else "", []).append(call)
+            for tries in steps.values():
+                found |= _superseded_among(tries, kept)
         return found
 
     def _add_request(self, event: Stored | Event, firing: RecordedFiring | None, found: marks.Marks) -> None:
@@ -189,6 +208,7 @@ class History:
             step_id=found.word(marks.STEP_ID),
             is_by_gate=marks.IN_GATE in found,
             kept_failures=found.numbers(marks.KEPT_FAILURES),
+            worker=found.word(marks.WORKER),
             errand=found.word(marks.ERRAND),
             has_surroundings=request.has_surroundings,
         )
@@ -197,6 +217,8 @@ class History:
             call.place, call.is_in_place = renewed.place, False
         if call.step_id:
             if last := self._by_step_id.get(call.step_id):
+                call.fallback_seq = (last.next_seq if last.attempt != call.attempt else 0) or last.fallback_seq
+                call.was_cut_off = last.was_cut_off or last.outcome in ("", UNKNOWN)
                 if not last.response_seq or last.is_settled:
                     call.killed_at, call.is_in_place = last.killed_at or last.seq, last.is_in_place
                 else:
@@ -204,6 +226,11 @@ class History:
             self._by_step_id[call.step_id] = call
         call.is_tidying = marks.TIDYING in found
         call.is_in_place &= not call.is_tidying
+        if call.worker and not (call.is_tidying or call.seq in self.made_by):
+            if before := self._by_worker.get((call.attempt, call.worker)):
+                before.next_seq = call.seq
+                call.is_in_place &= before.is_in_place or not call.job
+            self._by_worker[call.attempt, call.worker] = call
         self.calls[call.seq] = call
         if found.is_true(marks.BY_SCRIPT):
             self._by_script.add(call.seq)
@@ -239,11 +266,11 @@ class History:
         return firing
 
 
-def _superseded_among(calls: list[RecordedCall]) -> dict[int, RecordedCall]:
-    """What `History.superseded` gives, for the identical calls of one script or firing, in the log's order."""
-    kept: dict[int, set[int]] = {}
-    for call in calls:
-        kept.setdefault(call.attempt, set()).update(call.kept_failures)
+def _superseded_among(calls: list[RecordedCall], kept: dict[int, set[int]]) -> dict[int, RecordedCall]:
+    """What `History.superseded` gives, for the identical calls of one script or firing, in the log's order.
+
+    `kept` are the failures that each attempt was served.
+    """
     found: dict[int, RecordedCall] = {}
     # The tries that wait to be superseded, by their attempts. None has those that any later try supersedes, which are
     # the ones that got no response, or got it from a person.

@@ -87,7 +87,9 @@ class InheritedInput:
             elif len(start := start + chunk) > _MAX_TEXT_BYTES:
                 digest = _sha256(start)
         if not digest and "text" in (text := as_field("text", start)):
-            return {"bytes": size, **text}
+            from activegraph_cli.steps.credentials import without_shapes
+
+            return {"bytes": size, "text": without_shapes(str(text["text"]))}
         return {"bytes": size, "sha256": (digest or _sha256(start)).hexdigest()}
 
     def taken(self) -> Iterator[bytes]:

@@ -24,6 +24,10 @@ _NOTICING_S, _NOTICING_AN_EXIT_S = 0.02, 0.1
 _FULL_GAPS = 4
 
 
+# A request's identity, its errand, the first half of that if it tells workers apart, and its job.
+_KnownBy = tuple[bytes, str, str | None, str]
+
+
 class _Moment(NamedTuple):
     seq: int
     ts_ms: int
@@ -61,7 +65,7 @@ class SideBySide:
         for section, members in self._by_section().items():
             database.run("INSERT INTO sections (section, owner) VALUES (?, ?)", section, owner)
             rows = self._rows(section, members, identity_of)
-            database.run_many("INSERT INTO moments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            database.run_many("INSERT INTO moments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def by_chance(self) -> dict[int, int]:
         """The requests that may depend on chance, each with the first call that brings that chance into play.
@@ -88,6 +92,15 @@ class SideBySide:
             if span.call and span.call.is_tidying:  # it is left over whoever wins
                 found.pop(span.seq, None)
         return found
+
+    def has_lookalikes(self) -> bool:
+        """Whether two workers on one errand got different answers to one request."""
+        for peers in (peers for members in self._members.values() for peers in _peers(members) if _differ(peers)):
+            calls = [span.call for span in peers if span.call]
+            workers = {(call.attempt, call.errand): call.worker for call in calls}
+            if any(not call.errand or workers[call.attempt, call.errand] != call.worker for call in calls):
+                return True
+        return False
 
     def _by_section(self) -> dict[int, list[Span]]:
         members: dict[int, list[Span]] = defaultdict(list)
@@ -129,12 +142,12 @@ class SideBySide:
                     is_process = before.span.call.kind in (COMMAND, PROMPT, CONVERSATION)
                     most_s = (_NOTICING_AN_EXIT_S if is_process else _NOTICING_S) * min(1, _FULL_GAPS / gaps)
                     gap_s = min((moment.ts_ms - before.ts_ms) / 1000, most_s)
-                yield moment.seq, section, True, SPARE_S, None, gap_s, None, None, None
+                yield moment.seq, section, True, SPARE_S, None, gap_s, None, None, None, None
             else:
                 # The script's own work before it has taken no longer than the whole section had.
                 began_ms = attempt_began_ms.setdefault(span.attempt, span.ts_ms)
                 patience_s = min(SPARE_S + max(span.ts_ms - began_ms, 0) / 1000, _LONGEST_S)
-                known_by = errands.get(span.seq) or (identity_of(span), None, None)
+                known_by = errands.get(span.seq) or (identity_of(span), None, None, None)
                 ending = span.end if self._ends(span) else None
                 yield moment.seq, section, not call or call.is_in_place, patience_s, ending, None, *known_by
             before = moment
@@ -154,7 +167,7 @@ def _differ(peers: list[Span]) -> bool:
     return len({span.call.response_hash for span in peers if span.call}) > 1
 
 
-def _errands(peers: list[Span]) -> Iterator[tuple[int, tuple[bytes, str, str | None]]]:
+def _errands(peers: list[Span]) -> Iterator[tuple[int, _KnownBy]]:
     """What each of some identical requests is known by, if they were made on different errands."""
     calls = [span.call for span in peers if span.call]
     if _differ(peers) and len({call.errand for call in calls}) > 1:
@@ -163,8 +176,8 @@ def _errands(peers: list[Span]) -> Iterator[tuple[int, tuple[bytes, str, str | N
             yield call.seq, _known_by(call, arguments_tell)
 
 
-def _known_by(call: RecordedCall, arguments_tell: bool) -> tuple[bytes, str, str | None]:
-    return call.identity, call.errand, call.errand[:ARGUMENTS_CHARS] if arguments_tell else None
+def _known_by(call: RecordedCall, arguments_tell: bool) -> _KnownBy:
+    return call.identity, call.errand, call.errand[:ARGUMENTS_CHARS] if arguments_tell else None, call.job
 
 
 def _last_by_workers(spans: Sequence[Span]) -> set[int]:

@@ -1,6 +1,7 @@
 """The open tries of an attempt: the latest request of each step that is not known to have an answer.
 
-The next identical call is the same step again, so it takes over that try and its step id.
+The next identical call is the same step again, so it takes over that try and its step id. That is not so for another
+worker that is busy with something else.
 """
 
 from __future__ import annotations
@@ -9,10 +10,12 @@ import time
 
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
+from activegraph_cli.steps.pacing import ARGUMENTS_CHARS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Any
 
     from activegraph_cli.db.database import Database
     from activegraph_cli.log.interface import Log
@@ -28,17 +31,20 @@ TABLES = (
       made_at,              -- When this attempt made it, if it did.
       rank,                 -- Their order: the seq of one that is over, or the time when it was last seen running.
       failure,              -- The seq of its response, if that is known to be a failure.
+      worker, arguments,    -- For one that a worker of this attempt made: its name, and the first half of its errand.
       bare, unknown_label   -- For one of an earlier attempt: see `matching`, and its label if its outcome is unknown.
     )""",
     "CREATE INDEX tries_by_identity ON tries (identity, rank)",
+    "CREATE INDEX tries_by_worker ON tries (identity, worker, rank) WHERE worker IS NOT NULL",
+    "CREATE INDEX tries_by_arguments ON tries (identity, arguments, rank) WHERE arguments IS NOT NULL",
     "CREATE INDEX tries_alike ON tries (bare, seq) WHERE bare IS NOT NULL",
     "CREATE INDEX tries_unknown ON tries (unknown_label, seq) WHERE unknown_label IS NOT NULL",
 )
 # To save a statement, a new call notes its time only in `tries`. It is copied before a row leaves that table.
 STEPPED_AT = "max(stepped_at, coalesce((SELECT made_at FROM tries ORDER BY rowid DESC LIMIT 1), 0))"
 _COPY_STEPPED_AT = f"UPDATE progress SET stepped_at = {STEPPED_AT}"
-_ADD = "INSERT INTO tries (identity, seq, step_id, made_at, rank) VALUES (?, ?, ?, ?, ?)"
-_COLUMNS = "SELECT rowid, seq, step_id, made_at, failure FROM tries"
+_ADD = "INSERT INTO tries (identity, seq, step_id, made_at, rank, worker, arguments) VALUES (?, ?, ?, ?, ?, ?, ?)"
+_COLUMNS = "SELECT rowid, seq, step_id, made_at, failure, arguments FROM tries"
 # A try that was killed has told nobody. It is looked for among this many identical calls that may still be running.
 _MAX_PROBES = 8
 
@@ -51,14 +57,14 @@ class OpenTries:
 
     def add(self, turn: Turn, seq: int) -> None:
         """A call is about to be made."""
-        values = turn.identity, seq, turn.step_id, time.monotonic(), time.monotonic_ns()
+        values = turn.identity, seq, turn.step_id, time.monotonic(), time.monotonic_ns(), *_asker(turn)
         turn.try_row = self._database.value(f"{_ADD} RETURNING rowid", *values)
 
     def put_back(self, turn: Turn, is_own: bool) -> None:
         """A call was not made. `is_own` says that its last try is of this attempt."""
         self._database.run(_COPY_STEPPED_AT)
         made_at = time.monotonic() if is_own else None
-        self._database.run(_ADD, turn.identity, turn.last_try, turn.step_id, made_at, turn.last_try)
+        self._database.run(_ADD, turn.identity, turn.last_try, turn.step_id, made_at, turn.last_try, None, None)
 
     def note_end(self, turn: Turn, is_answered: bool) -> None:
         """A call that was added is over."""
@@ -88,10 +94,9 @@ class OpenTries:
         """Give the turn the try with this seq, or else the oldest at its request that is not running, if any."""
         database, probes = self._database, 0
         found = seq and database.one(f"{_COLUMNS} WHERE identity = ? AND rank = ?", turn.identity, seq)
-        first = f"{_COLUMNS} WHERE identity = ? AND rank < ? ORDER BY rank LIMIT 1"
         now = time.monotonic_ns()
-        while probes < _MAX_PROBES and (found := found or database.one(first, turn.identity, now)):
-            (row, seq, step_id, is_own, failure), found = found, None
+        while probes < _MAX_PROBES and (found := found or self._oldest_for(turn, now)):
+            (row, seq, step_id, is_own, failure, _), found = found, None
             if is_own and is_running(self._log, self._run, seq):  # an identical call beside this one
                 database.run("UPDATE tries SET rank = ? WHERE rowid = ?", time.monotonic_ns(), row)
                 probes += 1
@@ -103,6 +108,19 @@ class OpenTries:
                 turn.last_try, turn.step_id, turn.last_failure = seq, step_id, failure or 0
                 return
 
+    def _oldest_for(self, turn: Turn, before: int) -> Any:
+        sql = f"{_COLUMNS} WHERE identity = ? AND rank < ? {{}} ORDER BY rank LIMIT 1"
+        found, (worker, arguments) = self._database.one(sql.format(""), turn.identity, before), _asker(turn)
+        if not (found and found[-1] and worker):
+            return found
+        own = self._database.one(sql.format("AND worker = ?"), turn.identity, before, worker)
+        return own or self._database.one(sql.format("AND arguments = ?"), turn.identity, before, arguments)
+
     def unknown(self, label: str) -> list[int]:
         """The seqs of the earlier attempts' tries of this name whose outcome was unknown when this one began."""
         return [seq for (seq,) in self._database.rows("SELECT seq FROM tries WHERE unknown_label = ?", label)]
+
+
+def _asker(turn: Turn) -> tuple[str, str] | tuple[None, None]:
+    worker, errand = turn.terms.worker
+    return (worker, errand[:ARGUMENTS_CHARS]) if worker and errand else (None, None)

@@ -53,7 +53,7 @@ class Span:
         span = cls(event.seq, event.seq, event.seq, kind, event.ts_ms, event.ts_ms, found.number(marks.LEAD_MS))
         if call:
             span.call, span.start = call, call.killed_at or event.seq
-            span.worker, _, began = found.word(marks.WORKER).partition("@")
+            span.worker, _, began = call.worker.partition(marks.JOB)[0].partition("@")
             span.attempt, span.worker_ms = call.attempt, int(began) if began.isdecimal() else 0
             span.argv = member_texts(event.payload).get("argv", "") if call.kind is COMMAND else ""
             span.note_response()

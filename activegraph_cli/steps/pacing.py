@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import time
 
+from activegraph_cli.log import marks
 from activegraph_cli.log.model import END
 from activegraph_cli.steps.waiting import Wait, poll_after
 
@@ -43,7 +44,8 @@ TABLES = (
       ending,                 -- For a request: the seq of its response, if that is to be served.
       gap_s,                  -- For an ending: how long after the one before, so that the script notices the order.
       identity,               -- For a request that may have identical ones beside it, and for an emit in a check.
-      errand, arguments       -- For such a request: its mark, and the first half of that if it tells workers apart.
+      errand, arguments, job  -- For such a request: its mark, the first half of that if it tells workers apart, and
+                              -- the number of its pool's job.
     )""",
     "CREATE INDEX awaited ON moments (section, seq) WHERE is_awaited",
     "CREATE INDEX by_errand ON moments (identity, section, errand) WHERE identity IS NOT NULL",
@@ -115,11 +117,12 @@ class Pacing:
             yield from self._until_passed(section, END)
             self._database.run("UPDATE sections SET is_open = 0 WHERE section = ?", section)
 
-    def own_request(self, first: int, errand: str) -> int | None:
+    def own_request(self, first: int, worker: str, errand: str) -> int | None:
         """Of the request at `first` and the identical ones beside it, the seq of the one that was made on this errand.
 
-        It is 0 if the requests cannot be told apart, and None if each was made on another errand. `has_guessed` notes
-        that a worker is given one whose errand is not quite its own.
+        It is 0 if the requests cannot be told apart, and END if none is this worker's. It is None if each was made on
+        another errand, and that may only be because errands change. `has_guessed` notes that a worker is given one
+        whose errand is not quite its own.
         """
         database, sql = self._database, "SELECT identity, section FROM moments WHERE seq = ? AND errand IS NOT NULL"
         if not (self.is_needed and (peers := database.one(sql, first))):
@@ -128,6 +131,10 @@ class Pacing:
         if seq := database.value(sql.format("errand"), *peers, errand):
             return int(seq)
         seq = database.value(sql.format("arguments"), *peers, errand[:ARGUMENTS_CHARS])
+        # Waiting would be no use here, since it might keep the pool from the job that made the request.
+        if not seq and (job := worker.partition(marks.JOB)[2]).startswith(marks.OF_PROCESSES):
+            if not (seq := database.value(sql.format("job"), *peers, job)):
+                return END
         if errand and not seq and database.value("SELECT trusts_errands FROM progress"):
             return None
         database.run("UPDATE progress SET has_guessed = 1 WHERE NOT has_guessed")

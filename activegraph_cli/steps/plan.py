@@ -17,7 +17,7 @@ from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import UNKNOWN
 from activegraph_cli.log.verify import require_intact
-from activegraph_cli.steps import failures
+from activegraph_cli.steps import failures, worker_paths
 from activegraph_cli.steps.alike import AlikeCalls
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.attempt import NewAttempt, emit_name
@@ -146,6 +146,9 @@ class _Plan:
         alike = AlikeCalls(self._session, self._run, calls, self._identity.of)
         self._add_requests(calls, served, side_by_side, alike)
         self._add_tries(open_tries, alike)
+        if any(steps.has_lookalikes() for steps in side_by_side):
+            self._database.run("UPDATE progress SET has_guessed = 1")
+        worker_paths.add_recorded(self._database, calls, served)
         counts = Counter(call.identity for call in latest.values() if call.step_id or call.ok)
         rows = {call.identity: counts[call.identity] for call in latest.values()}.items()
         self._database.run_many("INSERT INTO counts VALUES (?, ?)", rows)
@@ -253,4 +256,4 @@ class _Plan:
             failure = None if is_unknown or call.is_settled else call.response_seq
             known = alike.bare_of(call), call.label if is_unknown else None
             rows.append((call.identity, call.seq, call.step_id, call.seq, failure, *known))
-        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL, ?, ?, ?, ?)", rows)
+        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL, ?, ?, NULL, NULL, ?, ?)", rows)

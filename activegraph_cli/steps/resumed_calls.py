@@ -13,11 +13,12 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.calls import label_of
 from activegraph_cli.log.model import END, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import ANSWER
-from activegraph_cli.steps import open_tries
+from activegraph_cli.steps import open_tries, worker_paths
 from activegraph_cli.steps.answers import Turn, step_id
 from activegraph_cli.steps.attempt import HAS_READ_CLOCK, Attempt, NewAttempt
 from activegraph_cli.steps.identity import Identity
 from activegraph_cli.steps.open_tries import OpenTries
+from activegraph_cli.steps.worker_paths import WorkerPaths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ TABLES = (
     "CREATE INDEX emits_by_name ON steps (new_name) WHERE new_name IS NOT NULL AND taken IS NULL",
     "CREATE INDEX firings ON steps (react) WHERE react IS NOT NULL",
     *open_tries.TABLES,
+    *worker_paths.TABLES,
     # The events that the command of a request wrote, at any depth, or that an inner script wrote, by its name.
     "CREATE TABLE nested (identity, place, seq, PRIMARY KEY (identity, place, seq)) WITHOUT ROWID",
 )
@@ -102,6 +104,7 @@ class ResumedCalls(Attempt):
     def __init__(self, session: Session, path: str, run: Run, call: str = "") -> None:
         super().__init__(session, path, run, call)
         self._tries = OpenTries(self.database, session.log, run)
+        self._paths = WorkerPaths(self.database)
 
     def take(self, request: Request, terms: Terms) -> Waiting[Turn]:
         """Come to a call. The nth identical request gets the nth recorded answer, and otherwise is to be made."""
@@ -114,6 +117,8 @@ class ResumedCalls(Attempt):
                 response_seq = self._take_answer(turn, 0)
         if response_seq:
             turn.offer(self._session.log.events.at(self.run, response_seq))
+        if turn.answer and self._pacing.is_needed:
+            self._paths.note_step(turn, turn.answer.caused_by or 0, is_made=False)
         if not (turn.answer or turn.step_id or turn.last_try):
             self._claim_try(turn, 0)
         return turn
@@ -127,7 +132,8 @@ class ResumedCalls(Attempt):
         return True
 
     def before_making(self, turn: Turn) -> Waiting[None]:
-        yield from self._pacing.until_caught_up()
+        if self._pacing.is_needed and not self._paths.has_left_the_record(turn):
+            yield from self._pacing.until_caught_up()
         # A step in a section that has not begun may yet be asked for, by another worker.
         while self._pacing.is_needed and self._pacing.open_section_of(self.displaced_by(turn)[0]):
             yield from self._pacing.until_caught_up()
@@ -149,6 +155,8 @@ class ResumedCalls(Attempt):
         self._tries.add(turn, seq)
         if turn.last_try:
             database.run("UPDATE progress SET has_retried = 1")
+        if self._pacing.is_needed:
+            self._paths.note_step(turn, turn.last_try if turn.last_try < self.number else 0, is_made=True)
         if marks.KEPT_FAILURES in turn.marks:
             database.run(f"UPDATE steps SET is_to_list = 0 WHERE seq IN ({_KEPT})", turn.identity)
         self._note_new(seq, seq)
@@ -183,12 +191,17 @@ class ResumedCalls(Attempt):
         # The same call in other surroundings. Those may only be new at each attempt, as a temporary folder is.
         if turn.bare and (seq := database.value(_NEXT_ALIKE, turn.bare, 0 if self._call else served_at, self._call)):
             return int(seq), False
+        # What a worker did when this try gave no answer, it must not do again with today's answer.
+        fallback, was_cut_off = self._paths.fallback_of(turn) if self._pacing.is_needed else (0, False)
         seq, is_by_chance = database.one(_NEXT_BY_CHANCE, self._call) or (0, False)
+        if fallback and (is_strict or was_cut_off or is_by_chance) and self._label_at(fallback) == turn.request.label:
+            return fallback, False
+        is_by_chance = is_by_chance and not self._paths.is_surely_new(turn)
         if not is_by_chance:
             seq, overlapped = (is_strict and not self._call and database.one(_NEXT_UNUSED, served_at)) or (0, False)
             seq = 0 if overlapped else seq
         # After a failure has run again, a call by another name may be one that the script could not make before.
-        if seq and has_retried and label_of(self._session.log.events.at(self.run, seq).payload) != turn.request.label:
+        if seq and has_retried and self._label_at(seq) != turn.request.label:
             return 0, False
         return int(seq), bool(seq and is_by_chance)
 
@@ -205,6 +218,9 @@ class ResumedCalls(Attempt):
 
     def move_to(self, seq: int) -> None:
         self.database.run("UPDATE progress SET position = ?1 WHERE position < ?1", seq)
+
+    def _label_at(self, seq: int) -> str:
+        return label_of(self._session.log.events.at(self.run, seq).payload)
 
     def _stepped_at(self) -> float:
         return float(self.database.value(f"SELECT {open_tries.STEPPED_AT} FROM progress"))
@@ -223,6 +239,10 @@ class ResumedCalls(Attempt):
                 return turn, 0
             if (seq := self._own_among_peers(turn, first)) is None:
                 yield from self._pacing.while_others_choose(first)
+            elif seq == END:
+                turn.step_id = step_id(self._name, turn.identity, self.occurrence(turn.identity))
+                turn.marks |= self._step_marks()
+                return turn, 0
             else:
                 with self:
                     if response_seq := self._take_answer(turn, seq):

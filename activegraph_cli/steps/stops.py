@@ -47,7 +47,8 @@ def _takes_a_recorded_place(session: Session, run: Run, answers: Answers, turn: 
         recorded, asked = turn.terms.input.with_inputs(asked)
     hint = "`exec --no-strict` makes it all the same"
     if is_by_chance:
-        hint = f"workers may have swapped their answers, or a race has another winner; resume again, or {hint}"
+        hint = f"workers may have swapped their answers, or a race has another winner; resume again. {hint}, "
+        hint += "but may then repeat that worker's finished steps"
     return DivergedError(
         f"{quoted(asked.label)} was not started, since it would take the place of the recorded call "
         f"{quoted(recorded.label)} (seq {seq}): {worded_change(answers.identity, recorded, asked)}",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from binascii import crc32
 
-from activegraph_cli.redaction import is_secret_name
+from activegraph_cli.hashing import sha3
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,18 +49,19 @@ def variables_named(argv: list[str], environment: Mapping[str, str], start: Star
         if (value := environment.get(name)) is None or name.startswith("AG_") or (gateway and gateway in value):
             continue
         is_given = (name in _OF_THE_SHELL or start.has(name, value)) if start else name in _OF_THE_MACHINE
-        if not (is_given or is_secret_name(name)):
-            found[name] = as_recorded(value)
+        if not is_given and (recorded := as_recorded(name, value)) is not None:
+            found[name] = recorded
     return {"env": found} if found else {}
 
 
-def as_recorded(value: str) -> str:
-    """A variable's value. A script often keeps a URL with a password in one, so that it is in no command line."""
-    if "://" in value or "password=" in value:
-        import re
+def as_recorded(name: str, value: str) -> str | None:
+    """A variable's value without any credential, or None if it is one."""
+    from activegraph_cli.steps import credentials  # which imports `re`
 
-        value = re.sub(r"(://[^\s:/@]*:)\S*(?=@)", r"\1…", re.sub(r"(password=)[^\s&;]+", r"\1…", value))
-    return _printable(value)
+    if credentials.names_a_secret(name):
+        return None
+    value = credentials.without_shapes(_printable(value))
+    return f"<digest {sha3(value.encode()).hex()[:32]}>" if credentials.may_be_key(name, value) else value
 
 
 def _names_in(text: str, needs_dollar: bool) -> Iterator[str]:

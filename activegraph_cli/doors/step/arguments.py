@@ -39,6 +39,8 @@ class Arguments:
                     texts[name] = Raw(as_json(passed[name], name))
                 except InvalidError as error:
                     error.message += f"; if it is no part of the request, give @step(ignore=[{name!r}])"
+                    if name == next(iter(self._signature.parameters)):
+                        error.message += ", and if it is a method's object, name it `self`"
                     raise error.at(f"the arguments of {self._step}") from None
             elif _is_data(default):
                 with suppress(InvalidError):

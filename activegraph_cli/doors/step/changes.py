@@ -19,10 +19,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from activegraph_cli.doors.step import credentials
 from activegraph_cli.doors.step import picture as pictures
 from activegraph_cli.doors.step.picture import ATOMS, Copy, Picture, attributes_of, items_of
 from activegraph_cli.doors.step.values import is_model
+from activegraph_cli.steps import credentials
 
 _MISSING: Any = object()
 _CONTAINERS: dict[str, Any] = {

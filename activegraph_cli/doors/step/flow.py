@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import traceback
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.doors.step import exceptions, orphans, running
@@ -13,7 +14,7 @@ from activegraph_cli.doors.step.workers import this_worker
 from activegraph_cli.errors import HeldError, InvalidError, shortened
 from activegraph_cli.jsontext import member_texts
 from activegraph_cli.log.calls import FUNCTION
-from activegraph_cli.log.marks import MAIN_WORKER, SETTLED, Marks
+from activegraph_cli.log.marks import JOB, MAIN_WORKER, SETTLED, Marks
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.steps.answers import Terms
 from activegraph_cli.steps.call import Call
@@ -29,7 +30,11 @@ if TYPE_CHECKING:
 # As a command that was interrupted exits: it may or may not have had its effect.
 _CANCELLED: dict[str, object] = {"exit": 130, "error": "it was cancelled", "cancelled": True}
 _SPARE_S = 5.0
+# How long the steps that ended after a cancelled one wait for it to be cancelled again.
+_AWAITED_S = 1.0
 _MAX_ERROR_CHARS = 2000
+# By the name of a pool's job, its latest call, if that failed after a signal and was therefore left without a response.
+_spoiled: dict[str, Call] = {}
 
 
 def called(invocation: Invocation, shared: SharedSession | None = None) -> Any:
@@ -65,8 +70,11 @@ async def awaited(invocation: Invocation) -> Any:
     served = await step.begun(step.begin)
     if served and "cancelled" in member_texts(served):
         # A timeout or a task that cancelled it will do so again. Otherwise that was a signal's doing.
-        step.shared.note_delivered(step.call)
-        await asyncio.sleep((figures_in(step.call.ctx).dur_ms or 0) / 1000 + _SPARE_S)
+        try:
+            await asyncio.sleep(_AWAITED_S)
+        finally:
+            step.shared.note_delivered(step.call)
+        await asyncio.sleep((figures_in(step.call.ctx).dur_ms or 0) / 1000 + _SPARE_S - _AWAITED_S)
         served = await step.begun(step.begin_again)
     if served:
         return step.served(served)
@@ -99,9 +107,10 @@ class _Step:
         self._is_task = is_task
         self._being_handled = sys.exception()
         self._earlier_signal = self._signal_behind(self._being_handled) if self._being_handled else 0
-        # Only the main thread is sent into its handlers, and a task or a worker tidies up only after an exception.
+        # Any other worker than the main thread tidies up only after an exception has told it to stop.
         is_beside = is_task or self._terms.worker[0] not in ("", MAIN_WORKER)
-        self._terms.may_be_tidying = bool(self._being_handled) or not is_beside
+        is_told = self._earlier_signal or not isinstance(self._being_handled, (Exception, type(None)))
+        self._terms.may_be_tidying = bool(is_told) or not is_beside
         orphans.note_request_to_exec()
 
     @property
@@ -111,6 +120,9 @@ class _Step:
 
     def begin(self, session: Session) -> Waiting[str | None]:
         invocation = self._invocation
+        # A job that has dealt with the exception and goes on must be told the same again.
+        if (failed := _spoiled.pop(self._terms.worker[0], None)) and not self._being_handled:
+            failed.keep_spoiled()
         self.call = Call(session, self.shared.run, FUNCTION, invocation.name, invocation.request, self._terms)
         if self._earlier_signal:
             self.call.note_signal(self._earlier_signal)
@@ -127,8 +139,15 @@ class _Step:
             return await asyncio.shield(asyncio.wrap_future(job))
         except asyncio.CancelledError:
             from activegraph_cli.doors.step.signals import signal_ending_the_loop
+            from activegraph_cli.doors.step.timeouts import has_timed_out
 
             number = signal_ending_the_loop()
+            # Its time ran out only because it is held back for other steps, so it still ends as it did, in its turn.
+            if not number and has_timed_out():
+                with suppress(Exception, asyncio.CancelledError):
+                    served = await asyncio.shield(asyncio.wrap_future(job))
+                    if served and "cancelled" not in member_texts(served):
+                        return served
             self._terms.is_hurried, job.is_dropped = True, bool(number)
             self.shared.continue_now(job)
             job.add_done_callback(lambda _: job.exception() or self.shared.later(lambda _: self._cancel(number)))
@@ -164,6 +183,8 @@ class _Step:
                 self.call.abandon(number)
             else:
                 self.call.finish(fields, {})
+            if self.call.spoiled and JOB in self._terms.worker[0] and not self._terms.once:
+                _spoiled[self._terms.worker[0]] = self.call
 
     def _signal_behind(self, error: BaseException, earlier: BaseException | None = None) -> int:
         """The signal whose handler raised this exception, or for which this task was cancelled. Otherwise 0."""

@@ -45,7 +45,8 @@ def watch_threads() -> None:
         start(self)
 
     def noting_submit(self: ThreadPoolExecutor, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        number = next(vars(self).setdefault(_NUMBER, count(1)))
+        # What a step hands out is not counted, since a step that is served hands out nothing.
+        number = 0 if step_around() else next(vars(self).setdefault(_NUMBER, count(1)))
         return submit(self, functools.partial(_work, _is_own_thread(), number, fn), *args, **kwargs)
 
     threading.Thread.start = noting_start  # type: ignore[method-assign]

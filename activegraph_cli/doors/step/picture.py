@@ -24,10 +24,10 @@ from typing import Any
 
 import orjson
 
-from activegraph_cli.doors.step import credentials
 from activegraph_cli.doors.step.values import is_model
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext.native import encoded
+from activegraph_cli.steps import credentials
 
 # A part of a request, which is "self", "closure" or "args", and the name of one of its members.
 Name = tuple[str, str]
@@ -328,7 +328,20 @@ def _single(value: Any, name: str, is_secret: bool) -> object:
         return _TIME
     if (kind.__module__ in _TEXTS or _name_of(kind) in _TEXTS) and " at 0x" not in (text := str(value)):
         return _atom(text, name, is_secret)
+    if kind.__module__.startswith("email.") and hasattr(value, "walk"):
+        return _digest_of_mail(value)
+    if _name_of(kind) == "string.Template":
+        return _atom(value.template, name, is_secret)
     return _digest_of_array(value) or _by_type(value)
+
+
+def _digest_of_mail(message: Any) -> str:
+    """A mail counts by its headers and its texts, less what is new in each one: the date, the id and the boundaries."""
+    parts = []
+    for part in message.walk():
+        headers = [f"{n}: {v}" for n, v in part.items() if n.lower() not in ("date", "message-id", "content-type")]
+        parts += [*headers, "" if part.is_multipart() else str(part.get_payload())]
+    return digest("\n".join(parts))
 
 
 def _atom(value: Any, name: str, is_secret: bool) -> object:

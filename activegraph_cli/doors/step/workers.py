@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from activegraph_cli.doors.step import forks
 from activegraph_cli.doors.step.ownership import number_of_work
-from activegraph_cli.log.marks import MAIN_WORKER
+from activegraph_cli.log.marks import JOB, MAIN_WORKER, OF_PROCESSES
 from activegraph_cli.redaction import is_secret_name
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from types import FrameType
 
 _LIBRARIES = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "<frozen")
+_PROCESS_POOLS = ("multiprocessing/pool.py", "concurrent/futures/process.py")
 _MAX_FRAMES, _MAX_MEMBERS, _MAX_CHARS = 6, 16, 200
 
 
@@ -46,8 +47,15 @@ def this_worker() -> Worker:
     loops = sys.modules.get("asyncio.events")
     if loops and loops._get_running_loop():
         lane, has_other_tasks = _lane()
-        return Worker(name + lane, _errand() if has_other_tasks or not is_main or _has_company() else "")
-    return Worker(name, _errand()) if not is_main or _has_company() else _ALONE
+        name += lane
+    elif is_main and not _has_company():
+        return _ALONE
+    else:
+        has_other_tasks = True
+    if is_main and not (has_other_tasks or _has_company()):
+        return Worker(name, "")
+    errand, job = _errand()
+    return Worker(f"{name}{JOB}{job}" if job else name, errand)
 
 
 def _lane() -> tuple[str, bool]:
@@ -80,21 +88,24 @@ def _has_company() -> bool:
     return sum(not (thread.daemon or thread.name.startswith("active-graph")) for thread in threading.enumerate()) > 1
 
 
-def _errand() -> str:
+def _errand() -> tuple[str, str]:
     """Two short hashes in one word: of the arguments of the script's own functions on the stack, and of their locals.
 
-    The second tells more workers apart, and is more likely to hold something that is new at each attempt.
+    The second tells more workers apart, and is more likely to hold something that is new at each attempt. With that
+    word comes the number of the pool's job that this is part of, if any.
     """
     arguments: list[object] = []
     others: list[object] = []
-    frames_left, has_item = _MAX_FRAMES, False
+    frames_left, has_item, job = _MAX_FRAMES, False, str(number_of_work() or "")
     frame: FrameType | None = sys._getframe()
     while frame and frames_left:
         code = frame.f_code
-        if code.co_name in ("worker", "_process_worker") and code.co_filename.startswith(_LIBRARIES):
+        if code.co_name in ("worker", "_process_worker") and code.co_filename.endswith(_PROCESS_POOLS):
             # A process pool numbers its items, and may call a step with no function of the script's in between.
             names = frame.f_locals
-            others += [names.get("job"), names.get("i"), getattr(names.get("call_item"), "work_id", None)]
+            work_id = getattr(names.get("call_item"), "work_id", None)
+            job = f"{names.get('job')}x{names.get('i')}" if work_id is None else f"{OF_PROCESSES}{work_id}"
+            others.append(job)
             has_item = True
         elif code.co_name != "<module>" and not _is_library(code.co_filename):
             frames_left -= 1
@@ -107,8 +118,8 @@ def _errand() -> str:
         frame = frame.f_back
     # Where the script's own functions show nothing, the order in which it handed out the work may.
     if not has_item:
-        others.append(number_of_work() or threading.current_thread().name)
-    return "".join(f"{zlib.crc32(ascii(values).encode()) >> 8:06x}" for values in (arguments, others))
+        others.append(job or threading.current_thread().name)
+    return "".join(f"{zlib.crc32(ascii(values).encode()) >> 8:06x}" for values in (arguments, others)), job
 
 
 def _is_library(path: str) -> bool:

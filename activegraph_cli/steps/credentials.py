@@ -1,4 +1,4 @@
-"""Telling the credentials that a script's objects hold, by their names, by their shapes and by the environment."""
+"""Telling the credentials in a call's surroundings, by their names, by their shapes and by the environment."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from activegraph_cli.settings import MIN_SECRET_CHARS, Settings
 HIDDEN = "<secret>"
 _SHAPES = re.compile(
     r"\b(?:(?:[spr]k[-_]|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|hf_|gsk_|xai-|AIza|A[KS]IA)(?=[\w-]*\d)[\w-]{16,}"
+    r"|hooks\.slack\.com/[\w/-]{20,}|discord(?:app)?\.com/api/webhooks/[\w/-]{20,}"
     r"|(?:Bearer|Basic) (?=[a-z]*[^a-z\s])[\w.~+/=-]{12,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
 )
@@ -22,13 +23,19 @@ _IN_ADDRESS = re.compile(
 )
 _KEY_NAME = re.compile(r"(?!.*(?:idem|cache|sort|partition|primary|object|issue)).*keys?", re.IGNORECASE)
 _KEY = re.compile(r"(?=.*\d)[\w+=-]{16,}")
+_TOKEN_OF_A_THING = re.compile(
+    r"(?:page|next|cursor|continuation|sync|resume|card|payment|device|push|invite|reset|idempotency)_?token$",
+    re.IGNORECASE,
+)
 _SHORTEST_CHARS = 8
 
 
 @functools.lru_cache(16384)
 def names_a_secret(name: str) -> bool:
     """Whether the strings under this attribute, variable or key are credentials."""
-    return len(name) < 100 and (is_secret_name(name) or name.lower().endswith(("api_keys", "secrets", "cookies")))
+    if len(name) >= 100 or _TOKEN_OF_A_THING.search(name):
+        return False
+    return is_secret_name(name) or name.lower().endswith(("api_keys", "secrets", "cookies"))
 
 
 def is_header(items: list[object]) -> bool:
@@ -37,14 +44,22 @@ def is_header(items: list[object]) -> bool:
 
 
 def may_be_key(name: str, text: str) -> bool:
-    """Whether it is a long word under a name such as `key` or `stripe_key`, which may also be a file's or a row's."""
+    """Whether a value counts only by its digest, since it may be a credential and may be what a call is about.
+
+    That is a long word under a name such as `key` or `stripe_key`, and any value of one such as `page_token`.
+    """
+    if name.endswith(("oken", "OKEN")):
+        return not names_a_secret(name) and is_secret_name(name)
     return name.endswith(("ey", "EY", "eys")) and bool(_KEY_NAME.fullmatch(name) and _KEY.fullmatch(text))
 
 
 def without_credentials(text: str) -> str:
-    if len(text) < _SHORTEST_CHARS:
-        return text
-    text = _SHAPES.sub(HIDDEN, _without_known(text))
+    return text if len(text) < _SHORTEST_CHARS else without_shapes(_without_known(text))
+
+
+def without_shapes(text: str) -> str:
+    """A text without what has the shape of a credential."""
+    text = _SHAPES.sub(HIDDEN, text)
     if "=" in text or "@" in text:
         return _IN_ADDRESS.sub(lambda found: (found[1] or found[2]) + HIDDEN, text)
     return text
