@@ -41,10 +41,12 @@ class InputWatch:
             self._relay.__exit__()
             described, has_ended = self._relay.described, self._relay.has_ended
         elif self._inherited and stdin.is_file():
-            described = self._inherited.described(
-                self._inherited.first_bytes(max(_position() - self._start, 0), self._start)
-            )
-            has_ended = _position() >= os.fstat(0).st_size
+            size, end = os.fstat(0).st_size, _position()
+            # A command that opens /dev/stdin has a position of its own, so all of a file that is meant for it counts.
+            if end == self._start and self._is_own:
+                end = size
+            described = self._inherited.described(self._inherited.first_bytes(max(end - self._start, 0), self._start))
+            has_ended = end >= size
         was_read = bool(described["bytes"]) if described else _position() > self._start
         # Empty input counts only if it was meant for this command, and is not the end of a loop's.
         if described and (was_read or (has_ended and self._is_own)):

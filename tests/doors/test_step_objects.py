@@ -21,9 +21,12 @@ HOLDERS = {
     "large": "Invoice(['x'] * 5000 + [name] + ['x'] * 5000).send",
     "long conversation": "Invoice([{'said': name if n == 7 else ''} for n in range(3000)]).send",
     "tuple": "Row(name).send",
+    "mail": "Invoice(email.message_from_string(f'To: {name}\\nDate: {os.getpid()}')).send",
+    "template": "Invoice(string.Template(name)).send",
+    "card": "Invoice({'card_token': name}).send",
 }
 DEFINITIONS = """
-import functools
+import email, functools, string
 
 def deliver(customer):
     effect("sent")

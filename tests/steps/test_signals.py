@@ -1,12 +1,11 @@
 """A step that a signal cuts off has an unknown outcome, and what the orphans of `exec` do is not the run's result."""
 
-import os
 import signal
 
 import pytest
 from support.agents import ran, script
 from support.cli import until
-from support.python_steps import agent_of
+from support.python_steps import agent_of, interrupted
 from support.recorded import effects, events_of, exported, only_run
 
 START = """
@@ -49,21 +48,6 @@ CASES = {
     "task": (signal.SIGINT, "asyncio.run(main())"),
     "task and exit": (signal.SIGTERM, EXITS + "asyncio.run(main())"),
 }
-
-
-def heed_ctrl_c():
-    """A shell starts a background job, as this suite may be, with SIGINT ignored."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def interrupted(ag, agent, number, target, **env):
-    ag.scripts_may_raise = True
-    process = ag.spawn("exec", "--key", "k", "--", *agent, env=env, start_new_session=True, preexec_fn=heed_ctrl_c)
-    pid = int(until(lambda: (ag.cwd / "pid").exists() and (ag.cwd / "pid").read_text()))
-    os.kill({"exec": process.pid, "group": -process.pid, "script": pid}[target], number)
-    process.communicate()
-    (ag.cwd / "go").touch()
-    return process.returncode
 
 
 @pytest.mark.parametrize("target", ["script", "exec"])

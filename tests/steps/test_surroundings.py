@@ -37,6 +37,7 @@ def write(ag, **files):
         ("cat word | CALL cat", "$.input"),
         ("(sleep 0.3; cat word) | CALL 'head -1'", "$.input"),
         ("CALL cat < word", "$.input"),
+        ("CALL 'cat /dev/stdin' < word", "$.input"),
         ("cat word | { CALL cat; true; }", "$.input"),
         ("(seq 50000; cat word) | CALL 'tail -1'", "$.input.sha256"),
     ],
@@ -138,6 +139,22 @@ def test_no_credential_among_them_is_stored(ag):
     attempt(ag, agent, status=1)
     assert holding(ag.store, "hunter2") == []
     assert holding(ag.store, "@host/db") != []
+
+
+def test_nor_is_one_that_only_its_shape_shows(ag):
+    agent = """end=$(echo 0123456789)abcdef; export GH=ghp_$end HOOK=https://hooks.slack.com/services/T0/B0/$end
+    CALL 'true $GH $HOOK'; echo "Authorization: Bearer $end" | CALL 'cat > /dev/null'"""
+    attempt(ag, agent, status=1)
+    assert holding(ag.store, "0123456789abcdef") == []
+
+
+def test_the_token_of_a_card_counts_and_is_not_stored(ag):
+    agent = "for who in $(cat words); do CARD_TOKEN=tok-$who CALL 'echo $CARD_TOKEN | cut -c5-'; done"
+    write(ag, words="ann bob")
+    attempt(ag, agent, status=1)
+    write(ag, words="bob ann")
+    assert attempt(ag, agent, status=1).out == "bob\nann\n"
+    assert holding(ag.store, "tok-ann") == []
 
 
 def test_a_function_in_another_folder_is_another_step(ag):

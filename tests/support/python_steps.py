@@ -1,7 +1,10 @@
 """Scripts that use `step`."""
 
 import inspect
+import os
+import signal
 
+from support.cli import until
 from support.recorded import effects, exported, script
 
 START = """
@@ -30,3 +33,18 @@ def thrice(ag, text, first_line=""):
     assert ag("check", exported(ag), "--stdout", "printed", "--", *agent).json["ok"]
     assert effects(ag) == made
     return first
+
+
+def heed_ctrl_c():
+    """A shell starts a background job, as this suite may be, with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def interrupted(ag, agent, number, target, **env):
+    ag.scripts_may_raise = True
+    process = ag.spawn("exec", "--key", "k", "--", *agent, env=env, start_new_session=True, preexec_fn=heed_ctrl_c)
+    pid = int(until(lambda: (ag.cwd / "pid").exists() and (ag.cwd / "pid").read_text()))
+    os.kill({"exec": process.pid, "group": -process.pid, "script": pid}[target], number)
+    process.communicate()
+    (ag.cwd / "go").touch()
+    return process.returncode
