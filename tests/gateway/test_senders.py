@@ -160,7 +160,9 @@ def test_a_worker_that_the_script_started_sends_for_the_script(ag, start):
     execute(ag, agent_of(ag, 'send = ask; own = lambda: ask("of the script")', tool))
     assert senders(ag) == {"of the tool": "tool", "of the script": "script"}
     marks = events_of(ag, "llm.requested")[1]["ctx"]
-    assert marks["worker"].isdecimal()
+    worker, _, job = marks["worker"].partition("j")
+    assert worker.isdecimal()
+    assert job == ("1" if "submit" in start or "to_thread" in start else "")
     assert marks["errand"]
 
 
