@@ -202,7 +202,7 @@ class Call:
         if isinstance(argv, list):
             if not session.caller.can_start_programs and any("$" in word for word in argv):
                 raise NeedsProcess
-            found |= variables_named(argv, session.environment, start) if session.caller.can_start_programs else {}
+            found |= variables_named(argv, session, start) if session.caller.can_start_programs else {}
         return found
 
     def _serve_or_request(self, turn: Turn) -> Waiting[str | None]:

@@ -6,19 +6,21 @@ import functools
 import os
 import re
 
+from activegraph_cli.hashing import sha3
 from activegraph_cli.redaction import in_text, is_secret_name
 from activegraph_cli.settings import MIN_SECRET_CHARS, Settings
 
 HIDDEN = "<secret>"
 _SHAPES = re.compile(
     r"\b(?:(?:[spr]k[-_]|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|hf_|gsk_|xai-|AIza|A[KS]IA)(?=[\w-]*\d)[\w-]{16,}"
-    r"|hooks\.slack\.com/[\w/-]{20,}|discord(?:app)?\.com/api/webhooks/[\w/-]{20,}"
     r"|(?:Bearer|Basic) (?=[a-z]*[^a-z\s])[\w.~+/=-]{12,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
 )
+_WEBHOOK = re.compile(r"hooks\.slack\.com/[\w/-]{20,}|discord(?:app)?\.com/api/webhooks/[\w/-]{20,}")
 # Within an address or a connection string. The rest of that still tells two apart.
 _IN_ADDRESS = re.compile(
-    r"(://[^\s:/@]*:)[^\s/]+(?=@)|((?:^|[?&; ])[\w-]{0,20}(?:token|secret|password|pwd|api_?key|signature)=)[^\s&;]+",
+    r"(://[^\s:/@]*:)[^\s/]+(?=@)"
+    r"|((?:^|[?&; ])[\w-]{0,20}(?:token|secret|password|pwd|api_?key|signature)=)(?!<digest )[^\s&;]+",
     re.IGNORECASE,
 )
 _KEY_NAME = re.compile(r"(?!.*(?:idem|cache|sort|partition|primary|object|issue)).*keys?", re.IGNORECASE)
@@ -54,15 +56,30 @@ def may_be_key(name: str, text: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    return text if len(text) < _SHORTEST_CHARS else without_shapes(_without_known(text))
+    return text if len(text) < _SHORTEST_CHARS else without_shapes(_without_known(text), is_data=False)
 
 
-def without_shapes(text: str) -> str:
-    """A text without what has the shape of a credential."""
-    text = _SHAPES.sub(HIDDEN, text)
-    if "=" in text or "@" in text:
-        return _IN_ADDRESS.sub(lambda found: (found[1] or found[2]) + HIDDEN, text)
-    return text
+def without_shapes(text: str, is_data: bool) -> str:
+    """A text without what has the shape of a credential. What may tell two calls apart leaves its digest.
+
+    That is so for a webhook and a token such as a page's. In a text that `is_data` for a command, it is so for any
+    key, token or signature. A password leaves none, since it could be guessed from one.
+    """
+
+    def in_address(found: re.Match[str]) -> str:
+        start = found[1] or found[2]
+        name = start.lower().removesuffix("=")
+        counts = name.endswith(("token", "signature")) if is_data else _TOKEN_OF_A_THING.search(name)
+        return start + (digest_of(found[0]) if counts else HIDDEN)
+
+    text = _WEBHOOK.sub(lambda found: digest_of(found[0]), text)
+    text = _SHAPES.sub(lambda found: digest_of(found[0]) if is_data else HIDDEN, text)
+    return _IN_ADDRESS.sub(in_address, text) if "=" in text or "@" in text else text
+
+
+def digest_of(text: str) -> str:
+    """What stands for a text that counts and is not stored."""
+    return f"<digest {sha3(text.encode(errors='backslashreplace')).hex()[:32]}>"
 
 
 def is_credential(text: str) -> bool:

@@ -89,7 +89,7 @@ class InheritedInput:
         if not digest and "text" in (text := as_field("text", start)):
             from activegraph_cli.steps.credentials import without_shapes
 
-            return {"bytes": size, "text": without_shapes(str(text["text"]))}
+            return {"bytes": size, "text": without_shapes(str(text["text"]), is_data=True)}
         return {"bytes": size, "sha256": (digest or _sha256(start)).hexdigest()}
 
     def taken(self) -> Iterator[bytes]:

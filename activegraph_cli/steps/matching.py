@@ -93,9 +93,7 @@ class Matching:
         from activegraph_cli.steps.surroundings import as_recorded
 
         environment, redacted = self._session.environment, self._session.settings.redacted
-        values = {
-            name: as_recorded(name, environment[name]) for part, name in old if part == "env" and name in environment
-        }
+        values = {name: as_recorded(name, self._session) for part, name in old if part == "env" and name in environment}
         masked = fields_in(self._identity.masked_text(redacted(dumps(values))))
         return {("env", name): dumps(value) for name, value in masked.items()}
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from binascii import crc32
 
-from activegraph_cli.hashing import sha3
+from activegraph_cli.redaction import in_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping
+
+    from activegraph_cli.session import Session
 
 # The shell sets these by itself.
 _OF_THE_SHELL = frozenset(("PWD", "OLDPWD", "SHLVL", "_", "LINES", "COLUMNS"))
@@ -42,26 +44,29 @@ class Start:
         return _checksum((name, value)) in map(int, self._variables)
 
 
-def variables_named(argv: list[str], environment: Mapping[str, str], start: Start | None) -> dict[str, object]:
+def variables_named(argv: list[str], session: Session, start: Start | None) -> dict[str, object]:
     """The field `env`, if a command names any variable that the script has set. No credential is among them."""
+    environment = session.environment
     found, gateway = {}, environment.get("AG_GATEWAY")
     for name in sorted(set(_names_in(" ".join(argv), needs_dollar=start is None))):
         if (value := environment.get(name)) is None or name.startswith("AG_") or (gateway and gateway in value):
             continue
         is_given = (name in _OF_THE_SHELL or start.has(name, value)) if start else name in _OF_THE_MACHINE
-        if not is_given and (recorded := as_recorded(name, value)) is not None:
+        if not is_given and (recorded := as_recorded(name, session)) is not None:
             found[name] = recorded
     return {"env": found} if found else {}
 
 
-def as_recorded(name: str, value: str) -> str | None:
+def as_recorded(name: str, session: Session) -> str | None:
     """A variable's value without any credential, or None if it is one."""
     from activegraph_cli.steps import credentials  # which imports `re`
 
     if credentials.names_a_secret(name):
         return None
-    value = credentials.without_shapes(_printable(value))
-    return f"<digest {sha3(value.encode()).hex()[:32]}>" if credentials.may_be_key(name, value) else value
+    # A known secret goes first, so that it is in no digest, and a recording still matches under another key.
+    value = in_text(_printable(session.environment[name]), session.settings.secrets)
+    value = credentials.without_shapes(value, is_data=True)
+    return credentials.digest_of(value) if credentials.may_be_key(name, value) else value
 
 
 def _names_in(text: str, needs_dollar: bool) -> Iterator[str]:

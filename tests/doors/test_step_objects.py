@@ -23,6 +23,8 @@ HOLDERS = {
     "tuple": "Row(name).send",
     "mail": "Invoice(email.message_from_string(f'To: {name}\\nDate: {os.getpid()}')).send",
     "template": "Invoice(string.Template(name)).send",
+    "page": "Invoice(f'http://shop/l?page_token={name}').send",
+    "webhook": "Invoice(f'https://hooks.slack.com/services/T0000/B0000/{name}').send",
     "card": "Invoice({'card_token': name}).send",
 }
 DEFINITIONS = """

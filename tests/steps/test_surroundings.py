@@ -157,6 +157,27 @@ def test_the_token_of_a_card_counts_and_is_not_stored(ag):
     assert holding(ag.store, "tok-ann") == []
 
 
+@pytest.mark.parametrize(
+    "text", ["http://shop/l?token=@", "sk_order_2027_000000_@", "https://hooks.slack.com/services/T0000/B0000/@"]
+)
+@pytest.mark.parametrize("line", ["echo TEXT | CALL 'tail -c4'", "LINK=TEXT CALL 'echo $LINK | tail -c4'"])
+def test_so_it_is_with_data_that_only_looks_like_a_credential(ag, line, text):
+    line = line.replace("TEXT", f'"{text}"'.replace("@", "$who"))
+    agent = f"for who in $(cat words); do {line}; done"
+    write(ag, words="ann bob")
+    attempt(ag, agent, status=1)
+    write(ag, words="bob ann")
+    assert attempt(ag, agent, status=1).out == "bob\nann\n"
+    assert holding(ag.store, text.replace("@", "ann")) == []
+
+
+def test_a_known_key_in_a_variable_does_not_count(ag):
+    agent = """HEADER="Bearer $OPENAI_API_KEY" CALL 'true $HEADER'"""
+    for key in ("sk-first-0123456789abcdef", "sk-other-0123456789abcdef"):
+        attempt(ag, agent, status=1, env={"OPENAI_API_KEY": key})
+    assert ran(ag) == ["t"]
+
+
 def test_a_function_in_another_folder_is_another_step(ag):
     agent = agent_of(
         ag,

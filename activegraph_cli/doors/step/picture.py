@@ -284,8 +284,7 @@ def seal_of(copy: Copy, package: str) -> object:
 
 def digest(text: str) -> str:
     """What stands for a large value. The folder is left out here, since nothing can be masked in a digest."""
-    text = text.replace(_FOLDER, ".") if len(_FOLDER) > 1 else text
-    return f"<digest {sha3(text.encode(errors='backslashreplace')).hex()[:32]}>"
+    return credentials.digest_of(text.replace(_FOLDER, ".") if len(_FOLDER) > 1 else text)
 
 
 def _digest_of_all(held: list[Any] | dict[Any, Any], package: str) -> str:
