@@ -163,7 +163,7 @@ def is_secret_name(name: str) -> bool:
     words = spaced.split()
     if len(words) > 1 and words[-1] == "key":  # but not an idempotency key, a cache key or a sort key
         return words[-2] in _KINDS_OF_KEY or not _SECRET_WORDS.isdisjoint(words)
-    # Only the last word says what a thing is: a token's count or a password's file is no secret.
     if len(words) > 1 and words[-1] == "pwd":  # PWD alone is the folder
         return True
+    # Only the last word says what a thing is: a token's count or a password's file is no secret.
     return bool(words) and (words[-1] in _SECRET_WORDS or words[-1].endswith(("password", "apikey")))

@@ -240,8 +240,7 @@ class ResumedCalls(Attempt):
             if (seq := self._own_among_peers(turn, first)) is None:
                 yield from self._pacing.while_others_choose(first)
             elif seq == END:
-                turn.step_id = step_id(self._name, turn.identity, self.occurrence(turn.identity))
-                turn.marks |= self._step_marks()
+                self._name_step(turn)
                 return turn, 0
             else:
                 with self:
@@ -314,10 +313,14 @@ class ResumedCalls(Attempt):
         with self:
             self._tries.take(turn, seq)
             self._pacing.note_step(turn.last_try)
-            turn.step_id = turn.step_id or step_id(self._name, identity, self.occurrence(identity))
-            turn.marks |= self._step_marks()
+            self._name_step(turn)
             was_served = turn.last_try and database.one(f"{_KEPT} AND seq = ?", identity, turn.last_try)
             turn.is_repeat, turn.has_seen_last_try = True, turn.last_try >= self.number or bool(was_served)
+
+    def _name_step(self, turn: Turn) -> None:
+        """Give a turn that is to be made its marks, and a new step id unless it has one."""
+        turn.step_id = turn.step_id or step_id(self._name, turn.identity, self.occurrence(turn.identity))
+        turn.marks |= self._step_marks()
 
     def _pass_nested(self, identity: bytes | str, place: int) -> None:
         """Tick off what a served call's command wrote, in its failed tries too, since that command does not run."""

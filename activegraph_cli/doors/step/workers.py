@@ -48,12 +48,10 @@ def this_worker() -> Worker:
     if loops and loops._get_running_loop():
         lane, has_other_tasks = _lane()
         name += lane
+        if is_main and not (has_other_tasks or _has_company()):
+            return Worker(name, "")
     elif is_main and not _has_company():
         return _ALONE
-    else:
-        has_other_tasks = True
-    if is_main and not (has_other_tasks or _has_company()):
-        return Worker(name, "")
     errand, job = _errand()
     return Worker(f"{name}{JOB}{job}" if job else name, errand)
 
