@@ -9,7 +9,8 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND
 from activegraph_cli.redaction import is_secret_name
 from activegraph_cli.steps.call import Call
-from activegraph_cli.steps.inherited_input import InheritedInput
+from activegraph_cli.steps.inherited_input import InheritedInput, descriptors_named, is_input_field
+from activegraph_cli.steps.input_source import InputSource
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _LIMIT_HINT = "raise {}, or write the data to a file and pass its name"
 
 
 class CommandTool:
-    """A command to be run as a call. Without `stdin`, it inherits ours, and what it reads of that counts.
+    """A command to be run as a call. Without `stdin` it inherits ours. What it reads of an inherited input counts.
 
     `key` names the step in the place of its argv and input. `inputs` and `outputs` are the paths of --in and --out.
     """
@@ -48,8 +49,7 @@ class CommandTool:
 
     def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
         """Passes the output on to the caller, and returns the exit status and the response's ctx."""
-        if self._session.caller.can_start_programs and self._stdin is None and not (self.key or self._reads_a_secret()):
-            terms.input = InheritedInput(self._session.settings.secrets, self._session.folder)
+        terms.input = self._inherited_input()
         call = Call(self._session, run, COMMAND, self._name, self._request(), terms)
         response = fields_in(call.answer(lambda: self._make(call, terms)))
         found = marks.Marks("tool.responded", call.ctx)
@@ -57,7 +57,7 @@ class CommandTool:
             if terms.input:
                 terms.input.pass_over()
             self._serve(call, response, found)
-        if found.is_true(marks.READ_STDIN) and terms.input and "input" not in response:
+        if found.is_true(marks.READ_STDIN) and terms.input and not any(map(is_input_field, response)):
             self._warn_of_input(call)
         if response.get("recorded") is False:
             raise InvalidError(response["error"], hint=_LIMIT_HINT.format("AG_MAX_VALUE"))
@@ -65,8 +65,17 @@ class CommandTool:
             self._session.warn(response["error"])
         return int(response.get("exit", 0)), call.ctx
 
+    def _inherited_input(self) -> InheritedInput | None:
+        session = self._session
+        if self.key or not session.caller.can_start_programs:
+            return None
+        descriptors = [] if self._stdin is not None or self._reads_a_secret() else [0]
+        descriptors += descriptors_named(self._argv)
+        sources = [InputSource(number, session.settings.secrets, session.folder) for number in descriptors]
+        return InheritedInput(sources) if sources else None
+
     def _reads_a_secret(self) -> bool:
-        """Whether an option says that the input is a credential, as `--password-stdin` and `--with-token` do."""
+        """Whether an option says that standard input is a credential, as `--password-stdin` and `--with-token` do."""
         words = " ".join(self._argv).split()
         options = (
             word.removesuffix("-stdin").removesuffix("-fd") for word in words if word[:2] == "--" and "=" not in word
@@ -99,9 +108,9 @@ class CommandTool:
     def _serve(self, call: Call, response: dict[str, Any], found: marks.Marks) -> None:
         """Do what the command did for those around it: read its pipe, make its files, and print."""
         if found.is_true(marks.PIPE_ENDED) and self._stdin is None:
-            from activegraph_cli.process.stdin import drain
+            from activegraph_cli.process.incoming import STDIN
 
-            drain()
+            STDIN.drain()
         if self.outputs and isinstance(recorded := response.get("out"), list):
             from activegraph_cli.calls.files import CallFiles
 
@@ -117,24 +126,24 @@ class CommandTool:
             self._session.caller.write(chunk)
 
     def _warn_of_input(self, call: Call) -> None:
-        from activegraph_cli.process.stdin import is_fed
+        from activegraph_cli.process.incoming import STDIN
 
-        if call.was_made or is_fed():
+        if call.was_made or STDIN.is_fed():
             self._session.warn(
-                f"{self._name} read standard input, which was not recorded, so other input is served the same answer; "
-                "--stdin makes it count"
+                f"{self._name} read input that was not recorded, so other input is served the same answer; "
+                "on standard input, --stdin makes it count"
             )
 
     def _make(self, call: Call, terms: Terms) -> Outcome:
-        from activegraph_cli.calls.input_watch import InputWatch
+        from activegraph_cli.calls.input_watch import InputWatches
         from activegraph_cli.process.capture import CapturedProcess
         from activegraph_cli.process.stderr import StderrRelay
 
         session, settings = self._session, self._session.settings
         argv, more = self.started_as()
         with CapturedProcess(argv, call.variables | more, self._timeout_s, settings, session.folder) as command:
-            with StderrRelay(call.stderr) as relay, InputWatch(terms.input) as watch:
-                stdin = watch.descriptor if self._stdin is None else self._stdin
+            with StderrRelay(call.stderr) as relay, InputWatches(terms.input) as watch:
+                stdin = watch.stdin if self._stdin is None else self._stdin
                 command.run(stdin, session.caller.write, relay.descriptor)
             if command.left_a_child:
                 session.warn(

@@ -1,4 +1,4 @@
-"""Letting a command read our standard input, and learning what it read.
+"""Letting a command read an input of ours, and learning what it read.
 
 Nothing else may be taken from a stream, since the rest may be that of a `while read` loop. So the command is given a
 pipe of its own, with a copy of the stream's next bytes. Those are taken from the stream only once it has read them.
@@ -15,7 +15,7 @@ from functools import cache
 from threading import Thread
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from activegraph_cli.process import stdin
+from activegraph_cli.process.incoming import Incoming
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -27,37 +27,44 @@ _PAGE_BYTES = 4096
 _SPLICE_F_NONBLOCK = 2
 
 
-def can_relay() -> bool:
-    return sys.platform == "linux" and (stdin.is_pipe() or stdin.is_socket())
+def can_relay(incoming: Incoming) -> bool:
+    return sys.platform == "linux" and (incoming.is_pipe() or incoming.is_socket())
 
 
 class InputRelay(Generic[T]):
-    """Feeds the command that is started with `descriptor` within `with`: first `taken`, and then standard input.
+    """Feeds the command that is started with `descriptor` within `with`: first `taken`, and then `incoming`.
 
+    An input other than standard input is found by its number, so for that time the command's pipe has that number too.
     `describe` gets what the command reads, as it does so, and its result is `described` afterwards. `has_ended` says
     that the command read all there was.
     """
 
-    def __init__(self, taken: Iterator[bytes], describe: Callable[[Iterator[bytes]], T]) -> None:
+    def __init__(self, incoming: Incoming, taken: Iterator[bytes], describe: Callable[[Iterator[bytes]], T]) -> None:
         self.has_ended = False
         self.described: T
         self._fault: Exception | None = None
         self.descriptor, self._feeding = os.pipe()
         self._stopped, self._stopping = os.pipe()
+        self._number = incoming.descriptor
+        self._stream = Incoming(os.dup(self._number))
         self._taken = taken
         self._thread = Thread(target=self._run, args=(describe,), name="active-graph input", daemon=True)
         if sys.platform == "linux":
             fcntl.fcntl(self._feeding, fcntl.F_SETPIPE_SZ, _PAGE_BYTES)
 
     def __enter__(self) -> InputRelay[T]:
+        if self._number:
+            os.dup2(self.descriptor, self._number)
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         os.close(self._stopping)
         self._thread.join()
-        os.close(self._stopped)
-        os.close(self.descriptor)
+        if self._number:
+            os.dup2(self._stream.descriptor, self._number)
+        for descriptor in (self._stopped, self.descriptor, self._stream.descriptor):
+            os.close(descriptor)
         if self._fault:
             raise self._fault
 
@@ -76,21 +83,21 @@ class InputRelay(Generic[T]):
                 yield chunk[start : start + (count := self._count_read(size))]
                 if count < size:
                     return
-        while self._is_ready(0, select.POLLIN):
+        while self._is_ready(self._stream.descriptor, select.POLLIN):
             with suppress(BlockingIOError):  # another reader was quicker
                 if not (size := self._copy_next_bytes()):
                     self.has_ended = True
                     return
                 count = self._count_read(size)
-                if waiting := min(count, stdin.unread_in(0)):
-                    yield os.read(0, waiting)
+                if waiting := min(count, self._stream.unread()):
+                    yield os.read(self._stream.descriptor, waiting)
                 if count < size:
                     return
 
     def _count_read(self, size: int) -> int:
         """Wait until the command has read these bytes, or is over. Returns how many it read."""
         self._is_ready(self._feeding, select.POLLOUT)
-        return size - stdin.unread_in(self.descriptor)
+        return size - Incoming(self.descriptor).unread()
 
     def _is_ready(self, descriptor: int, event: int) -> bool:
         """Wait for an event. Returns False if the command is over first."""
@@ -101,12 +108,12 @@ class InputRelay(Generic[T]):
 
     def _copy_next_bytes(self) -> int:
         """Copy them to the command's pipe, and leave them in the stream. Returns their number, or 0 at its end."""
-        if stdin.is_socket():
+        if self._stream.is_socket():
             import socket
 
-            with socket.socket(fileno=os.dup(0)) as stream:
+            with socket.socket(fileno=os.dup(self._stream.descriptor)) as stream:
                 return os.write(self._feeding, stream.recv(_PAGE_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT))
-        return _tee(self._feeding)
+        return _tee(self._stream.descriptor, self._feeding)
 
 
 @cache
@@ -116,10 +123,10 @@ def _libc() -> CDLL:
     return CDLL(None, use_errno=True)
 
 
-def _tee(target: int) -> int:
-    """tee(2) from standard input, which `os` does not offer."""
+def _tee(source: int, target: int) -> int:
+    """tee(2), which `os` does not offer."""
     import ctypes
 
-    if (size := int(_libc().tee(0, target, ctypes.c_size_t(_PAGE_BYTES), _SPLICE_F_NONBLOCK))) < 0:
+    if (size := int(_libc().tee(source, target, ctypes.c_size_t(_PAGE_BYTES), _SPLICE_F_NONBLOCK))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return size

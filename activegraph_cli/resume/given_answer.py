@@ -16,6 +16,7 @@ from activegraph_cli.log.calls import COMMAND, HTTP, MCP_TOOL, MODEL, PROMPT, Re
 from activegraph_cli.log.draft import Draft, check_size
 from activegraph_cli.log.packing import packed
 from activegraph_cli.redaction import in_bytes
+from activegraph_cli.steps.inherited_input import is_input_field
 
 if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
@@ -56,7 +57,7 @@ class GivenResponse:
     def _of_tool(self, answer: bytes) -> dict[str, object]:
         if self._asked.kind is COMMAND:
             data = in_bytes(answer, self._session.settings.secrets)
-            kept = {name: self._old[name] for name in ("out", "input") if name in self._old}
+            kept = {name: self._old[name] for name in self._old if name == "out" or is_input_field(name)}
             if len(data) > self._session.settings.max_payload:
                 return {"stdout_value": {"$chunks": self._values.add_bytes(data), "size": len(data)}} | kept
             return as_field("stdout", data) | kept

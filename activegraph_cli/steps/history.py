@@ -12,6 +12,7 @@ from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_response
 from activegraph_cli.steps.answers import call_name
+from activegraph_cli.steps.inherited_input import read_for
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -242,8 +243,8 @@ class History:
         call.replaced_seq, call.response_seq, call.response_ms = call.response_seq, event.seq, event.ts_ms
         call.outcome, call.is_settled = outcome_of(event.payload), marks.SETTLED in found
         call.response_hash = event.hash
-        if call.kind is COMMAND and '"input":' in event.payload:
-            call.has_input = "input" in member_texts(event.payload)
+        if call.kind is COMMAND:
+            call.has_input = bool(read_for(event.payload))
         elif call.kind is FUNCTION and '"state":' in event.payload:
             call.state = member_texts(event.payload).get("state", "")
         if call.seq in self.made_by:

@@ -40,6 +40,10 @@ def write(ag, **files):
         ("CALL 'cat /dev/stdin' < word", "$.input"),
         ("cat word | { CALL cat; true; }", "$.input"),
         ("(seq 50000; cat word) | CALL 'tail -1'", "$.input.sha256"),
+        ("CALL 'cat $1' <(cat word)", "$.input_63.sha256"),
+        ("CALL 'cat $1 $2' <(true) <(sleep 0.3; cat word)", "$.input_62.sha256"),
+        ("CALL 'tail -1 ${1#*=}' --body=<(seq 50000; cat word) < /dev/null", "$.input_63.sha256"),
+        ("echo x | CALL 'cat >/dev/null; cat /proc/self/fd/7' 7< word", "$.input_7.sha256"),
     ],
 )
 def test_a_call_in_other_surroundings_is_not_served_and_stops_a_resume_or_fails_a_check(ag, agent, place):
@@ -56,8 +60,18 @@ def test_a_call_in_other_surroundings_is_not_served_and_stops_a_resume_or_fails_
     assert ran(ag) == ["t", "t"]
 
 
-def test_each_input_finds_its_own_answer_in_any_order(ag):
-    agent = "for word in $(cat words); do echo $word | CALL 'tr a-z A-Z'; done"
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo $word | CALL 'tr a-z A-Z'",
+        "CALL 'tr a-z A-Z < $1' <(echo $word)",
+        "echo same | CALL 'cat > /dev/null; tr a-z A-Z < $1' <(echo $word)",
+        "echo same | active-graph call --name t --stdin -- sh -c 'echo t >> ran; tr a-z A-Z < $0' <(echo $word)",
+        "ag_call --name t -- sh -c 'echo t >> ran; tr a-z A-Z < $0' <(echo $word)",
+    ],
+)
+def test_each_input_finds_its_own_answer_in_any_order(ag, line):
+    agent = f'eval "$(active-graph shell)"; for word in $(cat words); do {line}; done'
     write(ag, words="a b c")
     attempt(ag, agent, status=1)
     write(ag, words="c a b d", go="")
@@ -68,7 +82,8 @@ def test_each_input_finds_its_own_answer_in_any_order(ag):
 def test_a_lone_call_is_served_the_answer_to_its_own_input_and_variables(ag, run):
     line = f"for word in a b a b; do echo $word | W=$word {CALL} cat; W=$word {CALL} 'echo $W'; done"
     assert ag.shell(line).out.split() == list("aabbaabb")
-    assert len(ran(ag)) == 4
+    assert ag.shell(f"for word in a b a b; do {CALL} 'cat $1' <(echo $word); done").out.split() == list("abab")
+    assert len(ran(ag)) == 6
 
 
 @pytest.mark.parametrize(
@@ -79,6 +94,12 @@ def test_a_lone_call_is_served_the_answer_to_its_own_input_and_variables(ag, run
         ("printf '' | CALL 'wc -c'", "0"),
         ("printf '\\377\\0' | CALL 'wc -c'", "2"),
         ("(yes || true) | CALL 'head -1'", "y"),
+        ("CALL 'head -1 $1' <(yes)", "y"),
+        ("CALL 'head -1 $1' <(echo ready; exec sleep 20 2>&-)", "ready"),
+        ("CALL 'echo unread' <(exec sleep 20 2>&-)", "unread"),
+        ("CALL 'echo copied | tee $1' >(cat > /dev/null)", "copied"),
+        ("CALL 'echo /dev/fd/9'", "/dev/fd/9"),
+        ("while read n <&3; do CALL 'read m < /dev/fd/3; echo $m'; done 3< <(seq 4)", "2 4"),
         ('seq 3 | while read n; do CALL "echo $n"; done', "1 2 3"),
         ('(echo 1; sleep 0.5; echo 2; sleep 0.3) | while read n; do CALL "sleep 0.$((n * 3)); echo $n"; done', "1 2"),
         ('seq 3 > file; while read n; do CALL "echo $n"; done < file', "1 2 3"),
@@ -146,6 +167,14 @@ def test_nor_is_one_that_only_its_shape_shows(ag):
     CALL 'true $GH $HOOK'; echo "Authorization: Bearer $end" | CALL 'cat > /dev/null'"""
     attempt(ag, agent, status=1)
     assert holding(ag.store, "0123456789abcdef") == []
+
+
+def test_what_a_process_substitution_gives_is_not_stored_and_a_password_there_does_not_count(ag):
+    agent = """CALL 'cat $1 > /dev/null' <(echo hunter$((1 + 1)))
+    CALL 'cat $2 > /dev/null' --password-file <(echo $RANDOM$RANDOM)"""
+    attempt(ag, agent, status=1)
+    attempt(ag, agent, status=1)
+    assert (ran(ag), holding(ag.store, "hunter2")) == (["t", "t"], [])
 
 
 def test_the_token_of_a_card_counts_and_is_not_stored(ag):

@@ -95,9 +95,9 @@ class Streams(Caller):
         return is_ready(STDIN, False, within_s)
 
     def has_unread_input(self) -> bool:
-        from activegraph_cli.process.stdin import has_unread_pipe
+        from activegraph_cli.process.incoming import Incoming
 
-        return has_unread_pipe()
+        return Incoming(STDIN).has_unread_pipe()
 
     def print(self, text: str) -> None:
         self.end_progress()
