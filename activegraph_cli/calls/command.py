@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from activegraph_cli.caller import NeedsProcess
+from activegraph_cli.calls.descriptors import named_inputs, named_outputs
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.jsontext.binary import as_field, from_field
@@ -9,7 +11,7 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND
 from activegraph_cli.redaction import is_secret_name
 from activegraph_cli.steps.call import Call
-from activegraph_cli.steps.inherited_input import InheritedInput, descriptors_named, is_input_field
+from activegraph_cli.steps.inherited_input import InheritedInput, is_input_field
 from activegraph_cli.steps.input_source import InputSource
 
 TYPE_CHECKING = False
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+    from activegraph_cli.calls.side_outputs import SideOutput
     from activegraph_cli.log.model import Run
     from activegraph_cli.process.capture import CapturedProcess
     from activegraph_cli.session import Session
@@ -46,9 +49,12 @@ class CommandTool:
         self._argv = argv
         self._stdin = stdin
         self._timeout_s = timeout_s
+        self._max_bytes = max(session.settings.max_value, session.settings.max_payload)
 
     def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
         """Passes the output on to the caller, and returns the exit status and the response's ctx."""
+        if not self._session.caller.can_start_programs and any("/fd/" in word for word in self._argv):
+            raise NeedsProcess  # they are the caller's own descriptors
         terms.input = self._inherited_input()
         call = Call(self._session, run, COMMAND, self._name, self._request(), terms)
         response = fields_in(call.answer(lambda: self._make(call, terms)))
@@ -69,9 +75,10 @@ class CommandTool:
         session = self._session
         if self.key or not session.caller.can_start_programs:
             return None
-        descriptors = [] if self._stdin is not None or self._reads_a_secret() else [0]
-        descriptors += descriptors_named(self._argv)
-        sources = [InputSource(number, session.settings.secrets, session.folder) for number in descriptors]
+        descriptors = {} if self._stdin is not None or self._reads_a_secret() else {"input": 0}
+        for place, number in enumerate(named_inputs(self._argv, session.variables), 1):
+            descriptors[f"input_{place}"] = number
+        sources = [InputSource(*named, session.settings.secrets, session.folder) for named in descriptors.items()]
         return InheritedInput(sources) if sources else None
 
     def _reads_a_secret(self) -> bool:
@@ -117,6 +124,8 @@ class CommandTool:
             # By position, since a mask or a key lets today's paths differ. Only today's are ever written.
             for path, entries in zip(self.outputs, recorded, strict=False):
                 CallFiles(self._session).restore(path, entries, call.read_value)
+        if "written" in response:
+            self._write_again(call, response["written"])
         if "stdout_value" not in response:
             self._session.caller.write(from_field("stdout", response))
             return
@@ -124,6 +133,13 @@ class CommandTool:
 
         for chunk in call.read_value(chunks_of(response["stdout_value"])):
             self._session.caller.write(chunk)
+
+    def _write_again(self, call: Call, values: list[object]) -> None:
+        from activegraph_cli.calls.side_outputs import write_again
+        from activegraph_cli.log.values import chunks_of
+
+        for descriptor, value in zip(named_outputs(self._argv), values, strict=False):
+            write_again(descriptor, call.read_value(chunks_of(value)))
 
     def _warn_of_input(self, call: Call) -> None:
         from activegraph_cli.process.incoming import STDIN
@@ -135,14 +151,22 @@ class CommandTool:
             )
 
     def _make(self, call: Call, terms: Terms) -> Outcome:
+        from contextlib import ExitStack
+
         from activegraph_cli.calls.input_watch import InputWatches
         from activegraph_cli.process.capture import CapturedProcess
-        from activegraph_cli.process.stderr import StderrRelay
+        from activegraph_cli.process.stderr import relayed_stderr
 
         session, settings = self._session, self._session.settings
         argv, more = self.started_as()
-        with CapturedProcess(argv, call.variables | more, self._timeout_s, settings, session.folder) as command:
-            with StderrRelay(call.stderr) as relay, InputWatches(terms.input) as watch:
+        command = CapturedProcess(argv, call.variables | more, self._timeout_s, settings, session.folder)
+        with command, ExitStack() as kept:
+            sides = [kept.enter_context(side) for side in self._side_outputs()]
+            with ExitStack() as running:
+                relay = running.enter_context(relayed_stderr(call.stderr))
+                watch = running.enter_context(InputWatches(terms.input, call.note_input))
+                for side in sides:
+                    running.enter_context(side.relayed())
                 stdin = watch.stdin if self._stdin is None else self._stdin
                 command.run(stdin, session.caller.write, relay.descriptor)
             if command.left_a_child:
@@ -153,11 +177,18 @@ class CommandTool:
             fields: dict[str, object] = {"exit": command.status}
             if command.status and command.status in terms.ok_exit:
                 fields["ok_exit"] = True
-            fields |= self._made_by(command, call) | ({"error": command.fault} if command.fault else {})
+            fields |= self._made_by(command, sides, call) | ({"error": command.fault} if command.fault else {})
         return fields | watch.fields, watch.marks
 
-    def _made_by(self, command: CapturedProcess, call: Call) -> dict[str, object]:
-        """The response's fields for the command's output and its files."""
+    def _side_outputs(self) -> list[SideOutput]:
+        if not (descriptors := named_outputs(self._argv)):
+            return []
+        from activegraph_cli.calls.side_outputs import SideOutput
+
+        return [SideOutput(self._session, descriptor, self._max_bytes) for descriptor in descriptors]
+
+    def _made_by(self, command: CapturedProcess, sides: list[SideOutput], call: Call) -> dict[str, object]:
+        """The response's fields for the command's outputs and its files."""
         settings, made = self._session.settings, []
         if self.outputs:
             from activegraph_cli.calls.files import MAX_OUTPUT_FILES, CallFiles
@@ -166,13 +197,15 @@ class CommandTool:
             made = [files.made(path, must_exist=not command.status) for path in self.outputs]
             if sum(map(len, made)) > MAX_OUTPUT_FILES:
                 return self._not_recorded(f"it has over {MAX_OUTPUT_FILES} files")
-        most = max(settings.max_value, settings.max_payload)
-        if command.size + sum(size for listed in made for _, size in listed) > most:
-            return self._not_recorded(f"it is over {most} bytes (AG_MAX_VALUE)")
+        printed = command.size + sum(side.size for side in sides)
+        if printed + sum(size for listed in made for _, size in listed) > self._max_bytes:
+            return self._not_recorded(f"it is over {self._max_bytes} bytes (AG_MAX_VALUE)")
         if command.size > settings.max_payload:
             fields: dict[str, object] = {"stdout_value": call.put_value(command.output())}
         else:
             fields = as_field("stdout", b"".join(command.output()))
+        if sides:
+            fields["written"] = [call.put_value(side.written()) for side in sides]
         if made:
             listed = zip(self.outputs, made, strict=True)
             fields["out"] = [files.record(path, (name for name, _ in names), call.put_value) for path, names in listed]

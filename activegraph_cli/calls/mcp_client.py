@@ -15,7 +15,7 @@ from mcp_types import CONNECTION_CLOSED, REQUEST_TIMEOUT
 
 from activegraph_cli.errors import Error
 from activegraph_cli.process.capture import TIMED_OUT
-from activegraph_cli.process.stderr import StderrRelay, StderrTail
+from activegraph_cli.process.stderr import StderrTail, relayed_stderr
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -42,7 +42,7 @@ class McpConnection:
         try:
             server: Any = target
             if isinstance(target, list):
-                relay = opened.enter_context(StderrRelay(self.stderr))
+                relay = opened.enter_context(relayed_stderr(self.stderr))
                 errlog = opened.enter_context(os.fdopen(relay.descriptor, "w", closefd=False))
                 server = stdio_client(StdioServerParameters(command=target[0], args=target[1:], env=variables), errlog)
             self._portal = opened.enter_context(start_blocking_portal())

@@ -19,7 +19,7 @@ from activegraph_cli.jsontext.words import common_start
 from activegraph_cli.log.calls import Request
 from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESPONSES, VALUE
 from activegraph_cli.steps.align import Difference, counterpart, first_difference
-from activegraph_cli.steps.inherited_input import with_input
+from activegraph_cli.steps.inherited_input import read_for, with_input
 from activegraph_cli.steps.redraft import is_packed_request, renamed
 
 if TYPE_CHECKING:
@@ -183,7 +183,7 @@ class RunComparison:
         if type in REQUESTS:
             request = Request(payload, run.values)
             if (call := run.history.calls.get(step.event.seq)) and call.has_input:
-                request = with_input(request, run.event(call.response_seq).payload)
+                request = with_input(request, read_for(run.event(call.response_seq).payload))
             if request.kind.is_packed and not is_whole:
                 return self._identity.of_call_in_check(request).hex()
             return self._identity.what_counts_in_request(request)

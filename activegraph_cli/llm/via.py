@@ -11,7 +11,7 @@ from activegraph_cli.jsontext import dumps
 from activegraph_cli.llm.deadline import Deadline
 from activegraph_cli.llm.question import ModelAnswer, Question
 from activegraph_cli.process.pipes import TimedOut, end_group, exchange, failure_of, is_held_open, passable, tethered
-from activegraph_cli.process.stderr import StderrRelay, StderrTail
+from activegraph_cli.process.stderr import StderrTail, relayed_stderr
 
 # Messages do not quote the command line, which may hold a key.
 _NAME = "the --via command"
@@ -28,7 +28,7 @@ def ask_command(
 ) -> ModelAnswer:
     output, decoder = bytearray(), codecs.getincrementaldecoder("utf-8")(errors="replace")
     with (
-        StderrRelay(stderr) as relay,
+        relayed_stderr(stderr) as relay,
         _start(command, question, environment, relay.descriptor) as process,
         tethered(process),
     ):

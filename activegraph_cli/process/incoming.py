@@ -32,11 +32,12 @@ class Incoming:
         """Whether it is a file or a stream, rather than a terminal or nothing."""
         return self.is_pipe() or self.is_file() or self.is_socket()
 
-    def is_passed_on(self) -> bool:
-        """Whether a command that we start could read from it. What `>(…)` gives can only be written."""
+    def is_passed_on(self, is_to_write: bool) -> bool:
+        """Whether a command that we start has it too, and could only write to it, or else only read from it."""
         if not (self.is_fed() and os.get_inheritable(self.descriptor)):
             return False
-        return fcntl.fcntl(self.descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+        access = fcntl.fcntl(self.descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+        return access == (os.O_WRONLY if is_to_write else os.O_RDONLY)
 
     def is_parents_input(self) -> bool:
         """Whether it is the standard input of the process above too, as in a `while read` loop.

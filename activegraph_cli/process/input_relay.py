@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # A pipe of one page can be written again only when it is empty, which is how we learn that it has been read.
 _PAGE_BYTES = 4096
+# Nothing says that a part of a page has been read.
+_LOOK_EVERY_MS = 50
 _SPLICE_F_NONBLOCK = 2
 
 
@@ -35,8 +37,8 @@ class InputRelay(Generic[T]):
     """Feeds the command that is started with `descriptor` within `with`: first `taken`, and then `incoming`.
 
     An input other than standard input is found by its number, so for that time the command's pipe has that number too.
-    `describe` gets what the command reads, as it does so, and its result is `described` afterwards. `has_ended` says
-    that the command read all there was.
+    `describe` gets what the command reads, as it does so, and its result is `described` afterwards. The command is
+    given no more, nor the end of its input, while `describe` is busy. `has_ended` says that it read all there was.
     """
 
     def __init__(self, incoming: Incoming, taken: Iterator[bytes], describe: Callable[[Iterator[bytes]], T]) -> None:
@@ -79,32 +81,44 @@ class InputRelay(Generic[T]):
     def _read_by_command(self) -> Iterator[bytes]:
         for chunk in self._taken:
             for start in range(0, len(chunk), _PAGE_BYTES):
-                size = os.write(self._feeding, chunk[start : start + _PAGE_BYTES])
-                yield chunk[start : start + (count := self._count_read(size))]
-                if count < size:
+                unread = chunk[start : start + _PAGE_BYTES]
+                for count in self._reads(os.write(self._feeding, unread)):
+                    yield unread[:count]
+                    unread = unread[count:]
+                if unread:
                     return
         while self._is_ready(self._stream.descriptor, select.POLLIN):
             with suppress(BlockingIOError):  # another reader was quicker
                 if not (size := self._copy_next_bytes()):
                     self.has_ended = True
                     return
-                count = self._count_read(size)
-                if waiting := min(count, self._stream.unread()):
-                    yield os.read(self._stream.descriptor, waiting)
-                if count < size:
+                for count in self._reads(size):
+                    size -= count
+                    if waiting := min(count, self._stream.unread()):
+                        yield os.read(self._stream.descriptor, waiting)
+                if size:
                     return
 
-    def _count_read(self, size: int) -> int:
-        """Wait until the command has read these bytes, or is over. Returns how many it read."""
-        self._is_ready(self._feeding, select.POLLOUT)
-        return size - Incoming(self.descriptor).unread()
+    @property
+    def is_at_the_end(self) -> bool:
+        """Whether nothing more will come from the stream."""
+        return self._stream.has_no_writer() and not self._stream.unread()
 
-    def _is_ready(self, descriptor: int, event: int) -> bool:
-        """Wait for an event. Returns False if the command is over first."""
+    def _reads(self, size: int) -> Iterator[int]:
+        """How many of these bytes the command reads, a few at a time, until it has read all or is over."""
+        is_running = True
+        while size and is_running:
+            is_running = self._is_ready(self._feeding, select.POLLOUT, _LOOK_EVERY_MS)
+            if count := size - Incoming(self.descriptor).unread():
+                size -= count
+                yield count
+
+    def _is_ready(self, descriptor: int, event: int, timeout_ms: int | None = None) -> bool:
+        """Wait for an event, or until the time is up. Returns False if the command is over first."""
         poller = select.poll()
         poller.register(descriptor, event)
         poller.register(self._stopped, select.POLLIN)
-        return all(ready != self._stopped for ready, _ in poller.poll())
+        return all(ready != self._stopped for ready, _ in poller.poll(timeout_ms))
 
     def _copy_next_bytes(self) -> int:
         """Copy them to the command's pipe, and leave them in the stream. Returns their number, or 0 at its end."""

@@ -16,7 +16,7 @@ from activegraph_cli.log.calls import COMMAND, HTTP, MCP_TOOL, MODEL, PROMPT, Re
 from activegraph_cli.log.draft import Draft, check_size
 from activegraph_cli.log.packing import packed
 from activegraph_cli.redaction import in_bytes
-from activegraph_cli.steps.inherited_input import is_input_field
+from activegraph_cli.steps.try_input import input_of
 
 if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
@@ -38,13 +38,15 @@ class GivenResponse:
         self._old = fields_in(asked.unpacked(old.payload)) if old else {}
         found = marks.Marks(old.type, old.ctx) if old else marks.NONE
         self._of_input = {name: True for name in (marks.READ_STDIN, marks.PIPE_ENDED) if found.is_true(name)}
+        read = input_of(session.log, run, request) if asked.kind is COMMAND else {}
+        self._of_input |= {marks.READ_STDIN: True} if read else {}
         if answer is None:
             fields: dict[str, object] = {"exit": 1, "error": "its outcome was unknown, and another try was allowed"}
         elif asked.kind.family == MODEL:
             fields = self._of_model(_text(answer), fields_in(asked.whole))
         else:
             fields = {"exit": 0} | self._of_tool(answer)
-        text = session.settings.redacted(dumps({asked.kind.label_field: asked.label} | fields))
+        text = session.settings.redacted(dumps({asked.kind.label_field: asked.label} | fields | read))
         self._payload = packed(text, values) if asked.kind.is_packed else text
 
     def drafts(self, target: Values) -> list[Draft]:
@@ -57,7 +59,7 @@ class GivenResponse:
     def _of_tool(self, answer: bytes) -> dict[str, object]:
         if self._asked.kind is COMMAND:
             data = in_bytes(answer, self._session.settings.secrets)
-            kept = {name: self._old[name] for name in self._old if name == "out" or is_input_field(name)}
+            kept = {name: self._old[name] for name in ("out", "written") if name in self._old}
             if len(data) > self._session.settings.max_payload:
                 return {"stdout_value": {"$chunks": self._values.add_bytes(data), "size": len(data)}} | kept
             return as_field("stdout", data) | kept

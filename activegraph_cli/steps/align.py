@@ -78,6 +78,9 @@ def change_in_request(identity: Identity, old: Request, new: Request) -> Differe
 def worded_change(identity: Identity, old: Request, new: Request) -> str:
     """The same for a message of `exec`, with the masks that would make them one step."""
     change = change_in_request(identity, old, new)
+    if change.path.startswith("$.input_"):
+        place = change.path.removeprefix("$.input_").partition(".")[0]
+        return f"{change}; that is what it read from its <(…) number {place}, which `call --key` would leave out"
     return f"{change}; `exec {mask_options(change.masks)}` would match them" if change.masks else str(change)
 
 

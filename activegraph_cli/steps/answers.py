@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event
     from activegraph_cli.steps.call_writer import CallWriter
     from activegraph_cli.steps.identity import Identity
-    from activegraph_cli.steps.inherited_input import InheritedInput
+    from activegraph_cli.steps.inherited_input import InheritedInput, Read
     from activegraph_cli.steps.surroundings import Start
     from activegraph_cli.steps.waiting import Waiting
 
@@ -32,7 +32,7 @@ class Terms:
     """How a call is to be served or made: the options --fresh, --offline, --once and --ok-exit.
 
     `worker` says who asks: the marks `worker` and `errand`, as far as the door knows them. `is_by_script` is the mark
-    `by_script`. `input` is what a command would inherit as its standard input, if that is no field of its request.
+    `by_script`. `input` is what a command would inherit as its input, which is no field of its request.
     """
 
     def __init__(
@@ -56,9 +56,9 @@ class Terms:
         # A door clears this if it knows that the call is a worker's ordinary work, whatever signal has come.
         self.may_be_tidying = True
 
-    def has_input(self, response: Event, identity: Identity) -> bool:
-        """Whether the call would read what the command of this response did."""
-        return self.input is None or self.input.matches(response.payload, identity)
+    def has_input(self, read: Read, identity: Identity) -> bool:
+        """Whether the call would read what a recorded one did."""
+        return self.input is None or self.input.matches(read, identity)
 
 
 class Turn:
@@ -178,6 +178,9 @@ class Answers:
 
     def note_request(self, turn: Turn, seq: int) -> None:
         """The turn's request has been written, and the call is about to be made."""
+
+    def note_input(self, turn: Turn) -> None:
+        """The call that is being made has read input. It may be told so on any thread."""
 
     def note_end(self, turn: Turn, is_answered: bool) -> None:
         """The call that was made is over."""

@@ -18,6 +18,7 @@ from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
+from activegraph_cli.steps.inherited_input import is_input_field, read_for
 from activegraph_cli.steps.sender import sending_as
 from activegraph_cli.steps.stops import reason_to_stop
 from activegraph_cli.steps.surroundings import variables_named
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from activegraph_cli.process.stderr import StderrTail
     from activegraph_cli.session import Session
     from activegraph_cli.steps.answers import Terms, Turn
+    from activegraph_cli.steps.inherited_input import Read
     from activegraph_cli.steps.waiting import Waiting
 
     # The response's fields, and figures for its ctx.
@@ -163,10 +165,19 @@ class Call:
                 self.spoiled = fields
                 return dumps(fields)
             response = self._writer.write_response(fields, self.ctx)
+            if has_failed and marks.READ_STDIN in figures and any(map(is_input_field, fields)):
+                self._answers.note_input(self._turn)
             self._end(is_answered=not has_failed)
             return response
         finally:
             self.abandon()
+
+    def note_input(self, read: Read) -> None:
+        """The command has read this much. If it is killed, that is what tells its try from those with other input."""
+        from activegraph_cli.steps.try_input import note_input
+
+        note_input(self._session, self._run, self._seq, read)
+        self._answers.note_input(self._turn)
 
     def keep_spoiled(self) -> None:
         """Write the failure after all, since the script has gone on from it."""
@@ -282,7 +293,9 @@ class Call:
         ok_exit = () if turn.has_seen_last_try else self._terms.ok_exit
         turn.last_outcome = outcome_of(response.payload, ok_exit) if response else UNKNOWN
         is_answer = turn.last_outcome == ANSWER or (turn.last_outcome == EMPTY and was_running)
-        return response if is_answer and not self._terms.fresh else None
+        if not (response and is_answer) or self._terms.fresh:
+            return None
+        return response if self._terms.has_input(read_for(response.payload), self._answers.identity) else None
 
     def _require_may_be_made(self, turn: Turn) -> None:
         if error := reason_to_stop(self._session, self._run, self._answers, turn):

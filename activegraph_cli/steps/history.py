@@ -186,10 +186,11 @@ class History:
             kept: dict[int, set[int]] = {}
             steps: dict[str, list[RecordedCall]] = {}
             # Workers make one request side by side, so there only its id tells which step a try is of.
-            is_by_workers = any(call.worker and call.errand for call in calls)
+            # So it is with calls that differ in their input.
+            is_by_id = any((call.worker and call.errand) or call.has_input for call in calls)
             for call in calls:
                 kept.setdefault(call.attempt, set()).update(call.kept_failures)
-                steps.setdefault(call.step_id if is_by_workers else "", []).append(call)
+                steps.setdefault(call.step_id if is_by_id else "", []).append(call)
             for tries in steps.values():
                 found |= _superseded_among(tries, kept)
         return found

@@ -1,8 +1,8 @@
 """The input that a call's command inherits, as a part of its identity.
 
-That is standard input, and each descriptor that the command names as a path, as `<(…)` has it do. How much of these
-belongs to the call is known only once the command has run. So what it read is in the response: as `input`, and as
-`input_63` for /dev/fd/63. Each has `ended` if there was no more.
+That is standard input, and each descriptor that the command names, as `<(…)` has it do. How much of these belongs to
+the call is known only once the command has run. So what it read is in the response: as `input`, and as `input_1` for
+the first of the others. Each has `ended` if there was no more.
 """
 
 from __future__ import annotations
@@ -35,9 +35,18 @@ class InheritedInput:
         """Whether a recorded call was found to have read today's input."""
         return bool(self._matched)
 
-    def matches(self, response: str, identity: Identity) -> bool:
-        """Whether the command of a response would read the same today, as far as that can be known."""
-        read, recorded, today = read_for(response), {}, {}
+    @property
+    def is_fed(self) -> bool:
+        return any(source.incoming.is_fed() for source in self.sources)
+
+    def is_used_up(self, read: Read) -> bool:
+        """Whether an earlier call of this script read this from the script's own stream, which has moved on since."""
+        shared = (source.incoming for source in self.sources if source.field in read)
+        return any(incoming.is_parents_input() and not incoming.is_file() for incoming in shared)
+
+    def matches(self, read: Read, identity: Identity) -> bool:
+        """Whether a command that read this would read the same today, as far as that can be known."""
+        recorded, today = {}, {}
         for source in self.sources:
             if source.field in read and (found := source.in_place_of(read[source.field])):
                 recorded[source.field], today[source.field] = read[source.field], found
@@ -58,26 +67,7 @@ class InheritedInput:
     def with_inputs(self, request: Request) -> tuple[Request, Request]:
         """For a message: the request with the input that was recorded, and with today's."""
         assert self.mismatched
-        return _with(request, self.mismatched[0]), _with(request, self.mismatched[1])
-
-
-def descriptors_named(argv: list[str]) -> list[int]:
-    """The descriptors beyond the standard ones that a command names as paths, and could read.
-
-    One that follows an option such as `--password-file` is left out, since it holds a credential.
-    """
-    if "/fd/" not in (text := " ".join(argv)):
-        return []
-    import re
-
-    from activegraph_cli.process.incoming import Incoming
-    from activegraph_cli.steps.credentials import names_a_secret
-
-    named = set()
-    for option, number in re.findall(r"(?:(?<!\S)--([\w-]+)[= ]@?)?/(?:dev|proc/self)/fd/([0-9]{1,4})\b", text):
-        if int(number) > 2 and not names_a_secret(option.removesuffix("-file")):
-            named.add(int(number))
-    return [number for number in sorted(named) if Incoming(number).is_passed_on()]
+        return with_input(request, self.mismatched[0]), with_input(request, self.mismatched[1])
 
 
 def read_for(response: str) -> Read:
@@ -91,12 +81,8 @@ def is_input_field(name: str) -> bool:
     return name.partition("_")[0] == "input"
 
 
-def with_input(request: Request, response: str) -> Request:
+def with_input(request: Request, read: Read) -> Request:
     """A request with what its command read as fields, as it is compared and shown."""
-    return _with(request, read_for(response))
-
-
-def _with(request: Request, read: Read) -> Request:
     return Request(dumps(Pairs([*parse(request.text), *_shown(read)])), request.values)
 
 

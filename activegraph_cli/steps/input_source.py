@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.process.incoming import Incoming
 
-_MAX_TEXT_BYTES = _CHUNK_BYTES = 1 << 16
+MAX_TEXT_BYTES = _CHUNK_BYTES = 1 << 16
 _KEPT_IN_MEMORY_BYTES = 1 << 20
 
 
@@ -21,8 +21,8 @@ class InputSource:
     `field` is its name in a response.
     """
 
-    def __init__(self, descriptor: int, secrets: Mapping[str, str], folder: str) -> None:
-        self.field = f"input_{descriptor}" if descriptor else "input"
+    def __init__(self, field: str, descriptor: int, secrets: Mapping[str, str], folder: str) -> None:
+        self.field = field
         self._descriptor = descriptor
         self._secrets = secrets
         self._folder = folder
@@ -68,7 +68,7 @@ class InputSource:
         for chunk in in_stream(counted(), self._secrets):
             if digest:
                 digest.update(chunk)
-            elif len(start := start + chunk) > _MAX_TEXT_BYTES:
+            elif len(start := start + chunk) > MAX_TEXT_BYTES:
                 digest = _sha256(start)
         if not digest and "text" in (field := as_field("text", start)):
             from activegraph_cli.steps.credentials import without_shapes

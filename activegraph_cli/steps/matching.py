@@ -9,18 +9,19 @@ from __future__ import annotations
 from activegraph_cli.jsontext import Pairs, dumps, fields_in, parse
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import SURROUNDINGS, Request
+from activegraph_cli.steps.try_input import input_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
     from typing import Any, TypeAlias
 
-    from activegraph_cli.log.model import Run
+    from activegraph_cli.log.model import Event, Run
     from activegraph_cli.session import Session
     from activegraph_cli.steps.answers import Turn
     from activegraph_cli.steps.identity import Identity
 
-    # A recorded request's seq and identity, and the seq of its response if that holds input which the command read.
+    # A recorded request's seq and identity, and if its command read input, the seq of its response or else its own.
     Candidate: TypeAlias = tuple[int, bytes, int | None]
     # By a step's name and a field of its request, the members that workers share and change.
     State: TypeAlias = Mapping[str, Mapping[str, list[str]]]
@@ -59,7 +60,7 @@ class Matching:
             found = marks.Marks(event.type, event.ctx) if event else marks.NONE
             if event and not self._has_todays_surroundings(event.payload, found):
                 continue
-            if input_seq and not turn.terms.has_input(events.at(self._run, input_seq), self._identity):
+            if input_seq and not self._has_todays_input(events.at(self._run, input_seq)):
                 continue
             if event:
                 turn.identity = self._identity.of(Request(event.payload, self._session.values(self._run)))
@@ -69,6 +70,9 @@ class Matching:
                 )
             return seq
         return 0
+
+    def _has_todays_input(self, event: Event) -> bool:
+        return self._turn.terms.has_input(input_of(self._session.log, self._run, event), self._identity)
 
     def _has_todays_surroundings(self, payload: str, found: marks.Marks) -> bool:
         old = self._surroundings(Request(payload, self._session.values(self._run)))

@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.inherited_input import Read
 
 _MAX_ATTEMPTS = 100
 _MAX_STDERRS = 10
+_MAX_INPUTS = 100
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Notes:
     behind `mcp-proxy`, its results for the requests that are no steps.
 
     `stderr` has, by the seq of its request, the end of the stderr of each of the latest calls that a signal ended.
+    `inputs` has in that way what calls had read while they ran, which counts for those that never got a response.
     """
 
     masks: list[str] = field(default_factory=list)
@@ -55,6 +58,7 @@ class Notes:
     keys: list[str] = field(default_factory=list)
     handshakes: dict[str, object] = field(default_factory=dict)
     stderr: dict[str, str] = field(default_factory=dict)
+    inputs: dict[str, Any] = field(default_factory=dict)
 
     @property
     def identity(self) -> Identity:
@@ -81,7 +85,7 @@ def notes_of(log: Log, run: Run) -> Notes:
             if part.rid == run.rid:
                 notes.children, notes.attempts = dict(fields["children"]), list(map(dict, fields["attempts"]))
                 notes.took_key = fields.get("took_key") is True
-                notes.stderr = dict(fields.get("stderr", ()))
+                notes.stderr, notes.inputs = (dict(fields.get(name, ())) for name in ("stderr", "inputs"))
             return notes
     return Notes()
 
@@ -94,6 +98,16 @@ def attempts_in_lineage(log: Log, run: Run) -> list[dict[str, Any]]:
     return []
 
 
+def inputs_in_lineage(log: Log, run: Run) -> dict[int, Read]:
+    """The noted inputs of the run's own calls and of those that it inherits, by seq."""
+    found = {}
+    for part in run.slices:
+        for seq, read in fields_in(_text_of(log, run, part.rid)).get("inputs", ()):
+            if part.after < int(seq) <= part.until:
+                found[int(seq)] = {name: dict(described) for name, described in read}
+    return found
+
+
 @contextmanager
 def changing_notes(session: Session, run: Run) -> Iterator[Notes]:
     """The run's notes, which are stored at the end of `with`. No other process changes them meanwhile."""
@@ -102,6 +116,7 @@ def changing_notes(session: Session, run: Run) -> Iterator[Notes]:
         yield (notes := notes_of(log, run))
         del notes.attempts[:-_MAX_ATTEMPTS]
         notes.stderr = dict(list(notes.stderr.items())[-_MAX_STDERRS:])
+        notes.inputs = dict(list(notes.inputs.items())[-_MAX_INPUTS:])
         text = dumps(vars(notes)).encode(errors="backslashreplace").decode()
         log.runs.set_notes(run.rid, with_checksum(session.settings.redacted(text)))
 

@@ -1,7 +1,7 @@
 """The open tries of an attempt: the latest request of each step that is not known to have an answer.
 
 The next identical call is the same step again, so it takes over that try and its step id. That is not so for another
-worker that is busy with something else.
+worker that is busy with something else, nor for a call with other input.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import time
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
 from activegraph_cli.steps.pacing import ARGUMENTS_CHARS
+from activegraph_cli.steps.try_input import input_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run
     from activegraph_cli.steps.answers import Turn
+    from activegraph_cli.steps.identity import Identity
     from activegraph_cli.steps.matching import Candidate
 
 TABLES = (
@@ -32,12 +34,13 @@ TABLES = (
       rank,                 -- Their order: the seq of one that is over, or the time when it was last seen running.
       failure,              -- The seq of its response, if that is known to be a failure.
       worker, arguments,    -- For one that a worker of this attempt made: its name, and the first half of its errand.
-      bare, unknown_label   -- For one of an earlier attempt: see `matching`, and its label if its outcome is unknown.
+      bare, unknown_label,  -- For one of an earlier attempt: see `matching`, and its label if its outcome is unknown.
+      has_input DEFAULT 0   -- Whether its command read input. Then it goes only to a call that has compared its own.
     )""",
-    "CREATE INDEX tries_by_identity ON tries (identity, rank)",
+    "CREATE INDEX tries_by_identity ON tries (identity, has_input, rank)",
     "CREATE INDEX tries_by_worker ON tries (identity, worker, rank) WHERE worker IS NOT NULL",
     "CREATE INDEX tries_by_arguments ON tries (identity, arguments, rank) WHERE arguments IS NOT NULL",
-    "CREATE INDEX tries_alike ON tries (bare, seq) WHERE bare IS NOT NULL",
+    "CREATE INDEX tries_alike ON tries (bare, has_input, seq) WHERE bare IS NOT NULL",
     "CREATE INDEX tries_unknown ON tries (unknown_label, seq) WHERE unknown_label IS NOT NULL",
 )
 # To save a statement, a new call notes its time only in `tries`. It is copied before a row leaves that table.
@@ -47,6 +50,9 @@ _ADD = "INSERT INTO tries (identity, seq, step_id, made_at, rank, worker, argume
 _COLUMNS = "SELECT rowid, seq, step_id, made_at, failure, arguments FROM tries"
 # A try that was killed has told nobody. It is looked for among this many identical calls that may still be running.
 _MAX_PROBES = 8
+# A loop tries its last item again, and a pool one of the last few. Each costs a comparison of inputs.
+_MAX_INPUTS_COMPARED = 64
+_AT_RANK = f"{_COLUMNS} WHERE identity = ? AND has_input IN (0, 1) AND rank = ?"
 
 
 class OpenTries:
@@ -64,7 +70,13 @@ class OpenTries:
         """A call was not made. `is_own` says that its last try is of this attempt."""
         self._database.run(_COPY_STEPPED_AT)
         made_at = time.monotonic() if is_own else None
-        self._database.run(_ADD, turn.identity, turn.last_try, turn.step_id, made_at, turn.last_try, None, None)
+        values = turn.identity, turn.last_try, turn.step_id, made_at, turn.last_try, None, None
+        turn.try_row = self._database.value(f"{_ADD} RETURNING rowid", *values)
+        if turn.last_try and turn.terms.input and turn.terms.input.has_matched:
+            self.note_input(turn)
+
+    def note_input(self, turn: Turn) -> None:
+        self._database.run("UPDATE tries SET has_input = 1 WHERE rowid = ? AND step_id = ?", turn.try_row, turn.step_id)
 
     def note_end(self, turn: Turn, is_answered: bool) -> None:
         """A call that was added is over."""
@@ -76,24 +88,40 @@ class OpenTries:
             self._database.run(f"UPDATE tries SET rank = seq WHERE {row}", turn.try_row, turn.step_id)
 
     def first(self, identity: bytes) -> int:
-        """The seq of the first try at this request that an earlier attempt made, or 0."""
-        found = self._database.one("SELECT seq, bare FROM tries WHERE identity = ? ORDER BY rank LIMIT 1", identity)
+        """The seq of the first try at this request that an earlier attempt made and that read no input, or 0."""
+        sql = "SELECT seq, bare FROM tries WHERE identity = ? AND has_input = 0 ORDER BY rank LIMIT 1"
+        found = self._database.one(sql, identity)
         return found[0] if found and found[1] else 0
 
     def alike(self, bare: bytes, identity: bytes, most: int) -> Iterator[Candidate]:
-        """The tries of earlier attempts that have this bare identity. First comes one with the very same request."""
+        """The tries of earlier attempts that have this bare identity.
+
+        First come those that read input, since any other would fit too, and then one with the very same request.
+        """
+        sql = "SELECT seq, identity, iif(has_input, seq, NULL) FROM tries WHERE bare = ? AND has_input = ? ORDER BY seq"
+        yield from self._database.rows(f"{sql} LIMIT ?", bare, 1, most)
         if seq := self.first(identity):
             yield seq, identity, None
-        sql = "SELECT seq, identity, NULL FROM tries WHERE bare = ? ORDER BY seq LIMIT ?"
-        yield from self._database.rows(sql, bare, most)
+        yield from self._database.rows(f"{sql} LIMIT ?", bare, 0, most)
+
+    def with_same_input(self, turn: Turn, identity: Identity) -> int:
+        """The rank of one of this attempt's latest tries whose command read what the turn's would, or 0."""
+        if not (today := turn.terms.input):
+            return 0
+        sql = "SELECT rank, seq FROM tries WHERE identity = ? AND has_input = 1 ORDER BY rank DESC LIMIT ?"
+        for rank, seq in self._database.rows(sql, turn.identity, _MAX_INPUTS_COMPARED):
+            read = input_of(self._log, self._run, self._log.events.at(self._run, seq))
+            if not (today.is_used_up(read) or is_running(self._log, self._run, seq)) and today.matches(read, identity):
+                return int(rank)
+        return 0
 
     def has(self, identity: bytes, seq: int) -> bool:
-        return bool(self._database.one(f"{_COLUMNS} WHERE identity = ? AND rank = ?", identity, seq))
+        return bool(self._database.one(_AT_RANK, identity, seq))
 
-    def take(self, turn: Turn, seq: int) -> None:
-        """Give the turn the try with this seq, or else the oldest at its request that is not running, if any."""
+    def take(self, turn: Turn, rank: int) -> None:
+        """Give the turn the try with this rank, or else the oldest at its request that is not running, if any."""
         database, probes = self._database, 0
-        found = seq and database.one(f"{_COLUMNS} WHERE identity = ? AND rank = ?", turn.identity, seq)
+        found = rank and database.one(_AT_RANK, turn.identity, rank)
         now = time.monotonic_ns()
         while probes < _MAX_PROBES and (found := found or self._oldest_for(turn, now)):
             (row, seq, step_id, is_own, failure, _), found = found, None
@@ -109,7 +137,7 @@ class OpenTries:
                 return
 
     def _oldest_for(self, turn: Turn, before: int) -> Any:
-        sql = f"{_COLUMNS} WHERE identity = ? AND rank < ? {{}} ORDER BY rank LIMIT 1"
+        sql = f"{_COLUMNS} WHERE identity = ? AND has_input = 0 AND rank < ? {{}} ORDER BY rank LIMIT 1"
         found, (worker, arguments) = self._database.one(sql.format(""), turn.identity, before), _asker(turn)
         if not (found and found[-1] and worker):
             return found

@@ -24,7 +24,7 @@ from activegraph_cli.steps.attempt import NewAttempt, emit_name
 from activegraph_cli.steps.history import History, clock_readings
 from activegraph_cli.steps.lifeline import Lifeline
 from activegraph_cli.steps.moments import SideBySide
-from activegraph_cli.steps.notes import notes_of
+from activegraph_cli.steps.notes import inputs_in_lineage, notes_of
 from activegraph_cli.steps.overlap import Span
 from activegraph_cli.steps.resumed_calls import STRICT_TABLES, TABLES, ResumingFiring, new_firing
 from activegraph_cli.steps.resuming import Resuming
@@ -135,6 +135,7 @@ class _Plan:
         """
         history, fire_key = self._history, self._fire_key
         calls = [call for call in history.calls.values() if call.fire_key == fire_key and not call.is_by_gate]
+        self._mark_noted_inputs(calls)
         kept = failures.gone_on_from(history, fire_key, self._others, starts, unbroken_since)
         shown = failures.shown_to_a_model(self._session, self._run, history, fire_key)
         kept.update(seq for seq in shown if seq >= retried_at)
@@ -157,6 +158,12 @@ class _Plan:
         outers = {(call.identity, call.seq in history.made_by and history.made_by[call.seq].identity) for call in calls}
         is_shared = len(outers) > len({identity for identity, _ in outers})
         return alike.header | ({"needs_matching": True} if is_shared else {})
+
+    def _mark_noted_inputs(self, calls: list[RecordedCall]) -> None:
+        if unanswered := [call for call in calls if not call.response_seq]:
+            noted = inputs_in_lineage(self._session.log, self._run)
+            for call in unanswered:
+                call.has_input = call.seq in noted
 
     def _add_span(self, event: Stored | Event, found: marks.Marks) -> None:
         # A step that tidied up has no place in the script's order. But workers must not swap such steps either.
@@ -254,6 +261,6 @@ class _Plan:
         for call in open_tries:
             is_unknown = call.outcome in ("", UNKNOWN)
             failure = None if is_unknown or call.is_settled else call.response_seq
-            known = alike.bare_of(call), call.label if is_unknown else None
+            known = alike.bare_of(call), call.label if is_unknown else None, call.has_input
             rows.append((call.identity, call.seq, call.step_id, call.seq, failure, *known))
-        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL, ?, ?, NULL, NULL, ?, ?)", rows)
+        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL, ?, ?, NULL, NULL, ?, ?, ?)", rows)

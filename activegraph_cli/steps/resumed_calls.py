@@ -120,7 +120,8 @@ class ResumedCalls(Attempt):
         if turn.answer and self._pacing.is_needed:
             self._paths.note_step(turn, turn.answer.caused_by or 0, is_made=False)
         if not (turn.answer or turn.step_id or turn.last_try):
-            self._claim_try(turn, 0)
+            # Comparing may read a pipe, so it comes before the transaction.
+            self._claim_try(turn, self._tries.with_same_input(turn, self.identity))
         return turn
 
     def take_again(self, turn: Turn) -> bool:
@@ -161,6 +162,10 @@ class ResumedCalls(Attempt):
             database.run(f"UPDATE steps SET is_to_list = 0 WHERE seq IN ({_KEPT})", turn.identity)
         self._note_new(seq, seq)
         database.limit_wal()
+
+    def note_input(self, turn: Turn) -> None:
+        if not self.is_over:
+            self._tries.note_input(turn)
 
     def note_end(self, turn: Turn, is_answered: bool) -> None:
         # Most requests are made once. So only a repeat saves the next one from asking the log how it went.
@@ -304,14 +309,14 @@ class ResumedCalls(Attempt):
             sql = "INSERT OR IGNORE INTO steps (seq, last_seq, taken) VALUES (?, ?, ?)"
             self.database.run(sql, first_seq, last_seq, self._now_taken())
 
-    def _claim_try(self, turn: Turn, seq: int) -> None:
-        """Give the turn its step: that of the try at `seq`, or another that has no answer yet, or else a new one."""
+    def _claim_try(self, turn: Turn, rank: int) -> None:
+        """Give the turn its step: that of the try of this rank, or another with no answer yet, or else a new one."""
         database, identity = self.database, turn.identity
-        if not seq and database.has_changed(_COUNT_IF_PLAIN, identity):
+        if not rank and database.has_changed(_COUNT_IF_PLAIN, identity):
             turn.step_id = step_id(self._name, identity, 1)
             return
         with self:
-            self._tries.take(turn, seq)
+            self._tries.take(turn, rank)
             self._pacing.note_step(turn.last_try)
             self._name_step(turn)
             was_served = turn.last_try and database.one(f"{_KEPT} AND seq = ?", identity, turn.last_try)

@@ -10,6 +10,8 @@ from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import latest_response
 from activegraph_cli.steps.answers import Answers, Turn, step_id
 from activegraph_cli.steps.identity import Identity
+from activegraph_cli.steps.inherited_input import read_for
+from activegraph_cli.steps.try_input import noted_inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,11 +61,38 @@ class Latest(Answers):
             answer = self._latest_answer(digest)
             turn.step_id = step_id(self._run.id, digest, -answer.seq if answer else 0)
             turn.offer(answer)
-        if turn.answer and not terms.has_input(turn.answer, self.identity):
-            responses = islice(self._log.events.responses(self._run, turn.answer.req_hash or b""), _MAX_OTHER_INPUTS)
-            fitting = (event for event in responses if _is_answer(event) and terms.has_input(event, self.identity))
-            turn.answer = next(fitting, None)
+        if terms.input and terms.input.is_fed and not (turn.answer and self._has_input(turn, turn.answer)):
+            self._find_by_input(turn)
         return turn
+
+    def _has_input(self, turn: Turn, response: Event) -> bool:
+        return turn.terms.has_input(read_for(response.payload), self.identity)
+
+    def _find_by_input(self, turn: Turn) -> None:
+        """Give the turn the answer or else the step id of a call that read the same. Other input is another step."""
+        log, run, terms, digest = self._log, self._run, turn.terms, sha3(turn.request.text.encode())
+        tries = {seq: read for seq, read in noted_inputs(log, run).items() if log.events.at(run, seq).hash == digest}
+        has_answers, answered = turn.answer or terms.once or terms.fresh, 0
+        turn.answer = None
+        turn.marks.pop(marks.RENEWS, None)
+        for response in islice(log.events.responses(run, digest), _MAX_OTHER_INPUTS):
+            fits = terms.has_input(read := read_for(response.payload), self.identity)
+            if read and response.caused_by:
+                tries[response.caused_by] = read
+            if fits and _is_answer(response):
+                turn.offer(response)
+                answered = response.caused_by or 0
+                break
+            if fits and not has_answers:  # this keeps a polling loop quick
+                break
+        if turn.answer or not tries:
+            return
+        turn.step_id = step_id(run.id, digest, -max(tries))
+        for seq in sorted(tries, reverse=True):
+            if seq > answered and terms.has_input(tries[seq], self.identity):
+                asked = log.events.at(run, seq)
+                turn.step_id = marks.Marks(asked.type, asked.ctx).word(marks.STEP_ID)
+                return
 
     def _latest_answer(self, digest: bytes) -> Event | None:
         events, run = self._log.events, self._run

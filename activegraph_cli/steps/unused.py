@@ -10,6 +10,7 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.calls import Request, label_of
 from activegraph_cli.log.model import REQUESTS
 from activegraph_cli.steps.align import counterpart, worded_change
+from activegraph_cli.steps.try_input import with_known_input
 
 if TYPE_CHECKING:
     from activegraph_cli.log.model import Event
@@ -40,7 +41,8 @@ def warn_of_unused(session: Session, attempt: ResumedCalls, has_finished: bool) 
         if alike:
             candidates = [parse(Request(event.payload, values).whole) for event in alike[:_MAX_NAMED]]
             new = alike.pop(counterpart(parse(recorded.whole), candidates))
-            change = worded_change(attempt.identity, recorded, Request(new.payload, values))
+            old, made_instead = (with_known_input(session, run, event) for event in (events.at(run, seq), new))
+            change = worded_change(attempt.identity, old, made_instead)
             session.warn(f"{told}, and seq {new.seq} was made in its place: {change}")
         elif others := [(listed[0].seq, name) for name, listed in made.items() if listed]:
             first_seq, name = min(others)

@@ -40,10 +40,12 @@ def write(ag, **files):
         ("CALL 'cat /dev/stdin' < word", "$.input"),
         ("cat word | { CALL cat; true; }", "$.input"),
         ("(seq 50000; cat word) | CALL 'tail -1'", "$.input.sha256"),
-        ("CALL 'cat $1' <(cat word)", "$.input_63.sha256"),
-        ("CALL 'cat $1 $2' <(true) <(sleep 0.3; cat word)", "$.input_62.sha256"),
-        ("CALL 'tail -1 ${1#*=}' --body=<(seq 50000; cat word) < /dev/null", "$.input_63.sha256"),
-        ("echo x | CALL 'cat >/dev/null; cat /proc/self/fd/7' 7< word", "$.input_7.sha256"),
+        ("CALL 'cat $1' <(cat word)", "$.input_1.sha256"),
+        ("CALL 'cat $1 $2' <(true) <(sleep 0.3; cat word)", "$.input_2.sha256"),
+        ("CALL 'tail -1 ${1#*=}' --body=<(seq 50000; cat word) < /dev/null", "$.input_1.sha256"),
+        ("echo x | CALL 'cat >/dev/null; cat /proc/self/fd/7' 7< word", "$.input_1.sha256"),
+        ("f() { CONFIG=$1 CALL 'cat $(printenv CON''FIG)'; }; f <(cat word)", "$.input_1.sha256"),
+        ("CALL 'cat <&3' 3< <(cat word)", "$.input_1.sha256"),
     ],
 )
 def test_a_call_in_other_surroundings_is_not_served_and_stops_a_resume_or_fails_a_check(ag, agent, place):
@@ -116,6 +118,31 @@ def test_a_served_call_leaves_its_input_as_the_command_did(ag, line, printed):
     assert made.out.split() == served.out.split() == printed.split()
     assert (len(ran(ag)), served.err) == (count, "")
     assert check(ag, agent).json["ok"]
+
+
+def test_under_a_mask_another_descriptor_is_the_same_input_only_with_the_same_content(ag):
+    agent = "eval \"exec $(cat number)< <(cat word)\"; CALL 'cat $1' /dev/fd/$(cat number)"
+    write(ag, word="ann", number="7")
+    attempt(ag, agent, "--mask", "/dev/fd/[0-9]+", status=1)
+    write(ag, number="8")
+    assert attempt(ag, agent, status=1).out == "ann"
+    write(ag, word="bob")
+    assert "its <(…) number 1" in attempt(ag, agent, status=7).message
+    assert "at $.input_1" in attempt(ag, agent, "--no-strict", status=1).err
+    assert ran(ag) == ["t", "t"]
+
+
+@pytest.mark.parametrize("call", ["CALL", "ag_call --name t -- sh -c 'echo t >> ran; eval \"$0\"'"])
+def test_a_served_call_writes_to_a_process_substitution_again(ag, call):
+    agent = f"""eval "$(active-graph shell)"
+    ({call} 'seq 200000 > $1; echo $OPENAI_API_KEY > $2; echo out' >(tail -1 > last) >(cat > key)) | cat
+    cat last; rm last"""
+    env = {"OPENAI_API_KEY": "sk-first-0123456789abcdef"}
+    assert attempt(ag, agent, env=env, status=1).out == "out\n200000\n"
+    write(ag, go="")
+    assert attempt(ag, agent, env=env).out == "out\n200000\n"
+    assert check(ag, agent, env=env).json["ok"]
+    assert (ran(ag), holding(ag.store, "0123456789abcdef")) == (["t"], [])
 
 
 def test_input_through_a_socket_counts(ag, run):
