@@ -60,7 +60,7 @@ class Source:
         self._spool.extend(self._page)
         run = self.stored = lifecycle.start_as(self._session, self.goal, self.tags if with_tags else "[]", self._spool)
         self.notes.children = {name: child.store(with_tags)[0].id for name, child in self.children.items()}
-        if self.notes != Notes():
+        if vars(self.notes) != vars(Notes()):
             with changing_notes(self._session, run) as notes:
                 vars(notes).update(vars(self.notes))
         count, self._spool = self._spool.count, Spool(self._spool.folder)

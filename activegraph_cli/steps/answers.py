@@ -179,8 +179,8 @@ class Answers:
     def note_request(self, turn: Turn, seq: int) -> None:
         """The turn's request has been written, and the call is about to be made."""
 
-    def note_input(self, turn: Turn) -> None:
-        """The call that is being made has read input. It may be told so on any thread."""
+    def note_input(self, turn: Turn, read: Read) -> None:
+        """The call that is being made has read this. It may be told so on any thread."""
 
     def note_end(self, turn: Turn, is_answered: bool) -> None:
         """The call that was made is over."""

@@ -243,7 +243,7 @@ class Attempt(Answers):
         """
         if not self._session.caller.can_start_programs and self._pacing.has_moment(first):
             raise NeedsProcess  # the resident process of `shell` must not wait
-        if turn.terms.input and turn.terms.input.has_matched:  # which has told them apart already
+        if turn.terms.input and turn.terms.input.matched:  # which has told them apart already
             return first
         seq = self._pacing.own_request(first, *turn.terms.worker)
         return None if seq is None else seq or first

@@ -18,7 +18,7 @@ from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
-from activegraph_cli.steps.inherited_input import is_input_field, read_for
+from activegraph_cli.steps.inherited_input import read_for
 from activegraph_cli.steps.sender import sending_as
 from activegraph_cli.steps.stops import reason_to_stop
 from activegraph_cli.steps.surroundings import variables_named
@@ -165,8 +165,8 @@ class Call:
                 self.spoiled = fields
                 return dumps(fields)
             response = self._writer.write_response(fields, self.ctx)
-            if has_failed and marks.READ_STDIN in figures and any(map(is_input_field, fields)):
-                self._answers.note_input(self._turn)
+            if has_failed and marks.READ_STDIN in figures and (read := read_for(response)):
+                self._answers.note_input(self._turn, read)
             self._end(is_answered=not has_failed)
             return response
         finally:
@@ -177,7 +177,7 @@ class Call:
         from activegraph_cli.steps.try_input import note_input
 
         note_input(self._session, self._run, self._seq, read)
-        self._answers.note_input(self._turn)
+        self._answers.note_input(self._turn, read)
 
     def keep_spoiled(self) -> None:
         """Write the failure after all, since the script has gone on from it."""

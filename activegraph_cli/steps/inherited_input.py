@@ -28,12 +28,8 @@ class InheritedInput:
         self.sources = sources
         # What the first recorded call with other input read, and what it would read today.
         self.mismatched: tuple[Read, Read] | None = None
-        self._matched: Read = {}
-
-    @property
-    def has_matched(self) -> bool:
-        """Whether a recorded call was found to have read today's input."""
-        return bool(self._matched)
+        # Today's input, as far as a recorded call was found to have read the same.
+        self.matched: Read = {}
 
     @property
     def is_fed(self) -> bool:
@@ -53,7 +49,7 @@ class InheritedInput:
         if not today:
             return True
         if identity.what_counts(dumps(_shown(recorded))) == identity.what_counts(dumps(_shown(today))):
-            self._matched = today
+            self.matched = {name: recorded[name] | today[name] for name in today}
             return True
         self.mismatched = self.mismatched or (recorded, today)
         return False
@@ -61,8 +57,8 @@ class InheritedInput:
     def pass_over(self) -> None:
         """The call is served. Leave each input where its command left it."""
         for source in self.sources:
-            if source.field in self._matched:
-                source.pass_over(self._matched[source.field]["bytes"])
+            if source.field in self.matched:
+                source.pass_over(self.matched[source.field]["bytes"])
 
     def with_inputs(self, request: Request) -> tuple[Request, Request]:
         """For a message: the request with the input that was recorded, and with today's."""

@@ -6,7 +6,6 @@ They are no events, since scripts rely on their seqs. The log keeps them as one 
 from __future__ import annotations
 
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import PurgedError, damaged
@@ -27,7 +26,6 @@ _MAX_STDERRS = 10
 _MAX_INPUTS = 100
 
 
-@dataclass
 class Notes:
     """The notes of one run.
 
@@ -47,18 +45,20 @@ class Notes:
     `inputs` has in that way what calls had read while they ran, which counts for those that never got a response.
     """
 
-    masks: list[str] = field(default_factory=list)
-    folders: list[str] = field(default_factory=list)
-    children: dict[str, str] = field(default_factory=dict)
-    attempts: list[dict[str, Any]] = field(default_factory=list)
-    unbroken_since: int = 0
-    retried_at: int = 0
-    took_key: bool = False
-    upstreams: dict[str, str] = field(default_factory=dict)
-    keys: list[str] = field(default_factory=list)
-    handshakes: dict[str, object] = field(default_factory=dict)
-    stderr: dict[str, str] = field(default_factory=dict)
-    inputs: dict[str, Any] = field(default_factory=dict)
+    # It is no dataclass, since importing that module would add a sixth to each call that reads input.
+    def __init__(self) -> None:
+        self.masks: list[str] = []
+        self.folders: list[str] = []
+        self.children: dict[str, str] = {}
+        self.attempts: list[dict[str, Any]] = []
+        self.unbroken_since = 0
+        self.retried_at = 0
+        self.took_key = False
+        self.upstreams: dict[str, str] = {}
+        self.keys: list[str] = []
+        self.handshakes: dict[str, object] = {}
+        self.stderr: dict[str, str] = {}
+        self.inputs: dict[str, Any] = {}
 
     @property
     def identity(self) -> Identity:
@@ -79,7 +79,9 @@ def notes_of(log: Log, run: Run) -> Notes:
     for part in reversed(run.slices):
         if text := _text_of(log, run, part.rid):
             fields = fields_in(text)
-            notes = Notes(fields["masks"], fields["folders"], unbroken_since=whole_in(fields, "unbroken_since"))
+            notes = Notes()
+            notes.masks, notes.folders = fields["masks"], fields["folders"]
+            notes.unbroken_since = whole_in(fields, "unbroken_since")
             notes.retried_at, notes.keys = whole_in(fields, "retried_at"), fields.get("keys", [])
             notes.upstreams, notes.handshakes = (dict(fields.get(name, ())) for name in ("upstreams", "handshakes"))
             if part.rid == run.rid:

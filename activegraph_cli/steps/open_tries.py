@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import time
 
+from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
+from activegraph_cli.steps.inherited_input import read_for
 from activegraph_cli.steps.pacing import ARGUMENTS_CHARS
-from activegraph_cli.steps.try_input import input_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.steps.answers import Turn
     from activegraph_cli.steps.identity import Identity
+    from activegraph_cli.steps.inherited_input import Read
     from activegraph_cli.steps.matching import Candidate
 
 TABLES = (
@@ -35,7 +37,8 @@ TABLES = (
       failure,              -- The seq of its response, if that is known to be a failure.
       worker, arguments,    -- For one that a worker of this attempt made: its name, and the first half of its errand.
       bare, unknown_label,  -- For one of an earlier attempt: see `matching`, and its label if its outcome is unknown.
-      has_input DEFAULT 0   -- Whether its command read input. Then it goes only to a call that has compared its own.
+      has_input DEFAULT 0,  -- Whether its command read input. Then it goes only to a call that has compared its own.
+      input_seq, read       -- For that: what `matching` needs of an earlier attempt's, or else the input as JSON.
     )""",
     "CREATE INDEX tries_by_identity ON tries (identity, has_input, rank)",
     "CREATE INDEX tries_by_worker ON tries (identity, worker, rank) WHERE worker IS NOT NULL",
@@ -72,11 +75,12 @@ class OpenTries:
         made_at = time.monotonic() if is_own else None
         values = turn.identity, turn.last_try, turn.step_id, made_at, turn.last_try, None, None
         turn.try_row = self._database.value(f"{_ADD} RETURNING rowid", *values)
-        if turn.last_try and turn.terms.input and turn.terms.input.has_matched:
-            self.note_input(turn)
+        if turn.last_try and turn.terms.input and turn.terms.input.matched:
+            self.note_input(turn, turn.terms.input.matched)
 
-    def note_input(self, turn: Turn) -> None:
-        self._database.run("UPDATE tries SET has_input = 1 WHERE rowid = ? AND step_id = ?", turn.try_row, turn.step_id)
+    def note_input(self, turn: Turn, read: Read) -> None:
+        sql = "UPDATE tries SET has_input = 1, read = ? WHERE rowid = ? AND step_id = ?"
+        self._database.run(sql, dumps(read), turn.try_row, turn.step_id)
 
     def note_end(self, turn: Turn, is_answered: bool) -> None:
         """A call that was added is over."""
@@ -98,7 +102,7 @@ class OpenTries:
 
         First come those that read input, since any other would fit too, and then one with the very same request.
         """
-        sql = "SELECT seq, identity, iif(has_input, seq, NULL) FROM tries WHERE bare = ? AND has_input = ? ORDER BY seq"
+        sql = "SELECT seq, identity, input_seq FROM tries WHERE bare = ? AND has_input = ? ORDER BY seq"
         yield from self._database.rows(f"{sql} LIMIT ?", bare, 1, most)
         if seq := self.first(identity):
             yield seq, identity, None
@@ -108,11 +112,11 @@ class OpenTries:
         """The rank of one of this attempt's latest tries whose command read what the turn's would, or 0."""
         if not (today := turn.terms.input):
             return 0
-        sql = "SELECT rank, seq FROM tries WHERE identity = ? AND has_input = 1 ORDER BY rank DESC LIMIT ?"
-        for rank, seq in self._database.rows(sql, turn.identity, _MAX_INPUTS_COMPARED):
-            read = input_of(self._log, self._run, self._log.events.at(self._run, seq))
-            if not (today.is_used_up(read) or is_running(self._log, self._run, seq)) and today.matches(read, identity):
-                return int(rank)
+        sql = "SELECT rank, seq, read FROM tries WHERE identity = ? AND has_input = 1 ORDER BY rank DESC LIMIT ?"
+        for rank, seq, text in self._database.rows(sql, turn.identity, _MAX_INPUTS_COMPARED):
+            if text and not today.is_used_up(read := read_for(text)) and today.matches(read, identity):
+                if not is_running(self._log, self._run, seq):
+                    return int(rank)
         return 0
 
     def has(self, identity: bytes, seq: int) -> bool:

@@ -261,6 +261,7 @@ class _Plan:
         for call in open_tries:
             is_unknown = call.outcome in ("", UNKNOWN)
             failure = None if is_unknown or call.is_settled else call.response_seq
-            known = alike.bare_of(call), call.label if is_unknown else None, call.has_input
-            rows.append((call.identity, call.seq, call.step_id, call.seq, failure, *known))
-        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL, ?, ?, NULL, NULL, ?, ?, ?)", rows)
+            known = alike.bare_of(call), call.label if is_unknown else None
+            read = call.has_input, (call.response_seq or call.seq) if call.has_input else None
+            rows.append((call.identity, call.seq, call.step_id, call.seq, failure, *known, *read))
+        self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL, ?, ?, NULL, NULL, ?, ?, ?, ?, NULL)", rows)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
     from activegraph_cli.steps.answers import Terms
     from activegraph_cli.steps.call_writer import CallWriter
+    from activegraph_cli.steps.inherited_input import Read
     from activegraph_cli.steps.matching import Candidate
     from activegraph_cli.steps.waiting import Waiting
     from activegraph_cli.write.outbox import Outbox
@@ -163,9 +164,9 @@ class ResumedCalls(Attempt):
         self._note_new(seq, seq)
         database.limit_wal()
 
-    def note_input(self, turn: Turn) -> None:
+    def note_input(self, turn: Turn, read: Read) -> None:
         if not self.is_over:
-            self._tries.note_input(turn)
+            self._tries.note_input(turn, read)
 
     def note_end(self, turn: Turn, is_answered: bool) -> None:
         # Most requests are made once. So only a repeat saves the next one from asking the log how it went.

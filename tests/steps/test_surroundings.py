@@ -135,12 +135,11 @@ def test_under_a_mask_another_descriptor_is_the_same_input_only_with_the_same_co
 @pytest.mark.parametrize("call", ["CALL", "ag_call --name t -- sh -c 'echo t >> ran; eval \"$0\"'"])
 def test_a_served_call_writes_to_a_process_substitution_again(ag, call):
     agent = f"""eval "$(active-graph shell)"
-    ({call} 'seq 200000 > $1; echo $OPENAI_API_KEY > $2; echo out' >(tail -1 > last) >(cat > key)) | cat
-    cat last; rm last"""
+    ({call} 'seq 200000 > $1; echo $OPENAI_API_KEY > $2; echo out' >(tail -1) >(cat > /dev/null)) | sort"""
     env = {"OPENAI_API_KEY": "sk-first-0123456789abcdef"}
-    assert attempt(ag, agent, env=env, status=1).out == "out\n200000\n"
+    assert attempt(ag, agent, env=env, status=1).out == "200000\nout\n"
     write(ag, go="")
-    assert attempt(ag, agent, env=env).out == "out\n200000\n"
+    assert attempt(ag, agent, env=env).out == "200000\nout\n"
     assert check(ag, agent, env=env).json["ok"]
     assert (ran(ag), holding(ag.store, "0123456789abcdef")) == (["t"], [])
 
