@@ -16,6 +16,8 @@ _BACKSLASHES = r"\\{1,8}"
 _TELLING_CHARS = 4
 # The most bytes that any spelling of one character takes.
 _LONGEST_SPELLING = 26
+# Fewer may be only what all keys of a provider begin with.
+_TELLING_CHARS = 10
 # Not `functools.cache`, whose import costs start-up time.
 _compiled: dict[str, re.Pattern[str]] = {}
 _MAX_COMPILED = 64
@@ -72,6 +74,15 @@ def in_stream(chunks: Iterable[bytes], secrets: Mapping[str, str]) -> Iterator[b
             held = held[len(held) - longest :]
     if held:
         yield held
+
+
+def at_the_end(text: str, secrets: Mapping[str, str]) -> str:
+    """Redact the beginning of a secret with which a text breaks off, as input does that was read in part."""
+    for secret in secrets:
+        start = text.find(secret[:_TELLING_CHARS], max(len(text) - len(secret), 0))
+        if start >= 0 and secret.startswith(text[start:]):
+            return text[:start] + in_text(secret, secrets)
+    return text
 
 
 def in_json(text: str, secrets: Mapping[str, str]) -> str:

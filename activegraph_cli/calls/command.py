@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from activegraph_cli.caller import NeedsProcess
-from activegraph_cli.calls.descriptors import named_inputs, named_outputs
+from activegraph_cli.calls.descriptors import descriptors_for
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.jsontext.binary import as_field, from_field
@@ -49,12 +48,14 @@ class CommandTool:
         self._argv = argv
         self._stdin = stdin
         self._timeout_s = timeout_s
+        self._side_inputs: list[int] = []
+        self._side_pipes: list[int] = []
         self._max_bytes = max(session.settings.max_value, session.settings.max_payload)
 
     def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
         """Passes the output on to the caller, and returns the exit status and the response's ctx."""
-        if not self._session.caller.can_start_programs and any("/fd/" in word for word in self._argv):
-            raise NeedsProcess  # they are the caller's own descriptors
+        if self._session.caller.can_start_programs:
+            self._side_inputs, self._side_pipes = descriptors_for(self._argv, self._session.variables)
         terms.input = self._inherited_input()
         call = Call(self._session, run, COMMAND, self._name, self._request(), terms)
         response = fields_in(call.answer(lambda: self._make(call, terms)))
@@ -76,7 +77,7 @@ class CommandTool:
         if self.key or not session.caller.can_start_programs:
             return None
         descriptors = {} if self._stdin is not None or self._reads_a_secret() else {"input": 0}
-        for place, number in enumerate(named_inputs(self._argv, session.variables), 1):
+        for place, number in enumerate(self._side_inputs, 1):
             descriptors[f"input_{place}"] = number
         sources = [InputSource(*named, session.settings.secrets, session.folder) for named in descriptors.items()]
         return InheritedInput(sources) if sources else None
@@ -138,7 +139,7 @@ class CommandTool:
         from activegraph_cli.calls.side_outputs import write_again
         from activegraph_cli.log.values import chunks_of
 
-        for descriptor, value in zip(named_outputs(self._argv), values, strict=False):
+        for descriptor, value in zip(self._side_pipes, values, strict=False):
             write_again(descriptor, call.read_value(chunks_of(value)))
 
     def _warn_of_input(self, call: Call) -> None:
@@ -178,14 +179,17 @@ class CommandTool:
             if command.status and command.status in terms.ok_exit:
                 fields["ok_exit"] = True
             fields |= self._made_by(command, sides, call) | ({"error": command.fault} if command.fault else {})
-        return fields | watch.fields, watch.marks
+        has_failed = "error" in fields or (command.status and "ok_exit" not in fields)
+        read = watch.known if has_failed else watch.read
+        found = watch.marks | ({marks.READ_STDIN: True} if read else {}) | ({marks.WROTE_ASIDE: True} if sides else {})
+        return fields | read, found
 
     def _side_outputs(self) -> list[SideOutput]:
-        if not (descriptors := named_outputs(self._argv)):
+        if not self._side_pipes:
             return []
         from activegraph_cli.calls.side_outputs import SideOutput
 
-        return [SideOutput(self._session, descriptor, self._max_bytes) for descriptor in descriptors]
+        return [SideOutput(self._session, descriptor, self._max_bytes) for descriptor in self._side_pipes]
 
     def _made_by(self, command: CapturedProcess, sides: list[SideOutput], call: Call) -> dict[str, object]:
         """The response's fields for the command's outputs and its files."""

@@ -1,44 +1,51 @@
-"""The inherited descriptors that a command names, as `<(…)` and `>(…)` have it do."""
+"""The descriptors beyond the standard ones that are meant for a command, as those of `<(…)` and `>(…)` are."""
 
 from __future__ import annotations
+
+import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-_PATH = r"/(?:dev|proc/self)/fd/"
+# After an option or a variable, if there is one: a descriptor's path, or a redirection such as `<&3`.
+_NAMED = r"(?:(?<!\S)(--[\w-]+[= ]|\w+=)@?)?(?:/(?:dev|proc/self)/fd/|[<>]&)([0-9]{1,4})\b"
+# Those that a shell leaves to its user.
+_REDIRECTABLE = range(3, 10)
 
 
-def named_inputs(argv: list[str], environment: Mapping[str, str]) -> list[int]:
-    """Those that it could read: paths in its arguments and variables, and redirections such as `<&3`.
+def descriptors_for(argv: list[str], environment: Mapping[str, str]) -> tuple[list[int], list[int]]:
+    """The inputs, and the pipes to write to, that a command names or that were redirected for it alone.
 
-    One under a name such as `--password-file` is left out, since it holds a credential.
+    An input under a name such as `--password-file` is left out, since it holds a credential.
     """
     variables = sorted(f"{name}={value}" for name, value in environment.items() if "/fd/" in value)
     text = " ".join([*argv, *variables])
-    if not ("/fd/" in text or "<&" in text):
-        return []
+    inherited = list(filter(_is_inherited, _REDIRECTABLE))
+    if not (inherited or "/fd/" in text):
+        return [], []
+    import re
+
     from activegraph_cli.process.incoming import Incoming
     from activegraph_cli.steps.credentials import names_a_secret
 
-    named = _named(rf"(?:(?<!\S)(--[\w-]+[= ]|\w+=)@?)?(?:{_PATH}|<&)", text)
-    plain = (number for number, name in named.items() if not names_a_secret(name.lower().removesuffix("file")))
-    return [number for number in plain if Incoming(number).is_passed_on(is_to_write=False)]
+    names = {int(number): name for name, number in re.findall(_NAMED, text) if int(number) > 2}
+    options = {int(number): name for name, number in re.findall(r"--([\w-]+)-fd[= ]([0-9])\b", text)}
+    for number in inherited:
+        if not Incoming(number).is_parents_input():
+            names.setdefault(number, options.get(number, ""))
+    inputs, outputs = [], []
+    for number, name in names.items():
+        opened, subject = Incoming(number), name.lower().strip("-= ").removesuffix("file")
+        if opened.is_pipe() and opened.is_passed_on(is_to_write=True):
+            outputs.append(number)
+        elif opened.is_passed_on(is_to_write=False) and not names_a_secret(subject):
+            inputs.append(number)
+    return inputs, outputs
 
 
-def named_outputs(argv: list[str]) -> list[int]:
-    """The pipes that it could write to, by the paths in its arguments."""
-    if "/fd/" not in (text := " ".join(argv)):
-        return []
-    from activegraph_cli.process.incoming import Incoming
-
-    pipes = (pipe for pipe in map(Incoming, _named(f"(){_PATH}", text)) if pipe.is_pipe())
-    return [pipe.descriptor for pipe in pipes if pipe.is_passed_on(is_to_write=True)]
-
-
-def _named(before: str, text: str) -> dict[int, str]:
-    """The numbers above 2 that follow a pattern, in the text's order, each with the name in the pattern's group."""
-    import re
-
-    found = re.findall(rf"{before}([0-9]{{1,4}})\b", text)
-    return {int(number): name.strip("-= ") for name, number in found if int(number) > 2}
+def _is_inherited(descriptor: int) -> bool:
+    try:
+        return os.get_inheritable(descriptor)
+    except OSError:
+        return False

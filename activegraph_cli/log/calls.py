@@ -106,6 +106,8 @@ class Request:
     @property
     def has_surroundings(self) -> bool:
         text = self.text
+        if "/fd/" in text and self.kind is COMMAND and not self.has_key:  # the number that a shell gives to `<(…)`
+            return True
         may_have = '"folder":' in text or '"env":' in text or '"self":' in text or '"closure":' in text
         return may_have and self.kind in (COMMAND, FUNCTION) and not member_texts(text).keys().isdisjoint(SURROUNDINGS)
 

@@ -60,6 +60,10 @@ SETTLED = "settled"
 READ_STDIN = "read_stdin"
 # True if the pipe that fed the command came to its end, so that a served call must read it too.
 PIPE_ENDED = "pipe_ended"
+# True if the command had another pipe to write to than stdout and stderr.
+WROTE_ASIDE = "wrote_aside"
+# To serve a response with one of these takes the caller's own descriptors.
+OF_DESCRIPTORS = (READ_STDIN, PIPE_ENDED, WROTE_ASIDE)
 
 # On run.ended.
 # The seqs of the recorded steps that the last attempt did not take.
@@ -82,7 +86,7 @@ _ON_REQUESTS = {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS, W
 _BY_TYPE = {
     **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS),
     "llm.responded": _ON_ANY_EVENT | {SETTLED},
-    "tool.responded": _ON_ANY_EVENT | {SETTLED, READ_STDIN, PIPE_ENDED},
+    "tool.responded": _ON_ANY_EVENT | {SETTLED, *OF_DESCRIPTORS},
     **dict.fromkeys(("behavior.started", "behavior.completed"), _ON_ANY_EVENT | {REACT, ROUND, JOBS, MAX_ROUNDS}),
     "run.ended": _ON_ANY_EVENT | {UNREACHED, REORDERED, ORDER, LAST_ATTEMPT},
 }

@@ -10,6 +10,8 @@ import sys
 import termios
 
 _CHUNK_BYTES = 1 << 16
+# From here on are those of `<(…)`, which the shell keeps open itself, though they are for one command.
+_FIRST_OF_THE_SHELL = 10
 
 
 class Incoming:
@@ -40,14 +42,17 @@ class Incoming:
         return access == (os.O_WRONLY if is_to_write else os.O_RDONLY)
 
     def is_parents_input(self) -> bool:
-        """Whether it is the standard input of the process above too, as in a `while read` loop.
+        """Whether the process above has it under the same number, as in a `while read` loop.
 
         Where the system does not say, it may be.
         """
-        if self.descriptor:
+        if self.descriptor >= _FIRST_OF_THE_SHELL:
             return False
+        above = f"/proc/{os.getppid()}/fd"
         try:
-            return os.path.samestat(os.fstat(0), os.stat(f"/proc/{os.getppid()}/fd/0"))
+            return os.path.samestat(os.fstat(self.descriptor), os.stat(f"{above}/{self.descriptor}"))
+        except FileNotFoundError:
+            return not os.path.isdir(above)
         except OSError:
             return True
 

@@ -37,7 +37,7 @@ class GivenResponse:
         self._asked = asked = Request(request.payload, values)
         self._old = fields_in(asked.unpacked(old.payload)) if old else {}
         found = marks.Marks(old.type, old.ctx) if old else marks.NONE
-        self._of_input = {name: True for name in (marks.READ_STDIN, marks.PIPE_ENDED) if found.is_true(name)}
+        self._of_input = {name: True for name in marks.OF_DESCRIPTORS if found.is_true(name)}
         read = input_of(session.log, run, request) if asked.kind is COMMAND else {}
         self._of_input |= {marks.READ_STDIN: True} if read else {}
         if answer is None:

@@ -245,7 +245,7 @@ class Call:
         with self._answers:
             turn = waited(self._answers.take(self.request, self._terms))
             found = marks.Marks(turn.answer.type, turn.answer.ctx) if turn.answer else None
-            if found is None or marks.READ_STDIN in found or marks.PIPE_ENDED in found:
+            if found is None or any(name in found for name in marks.OF_DESCRIPTORS):
                 raise NeedsProcess
         return turn
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.process.incoming import Incoming
 
-MAX_TEXT_BYTES = _CHUNK_BYTES = 1 << 16
+_MAX_TEXT_BYTES = _CHUNK_BYTES = 1 << 16
 _KEPT_IN_MEMORY_BYTES = 1 << 20
 
 
@@ -55,7 +55,7 @@ class InputSource:
     def described(self, chunks: Iterable[bytes]) -> dict[str, Any]:
         """Input as it is recorded, without secrets: its `bytes`, and its `text` or else its `sha256`."""
         from activegraph_cli.jsontext.binary import as_field
-        from activegraph_cli.redaction import in_stream
+        from activegraph_cli.redaction import at_the_end, in_stream
 
         size, start, digest = 0, b"", None
 
@@ -68,12 +68,12 @@ class InputSource:
         for chunk in in_stream(counted(), self._secrets):
             if digest:
                 digest.update(chunk)
-            elif len(start := start + chunk) > MAX_TEXT_BYTES:
+            elif len(start := start + chunk) > _MAX_TEXT_BYTES:
                 digest = _sha256(start)
         if not digest and "text" in (field := as_field("text", start)):
             from activegraph_cli.steps.credentials import without_shapes
 
-            text = without_shapes(str(field["text"]), is_data=True)
+            text = without_shapes(at_the_end(str(field["text"]), self._secrets), is_data=True)
             if not self._descriptor:
                 return {"bytes": size, "text": text}
             # `<(…)` is the usual way to keep a secret off a command line, so its text is not stored.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from activegraph_cli.jsontext import Pairs, dumps, fields_in, parse
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import SURROUNDINGS, Request
+from activegraph_cli.log.calls import COMMAND, SURROUNDINGS, Request
 from activegraph_cli.steps.try_input import input_of
 
 TYPE_CHECKING = False
@@ -31,14 +31,19 @@ MAX_CANDIDATES = 1000
 
 
 def bare_request(request: Request, state: State) -> Request:
-    """A request without its surroundings, and without the arguments that are shared state."""
+    """A request without its surroundings, the numbers of its `<(…)`, and the arguments that are shared state."""
     shared = state.get(request.label, {}).get("args") if state else None
     if not (shared or request.has_surroundings):
         return request
     fields = Pairs(pair for pair in parse(request.text) if pair[0] not in SURROUNDINGS)
     if shared:
         fields = Pairs((name, _without(value, shared) if name == "args" else value) for name, value in fields)
-    return Request(dumps(fields), request.values)
+    text = dumps(fields)
+    if "/fd/" in text and request.kind is COMMAND:
+        import re
+
+        text = re.sub(r"/(?:dev|proc/self)/fd/[0-9]{2,4}\b", "/dev/fd/N", text)
+    return Request(text, request.values)
 
 
 class Matching:

@@ -40,10 +40,12 @@ def _takes_a_recorded_place(session: Session, run: Run, answers: Answers, turn: 
     if not seq:
         return None
     from activegraph_cli.steps.align import worded_change
+    from activegraph_cli.steps.matching import bare_request
 
     events = session.log.events
     recorded, asked = Request(events.at(run, seq).payload, session.values(run)), turn.request
-    if turn.terms.input and turn.terms.input.mismatched and answers.identity.of(recorded) == turn.identity:
+    is_alike = answers.identity.of(bare_request(recorded, {})) == turn.bare
+    if is_alike and turn.terms.input and turn.terms.input.mismatched:
         recorded, asked = turn.terms.input.with_inputs(asked)
     hint = "`exec --no-strict` makes it all the same"
     if is_by_chance:

@@ -46,6 +46,7 @@ def write(ag, **files):
         ("echo x | CALL 'cat >/dev/null; cat /proc/self/fd/7' 7< word", "$.input_1.sha256"),
         ("f() { CONFIG=$1 CALL 'cat $(printenv CON''FIG)'; }; f <(cat word)", "$.input_1.sha256"),
         ("CALL 'cat <&3' 3< <(cat word)", "$.input_1.sha256"),
+        ("echo 'cat <&3' > reader; CALL 'sh reader' 3< <(cat word)", "$.input_1.sha256"),
     ],
 )
 def test_a_call_in_other_surroundings_is_not_served_and_stops_a_resume_or_fails_a_check(ag, agent, place):
@@ -120,16 +121,33 @@ def test_a_served_call_leaves_its_input_as_the_command_did(ag, line, printed):
     assert check(ag, agent).json["ok"]
 
 
-def test_under_a_mask_another_descriptor_is_the_same_input_only_with_the_same_content(ag):
+def test_a_process_substitution_is_known_by_its_content_and_not_by_its_number(ag):
     agent = "eval \"exec $(cat number)< <(cat word)\"; CALL 'cat $1' /dev/fd/$(cat number)"
-    write(ag, word="ann", number="7")
-    attempt(ag, agent, "--mask", "/dev/fd/[0-9]+", status=1)
-    write(ag, number="8")
+    write(ag, word="ann", number="63")
+    attempt(ag, agent, status=1)
+    write(ag, number="62")
     assert attempt(ag, agent, status=1).out == "ann"
     write(ag, word="bob")
     assert "its <(…) number 1" in attempt(ag, agent, status=7).message
+    write(ag, number="63")
     assert "at $.input_1" in attempt(ag, agent, "--no-strict", status=1).err
+    write(ag, number="12", go="")
+    attempt(ag, agent)
+    assert check(ag, agent).json["ok"]
     assert ran(ag) == ["t", "t"]
+
+
+def test_a_pipe_in_a_variable_or_behind_a_redirection_is_written_again(ag):
+    agent = """f() { L=$1 CALL 'echo one > $L'; }; (f >(cat); CALL 'sh writer' 3> >(cat)) | sort"""
+    write(ag, writer="echo two >&3")
+    assert attempt(ag, agent, status=1).out == attempt(ag, agent, status=1).out == "one\ntwo\n"
+    assert ran(ag) == ["t", "t"]
+
+
+def test_a_secret_that_was_read_in_part_is_not_stored(ag):
+    env = {"AG_REDACT": "PEM", "PEM": "first-line-of-it\nsecond-line"}
+    attempt(ag, """echo "$PEM" | CALL 'read line'""", env=env, status=1)
+    assert holding(ag.store, "first-line-of-it") == []
 
 
 @pytest.mark.parametrize("call", ["CALL", "ag_call --name t -- sh -c 'echo t >> ran; eval \"$0\"'"])
@@ -197,10 +215,11 @@ def test_nor_is_one_that_only_its_shape_shows(ag):
 
 def test_what_a_process_substitution_gives_is_not_stored_and_a_password_there_does_not_count(ag):
     agent = """CALL 'cat $1 > /dev/null' <(echo hunter$((1 + 1)))
-    CALL 'cat $2 > /dev/null' --password-file <(echo $RANDOM$RANDOM)"""
+    CALL 'cat $2 > /dev/null' --password-file <(echo $RANDOM$RANDOM)
+    CALL 'read -r line < /dev/fd/$2' --passphrase-fd 3 3<<< $RANDOM$RANDOM"""
     attempt(ag, agent, status=1)
     attempt(ag, agent, status=1)
-    assert (ran(ag), holding(ag.store, "hunter2")) == (["t", "t"], [])
+    assert (ran(ag), holding(ag.store, "hunter2")) == (["t"] * 3, [])
 
 
 def test_the_token_of_a_card_counts_and_is_not_stored(ag):

@@ -10,6 +10,9 @@ INPUTS = {
     "pipe": ("echo $who | CALL", "who=$(cat)"),
     "substitution": ("CALL <(echo $who)", "who=$(cat $0)"),
     "file": ("echo $who > item; CALL < item", "who=$(cat)"),
+    "file of a function": ("echo $who > item; f() { CALL; }; f < item", "who=$(cat); sleep 0.5"),
+    "pipe of a function": ("f() { CALL; }; echo $who | f", "who=$(cat)"),
+    "unread pipe": ("echo $who > name; echo $who | CALL", "who=$(cat name); sleep 0.2"),
     "part of a pipe": ('printf "%s\\nrest\\n" $who | CALL', "read who; sleep 0.3"),
     "end of a long pipe": ("(seq 30000; echo $who) | CALL", "who=$(tail -1)"),
 }
@@ -53,7 +56,7 @@ def test_each_input_keeps_its_own_step_id_on_a_resume(ag, input, end):
 
 
 @pytest.mark.parametrize("end", ["killed", "failed"])
-@pytest.mark.parametrize("input", ["pipe", "file"])
+@pytest.mark.parametrize("input", ["pipe", "file", "unread pipe"])
 def test_so_it_does_within_one_attempt(ag, input, end):
     set_up(ag, "bob cy ann bob cy", stuck="bob\ncy", otherwise="true")
     ag("exec", "--key", "k", *script(paying(input, end)))
@@ -73,7 +76,9 @@ def test_and_after_a_kill_there(ag, run):
     assert_a_key_for_each(ag, "bob ann bob")
 
 
-@pytest.mark.parametrize(("input", "end"), [("pipe", "killed"), ("substitution", "killed"), ("pipe", "timed out")])
+@pytest.mark.parametrize(
+    ("input", "end"), [("pipe", "killed"), ("substitution", "killed"), ("unread pipe", "timed out")]
+)
 def test_a_settled_answer_is_served_only_to_its_own_input(ag, input, end):
     agent = script(paying(input, end, "--once"))
     set_up(ag, "bob cy", stuck="bob")
@@ -106,9 +111,19 @@ def test_a_fork_knows_what_an_inherited_try_had_read(ag):
     assert_a_key_for_each(ag, "bob cy bob")
 
 
-def test_failed_calls_take_no_more_of_a_loops_stream_than_they_read(ag):
-    agent = """printf '%s\\n' 1 a-long-line 2 b 3 c | while read n; do
-    active-graph call --name t -- sh -c 'read m; echo $m; exit 1' || echo $n; done"""
+def test_a_retry_that_fails_before_it_reads_is_still_known_by_its_input(ag):
+    agent = """pay() { active-graph call --name pay -- sh -c 'rm down 2>/dev/null && exit 1
+    who=$(cat); echo $who $AG_STEP >> paid; test $who = cy || { touch down; exit 1; }'; }
+    for who in bob bob cy; do echo $who > item; pay < item || true; done"""
+    ag("exec", *script(agent))
+    assert_a_key_for_each(ag, "bob cy")
+
+
+@pytest.mark.parametrize("number", [0, 3])
+def test_failed_calls_take_no_more_of_a_loops_stream_than_they_read(ag, number):
+    agent = f"""while read n <&{number}; do
+    active-graph call --name t -- sh -c 'read m <&{number}; echo $m; exit 1' || echo $n
+    done {number}< <(printf '%s\\n' 1 a-long-line 2 b 3 c)"""
     assert ag("exec", *script(agent)).out.split() == ["a-long-line", "1", "b", "2", "c", "3"]
 
 
