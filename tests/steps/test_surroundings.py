@@ -122,17 +122,17 @@ def test_a_served_call_leaves_its_input_as_the_command_did(ag, line, printed):
 
 
 def test_a_process_substitution_is_known_by_its_content_and_not_by_its_number(ag):
-    agent = "eval \"exec $(cat number)< <(cat word)\"; CALL 'cat $1' /dev/fd/$(cat number)"
-    write(ag, word="ann", number="63")
-    attempt(ag, agent, status=1)
-    write(ag, number="62")
-    assert attempt(ag, agent, status=1).out == "ann"
+    agent = """eval "exec $(cat number)< <(cat word)"; CALL 'cat $1' /dev/fd/$(cat number)"""
+    for number in ("40", "41"):
+        write(ag, word="ann", number=number)
+        assert (attempt(ag, agent, status=1).out, ran(ag)) == ("ann", ["t"])
     write(ag, word="bob")
     assert "its <(…) number 1" in attempt(ag, agent, status=7).message
-    write(ag, number="63")
-    assert "at $.input_1" in attempt(ag, agent, "--no-strict", status=1).err
-    write(ag, number="12", go="")
-    attempt(ag, agent)
+    write(ag, number="40", go="")
+    made = attempt(ag, agent, "--no-strict")
+    assert made.out == "bob"
+    assert "at $.input_1" in made.err
+    write(ag, number="12")
     assert check(ag, agent).json["ok"]
     assert ran(ag) == ["t", "t"]
 
