@@ -47,15 +47,21 @@ _forking: dict[int, float] = {}
 _endless_imports: set[str] = set()
 # The descriptors that no child is to have, each with the process that opened it.
 _unshared: dict[int, int] = {}
+_is_before_logging = False
 
 
 def prepare_for_threads(environment: Mapping[str, str]) -> None:
-    """Import `logging` now if PostgreSQL's driver will, perhaps in another thread.
+    """Import `logging` now if PostgreSQL's driver will, perhaps in another thread, and put our hook before its own.
 
-    It has hooks of its own. If it is imported while a fork waits, only the second runs, and prints a traceback.
+    If it is imported while a fork waits, only the second of its hooks runs, and prints a traceback. Its first takes a
+    lock that imports need, so after that we would wait for them in vain. The hook that was registered last runs first.
     """
+    global _is_before_logging
     if environment.get("AG_URL"):
         import logging  # noqa: F401
+    if "logging" in sys.modules and not _is_before_logging:
+        _is_before_logging = True
+        os.register_at_fork(before=_wait_for_other_threads)
 
 
 def begin(work: object) -> None:
@@ -120,6 +126,8 @@ def _let_forks_pass(thread: int) -> None:
 
 def _wait_for_other_threads() -> None:
     thread, began = get_ident(), time.monotonic()
+    if _forking.get(thread) == _HOLD_WHILE_FORKING_S:  # it is registered twice, and has waited already
+        return
     longest_s = _INTERRUPTING_WAIT_S if thread in _working.values() else _WORK_WAIT_S
     while (waited_s := time.monotonic() - began) < longest_s:
         if _are_others_idle():

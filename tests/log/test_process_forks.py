@@ -157,6 +157,26 @@ def test_forks_beside_threads_that_write_and_read(either):
     either("verify", "--all")
 
 
+def test_a_fork_lets_another_thread_finish_importing_the_driver(ag, postgres):
+    ag.env["AG_URL"] = postgres.new_store()
+    begin(ag)
+    program = """
+        class Slow:
+            def find_spec(self, name, *_):
+                if name == "psycopg_binary.pq":  # which takes the lock of `logging` as it loads
+                    touch("midway"), time.sleep(0.5)
+        sys.meta_path.insert(0, Slow())
+        store = Store()
+        def work():
+            store.emit(RUN, "object.created", {"kind": "a"})
+        thread = started(work)
+        wait_for("midway")
+        wait(forked(work)), thread.join()
+        """
+    printed(python(ag, program))
+    assert len(ag.objects()) == 2
+
+
 def test_a_child_keeps_no_lock_alive(either):
     begin(either)
     load(either, behavior("wait"), steps="import time\ndef wait(ctx):\n    open('firing', 'w')\n    time.sleep(5)")
