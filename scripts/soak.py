@@ -186,8 +186,11 @@ class Soak:
                 self.call("run-end", "--run", row["run"], "--status", "failed", tolerated=(2, GONE, BUSY))
 
     def spawn(self, work, seed):
+        # A child that was interrupted before its `try` would go on as the parent, and remove the folder.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         if not (pid := os.fork()):
             try:
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
                 os.setpgid(0, 0)
                 rng, parent = random.Random(seed), os.getppid()
                 while os.getppid() == parent:
@@ -196,6 +199,7 @@ class Soak:
                 self.note(fault=repr(cause))
             finally:
                 os._exit(1)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         with suppress(OSError):  # whichever of the two comes first
             os.setpgid(pid, pid)
         return pid, work, time.time_ns() // 1_000_000

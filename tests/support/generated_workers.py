@@ -225,6 +225,9 @@ def in_processes(job, names):
 def mapped(pool, job, names):
     with pool:
         list(pool.map(job, names))
+        # Python can miss the SIGTERM that `terminate` sends to a worker with a handler, and then waits for ever.
+        if hasattr(pool, "terminate"):
+            pool.close(), pool.join()
 
 def codes_first(pool, names):
     with pool:
