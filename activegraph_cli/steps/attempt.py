@@ -245,8 +245,12 @@ class Attempt(Answers):
             raise NeedsProcess  # the resident process of `shell` must not wait
         if turn.terms.input and turn.terms.input.matched:  # which has told them apart already
             return first
-        seq = self._pacing.own_request(first, *turn.terms.worker)
+        seq = self._pacing.own_request(first, *turn.terms.worker, self._is_past_its_job(turn))
         return None if seq is None else seq or first
+
+    def _is_past_its_job(self, turn: Turn) -> bool:
+        """Whether the turn's worker is a pool's job that has come to the end of its recorded steps."""
+        return False
 
     def _bare(self, request: Request) -> Request:
         from activegraph_cli.steps.matching import bare_request

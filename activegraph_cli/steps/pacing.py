@@ -117,7 +117,7 @@ class Pacing:
             yield from self._until_passed(section, END)
             self._database.run("UPDATE sections SET is_open = 0 WHERE section = ?", section)
 
-    def own_request(self, first: int, worker: str, errand: str) -> int | None:
+    def own_request(self, first: int, worker: str, errand: str, is_past_its_job: bool) -> int | None:
         """Of the request at `first` and the identical ones beside it, the seq of the one that was made on this errand.
 
         It is 0 if the requests cannot be told apart, and END if none is this worker's. It is None if each was made on
@@ -132,9 +132,11 @@ class Pacing:
             return int(seq)
         seq = database.value(sql.format("arguments"), *peers, errand[:ARGUMENTS_CHARS])
         # Waiting would be no use here, since it might keep the pool from the job that made the request.
-        if not seq and (job := worker.partition(marks.JOB)[2]).startswith(marks.OF_PROCESSES):
-            if not (seq := database.value(sql.format("job"), *peers, job)):
+        is_lasting = (job := worker.partition(marks.JOB)[2]).startswith(marks.OF_PROCESSES)
+        if not seq and (is_lasting or is_past_its_job):
+            if not (of_job := database.value(sql.format("job"), *peers, job)):
                 return END
+            seq = of_job if is_lasting else None
         if errand and not seq and database.value("SELECT trusts_errands FROM progress"):
             return None
         database.run("UPDATE progress SET has_guessed = 1 WHERE NOT has_guessed")

@@ -225,6 +225,9 @@ class ResumedCalls(Attempt):
     def move_to(self, seq: int) -> None:
         self.database.run("UPDATE progress SET position = ?1 WHERE position < ?1", seq)
 
+    def _is_past_its_job(self, turn: Turn) -> bool:
+        return self._pacing.is_needed and self._paths.is_past_its_job(turn)
+
     def _label_at(self, seq: int) -> str:
         return label_of(self._session.log.events.at(self.run, seq).payload)
 

@@ -51,18 +51,23 @@ class WorkerPaths:
         has_made, _, _, has_guessed, _ = self._database.one(_STANDING, turn.terms.worker[0])
         return bool(has_made and not has_guessed)
 
+    def is_past_its_job(self, turn: Turn) -> bool:
+        """Whether the worker is a pool's job, no recorded step followed its last, and nobody's answers are in doubt."""
+        if marks.JOB not in (name := turn.terms.worker[0]):
+            return False
+        has_made, next_seq, _, has_guessed, _ = self._database.one(_STANDING, name)
+        return has_made is not None and not (next_seq or has_guessed)
+
     def is_surely_new(self, turn: Turn) -> bool:
         """Whether a new call is known not to come from an answer that was another worker's.
 
         So it is past the end of a job's recorded steps, and with a request that other workers have made too.
         """
-        name = turn.terms.worker[0]
-        has_made, next_seq, _, has_guessed, _ = self._database.one(_STANDING, name)
+        has_made, _, _, has_guessed, _ = self._database.one(_STANDING, turn.terms.worker[0])
         if has_guessed:
             return False
-        is_past_its_job = marks.JOB in name and has_made is not None and not next_seq
         is_common = self._database.value("SELECT n > 1 FROM counts WHERE what = ?", turn.identity)
-        return bool(has_made or is_past_its_job or is_common)
+        return bool(has_made or is_common or self.is_past_its_job(turn))
 
     def fallback_of(self, turn: Turn) -> tuple[int, bool]:
         """The unused step that the worker took when its last step gave no answer, or 0, and if that was cut off."""

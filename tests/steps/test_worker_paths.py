@@ -137,3 +137,38 @@ while True:
     (ag.cwd / "go").touch()
     ag("exec", "--key", "k", "--strict", "--", *agent, status=7)
     assert effects(ag) == ["a"]
+
+
+def test_a_job_that_is_past_its_steps_takes_no_answer_of_one_that_waits_for_a_place_in_the_pool(ag):
+    agent = agent_of(
+        ag,
+        """
+        import multiprocessing, time
+
+        @step
+        def look_up(who: str) -> None:
+            time.sleep(0.2)
+
+        @step
+        def new_code() -> str:
+            return os.urandom(4).hex()
+
+        @step
+        def send(who: str, code: str) -> None:
+            print(who, code, flush=True)
+
+        def work(who):
+            look_up(who)
+            if not (who == "a" and sys.argv[1] == "3"):
+                code = new_code()
+                if who == "c" or sys.argv[1] == "1":
+                    send(who, code)
+
+        with multiprocessing.get_context("fork").Pool(int(sys.argv[1])) as pool:
+            pool.map(work, "abc", chunksize=1)
+        sys.exit(sys.argv[1] == "3")
+        """,
+    )
+    sent = ag("exec", "--key", "k", "--", *agent, "3", status=1).out + ag("exec", "--key", "k", "--", *agent, "1").out
+    codes = dict(map(str.split, sent.splitlines()))
+    assert (sorted(codes), len(set(codes.values())), len(sent.splitlines())) == (list("abc"), 3, 3)
