@@ -16,8 +16,6 @@ _BACKSLASHES = r"\\{1,8}"
 _TELLING_CHARS = 4
 # The most bytes that any spelling of one character takes.
 _LONGEST_SPELLING = 26
-# Fewer may be only what all keys of a provider begin with.
-_TELLING_CHARS = 10
 # Not `functools.cache`, whose import costs start-up time.
 _compiled: dict[str, re.Pattern[str]] = {}
 _MAX_COMPILED = 64
@@ -52,12 +50,17 @@ def in_text(text: str, secrets: Mapping[str, str]) -> str:
 def in_message(message: str, secrets: Mapping[str, str]) -> str:
     """Redact one of our error messages, in which a shortened quotation may end in the start of a secret."""
     *pieces, last = in_text(message, secrets).split(CUT_MARK)
-    for n, piece in enumerate(pieces):
-        for secret, name in secrets.items():
-            starts = (secret[:size] for size in range(min(len(secret), len(piece)), _TELLING_CHARS - 1, -1))
-            if start := next(filter(piece.endswith, starts), None):
-                pieces[n] = f"{piece.removesuffix(start)}[REDACTED:{name}]"
-    return CUT_MARK.join([*pieces, last])
+    return CUT_MARK.join([*(at_the_end(piece, secrets, _TELLING_CHARS) for piece in pieces), last])
+
+
+def at_the_end(text: str, secrets: Mapping[str, str], fewest_chars: int) -> str:
+    """Redact the start of a secret with which a text breaks off, if that has at least this many characters."""
+    redacted = text
+    for secret, name in secrets.items():
+        starts = (secret[:size] for size in range(min(len(secret), len(text)), fewest_chars - 1, -1))
+        if start := next(filter(text.endswith, starts), None):
+            redacted = f"{text.removesuffix(start)}[REDACTED:{name}]"
+    return redacted
 
 
 def in_bytes(data: bytes, secrets: Mapping[str, str]) -> bytes:
@@ -74,15 +77,6 @@ def in_stream(chunks: Iterable[bytes], secrets: Mapping[str, str]) -> Iterator[b
             held = held[len(held) - longest :]
     if held:
         yield held
-
-
-def at_the_end(text: str, secrets: Mapping[str, str]) -> str:
-    """Redact the beginning of a secret with which a text breaks off, as input does that was read in part."""
-    for secret in secrets:
-        start = text.find(secret[:_TELLING_CHARS], max(len(text) - len(secret), 0))
-        if start >= 0 and secret.startswith(text[start:]):
-            return text[:start] + in_text(secret, secrets)
-    return text
 
 
 def in_json(text: str, secrets: Mapping[str, str]) -> str:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _MAX_TEXT_BYTES = _CHUNK_BYTES = 1 << 16
 _KEPT_IN_MEMORY_BYTES = 1 << 20
+# Input that was read in part may end within a secret. Fewer of its characters may be what all keys begin with.
+_CUT_SECRET_CHARS = 10
 
 
 class InputSource:
@@ -73,7 +75,7 @@ class InputSource:
         if not digest and "text" in (field := as_field("text", start)):
             from activegraph_cli.steps.credentials import without_shapes
 
-            text = without_shapes(at_the_end(str(field["text"]), self._secrets), is_data=True)
+            text = without_shapes(at_the_end(str(field["text"]), self._secrets, _CUT_SECRET_CHARS), is_data=True)
             if not self._descriptor:
                 return {"bytes": size, "text": text}
             # `<(…)` is the usual way to keep a secret off a command line, so its text is not stored.

@@ -15,8 +15,9 @@ from support.rpc import request
 from support.stores import holding
 
 from activegraph_cli import Store
+from activegraph_cli.errors import CUT_MARK
 from activegraph_cli.jsontext.order import with_sorted_keys
-from activegraph_cli.redaction import in_json
+from activegraph_cli.redaction import in_json, in_message
 
 SECRET = 'sk-"é/\\0123456789abcdef'
 
@@ -183,3 +184,9 @@ def test_shortening_a_bodys_error_leaves_no_part_of_a_secret(ag, run, body):
     error = ag.events()[-1]["payload"]["error"]
     assert "hunter2" not in error
     assert "TOKEN]" in error
+
+
+@pytest.mark.parametrize("size", [4, 9, 15])
+def test_a_message_that_is_cut_short_within_a_secret_shows_none_of_it(size):
+    secret = "hunter2-0123456789abcdef"
+    assert in_message(f"got {secret[:size]}{CUT_MARK}", {secret: "KEY"}) == f"got [REDACTED:KEY]{CUT_MARK}"
