@@ -8,6 +8,7 @@ from activegraph_cli.jsontext import fields_in
 from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND
+from activegraph_cli.log.outcome import is_failure
 from activegraph_cli.redaction import is_secret_name
 from activegraph_cli.steps.call import Call
 from activegraph_cli.steps.inherited_input import InheritedInput, is_input_field
@@ -179,8 +180,7 @@ class CommandTool:
             if command.status and command.status in terms.ok_exit:
                 fields["ok_exit"] = True
             fields |= self._made_by(command, sides, call) | ({"error": command.fault} if command.fault else {})
-        has_failed = "error" in fields or (command.status and "ok_exit" not in fields)
-        read = watch.known if has_failed else watch.read
+        read = watch.known if is_failure(fields) else watch.read
         found = watch.marks | ({marks.READ_STDIN: True} if read else {}) | ({marks.WROTE_ASIDE: True} if sides else {})
         return fields | read, found
 

@@ -15,6 +15,11 @@ _TIMED_OUT = "124"
 _SIGNALLED = range(129, 193)
 
 
+def is_failure(fields: dict[str, object]) -> bool:
+    """Whether the caller is told of a failure, by the fields of a response that is not written yet."""
+    return "error" in fields or bool(fields.get("exit") and not fields.get("ok_exit"))
+
+
 def outcome_of(response: str, ok_exit: tuple[int, ...] = ()) -> str:
     """One of the four outcomes. `ok_exit` are the statuses that the one who asks now takes as answers."""
     fields = member_texts(response)

@@ -14,7 +14,7 @@ from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND, FUNCTION, Request, may_be_packed
-from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
+from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, is_failure, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
@@ -160,7 +160,7 @@ class Call:
             if self._stderr and (text := self._stderr.text):
                 ctx["stderr"] = text
             self.ctx = dumps(ctx)
-            has_failed = "error" in fields or bool(fields.get("exit") and not fields.get("ok_exit"))
+            has_failed = is_failure(fields)
             if self._answers.spoils(self._turn, self._seq, has_failed):
                 self.spoiled = fields
                 return dumps(fields)
