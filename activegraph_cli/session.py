@@ -33,7 +33,6 @@ class Session:
         self.environment = environment
         self.settings = Settings(environment)
         self.has_tried_the_store = False
-        self._marker: str | None = None
         self._log: Log | None = None
         self._projection: Projection | None = None
         # The cache of `write/rules.py`, by rid, for the runs that are known to have packs or a budget.
@@ -67,7 +66,7 @@ class Session:
             settings = Settings(environment)
             if settings.of_store() != self.settings.of_store():
                 self.close()
-            self.environment, self.settings, self._marker = environment, settings, None
+            self.environment, self.settings = environment, settings
 
     def refresh(self) -> None:
         """Notice what other processes have done to the store, and let go of it if it must be opened again."""
@@ -82,15 +81,6 @@ class Session:
         if not isinstance(self.environment, dict):
             self.environment = dict(self.environment)
         return self.environment
-
-    @property
-    def marker_in_variables(self) -> str:
-        """A marker that a variable holds in the place of a secret, or nothing."""
-        if self._marker is None:
-            from activegraph_cli.redaction import marker_in
-
-            self._marker = marker_in("\n".join(self.variables.values()))
-        return self._marker
 
     def warn(self, message: str) -> None:
         self.caller.warn(message)

@@ -99,7 +99,7 @@ def _setting(variable: str, default: T, parse: Callable[[str], T], description: 
 class Settings:
     """The settings, read from an environment. `AG_SOME_NAME` is `some_name`, and an empty variable counts as unset."""
 
-    dir = _setting("AG_DIR", ".activegraph", str, "The store's folder, unless --dir is given.")
+    dir = _setting("AG_DIR", ".activegraph", str, "The store's folder. Unset: the nearest in the git work tree.")
     url = _setting("AG_URL", "", postgres_url, "A postgresql:// URL: the log is there, and the folder is this host's.")
     run = _setting("AG_RUN", "", str, "The run, unless --run is given: an id, last, or key:KEY.")
     sync = _setting("AG_SYNC", "full", one_of("full", "normal"), "With normal, a power cut may lose the newest events.")
@@ -129,7 +129,7 @@ class Settings:
     auth_window_s = _setting("AG_AUTH_WINDOW_S", 60.0, seconds, "How long a wrong token counts.")
     auth_cooldown_s = _setting("AG_AUTH_COOLDOWN_S", 5.0, seconds, "The pause for a wrong token in a lock-out.")
     offline = _setting("AG_OFFLINE", False, _switch, "1 makes a call whose answer is not recorded exit 7.")
-    live_only = _setting("AG_LIVE_ONLY", "", one_of("llm", "tool"), "Set by check --only: other calls are offline.")
+    live_only = _setting("AG_LIVE_ONLY", "", str, "Set by check --update: the calls that it may make.")
     redact = _setting("AG_REDACT", list[str](), _names, "More variables whose values are never stored, as A,B.")
     model = _setting("AG_MODEL", "", str, "The model, unless --model is given.")
     llm_via = _setting("AG_LLM_VIA", "", str, "A shell command that answers for every model, as with --via.")
@@ -139,10 +139,7 @@ class Settings:
         "AG_PRICES", dict[str, tuple[float, float]](), _prices, "MODEL=IN/OUT,...: dollars for a million tokens."
     )
     sqlite = _setting(
-        "AG_SQLITE",
-        "",
-        one_of("pysqlite3", "sqlean", "sqlite3"),
-        "The driver to try first. The first that is new enough is used.",
+        "AG_SQLITE", "", str, "The driver to try first: pysqlite3, sqlean or sqlite3. A program's path is ignored."
     )
     embeddings = _setting("AG_EMBEDDINGS", "", str, "An ONNX model for recall: a folder, or a hub id to download.")
     exec = _setting("AG_EXEC", "", str, "Set by exec and check for a script, so that its steps are counted.")
@@ -150,7 +147,7 @@ class Settings:
         "AG_CALL", "", str, "Set by call and llm for their command, so that its writes are part of the call."
     )
     step = _setting("AG_STEP", "", str, "Set for a call's command: the same at each try, as an idempotency key.")
-    gateway = _setting("AG_GATEWAY", "", str, "Set by exec --gateway: its address, to which /openai/v1 can be added.")
+    gateway = _setting("AG_GATEWAY", "", str, "Set by exec: the gateway's address. Add /openai/v1 or /anthropic.")
     upstreams = _setting("AG_UPSTREAMS", "", str, "Set with AG_GATEWAY: where the providers' variables pointed before.")
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
     gate = _setting("AG_GATE", "", str, "Set for a policy's gate: the gates that wait for this process.")
@@ -191,10 +188,6 @@ class Settings:
     def tuning(self) -> tuple[float, int, str]:
         """The settings that `Database.open` takes."""
         return self.busy_timeout_s, self.cache_kb, self.sync
-
-    def forbids_calls_to(self, family: str) -> bool:
-        """Whether a call to a tool, or one to a model, may only be served."""
-        return self.offline or self.live_only not in ("", family)
 
     def redacted(self, json: str) -> str:
         if not self.secrets:

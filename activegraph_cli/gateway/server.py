@@ -1,8 +1,9 @@
-"""The gateway's life: it listens at once, and loads its HTTP libraries on a thread while the script is starting."""
+"""The gateway's life: it listens at once, and loads its HTTP libraries only when a request comes."""
 
 from __future__ import annotations
 
 import os
+import select
 import signal
 import socket
 import threading
@@ -41,7 +42,8 @@ class Gateway:
         self._address = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{self.routes.secret}"
         self._app: App | None = None
         self._is_closed = False
-        threading.Thread(target=self._serve, name="active-graph gateway", daemon=True).start()
+        closed, self._closing = os.pipe()
+        threading.Thread(target=self._serve, args=(closed,), name="active-graph gateway", daemon=True).start()
 
     def point(self, variables: Mapping[str, str], upstreams: Mapping[str, str], records: bool) -> dict[str, str]:
         """Forward as these variables say, and return them as they are for the script.
@@ -66,10 +68,18 @@ class Gateway:
         self.end_calls()
         if self._app:
             self._app.stop()
+        os.close(self._closing)
 
-    def _serve(self) -> None:
+    def _serve(self, closed: int) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the thread that waits
         with self._socket:
+            waiting = select.poll()
+            for descriptor in (self._socket.fileno(), closed):
+                waiting.register(descriptor, select.POLLIN)
+            waiting.poll()
+            os.close(closed)
+            if self._is_closed:
+                return
             try:
                 from activegraph_cli.gateway.app import App
 

@@ -16,9 +16,11 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND, FUNCTION, Request, may_be_packed
 from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, is_failure, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
+from activegraph_cli.redaction import marker_in
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
 from activegraph_cli.steps.inherited_input import read_for
+from activegraph_cli.steps.offline import may_only_be_served
 from activegraph_cli.steps.sender import sending_as
 from activegraph_cli.steps.stops import reason_to_stop
 from activegraph_cli.steps.surroundings import variables_named
@@ -300,14 +302,13 @@ class Call:
     def _require_may_be_made(self, turn: Turn) -> None:
         if error := reason_to_stop(self._session, self._run, self._answers, turn):
             raise self.stop_script(error)
-        is_forbidden = self._session.settings.forbids_calls_to(self.request.kind.family)
-        if is_forbidden or self._terms.offline or self._answers.is_offline:
+        if self._answers.is_offline or may_only_be_served(self._session.settings, self.request, self._terms):
             self._answers.note_miss(turn, self._writer)
             shown = shortened(self.request.whole, 200)
             raise DivergedError(f"offline, and no answer is recorded for the request {shown}")
 
     def _warn_of_markers(self) -> None:
-        if marker := self.marker or self._session.marker_in_variables:
+        if marker := self.marker or marker_in("\n".join(self._session.variables.values())):
             self._session.warn(
                 f"{self._label} is being sent {marker}, which a served call printed in the place of a secret; "
                 "read the secret from its variable, or get it with `call --fresh`"

@@ -11,6 +11,7 @@ from activegraph_cli.log.tries import latest_response
 from activegraph_cli.steps.answers import Answers, Turn, step_id
 from activegraph_cli.steps.identity import Identity
 from activegraph_cli.steps.inherited_input import read_for
+from activegraph_cli.steps.offline import may_only_be_served
 from activegraph_cli.steps.try_input import noted_inputs
 
 TYPE_CHECKING = False
@@ -174,7 +175,7 @@ class ForGate(Latest):
             if searched >= _MAX_GATE_CALLS_SEARCHED:
                 break
         # CHANGE is a hash of the unmasked change, so in a check with a mask no recorded call has today's.
-        if terms.offline or self._settings.forbids_calls_to(request.kind.family):
+        if may_only_be_served(self._settings, request, terms):
             turn.offer(self._latest_answer(digest))
         return turn
 
