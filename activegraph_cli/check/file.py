@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -15,10 +13,12 @@ from activegraph_cli.check.packs import TodaysPacks
 from activegraph_cli.check.run import CheckOptions, Findings, RunCheck, pieces_of, write_setup
 from activegraph_cli.db.scratch import folder as scratch_folder
 from activegraph_cli.errors import Error, HeldError, shortened
+from activegraph_cli.gateway.upstreams import without_gateway
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.log.calls import label_of
 from activegraph_cli.process.script import watching
 from activegraph_cli.recording.load import read_runs
+from activegraph_cli.resume.output import NOT_KEPT
 from activegraph_cli.session import Session
 from activegraph_cli.userfiles.write import checked_path, write_bytes
 from activegraph_cli.write.scope import Scope
@@ -84,10 +84,7 @@ def check(session: Session, file: str, script: list[str], options: CheckOptions,
 def scratch_session(session: Session, options: CheckOptions, packs: list[Pack]) -> Iterator[Session]:
     """A session on a store that is thrown away, which has the behaviours of the caller's."""
     variables = {name: value for name, value in session.variables.items() if name not in _OUTER_ONLY}
-    if session.settings.gateway:
-        from activegraph_cli.gateway.upstreams import without_gateway
-
-        variables = without_gateway(variables)
+    variables = without_gateway(variables)
     variables |= Scope(session).for_other_store() | {"AG_SYNC": "normal", "AG_LIVE_ONLY": options.only}
     variables.setdefault("AG_CACHE_KB", _SCRATCH_CACHE_KB)
     variables["AG_STAND_INS"] = " ".join(pack.hash for pack in packs)
@@ -113,8 +110,8 @@ class _FileCheck:
         self._packs = packs
         self._deadline = time.monotonic() + (options.timeout_s or float("inf"))
         self._run_check: RunCheck | None = None
-        self._printed = ""
-        self._has_new_masks = False
+        self._is_outdated = False
+        self._lacks_output = False
 
     def make(self, script: list[str]) -> None:
         verdict, options = self._verdict, self._options
@@ -135,7 +132,7 @@ class _FileCheck:
                 self._session.warn(
                     f"{verdict.file}: an update would call {label_of(request)}: {shortened(request, 300)}"
                 )
-        elif options.is_live and (verdict.divergences or verdict.packs or self._has_new_masks):
+        elif options.is_live and (verdict.divergences or verdict.packs or findings.is_outdated or self._is_outdated):
             self._update(findings, *targets)
         elif not verdict.divergences:
             self._warn_if_hollow(findings, script)
@@ -143,21 +140,17 @@ class _FileCheck:
     def _check(self, script: list[str]) -> Findings:
         session, scratch, verdict, options = self._session, self._scratch, self._verdict, self._options
         may_be_new = options.is_live or options.is_dry_run
-        expected = options.stdout and stdout.expected_output(session, options.stdout, may_be_new)
+        expected = stdout.expected_output(session, options.stdout, may_be_new) if options.stdout else None
         (source,) = read_runs(scratch, verdict.file, only_recordings=True)
         recorded, verdict.events = source.store(with_tags=False)
-        self._has_new_masks = not set(options.masks) <= set(source.notes.masks)
+        self._is_outdated = not set(options.masks) <= set(source.notes.masks)
+        self._is_outdated |= bool(options.stdout) and expected is None
+        self._lacks_output = source.notes.stdout == NOT_KEPT and not (options.stdout or stdout.NAME in options.ignored)
         setup = write_setup(scratch, source, options)
         self._run_check = run_check = RunCheck(scratch, recorded, setup, self._packs, [], options.upstreams)
-        with ExitStack() as files:
-            path = os.path.join(scratch.folder, "stdout")
-            output = files.enter_context(open(path, "wb")) if options.stdout else subprocess.DEVNULL
-            findings = run_check.make(script, output, {})
+        run_check.expected_output = expected
+        findings = run_check.make(script, {})
         verdict.divergences, verdict.packs = findings.divergences, run_check.changed_packs
-        if options.stdout:
-            self._printed = stdout.printed_into(session, path)
-            changed = stdout.difference(expected, self._printed, run_check.identity, max(verdict.events, 1))
-            verdict.divergences += [changed] if changed else []
         return findings
 
     def _require_time(self) -> None:
@@ -176,16 +169,22 @@ class _FileCheck:
             raise Error(message)
         assert path
         write_bytes(path, pieces_of(findings.lines_path))
-        if stdout_path:
-            write_bytes(stdout_path, [self._printed.encode()])
+        if stdout_path and self._run_check and (output := self._run_check.output):
+            write_bytes(stdout_path, [stdout.as_text(output.pieces()).encode()])
         self._verdict.updated = True
 
     def _warn_if_hollow(self, findings: Findings, script: list[str]) -> None:
         assert self._run_check
+        has_printed = self._run_check.output and any(self._run_check.output.pieces())
         if not script and not self._run_check.has_fired:
             self._session.warn(
                 f"{self._verdict.file}: no code ran, since no script was given and no behaviour fired; "
                 "give the agent's command after --"
             )
-        elif not findings.compared and not self._options.stdout:
+        elif self._lacks_output and has_printed:
+            self._session.warn(
+                f"{self._verdict.file}: what the script printed is not compared, since the recording lacks it, "
+                "as when `exec` prints to a terminal; `check --update` adds it"
+            )
+        elif not (findings.compared or has_printed):
             self._session.warn(f"{self._verdict.file}: no step was compared, since neither run has any of its own")

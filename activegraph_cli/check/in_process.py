@@ -54,7 +54,7 @@ class InProcessCheck:
 
     def update(self, findings: Findings) -> bool:
         """Write the recording again if anything has changed, and say whether."""
-        if is_changed := bool(self._is_outdated or findings.divergences):
+        if is_changed := bool(self._is_outdated or findings.is_outdated or findings.divergences):
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
             write_bytes(self._path, pieces_of(findings.lines_path))
         return is_changed

@@ -11,6 +11,7 @@ from activegraph_cli.check.backfill import asked_for, filler_for
 from activegraph_cli.check.feed import Feed
 from activegraph_cli.check.replaying import TABLES, Replaying
 from activegraph_cli.db import layout
+from activegraph_cli.gateway.upstreams import note_upstreams, placeholder_keys
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.log import validate
 from activegraph_cli.log.calls import Request
@@ -45,7 +46,7 @@ class Replay:
 
     `fed` maps the seqs of the events that it took from the recording to their recorded steps. `excused` are the
     recorded seqs that the script is not expected to write. `refusals` say why an event could not be fed.
-    `upstreams` are those of its gateway, if the recording or the check wants one.
+    `upstreams` are those of its gateway, if it has one.
     """
 
     def __init__(
@@ -71,9 +72,8 @@ class Replay:
             kept = notes_of(session.log, recorded)
             self._notes.masks, self._notes.folders = identity.masks, identity.folders
             self._notes.upstreams, self._notes.keys, self._notes.handshakes = kept.upstreams, kept.keys, kept.handshakes
+            self._notes.choices = {"gateway": bool(upstreams)}
             if upstreams:
-                from activegraph_cli.gateway.upstreams import note_upstreams
-
                 note_upstreams(self._notes, upstreams, session.environment)
         self.upstreams = upstreams_of(self._notes, upstreams)
         self.attempt: Replaying
@@ -83,8 +83,6 @@ class Replay:
         session = self._session
         own = {"AG_MODEL": session.settings.model or self._effective.model} | ({} if self._is_update else _OFFLINE)
         if self.upstreams and not self._is_update:
-            from activegraph_cli.gateway.upstreams import placeholder_keys
-
             own |= placeholder_keys(self._notes.keys, session.environment)
         return variables_for(session, self.run, REPLAY) | own
 

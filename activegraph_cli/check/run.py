@@ -11,6 +11,7 @@ import os
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.check import stdout
 from activegraph_cli.check.compare import RunComparison
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.check.effective_run import EffectiveRun
@@ -22,20 +23,21 @@ from activegraph_cli.check.update import Update
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import fields_in, whole_in
 from activegraph_cli.log.model import REQUESTS, RESPONSES
+from activegraph_cli.process.pipes import STDOUT
 from activegraph_cli.process.script import Script
 from activegraph_cli.recording.export import Header, export, recording_of
 from activegraph_cli.resume.exec import child_name, starting_folders, tags_for, within
+from activegraph_cli.resume.output import IGNORED, NOT_KEPT, ScriptOutput, recorded_output
 from activegraph_cli.resume.script import ending_if_it_keeps_asking, run_script
 from activegraph_cli.session import Session
 from activegraph_cli.steps.identity import Identity
-from activegraph_cli.steps.notes import notes_of
+from activegraph_cli.steps.notes import changing_notes, notes_of
 from activegraph_cli.userfiles.write import write_bytes, write_lines
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.budget import EXHAUSTED
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import IO
 
     from activegraph_cli.log.model import Run
     from activegraph_cli.recording.source import Source
@@ -58,6 +60,8 @@ class CheckOptions:
     only: str = ""
     timeout_s: float = 0
     stdout: str | None = None
+    # None leaves it to the recording.
+    gateway: bool | None = None
     upstreams: dict[str, str] = field(default_factory=dict)
 
 
@@ -72,6 +76,8 @@ class Findings:
     compared: int = 0
     has_steps: bool = False
     lines_path: str = ""
+    # Whether an update has more to write than the differences, or less to compare.
+    is_outdated: bool = False
 
 
 def write_setup(session: Session, source: Source, options: CheckOptions) -> dict[str, Any]:
@@ -89,6 +95,7 @@ def check_child(session: Session, parent: Attempt, options: ExecOptions) -> int:
     name = child_name(session, parent, options)
     path = _findings_path(session, parent.run, name)
     if os.path.exists(path):  # it has been run once already under this key, to its end or to its recorded failure
+        _print_again(session, path)
         return _read_findings(path).status
     with open(os.path.join(session.folder, _SETUP_NAME), encoding="ascii") as file:
         setup = json.load(file)
@@ -98,19 +105,27 @@ def check_child(session: Session, parent: Attempt, options: ExecOptions) -> int:
         recorded = lifecycle.start(session, options.goal, None)
         tags = tags_for(session, options.key) or "[]"
         setup["runs"][recorded.id] = {"goal": options.goal, "tags": tags, "run_id": None, "first_line": 1}
-    run_check = RunCheck(
-        session, recorded, setup, TodaysPacks(session, session, []), options.masks, options.upstreams, name
-    )
+    upstreams = options.upstreams if options.choices.get("gateway", True) else {}
+    run_check = RunCheck(session, recorded, setup, TodaysPacks(session, session, []), options.masks, upstreams, name)
     run_check.is_new = not run_id
-    findings = run_check.make(options.argv, None, within(session, parent, name))
+    findings = run_check.make(options.argv, within(session, parent, name))
+    if run_check.output and not findings.status:
+        write_bytes(_output_path(path), run_check.output.pieces())
     write_lines(path, [json.dumps(asdict(findings))])
     return findings.status
+
+
+def _print_again(session: Session, findings_path: str) -> None:
+    if os.path.exists(path := _output_path(findings_path)):
+        for piece in pieces_of(path):
+            session.caller.write(piece)
 
 
 class RunCheck:
     """The check of one recorded run in the scratch store. `name` is its name as a child, if it is one.
 
     A child that `is_new` has no recording. Only its calls count, since they are what could not be served.
+    `expected_output` may be set to take the place of the recorded one. `output` is that of today's script.
     """
 
     def __init__(
@@ -125,7 +140,10 @@ class RunCheck:
     ) -> None:
         self.is_new = self.has_fired = False
         self.changed_packs: list[dict[str, object]] = []
+        self.expected_output: str | None = None
+        self.output: ScriptOutput | None = None
         self._session = session
+        self._recorded_run = recorded
         self._options = options = CheckOptions(**setup["options"])
         self._runs = setup["runs"]
         self._about = about = setup["runs"][recorded.id]
@@ -133,23 +151,23 @@ class RunCheck:
         self._name = name
         self._notes = notes = notes_of(session.log, recorded)
         all_masks, folders = [*notes.masks, *options.masks, *masks], [*notes.folders, *starting_folders(session)]
-        self.identity = Identity(all_masks, folders, options.ignored)
+        self.identity = Identity(all_masks, folders, [path for path in options.ignored if path != stdout.NAME])
+        if not (notes.is_on("gateway") if options.gateway is None else options.gateway):
+            upstreams = {}
         self._recorded = EffectiveRun(session, recorded, self.identity)
         run = lifecycle.start(session, about["goal"], about["tags"], about["run_id"])
         self.replay = Replay(session, run, recorded, self._recorded, self.identity, options.is_live, upstreams)
 
-    def make(self, script: list[str], output: int | IO[bytes] | None, variables: dict[str, str]) -> Findings:
-        """Run the script, with `output` as its stdout and with more `variables`.
-
-        A child stays in its parent's group.
-        """
+    def make(self, script: list[str], variables: dict[str, str]) -> Findings:
+        """Run the script, with more `variables`. A child stays in its parent's group, and prints to it."""
         session, replay = self._session, self.replay
         replay.prepare(self._packs, bool(script))
         if script:
             started = Script(script, not self._name, session.warn)
-            status = run_script(
-                session, replay.attempt, started, replay.variables | variables, replay.upstreams, output
-            )
+            variables = replay.variables | variables
+            self.output = output = ScriptOutput(session, STDOUT if self._name else None)
+            with output:
+                status = run_script(session, replay.attempt, started, variables, replay.upstreams, output.descriptor)
             return self.findings(status, by_script=True)
         with ending_if_it_keeps_asking(replay.attempt):
             replay.feed(self._packs)
@@ -159,6 +177,8 @@ class RunCheck:
     def findings(self, status: int, by_script: bool) -> Findings:
         """Compare the two runs, once the script has exited with this status."""
         session, replay, findings = self._session, self.replay, Findings(self._name, status)
+        if self._options.is_live and self.output:
+            self.output.note_on(replay.run)
         replay.finish(status if by_script else None)
         if self.is_new and not findings.status and session.log.runs.status(replay.run) == "live":
             lifecycle.end(session, replay.run, lifecycle.ending("done"))
@@ -172,7 +192,11 @@ class RunCheck:
         findings.missed, findings.compared = replay.attempt.missed(), comparison.compared
         findings.has_steps = any(step.event is not replayed.ending for step in replayed.steps)
         children = self._children(findings, by_script)
+        changed = self._change_in_output(comparison)
+        if changed and not findings.divergences:  # another difference would explain it
+            findings.divergences = self._placed([changed])
         if self._options.is_live:
+            findings.is_outdated |= self._choose_output(has_changed=bool(changed))
             findings.lines_path = os.path.join(session.folder, f"lines-{replay.run.id}")
             update = Update(self._recorded, replayed, comparison, by_script)
             write_bytes(findings.lines_path, self._updated(update, children))
@@ -191,6 +215,35 @@ class RunCheck:
         ):
             return [Divergence.at(max(len(self._recorded.all), 1), "failed", replayed.all[-1], "exit", 0, status)]
         return found
+
+    @property
+    def _ignores_output(self) -> bool:
+        return stdout.NAME in self._options.ignored or self._notes.stdout == IGNORED
+
+    def _change_in_output(self, comparison: RunComparison) -> Divergence | None:
+        expected = self.expected_output
+        if expected is None and not self._ignores_output:
+            recorded = recorded_output(self._session, self._recorded_run, self._notes)
+            expected = stdout.as_text(recorded) if recorded else None
+        if expected is None or not self.output:
+            return None
+        # Workers print as they finish, and so may a script's children.
+        in_any_order = self._options.any_order or bool(comparison.order.sections) or len(self._notes.children) > 1
+        printed = stdout.as_text(self.output.pieces())
+        return stdout.difference(expected, printed, self.identity, in_any_order, max(len(self._recorded.all), 1))
+
+    def _choose_output(self, has_changed: bool) -> bool:
+        """Give the replay the output that an update is to keep. Returns whether it is of a new kind."""
+        recorded = self._notes.stdout
+        with changing_notes(self._session, self.replay.run) as notes:
+            if self._ignores_output:
+                notes.stdout = IGNORED
+                return recorded != IGNORED
+            # A long one is in values, which only today's script has written.
+            is_short = recorded.keys() & ("text", "text_base64")
+            if is_short and not has_changed and self.expected_output is None:
+                notes.stdout = recorded
+        return recorded == NOT_KEPT and bool(self.output and any(self.output.pieces()))
 
     def _placed(self, divergences: list[Divergence]) -> list[Divergence]:
         for divergence in divergences:
@@ -211,6 +264,7 @@ class RunCheck:
         # A child's differences go first, since what then differs in its parent follows from them.
         findings.divergences[:0] = [divergence for child in found for divergence in child.divergences]
         findings.missed += [request for child in found for request in child.missed]
+        findings.is_outdated |= any(child.is_outdated for child in found)
         findings.compared += sum(child.compared for child in found)
         lines = [pieces_of(child.lines_path) for child in found]
         for name in (name for name in recorded if name not in {child.name for child in found}):
@@ -250,6 +304,11 @@ def _described(source: Source) -> Iterator[tuple[str, dict[str, object]]]:
 
 def _findings_path(session: Session, parent: Run, name: str) -> str:
     return os.path.join(session.folder, f"findings-{parent.id}-{sha3(name.encode()).hex()[:16]}")
+
+
+def _output_path(findings_path: str) -> str:
+    folder, name = os.path.split(findings_path)
+    return os.path.join(folder, f"output-{name}")
 
 
 def _read_findings(path: str) -> Findings:

@@ -1,4 +1,4 @@
-"""`check --stdout`: comparing what a script prints with a file."""
+"""Comparing what a script prints with what it printed, or with the file of `check --stdout`."""
 
 from __future__ import annotations
 
@@ -9,16 +9,21 @@ from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import masks
 from activegraph_cli.jsontext.decode import read_text
-from activegraph_cli.redaction import in_text
 from activegraph_cli.steps.align import Difference
 from activegraph_cli.steps.identity import Identity
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
     from activegraph_cli.session import Session
 
-_MAX_CHARS = 16 << 20
-# Each check makes a new run, whose id is in what `emit` prints.
+# What `--ignore` calls it.
+NAME = "stdout"
+_MAX_SHOWN_LINES = 20
+_MAX_SHOWN_CHARS = 1 << 16
 _RUN_ID = r"\br\d{10}-[0-9a-f]{4}\b"
+# What our own commands print and a check does not count: a receipt, whose event is compared, a run's id, and times.
+_OUR_OWN = [rf'\{{"run":"{_RUN_ID}","(?:seq|count|frame)":.*', _RUN_ID, r'"(?:ts|dur|lead)_ms":\d+']
 
 
 def expected_output(session: Session, name: str, may_be_missing: bool) -> str | None:
@@ -26,28 +31,44 @@ def expected_output(session: Session, name: str, may_be_missing: bool) -> str | 
         return None
     try:
         with session.reading(name) as read:
-            return read_text(read, _MAX_CHARS)
+            return read_text(read, session.settings.max_value)
     except InvalidError as error:
         raise error.at(f"--stdout {name}") from None
 
 
-def printed_into(session: Session, path: str) -> str:
-    with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
-        text = file.read(_MAX_CHARS + 1)
-    if len(text) > _MAX_CHARS:
-        raise InvalidError(f"--stdout compares at most {_MAX_CHARS} characters, and the script printed more")
-    return in_text(text, session.settings.secrets)
+def as_text(pieces: Iterable[bytes]) -> str:
+    return b"".join(pieces).decode("utf-8-sig", errors="backslashreplace")
 
 
-def difference(expected: str | None, printed: str, identity: Identity, seq: int) -> Divergence | None:
-    """How the script's output differs from the file, if it does.
+def difference(expected: str, printed: str, identity: Identity, in_any_order: bool, seq: int) -> Divergence | None:
+    """How the script's output differs from what is expected, if it does.
 
     Masks apply. The kind of line end, and line ends at the very end, do not count.
     """
-    identity = Identity([*identity.masks, _RUN_ID], identity.folders)
-    old, new = (identity.masked(text.replace("\r\n", "\n").rstrip("\n")) for text in (expected or "", printed))
-    if old == new and expected is not None:
+    if expected == printed:
         return None
-    found = Divergence(seq, "changed", "stdout")
-    found.show(Difference("stdout", old, new, masks.that_would_settle(old, new) if old != new else []))
+    identity = Identity([*_OUR_OWN, *identity.masks], identity.folders)
+    old, new = (_lines(text, identity) for text in (expected, printed))
+    if in_any_order:
+        old.sort()
+        new.sort()
+    if old == new:
+        return None
+    first = _alike_at_start(old, new)
+    was, now = ("\n".join(lines[first : first + _MAX_SHOWN_LINES]) for lines in (old, new))
+    start = max(_alike_at_start(was, now) - _MAX_SHOWN_CHARS // 2, 0)
+    was, now = was[start : start + _MAX_SHOWN_CHARS], now[start : start + _MAX_SHOWN_CHARS]
+    found = Divergence(seq, "changed", NAME)
+    found.show(Difference(NAME, was, now, masks.that_would_settle(was, now)))
     return found
+
+
+def _lines(text: str, identity: Identity) -> list[str]:
+    return str(identity.masked(text.replace("\r\n", "\n").rstrip("\n"))).split("\n")
+
+
+def _alike_at_start(one: Sequence[str], other: Sequence[str]) -> int:
+    for count, (mine, theirs) in enumerate(zip(one, other, strict=False)):
+        if mine != theirs:
+            return count
+    return min(len(one), len(other))

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from activegraph_cli.commands.declare import NOTHING, Param, Text, choice, command, run_named
-from activegraph_cli.commands.resume import GATEWAY, MASK, UPSTREAM, upstreams_given
+from activegraph_cli.commands.resume import GATEWAY, MASK, gateway_chosen
 from activegraph_cli.errors import DivergedError, InvalidError, require_extra
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
@@ -120,10 +120,15 @@ def _json_path(text: str) -> str:
 @command(
     "check",
     Param("FILE...", "The recordings.", kind="path", repeats=True),
-    Param("--ignore PATH", "A part of payloads that does not count, such as $.data.time.", _json_path, repeats=True),
+    Param(
+        "--ignore PATH",
+        "A part of payloads that does not count, such as $.data.time. Or stdout, for what the script prints.",
+        _json_path,
+        repeats=True,
+    ),
     MASK,
     Param("--any-order", "The order of the steps does not count."),
-    Param("--stdout FILE", "What the script prints must be this file's text. --update writes it.", kind="path"),
+    Param("--stdout FILE", "Compare what the script prints with this file instead. --update writes it.", kind="path"),
     Param(
         "--timeout S",
         "Give up on a file after this long. The default is 3600, and 0 is no limit.",
@@ -140,8 +145,7 @@ def _json_path(text: str) -> str:
     ),
     Param("--update", "Record again, making only the calls that are new."),
     Param("--dry-run", "With --update: name the first calls that it would make, and change nothing."),
-    GATEWAY,
-    UPSTREAM,
+    *GATEWAY,
     choice("--only", "llm|tool", "With --update: make no other kind of call."),
     Param("-- SCRIPT...", "The agent. Without it, the recorded inputs are fed to the behaviours.", kind="path"),
     example="export --run $R > run.jsonl && active-graph check run.jsonl --junit results.xml",
@@ -159,6 +163,7 @@ def check(
     update: bool,
     dry_run: bool,
     gateway: bool,
+    no_gateway: bool,
     upstream: list[str],
     only: str | None,
     script: list[str],
@@ -166,12 +171,13 @@ def check(
     """Replay recordings, and exit 7 if today's code does otherwise.
 
     Each runs offline in a scratch store, with this store's behaviours, and with every call served from the
-    recording. A changed, missing, extra or moved event, firing or call is named. Times and ctx do not count, nor
-    does the order of steps that ran side by side. A recording that was made with a gateway is checked with one.
+    recording. A changed, missing, extra or moved event, firing or call is named, and so is a change in what the
+    script prints. Times and ctx do not count, nor does the order of steps that ran side by side.
     """
     from activegraph_cli.check import reports
     from activegraph_cli.check.file import check
     from activegraph_cli.check.run import CheckOptions
+    from activegraph_cli.gateway.upstreams import wanted_upstreams
     from activegraph_cli.jsontext.paths import parse_path
     from activegraph_cli.userfiles.write import checked_path, write_lines
 
@@ -186,7 +192,8 @@ def check(
     # A path may start at the payload, or at the event.
     ignore += [text.split("payload", 1)[1] for text in ignore if parse_path(text)[:-1][:1] == ("payload",)]
     options = CheckOptions(ignore, mask, any_order, update and not dry_run, dry_run, only or "", timeout, stdout)
-    options.upstreams = upstreams_given(session, gateway, upstream) if gateway or upstream else {}
+    options.gateway = gateway_chosen(gateway, no_gateway, upstream)
+    options.upstreams = wanted_upstreams(session.environment, upstream)
     report = None if junit is None else checked_path(junit, session.folder)
     packs = []
     if pack:

@@ -79,18 +79,24 @@ MASK = Param(
     repeats=True,
 )
 
-GATEWAY = Param("--gateway", "Record the requests that the script sends to OpenAI and Anthropic, as calls.")
-UPSTREAM = Param(
-    "--upstream VAR=URL", "Point this variable at the gateway too, which forwards to that URL.", repeats=True
+GATEWAY = (
+    Param("--gateway", "Record the script's requests to OpenAI and Anthropic as calls. This is the default."),
+    Param("--no-gateway", "Let those requests go straight to the providers, unrecorded."),
+    Param("--upstream VAR=URL", "Point this variable at the gateway too, which forwards to that URL.", repeats=True),
 )
 
 
-def upstreams_given(session: Session, gateway: bool, upstream: list[str]) -> dict[str, str]:
-    if not (gateway or upstream or session.settings.gateway):
-        return {}
-    from activegraph_cli.gateway.upstreams import parse_upstreams, wanted_upstreams
+def chosen(name: str, is_on: bool, is_off: bool) -> bool | None:
+    """What --NAME or --no-NAME has chosen, if either is given."""
+    if is_on and is_off:
+        raise InvalidError(f"give either --{name} or --no-{name}")
+    return is_on if is_on or is_off else None
 
-    return wanted_upstreams(session.environment, gateway, parse_upstreams(upstream))
+
+def gateway_chosen(gateway: bool, no_gateway: bool, upstream: list[str]) -> bool | None:
+    if no_gateway and upstream:
+        raise InvalidError("--upstream needs the gateway, which --no-gateway turns off")
+    return chosen("gateway", gateway or bool(upstream), no_gateway)
 
 
 def _require_program(argv: list[str], what: str) -> None:
@@ -103,8 +109,7 @@ def _require_program(argv: list[str], what: str) -> None:
     Param("--run RUN", "Resume this run. The default is AG_RUN, or else a new run.", validate.run_name),
     Param("--key KEY", "Resume the run of this name, or start it. If it has ended, do nothing.", _label),
     Param("--goal TEXT", "What a new run is for.", default=""),
-    GATEWAY,
-    UPSTREAM,
+    *GATEWAY,
     MASK,
     Param("--strict", "Exit 7 rather than make a call in the place of a recorded one."),
     Param("--no-strict", "Make a call even if it may be a recorded one in other surroundings, or another worker's."),
@@ -120,6 +125,7 @@ def exec_(
     key: str | None,
     goal: str,
     gateway: bool,
+    no_gateway: bool,
     upstream: list[str],
     mask: list[str],
     strict: bool,
@@ -136,6 +142,7 @@ def exec_(
     the run as it was at that step. A call that is still running is waited for. One that was killed before its answer
     was recorded runs twice, unless it has --once. Masks, approvals and the gateway are kept with the run.
     """
+    from activegraph_cli.gateway.upstreams import wanted_upstreams
     from activegraph_cli.resume.exec import ExecOptions, execute
 
     _require_program(script, "script")
@@ -147,7 +154,11 @@ def exec_(
     if not (run or key or Scope(session).is_in_script_or_body) and settings.run:  # in those, AG_RUN is the outer run
         run = run_named(session, settings.run)
     is_strict = False if no_strict else strict or None
-    options = ExecOptions(script, key, goal, mask, is_strict, retry_failed, upstreams_given(session, gateway, upstream))
+    options = ExecOptions(
+        script, key, goal, mask, is_strict, retry_failed, wanted_upstreams(session.environment, upstream)
+    )
+    if (has_gateway := gateway_chosen(gateway, no_gateway, upstream)) is not None:
+        options.choices["gateway"] = has_gateway
     options.timeout_s, options.approvals = timeout, approve
     if not run and (parent := Scope(session).innermost_script()) and parent.is_check:
         from activegraph_cli.check.run import check_child

@@ -59,7 +59,7 @@ def is_key_variable(name: str) -> bool:
     return bool(_KEY_VARIABLE.fullmatch(name))
 
 
-def parse_upstreams(texts: Iterable[str]) -> dict[str, str]:
+def _parsed(texts: Iterable[str]) -> dict[str, str]:
     """The values of --upstream: each variable with its URL, or with nothing if the environment has that."""
     given = {}
     for variable, _, url in (text.partition("=") for text in texts):
@@ -69,12 +69,9 @@ def parse_upstreams(texts: Iterable[str]) -> dict[str, str]:
     return given
 
 
-def wanted_upstreams(environment: Mapping[str, str], is_asked_for: bool, given: dict[str, str]) -> dict[str, str]:
-    """The upstreams of a new attempt, apart from its run's. A script within one that has a gateway gets its own."""
-    inherited = _originals(environment)
-    if not (is_asked_for or given or inherited):
-        return {}
-    return dict.fromkeys([*_standard(), *inherited], "") | given
+def wanted_upstreams(environment: Mapping[str, str], given: Iterable[str]) -> dict[str, str]:
+    """The upstreams of a new attempt, apart from its run's: the usual ones, an outer script's, and --upstream."""
+    return dict.fromkeys([*_standard(), *_originals(environment)], "") | _parsed(given)
 
 
 def note_upstreams(notes: Notes, wanted: dict[str, str], environment: Mapping[str, str]) -> None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Self
 
 _CHUNK_BYTES = 1 << 16
 # More than a pipe holds: what comes after that is not the program's own.
@@ -26,7 +27,12 @@ class OutputRelay:
     If `target` is a terminal, so is `descriptor`, and a program keeps its colours and its progress bars.
     """
 
-    def __init__(self, target: int, keep: Callable[[bytes], None]) -> None:
+    # How long the end of `with` waits for a child in the background to finish writing.
+    linger_s = 0.0
+    # How long it then waits for the target's reader, if not for ever.
+    patience_s: float | None = None
+
+    def __init__(self, target: int | None, keep: Callable[[bytes], None]) -> None:
         self._target = target
         self._keep = keep
         self._source, self.descriptor = _channel(target)
@@ -34,24 +40,27 @@ class OutputRelay:
         self._thread = threading.Thread(target=self._pass_on, daemon=True)
         self._is_open = True
 
-    def __enter__(self) -> OutputRelay:
+    def __enter__(self) -> Self:
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         os.close(self.descriptor)
+        self._thread.join(self.linger_s)
         os.close(self._say_over)
-        self._thread.join()
+        self._thread.join(self.patience_s)
+        if self._thread.is_alive():
+            return
         if self._is_open:
             # A child in the background still has it, and must neither be waited for nor die of a broken pipe.
             subprocess.call(
                 ["/bin/sh", "-c", "exec 3<&0; cat <&3 2>/dev/null &"],
                 stdin=self._source,
-                stdout=self._target,
+                stdout=subprocess.DEVNULL if self._target is None else self._target,
                 env={},
                 start_new_session=True,
             )
-        os.close(self._source)
+            os.close(self._source)
         os.close(self._is_over)
 
     def _pass_on(self) -> None:
@@ -65,12 +74,19 @@ class OutputRelay:
                     chunk = os.read(self._source, _CHUNK_BYTES)
                 except OSError:  # how a terminal ends on Linux
                     chunk = b""
-                if not chunk:
+                if chunk:
+                    self._keep(chunk)
+                if not (chunk and self._pass(chunk)):
                     self._is_open = False
+                    os.close(self._source)
                     return
-                self._keep(chunk)
-                with suppress(OSError):  # it is worth keeping even if nobody reads the target
-                    write_all(self._target, chunk)
+
+    def _pass(self, chunk: bytes) -> bool:
+        """Pass a chunk on, and say whether more is wanted."""
+        if self._target is not None:
+            with suppress(OSError):  # it is worth keeping even if nobody reads the target
+                write_all(self._target, chunk)
+        return True
 
 
 def write_all(target: int, chunk: bytes) -> None:
@@ -81,8 +97,8 @@ def write_all(target: int, chunk: bytes) -> None:
             select.select([], [target], [])
 
 
-def _channel(target: int) -> tuple[int, int]:
-    if not os.isatty(target):
+def _channel(target: int | None) -> tuple[int, int]:
+    if target is None or not os.isatty(target):
         return os.pipe()
     source, descriptor = os.openpty()
     tty.setraw(descriptor)

@@ -16,7 +16,6 @@ from activegraph_cli.process.witness import Witness
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
-    from typing import IO
 
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WATCH_EVERY_S = 0.1
@@ -39,7 +38,7 @@ class Script:
         self.fault = ""
         self.on_signal: Callable[[int], None] = lambda _: None
 
-    def run(self, variables: Mapping[str, str], stdout: int | IO[bytes] | None) -> int:
+    def run(self, variables: Mapping[str, str], stdout: int | None) -> int:
         """Returns the exit status. An exception meanwhile ends the script."""
         own_group = self._own_group
         try:

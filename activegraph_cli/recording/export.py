@@ -54,6 +54,7 @@ class Header:
         self._fields: dict[str, object] = {"goal": goal, "tags": Raw(tags)}
         self._more: dict[str, object] = {"masks": identity.masks, "folders": [], "child": child, "children": children}
         self._more |= {"upstreams": list(notes.upstreams), "keys": notes.keys, "handshakes": notes.handshakes}
+        self._more |= {"no_gateway": not notes.is_on("gateway"), "stdout": notes.stdout}
 
     def note(self, events: Iterable[Stored]) -> None:
         found = set()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import MAX_DEPTH, Pairs, compact, dumps, extract, parse, raw_members, whole_in
+from activegraph_cli.jsontext.binary import from_field
 from activegraph_cli.jsontext.masks import checked
 from activegraph_cli.jsontext.stream import ValueStream
 from activegraph_cli.log import validate
@@ -190,6 +192,8 @@ class _Recording:
             if not (all(map(is_variable, notes.upstreams)) and all(map(is_key_variable, notes.keys))):
                 raise InvalidError("the header's upstreams and keys must be variables of providers")
         notes.handshakes = dict(given) if isinstance(given := fields.get("handshakes"), Pairs) else {}
+        notes.choices = {"gateway": False} if fields.get("no_gateway") is True else {}
+        notes.stdout = _output(fields.get("stdout", Pairs()))
         for mask in notes.masks:
             try:
                 checked(mask)
@@ -212,6 +216,15 @@ class _Recording:
                 hint="sorting keys or respelling values alters it too; restore the file, or export the run again",
             )
         self._is_closed = True
+
+
+def _output(described: object) -> dict[str, Any]:
+    """The header's `stdout`."""
+    if isinstance(described, Pairs):
+        with suppress(ValueError):
+            from_field("text", dict(described))
+            return dict(described)
+    raise validate.refuse("the header's stdout", "an object with its text", described)
 
 
 def _texts(header: dict[str, Any], name: str) -> list[str]:

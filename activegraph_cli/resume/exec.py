@@ -8,12 +8,14 @@ import shlex
 import signal
 import stat
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout
 from activegraph_cli.errors import BusyError, Error, HeldError, InvalidError, NotFoundError, quoted, shortened
+from activegraph_cli.gateway.upstreams import note_upstreams
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log import marks
@@ -23,6 +25,7 @@ from activegraph_cli.log.verify import require_intact
 from activegraph_cli.process.capture import TIMED_OUT
 from activegraph_cli.process.script import Script, watching
 from activegraph_cli.resume.lost_commits import require_no_lost_commits
+from activegraph_cli.resume.output import NOT_KEPT, ScriptOutput
 from activegraph_cli.resume.run_names import run_of_key, tag_of
 from activegraph_cli.resume.script import run_script, upstreams_of, variables_for
 from activegraph_cli.steps.answers import call_name
@@ -54,6 +57,7 @@ class ExecOptions:
     strict: bool | None = None
     retry_failed: bool = False
     upstreams: dict[str, str] = field(default_factory=dict)
+    choices: dict[str, bool] = field(default_factory=dict)
     timeout_s: float = 0
     approvals: list[str] = field(default_factory=list)
 
@@ -178,9 +182,8 @@ def _note_start(session: Session, run: Run, options: ExecOptions) -> Notes:
         notes.folders = list(dict.fromkeys([*notes.folders, *folders]))
         notes.unbroken_since = number if options.retry_failed else notes.unbroken_since or number
         notes.retried_at = number if options.retry_failed else notes.retried_at
-        if options.upstreams or notes.upstreams:
-            from activegraph_cli.gateway.upstreams import note_upstreams
-
+        notes.choices |= options.choices
+        if notes.is_on("gateway"):
             note_upstreams(notes, options.upstreams, session.environment)
         earlier = notes.attempts[-1]["argv"] if notes.attempts else None
         noted = {"number": number, "argv": options.argv, "folder": session.caller.absolute("."), "started_ms": now_ms()}
@@ -212,9 +215,12 @@ class _Execution:
         # Only a time limit needs a group of its own, which keeps a kill of our group from the script.
         script = Script(self._options.argv, bool(self._options.timeout_s), session.warn)
         script.on_signal = attempt.note_signal
+        output = None if os.isatty(1) else ScriptOutput(session, 1)
         try:
-            with watching(self._end_if_it_must):
-                status = run_script(session, attempt, script, variables, upstreams)
+            with output or nullcontext(), watching(self._end_if_it_must):
+                status = run_script(
+                    session, attempt, script, variables, upstreams, output.descriptor if output else None
+                )
         except _OutOfTime:
             status, script.was_interrupted = TIMED_OUT, True
             script.fault = f"it was ended after {self._options.timeout_s:g} s (--timeout)"
@@ -238,8 +244,13 @@ class _Execution:
             warn_of_unused(session, attempt, has_finished=not status)
         if stop:
             raise stop
+        if output and not status:
+            output.note_on(self._run)
+        elif not status:
+            with changing_notes(session, self._run) as notes:
+                notes.stdout = dict(NOT_KEPT)
         if (
-            upstreams
+            self._options.choices.get("gateway")
             and not status
             and not session.log.events.last(self._run, ("llm.requested",))
             and not session.settings.gateway

@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from activegraph_cli.gateway.upstreams import without_gateway
 from activegraph_cli.process.script import watching
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import IO
 
     from activegraph_cli.log.model import Run
     from activegraph_cli.process.script import Script
@@ -26,11 +26,13 @@ class _KeepsAsking(BaseException):
 def variables_for(session: Session, run: Run, attempt_name: str) -> dict[str, str]:
     """The environment in which a script's commands are steps of this attempt."""
     own = {"AG_DIR": session.folder, "AG_RUN": run.id}
-    return session.variables | Scope(session).for_script(run, attempt_name) | own
+    return without_gateway(session.variables) | Scope(session).for_script(run, attempt_name) | own
 
 
 def upstreams_of(notes: Notes, given: dict[str, str]) -> dict[str, str]:
-    """The upstreams of an attempt: the run's, with the URLs that were given this time."""
+    """The upstreams of an attempt: the run's, with the URLs that were given this time. Or none, without a gateway."""
+    if not notes.is_on("gateway"):
+        return {}
     return notes.upstreams | {variable: url for variable, url in given.items() if url}
 
 
@@ -40,7 +42,7 @@ def run_script(
     script: Script,
     variables: dict[str, str],
     upstreams: dict[str, str],
-    stdout: int | IO[bytes] | None = None,
+    stdout: int | None,
 ) -> int:
     """Run an attempt's script, behind a gateway if there are any upstreams. Returns its exit status."""
     with ExitStack() as gateway:

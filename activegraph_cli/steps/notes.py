@@ -37,6 +37,9 @@ class Notes:
     failed. All attempts since then were interrupted, and so count as one pass of the script. `retried_at` is that of
     the last attempt with --retry-failed.
 
+    `choices` says, for those of `once`, `strict` and `gateway` that `exec` has been given, whether each is on. `stdout`
+    is what the script printed when it came to its end, as resume/output.py keeps it.
+
     A run that uses the gateway has `upstreams`: each variable that is pointed at it, with the URL that --upstream gave,
     if that holds no secret. `keys` names the variables that held the providers' keys. `handshakes` has, for each server
     behind `mcp-proxy`, its results for the requests that are no steps.
@@ -54,6 +57,8 @@ class Notes:
         self.unbroken_since = 0
         self.retried_at = 0
         self.took_key = False
+        self.choices: dict[str, bool] = {}
+        self.stdout: dict[str, Any] = {}
         self.upstreams: dict[str, str] = {}
         self.keys: list[str] = []
         self.handshakes: dict[str, object] = {}
@@ -63,6 +68,9 @@ class Notes:
     @property
     def identity(self) -> Identity:
         return Identity(self.masks, self.folders)
+
+    def is_on(self, choice: str) -> bool:
+        return self.choices.get(choice, True)
 
 
 def _text_of(log: Log, run: Run, rid: int) -> str | None:
@@ -84,7 +92,9 @@ def notes_of(log: Log, run: Run) -> Notes:
             notes.unbroken_since = whole_in(fields, "unbroken_since")
             notes.retried_at, notes.keys = whole_in(fields, "retried_at"), fields.get("keys", [])
             notes.upstreams, notes.handshakes = (dict(fields.get(name, ())) for name in ("upstreams", "handshakes"))
+            notes.choices = dict(fields.get("choices", ()))
             if part.rid == run.rid:
+                notes.stdout = dict(fields.get("stdout", ()))
                 notes.children, notes.attempts = dict(fields["children"]), list(map(dict, fields["attempts"]))
                 notes.took_key = fields.get("took_key") is True
                 notes.stderr, notes.inputs = (dict(fields.get(name, ())) for name in ("stderr", "inputs"))

@@ -175,7 +175,8 @@ def test_update_makes_only_new_calls_and_leaves_the_other_lines(ag):
     assert path.read_text() == before
     assert ag("check", path, "--update", *script(longer)).json["files"][0]["updated"]
     assert ran(ag) == ["new", "new"]
-    assert set(before.splitlines()) - set(path.read_text().splitlines()) == {before.splitlines()[-1]}
+    header, *_, closing = before.splitlines()  # the header has what the script prints
+    assert set(before.splitlines()) - set(path.read_text().splitlines()) == {header, closing}
     assert ag("check", path, *script(longer)).json["ok"]
 
 

@@ -20,7 +20,7 @@ from activegraph_cli.doors.step import signing
 from activegraph_cli.doors.step.running import forget_script
 from activegraph_cli.errors import Error, InvalidError
 from activegraph_cli.gateway.server import Gateway
-from activegraph_cli.gateway.upstreams import parse_upstreams, placeholder_keys, wanted_upstreams
+from activegraph_cli.gateway.upstreams import placeholder_keys, wanted_upstreams
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import masks
 from activegraph_cli.jsontext.paths import parse_path
@@ -144,7 +144,7 @@ class MarkedTests:
     ) -> tuple[str | os.PathLike[str] | None, CheckOptions]:
         ignored = [text for text in _listed(ignore) if parse_path(text)]
         options = CheckOptions(ignored, [*map(masks.given, _listed(mask))], any_order, self._is_live)
-        options.upstreams = wanted_upstreams({}, True, parse_upstreams(_listed(upstream)))
+        options.gateway, options.upstreams = True, wanted_upstreams({}, _listed(upstream))
         return path, options
 
     def _fail_if_it_differs(self, has_failed: bool) -> Findings | None:
