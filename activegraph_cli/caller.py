@@ -32,9 +32,13 @@ class Caller:
         """Whether `read` would return within that time."""
         return True
 
-    def has_unread_input(self) -> bool:
-        """Whether something has been piped to this very command, and not read."""
+    def has_own_input(self) -> bool:
+        """Whether standard input was piped or redirected to this very command, and not to a script around it."""
         return False
+
+    def ask(self, told: str, question: str) -> str | None:
+        """The line with which a person at the terminal answers a question, or None if nobody is there."""
+        return None
 
     def write(self, data: bytes) -> None:
         """Pass on another program's output, unchanged."""

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 # What ends a shortened text in a message. Redaction looks for it, to find a secret that was cut in two.
 CUT_MARK = "..."
 
@@ -21,6 +25,8 @@ class Error(Exception):
         # A check that fails still has findings, which a door shows beside the error.
         self.result = result
         self.line = 0
+        # For an error that stops a script: what `exec` needs in order to offer the ways past it.
+        self.facts: dict[str, Any] = {}
 
     def __str__(self) -> str:
         return self.message

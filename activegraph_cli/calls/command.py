@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+    from activegraph_cli.calls.files import CallFiles
     from activegraph_cli.calls.side_outputs import SideOutput
     from activegraph_cli.log.model import Run
     from activegraph_cli.process.capture import CapturedProcess
@@ -40,6 +41,8 @@ class CommandTool:
         self, session: Session, name: str, argv: list[str], stdin: bytes | None, timeout_s: float, key: str | None
     ) -> None:
         self.key = key
+        # It is taken to pass that on as an idempotency key.
+        self.is_repeatable = any(map(_names_its_step, argv))
         self.inputs: Sequence[str] = ()
         self.outputs: Sequence[str] = ()
         # What is really started, and what is added to its environment. Neither is part of the request.
@@ -64,7 +67,7 @@ class CommandTool:
         if not call.was_made:
             if terms.input:
                 terms.input.pass_over()
-            self._serve(call, response, found)
+            self._serve(call, run, response, found)
         if found.is_true(marks.READ_STDIN) and terms.input and not any(map(is_input_field, response)):
             self._warn_of_input(call)
         if response.get("recorded") is False:
@@ -114,18 +117,17 @@ class CommandTool:
             request |= {name: value for name, value in given.items() if value}
         return request
 
-    def _serve(self, call: Call, response: dict[str, Any], found: marks.Marks) -> None:
+    def _serve(self, call: Call, run: Run, response: dict[str, Any], found: marks.Marks) -> None:
         """Do what the command did for those around it: read its pipe, make its files, and print."""
         if found.is_true(marks.PIPE_ENDED) and self._stdin is None:
             from activegraph_cli.process.incoming import STDIN
 
             STDIN.drain()
         if self.outputs and isinstance(recorded := response.get("out"), list):
-            from activegraph_cli.calls.files import CallFiles
+            from activegraph_cli.calls.served_files import ServedFiles
 
             # By position, since a mask or a key lets today's paths differ. Only today's are ever written.
-            for path, entries in zip(self.outputs, recorded, strict=False):
-                CallFiles(self._session).restore(path, entries, call.read_value)
+            ServedFiles(self._session, run, call).put_back(zip(self.outputs, recorded, strict=False))
         if "written" in response:
             self._write_again(call, response["written"])
         if "stdout_value" not in response:
@@ -162,6 +164,7 @@ class CommandTool:
         session, settings = self._session, self._session.settings
         argv, more = self.started_as()
         command = CapturedProcess(argv, call.variables | more, self._timeout_s, settings, session.folder)
+        files = self._files()
         with command, ExitStack() as kept:
             sides = [kept.enter_context(side) for side in self._side_outputs()]
             with ExitStack() as running:
@@ -179,7 +182,7 @@ class CommandTool:
             fields: dict[str, object] = {"exit": command.status}
             if command.status and command.status in terms.ok_exit:
                 fields["ok_exit"] = True
-            fields |= self._made_by(command, sides, call) | ({"error": command.fault} if command.fault else {})
+            fields |= self._made_by(command, sides, files, call) | ({"error": command.fault} if command.fault else {})
         read = watch.known if is_failure(fields) else watch.read
         found = watch.marks | ({marks.READ_STDIN: True} if read else {}) | ({marks.WROTE_ASIDE: True} if sides else {})
         return fields | read, found
@@ -191,13 +194,24 @@ class CommandTool:
 
         return [SideOutput(self._session, descriptor, self._max_bytes) for descriptor in self._side_pipes]
 
-    def _made_by(self, command: CapturedProcess, sides: list[SideOutput], call: Call) -> dict[str, object]:
+    def _files(self) -> CallFiles | None:
+        """The command's files, of which it is noted what they hold before it starts."""
+        if not self.outputs:
+            return None
+        from activegraph_cli.calls.files import CallFiles
+
+        files = CallFiles(self._session)
+        files.note_before(self.outputs)
+        return files
+
+    def _made_by(
+        self, command: CapturedProcess, sides: list[SideOutput], files: CallFiles | None, call: Call
+    ) -> dict[str, object]:
         """The response's fields for the command's outputs and its files."""
         settings, made = self._session.settings, []
-        if self.outputs:
-            from activegraph_cli.calls.files import MAX_OUTPUT_FILES, CallFiles
+        if files:
+            from activegraph_cli.calls.files import MAX_OUTPUT_FILES
 
-            files = CallFiles(self._session)
             made = [files.made(path, must_exist=not command.status) for path in self.outputs]
             if sum(map(len, made)) > MAX_OUTPUT_FILES:
                 return self._not_recorded(f"it has over {MAX_OUTPUT_FILES} files")
@@ -210,13 +224,17 @@ class CommandTool:
             fields = as_field("stdout", b"".join(command.output()))
         if sides:
             fields["written"] = [call.put_value(side.written()) for side in sides]
-        if made:
+        if files:
             listed = zip(self.outputs, made, strict=True)
             fields["out"] = [files.record(path, (name for name, _ in names), call.put_value) for path, names in listed]
         return fields
 
     def _not_recorded(self, reason: str) -> dict[str, object]:
         return {"error": f"the output of {self._name} was not recorded: {reason}", "recorded": False}
+
+
+def _names_its_step(word: str) -> bool:
+    return "AG_STEP" in word and "AG_STEP" in "".join(c if c.isalnum() or c == "_" else " " for c in word).split()
 
 
 def read_input(session: Session) -> bytes:

@@ -36,6 +36,12 @@ def response_for(result: object) -> dict[str, object]:
     return {"exit": 1, "error": said, "result": result}
 
 
+def is_repeatable(tool: object) -> bool:
+    """Whether an entry of a server's list of tools says that a second call does no harm."""
+    hints = member(tool, "annotations")
+    return member(hints, "readOnlyHint") is True or member(hints, "idempotentHint") is True
+
+
 class McpTool:
     """A call to the first of `servers` that has the tool. By a server's own name, it lists that server's tools."""
 
@@ -54,9 +60,13 @@ class McpTool:
         self._name = name
         self._servers = servers
         self._timeout_s = timeout_s
+        self.is_repeatable = name in servers or not any(
+            loaded.pack.servers[server].once for server, loaded in servers.items()
+        )
 
     def call(self, run: Run, terms: Terms) -> tuple[int, str | None]:
         """Passes the result on to the caller as text, and returns the exit status and the response's ctx."""
+        terms.is_harmless = self._is_hinted_repeatable
         call = Call(self._session, run, MCP_TOOL, self._name, self._request, terms)
         response = fields_in(call.answer(lambda: self._make(call)))
         result = response.get("result")
@@ -81,6 +91,10 @@ class McpTool:
             self._session.connections.pop(self._key_of(server)).close()
             call.stderr.add(connection.stderr.text.encode())
         return fields, {}
+
+    def _is_hinted_repeatable(self) -> bool:
+        tools = self._tools_of(self._server_with_tool())
+        return any(tool["name"] == self._name and is_repeatable(parse(json.dumps(tool))) for tool in tools)
 
     def _server_with_tool(self) -> str:
         known: list[str] = []

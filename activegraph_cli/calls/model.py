@@ -72,7 +72,7 @@ class Model:
         given: dict[str, object] = {name: value for name, value in request.items() if value is not None}
         call = Call(self._session, run, self._kind, question.model, given, terms)
         response = fields_in(call.answer(lambda: self._make(call, run)))
-        if "error" in response and "text" in response:
+        if "error" in response and "text" in response and question.schema:
             raise UnfitAnswerError(response["error"], response["text"])
         if "error" in response:
             raise errors.with_status(whole_in(response, "exit"))(response["error"])
@@ -82,6 +82,8 @@ class Model:
             text = b"".join(call.read_value(chunks_of(response.pop("text_value")))).decode(errors="replace")
             response = {"model": response["model"], "text": text} | response
         if response.get("truncated"):
+            if fault := self._unwanted_cut(response.get("finish_reason")):
+                raise errors.Error(fault)
             self._session.warn(f"the answer was cut off ({response.get('finish_reason')}); --max-tokens allows more")
         return response
 
@@ -111,6 +113,8 @@ class Model:
         fields: dict[str, object] = {"text": answer.text, "finish_reason": answer.finish_reason}
         if answer.is_cut_off:
             fields["truncated"] = True
+            if fault := self._unwanted_cut(answer.finish_reason):
+                fields |= {"exit": 1, "error": fault}
         if answer.tool_calls:
             fields["tool_calls"] = answer.tool_calls
             fields |= {"reasoning": answer.reasoning} if answer.reasoning else {}
@@ -128,6 +132,12 @@ class Model:
             del fields["text"]
             fields = {"text_value": call.put_value([in_text(text, settings.secrets).encode()])} | fields
         return fields, self._figures(answer, run)
+
+    def _unwanted_cut(self, reason: object) -> str:
+        """Why an answer that was cut off is a failure, unless the caller's own limit cut it."""
+        if self._question.max_tokens and reason in ("length", "max_tokens"):
+            return ""
+        return f"the answer was cut off ({reason}) by a limit of the provider's; --max-tokens may allow more"
 
     def _figures(self, answer: ModelAnswer, run: Run) -> dict[str, object]:
         from activegraph_cli.llm.cost import figures_of

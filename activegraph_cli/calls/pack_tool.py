@@ -31,6 +31,7 @@ def pack_tool(
     tool = CommandTool(
         session, name, program.argv or [program.function], stdin, timeout_s or program.timeout_s or 0, key
     )
+    tool.is_repeatable |= not loaded.pack.tools[name].once
     tool.started_as = lambda: (loaded.argv(program, "tool", name), loaded.variables())
     return tool
 

@@ -107,12 +107,15 @@ def _require_program(argv: list[str], what: str) -> None:
 @command(
     "exec",
     Param("--run RUN", "Resume this run. The default is AG_RUN, or else a new run.", validate.run_name),
-    Param("--key KEY", "Resume the run of this name, or start it. If it has ended, do nothing.", _label),
+    Param("--key KEY", "Resume the run of this name, or start it. If it is done, print its output again.", _label),
+    Param("--new", "Start a new run, even if this command has stopped half way in this folder."),
     Param("--goal TEXT", "What a new run is for.", default=""),
     *GATEWAY,
     MASK,
-    Param("--strict", "Exit 7 rather than make a call in the place of a recorded one."),
-    Param("--no-strict", "Make a call even if it may be a recorded one in other surroundings, or another worker's."),
+    Param("--once", "Exit 8 rather than repeat a tool that may have had its effect. This is the default."),
+    Param("--no-once", "Repeat such a tool, unless its own call has --once."),
+    Param("--strict", "Exit 7 rather than replace or pass over a recorded call. This is the default."),
+    Param("--no-strict", "Go on even so, and end the run even if a behaviour has failed."),
     Param("--retry-failed", "Run every failed call again, even one that the script had gone on from."),
     Param("--timeout S", "End the script after this long, such as 600 or 2h, and exit 124.", _time_limit, default=0.0),
     Param("--approve NAME", "Hold the tools of this name for approval. It may have * and ?.", _label, repeats=True),
@@ -123,11 +126,14 @@ def exec_(
     session: Session,
     run: str | None,
     key: str | None,
+    new: bool,
     goal: str,
     gateway: bool,
     no_gateway: bool,
     upstream: list[str],
     mask: list[str],
+    once: bool,
+    no_once: bool,
     strict: bool,
     no_strict: bool,
     retry_failed: bool,
@@ -139,26 +145,27 @@ def exec_(
 
     It exits as the script does. Success ends the run, and otherwise the run stays live. On a resume the script
     runs from the top: calls that succeeded are served in order, recorded emits are not repeated, and reads see
-    the run as it was at that step. A call that is still running is waited for. One that was killed before its answer
-    was recorded runs twice, unless it has --once. Masks, approvals and the gateway are kept with the run.
+    the run as it was at that step. A call that is still running is waited for. Where a step might happen twice, it
+    stops: in a terminal it asks, and elsewhere it prints the ways to go on. Masks, approvals, and --once, --strict and
+    --gateway or their opposites are kept with the run.
     """
     from activegraph_cli.gateway.upstreams import wanted_upstreams
     from activegraph_cli.resume.exec import ExecOptions, execute
 
     _require_program(script, "script")
-    if run and key:
-        raise InvalidError("give either --run or --key")
-    if strict and no_strict:
-        raise InvalidError("give either --strict or --no-strict")
+    if sum(map(bool, (run, key, new))) > 1:
+        raise InvalidError("give either --run or --key" if run and key else "--new goes with neither --run nor --key")
     settings = session.settings
-    if not (run or key or Scope(session).is_in_script_or_body) and settings.run:  # in those, AG_RUN is the outer run
+    # In a script or a body, AG_RUN is the outer run.
+    if settings.run and not (run or key or new or Scope(session).is_in_script_or_body):
         run = run_named(session, settings.run)
-    is_strict = False if no_strict else strict or None
-    options = ExecOptions(
-        script, key, goal, mask, is_strict, retry_failed, wanted_upstreams(session.environment, upstream)
-    )
-    if (has_gateway := gateway_chosen(gateway, no_gateway, upstream)) is not None:
-        options.choices["gateway"] = has_gateway
+    choices = {
+        "once": chosen("once", once, no_once),
+        "strict": chosen("strict", strict, no_strict),
+        "gateway": gateway_chosen(gateway, no_gateway, upstream),
+    }
+    options = ExecOptions(script, key, new, goal, mask, retry_failed, wanted_upstreams(session.environment, upstream))
+    options.choices = {name: is_on for name, is_on in choices.items() if is_on is not None}
     options.timeout_s, options.approvals = timeout, approve
     if not run and (parent := Scope(session).innermost_script()) and parent.is_check:
         from activegraph_cli.check.run import check_child
@@ -181,7 +188,8 @@ def exec_(
     ),
     Param("--key KEY", "This names the step, whatever its command and its input are.", _label),
     Param("--ok-exit N,N", "These exit statuses are answers too, and are served.", _statuses, kind="names", default=()),
-    Param("--once", "Never start it again if its outcome is unknown. Exit 8 until `settle` has been run."),
+    Param("--once", "If its outcome is unknown, exit 8 until `settle`: the default, but also under exec --no-once."),
+    Param("--no-once", "It is repeatable, so start it again if its outcome is unknown."),
     Param(
         "--in PATH",
         "This file's or folder's content is part of the request.",
@@ -213,6 +221,7 @@ def call(
     key: str | None,
     ok_exit: tuple[int, ...],
     once: bool,
+    no_once: bool,
     inputs: list[str],
     outputs: list[str],
     fresh: bool,
@@ -223,7 +232,7 @@ def call(
 
     Its stdout and exit status are recorded, and passed on. Under exec or in a firing, the nth identical request
     gets the nth recorded success, or else runs. Anywhere else it gets the lineage's latest success. The command
-    gets AG_STEP, which is the same at each try, to pass on as an idempotency key.
+    gets AG_STEP, which is the same at each try, to pass on as an idempotency key. One that names it is repeatable.
     """
     from activegraph_cli.calls.command import CommandTool, read_input
     from activegraph_cli.steps.answers import Terms
@@ -244,7 +253,8 @@ def call(
         tool.inputs, tool.outputs = inputs, outputs
     elif inputs or outputs:
         raise InvalidError(f"--in and --out do not go with {name}, which is a tool of an MCP server")
-    status, ctx = tool.call(found, Terms(fresh, offline, once, ok_exit))
+    terms = Terms(fresh, offline, ok_exit).for_tool(chosen("once", once, no_once), tool.is_repeatable)
+    status, ctx = tool.call(found, terms)
     return Exit(status, str(fields_in(ctx).get("stderr", "")) if status else "")
 
 
@@ -256,22 +266,24 @@ def call(
         "--answer TEXT", "It took effect, and this is its output. Or @FILE, or - for standard input.", from_file=True
     ),
     Param("--retry", "It took no effect, and may be started again."),
-    example="""call --run $R --name pay --once --timeout 0.1 -- sleep 9 ||
+    Param("--like-parent", "On a fork: give it the answer that the parent got to the same call."),
+    example="""call --run $R --name pay --timeout 0.1 -- sleep 9 ||
     active-graph settle --run $R $(active-graph events --run $R --type tool.requested | jq -s '.[-1].seq') --retry""",
     doors=("cli", "python"),
 )
-def settle(session: Session, run: str, seq: int, answer: str | None, retry: bool) -> Result:
+def settle(session: Session, run: str, seq: int, answer: str | None, retry: bool, like_parent: bool) -> Result:
     """Say how a call went whose outcome is unknown.
 
-    That is a call that was killed or timed out. `call --once` does not start it again until a person has found out
-    whether it took effect.
+    That is a call that was killed or timed out. It is not started again until a person has found out whether
+    it took effect. So too on a fork, for a call that the parent has made since.
     """
-    from activegraph_cli.resume.settle import settle
+    from activegraph_cli.resume.settle import settle, settle_like_parent
 
-    if retry == (answer is not None):
-        raise InvalidError("give either --answer or --retry")
+    if sum((answer is not None, retry, like_parent)) != 1:
+        raise InvalidError("give either --answer or --retry, or on a fork --like-parent")
     Scope(session).require_operator("settle a call")
-    return settle(session, session.log.runs.get(run), seq, answer)
+    found = session.log.runs.get(run)
+    return settle_like_parent(session, found, seq) if like_parent else settle(session, found, seq, answer)
 
 
 @command(
@@ -309,7 +321,7 @@ def settle(session: Session, run: str, seq: int, answer: str | None, retry: bool
     _FRESH,
     _OFFLINE,
     Param("--json", "Print the response's payload, and not only its text."),
-    Param("--stdin", "Add standard input to the prompt, after an empty line.", doors=("cli",)),
+    Param("--stdin", "Add standard input to the prompt, even if it is not this command's alone.", doors=("cli",)),
     Param("PROMPT", "The prompt, or - for standard input."),
     example="""llm --run $R --model shouter --via 'tr a-z A-Z' "hello there" """,
     doors=("cli", "python"),
@@ -340,8 +352,9 @@ def llm(
 ) -> Result:
     """Ask a model, or serve its recorded answer.
 
-    It is recorded and served as `call` is. It speaks OpenAI's API (OPENAI_API_KEY, OPENAI_BASE_URL), and so
-    that of Ollama, llama.cpp and vLLM, and Anthropic's (ANTHROPIC_API_KEY, ANTHROPIC_BASE_URL).
+    It is recorded and served as `call` is. Text that is piped to it follows the prompt. It speaks OpenAI's API
+    (OPENAI_API_KEY, OPENAI_BASE_URL), and so that of Ollama, llama.cpp and vLLM, and Anthropic's (ANTHROPIC_API_KEY,
+    ANTHROPIC_BASE_URL).
     """
     from activegraph_cli.calls.model import Model
     from activegraph_cli.llm.question import Question
@@ -351,10 +364,9 @@ def llm(
     found = session.log.runs.get(run)
     if [messages, tools, schema, "-" if stdin else prompt].count("-") > 1:
         raise InvalidError("only one of the prompt, the messages, the tools and the schema can be standard input")
+    stdin = stdin or ("-" not in (prompt, messages, tools, schema) and session.caller.has_own_input())
     if prompt is None and not (stdin or messages or messages_json):
         raise InvalidError("PROMPT is missing")
-    if not stdin and "-" not in (prompt, messages, tools, schema) and session.caller.has_unread_input():
-        session.warn("the piped input is no part of the prompt; --stdin adds it")
     piped = session.read_text("-", "prompt") if stdin or prompt == "-" else ""
     prompt = "\n\n".join(filter(None, [None if prompt == "-" else prompt, piped]))
     check_size(prompt, "the prompt", session.settings.max_payload, "AG_MAX_PAYLOAD sets the limit")

@@ -31,6 +31,12 @@ def unsettled(graph: Graph, behavior: str, after: int) -> dict[str, tuple[str, i
     return {key: (state, seq) for key, state, seq, _ in graph.rows(sql, after, *_starting_with(f"{behavior}|"))}
 
 
+def failed_since(graph: Graph, since: int) -> list[str]:
+    """The keys of the firings whose newest attempt has failed, at this seq or later."""
+    sql = f"SELECT key, state, max(seq) {visible('firings')} AND seq >= ?3 GROUP BY key HAVING state = 'failed'"
+    return [key for key, *_ in sorted(graph.rows(sql, since), key=lambda row: row[2])]
+
+
 def handled_until(graph: Graph, behavior: str, definition: str) -> int:
     """The seq up to which the behaviour, as now defined, has nothing left to do.
 

@@ -43,11 +43,16 @@ class _ManifestReader:
         self._root = root = Table(tomllib.loads(as_text(files[MANIFEST])), "", _SECTIONS)
         self._prompts = {name: self._prompt(table) for name, table in self._named("prompts", "text file").items()}
         self._tools = {
-            name: model.ToolSpec(table.text("description", ""), self._schema(table, "input"), self._program(table))
-            for name, table in self._named("tools", f"description input {_PROGRAM}").items()
+            name: model.ToolSpec(
+                table.text("description", ""),
+                self._schema(table, "input"),
+                self._program(table),
+                table.flag("once", True),
+            )
+            for name, table in self._named("tools", f"description input once {_PROGRAM}").items()
         }
         self._servers = {
-            name: self._server(table) for name, table in self._named("servers", "run url tools timeout_s").items()
+            name: self._server(table) for name, table in self._named("servers", "run url tools once timeout_s").items()
         }
         self._settings = root.table("settings").values
         self._gates = {
@@ -138,11 +143,14 @@ class _ManifestReader:
 
     def _server(self, table: Table) -> model.ServerSpec:
         if table.one_of("run", "url") == "run":
-            return model.ServerSpec(self._program(table), "", table.texts("tools"))
+            return model.ServerSpec(self._program(table), "", table.texts("tools"), table.flag("once", True))
         if not table.text("url").startswith(("http://", "https://")):
             raise table.fault("url must start with http:// or https://")
         return model.ServerSpec(
-            model.Program([], "", table.number("timeout_s")), table.text("url"), table.texts("tools")
+            model.Program([], "", table.number("timeout_s")),
+            table.text("url"),
+            table.texts("tools"),
+            table.flag("once", True),
         )
 
     def _policy(self, table: Table) -> model.Policy:

@@ -53,11 +53,12 @@ class BehaviorSpec(NamedTuple):
 
 
 class ToolSpec(NamedTuple):
-    """A `[tools.NAME]` table. `input` is a JSON Schema, as text."""
+    """A `[tools.NAME]` table. `input` is a JSON Schema, as text. Without `once` it is repeatable."""
 
     description: str
     input: str | None
     program: Program
+    once: bool
 
 
 class ServerSpec(NamedTuple):
@@ -66,6 +67,7 @@ class ServerSpec(NamedTuple):
     program: Program
     url: str
     tools: list[str]
+    once: bool
 
 
 class GateSpec(NamedTuple):

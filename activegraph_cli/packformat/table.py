@@ -74,8 +74,8 @@ class Table:
             raise self.fault(f"{key} must be a number from 0 to 1000000")
         return None if value is None else float(value)
 
-    def flag(self, key: str) -> bool:
-        if not isinstance(value := self.values.get(key, False), bool):
+    def flag(self, key: str, default: bool = False) -> bool:
+        if not isinstance(value := self.values.get(key, default), bool):
             raise self.fault(f"{key} must be true or false")
         return value
 

@@ -56,10 +56,6 @@ class Incoming:
         except OSError:
             return True
 
-    def has_unread_pipe(self) -> bool:
-        """Whether something has been piped to this very command."""
-        return self.is_pipe() and bool(self.unread()) and not self.is_parents_input()
-
     def has_no_writer(self) -> bool:
         poller = select.poll()
         poller.register(self.descriptor, select.POLLIN)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import stat
 from typing import TYPE_CHECKING
 
 from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.process.output_relay import OutputRelay, write_all
-from activegraph_cli.process.pipes import GRACE_S
+from activegraph_cli.process.pipes import GRACE_S, STDERR, STDOUT
 from activegraph_cli.redaction import in_stream
-from activegraph_cli.steps.notes import changing_notes
+from activegraph_cli.steps.notes import changing_notes, notes_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -28,13 +29,14 @@ IGNORED, NOT_KEPT = {"ignored": True}, {"kept": False}
 class ScriptOutput(OutputRelay):
     """Within `with`, what is written to `descriptor` is kept, and goes on to `target` unless that is None.
 
-    `fault` is the error with which the target refused it, if any.
+    `fault` is the error with which the target refused it, if any. `earlier` has gone to the same target, so as long as
+    this is the same it is not passed on twice.
     """
 
     # As with `exec > >(tee log)`, the last of it may come from a child that outlives the script.
     linger_s = GRACE_S
 
-    def __init__(self, session: Session, target: int | None) -> None:
+    def __init__(self, session: Session, target: int | None, earlier: ScriptOutput | None = None) -> None:
         super().__init__(target, self._add)
         self.fault: OSError | None = None
         self._session = session
@@ -42,6 +44,8 @@ class ScriptOutput(OutputRelay):
         self._short = bytearray()
         self._file: IO[bytes] | None = None
         self._is_whole = True
+        self._earlier = earlier._kept() if earlier else iter(())
+        self._expected = b""
 
     def pieces(self) -> Iterator[bytes]:
         """What has been kept, without secrets."""
@@ -62,13 +66,22 @@ class ScriptOutput(OutputRelay):
     def _pass(self, chunk: bytes) -> bool:
         try:
             if self._target is not None and not self.fault:
-                write_all(self._target, chunk)
+                write_all(self._target, self._unless_repeated(chunk))
         except BrokenPipeError:  # the script is to learn of it, as it would without us
             self._is_whole = False
             return False
         except OSError as cause:
             self.fault = cause
         return True
+
+    def _unless_repeated(self, chunk: bytes) -> bytes:
+        while len(self._expected) < len(chunk) and (more := next(self._earlier, b"")):
+            self._expected += more
+        if chunk.startswith(expected := self._expected[: len(chunk)]):
+            self._expected = self._expected[len(chunk) :]
+            return chunk[len(expected) :]
+        self._earlier, self._expected = iter(()), b""
+        return chunk
 
     def _add(self, chunk: bytes) -> None:
         self._size += len(chunk)
@@ -91,6 +104,16 @@ class ScriptOutput(OutputRelay):
         while self._file and (piece := os.pread(self._file.fileno(), _SHORT_BYTES, offset)):
             offset += len(piece)
             yield piece
+
+
+def print_again(session: Session, run: Run) -> None:
+    """Print what the script of a run that is done has printed."""
+    pieces = recorded_output(session, run, notes_of(session.log, run))
+    mode = os.fstat(STDOUT).st_mode
+    if pieces is None and (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)) and not os.path.sameopenfile(STDOUT, STDERR):
+        session.warn(f"run {run.id} is done, and what its script printed was not kept, as when it goes to a terminal")
+    for piece in pieces or ():
+        session.caller.write(piece)
 
 
 def recorded_output(session: Session, run: Run, notes: Notes) -> Iterator[bytes] | None:

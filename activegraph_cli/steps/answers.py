@@ -15,7 +15,7 @@ from activegraph_cli.log.calls import COMMAND, FUNCTION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Self
 
     from activegraph_cli.errors import Error
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 class Terms:
     """How a call is to be served or made: the options --fresh, --offline, --once and --ok-exit.
 
+    `once` says that it must not be repeated. A call that `insists` was told so itself, which outranks `exec --no-once`.
+
     `worker` says who asks: the marks `worker` and `errand`, as far as the door knows them. `is_by_script` is the mark
     `by_script`. `input` is what a command would inherit as its input, which is no field of its request.
     """
@@ -39,7 +41,6 @@ class Terms:
         self,
         fresh: bool = False,
         offline: bool = False,
-        once: bool = False,
         ok_exit: tuple[int, ...] = (),
         worker: tuple[str, str] = ("", ""),
         is_by_script: bool = False,
@@ -48,13 +49,23 @@ class Terms:
         self.is_by_script = is_by_script
         self.fresh = fresh
         self.offline = offline
-        self.once = once
+        self.once = self.insists = False
+        # A door sets this if it takes work to learn that the call is repeatable after all.
+        self.is_harmless: Callable[[], bool] = bool
         self.ok_exit = ok_exit
         self.input: InheritedInput | None = None
         # A door sets this once the script has stopped waiting for the call, which then waits for no other.
         self.is_hurried = False
         # A door clears this if it knows that the call is a worker's ordinary work, whatever signal has come.
         self.may_be_tidying = True
+
+    def for_tool(self, once: bool | None, is_repeatable: bool = False) -> Self:
+        """Make them a tool's, which runs once unless it `is_repeatable`. `once` is what the call itself was told."""
+        self.once, self.insists = not is_repeatable if once is None else once, bool(once)
+        return self
+
+    def may_repeat(self) -> bool:
+        return not self.once or (not self.insists and self.is_harmless())
 
     def has_input(self, read: Read, identity: Identity) -> bool:
         """Whether the call would read what a recorded one did."""
@@ -117,6 +128,8 @@ class Answers:
     is_offline = False
     # Whether a call that is served is written to the run all the same, as in a check.
     writes_served_calls = False
+    # Whether a step stops the script where it would take the place of what is recorded.
+    is_strict = True
     # Where and with what variables the script started, if the calls are a script's own.
     start: Start | None = None
 
@@ -150,7 +163,7 @@ class Answers:
             found[marks.BY_SCRIPT] = True
         if masks := self.identity.masks_in(turn.request.text):
             found[marks.MASKS] = masks
-        # The response's sync covers the request. But with --once, even a power cut must not hide that it was started.
+        # The response's sync covers the request. But a power cut must not hide that a call which runs once began.
         return writer.write_request(turn.request, found, turn.idem, durable=turn.terms.once)
 
     def note_served(self, turn: Turn, writer: CallWriter) -> None:

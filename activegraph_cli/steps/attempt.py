@@ -186,6 +186,10 @@ class Attempt(Answers):
     def move_to(self, seq: int) -> None:
         """Let the script's reads see the run up to this seq, if they do not already."""
 
+    def retries_firings(self) -> bool:
+        """Whether the `react` that the script has just come to is to run its failed firings again."""
+        return False
+
     def pass_inner_script(self, name: str) -> None:
         """An inner `exec` is done already, so what its script wrote to this run counts as taken."""
 
@@ -204,13 +208,21 @@ class Attempt(Answers):
 
     @property
     def is_over(self) -> bool:
-        return not os.access(self._path, os.F_OK)
+        return not self.has_its_files
+
+    @property
+    def has_its_files(self) -> bool:
+        return os.access(self._path, os.F_OK)
 
     def stop(self, error: errors.Error) -> errors.Error:
-        """Refuse all further steps with this error, with which the attempt then ends whatever its script does."""
+        """Refuse all further steps with this error, with which the attempt then ends whatever its script does.
+
+        It is returned without its hint, which is given once, at that end.
+        """
         descriptor = os.open(self._stop_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(dumps({"status": error.status, **error.described()}) + "\n")
+            file.write(dumps({"status": error.status, "facts": error.facts, **error.described()}) + "\n")
+        error.hint = None
         return error
 
     def refusals(self) -> list[errors.Error]:
@@ -219,7 +231,10 @@ class Attempt(Answers):
             return []
         with open(self._stop_path, encoding="utf-8", newline="\n") as file:
             lines = [fields_in(line) for line in file if line.endswith("\n")]
-        return [errors.with_status(whole_in(line, "status"))(line["message"], hint=line.get("hint")) for line in lines]
+        found = [errors.with_status(whole_in(line, "status"))(line["message"], hint=line.get("hint")) for line in lines]
+        for error, line in zip(found, lines, strict=True):
+            error.facts = dict(line["facts"])
+        return found
 
     def require_running(self) -> None:
         if refusals := self.refusals():

@@ -64,6 +64,19 @@ def _followed_by_a_step(sequence: list[Placed]) -> Iterator[int]:
                 yield call.seq
 
 
+def fallbacks(calls: list[RecordedCall], served: set[int]) -> set[int]:
+    """The seqs of the calls that came after a signal, or just after a try whose outcome will be another this time."""
+    found = set()
+    # Whether the latest call was such a try, by its attempt and its worker, and by its attempt alone.
+    was_open: dict[tuple[int, str | None], bool] = {}
+    for call in calls:
+        places = (call.attempt, call.worker), (call.attempt, None)
+        if call.is_tidying or any(map(was_open.get, places)):
+            found.add(call.seq)
+        was_open |= dict.fromkeys(places, call.is_settled or not (call.ok or call.seq in served))
+    return found
+
+
 def shown_to_a_model(session: Session, run: Run, history: History, fire_key: str) -> Iterator[int]:
     """The failed tools of a tool loop: a model's answer came before each, and a later prompt tells of it."""
     calls = [call for call in history.calls.values() if call.fire_key == fire_key]

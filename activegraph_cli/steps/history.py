@@ -9,7 +9,7 @@ from activegraph_cli.jsontext import Pairs, dumps, fields_in, member_texts
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND, FUNCTION, HTTP, TOOL, Request
 from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
-from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, outcome_of
+from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import is_response
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.inherited_input import read_for
@@ -46,7 +46,7 @@ class RecordedCall:
     response, in which case `replaced_seq` may be that of an earlier one. `killed_at` is the seq of an earlier try that
     got no response. It `is_in_place` unless the script may come to it at another point than this try had.
     `next_seq` is its worker's next call in that attempt. `fallback_seq` is the call that followed an earlier attempt's
-    try at this step, and `was_cut_off` says that such a try had no outcome. `state` is that field of a function's
+    try at this step. `state` is that field of a function's
     response.
     """
 
@@ -69,7 +69,6 @@ class RecordedCall:
     is_tidying: bool = False
     next_seq: int = 0
     fallback_seq: int = 0
-    was_cut_off: bool = False
     response_seq: int = 0
     response_ms: int = 0
     response_hash: bytes | None = None
@@ -220,7 +219,6 @@ class History:
         if call.step_id:
             if last := self._by_step_id.get(call.step_id):
                 call.fallback_seq = (last.next_seq if last.attempt != call.attempt else 0) or last.fallback_seq
-                call.was_cut_off = last.was_cut_off or last.outcome in ("", UNKNOWN)
                 if not last.response_seq or last.is_settled:
                     call.killed_at, call.is_in_place = last.killed_at or last.seq, last.is_in_place
                 else:

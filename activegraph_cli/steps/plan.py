@@ -17,7 +17,7 @@ from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import UNKNOWN
 from activegraph_cli.log.verify import require_intact
-from activegraph_cli.steps import failures, worker_paths
+from activegraph_cli.steps import ancestors, failures, worker_paths
 from activegraph_cli.steps.alike import AlikeCalls
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.attempt import NewAttempt, emit_name
@@ -26,7 +26,7 @@ from activegraph_cli.steps.lifeline import Lifeline
 from activegraph_cli.steps.moments import SideBySide
 from activegraph_cli.steps.notes import inputs_in_lineage, notes_of
 from activegraph_cli.steps.overlap import Span
-from activegraph_cli.steps.resumed_calls import STRICT_TABLES, TABLES, ResumingFiring, new_firing
+from activegraph_cli.steps.resumed_calls import SCRIPT_TABLES, ResumingFiring, new_firing
 from activegraph_cli.steps.resuming import Resuming
 from activegraph_cli.steps.surroundings import Start
 
@@ -46,16 +46,14 @@ _MINTED_FIELDS = {"object.created": "$.id", "frame.opened": "$.frame"}
 
 
 @contextmanager
-def resumed_script(session: Session, run: Run, name: str, notes: Notes, is_strict: bool | None) -> Iterator[Resuming]:
-    """A new attempt at a run's script. Its database is removed at the end.
-
-    `is_strict` is None unless --strict or --no-strict was given.
-    """
+def resumed_script(session: Session, run: Run, name: str, notes: Notes) -> Iterator[Resuming]:
+    """A new attempt at a run's script. Its database is removed at the end."""
     identity, path = notes.identity, layout.attempt_path(session.folder, run.id, name)
-    number, tables = session.log.events.head(run) + 1, STRICT_TABLES if is_strict else TABLES
     start = Start.described(session.caller.working_folder(), session.variables)
+    about = {"is_strict": notes.is_on("strict"), "is_once": notes.is_on("once"), "unbroken_since": notes.unbroken_since}
     try:
-        new = NewAttempt(path, tables, number, run.id, identity, is_strict=is_strict, start=start, pid=os.getpid())
+        number = session.log.events.head(run) + 1
+        new = NewAttempt(path, SCRIPT_TABLES, number, run.id, identity, start=start, pid=os.getpid(), **about)
         with new as database:
             plan = _Plan(session, run, database, identity, "")
             plan.read_script()
@@ -149,6 +147,8 @@ class _Plan:
         self._add_tries(open_tries, alike)
         if any(steps.has_lookalikes() for steps in side_by_side):
             self._database.run("UPDATE progress SET has_guessed = 1")
+        if not fire_key:
+            ancestors.add_calls(self._session, self._run, self._database, self._identity, set(map(str, latest)))
         worker_paths.add_recorded(self._database, calls, served)
         counts = Counter(call.identity for call in latest.values() if call.step_id or call.ok)
         rows = {call.identity: counts[call.identity] for call in latest.values()}.items()
@@ -234,6 +234,7 @@ class _Plan:
         by_chance = {seq: cause for steps in side_by_side for seq, cause in steps.by_chance().items()}
         to_serve: list[tuple[object, ...]] = []
         others: list[tuple[object, ...]] = []
+        fallbacks = failures.fallbacks([call for call in calls if call.seq not in made_by], served)
         for call in calls:
             seq, outer = call.seq, made_by.get(call.seq)
             row: tuple[object, ...] = (seq, call.attempt > 0, seq in self._ahead, self._ahead.get(seq), call.identity)
@@ -245,14 +246,15 @@ class _Plan:
                     call.has_input and call.response_seq,
                     call_name(outer.identity) if outer else "",
                 )
-                to_serve.append((*row, call.place in overlapped, by_chance.get(seq) if call.ok else None))
+                chance = by_chance.get(seq) if call.ok else None
+                to_serve.append((*row, call.place in overlapped, chance, seq in fallbacks))
             elif call.attempt:
                 others.append(row)
         insert = "INSERT INTO steps (seq, is_step, is_ahead, reacts, identity"
         self._database.run_many(f"{insert}) VALUES (?, ?, ?, ?, ?)", others)
         self._database.run_many(
-            f"{insert}, response_seq, place, outcome, is_own, is_to_list, bare, input_seq, owner, overlapped, chance)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            f"{insert}, response_seq, place, outcome, is_own, is_to_list, bare, input_seq, owner, overlapped, chance,"
+            " is_fallback) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             to_serve,
         )
 

@@ -13,7 +13,7 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.calls import label_of
 from activegraph_cli.log.model import END, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import ANSWER
-from activegraph_cli.steps import open_tries, worker_paths
+from activegraph_cli.steps import ancestors, open_tries, worker_paths
 from activegraph_cli.steps.answers import Turn, step_id
 from activegraph_cli.steps.attempt import HAS_READ_CLOCK, Attempt, NewAttempt
 from activegraph_cli.steps.identity import Identity
@@ -54,6 +54,8 @@ TABLES = (
       outcome,
       is_own,                 -- Whether the script itself made it, and so should ask for it again.
       overlapped,             -- Whether it ran beside other steps.
+      is_fallback,            -- Whether the script may have made it only because of a signal, or of a failure that is
+                              -- not served.
       is_to_list              -- Whether it is a failure, which the next identical request names in `kept_failures`,
                               -- so that later attempts serve it too, though a newer try exists.
     )""",
@@ -72,11 +74,11 @@ TABLES = (
     "CREATE TABLE nested (identity, place, seq, PRIMARY KEY (identity, place, seq)) WITHOUT ROWID",
 )
 _UNUSED = f"is_own AND outcome = '{ANSWER}' AND taken IS NULL"
-# Only a strict resume asks at each new call which answer comes next.
-STRICT_TABLES = (*TABLES, f"CREATE INDEX unused ON steps (place) WHERE {_UNUSED}")
-_NEXT_UNUSED = (
-    f"SELECT seq, overlapped FROM steps INDEXED BY unused WHERE {_UNUSED} AND place > ? ORDER BY place LIMIT 1"
-)
+SCRIPT_TABLES = (*TABLES, *ancestors.TABLES, f"CREATE INDEX unused ON steps (place) WHERE {_UNUSED}")
+_NEXT_UNUSED = f"""SELECT seq, overlapped, is_fallback FROM steps INDEXED BY unused WHERE {_UNUSED} AND place > ?
+ORDER BY place LIMIT 1"""
+_OWN_ANSWERS = f"""SELECT seq, taken, overlapped, is_fallback FROM steps WHERE is_own AND outcome = '{ANSWER}'
+ORDER BY place"""
 _NOT_TO_SERVE = "taken = NULL, response_seq = NULL, is_ahead = 0, is_own = 0, chance = NULL"
 # Most calls are the first of their identity, and follow no react or reading of the clock. They need only this.
 _COUNT_IF_PLAIN = f"INSERT OR IGNORE INTO counts SELECT ?, 1 FROM progress WHERE NOT (reacts OR {HAS_READ_CLOCK})"
@@ -106,10 +108,13 @@ class ResumedCalls(Attempt):
         super().__init__(session, path, run, call)
         self._tries = OpenTries(self.database, session.log, run)
         self._paths = WorkerPaths(self.database)
+        self.is_strict = self._header["is_strict"]
+        self.is_once: bool = self._header.get("is_once", True)
 
     def take(self, request: Request, terms: Terms) -> Waiting[Turn]:
         """Come to a call. The nth identical request gets the nth recorded answer, and otherwise is to be made."""
         self.require_running()
+        terms.once &= self.is_once or terms.insists
         turn, response_seq = Turn(request, terms, self.identity.of(request)), 0
         if "steps" in self.filled:
             if self._needs_matching or self._pacing.is_needed or request.has_surroundings:
@@ -190,24 +195,27 @@ class ResumedCalls(Attempt):
                 self._tries.put_back(turn, is_own=turn.last_try >= self.number)
 
     def displaced_by(self, turn: Turn) -> tuple[int, bool]:
-        is_strict, database = self._header["is_strict"], self.database
-        if is_strict is False or "steps" not in self.filled or turn.last_try or marks.RENEWS in turn.marks:
+        database, label = self.database, turn.request.label
+        if self.fire_key or not self.is_strict or "steps" not in self.filled:
+            return 0, False
+        if turn.last_try or marks.RENEWS in turn.marks:
             return 0, False
         served_at, has_retried = database.one("SELECT served_at, has_retried FROM progress")
         # The same call in other surroundings. Those may only be new at each attempt, as a temporary folder is.
         if turn.bare and (seq := database.value(_NEXT_ALIKE, turn.bare, 0 if self._call else served_at, self._call)):
             return int(seq), False
         # What a worker did when this try gave no answer, it must not do again with today's answer.
-        fallback, was_cut_off = self._paths.fallback_of(turn) if self._pacing.is_needed else (0, False)
+        fallback = self._paths.fallback_of(turn) if self._pacing.is_needed else 0
         seq, is_by_chance = database.one(_NEXT_BY_CHANCE, self._call) or (0, False)
-        if fallback and (is_strict or was_cut_off or is_by_chance) and self._label_at(fallback) == turn.request.label:
+        if fallback and self._label_at(fallback) == label:
             return fallback, False
         is_by_chance = is_by_chance and not self._paths.is_surely_new(turn)
+        is_fallback = 0
         if not is_by_chance:
-            seq, overlapped = (is_strict and not self._call and database.one(_NEXT_UNUSED, served_at)) or (0, False)
+            seq, overlapped, is_fallback = (not self._call and database.one(_NEXT_UNUSED, served_at)) or (0, 0, 0)
             seq = 0 if overlapped else seq
-        # After a failure has run again, a call by another name may be one that the script could not make before.
-        if seq and has_retried and self._label_at(seq) != turn.request.label:
+        # After a failure or a signal, then or now, a call by another name may be one that the script could not make.
+        if seq and (has_retried or is_fallback or self.signal) and self._label_at(seq) != label:
             return 0, False
         return int(seq), bool(seq and is_by_chance)
 
@@ -221,6 +229,16 @@ class ResumedCalls(Attempt):
     def unused_answers(self) -> list[tuple[int, bool]]:
         """The seq of each request of the script whose answer has not been served, and whether the script is past it."""
         return self.database.rows(f"SELECT seq, place < served_at FROM progress, steps WHERE {_UNUSED} ORDER BY place")
+
+    def passed_over(self) -> list[int]:
+        """Those of `unused_answers` that the script had no reason to leave out."""
+        seqs, is_excused = [], False
+        for seq, taken, overlapped, is_fallback in self.database.rows(_OWN_ANSWERS) if self.unused_answers() else ():
+            # A fallback lasts until the script's path joins the recorded one again.
+            is_excused = taken is None and (is_excused or is_fallback)
+            if taken is None and not (is_excused or overlapped):
+                seqs.append(seq)
+        return seqs
 
     def move_to(self, seq: int) -> None:
         self.database.run("UPDATE progress SET position = ?1 WHERE position < ?1", seq)
@@ -360,5 +378,5 @@ class ResumingFiring(ResumedCalls):
 def new_firing(outbox: Outbox, run: Run, fire_key: str, identity: Identity) -> NewAttempt:
     name = f"{run.id} {fire_key}"
     return NewAttempt(
-        outbox.answers_path, TABLES, outbox.started_seq, name, identity, is_strict=False, fire_key=fire_key
+        outbox.answers_path, TABLES, outbox.started_seq, name, identity, is_strict=True, fire_key=fire_key
     )

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import time
 
+from activegraph_cli.jsontext import whole_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import APPLIED, END, REJECTED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import EMPTY
 from activegraph_cli.process.ancestry import wait_until_idle
+from activegraph_cli.steps import ancestors
 from activegraph_cli.steps.answers import Turn, call_name
 from activegraph_cli.steps.lifeline import Lifeline
 from activegraph_cli.steps.resumed_calls import ResumedCalls
+from activegraph_cli.steps.stops import unsettled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +25,10 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.log.spool import Spool
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.answers import Answers
+    from activegraph_cli.steps.attempt import Attempt
+    from activegraph_cli.steps.call_writer import CallWriter
+    from activegraph_cli.write.outbox import Outbox
 
 
 class Resuming(ResumedCalls):
@@ -30,6 +37,8 @@ class Resuming(ResumedCalls):
     def __init__(self, session: Session, path: str, run: Run, call: str = "") -> None:
         super().__init__(session, path, run, call)
         self._lifeline = Lifeline(path)
+        self._retries_firings = False
+        self.unbroken_since = whole_in(self._header, "unbroken_since")
 
     @property
     def is_over(self) -> bool:
@@ -53,6 +62,23 @@ class Resuming(ResumedCalls):
 
     def stop_script(self, error: Error) -> Error:
         return self.stop(error)
+
+    def for_firing(self, firing: Attempt, outbox: Outbox) -> Answers:
+        assert isinstance(firing, ResumedCalls)
+        firing.is_once, firing.is_strict = self.is_once, self.is_strict
+        return firing
+
+    def write_request(self, turn: Turn, writer: CallWriter) -> int:
+        if "after_the_cut" in self.filled and not turn.last_try:
+            ancestors.take(self._session.log, self.database, turn, self.identity)
+        must_stop = marks.DONE_BY in turn.marks and not (turn.terms.fresh or turn.terms.may_repeat())
+        seq = super().write_request(turn, writer)
+        if must_stop:  # only now, so that there is a request to settle
+            raise self.stop(unsettled(self._session, self.run, turn, seq))
+        return seq
+
+    def retries_firings(self) -> bool:
+        return self._retries_firings
 
     def horizon(self) -> int:
         if "steps" not in self.filled:
@@ -104,7 +130,9 @@ class Resuming(ResumedCalls):
             reacts_at_next_step = database.value("SELECT reacts FROM steps WHERE seq = ?", self.horizon() + 1) or 0
         was_cut_short = bool(firings) and firings[-1][2] is None
         outcomes = [(round, ok) for _, round, ok in firings if ok is not None]
-        return number, outcomes, reacts_at_next_step >= number and not was_cut_short
+        # As with a call, a failure runs again once the script has failed.
+        self._retries_firings = any(ok == 0 and seq < self.unbroken_since for seq, _, ok in firings)
+        return number, outcomes, reacts_at_next_step >= number and not (was_cut_short or self._retries_firings)
 
     @property
     def was_held(self) -> bool:

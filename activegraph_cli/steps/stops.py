@@ -1,12 +1,14 @@
 """The reasons for which a resume stops before it makes a call.
 
 Each is a function that returns the error to stop with, or None. To add one, list it in `_REASONS`. What it needs to
-know of earlier attempts, it reads from the turn or asks of the `Answers`.
+know of earlier attempts, it reads from the turn or asks of the `Answers`. From an error's `facts`, `exec` words the
+ways to go on (resume/ways_on.py).
 """
 
 from __future__ import annotations
 
 from activegraph_cli.errors import DivergedError, HeldError, quoted
+from activegraph_cli.log import marks
 from activegraph_cli.log.calls import Request
 from activegraph_cli.log.outcome import UNKNOWN, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
@@ -28,9 +30,9 @@ def reason_to_stop(session: Session, run: Run, answers: Answers, turn: Turn) -> 
 
 
 def _last_try_was_cut_off(session: Session, run: Run, answers: Answers, turn: Turn) -> Error | None:
-    """With --once: this step was started before, and may have had its effect."""
-    if turn.terms.once and turn.last_outcome == UNKNOWN:
-        return _unsettled(session, run, turn.last_try, turn.request.label)
+    """This step was started before, and may have had its effect."""
+    if turn.last_outcome == UNKNOWN and not turn.terms.may_repeat():
+        return unsettled(session, run, turn, turn.last_try)
     return None
 
 
@@ -39,7 +41,7 @@ def _takes_a_recorded_place(session: Session, run: Run, answers: Answers, turn: 
     seq, is_by_chance = answers.displaced_by(turn)
     if not seq:
         return None
-    from activegraph_cli.steps.align import worded_change
+    from activegraph_cli.steps.align import change_in_request, worded_change
     from activegraph_cli.steps.matching import bare_request
 
     events = session.log.events
@@ -47,42 +49,52 @@ def _takes_a_recorded_place(session: Session, run: Run, answers: Answers, turn: 
     is_alike = answers.identity.of(bare_request(recorded, {})) == turn.bare
     if is_alike and turn.terms.input and turn.terms.input.mismatched:
         recorded, asked = turn.terms.input.with_inputs(asked)
-    hint = "`exec --no-strict` makes it all the same"
-    if is_by_chance:
-        hint = f"workers may have swapped their answers, or a race has another winner; resume again. {hint}, "
-        hint += "but may then repeat that worker's finished steps"
-    return DivergedError(
+    error = DivergedError(
         f"{quoted(asked.label)} was not started, since it would take the place of the recorded call "
-        f"{quoted(recorded.label)} (seq {seq}): {worded_change(answers.identity, recorded, asked)}",
-        hint=hint,
+        f"{quoted(recorded.label)} (seq {seq}): {worded_change(answers.identity, recorded, asked)}"
     )
+    error.facts = {"masks": change_in_request(answers.identity, recorded, asked).masks, "is_by_chance": is_by_chance}
+    return error
 
 
 def _namesake_was_cut_off(session: Session, run: Run, answers: Answers, turn: Turn) -> Error | None:
-    """With --once: an unsettled call of the same name may be this very step, with a request that has changed since."""
+    """An unsettled call of the same name may be this very step, with a request that has changed since."""
     if not turn.terms.once or turn.request.has_key:
         return None
-    log, name = session.log, turn.request.label
-    for seq in answers.unknown_tries(name):
-        if is_running(log, run, seq):
+    log = session.log
+    for seq in answers.unknown_tries(turn.request.label):
+        if is_running(log, run, seq) or _done_by(session, run, seq):
             continue
         response = latest_response(log, run, seq)
-        if response is None or outcome_of(response.payload) == UNKNOWN:
-            error = _unsettled(session, run, seq, name)
+        if (response is None or outcome_of(response.payload) == UNKNOWN) and not turn.terms.may_repeat():
+            error = unsettled(session, run, turn, seq)
             error.message += "; its request was not quite today's, and if they are one step it needs a --mask"
             return error
     return None
 
 
-def _unsettled(session: Session, run: Run, seq: int, name: str) -> HeldError:
+def unsettled(session: Session, run: Run, turn: Turn, seq: int) -> HeldError:
+    """The error for a call that waits until the request at `seq` has been settled."""
+    from activegraph_cli.steps.ancestors import answer_elsewhere
     from activegraph_cli.steps.hints import command_line
 
-    line = command_line(session, "settle", run, str(seq))
-    return HeldError(
-        f"{name} (seq {seq}) was started and its outcome is unknown, so --once does not start it again",
-        hint=f"if it took effect, `{line} --answer TEXT` records TEXT as its output; "
-        f"if it did not, `{line} --retry` allows another try",
-    )
+    name, line = turn.request.label, command_line(session, "settle", run, str(seq))
+    ways = [f"if it took effect, `{line} --answer TEXT` records TEXT as its output", f"if not, `{line} --retry`"]
+    message = f"{name} (seq {seq}) was started and its outcome is unknown, so it is not started again"
+    if found := answer_elsewhere(session.log, run, seq):
+        message = f"{name} (seq {seq}) was not started, since run {found[0].id} has made that very call after this fork"
+        ways = [f"to go on with that answer, `{line} --like-parent`", f"to make the call again, `{line} --retry`"]
+    elif done_by := _done_by(session, run, seq):
+        message = f"{name} (seq {seq}) was not started, since run {done_by.partition(':')[0]} has started that very "
+        message += "call after this fork, and its outcome is unknown"
+    error = HeldError(message, hint="\n".join(ways))
+    error.facts = {"unsettled": seq, "has_answer": bool(found), "insists": turn.terms.insists}
+    return error
+
+
+def _done_by(session: Session, run: Run, seq: int) -> str:
+    request = session.log.events.at(run, seq)
+    return marks.Marks(request.type, request.ctx).word(marks.DONE_BY)
 
 
 _REASONS = (_last_try_was_cut_off, _takes_a_recorded_place, _namesake_was_cut_off)

@@ -6,7 +6,6 @@ A worker that is past the end must not wait for the others' recorded steps. It w
 from __future__ import annotations
 
 from activegraph_cli.log import marks
-from activegraph_cli.log.outcome import UNKNOWN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,12 +15,12 @@ if TYPE_CHECKING:
 
 TABLES = (
     # For a recorded request: the next that its worker made, and the one that followed a try at it which gave no
-    # answer. `was_cut_off` says that such a try had no outcome.
-    "CREATE TABLE following (seq INTEGER PRIMARY KEY, next_seq, fallback_seq, was_cut_off)",
+    # answer.
+    "CREATE TABLE following (seq INTEGER PRIMARY KEY, next_seq, fallback_seq)",
     # The recorded request that each of today's workers was last served or made again, and if it has made a call since.
     "CREATE TABLE workers (name PRIMARY KEY, last, has_made) WITHOUT ROWID",
 )
-_STANDING = """SELECT has_made, next_seq, was_cut_off, has_guessed,
+_STANDING = """SELECT has_made, next_seq, has_guessed,
   (SELECT seq FROM steps WHERE seq = fallback_seq AND response_seq AND taken IS NULL)
 FROM progress LEFT JOIN workers ON name = ? LEFT JOIN following ON seq = last"""
 
@@ -31,8 +30,8 @@ def add_recorded(database: Database, calls: list[RecordedCall], served: set[int]
     for call in calls:
         fallback_seq = call.fallback_seq if call.seq in served else call.next_seq or call.fallback_seq
         if call.errand and (call.next_seq or fallback_seq):
-            rows.append((call.seq, call.next_seq, fallback_seq, call.was_cut_off or call.outcome in ("", UNKNOWN)))
-    database.run_many("INSERT INTO following VALUES (?, ?, ?, ?)", rows)
+            rows.append((call.seq, call.next_seq, fallback_seq))
+    database.run_many("INSERT INTO following VALUES (?, ?, ?)", rows)
 
 
 class WorkerPaths:
@@ -48,14 +47,14 @@ class WorkerPaths:
 
     def has_left_the_record(self, turn: Turn) -> bool:
         """Whether the worker has made a call since it was last served, and nobody's answers are in doubt."""
-        has_made, _, _, has_guessed, _ = self._database.one(_STANDING, turn.terms.worker[0])
+        has_made, _, has_guessed, _ = self._database.one(_STANDING, turn.terms.worker[0])
         return bool(has_made and not has_guessed)
 
     def is_past_its_job(self, turn: Turn) -> bool:
         """Whether the worker is a pool's job, no recorded step followed its last, and nobody's answers are in doubt."""
         if marks.JOB not in (name := turn.terms.worker[0]):
             return False
-        has_made, next_seq, _, has_guessed, _ = self._database.one(_STANDING, name)
+        has_made, next_seq, has_guessed, _ = self._database.one(_STANDING, name)
         return has_made is not None and not (next_seq or has_guessed)
 
     def is_surely_new(self, turn: Turn) -> bool:
@@ -63,13 +62,12 @@ class WorkerPaths:
 
         So it is past the end of a job's recorded steps, and with a request that other workers have made too.
         """
-        has_made, _, _, has_guessed, _ = self._database.one(_STANDING, turn.terms.worker[0])
+        has_made, _, has_guessed, _ = self._database.one(_STANDING, turn.terms.worker[0])
         if has_guessed:
             return False
         is_common = self._database.value("SELECT n > 1 FROM counts WHERE what = ?", turn.identity)
         return bool(has_made or is_common or self.is_past_its_job(turn))
 
-    def fallback_of(self, turn: Turn) -> tuple[int, bool]:
-        """The unused step that the worker took when its last step gave no answer, or 0, and if that was cut off."""
-        _, _, was_cut_off, _, seq = self._database.one(_STANDING, turn.terms.worker[0])
-        return seq or 0, bool(was_cut_off)
+    def fallback_of(self, turn: Turn) -> int:
+        """The unused step that the worker took when its last step gave no answer, or 0."""
+        return int(self._database.one(_STANDING, turn.terms.worker[0])[-1] or 0)

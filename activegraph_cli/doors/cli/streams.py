@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 STDIN, STDOUT, STDERR = range(3)
 _FLUSH_CHARS = 1 << 16
 _PROGRESS_AFTER_S = 0.5
+_MAX_ANSWER_BYTES = 4096
 
 
 def is_ready(descriptor: int, writing: bool, timeout_s: float | None) -> bool:
@@ -94,10 +95,24 @@ class Streams(Caller):
     def input_is_waiting(self, within_s: float = 0) -> bool:
         return is_ready(STDIN, False, within_s)
 
-    def has_unread_input(self) -> bool:
-        from activegraph_cli.process.incoming import Incoming
+    def has_own_input(self) -> bool:
+        from activegraph_cli.process.own_input import is_own_input
 
-        return Incoming(STDIN).has_unread_pipe()
+        return is_own_input()
+
+    def ask(self, told: str, question: str) -> str | None:
+        import termios
+
+        try:  # a job in the background would be suspended
+            if self.json or not self.errors_are_terminal or os.tcgetpgrp(STDIN) != os.getpgrp():
+                return None
+        except OSError:  # it is no terminal, or not the one that controls this process
+            if not os.isatty(STDIN):
+                return None
+        termios.tcflush(STDIN, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+        self.send(STDERR, printable(told) + "\n".join(map(printable, question.split("\n"))))
+        line = self.read(_MAX_ANSWER_BYTES)
+        return line.decode(errors="replace").removesuffix("\n") if line else None
 
     def print(self, text: str) -> None:
         self.end_progress()

@@ -8,8 +8,9 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.calls.mcp_tool import is_repeatable
 from activegraph_cli.jsontext import Pairs, dumps
-from activegraph_cli.jsontext.access import string_at
+from activegraph_cli.jsontext.access import items_at, string_at
 from activegraph_cli.steps.notes import changing_notes, notes_of
 from activegraph_cli.write.scope import Scope
 
@@ -37,6 +38,12 @@ class Handshakes:
     def are_enough(self) -> bool:
         """Whether the client can be served without the server."""
         return self._is_check and bool(self._answers)
+
+    def says_is_repeatable(self, name: str) -> bool:
+        """Whether the server's list of tools says that this one may be called twice."""
+        pages = (answer for asked, answer in list(self._answers.items()) if asked.startswith("tools/list"))
+        tools = (tool for page in pages for tool in items_at(page, "result", "tools"))
+        return any(string_at(tool, "name") == name and is_repeatable(tool) for tool in tools)
 
     def note(self, request: dict[str, Any], message: dict[str, Any]) -> None:
         answer = Pairs((name, message[name]) for name in ("result", "error") if name in message)

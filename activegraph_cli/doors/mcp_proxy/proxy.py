@@ -112,7 +112,8 @@ class Proxy:
         request: dict[str, object] = {"args": params.get("arguments") or {}}
         if more := {name: value for name, value in params.items() if name not in _NO_PART_OF_A_CALL}:
             request["params"] = more
-        call = Call(session, self._shared.run, MCP_TOOL, params["name"], request, Terms())
+        terms = Terms().for_tool(None, self._handshakes.says_is_repeatable(params["name"]))
+        call = Call(session, self._shared.run, MCP_TOOL, params["name"], request, terms)
         try:
             return call, (yield from call.begin())
         except HeldError as held:  # the client would show it to the model as the tool's failure, and go on

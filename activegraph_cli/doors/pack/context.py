@@ -136,10 +136,11 @@ class Context(dict[str, Any]):
             raise Error(f"{failure}\nIts stderr: {answer['stderr'].strip()}" if "stderr" in answer else failure)
         return str(answer["stdout"])
 
-    def step(self, name: str, function: Callable[[Any], Any], input: object) -> Any:
+    def step(self, name: str, function: Callable[[Any], Any], input: object, once: bool | None = None) -> Any:
         """`function(input)` as a recorded call that is made in this process, so that what it loads stays loaded.
 
         Both values are JSON. It is not recorded in a tool, which is a call itself, nor in a command outside `exec`.
+        With `once=False` it is repeatable.
         """
         from activegraph_cli.doors.step import flow
         from activegraph_cli.doors.step.function import RecordedFunction
@@ -153,7 +154,7 @@ class Context(dict[str, Any]):
         if not self.run or "input" in self or not (scope.is_in_script_or_body or scope.is_in_gate):
             return function(input)
         with closing(SharedSession(os.environ, warn, self.run, self.store.path)) as shared:
-            return flow.called(RecordedFunction(with_json_result, name).invoked((input,), {}), shared)
+            return flow.called(RecordedFunction(with_json_result, name, once=once).invoked((input,), {}), shared)
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """Each text's vector of length 1, by the local model that `recall` uses. It is no recorded call."""

@@ -24,11 +24,11 @@ prepare_for_threads(os.environ)
 def step(function: F, /) -> F: ...
 @overload
 def step(
-    *, name: str | None = None, key: Key = None, once: bool = False, ignore: Collection[str] = ()
+    *, name: str | None = None, key: Key = None, once: bool | None = None, ignore: Collection[str] = ()
 ) -> Callable[[F], F]: ...
 @overload
 def step(
-    function: F, /, *, name: str | None = None, key: Key = None, once: bool = False, ignore: Collection[str] = ()
+    function: F, /, *, name: str | None = None, key: Key = None, once: bool | None = None, ignore: Collection[str] = ()
 ) -> F: ...
 def step(
     function: Any = None,
@@ -36,7 +36,7 @@ def step(
     *,
     name: str | None = None,
     key: Key = None,
-    once: bool = False,
+    once: bool | None = None,
     ignore: Collection[str] = (),
 ) -> Any:
     """Under `exec`, record each call of a function, so that a resume or a check is served its result.
@@ -45,7 +45,7 @@ def step(
     as in "client", "self" or "self.cache". `key` takes their place: it is a string, or a function of the same
     arguments. What the function changes in any of them is changed again when it is served.
 
-    With `once`, a call that was killed is not started again until a person has settled it.
+    A call that was killed is not started again until a person has settled it, unless `once` is False.
     """
     if function is None:
         return functools.partial(step, name=name, key=key, once=once, ignore=ignore)

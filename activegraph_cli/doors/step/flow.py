@@ -102,7 +102,7 @@ class _Step:
         self.scope: dict[str, str] = {}
         self.call: Call
         self._invocation = invocation
-        self._terms = Terms(once=invocation.once, worker=this_worker())
+        self._terms = Terms(worker=this_worker()).for_tool(invocation.once)
         self._pid = os.getpid()
         self._is_task = is_task
         self._being_handled = sys.exception()

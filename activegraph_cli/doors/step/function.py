@@ -32,7 +32,7 @@ class RecordedFunction:
         name: str,
         is_named: bool = True,
         key: object = None,
-        once: bool = False,
+        once: bool | None = None,
         ignored: Collection[str] = (),
     ) -> None:
         self._function = function
@@ -98,7 +98,7 @@ class Invocation:
         self,
         name: str,
         request: dict[str, object],
-        once: bool,
+        once: bool | None,
         run: Callable[[], Any],
         results: Results,
         objects: Objects | None,

@@ -26,7 +26,7 @@ def vectors_of(context: Context, texts: list[str]) -> list[str]:
         scaled = ((vector, 127 / max(map(abs, vector))) for vector in context.embed(given))
         return [b64encode(bytes(round(x * scale) % 256 for x in vector)).decode() for vector, scale in scaled]
 
-    return list(context.step("beliefs_embed", embed, texts))
+    return list(context.step("beliefs_embed", embed, texts, once=False))
 
 
 def verdicts(context: Context, pairs: list[tuple[str, str]]) -> list[Judgement]:
@@ -42,7 +42,7 @@ def verdicts(context: Context, pairs: list[tuple[str, str]]) -> list[Judgement]:
         else Judgement("reinforces", round(0.8 * scores["entailment"], 3), NLI)
         if scores["entailment"] >= _ENTAILS_AT
         else UNDECIDED
-        for scores in context.step("beliefs_nli", infer, pairs)
+        for scores in context.step("beliefs_nli", infer, pairs, once=False)
     ]
 
 

@@ -1,0 +1,97 @@
+"""Whether `exec` may start a command on a run. It refuses where it would repeat a job, or pass one over."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import InvalidError, quoted, shortened
+from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.steps.hints import command_line
+from activegraph_cli.steps.identity import Identity
+from activegraph_cli.steps.notes import attempts_in_lineage, changing_notes, notes_of
+from activegraph_cli.write import lifecycle
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
+
+_MAX_SHOWN_CHARS = 200
+
+
+def refusal_of_failed(session: Session, run: Run, key: str, status: str) -> InvalidError:
+    """The error for the key of a run that has ended without being done."""
+    log, head = session.log, session.log.events.head(run)
+    was_abandoned = lifecycle.reason_for_end(log, run) == lifecycle.ABANDONED
+    seq = head - (log.events.last(run, ("run.ended",)) == head)
+    return InvalidError(
+        f"the run {run.id} of the key {quoted(key)} {'was abandoned' if was_abandoned else f'has ended as {status}'}, "
+        "so nothing was run",
+        hint=f"`active-graph fork {run.id} {seq} --take-key` goes on from it, and another key starts afresh",
+    )
+
+
+def require_own_script(session: Session, run: Run, argv: list[str], masks: list[str]) -> None:
+    """Refuse a run that is done, unless it is this command that has done it."""
+    if not _is_among(session, run, argv, masks, _started(session, run)):
+        raise InvalidError(
+            f"run {run.id} is done, and not by this command, so nothing was run",
+            hint="a run is for one script: unset AG_RUN, or give `exec --key KEY`",
+        )
+
+
+def require_same_command(session: Session, run: Run, key: str, argv: list[str], masks: list[str]) -> None:
+    """Refuse to resume a key's run with a command that it has never been given."""
+    if (earlier := _started(session, run)) and not _is_among(session, run, argv, masks, earlier):
+        shown = shortened(shlex.join(earlier[-1]["argv"]), _MAX_SHOWN_CHARS)
+        raise InvalidError(
+            f"the unfinished run {run.id} of the key {quoted(key)} is for another command, `{shown}`",
+            hint=f"if this is the same job, `{command_line(session, 'exec', run, '--', *argv)}` resumes it\n"
+            "if not, give it a key of its own",
+        )
+
+
+def require_no_stopped_run(session: Session, argv: list[str], is_new: bool) -> None:
+    """Refuse to start a command afresh that has stopped in this folder. With `is_new`, set those runs aside instead."""
+    for run in _stopped_runs_of(session, argv):
+        if is_new:
+            with changing_notes(session, run) as notes:
+                notes.attempts[-1]["set_aside"] = True
+            continue
+        resume = command_line(session, "exec", run, "--", *argv)
+        raise InvalidError(
+            f"this command has stopped half way in this folder, as run {run.id}, and a new run would repeat its steps",
+            hint=f"to resume it, `{resume}`\nto start afresh, `{resume.replace(f'--run {run.id}', '--new', 1)}`",
+        )
+
+
+def _stopped_runs_of(session: Session, argv: list[str]) -> Iterator[Run]:
+    log, folder, noted = session.log, session.caller.absolute("."), _as_noted(session, argv)
+    for summary in list(log.runs.summaries("live", None, newest_first=True)):
+        run = log.runs.get(summary["run"], alone=True)
+        last = [{}, *notes_of(log, run).attempts][-1]
+        is_same = last.get("argv") == noted and last.get("folder") == folder
+        if is_same and _has_started(last) and not (last.get("set_aside") or log.is_leased(run, "exec")):
+            yield log.runs.get(run.id)
+
+
+def _started(session: Session, run: Run) -> list[dict[str, Any]]:
+    return list(filter(_has_started, attempts_in_lineage(session.log, run)))
+
+
+def _has_started(attempt: dict[str, Any]) -> bool:
+    """Whether its program was there to be started."""
+    return not ("error" in attempt and str(attempt.get("exit")) in ("126", "127"))
+
+
+def _is_among(session: Session, run: Run, argv: list[str], masks: list[str], attempts: list[dict[str, Any]]) -> bool:
+    notes = notes_of(session.log, run)
+    identity = Identity([*notes.masks, *masks], [*notes.folders, session.caller.absolute(".")])
+    wanted = identity.masked(_as_noted(session, argv))
+    return any(identity.masked(attempt["argv"]) == wanted for attempt in attempts)
+
+
+def _as_noted(session: Session, argv: list[str]) -> object:
+    return parse(session.settings.redacted(dumps(argv).encode(errors="backslashreplace").decode()))

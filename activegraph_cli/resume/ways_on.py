@@ -1,0 +1,125 @@
+"""The ways to get past a stop: as commands for an error's hint, or as a question in a terminal."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from typing import TYPE_CHECKING, NamedTuple
+
+from activegraph_cli.errors import InvalidError
+from activegraph_cli.steps.notes import changing_notes
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from activegraph_cli.errors import Error
+    from activegraph_cli.log.model import Run
+    from activegraph_cli.session import Session
+
+_MAX_ASIDE = 100
+
+
+class _Answer(NamedTuple):
+    """What a person may answer, and what is then done before the next attempt."""
+
+    letter: str
+    meaning: str
+    act: Callable[[], object]
+
+
+class WaysOn:
+    """The ways past one stop. `resuming` gives the command that resumes the run, with more options."""
+
+    def __init__(self, session: Session, run: Run, stop: Error, resuming: Callable[..., str]) -> None:
+        self._session = session
+        self._run = run
+        self._stop = stop
+        self._resuming = resuming
+        self._lines = (stop.hint or "").splitlines()
+        self._answers: list[_Answer] = []
+        facts = stop.facts
+        if "unsettled" in facts:
+            self._past_unsettled(int(facts["unsettled"]), facts["has_answer"], facts["insists"])
+        elif "masks" in facts:
+            self._past_change(facts["masks"], facts["is_by_chance"])
+        elif "file" in facts:
+            self._past_file(facts["file"])
+        elif facts.get("left") == "firings":
+            self._lines += [f"to run what failed again, `{resuming()}`"]
+            self._lines += [f"to end the run all the same, `{resuming('--no-strict')}`"]
+        elif facts.get("left") == "answers":
+            self._lenient("end the run all the same")
+        else:
+            self._lines += [f"then resume with `{resuming()}`"]
+
+    @property
+    def hint(self) -> str:
+        return "\n".join(self._lines)
+
+    def ask(self) -> bool:
+        """Ask a person who is at the terminal. Returns whether the script is to be resumed."""
+        if not self._answers:
+            return False
+        listed = "".join(f"\n  {answer.letter}  {answer.meaning}" for answer in self._answers)
+        letters = "/".join(answer.letter for answer in self._answers)
+        reply = self._session.caller.ask(f"{self._stop.message}.", f"{listed}\n  q  stop here\nWhich? [{letters}/Q] ")
+        for answer in self._answers:
+            if (reply or "").strip().lower() == answer.letter:
+                return answer.act() is not False
+        return False
+
+    def _past_unsettled(self, seq: int, has_answer: bool, insists: bool) -> None:
+        from activegraph_cli.resume.settle import settle, settle_like_parent
+
+        session, run = self._session, self._run
+
+        def took_effect() -> bool:
+            printed = session.caller.ask("", "What did it print or return? ")
+            return printed is not None and bool(settle(session, run, seq, printed))
+
+        if has_answer:
+            self._answers += [_Answer("p", "go on with that answer", lambda: settle_like_parent(session, run, seq))]
+        else:
+            self._answers += [_Answer("t", "it took effect, so go on without running it", took_effect)]
+        self._answers += [_Answer("r", "run it again", lambda: settle(session, run, seq, None))]
+        self._lines += [f"after either, resume with `{self._resuming()}`"]
+        if not insists:
+            self._lines += [f"or to let all such calls of this run be repeated, `{self._resuming('--no-once')}`"]
+
+    def _past_change(self, masks: list[str], is_by_chance: bool) -> None:
+        if is_by_chance:
+            told = "workers may have swapped their answers, or a race has another winner"
+            self._lines += [f"{told}; to try again, `{self._resuming()}`"]
+            self._answers += [_Answer("a", f"try again, since {told}", lambda: None)]
+        if masks:
+            options = [word for name in masks for word in ("--mask", name)]
+            self._lines += [f"if they are one step, `{self._resuming(*options)}`"]
+            self._answers += [_Answer("m", f"they are one step ({shlex.join(options)})", lambda: self._add(masks))]
+        self._lenient("make the call all the same" + (", which may repeat a worker's steps" if is_by_chance else ""))
+
+    def _past_file(self, path: str) -> None:
+        names = (f"{path}.mine{number or ''}" for number in range(_MAX_ASIDE))
+        if aside := next((name for name in names if not os.path.lexists(name)), None):
+            move = shlex.join(["mv", path, aside])
+            self._lines = [f"to have the recorded file put back, `{move} && {self._resuming()}`"]
+            self._answers += [_Answer("m", f"move it to {aside}, and go on", lambda: _move(path, aside))]
+        self._lenient("go on with the file as it is")
+
+    def _lenient(self, meaning: str) -> None:
+        self._lines += [f"to {meaning}, `{self._resuming('--no-strict')}`"]
+        self._answers += [_Answer("g", f"{meaning} (--no-strict)", self._turn_off_strict)]
+
+    def _turn_off_strict(self) -> None:
+        with changing_notes(self._session, self._run) as notes:
+            notes.choices["strict"] = False
+
+    def _add(self, masks: list[str]) -> None:
+        with changing_notes(self._session, self._run) as notes:
+            notes.masks = list(dict.fromkeys([*notes.masks, *masks]))
+
+
+def _move(path: str, aside: str) -> None:
+    try:
+        os.rename(path, aside)
+    except OSError as cause:
+        raise InvalidError(f"cannot move {path}: {cause.strerror}") from None
