@@ -107,6 +107,7 @@ class Model:
                 warn=session.warn,
                 show=self.show,
                 stderr=call.stderr,
+                gateway=settings.gateway,
             )
         except BilledError as error:
             return {"exit": error.status, "error": error.message}, self._figures(error.billed, run)

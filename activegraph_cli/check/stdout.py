@@ -23,7 +23,7 @@ _MAX_SHOWN_LINES = 20
 _MAX_SHOWN_CHARS = 1 << 16
 _RUN_ID = r"\br\d{10}-[0-9a-f]{4}\b"
 # What our own commands print and a check does not count: a receipt, whose event is compared, a run's id, and times.
-_OUR_OWN = [rf'\{{"run":"{_RUN_ID}","(?:seq|count|frame)":.*', _RUN_ID, r'"(?:ts|dur|lead)_ms":\d+']
+_OUR_OWN = [rf'\{{"run":"{_RUN_ID}","(?:seq|count|frame|rounds)":.*', _RUN_ID, r'"(?:ts|dur|lead)_ms":\d+']
 
 
 def expected_output(session: Session, name: str, may_be_missing: bool) -> str | None:

@@ -16,6 +16,7 @@ from activegraph_cli.errors import as_error
 from activegraph_cli.gateway.body import Beginnings
 from activegraph_cli.gateway.client import Client, Refusal
 from activegraph_cli.gateway.relay import Relay
+from activegraph_cli.llm.by_gateway import HEADER, way_of
 from activegraph_cli.llm.transport import connection_options
 from activegraph_cli.steps.sender import Sender
 
@@ -92,7 +93,9 @@ class App:
             raise Refusal(400, "the gateway's address is not as exec set it")
         client.sender = sender
         if client.headers.get("upgrade", "").lower() == "websocket":
-            refusal = Refusal(426, "a websocket cannot be recorded; have the agent use HTTP")
+            refusal = Refusal(
+                426, "a websocket cannot be recorded; have the agent use HTTP, or give `exec --no-gateway`"
+            )
             routes.warn(f"the gateway refused a request: {refusal}")
             raise refusal
         if not (upstream := routes.upstreams.get(route)):
@@ -102,6 +105,13 @@ class App:
             raise Refusal(400, "a path may not lead out of the provider's address")
         await client.read(max(routes.settings.max_value, routes.settings.max_payload))
         path = "".join(f"/{segment}" for segment in rest)
+        if way := client.headers.get(HEADER):
+            if (
+                routes.settings.offline
+                or not upstream.url
+                or way != way_of(upstream.url_for(path, ""), routes.environment)
+            ):
+                raise Refusal(421, "the gateway would not send this where `llm` would")
         return Relay(routes, upstream, path, client, self._beginnings, self._transport_to)
 
     def _transport_to(self, url: SplitResult) -> httpx2.AsyncHTTPTransport:

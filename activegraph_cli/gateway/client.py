@@ -8,12 +8,13 @@ from typing import Any
 
 from activegraph_cli.errors import BusyError, DivergedError, Error, HeldError, InvalidError, UnauthorizedError
 from activegraph_cli.jsontext import dumps
+from activegraph_cli.llm.by_gateway import HEADER
 from activegraph_cli.steps.sender import Sender
 
 Message = dict[str, Any]
-# They describe one connection, or a length and an encoding that the gateway changes.
+# They are for the gateway, or describe one connection, or a length and an encoding that the gateway changes.
 _NOT_FORWARDED = frozenset(
-    b"accept-encoding connection content-length expect host http2-settings keep-alive proxy-authenticate "
+    b"active-graph accept-encoding connection content-length expect host http2-settings keep-alive proxy-authenticate "
     b"proxy-authorization proxy-connection te trailer transfer-encoding upgrade".split()
 )
 _STATUS_OF = {InvalidError: 400, DivergedError: 400, UnauthorizedError: 403, HeldError: 403, BusyError: 503}
@@ -99,7 +100,7 @@ class Client:
         await self.write(content, is_last=True)
 
     async def refuse(self, refusal: Refusal) -> None:
-        headers = [(b"content-type", b"application/json")]
+        headers = [(b"content-type", b"application/json"), (HEADER.encode(), b"refusal")]
         headers += [] if refusal.may_pass else [(b"x-should-retry", b"false")]
         # A request that was refused unread may be large, and the server would read it all to keep the connection.
         headers += [] if self.content else [(b"connection", b"close")]

@@ -14,6 +14,7 @@ from activegraph_cli.gateway.request import HttpRequest
 from activegraph_cli.gateway.response import BY_PROVIDER, BY_SCRIPT, Recorded, Response
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.llm.api import tokens_in
+from activegraph_cli.llm.by_gateway import HEADER
 from activegraph_cli.llm.cost import figures_of, load_prices_meanwhile
 from activegraph_cli.llm.endpoint import address_of, basic_token
 from activegraph_cli.llm.stream import Stream, is_stream
@@ -68,7 +69,7 @@ class Relay:
         self._beginnings = beginnings
         self._transport_to = transport_to
         self._settings = routes.settings
-        self._shared = routes.session
+        self._shared = None if HEADER in client.headers else routes.session  # `llm` records its own call
         self._scope = within_call(routes.environment, client.sender.call)
         self._request = HttpRequest(
             client, rest, upstream.secrets | routes.settings.secrets | {routes.secret: "AG_GATEWAY"}
@@ -239,8 +240,8 @@ class Relay:
             await self._client.write(bytes(ready))
 
     def _outgoing(self, url: SplitResult, content: bytes) -> httpx2.Request:
-        client, query = self._client, "&".join(filter(None, (url.query, self._client.query)))
-        target = url._replace(netloc=address_of(url), path=self._upstream.path_to(self._rest), query=query, fragment="")
+        client = self._client
+        target = self._upstream.url_for(self._rest, client.query)._replace(netloc=address_of(url))
         basic = [(b"authorization", f"Basic {token}".encode())] if (token := basic_token(url)) else []
         headers = [*forwarded(client.raw_headers, *dict(basic)), *basic, (b"accept-encoding", b"gzip")]
         timeout = {"timeout": httpx2.Timeout(None, connect=CONNECT_S).as_dict()}

@@ -43,12 +43,13 @@ class Upstream(NamedTuple):
         """The credentials in its address."""
         return dict.fromkeys(secrets_in(self.url), self.variable) if self.url else {}
 
-    def path_to(self, rest: str) -> str:
-        """The provider's path for what follows the route."""
+    def url_for(self, rest: str, query: str) -> SplitResult:
+        """The provider's URL for the path that follows the route."""
         assert self.url
         base = self.url.path.rstrip("/")
         is_repeated = (self.suffix or base.endswith(_VERSION)) and f"{rest}/".startswith(f"{_VERSION}/")
-        return base + (rest.removeprefix(_VERSION) if is_repeated else rest)
+        path = base + (rest.removeprefix(_VERSION) if is_repeated else rest)
+        return self.url._replace(path=path, query="&".join(filter(None, (self.url.query, query))), fragment="")
 
 
 def is_variable(name: str) -> bool:
@@ -96,7 +97,15 @@ def placeholder_keys(keys: Iterable[str], environment: Mapping[str, str]) -> dic
 def upstreams_in(environment: Mapping[str, str], variables: Iterable[str]) -> list[Upstream]:
     """Where each variable points, in an environment that no gateway has changed."""
     standard = _standard()
-    return [_upstream(environment, name, standard.get(name)) for name in dict.fromkeys([*standard, *variables])]
+    found = []
+    for name in dict.fromkeys([*standard, *variables]):
+        try:
+            found.append(_upstream(environment, name, standard.get(name)))
+        except InvalidError:
+            # It stays as it is, and so fails only a script that uses it, as it would without us.
+            if name not in standard:
+                raise
+    return found
 
 
 def _standard() -> dict[str, Provider]:

@@ -42,6 +42,7 @@ def ask(
     warn: Callable[[str], None],
     show: Callable[[str], None] | None = None,
     stderr: StderrTail | None = None,
+    gateway: str = "",
 ) -> ModelAnswer:
     """Ask a provider, or the command `via`, which outranks it and is not retried.
 
@@ -55,7 +56,7 @@ def ask(
     api = choose_api(question.model, environment, provider)
     from activegraph_cli.llm.retries import RetryingClient  # a command needs no HTTP
 
-    client = RetryingClient(api, api.endpoint_in(environment), deadline, max_retries, max_bytes, warn, show)
+    client = RetryingClient(api, api.endpoint_in(environment), deadline, max_retries, max_bytes, warn, show, gateway)
     return _answer_in(client.ask(question), question, client)
 
 

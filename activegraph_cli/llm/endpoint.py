@@ -12,6 +12,8 @@ from activegraph_cli import jsontext
 from activegraph_cli.errors import InvalidError, shortened
 
 _SHOWN_CHARS = 300
+# How the reason for a `ConnectionFault` begins if no retry can help.
+DISTRUST = "its certificate is not trusted"
 # A shorter secret, such as a local server's placeholder key, also occurs inside ordinary words.
 _DISTINCT_SECRET_CHARS = 8
 
@@ -27,6 +29,21 @@ class Provider(NamedTuple):
     default_path: str = ""
     # How the names of models begin that no other provider has.
     own_models: tuple[str, ...] = ()
+
+
+class Head(NamedTuple):
+    """The start of a response. The names of its headers are in lower case."""
+
+    status: int
+    headers: Mapping[str, str]
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+
+class ConnectionFault(Exception):
+    """Why a provider was not reached, or its reply is not whole."""
 
 
 def first_set(environment: Mapping[str, str], *variables: str) -> str | None:
@@ -70,6 +87,8 @@ class Endpoint:
 
     def __init__(self, environment: Mapping[str, str], provider: Provider, path: str) -> None:
         self.environment = environment
+        self.provider = provider
+        self.path = path
         variable = first_set(environment, *provider.url_variables)
         base = split_url(environment[variable] if variable else provider.default_url, variable or "", ("http", "https"))
         self.url = base._replace(path=base.path.rstrip("/") + path, fragment="")

@@ -5,21 +5,19 @@ from __future__ import annotations
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from email.utils import mktime_tz, parsedate_tz
 
-import httpx2
-
 from activegraph_cli.errors import BusyError, Error, InvalidError, UnauthorizedError
 from activegraph_cli.jsontext import dumps
+from activegraph_cli.llm import by_gateway
 from activegraph_cli.llm.api import AskableApi
 from activegraph_cli.llm.deadline import Deadline
-from activegraph_cli.llm.endpoint import Endpoint
+from activegraph_cli.llm.endpoint import DISTRUST, ConnectionFault, Endpoint, Head
 from activegraph_cli.llm.question import Question
 from activegraph_cli.llm.reply import complaint_in
 from activegraph_cli.llm.stream import Stream, is_stream
-from activegraph_cli.llm.transport import distrust_in, post, reason_of
 
 _FIRST_BACKOFF_S = 0.5
 _MOST_DOUBLINGS = 4
@@ -30,15 +28,11 @@ class _RejectedError(InvalidError):
     """The server found fault with the request."""
 
 
-class _BrokeOff(Exception):
-    """A stream that ended before its answer did."""
-
-
 class RetryingClient:
     """Sends requests to one endpoint, and retries them.
 
     All its requests share one deadline and one count of retries. If there is a `show`, it asks for streams, and that is
-    given the answer's text as it arrives.
+    given the answer's text as it arrives. `gateway` is the address of the script's, if there is one.
     """
 
     def __init__(
@@ -50,7 +44,9 @@ class RetryingClient:
         max_bytes: int,
         warn: Callable[[str], None],
         show: Callable[[str], None] | None,
+        gateway: str,
     ) -> None:
+        self._gateway = gateway
         self.api = api
         self.endpoint = endpoint
         self.attempts = 0
@@ -77,10 +73,9 @@ class RetryingClient:
             self.attempts += 1
             try:
                 response, content = self._exchange(request)
-            except (httpx2.RequestError, _BrokeOff) as fault:
-                reason = str(fault) if isinstance(fault, _BrokeOff) else reason_of(fault)
-                trouble = f"{self.endpoint.name}: {self.endpoint.shown(reason)}"
-                if distrust_in(fault):
+            except ConnectionFault as fault:
+                trouble = f"{self.endpoint.name}: {self.endpoint.shown(str(fault))}"
+                if str(fault).startswith(DISTRUST):
                     raise Error(trouble, hint="SSL_CERT_FILE names the certificates to trust") from None
                 if self._has_shown_text:  # another try would print another answer after it
                     raise BusyError(trouble) from None
@@ -91,8 +86,8 @@ class RetryingClient:
                     raise Error(f"{self.endpoint.name}: the reply is longer than {self._max_bytes} bytes")
                 return content
             complaint = self.endpoint.shown(complaint_in(content or b""))
-            trouble = f"{self.endpoint.name}: HTTP {response.status_code}" + (f": {complaint}" if complaint else "")
-            if response.status_code not in (408, 409, 429) and response.status_code < 500:
+            trouble = f"{self.endpoint.name}: HTTP {response.status}" + (f": {complaint}" if complaint else "")
+            if response.status not in (408, 409, 429) and response.status < 500:
                 raise self._refusal(response, trouble)
             if b'"insufficient_quota"' in (content or b""):
                 raise UnauthorizedError(trouble, hint="the account has no credit left, so it was not tried again")
@@ -100,11 +95,22 @@ class RetryingClient:
                 raise BusyError(f"{trouble} (the server says not to retry)")
             self._wait_to_retry(trouble, _asked_wait_s(response.headers))
 
-    def _exchange(self, request: str) -> tuple[httpx2.Response, bytes | None]:
+    def _post(self, content: bytes) -> Generator[Head | bytes]:
+        if self._gateway:
+            try:
+                yield from by_gateway.post(self._gateway, self.endpoint, content, self._deadline)
+                return
+            except by_gateway.NotForwarded:
+                self._gateway = ""
+        from activegraph_cli.llm.transport import post  # which loads httpx2
+
+        yield from post(self.endpoint, content, self._deadline)
+
+    def _exchange(self, request: str) -> tuple[Head, bytes | None]:
         """The response, and its content unless that passes the limit."""
-        with closing(post(self.endpoint, request.encode(errors="backslashreplace"), self._deadline)) as arriving:
+        with closing(self._post(request.encode(errors="backslashreplace"))) as arriving:
             response, content, size = next(arriving), bytearray(), 0
-            assert isinstance(response, httpx2.Response)
+            assert isinstance(response, Head)
             stream = Stream() if response.is_success and is_stream(response.headers.get("content-type")) else None
             for chunk in arriving:
                 assert isinstance(chunk, bytes)
@@ -118,20 +124,20 @@ class RetryingClient:
                 if stream and stream.has_ended:
                     break
         if stream and not (stream.is_complete or stream.error):
-            raise _BrokeOff("the stream broke off")
+            raise ConnectionFault("the stream broke off")
         return response, stream.as_one_reply() if stream else bytes(content)
 
-    def _refusal(self, response: httpx2.Response, trouble: str) -> Error:
-        if response.status_code in (401, 403):
+    def _refusal(self, response: Head, trouble: str) -> Error:
+        if response.status in (401, 403):
             variable = self.endpoint.key_variable
             return UnauthorizedError(trouble, hint=f"check {variable}" if variable else "no API key is set")
-        if response.status_code >= 400:
+        if response.status >= 400:
             return _RejectedError(
-                trouble, hint="check the model's name and the base URL" if response.status_code == 404 else None
+                trouble, hint="check the model's name and the base URL" if response.status == 404 else None
             )
         # Its userinfo and query may hold secrets that we do not know of.
         location = response.headers.get("location", "").partition("?")[0].rpartition("@")[2]
-        message = f"{self.endpoint.name}: HTTP {response.status_code}: redirects are not followed"
+        message = f"{self.endpoint.name}: HTTP {response.status}: redirects are not followed"
         return Error(message, hint=f"the server points to {self.endpoint.shown(location)}" if location else None)
 
     def _wait_to_retry(self, trouble: str, asked_s: float | None) -> None:
@@ -147,7 +153,7 @@ class RetryingClient:
         time.sleep(wait_s)
 
 
-def _asked_wait_s(headers: httpx2.Headers) -> float | None:
+def _asked_wait_s(headers: Mapping[str, str]) -> float | None:
     for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
         try:
             wait_s = float(headers.get(name, "")) * unit_s

@@ -14,7 +14,7 @@ import httpx2
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.llm.deadline import Deadline
-from activegraph_cli.llm.endpoint import Endpoint, address_of, first_set, split_url
+from activegraph_cli.llm.endpoint import DISTRUST, ConnectionFault, Endpoint, Head, address_of, first_set, split_url
 
 # A host that drops packets must not use up the time that a retry could have.
 CONNECT_S = 10.0
@@ -47,7 +47,7 @@ def _trust(url: SplitResult, environment: Mapping[str, str]) -> ssl.SSLContext |
         raise InvalidError(f"cannot load the certificates in SSL_CERT_FILE: {fault.strerror}") from None
 
 
-def distrust_in(fault: BaseException | None) -> str | None:
+def _distrust_in(fault: BaseException | None) -> str | None:
     """Why a server's certificate was not trusted, if that is the cause of a fault."""
     while fault and not isinstance(fault, ssl.SSLCertVerificationError):
         fault = fault.__cause__ or fault.__context__
@@ -55,33 +55,35 @@ def distrust_in(fault: BaseException | None) -> str | None:
 
 
 def reason_of(fault: httpx2.RequestError) -> str:
-    if reason := distrust_in(fault):
-        return f"its certificate is not trusted: {reason}"
+    if reason := _distrust_in(fault):
+        return f"{DISTRUST}: {reason}"
     kind = "the reply broke off" if isinstance(fault, httpx2.RemoteProtocolError) else "connection failed"
     return f"{kind}: {str(fault) or type(fault).__name__}"
 
 
-def post(endpoint: Endpoint, content: bytes, deadline: Deadline) -> Generator[httpx2.Response | bytes]:
-    """Send one request. Yields the response, and then its content as that arrives.
+def post(endpoint: Endpoint, content: bytes, deadline: Deadline) -> Generator[Head | bytes]:
+    """Send one request. Yields the head of the response, and then its content as that arrives.
 
     A socket's timeout bounds neither a name's look-up nor a server that dribbles, so a thread does the work.
     """
     timeout = httpx2.Timeout(deadline.left_s() + 1, connect=min(CONNECT_S, deadline.left_s() + 1))
     client = httpx2.Client(timeout=timeout, **connection_options(endpoint.url, endpoint.environment))
     url = endpoint.url._replace(netloc=address_of(endpoint.url)).geturl()
-    arrived: queue.SimpleQueue[httpx2.Response | bytes | Exception | None] = queue.SimpleQueue()
+    arrived: queue.SimpleQueue[Head | bytes | Exception | None] = queue.SimpleQueue()
     room, is_abandoned = threading.Semaphore(_CHUNKS_AHEAD), threading.Event()
 
     def exchange() -> None:
         try:
             with client, client.stream("POST", url, content=content, headers=endpoint.headers) as response:
-                arrived.put(response)
+                arrived.put(Head(response.status_code, response.headers))
                 for chunk in response.iter_bytes():
                     room.acquire()
                     if is_abandoned.is_set():  # closing the connection tells the server to stop working
                         return
                     arrived.put(chunk)
             arrived.put(None)
+        except httpx2.RequestError as fault:
+            arrived.put(ConnectionFault(reason_of(fault)))
         except Exception as fault:
             arrived.put(fault)
 

@@ -1,0 +1,70 @@
+"""A request of `llm` by way of its script's gateway, which has its connections open, and is outside a confinement.
+
+The gateway only forwards it, since `llm` records the call itself. It does so only if the request would go the same way
+from there: to the same URL, by the same proxy, and with the same certificates.
+"""
+
+from __future__ import annotations
+
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, urlsplit
+
+from activegraph_cli.hashing import sha3
+from activegraph_cli.llm.endpoint import ConnectionFault, Head
+from activegraph_cli.llm.reply import complaint_in
+
+if TYPE_CHECKING:
+    from collections.abc import Generator, Mapping
+
+    from activegraph_cli.llm.deadline import Deadline
+    from activegraph_cli.llm.endpoint import Endpoint
+
+# On a request, its `way_of`. On a response, that it is the gateway's own.
+HEADER = "active-graph"
+_CHUNK_BYTES = 1 << 16
+_PROXIES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
+
+
+class NotForwarded(Exception):
+    """The gateway is gone, or would go another way. Nothing has been sent to the provider."""
+
+
+def way_of(url: SplitResult, environment: Mapping[str, str]) -> str:
+    """A digest of all that decides how a URL is reached."""
+    parts = [url.geturl(), *(environment.get(name, "") for name in (*_PROXIES, "SSL_CERT_FILE", "SSL_CERT_DIR"))]
+    # A script has the gateway's own host added to those that need no proxy.
+    exempt = set((environment.get("no_proxy") or environment.get("NO_PROXY", "")).split(",")) - {"", "127.0.0.1"}
+    return sha3("\0".join([*parts, *sorted(exempt)]).encode(errors="backslashreplace")).hex()
+
+
+def post(gateway: str, endpoint: Endpoint, content: bytes, deadline: Deadline) -> Generator[Head | bytes]:
+    """As `transport.post`. `gateway` is its address."""
+    address = urlsplit(gateway)
+    with closing(HTTPConnection(address.netloc, timeout=deadline.left_s() or 0.001)) as connection:
+        try:
+            connection.connect()
+        except OSError:
+            raise NotForwarded from None
+        stream = connection.sock
+        headers = endpoint.headers | {HEADER: way_of(endpoint.url, endpoint.environment)}
+        try:
+            connection.request("POST", f"{address.path}/{endpoint.provider.name}{endpoint.path}", content, headers)
+            response = connection.getresponse()
+            if response.headers[HEADER] and response.status == 502:
+                raise ConnectionFault(complaint_in(response.read()).partition(": ")[2].partition(": ")[2])
+            if response.headers[HEADER]:
+                raise NotForwarded
+            yield Head(response.status, {name.lower(): value for name, value in response.getheaders()})
+            while not response.isclosed():
+                stream.settimeout(deadline.left_s() or 0.001)
+                if not (chunk := response.read1(_CHUNK_BYTES)):
+                    break
+                yield chunk
+                if not deadline.left_s():
+                    raise TimeoutError
+        except TimeoutError:
+            raise deadline.missed(endpoint.name) from None
+        except (OSError, HTTPException):
+            raise ConnectionFault("the reply broke off") from None
