@@ -90,7 +90,7 @@ def test_a_failure_is_passed_on_and_recorded(ag, run, words, status):
 def test_output_over_the_limit_reaches_the_caller_and_is_not_recorded(ag, run):
     small = {"AG_MAX_PAYLOAD": "1000", "AG_MAX_VALUE": "5000"}
     for _ in range(2):
-        status, out, err = call(ag, "--", "head", "-c", "200000", "/dev/zero", env=small)
+        status, out, err = call(ag, "--no-once", "--", "head", "-c", "200000", "/dev/zero", env=small)
         assert (status, len(out)) == (2, 200_000)
         assert "not recorded" in err
         assert "raise AG_MAX_VALUE" in err

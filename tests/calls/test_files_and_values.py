@@ -117,8 +117,9 @@ def test_so_is_one_in_a_firing_and_one_of_a_model(ag, run):
     ag("check", "run.jsonl")
 
 
-def test_a_plain_run_is_still_version_1(ag):
-    assert json.loads(recorded(ag, "ask a")[0]) == {
+def test_a_plain_run_is_still_version_1(ag, run):
+    ag("call", "--name", "a", "--", "true")
+    assert ag("export").lines[0] == {
         "format": "active-graph recording",
         "version": 1,
         "goal": "",

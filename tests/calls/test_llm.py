@@ -77,9 +77,65 @@ def test_structured_output_is_checked_and_one_that_does_not_fit_keeps_its_cost(a
 def test_a_cut_off_answer_is_flagged_also_when_it_is_served(ag, run, server):
     server.queue(Reply("Once upon", is_cut_off=True))
     for _ in range(2):
-        done = llm(ag, "--json", "a story")
+        done = llm(ag, "--json", "--max-tokens", 2, "a story")
         assert (done.json["text"], done.json["truncated"]) == ("Once upon", True)
         assert "--max-tokens" in done.warnings[0]
+
+
+def test_an_answer_that_another_limit_cut_off_is_a_failure_with_its_cost(ag, run, server):
+    server.queue(Reply("def ma", is_cut_off=True))
+    failed = llm(ag, "the whole file", status=1)
+    assert (failed.out, "cut off" in failed.message) == ("", True)
+    assert ag.events()[-1]["ctx"]["usage"]["total_tokens"] == 18
+    assert llm(ag, "the whole file").out == "echo: the whole file\n"
+
+
+LLM = "active-graph llm --model m --via cat"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"echo the diff | {LLM} Review",
+        f"(sleep 0.5; echo the diff) | {LLM} Review",
+        f"echo the diff >f; {LLM} Review <f; true",
+        f"{LLM} Review <<<'the diff'; true",
+        f"{LLM} Review < <(sleep 0.3; echo the diff); true",
+        f"echo the diff | timeout 30 {LLM} Review",
+        f"echo the diff | active-graph exec -- {LLM} Review",
+        f"printf 'Review\\n\\nthe diff' | {LLM}",
+    ],
+)
+def test_text_that_is_piped_to_llm_alone_reaches_the_model(ag, run, line):
+    done = ag.shell(line)
+    assert (done.out, done.err) == ("Review\n\nthe diff\n", "")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"seq 3 | while read n; do {LLM} $n; done",
+        f"seq 3 >f; while read n; do echo $({LLM} $n); done <f",
+        f"seq 3 | while read n; do timeout 30 {LLM} $n | cat; done",
+        f"seq 3 | active-graph exec -- sh -c 'while read n; do {LLM} $n; done'",
+        f"seq 3 | xargs -n1 {LLM}",
+    ],
+)
+def test_a_loop_round_llm_keeps_its_input(ag, run, line):
+    done = ag.shell(line)
+    assert (done.out, done.err) == ("1\n2\n3\n", "")
+
+
+def test_llm_does_not_wait_for_a_pipe_that_its_parent_never_closes(ag, run):
+    process = ag.spawn(*LLM.split()[1:], "hi")
+    assert (process.wait(30), process.stdout.read()) == (0, b"hi\n")
+
+
+def test_what_a_body_is_fed_is_no_part_of_its_prompt(ag, run):
+    ag("behavior-add", "--name", "b", "--on", "x.go", "--", "bash", "-c", f"exec {LLM} hi >&2")
+    ag.emit("x.go")
+    ag("react", "--strict")
+    assert ag.events("--type", "llm.requested")[0]["payload"]["prompt"] == "hi"
 
 
 @pytest.mark.parametrize("words", [[" "], ["--schema", "bad.json", "hi"], ["--schema", "none.json", "hi"]])

@@ -28,7 +28,7 @@ def test_a_resume_serves_calls_in_order_repeats_no_emit_and_runs_what_failed(ag)
     assert ran(ag) == ["poll", "poll", "flaky", "flaky"]
     assert list(ag.objects().values()) == ["same", "same", "end"]
     assert only_run(ag)["status"] == "done"
-    assert ag("exec", "--key", "nightly", *agent).out == ""
+    assert ag("exec", "--key", "nightly", *agent).out == second.out
     assert not list(ag.store.glob("*.tmp*"))
 
 
@@ -37,7 +37,7 @@ def test_a_fork_resumes_from_its_cut(ag):
     echo '{"type":"x.b","payload":{}}' | active-graph emit-batch; ask b; note two""")
     ag("exec", *agent)
     fork = ag.fork(run := only_run(ag)["run"], 6)
-    ag("exec", "--run", fork, *agent)
+    ag("exec", "--run", fork, "--no-once", *agent)
     assert ran(ag) == ["a", "b", "b"]
     assert [item["type"] for item in ag.events("--run", fork)] == [item["type"] for item in ag.events("--run", run)]
 
@@ -76,7 +76,7 @@ def test_calls_and_emits_under_xargs_survive_a_kill(ag):
     only_run(ag)
     answered = len(ag.events("--type", "tool.responded"))
     before = len(ran(ag))
-    ag("exec", "--key", "k", *agent)
+    ag("exec", "--key", "k", "--no-once", *agent)
     assert len(ran(ag)) - before == 24 - answered
     notes = list(ag.objects().values())
     assert (len(notes), notes.count("same")) == (48, 24)

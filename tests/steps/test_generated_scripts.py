@@ -65,7 +65,7 @@ def harmful(lines, n):
 
 
 def harmless(lines):
-    yield "talkative", [f"echo step; sleep 0.05; {line}" for line in lines]
+    yield "talkative", [f"echo step >&2; sleep 0.05; {line}" for line in lines]
     yield "in functions", [f"f{n}() {{ {line}; }}; f{n}" for n, line in enumerate(lines)]
     turned = [" & ".join([*parts[-2::-1], parts[-1]]) for parts in (line.split(" & ") for line in lines)]
     yield "started the other way round", [line.replace("1 2 3", "3 2 1") for line in turned]

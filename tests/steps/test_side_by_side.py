@@ -27,7 +27,7 @@ def work(customer):
     return code
 """
 RACE = """
-@step
+@step(once=False)
 async def offer(shop: str, seconds: float) -> str:
     await asyncio.sleep(seconds)
     return shop
@@ -207,7 +207,7 @@ for n, future in enumerate(futures):
 
 def test_a_worker_that_takes_over_anothers_killed_try_keeps_that_answer_in_a_check(ag):
     taking_over = """
-@step
+@step(once=False)
 def slow_code() -> str:
     if "DIE" in os.environ: os.kill(os.getpid(), 9)
     time.sleep(0.4)

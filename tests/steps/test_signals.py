@@ -164,15 +164,17 @@ def summary() -> str:
     try: {asking}
     except Exception: return "none"
     return "whole"
-print(summary())"""
+open("summary", "w").write(told := summary())
+print(told)"""
     model.default = lambda request: "an answer"
-    command = ["exec", "--gateway", "--key", "k", "--", *agent_of(ag, START + making_do)]
+    command = ["exec", "--no-once", "--key", "k", "--", *agent_of(ag, START + making_do)]
     process = ag.spawn(*command)
     until((ag.cwd / "pid").exists)
     process.kill()
     process.wait()
     (ag.cwd / "go").touch()
-    assert process.communicate()[0] == b"none\n"
+    process.communicate()
+    assert (ag.cwd / "summary").read_text() == "none"
     assert ag(*command).out == "whole\n"
 
 

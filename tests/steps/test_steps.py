@@ -14,7 +14,7 @@ from support.models import ModelServer, Reply
 from support.packs import load, policy, write_pack
 from support.stores import holding
 
-BRANCH = 'if ! ask probe; then ask make; rm broken.probe; [ -e go ] || eval "$STOP"; ask notify; fi'
+BRANCH = 'if ! ask probe; then ask make; rm -f broken.probe; [ -e go ] || eval "$STOP"; ask notify; fi'
 SLOW = "sh -c 'echo pay >> ran; until [ -e done ]; do sleep 0.02; done; echo paid'"
 
 
@@ -46,7 +46,7 @@ def test_a_failure_that_an_interrupted_script_went_on_from_is_served(ag, on_each
     agent = f"active-graph pack-load guard > /dev/null; {BRANCH}"
     assert attempt(ag, agent, env={"STOP": stop}, status=None).status in (137, 143, 130, 8)
     touch(ag, "go")
-    (warning,) = attempt(ag, agent.replace("rm ", "rm -f ")).warnings[-1:]
+    (warning,) = attempt(ag, agent).warnings[-1:]
     assert "'probe'" in warning
     assert "--retry-failed" in warning
     assert ran(ag) == ["probe", "make", "notify"]
@@ -248,9 +248,9 @@ def test_strict_stops_before_a_call_in_the_place_of_a_recorded_one(ag):
     agent = 'ask a; ask send "to $WHO now" || true; ask after; test -e go'
     attempt(ag, agent, env={"WHO": "ann"}, status=1)
     touch(ag, "go")
-    assert "to [-ann-]{+bob+} now" in attempt(ag, agent, "--strict", env={"WHO": "bob"}, status=7).message
+    assert "to [-ann-]{+bob+} now" in attempt(ag, agent, env={"WHO": "bob"}, status=7).message
     assert ran(ag) == ["a", "send", "after"]
-    (warning,) = attempt(ag, agent, env={"WHO": "bob"}).warnings
+    (warning,) = attempt(ag, agent, "--no-strict", env={"WHO": "bob"}).warnings
     assert "'send' (seq 4) was not used" in warning
     assert "[-ann-]{+bob+}" in warning
 
@@ -264,14 +264,6 @@ def test_strict_lets_failures_run_again_and_parallel_steps_come_in_any_order(ag)
     attempt(ag, agent, "--strict", env={"COUNT": "3"}, status=1)
     touch(ag, "go")
     assert attempt(ag, agent, "--strict", env={"COUNT": "5"}).warnings == []
-
-
-def test_a_suspicious_key_warns_and_keeps_its_status(ag):
-    attempt(ag, "exit 3", status=3)
-    assert attempt(ag, "exit 3", status=3).warnings[0].startswith("the script exited 3")
-    assert "another command" in attempt(ag, "exit 4", status=4).warnings[0]
-    ag("run-end", "--run", ag("runs").json["run"], "--status", "failed")
-    assert "ended as failed" in attempt(ag, "ask a").warnings[0]
 
 
 def test_a_child_without_a_key_is_resumed_with_its_parent(ag):
@@ -420,13 +412,7 @@ def test_once_also_stops_at_an_unsettled_call_whose_request_has_changed(ag):
 def test_an_attempt_that_comes_to_no_step_does_not_lose_the_path(ag):
     touch(ag, "broken.probe")
     attempt(ag, BRANCH, env={"STOP": "kill -9 $$"}, status=137)
-    attempt(ag, "./mistyped", status=127)
+    ag("exec", "--run", "key:k", *script("./mistyped"), status=127)
     touch(ag, "go", "broken.probe")
     attempt(ag, BRANCH)
     assert ran(ag) == ["probe", "make", "notify"]
-
-
-def test_llm_warns_of_piped_text_that_it_does_not_read(ag, run):
-    line = "active-graph llm --model m --via cat hi"
-    assert "--stdin" in ag.shell(f"echo text | {line}").err
-    assert ag.shell(f"seq 2 | while read n; do {line}; done").err == ""

@@ -269,7 +269,7 @@ def test_a_function_in_another_folder_is_another_step(ag):
         """,
     )
     ag("exec", "--key", "k", "--", *agent, "a", "b", status=1)
-    assert ag("exec", "--key", "k", "--", *agent, "b", "c", status=1).out == "b\nc\n"
+    assert ag("exec", "--key", "k", "--no-strict", "--", *agent, "b", "c", status=1).out == "b\nc\n"
 
 
 def test_the_shell_library_serves_no_call_for_another_variable_or_folder(ag):

@@ -63,7 +63,7 @@ with {pool} as pool:
     list(pool.map(work, "abcdefghijkl"))"""
     agent = agent_of(ag, START + work)
     assert interrupted(ag, agent, signal.SIGINT, "group") != 0
-    ag("exec", "--key", "k", "--", *agent)
+    ag("exec", "--key", "k", "--no-once", "--", *agent)
     assert set(effects(ag)) == set("abcdefghijkl")
     # Only a step that the signal cut off may run twice, and that is one for each worker at most.
     assert len(effects(ag)) <= 12 + 3
@@ -169,6 +169,8 @@ def test_a_job_that_is_past_its_steps_takes_no_answer_of_one_that_waits_for_a_pl
         sys.exit(sys.argv[1] == "3")
         """,
     )
-    sent = ag("exec", "--key", "k", "--", *agent, "3", status=1).out + ag("exec", "--key", "k", "--", *agent, "1").out
+    sent = (
+        ag("exec", "--key", "k", "--", *agent, "3", status=1).out + ag("exec", "--run", "last", "--", *agent, "1").out
+    )
     codes = dict(map(str.split, sent.splitlines()))
     assert (sorted(codes), len(set(codes.values())), len(sent.splitlines())) == (list("abc"), 3, 3)

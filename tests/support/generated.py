@@ -1,6 +1,7 @@
 """Generated scripts, whose statements cover the ways in which a script can depend on its steps."""
 
 import os
+import re
 import signal
 import subprocess
 from collections import Counter
@@ -20,7 +21,7 @@ tick() {
 }
 call() { active-graph call --name "$@" > /dev/null; local status=$?; tick; return $status; }
 act() { call "$1" -- bash -c 'tick; sleep $1; echo "$0 $AG_STEP" >> effects; touch "did.$0"; tick' "$1" "${2-0}"; }
-probe() { call "probe" -- test -e "did.$1"; }
+probe() { call "probe" --no-once -- test -e "did.$1"; }
 poll() { call "$1" -- sh -c 'echo >> "polls.$0"; test $(wc -l < "polls.$0") -ge 3' "$1"; }
 note() {
   active-graph emit --type object.created --payload "{\"kind\":\"${2-note}\",\"data\":\"$1\"}" > /dev/null; tick
@@ -51,6 +52,8 @@ _BODY = """set -e; id=$(jq -r .key | tr -dc 0-9a-z)
 if ! probe "$0$id"; then act "$0$id"; %s note "done $0"; fi"""
 _GUARDED = """call guarded -- bash -c 'echo "body$0 $AG_STEP" >> effects; tick' "$id";"""
 
+_UNSETTLED = re.compile(r"--run (\S+) (\d+) --retry")
+
 kinds = st.lists(st.sampled_from(list(STATEMENTS)), min_size=2, max_size=4)
 
 
@@ -75,8 +78,8 @@ class Agent:
         (self.ag.cwd / "agent.sh").write_text(LIBRARY + "\n".join(lines) + "\n")
 
     def finish(self, kills=()):
-        """Run it until it ends, approving whatever waits. Returns how often it was killed."""
-        ag, killed = self.ag, 0
+        """Run it until it ends, approving what waits and retrying what was cut off. Returns how often it was killed."""
+        ag, killed, settled = self.ag, 0, set()
         for tick in kills:
             (ag.cwd / f"kill.{tick}").touch()
         for _ in range(20):
@@ -89,6 +92,9 @@ class Agent:
             killed += status < 0
             for patch in ag("pending", "--run", self.run).lines if status == 8 else ():
                 ag("approve", "--run", self.run, patch["patch"], "--by", "reviewer")
+            for run, seq in set(_UNSETTLED.findall((ag.cwd / "errors").read_text())) - settled:
+                ag("settle", "--run", run, seq, "--retry")
+                settled.add((run, seq))
         assert not status
         for left in ag.cwd.glob("kill.*"):
             os.unlink(left)
