@@ -38,7 +38,7 @@ STEPS = 3
 AGENT = """
 set -e
 for n in 1 2 3; do
-  active-graph call --name work -- sh -c 'echo "made $0" >>"$EFFECTS"' "$JOB-tool-$n"
+  active-graph call --name work --no-once -- sh -c 'echo "made $0" >>"$EFFECTS"' "$JOB-tool-$n"
   echo "answered $JOB-tool-$n" >>"$EFFECTS"
   curl -sSf --noproxy '*' -o /dev/null "$OPENAI_BASE_URL/chat/completions" -H 'content-type: application/json' \\
     -d '{"model":"m","messages":[{"role":"user","content":"'"$JOB-model-$n"'"}]}'
@@ -104,7 +104,7 @@ class Soak:
         """Runs the first job that is not done, which after a kill is a resume."""
         job = self.next_job("shell")
         self.environment |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{self.model.server_port}/v1", "no_proxy": "*"}
-        self.call("exec", "--gateway", "--key", job, "--", "sh", "-c", AGENT)
+        self.call("exec", "--key", job, "--", "sh", "-c", AGENT)
 
     def act_with_workers(self, rng):
         # Its script prints a traceback at each interruption, and so do the orphans whose steps are refused.

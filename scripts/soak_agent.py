@@ -22,32 +22,32 @@ def note(what, who, *more):
         effects.write(" ".join([what, f"{os.environ['JOB']}-{who}", *more]) + "\n")
 
 
-@step
+@step(once=False)
 def new_code() -> str:
     time.sleep(0.01)
     return os.urandom(6).hex()
 
 
-@step(once=True)
+@step
 def send(who: str, code: str) -> None:
     time.sleep(0.01)
     note("sent", who, code, step_id())
     time.sleep(0.01)
 
 
-@step
+@step(once=False)
 def quote(shop: str) -> str:
     time.sleep(0.1 if shop == "slow" else 0.01)
     return shop
 
 
-@step
+@step(once=False)
 async def new_code_in_task() -> str:
     await asyncio.sleep(0.01)
     return os.urandom(6).hex()
 
 
-@step(once=True)
+@step
 async def send_in_task(who: str, code: str) -> None:
     await asyncio.sleep(0.01)
     note("sent", who, code, step_id())

@@ -47,7 +47,7 @@ def gateway(bench: Bench) -> None:
     def through(size: tuple[int, ...], is_new: bool) -> Cost:
         if is_new:
             stores.append(Store(bench.folder / "store"))
-        return _under_exec(stores[-1], "--gateway", "--", *_AGENTS, "turns", *size)[0]
+        return _under_exec(stores[-1], "--", *_AGENTS, "turns", *size)[0]
 
     def added(*size: int) -> list[Cost]:
         """What it adds to a turn that is made, the whole time of one that is served, and that of an emit."""
@@ -78,10 +78,10 @@ def _gateway_start(bench: Bench) -> None:
     bare, plain, ours = in_turns(
         SHORT_TURNS,
         partial(timed, sys.executable, "-c", "pass"),
+        partial(timed_quietly, *store.argv("exec", "--no-gateway", "--", sys.executable, "-c", "pass")),
         partial(timed_quietly, *store.argv("exec", "--", sys.executable, "-c", "pass")),
-        partial(timed_quietly, *store.argv("exec", "--gateway", "--", sys.executable, "-c", "pass")),
     )
-    bench.row("What `--gateway` adds to a script", Cost(ours.seconds - plain.seconds), "`python -c pass`", bare, most=3)
+    bench.row("What the gateway adds to a script", Cost(ours.seconds - plain.seconds), "`python -c pass`", bare, most=3)
 
 
 def shell_calls(bench: Bench) -> None:
