@@ -6,6 +6,7 @@ import os
 
 from activegraph_cli.db import driver, layout
 from activegraph_cli.db.database import ScratchDatabase
+from activegraph_cli.db.default_store import default_store
 from activegraph_cli.errors import InvalidError, NotFoundError, PurgedError, StorageError, require_extra
 from activegraph_cli.log.sqlite.backend import SqliteLog
 from activegraph_cli.settings import Settings
@@ -54,10 +55,18 @@ class Session:
             raise InvalidError("--dir is empty")
         if (folder or self.settings.dir).startswith(("postgresql://", "postgres://")):
             raise InvalidError("--dir and AG_DIR name a folder", hint="a PostgreSQL URL goes in AG_URL")
-        if folder != self.folder and (wanted := caller.absolute(folder or self.settings.dir)) != self.folder:
-            self.close()
-            self.folder = wanted
+        if folder != self.folder:
+            wanted = caller.absolute(folder) if folder else self.unnamed_folder()
+            if wanted != self.folder:
+                self.close()
+                self.folder = wanted
         self.refresh()
+
+    def unnamed_folder(self) -> str:
+        """The store's folder for a command without --dir."""
+        if self.environment.get("AG_DIR"):
+            return self.caller.absolute(self.settings.dir)
+        return default_store(self.caller.absolute("."), os.environ.get("HOME"))
 
     def switch_to(self, environment: Mapping[str, str], caller: Caller) -> None:
         """Go on in the same store for another caller, or with other variables."""
@@ -110,6 +119,20 @@ class Session:
         log = self.open_log(create)
         assert isinstance(log, SqliteLog)
         return log
+
+    def missing_store(self) -> str | None:
+        """Say that there is no store, if that is so. No tables are made on a server, as opening its log would."""
+        if not self.settings.url:
+            return None if self.log.exists else f"there is no store in {self.folder}"
+        require_extra("postgres", "psycopg")
+        from activegraph_cli.log.postgres.backend import missing_store
+
+        return None if self._log else missing_store(self.settings)
+
+    def require_store(self) -> None:
+        """For a command whose success says that a store is checked or looked after, as from cron."""
+        if absence := self.missing_store():
+            raise StorageError(absence, hint="is its disk mounted, and are --dir, AG_DIR and AG_URL right?")
 
     def require_files(self) -> None:
         if self.settings.url:

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 def purge(session: Session, run: str, with_forks: bool, dry_run: bool) -> Result:
     """Erase a run: its events, goal, tags and graph.
 
-    In a sealed segment the run is only marked (mode tombstone), and segment-rewrite removes its bytes. If a
-    reader keeps the erasure from finishing, the exit status is 4, and a second try finishes it.
+    It frees the run's key, also one that is remembered of a run that retention has erased. In a sealed segment
+    the run is only marked (mode tombstone), and maintain or segment-rewrite removes its bytes. If a reader keeps
+    the erasure from finishing, the exit status is 4, and a second try finishes it.
     """
     from activegraph_cli.upkeep import purge
 

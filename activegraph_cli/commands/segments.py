@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     "maintain",
     Param("--older-than AGE", "Also erase the runs that ended this long ago, such as 30d or 12h.", duration),
     number("--keep-last N", "But keep the N that ended last.", default=None),
-    Param("--abandon-after AGE", "Also end, as failed, the runs that nobody has touched for this long.", duration),
+    Param("--abandon-after AGE", "Also end, as failed, the runs that have been stopped for this long.", duration),
     Param("--keep-tag TAG", "But neither erase nor end the runs with this tag.", repeats=True),
     Param("--dry-run", "Print the plan, and change nothing."),
     Param("--quiet", "Print nothing when all is well."),
@@ -36,8 +36,9 @@ def maintain(
     """Do the routine upkeep, from cron.
 
     It rolls a full segment over, seals those without live runs, drops those whose runs are all purged, rotates
-    the access log, and finishes whatever a crash cut short. Retention erases only ended runs. It keeps
-    the ancestors that a kept run needs, and lists them in `kept`. On PostgreSQL it does only the retention.
+    the access log, removes the bytes of runs that purge only hid, and finishes whatever a crash cut short.
+    Retention erases only ended runs, and remembers their keys. It keeps the ancestors and children of the runs
+    that stay, and lists them in `kept`. On PostgreSQL it only erases and abandons.
     """
     from activegraph_cli.upkeep.abandon import abandon
     from activegraph_cli.upkeep.maintain import Maintenance
@@ -45,10 +46,11 @@ def maintain(
 
     if older_than is None and (keep_last is not None or (keep_tag and abandon_after is None)):
         raise InvalidError("--keep-last and --keep-tag need --older-than", hint="--older-than 0 goes by them alone")
+    session.require_store()
     policy = None if older_than is None else RetentionRules(older_than, keep_last or 0, keep_tag)
     if keep_tag:
         entries = list(session.log.runs.entries())
-        doomed = {*(plan(entries, policy).erased if policy else ())}
+        doomed = {*(plan(session.log, policy).erased if policy else ())}
         doomed.update(() if abandon_after is None else abandon(session, abandon_after, keep_tag, dry_run=True))
         check_keep_tags(entries, keep_tag, doomed, session.warn)
     ended = {} if abandon_after is None else {"abandoned": abandon(session, abandon_after, keep_tag, dry_run)}
@@ -78,6 +80,8 @@ def seal(session: Session, seg: int | None, all: bool) -> Result:
 
     if seg and all:
         raise InvalidError("give either --seg or --all")
+    session.require_files()
+    session.require_store()
     log = session.sqlite_log()
     with upkeep(log) as files:
         if seg:
@@ -104,7 +108,10 @@ def archive(session: Session, to: str, older_than: int | None, dry_run: bool) ->
     from activegraph_cli.s3 import address
     from activegraph_cli.upkeep.archive import archive
 
-    return archive(session, address.prefix(to), older_than, dry_run)
+    place = address.prefix(to)
+    session.require_files()
+    session.require_store()
+    return archive(session, place, older_than, dry_run)
 
 
 @command(
@@ -121,4 +128,6 @@ def verify_files(session: Session, quarantine: bool, local: bool) -> Result:
     """
     from activegraph_cli.upkeep.audit import verify_files
 
+    session.require_files()
+    session.require_store()
     return verify_files(session, quarantine, local)

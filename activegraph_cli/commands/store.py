@@ -92,8 +92,8 @@ def migrate(session: Session, dry_run: bool) -> Result:
 
     session.require_files()
     result = migrate(session.folder, session.settings, session.warn, dry_run)
-    if not (dry_run and result["from"] != result["to"]) and not session.sqlite_log().exists:
-        session.warn(f"there is no store in {session.folder}")
+    if not (dry_run and result["from"] != result["to"]):
+        session.require_store()
     return result
 
 

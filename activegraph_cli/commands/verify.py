@@ -45,6 +45,8 @@ def verify(session: Session, run: str | None, chain: bool, digest: tuple[int, by
     """
     if all and digest:
         raise InvalidError("--digest is for one run, and does not go with --all")
+    if all:
+        session.require_store()
     if all and session.settings.url:
         from activegraph_cli.upkeep.postgres import verify_runs
 

@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+DEFAULT_FOLDER = ".activegraph"
+IGNORE_FILE = ".gitignore"
 CATALOG = "ag-catalog.db"
 PROJECTION = "ag-proj.db"
 ACCESS_LOG = "ag-access.log"
@@ -45,6 +47,15 @@ def recorded_path(folder: str, seg_id: int) -> str:
 
 def attempt_path(folder: str, run_id: str, name: str) -> str:
     return os.path.join(folder, f"{ATTEMPT_PREFIX}{run_id}-{name}.tmp")
+
+
+def attempt_at(path: str) -> tuple[str, str, str] | None:
+    """What `attempt_path` was given, if this is an attempt's database or its lifeline."""
+    folder, name = os.path.split(path.removesuffix(LIFELINE_SUFFIX))
+    if not (name.startswith(ATTEMPT_PREFIX) and name.endswith(".tmp")):
+        return None
+    run_id, _, attempt_name = name.removeprefix(ATTEMPT_PREFIX).removesuffix(".tmp").rpartition("-")
+    return (folder, run_id, attempt_name) if run_id and attempt_name.isalnum() else None
 
 
 def remove_attempt(path: str) -> None:
@@ -83,7 +94,7 @@ def holds_store(folder: str) -> bool:
 
 
 def admit(folder: str, warn: Callable[[str], None]) -> None:
-    """Refuse a folder that is not ours or cannot hold a store, and keep other users out of it."""
+    """Refuse a folder that is not ours or cannot hold a store, and keep other users and git out of it."""
     status = os.stat(folder)
     _check_owner(folder, status)
     # Only file systems without a block device can be remote, which spares most calls the mount table.
@@ -94,6 +105,20 @@ def admit(folder: str, warn: Callable[[str], None]) -> None:
         warn(f"{folder} is on {kind}; a store is only safe there if a single machine uses it")
     if status.st_mode & 0o077 and os.access(folder, os.W_OK):
         os.chmod(folder, status.st_mode & 0o700)
+    # A folder of any other name, or one that a link leads to, may hold the user's own files too.
+    if os.path.basename(folder) == DEFAULT_FOLDER and not os.path.islink(folder):
+        _hide_from_git(folder)
+
+
+def _hide_from_git(folder: str) -> None:
+    """Write the ignore file, unless there is one. An empty one is what a kill or a full disk leaves."""
+    path = os.path.join(folder, IGNORE_FILE)
+    try:
+        if not (os.path.lexists(path) and os.lstat(path).st_size):
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write(b"# Made by active-graph, since a store holds all that its runs have seen.\n*\n")
+    except OSError:
+        pass  # a store on a full or read-only disk can still be read
 
 
 def _check_owner(folder: str, status: os.stat_result) -> None:

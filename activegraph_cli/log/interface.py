@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
 from activegraph_cli.log.draft import Draft
+from activegraph_cli.log.erased_key import ErasedKey
 from activegraph_cli.log.model import END, Event, Run
 from activegraph_cli.log.run_record import RunRecord
 from activegraph_cli.log.usage import Usage
@@ -86,6 +87,16 @@ class Runs(Protocol):
 
     def require_key_intact(self, tag: str, digest: str) -> None:
         """Raise DamagedError if `summaries` could miss a run that was given this key. `digest` is its `key_digest`."""
+
+    def erased_key(self, digest: str) -> ErasedKey | None:
+        """What is remembered of the key with this `key_digest`. It costs the same however many there are."""
+
+    def erased_keys(self) -> list[ErasedKey]: ...
+
+    def remember_keys(self, keys: Collection[ErasedKey]) -> None:
+        """A key that is remembered already stays as it is."""
+
+    def forget_keys(self, keys: Collection[ErasedKey]) -> None: ...
 
     def summary(self, run: Run) -> dict[str, Any]: ...
 

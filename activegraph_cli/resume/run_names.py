@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import InvalidError, NotFoundError, quoted
+from activegraph_cli.errors import InvalidError, NotFoundError, PurgedError, quoted
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log.checksum import key_digest
 from activegraph_cli.log.draft import parse_json
@@ -12,16 +12,42 @@ from activegraph_cli.log.validate import KEY_PREFIX, LAST
 from activegraph_cli.steps.notes import changing_notes, notes_of
 
 if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from activegraph_cli.log.erased_key import ErasedKey
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
 
 
+class ErasedKeyError(PurgedError):
+    """A key names a run that retention has erased."""
+
+    def __init__(self, tag: str, erased: ErasedKey) -> None:
+        super().__init__(
+            f"the run {erased.run_id} of the key {quoted(tag.removeprefix(KEY_PREFIX))} ended as {erased.status}, "
+            "and retention has erased it",
+            hint=f"`active-graph purge --run {erased.run_id}` frees the key",
+        )
+        self.erased = erased
+
+
+def status_of_erased(session: Session, error: ErasedKeyError) -> int:
+    """The exit status of an `exec` whose key names an erased run: 0 if that was done. Otherwise it raises."""
+    if error.erased.status != "done":
+        raise InvalidError(f"{error.message}, so nothing was run", hint=error.hint)
+    session.warn(f"{error.message}, so nothing was run or printed; {error.hint}")
+    return 0
+
+
 def id_of(session: Session, name: str) -> str:
     hint = "`active-graph runs` lists the runs"
     if name != LAST:
-        if run := run_of_key(session.log, tag_of(session, name.removeprefix(KEY_PREFIX))):
-            return run.id
+        try:
+            if run := run_of_key(session.log, tag_of(session, name.removeprefix(KEY_PREFIX))):
+                return run.id
+        except ErasedKeyError as error:
+            return error.erased.run_id
         raise NotFoundError(f"no run has the key {quoted(name.removeprefix(KEY_PREFIX))}", hint=hint)
     for summary in session.log.runs.summaries(None, None, newest_first=True):
         if summary["status"] != "purged":
@@ -40,14 +66,26 @@ def keys_in(tags: str) -> list[str]:
 
 
 def run_of_key(log: Log, tag: str) -> Run | None:
-    """The run of a key: the last fork that took it, or else the oldest run with its tag, since imports keep tags."""
+    """The run of a key: the last fork that took it, or else the oldest run with its tag, since imports keep tags.
+
+    Raises ErasedKeyError if retention has erased that run, even if another with its tag is left.
+    """
     log.runs.require_key_intact(tag, key_digest(tag))
     run = None
     for summary in log.runs.summaries(None, tag, newest_first=True):
         run = log.runs.get(summary["run"])
         if summary["parent"] and notes_of(log, run).took_key:
             break
+    # Asked last, so that an erasure between the two look-ups cannot make the key seem unused.
+    if erased := log.runs.erased_key(key_digest(tag)):
+        raise ErasedKeyError(tag, erased)
     return run
+
+
+def free_keys_of(log: Log, run_ids: Collection[str]) -> None:
+    """Forget the keys that are remembered for these erased runs."""
+    if keys := [key for key in log.runs.erased_keys() if key.run_id in run_ids]:
+        log.runs.forget_keys(keys)
 
 
 def with_key_of(log: Log, parent: Run, tags: str | None) -> str:
@@ -64,3 +102,6 @@ def with_key_of(log: Log, parent: Run, tags: str | None) -> str:
 def take_key(session: Session, fork: Run) -> None:
     with changing_notes(session, fork) as notes:
         notes.took_key = True
+    runs = session.log.runs
+    if erased := [key for tag in keys_in(runs.labels(fork)[1]) if (key := runs.erased_key(key_digest(tag)))]:
+        runs.forget_keys(erased)

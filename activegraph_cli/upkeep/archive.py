@@ -113,7 +113,7 @@ def settle(files: Files, seg_id: int) -> None:
 
 
 def holds_purged_runs(files: Files, seg_id: int) -> bool:
-    """Whether an archived segment still holds a run that has been purged. Only the catalog is read."""
+    """Whether a run has been purged since the segment's sealed file was written. Only the catalog is read."""
     written = files.catalog.value("SELECT run_count FROM segments WHERE seg_id = ?", seg_id)
     return bool(written != len(files.catalog.rows(_KEPT_RUNS, seg_id)))
 

@@ -78,8 +78,8 @@ def verify_files(session: Session, quarantine: bool, local: bool) -> dict[str, o
         result |= {"corrupt": corrupt, "quarantined": files.in_states("quarantined"), "released": sorted(released)}
     if corrupt:
         raise Error(f"missing, or not as it was sealed: {names}", hint="put back a backup's copy", result=result)
-    for seg_id in files.in_states("quarantined"):
-        session.warn(f"{files.path(seg_id)} is quarantined; put back a backup's copy, and run verify-files again")
+    if names := ", ".join(map(files.path, files.in_states("quarantined"))):
+        raise Error(f"still quarantined: {names}", hint="put back a backup's copy, and try again", result=result)
     return result
 
 

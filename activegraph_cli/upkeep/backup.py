@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import shutil
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.db import layout, scratch
 from activegraph_cli.db.database import Database, new_database
 from activegraph_cli.db.locks import FileLock
-from activegraph_cli.errors import DamagedError, InvalidError, StorageError
+from activegraph_cli.errors import DamagedError, InvalidError, NotFoundError, PurgedError, SchemaError, StorageError
 from activegraph_cli.log.sqlite import archived, swap
+from activegraph_cli.log.sqlite.backend import SqliteLog
 from activegraph_cli.log.sqlite.files import UNSEALED, record_paths
 from activegraph_cli.s3 import address
 from activegraph_cli.s3.objects import Objects
@@ -22,6 +23,7 @@ from activegraph_cli.upkeep.remote_backup import RemoteBackup
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
+    from activegraph_cli.log.interface import Log
     from activegraph_cli.log.sqlite.files import Files
     from activegraph_cli.session import Session
 
@@ -85,9 +87,29 @@ def _check_destination(session: Session, folder: str, identity: str) -> None:
         with suppress(StorageError), Database(catalog_path, "immutable=1&mode=ro") as catalog:
             found = str(catalog.value("SELECT value FROM config WHERE key = 'created_ms'"))
         if found == identity:
-            session.warn(f"{folder} has no sound {layout.MANIFEST}; whatever was written to it is being replaced")
+            _refuse_if_written_to(session, folder)
     if found and found != identity:
         raise InvalidError(f"{folder} holds another store", hint="choose another folder, or remove that one first")
+
+
+def _refuse_if_written_to(session: Session, folder: str) -> None:
+    """Refuse to replace a former backup that has been used as a store, and has events that this store lacks."""
+    with suppress(StorageError, SchemaError), closing(SqliteLog(folder, session.settings, lambda _: None)) as used:
+        for summary in used.runs.summaries(None, None):
+            if summary["last_seq"] and not _has_events_of(session.log, used, summary["run"], summary["last_seq"]):
+                raise InvalidError(
+                    f"{folder} has been written to: it has events of run {summary['run']} that this store lacks",
+                    hint="choose another folder, or remove that one first",
+                )
+
+
+def _has_events_of(log: Log, other: Log, run_id: str, last_seq: int) -> bool:
+    try:
+        run = log.runs.get(run_id)
+    except NotFoundError as error:
+        return isinstance(error, PurgedError)
+    theirs = other.events.at(other.runs.get(run_id), last_seq)
+    return log.events.head(run) >= last_seq and log.events.at(run, last_seq).ts_ms == theirs.ts_ms
 
 
 class _Copy:

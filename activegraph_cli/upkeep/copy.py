@@ -27,8 +27,8 @@ _EVENTS_PER_COMMIT = 10_000
 
 
 def copy_store(session: Session, to: str) -> dict[str, object]:
-    if not session.log.exists:
-        raise InvalidError(f"there is no store in {session.folder}")
+    if absence := session.missing_store():
+        raise InvalidError(absence)
     # A mistyped URL, or libpq's other form, must not become a folder with a password in its name.
     is_url = "://" in to or "password=" in to or to.startswith(("postgresql:", "postgres:"))
     try:
@@ -78,7 +78,14 @@ class _Transfer:
         for done, entry in enumerate(entries):
             self._session.caller.progress(done, len(entries))
             self._copy(entry)
+        self._copy_erased_keys({entry.id for entry in entries if entry.status == "purged"})
         return {"ok": True, **self._counts, "behaviors": len(behaviors), "verified": True}
+
+    def _copy_erased_keys(self, purged: set[str]) -> None:
+        """A key that has been freed since an earlier copy is freed there too, or it would hide its new run."""
+        ours, theirs = set(self._source.runs.erased_keys()), self._target.runs.erased_keys()
+        self._target.runs.forget_keys([key for key in theirs if key.run_id in purged and key not in ours])
+        self._target.runs.remember_keys(ours)
 
     def _require_same_run(self, entry: RunRecord, there: RunRecord | None) -> None:
         if there is None:

@@ -11,6 +11,7 @@ from activegraph_cli.errors import Error, as_error
 from activegraph_cli.log.model import now_ms
 from activegraph_cli.log.sqlite import archived
 from activegraph_cli.log.sqlite.archive_cache import Cache
+from activegraph_cli.log.sqlite.runs import remember_keys
 from activegraph_cli.upkeep import archive, erase, retention, seal
 from activegraph_cli.upkeep.lock import remove_leftovers, upkeep
 
@@ -38,12 +39,11 @@ class Maintenance:
         self._dropped: list[int] = []
         self._failed: list[str] = []
         self._rolled_over = False
-        self._plan = retention.Erasures([], [])
+        self._plan = retention.Erasures([], [], [])
 
     def run(self) -> dict[str, object]:
-        if self._log.exists:
-            with upkeep(self._log):
-                self._steps()
+        with upkeep(self._log):
+            self._steps()
         if self._faults:
             first = self._faults[0]
             first.message = "; ".join(dict.fromkeys(fault.message for fault in self._faults))
@@ -54,7 +54,7 @@ class Maintenance:
     def dry_run(self) -> dict[str, object]:
         files = self._files
         if self._policy:
-            self._plan = retention.plan(self._log.runs.entries(), self._policy)
+            self._plan = retention.plan(self._log, self._policy)
         going = {run.rid for run in self._listed(self._plan)}
         self._rolled_over = self._log.runs.active_is_full()
         for seg_id in files.in_states(
@@ -91,6 +91,9 @@ class Maintenance:
         for seg_id in files.in_states("active", "draining"):
             with self._step():
                 self._settle_runs(seg_id)
+        for seg_id in files.in_states("sealed", "archived"):
+            with self._step():
+                self._mark_if_it_hides_runs(seg_id)
         if self._policy:
             with self._step():
                 self._mark_expired(self._policy)
@@ -138,17 +141,19 @@ class Maintenance:
                         runs.set_status(rid, "failed", now_ms())
                         self._failed.append(run_id)
 
-    def _mark_expired(self, policy: retention.RetentionRules) -> None:
+    def _mark_if_it_hides_runs(self, seg_id: int) -> None:
+        """Have a sealed segment rewritten if `purge` has only hidden a run in it. The catalog's count says when."""
         files = self._files
-        tombstoned = set()
-        for seg_id in files.in_states("sealed", "archived"):
-            with self._step():
-                if erase.holds_purged_events(files, seg_id):
-                    tombstoned.add(seg_id)
-        with files.changing_catalog() as catalog:  # planned under the lock, so that no fork slips in
-            plan = retention.plan(self._log.runs.entries(), policy)
-            if segments := tombstoned | {run.segment for run in self._listed(plan)}:
-                erase.mark(catalog, self._listed(plan), segments)
+        if archive.holds_purged_runs(files, seg_id) and erase.holds_purged_events(files, seg_id):
+            with files.changing_catalog() as catalog:
+                erase.mark(catalog, (), [seg_id])
+
+    def _mark_expired(self, policy: retention.RetentionRules) -> None:
+        with self._files.changing_catalog() as catalog:  # planned under the lock, so that no fork slips in
+            plan = retention.plan(self._log, policy)
+            if listed := self._listed(plan):
+                erase.mark(catalog, listed, {run.segment for run in listed})
+                remember_keys(catalog, plan.keys)
         self._plan = plan
 
     def _listed(self, plan: retention.Erasures) -> list[erase.Listed]:

@@ -9,11 +9,13 @@ from activegraph_cli.db import scratch
 from activegraph_cli.errors import UNREADABLE, DamagedError, Error, InvalidError, require_extra
 from activegraph_cli.log.model import CHAIN_START
 from activegraph_cli.log.verify import FAULTS, first_fault, writer_of
+from activegraph_cli.resume.run_names import free_keys_of
 from activegraph_cli.steps.notes import notes_of
 from activegraph_cli.upkeep import retention
 from activegraph_cli.upkeep.projection_audit import projection_problems
 
 if TYPE_CHECKING:
+    from activegraph_cli.log.erased_key import ErasedKey
     from activegraph_cli.log.postgres.backend import PostgresLog
     from activegraph_cli.session import Session
 
@@ -31,6 +33,7 @@ def purge_shared(session: Session, run_id: str, with_forks: bool, dry_run: bool)
     if dry_run:
         plan = [{"run": name, "segment": None, "events": count, "mode": "physical"} for name, count in counts.items()]
         return {"run": run_id, "dry_run": True, "mode": "physical", "plan": plan}
+    free_keys_of(session.log, counts)
     session.begin(session.environment, session.caller, session.folder)  # which drops this host's projection
     result: dict[str, object] = {
         "run": run_id,
@@ -45,11 +48,14 @@ def purge_shared(session: Session, run_id: str, with_forks: bool, dry_run: bool)
 def maintain_shared(session: Session, policy: retention.RetentionRules | None, dry_run: bool) -> dict[str, object]:
     result: dict[str, object] = {"sealed": [], "dropped": [], "rolled_over": False, "failed_runs": []}
     if policy:
-        runs = _log(session).runs
-        plan, erased = retention.plan(runs.entries(), policy), list[str]()
+        log = _log(session)
+        plan, erased = retention.plan(log, policy), list[str]()
+        keys: dict[str, list[ErasedKey]] = {run_id: [] for run_id in plan.erased}
+        for key in plan.keys:
+            keys[key.run_id].append(key)
         for run_id in reversed(plan.erased):
             with suppress(InvalidError):  # it has been forked since
-                erased += [run_id] if dry_run else runs.erase(run_id, with_forks=False, dry_run=False)
+                erased += [run_id] if dry_run else log.runs.erase(run_id, False, False, keys[run_id])
         session.begin(session.environment, session.caller, session.folder)  # which drops this host's projection
         result |= {"erased": erased[::-1], "kept": plan.kept}
     if not dry_run:

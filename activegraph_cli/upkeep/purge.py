@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import Error, InvalidError, NotFoundError
 from activegraph_cli.log.run_record import forks_in_the_way
+from activegraph_cli.resume.run_names import free_keys_of
 from activegraph_cli.upkeep import erase
 from activegraph_cli.upkeep.erase import Listed
 from activegraph_cli.upkeep.lock import upkeep
@@ -72,6 +73,7 @@ def purge(session: Session, run_id: str, with_forks: bool) -> dict[str, object]:
     with upkeep(session.sqlite_log()) as files:
         run = _chosen(files, run_id, with_forks)[0]
         mode = _mode(files, run, with_forks)
+        free_keys_of(session.log, [member.id for member in _chosen(files, run_id, with_forks)])
         runs, events, blobs = _erase(session, files, run_id, with_forks, rewrite=with_forks)
         result: dict[str, object] = {"run": run_id, "purged_events": events, "purged_blobs": blobs, "mode": mode}
         if with_forks:
@@ -79,7 +81,8 @@ def purge(session: Session, run_id: str, with_forks: bool) -> dict[str, object]:
         if mode == "tombstone" and _may_remain(files, run):
             result["bytes_remain"] = True
             result["hint"] = (
-                f"its bytes remain in segment {run.segment}; `active-graph segment-rewrite {run_id}` removes them"
+                f"its bytes remain in segment {run.segment}; "
+                f"`active-graph segment-rewrite {run_id}` removes them, and so does the next `maintain`"
             )
         return result
 

@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.log.checksum import key_digest
+from activegraph_cli.log.erased_key import ErasedKey
 from activegraph_cli.log.model import now_ms
+from activegraph_cli.upkeep.family import Families
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterable
+    from collections.abc import Callable, Collection
 
+    from activegraph_cli.log.interface import Log
     from activegraph_cli.log.run_record import RunRecord
 
 
@@ -25,28 +29,31 @@ class RetentionRules(NamedTuple):
 
 
 class Erasures(NamedTuple):
-    """The runs that a policy erases, parents first, and those that it spares only because a fork needs them."""
+    """The runs that a policy erases, parents first, those that it spares only for another's sake, and the keys."""
 
     erased: list[str]
     kept: list[dict[str, object]]  # old enough, but needed
+    keys: list[ErasedKey]  # those that name an erased run
 
 
-def plan(entries: Iterable[RunRecord], policy: RetentionRules) -> Erasures:
-    runs = [entry for entry in entries if entry.status != "purged"]
-    ends = {run.id: (run.ended_ms or run.started_ms, n) for n, run in enumerate(runs) if run.status != "live"}
+def plan(log: Log, policy: RetentionRules) -> Erasures:
+    families = Families(log)
+    runs = families.runs
+    ends = {run.id: (run.ended_ms or run.started_ms, n) for n, run in enumerate(runs.values()) if run.status != "live"}
     newest = set(sorted(ends, key=ends.__getitem__, reverse=True)[: policy.keep_last])
     cut_off_ms = now_ms() - 1000 * policy.older_than_s
-    made, needed_by = Erasures([], []), dict[str | None, str]()
-    for run in reversed(runs):  # forks come before their parents
-        is_old = run.id in ends and ends[run.id][0] <= cut_off_ms
-        if not is_old or run.id in newest or _tags_of(run).intersection(policy.keep_tags):
-            needed_by[run.parent] = run.id
-        elif fork := needed_by.get(run.id):
-            needed_by[run.parent] = fork
-            made.kept.append({"run": run.id, "reason": "ancestor of a kept fork", "needed_by": fork})
-        else:
-            made.erased.append(run.id)
-    return Erasures(made.erased[::-1], made.kept[::-1])
+    old = {
+        run_id
+        for run_id, (ended_ms, _) in ends.items()
+        if ended_ms <= cut_off_ms and run_id not in newest and _tags_of(runs[run_id]).isdisjoint(policy.keep_tags)
+    }
+    needed = families.needed_by(run_id for run_id in runs if run_id not in old) if old else {}
+    erased = old - needed.keys()
+    return Erasures(
+        [run_id for run_id in runs if run_id in erased],
+        [{"run": id, "reason": needed[id][0], "needed_by": needed[id][1]} for id in runs if id in needed],
+        [ErasedKey(key_digest(tag), id, runs[id].status) for tag, id in families.run_of_key.items() if id in erased],
+    )
 
 
 def check_keep_tags(

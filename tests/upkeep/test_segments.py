@@ -123,7 +123,7 @@ def test_quarantine_and_release(ag, store):
     ag("verify-files", "--quarantine", status=1)
     assert "quarantined" in ag("events", "--run", bad, status=5).message
     assert ag.events("--run", good)
-    assert ag("verify-files").json["quarantined"] == [1]
+    assert ag("verify-files", status=1).json["quarantined"] == [1]
     ag("maintain")
     path.unlink()
     path.write_bytes(sound)
@@ -203,9 +203,9 @@ def test_migrate_fills_what_the_old_versions_lack(ag, store, version):
     assert "NEWER" in ag("migrate", status=65).message
 
 
-@pytest.mark.parametrize("command", ["maintain", "seal", "verify-files", "migrate", "verify --all", "scan SELECT(1)"])
+@pytest.mark.parametrize("command", ["maintain", "seal", "verify-files", "migrate", "verify --all", "backup b"])
 def test_upkeep_creates_no_store(ag, command):
-    assert (len(ag(*command.split()).warnings), ag.store.exists()) == (1, False)
+    assert ("no store" in ag(*command.split(), status=5).message, ag.store.exists()) == (True, False)
 
 
 def test_many_segments_and_a_fork_chain_through_them(ag, store):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import Error
@@ -31,6 +31,11 @@ if TYPE_CHECKING:
 # A waiter also has to notice what is no event, such as a client that has gone.
 _LONGEST_WAIT_S = 2.0
 _MAX_TAILS = 64
+
+
+def missing_store(settings: Settings) -> str | None:
+    with closing(Server(settings.url, settings)) as server:
+        return None if schema.exists(server) else f"there is no store at {server.place}"
 
 
 class PostgresLog:

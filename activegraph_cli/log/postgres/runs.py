@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 from activegraph_cli.errors import Error, NotFoundError, PurgedError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, evaluate, parse
+from activegraph_cli.log.erased_key import ERASED_KEY, ErasedKey
 from activegraph_cli.log.model import END, NOTES_KEY, Run, new_run_ids, now_ms
 from activegraph_cli.log.postgres.writer import CHANNEL
 from activegraph_cli.log.run_record import RunRecord, forks_in_the_way
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Collection, Iterator
 
     from activegraph_cli.log.postgres.locks import Locks
     from activegraph_cli.log.postgres.server import Server
@@ -47,6 +48,7 @@ WITH marked AS (
     chain = NULL, ended_ms = coalesce(ended_ms, %s) WHERE rid = ANY(%s)
 ), counted AS (UPDATE ag_config SET value = (value::bigint + 1)::text WHERE key = 'erasures')
 SELECT pg_notify('{CHANNEL}', '')"""
+_ROWS = "SELECT * FROM unnest(%s::text[], %s::text[])"
 _MAX_LINEAGES = 64
 
 
@@ -94,6 +96,22 @@ class PostgresRuns:
     def require_key_intact(self, tag: str, digest: str) -> None:
         """Do nothing, since the server's pages are left to its own checksums."""
 
+    def erased_key(self, digest: str) -> ErasedKey | None:
+        row = self._server.one("SELECT key, value FROM ag_config WHERE key = %s", ERASED_KEY + digest)
+        return ErasedKey.of_row(*row) if row else None
+
+    def erased_keys(self) -> list[ErasedKey]:
+        rows = self._server.rows("SELECT key, value FROM ag_config WHERE starts_with(key, %s)", ERASED_KEY)
+        return [ErasedKey.of_row(*row) for row in rows]
+
+    def remember_keys(self, keys: Collection[ErasedKey]) -> None:
+        if keys:
+            self._server.run(f"INSERT INTO ag_config {_ROWS} ON CONFLICT DO NOTHING", *_columns(keys))
+
+    def forget_keys(self, keys: Collection[ErasedKey]) -> None:
+        if keys:
+            self._server.run(f"DELETE FROM ag_config WHERE (key, value) IN ({_ROWS})", *_columns(keys))
+
     def summary(self, run: Run) -> dict[str, Any]:
         return _summary(self._server.one(_PAGE.format("", ""), run.rid, run.rid, None))
 
@@ -130,8 +148,8 @@ class PostgresRuns:
     def record_end(self, run: Run) -> None:
         """Do nothing, since the append of `run.ended` has updated the run's row."""
 
-    def erase(self, run_id: str, with_forks: bool, dry_run: bool) -> dict[str, int]:
-        """Erase a run, and its forks if asked. Returns how many events each run had."""
+    def erase(self, run_id: str, with_forks: bool, dry_run: bool, keys: Collection[ErasedKey] = ()) -> dict[str, int]:
+        """Erase a run, and its forks if asked, and remember these keys. Returns how many events each run had."""
         self.forget_lineages()
         with self._server.transaction():
             self._server.run("SELECT pg_advisory_xact_lock(%s)", self._family_key)
@@ -141,6 +159,7 @@ class PostgresRuns:
             chosen = {member[0]: member[1] for member in family[: None if with_forks else 1]}
             if not dry_run:  # this waits for the writers, so the next statement sees all their rows
                 self._server.run(_ERASE, now_ms(), list(chosen))
+                self.remember_keys(keys)
                 self._server.run("DELETE FROM ag_config WHERE key = ANY(%s)", [f"{NOTES_KEY}{rid}" for rid in chosen])
             source = (
                 "SELECT rid FROM ag_events WHERE rid = %s"
@@ -173,6 +192,10 @@ class PostgresRuns:
         texts = parse(evaluate("SELECT json_group_array(hex(CAST(value AS TEXT))) FROM json_each(?)", entry.tags)[0])
         hashes = [sha3(bytes.fromhex(text)) for text in texts]
         return bool(self._server.one(_INSERT, *entry, entry.fork_seq or 0, entry.chain_seed, hashes))
+
+
+def _columns(keys: Collection[ErasedKey]) -> tuple[list[str], list[str]]:
+    return [key.row[0] for key in keys], [key.row[1] for key in keys]
 
 
 def _summary(row: tuple[Any, ...]) -> dict[str, Any]:

@@ -8,9 +8,11 @@ from activegraph_cli.log.model import END, NOTES_KEY, STATUSES, TYPE_IDS, Run, n
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Collection, Iterator
     from typing import Any
 
+    from activegraph_cli.db.database import Database
+    from activegraph_cli.log.erased_key import ErasedKey
     from activegraph_cli.log.run_record import RunRecord
     from activegraph_cli.log.sqlite.files import Files
 
@@ -116,6 +118,26 @@ class SqliteRuns:
         from activegraph_cli.log.sqlite.cross_check import require_key_intact
 
         require_key_intact(self._files, tag, digest)
+
+    def erased_key(self, digest: str) -> ErasedKey | None:
+        from activegraph_cli.log.erased_key import ERASED_KEY, ErasedKey
+
+        row = self._files.catalog.one("SELECT key, value FROM config WHERE key = ?", ERASED_KEY + digest)
+        return ErasedKey.of_row(*row) if row else None
+
+    def erased_keys(self) -> list[ErasedKey]:
+        from activegraph_cli.log.erased_key import ERASED_KEY, ErasedKey
+
+        rows = self._files.catalog.rows("SELECT key, value FROM config WHERE key GLOB ?", f"{ERASED_KEY}*")
+        return [ErasedKey.of_row(*row) for row in rows]
+
+    def remember_keys(self, keys: Collection[ErasedKey]) -> None:
+        with self._files.changing_catalog() as catalog:
+            remember_keys(catalog, keys)
+
+    def forget_keys(self, keys: Collection[ErasedKey]) -> None:
+        with self._files.changing_catalog() as catalog:
+            catalog.run_many("DELETE FROM config WHERE key = ? AND value = ?", [key.row for key in keys])
 
     def summary(self, run: Run) -> dict[str, Any]:
         return self._summary(self._files.catalog.one(_SUMMARIES, run.rid, None, None, run.rid))
@@ -240,3 +262,8 @@ class SqliteRuns:
             ):
                 return self.get(run_id)
         raise Error("no run id is free in this second; is the clock stuck?")
+
+
+def remember_keys(catalog: Database, keys: Collection[ErasedKey]) -> None:
+    """The same as the method, within a transaction of the caller's."""
+    catalog.run_many("INSERT OR IGNORE INTO config VALUES (?, ?)", [key.row for key in keys])
