@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 WIDTH = 80
 EVERYDAY = ("exec", "call", "llm", "export", "check", "runs", "show", "calls", "report", "fork", "diff", "approve")
 COMMON_OPTIONS = (
-    ("--dir DIR", "The store. The default is AG_DIR, or ./.activegraph."),
+    ("--dir DIR", "The store. The default is AG_DIR, or the nearest .activegraph in the git work tree."),
     ("--json", "Print JSON in a terminal too, as in a pipe."),
 )
 

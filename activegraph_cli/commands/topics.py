@@ -113,6 +113,7 @@ def _files() -> Topic:
             ("ag-host.db", "With AG_URL: this host's packs, and which behaviours were registered here."),
             ("ag-packs/", "The files of the packs that have run. It is derived, and safe to delete."),
             ("*.db-wal, *.db-shm", "SQLite's own. A -wal file may hold events: never delete one."),
+            (".gitignore", "In a store named .activegraph: it keeps git from adding any of this."),
             ("ag-*.lock", "Empty. The OS holds the locks, and frees them when a process dies."),
             ("ag.sock, ag-serve.pid", "While `serve` runs."),
             ("ag-access.log", "A line for each RPC request: epoch, peer, method, id, code, ms, bytes in, bytes out."),

@@ -29,8 +29,8 @@ JsonObject: TypeAlias = Mapping[str, Any] | str
 class Store:
     """A store's commands as methods, which return what the commands print, parsed, and raise `Error`.
 
-    `path` defaults to AG_DIR, and then ./.activegraph. `env` adds to the process's AG_ variables. Warnings go to
-    `on_warning`. Threads may share a store, and a forked process may go on using it.
+    `path` defaults to AG_DIR, and then the nearest .activegraph in the git work tree. `env` adds to the process's AG_
+    variables. Warnings go to `on_warning`. Threads may share a store, and a forked process may go on using it.
     """
 
     def __init__(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from typing import TYPE_CHECKING
@@ -20,7 +19,10 @@ _MARKER = re.compile(r"\[REDACTED:(\w+)\]")
 
 def command_line(session: Session, name: str, run: Run, *words: str) -> str:
     """One of our commands, for this run. Within a script AG_DIR is not the user's own, so there it names the store."""
-    is_found = session.folder == os.path.abspath(session.settings.dir) and not Scope(session).is_in_script_or_body
+    try:
+        is_found = not Scope(session).is_in_script_or_body and session.folder == session.unnamed_folder()
+    except FileNotFoundError:  # the script has removed the working folder
+        is_found = False
     folder = [] if is_found else ["--dir", session.folder]
     return in_text(shlex.join(["active-graph", name, *folder, "--run", run.id, *words]), session.settings.secrets)
 

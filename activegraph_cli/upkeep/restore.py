@@ -56,8 +56,10 @@ def restore(session: Session, src: str, force: bool, archive_to: address.Address
     finally:
         if is_new:
             with suppress(OSError):
-                if os.listdir(folder) == [os.path.basename(lock := lock_path(folder, orphans.LOCK))]:
-                    os.unlink(lock)
+                names = os.listdir(folder)
+                if set(names) <= {os.path.basename(lock_path(folder, orphans.LOCK)), layout.IGNORE_FILE}:
+                    for name in names:
+                        os.unlink(os.path.join(folder, name))
                 os.rmdir(folder)  # only if it is still empty
     layout.sync(os.path.dirname(folder))
     if left_behind:
