@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         kind="path",
         required=True,
     ),
-    Param("--set KEY=VALUE", "A setting, in the place of its default.", name="settings", repeats=True),
+    Param("--set KEY=VALUE", "A setting, in the place of its default or earlier value.", name="settings", repeats=True),
     Param("--replace NAME", "Unload this pack in the same step."),
     example="pack-load --run $R planner",
     doors=("cli", "python"),
@@ -33,12 +33,13 @@ def pack_load(session: Session, run: str, pack: str, settings: list[str], replac
     """Install a pack in the store, and load it into a run.
 
     The event holds its content hash and its settings, so forks inherit it. It takes the place of another version of
-    itself, and brings the bundled packs that it needs. Loading the same again changes nothing.
+    itself, keeps the settings that it was given before, and brings the bundled packs that it needs. Loading the same
+    again changes nothing. A script under exec cannot load a pack so as to lift one of the run's policies.
     """
     from activegraph_cli.packformat import sources
     from activegraph_cli.write import pack_loading
 
-    Scope(session).require_operator("load a pack")
+    Scope(session).require_no_body("load a pack")
     session.log.runs.get(run)
     found = sources.fetch(session, pack)
     if found.commands and found.name in MODULES:

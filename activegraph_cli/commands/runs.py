@@ -13,12 +13,13 @@ from activegraph_cli.commands.declare import (
     number,
     run_option,
 )
-from activegraph_cli.errors import BusyError, InvalidError
+from activegraph_cli.errors import BusyError, InvalidError, PurgedError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
-from activegraph_cli.log.model import STATUSES
+from activegraph_cli.log.model import APPLIED, RULE_TYPES, STATUSES
 from activegraph_cli.settings import duration
 from activegraph_cli.write import lifecycle
+from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -109,6 +110,7 @@ def fork(
         raise InvalidError(
             "give either SEQ or --answer" if given else "SEQ is missing", hint="--answer finds its own seq"
         )
+    _require_no_way_round_limits(session, run, seq, bool(given), take_key)
     if given:
         from activegraph_cli.resume.answered_fork import AnsweredFork
 
@@ -133,6 +135,23 @@ def fork(
     if take_key:
         run_names.take_key(session, child)
     return result
+
+
+def _require_no_way_round_limits(session: Session, run: str, seq: int | None, has_answer: bool, take_key: bool) -> None:
+    """An agent may fork, but not so as to settle a call, take over a job, or leave rules or a used approval behind."""
+    scope = Scope(session)
+    if has_answer or take_key:
+        scope.require_operator("give a call another answer" if has_answer else "take a run's key")
+        return
+    try:
+        parent = session.log.runs.get(run)
+    except PurgedError:
+        return  # the fork says so
+    if session.log.events.last(parent, (*RULE_TYPES, APPLIED)):
+        from activegraph_cli.write.fork_limits import limit_left_behind
+
+        if limit := limit_left_behind(session, scope.visible_run(run), seq or 0):
+            scope.require_operator(f"fork run {run} from before {limit}")
 
 
 @command(

@@ -99,7 +99,7 @@ def trial(session: Session, run: str, change: str | None, pack: str | None, agai
     from activegraph_cli.trials.evaluation import Limits
     from activegraph_cli.trials.trial import TrialTerms, run_trial
 
-    Scope(session).require_operator("run a trial")
+    Scope(session).require_no_body("run a trial")
     check_size(given["label"], "--label", 4096)
     gates = dict(given["gate"])
     for is_wrong, message in (
@@ -122,6 +122,7 @@ def trial(session: Session, run: str, change: str | None, pack: str | None, agai
         limits=Limits(given["timeout"], given["memory"], given["max_output"]),
         **{name: given[name] for name in ("rule", "alpha", "seed", "probes")},
     )
+    terms.change.require_allowed(found)
     return run_trial(session, found, terms, given["label"], again)
 
 
@@ -170,7 +171,7 @@ def score(session: Session, run: str, id_field: str | None, **given: str) -> Res
     from activegraph_cli.trials import scoring
     from activegraph_cli.trials.cases import Cases
 
-    Scope(session).require_operator("score a run")
+    Scope(session).require_no_body("score a run")
     if not given["eval"].strip():
         raise InvalidError("--eval is empty")
     return scoring.score(session, session.log.runs.get(run), given["eval"], Cases(session, given["cases"], id_field))

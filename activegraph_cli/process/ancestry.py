@@ -1,4 +1,4 @@
-"""What Linux shows of a script's processes: which worker started this one, which are below one, and if one is busy."""
+"""What the system shows of a script's processes: those above this one, its worker, and which are below or busy."""
 
 from __future__ import annotations
 
@@ -33,6 +33,27 @@ def this_worker() -> tuple[str, str]:
     if len(places) < 2:  # the script itself has started it
         return "", ""
     return worker, f"{crc32(lines) >> 8:06x}{crc32(repr(places).encode()) >> 8:06x}"
+
+
+def processes_above() -> list[tuple[dict[str, str], list[str]]]:
+    """Of each process above this one, nearest first: the variables that it was started with, and its open files.
+
+    Either is empty where the system does not show it, as for another user's process.
+    """
+    from contextlib import suppress
+
+    import psutil
+
+    found = []
+    with suppress(psutil.Error, OSError):
+        for process in psutil.Process().parents():
+            variables, paths = dict[str, str](), list[str]()
+            with suppress(psutil.Error, OSError):
+                variables = process.environ()
+            with suppress(psutil.Error, OSError):
+                paths = [file.path for file in process.open_files()]
+            found.append((variables, paths))
+    return found
 
 
 def wait_until_idle(pid: int) -> None:

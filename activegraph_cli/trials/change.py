@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import InvalidError, UnauthorizedError
@@ -14,7 +13,7 @@ from activegraph_cli.log.batch import BatchReader
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.model import GRAPH_TYPES, TRIED
 from activegraph_cli.log.spool import Spool
-from activegraph_cli.packformat import command_settings, sources
+from activegraph_cli.packformat import sources
 from activegraph_cli.write import pack_loading
 from activegraph_cli.write.rules import rules_of
 from activegraph_cli.write.run_writer import RunWriter
@@ -66,6 +65,11 @@ class TrialChange:
             described["pack"] = {"name": pack.name, "version": pack.version, "hash": pack.hash, "given": self._settings}
         return described
 
+    def require_allowed(self, run: Run) -> None:
+        """Refuse an agent's trial of a pack that lifts a limit. That is no verdict on the pack, and is not recorded."""
+        if self._pack:
+            pack_loading.require_may_load(self._session, run, self._pack, self._settings)
+
     def apply(self, fork: Run, allowed: list[str]) -> str | None:
         """Write the change to a fork, and return why it cannot be tried, or None.
 
@@ -92,10 +96,7 @@ class TrialChange:
 
     def _load_pack(self, fork: Run) -> None:
         if pack := self._pack:
-            old = rules_of(self._session, fork).enabled.get(pack.name)
-            kept = {key: value for key, value in json.loads(old.given).items() if key in pack.settings} if old else {}
-            kept = command_settings.trusted_only(self._session.log.packs, pack, kept)
-            pack_loading.load(self._session, fork.id, pack, kept | self._settings)
+            pack_loading.load(self._session, fork.id, pack, self._settings)
 
     def _unfit_object(self, fork: Run) -> str | None:
         """Say which existing object breaks a schema of the new pack, if one does."""

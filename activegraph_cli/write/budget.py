@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import UnauthorizedError, quoted
@@ -28,11 +29,29 @@ def refusal(run_id: str, measure: str, result: dict[str, object] | None = None) 
     return UnauthorizedError(f"run {run_id} has reached its budget of {measure}", hint=hint, result=result)
 
 
+def require_price(session: Session, run: Run, model: str, is_by_command: bool = False) -> None:
+    """Refuse to ask a model that was given no price, if the run has a cost limit and no price is built in.
+
+    A model that a command stands for has none built in, whatever it is called.
+    """
+    if "cost" not in rules_of(session, run).limits:
+        return
+    from activegraph_cli.llm.cost import figures_of
+    from activegraph_cli.llm.question import Tokens
+
+    if is_by_command or "estimated_cost_usd" not in figures_of(Tokens(1, 1), model, None):
+        raise UnauthorizedError(
+            f"run {run.id} has a cost limit, and the model {quoted(model)} has no price, so it was not asked",
+            hint=f"AG_PRICES={shlex.quote(f'{model}=IN/OUT')} or `llm --price IN/OUT` gives one, "
+            "in dollars for a million tokens; a free model's is 0/0",
+        )
+
+
 def unpriced(model: str) -> str:
-    """The warning for a call whose cost a limit cannot count."""
+    """The warning for an answer whose cost a limit cannot count."""
     return (
-        f"the run has a cost limit, and a call to {quoted(model)} has no price or no token counts, so it costs nothing "
-        "there; --price or AG_PRICES gives a price"
+        f"the run has a cost limit, and an answer of {quoted(model)} has no token counts, so it costs nothing there; "
+        "`budget --calls` limits such a model"
     )
 
 

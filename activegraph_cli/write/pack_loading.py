@@ -17,7 +17,8 @@ from activegraph_cli.packformat.table import did_you_mean
 from activegraph_cli.redaction import first_named, in_bytes
 from activegraph_cli.write.lifecycle import require_live
 from activegraph_cli.write.optimistic import until_unmoved
-from activegraph_cli.write.rules import Enabled, rules_of
+from activegraph_cli.write.pack_limits import lifts_a_limit
+from activegraph_cli.write.rules import Enabled, is_recorded_step, rules_of
 from activegraph_cli.write.run_writer import RunWriter
 from activegraph_cli.write.scope import Scope
 
@@ -25,8 +26,10 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from activegraph_cli.graph.changes import Fields
+    from activegraph_cli.log.model import Run
     from activegraph_cli.packformat.model import Pack
     from activegraph_cli.session import Session
+    from activegraph_cli.write.rules import Rules
 
 # Settings are passed in one environment variable, which Linux limits to 128 KiB.
 _MAX_SETTINGS_BYTES = 64 << 10
@@ -54,14 +57,45 @@ def given_settings(pack: Pack, assignments: list[str]) -> dict[str, Any]:
             given[key] = text if wanted is str else json.loads(text)
         except (ValueError, RecursionError):
             given[key] = None
-        if type(given[key]) not in (wanted, int if wanted is float else wanted):
+        if not _has_type(given[key], wanted):
             raise InvalidError(f"the setting {key} must be {_TYPE_NAMES[wanted]}, not {quoted(text)}")
     return given
 
 
+def _with_earlier(session: Session, pack: Pack, old: Enabled | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given settings, and those that the run's pack of this name was given and that this version still has."""
+    earlier = json.loads(old.given) if old else {}
+    kept = {key: value for key, value in earlier.items() if key in pack.settings and key not in given}
+    for key, value in kept.items():
+        if not _has_type(value, wanted := type(pack.settings[key])):
+            message = f"the setting {key} of the pack {pack.name} must now be {_TYPE_NAMES.get(wanted, 'text')}"
+            raise InvalidError(message, hint=f"give it again, with --set {key}=VALUE")
+    return command_settings.trusted_only(session.log.packs, pack, kept) | dict(given)
+
+
+def _has_type(value: object, wanted: type) -> bool:
+    return type(value) in (wanted, int if wanted is float else wanted)
+
+
+def _in_force(pack: Pack, given: Mapping[str, Any]) -> str:
+    return to_json({key: given.get(key, default) for key, default in pack.settings.items()}, "settings")
+
+
+def require_may_load(session: Session, run: Run, pack: Pack, given: Mapping[str, Any]) -> None:
+    """Refuse what `load` would refuse an agent, and change nothing."""
+    rules = rules_of(session, run)
+    settings = _in_force(pack, _with_earlier(session, pack, rules.enabled.get(pack.name), given))
+    _require_limits_kept(session, rules, pack.name, pack, settings)
+
+
+def _require_limits_kept(session: Session, rules: Rules, name: str, new: Pack | None, settings: str) -> None:
+    if lifts_a_limit(rules, name, new, settings):
+        Scope(session).require_operator(f"change the policies or gates of the pack {name}")
+
+
 def enabling(session: Session, pack: Pack, given: Mapping[str, Any]) -> Draft:
     """Install a pack in the store, and return the event that loads it."""
-    settings = to_json({key: given.get(key, default) for key, default in pack.settings.items()}, "settings")
+    settings = _in_force(pack, given)
     check_size(settings, "settings", _MAX_SETTINGS_BYTES)
     _refuse_secrets(session.settings.secrets, pack, settings)
     session.open_log(create=True).packs.put(pack.name, pack.hash, pack.files)
@@ -129,15 +163,9 @@ class _PackChanges:
             if not self._having(need) and (default := sources.stand_in(self._session, need) or sources.bundled(need)):
                 self.add(default, {})
         self._require_fit(pack)
-        old, packs = self._rules.enabled.get(pack.name), self._session.log.packs
-        # A command is registered, so it stays when the pack is loaded again for the sake of another setting.
-        kept = {
-            key: value for key, value in json.loads(old.given if old else "{}").items() if key in pack.command_settings
-        }
-        draft = enabling(self._session, pack, command_settings.trusted_only(packs, pack, kept) | dict(given))
-        command_settings.trust(packs, pack, given)
-        if dropped := old and sorted(json.loads(old.given).keys() & pack.settings.keys() - given.keys() - kept.keys()):
-            self._session.warn(f"{pack.name}: not set again, and so back at the default: {', '.join(dropped)}")
+        old = self._rules.enabled.get(pack.name)
+        draft = enabling(self._session, pack, _with_earlier(self._session, pack, old, given))
+        command_settings.trust(self._session.log.packs, pack, given)
         new = Enabled.of(draft.payload, 0)
         if not (old and old.hash == new.hash and same_value(old.settings, new.settings)):
             self._steps.append((pack.name, draft))
@@ -161,6 +189,7 @@ class _PackChanges:
             self._require_needs(pack)
         if not self._steps:
             return {"seq": self._rules.enabled[name].seq, "unchanged": True}
+        self._require_no_limit_lifted()
         spool = Spool(self._session.folder, [draft for _, draft in self._steps])
         receipt = RunWriter(self._session, self._run).write_for_caller(spool, [(self._head, RULE_TYPES)])
         assert receipt, "no body gets this far"
@@ -170,6 +199,15 @@ class _PackChanges:
             if (names := [other for other, draft in self._steps if draft.type == type and other != name])
         }
         return {"seq": receipt.seq, **others}
+
+    def _require_no_limit_lifted(self) -> None:
+        """A resumed script sees the packs that it had then, but a new event would change those that the run has now."""
+        session = self._session
+        for name, draft in self._steps:
+            if not is_recorded_step(session, self._run, draft):
+                new = self._packs[name] if draft.type == "pack.enabled" else None
+                settings = Enabled.of(draft.payload, 0).settings
+                _require_limits_kept(session, rules_of(session, self._run), name, new, settings)
 
     def _having(self, role: str) -> list[str]:
         """The packs that fill a role. One that is not installed is taken to be like the bundled one of its name."""

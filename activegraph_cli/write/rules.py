@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.errors import UnauthorizedError, quoted
 from activegraph_cli.jsontext import Number, Raw, dumps, member_texts, parse
-from activegraph_cli.log.model import APPROVAL_REQUIRED, RULE_TYPES
+from activegraph_cli.log.model import APPROVAL_REQUIRED, RULE_TYPES, STEP_KEY_PREFIX
+from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
     from activegraph_cli.graph.spending import Spending
+    from activegraph_cli.log.draft import Draft
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.packformat.loaded import Loaded
     from activegraph_cli.packformat.model import Pack
@@ -55,6 +57,24 @@ def rules_of(session: Session, run: Run) -> Rules:
                 session.rules.clear()
             session.rules[run.rid] = known
     return known
+
+
+def approvals_around(session: Session) -> list[str]:
+    """The patterns of `exec --approve` on the runs whose script, call or body has started this command."""
+    return [name for run in Scope(session).runs_around() for name in rules_of(session, run).approvals]
+
+
+def is_recorded_step(session: Session, run: Run, draft: Draft) -> bool:
+    """Whether a resumed script has yet to come to this change of the rules, which it made in an earlier attempt."""
+    if (attempt := Scope(session).attempt_on(run)) is None:
+        return False
+    events = session.log.events
+    for event in events.read(run, attempt.horizon(), types=(draft.type,)):
+        if event.payload == draft.payload:
+            idem = next(events.stored(run, event.seq - 1, event.seq))[4]
+            if (idem or "").startswith(STEP_KEY_PREFIX):  # and not the operator's
+                return True
+    return False
 
 
 class Rules:

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import os
 
+from activegraph_cli.caller import NeedsProcess
 from activegraph_cli.db import layout
 from activegraph_cli.errors import InvalidError, NotFoundError, UnauthorizedError
 
@@ -59,12 +60,43 @@ class Scope:
         entries = (entry.split(":", 2) for entry in reversed(self._settings.gate.split()))
         return next((fields[-1] for fields in entries if fields[0] == run.id), "")
 
-    def require_operator(self, action: str) -> None:
-        """Refuse an action that changes a run's rules, if the program that asks is subject to them."""
+    def require_no_body(self, action: str) -> None:
+        """Refuse an action that a script may take, and a behaviour's body or a gate may not."""
         if self._settings.firing:
             raise UnauthorizedError(f"a behaviour's body cannot {action}")
         if self._settings.gate:
             raise UnauthorizedError(f"a gate cannot {action}")
+
+    def require_operator(self, action: str) -> None:
+        """Refuse an action that lifts a limit, if a script, call, body or gate of this store has started the command.
+
+        That goes for every run of the store, since an agent's work spreads to its children and its forks.
+        """
+        self.require_no_body(action)
+        runs = self.runs_around()
+        if not runs and not self._session.caller.can_start_programs:
+            raise NeedsProcess  # the shell library's resident process is not below its caller
+        for environment in () if runs else environments_above():
+            runs += self._runs_named_in(environment)
+        if runs:
+            raise UnauthorizedError(
+                f"this command was started by the work on run {runs[0].id}, and so cannot {action}",
+                hint="that is for the operator, from a shell that no `exec` or call has started",
+            )
+
+    def runs_around(self) -> list[Run]:
+        """The runs of this store whose scripts, calls, bodies or gates this command's variables name."""
+        return self._runs_named_in(self._session.environment)
+
+    def _runs_named_in(self, environment: Mapping[str, str]) -> list[Run]:
+        entries = " ".join(environment.get(name, "") for name in (_EXEC, _CALL, _FIRING, _GATE)).split()
+        found = []
+        for run_id in dict.fromkeys(entry.partition(":")[0] for entry in entries):
+            try:
+                found.append(self._session.log.runs.get(run_id))
+            except NotFoundError:  # it is another store's
+                continue
+        return found
 
     def answers_on(self, run: Run, around: Around) -> Answers:
         """Where the recorded answers of this command's calls come from."""
@@ -182,8 +214,7 @@ class Scope:
         return self.for_bystander() | {_GATE: ""}
 
     def _with_entry(self, entries: str, run: Run, *fields: str) -> str:
-        folder = self._session.folder.replace("%", "%25").replace(" ", "%20")
-        return f"{entries} {':'.join((run.id, *fields, folder))}".removeprefix(" ")
+        return f"{entries} {':'.join((run.id, *fields, _field_for(self._session.folder)))}".removeprefix(" ")
 
     def _fields(self, entries: str, run: Run, count: int, complaint: str) -> list[str] | None:
         """The `count` fields between the run and the folder, of the innermost entry for this run in this store."""
@@ -202,8 +233,48 @@ def _over(run: Run) -> InvalidError:
     return InvalidError(f"the exec on run {run.id} that started this command is over", hint="unset AG_EXEC")
 
 
+def _field_for(folder: str) -> str:
+    return folder.replace("%", "%25").replace(" ", "%20")
+
+
 def _folder_in(field: str) -> str:
     return field.replace("%20", " ").replace("%25", "%")
+
+
+def environments_above() -> list[dict[str, str]]:
+    """The environments of this process and of those above it, nearest first, for a command whose own was emptied.
+
+    The script itself may have emptied its own, so that no process shows its AG_EXEC. The `exec` or `check` above it is
+    then known by the attempt that it has open, and stands here with the variables that it gave the script.
+    """
+    from activegraph_cli.process.ancestry import processes_above
+
+    found = [dict(os.environ)]
+    for variables, paths in processes_above():
+        for folder, run_id, name in dict.fromkeys(filter(None, map(layout.attempt_at, paths))):
+            if f"{run_id}:{name}:" not in (entries := variables.get(_EXEC, "")):
+                entries = f"{entries} {run_id}:{name}:{_field_for(folder)}".removeprefix(" ")
+                variables |= {_EXEC: entries, "AG_DIR": folder, "AG_RUN": run_id}
+                if name == REPLAY:  # a check's store is a scratch folder
+                    variables.pop("AG_URL", None)
+        found.append(variables)
+    return found
+
+
+def environment_of_script(own: Mapping[str, str]) -> dict[str, str] | None:
+    """The environment of the script around this command, which may have been handed few of its variables or none.
+
+    The rest says which values are secrets, and where a shared log is. It is read from the processes above that have the
+    same AG_EXEC, so that none of it has to be written to a file.
+    """
+    found, entries = dict(own), ""
+    for environment in (own, *environments_above()):
+        if not entries and environment.get(_EXEC) == environment.get(_FIRING) == "":
+            return None  # as `for_bystander` leaves them
+        entries = entries or environment.get(_EXEC, "")
+        if entries and environment.get(_EXEC) == entries:
+            found = {**environment, **found, _EXEC: entries}
+    return found if entries else None
 
 
 def script_around(environment: Mapping[str, str]) -> tuple[str, str] | None:

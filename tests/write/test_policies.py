@@ -416,12 +416,12 @@ def test_a_script_that_is_held_resumes_after_approval_and_checks_clean(ag, run):
     ag("check", "run.jsonl")
 
 
-def test_a_script_that_approves_for_itself_resumes(ag, guarded):
-    script = f"""active-graph {" ".join(map(repr, EMIT))}; [ $? = 8 ] && active-graph approve p1 --by me && [ -e go ]"""
+def test_a_script_that_rejects_its_own_change_resumes(ag, guarded):
+    script = f"""active-graph {" ".join(map(repr, EMIT))}; [ $? = 8 ] && active-graph reject p1 && [ -e go ]"""
     ag("exec", "--", "sh", "-c", script, status=1)
     (ag.cwd / "go").touch()
     ag("exec", "--", "sh", "-c", script)
-    assert types(ag)[-4:] == ["patch.proposed", "patch.applied", "object.updated", "run.ended"]
+    assert types(ag)[-3:] == ["patch.proposed", "patch.rejected", "run.ended"]
 
 
 def test_a_promotion_waits_for_approval_and_is_then_done(ag, guarded):

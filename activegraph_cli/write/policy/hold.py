@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import UnauthorizedError
 from activegraph_cli.hashing import sha3
-from activegraph_cli.jsontext import Raw, dumps, items, member_texts, parse
+from activegraph_cli.jsontext import Raw, dumps, member_texts, parse
 from activegraph_cli.log.append import Receipt
 from activegraph_cli.log.draft import Draft
 from activegraph_cli.log.dry_run import DryRun
@@ -69,7 +69,7 @@ class Hold:
         if patch.status == "rejected":
             raise _rejection(patch)
         later = self._events.read(self._run, patch.settlement.seq, types=("tool.requested",))
-        return not any(self._is_same_call(patch, event.payload) for event in later)
+        return not any(patch.is_for_call(event.payload) for event in later)
 
     def propose(
         self,
@@ -156,24 +156,7 @@ class Hold:
     @property
     def _patch_of_call(self) -> Patch | None:
         request, patches = next(self._drafts()).payload, reversed(self._patches.values())
-        return next((patch for patch in patches if patch.is_call and self._is_same_call(patch, request)), None)
-
-    def _is_same_call(self, patch: Patch, request: str) -> bool:
-        """Whether a request is the patch's own, apart from what the masks match that the patch shows to its
-        approver.
-        """
-        if patch.text("call") == sha3(request.encode()).hex():
-            return True
-        if "masks" not in patch.fields:
-            return False
-        from activegraph_cli.jsontext.masks import Masks, checked
-
-        try:
-            masks = Masks(checked(str(mask)) for mask in parse(patch.fields["masks"]))
-            proposed = member_texts(items(patch.fields["events"])[0])["payload"]
-        except (ValueError, LookupError, TypeError):  # an imported patch may hold anything
-            return False
-        return masks.in_value(parse(proposed)) == masks.in_value(parse(request))
+        return next((patch for patch in patches if patch.is_call and patch.is_for_call(request)), None)
 
 
 def _held_as(patch_id: str, seq: int) -> Receipt:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Pairs, Raw, dumps, evaluate, items, member_texts, parse
 from activegraph_cli.log import marks, validate
 from activegraph_cli.log.draft import Draft, draft_from_text, parse_json, set_marked_ctx
@@ -54,6 +55,21 @@ class Patch:
     @property
     def was_settled_by_script(self) -> bool:
         return bool(self.settlement and marks.Marks(self.settlement.type, self.settlement.ctx).is_true(marks.STEP))
+
+    def is_for_call(self, request: str) -> bool:
+        """Whether a request is the one that it holds, apart from what the masks match that it shows its approver."""
+        if self.text("call") == sha3(request.encode()).hex():
+            return True
+        if "masks" not in self.fields:
+            return False
+        from activegraph_cli.jsontext.masks import Masks, checked
+
+        try:
+            masks = Masks(checked(str(mask)) for mask in parse(self.fields["masks"]))
+            proposed = member_texts(items(self.fields["events"])[0])["payload"]
+        except (ValueError, LookupError, TypeError):  # an imported patch may hold anything
+            return False
+        return masks.in_value(parse(proposed)) == masks.in_value(parse(request))
 
     def drafts(self, settings: Settings) -> list[Draft]:
         try:
