@@ -22,6 +22,7 @@ _READERS = number("--readers N", "Has no effect: each connection reads for itsel
     Param("--bind ADDR", "The IP address. The default is 127.0.0.1."),
     _READERS,
     _TOKEN_FILE,
+    Param("--no-token", "Allow TCP on loopback without a token. Every user of the machine can then use the store."),
     Param("--allow-remote", "Allow an address other than loopback, with a token. Nothing is encrypted."),
     example="""serve --socket ag.sock &
 until [ -S ag.sock ]; do sleep 0.1; done; kill $! && wait $!""",
@@ -34,20 +35,23 @@ def serve(
     bind: str | None,
     readers: int | None,
     token_file: str | None,
+    no_token: bool,
     allow_remote: bool,
 ) -> Result:
     """Answer JSON-RPC on a socket.
 
-    See `help rpc`. SIGTERM finishes the requests that are under way, and exits 0.
+    See `help rpc`. TCP needs a token, or --no-token. SIGTERM finishes the requests that are under way, and exits 0.
     """
     if transport == "ipc" and port is not None:
         raise InvalidError("--port does not go with the transport ipc", hint="add --transport tcp")
     if transport == "tcp" and socket is not None:
         raise InvalidError("--socket does not go with the transport tcp")
+    if no_token and token_file is not None:
+        raise InvalidError("give either --token-file or --no-token")
     if transport == "ipc" and bind is not None:
         session.warn("--bind has no effect without --transport tcp")
     address = (bind or "127.0.0.1", port, allow_remote) if transport == "tcp" else None
-    return Handover("rpc.server", socket_path=socket, address=address, token_file=token_file)
+    return Handover("rpc.server", socket_path=socket, address=address, token_file=token_file, no_token=no_token)
 
 
 @command("rpc-child", _READERS, _TOKEN_FILE, example="""rpc-child <<< '{"jsonrpc":"2.0","id":1,"method":"ag.ping"}'""")
@@ -90,8 +94,9 @@ def mcp(session: Session, write: bool) -> Result:
 def mcp_proxy(session: Session, server: list[str]) -> Result:
     """Make each call to an MCP server's tools a step.
 
-    Have the agent start it in the place of the server, on stdio, and pass it AG_EXEC. Without that variable it warns,
-    and only forwards. A check whose server cannot start is served what the server said of itself when it was recorded.
+    Have the agent start it in the place of the server, on stdio. It finds the `exec` among the processes above it,
+    and without one it warns and only forwards. A check whose server cannot start is served what the server said of
+    itself when it was recorded.
     """
     if not server or not server[0]:
         raise InvalidError("the server is missing", hint="put the program and its arguments after --")

@@ -1,7 +1,9 @@
 """`mcp-proxy`, between the official SDK's client and server."""
 
 import json
+import sys
 
+import pytest
 from support.recorded import edit, effects, events_of, exported, script, warnings_in
 
 SERVER = """
@@ -25,9 +27,8 @@ CLIENT = """
     from mcp import Client, StdioServerParameters
 
     async def main():
-        given = {name: os.environ[name] for name in ["AG_EXEC"] if name in os.environ}
         words = ["mcp-proxy", "--", sys.executable, "server.py"]
-        async with Client(StdioServerParameters(command="active-graph", args=words, env=given)) as client:
+        async with Client(StdioServerParameters(command="active-graph", args=words)) as client:
             print([tool.name for tool in (await client.list_tools()).tools])
             calls = [client.call_tool("refund", {"order": order}) for order in ("A1", "bad", os.environ["PIN"])]
             for result in [*await asyncio.gather(*calls), await client.call_tool("refund", {"order": "last"})]:
@@ -63,6 +64,26 @@ def test_without_a_run_it_warns_and_forwards(ag):
     assert "AG_EXEC" in forwarded.warnings[0]
     ag("mcp-proxy", "--", "./missing", status=127)
     ag("mcp-proxy", status=2)
+
+
+@pytest.mark.parametrize("handed", ["", "AG_EXEC=", 'AG_EXEC="$AG_EXEC"'])
+def test_it_finds_an_exec_whose_script_has_emptied_its_own_environment(ag, on_each, handed):
+    call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "pay", "arguments": {}}})
+    server = """read line; echo '{"id":1,"result":{}}'"""
+    start = f'exec env -i PATH="$PATH" {handed} active-graph mcp-proxy -- sh -c "$0"'
+    process = ag.spawn("exec", "--", "sh", "-c", start, server)  # a real start, so that the system shows its variables
+    assert (process.communicate(f"{call}\n".encode())[1], process.returncode) == (b"", 0)
+    assert len(events_of(ag, "tool.responded")) == 1
+
+
+def test_a_marked_test_is_found_too(ag):
+    script(ag, SERVER, "server.py")
+    script(ag, CLIENT, "agent.py")
+    script(ag, "import pytest\n@pytest.mark.active_graph\ndef test_it(): import agent", "test_agent.py")
+    ag.env |= SECRET
+    for options in ("--ag-record", ""):
+        ag.shell(f"{sys.executable} -m pytest -q {options} test_agent.py")
+        assert len(effects(ag)) == 4
 
 
 def test_ids_and_meta_do_not_count_and_other_lines_pass(ag):

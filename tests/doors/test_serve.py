@@ -12,7 +12,7 @@ from support.rpc import Server, request
 from support.scale import sized
 from support.stores import sealed_run
 
-TCP = ("--transport", "tcp", "--port", "0")
+TCP = ("--no-token", "--transport", "tcp", "--port", "0")
 
 
 def test_32_clients_write_many_events_with_none_lost_or_doubled(ag, run):
@@ -150,6 +150,8 @@ def test_the_server_notices_what_other_processes_do_to_the_store(ag, store):
     [
         (["--port", "4900"], 2, "--port"),
         (["--transport", "tcp", "--socket", "s"], 2, "--socket"),
+        (["--transport", "tcp"], 6, "needs a token"),
+        (["--transport", "tcp", "--no-token", "--token-file", "notes"], 2, "either"),
         (["--socket", "s" * 101], 2, "too long"),
         (["--socket", "notes"], 2, "not a socket"),
         (["--transport", "tcp", "--bind", "0.0.0.0"], 6, "non-loopback"),
@@ -166,7 +168,7 @@ def test_what_it_refuses_to_listen_on(ag, args, status, words):
 def test_one_server_for_a_store_and_one_for_a_port(ag):
     server = Server(ag, *TCP)
     assert "another server is running" in ag("serve", *TCP, status=4).message
-    assert "in use" in ag("serve", "--dir", "other", *TCP[:3], server.address[1], status=4).message
+    assert "in use" in ag("serve", "--dir", "other", *TCP[:-1], server.address[1], status=4).message
     assert int((ag.store / "ag-serve.pid").read_text()) == server.process.pid
 
 

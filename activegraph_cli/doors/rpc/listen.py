@@ -63,7 +63,7 @@ def _remove_stale(path: str) -> None:
     remove(path)
 
 
-def checked_address(text: str, has_token: bool, allow_remote: bool) -> str:
+def checked_address(text: str, has_token: bool, allow_remote: bool, no_token: bool) -> str:
     try:
         address = ipaddress.ip_address("127.0.0.1" if text == "localhost" else text.strip("[]"))
     except ValueError:
@@ -71,6 +71,9 @@ def checked_address(text: str, has_token: bool, allow_remote: bool) -> str:
     if not address.is_loopback and not (has_token and allow_remote):
         hint = "the token comes from AG_TOKEN or --token-file"
         raise UnauthorizedError(f"the non-loopback address {address} needs a token and --allow-remote", hint=hint)
+    if not (has_token or no_token):
+        hint = "the token comes from AG_TOKEN or --token-file; --no-token serves without one"
+        raise UnauthorizedError("TCP needs a token, since every user of this machine can reach the port", hint=hint)
     return str(address)
 
 

@@ -39,11 +39,15 @@ _WANTED_DESCRIPTORS = 8192
 
 
 def enter(
-    session: Session, socket_path: str | None, address: tuple[str, int | None, bool] | None, token_file: str | None
+    session: Session,
+    socket_path: str | None,
+    address: tuple[str, int | None, bool] | None,
+    token_file: str | None,
+    no_token: bool,
 ) -> Result:
     token = find_token(session.settings, token_file)
     if address:
-        listening = listen.on_port(listen.checked_address(address[0], bool(token), address[2]), address[1])
+        listening = listen.on_port(listen.checked_address(address[0], bool(token), address[2], no_token), address[1])
     else:
         listening = listen.on_path(os.path.join(session.folder, "ag.sock") if socket_path is None else socket_path)
     service = Service(session, token)
