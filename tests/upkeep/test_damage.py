@@ -118,6 +118,7 @@ def test_a_killed_checks_scratch_store_goes_with_the_next_upkeep_and_a_live_ones
 def test_a_misspelt_keep_tag_erases_and_ends_nothing(ag, tag):
     store = Builder(ag.store)
     runs = [store.run("golden"), store.run("golden", end=False)]
+    ag("exec", "--run", runs[1], "--", "false", status=1)
     for option in ("--older-than", "--abandon-after"):
         assert "'golden'" in store("maintain", option, 0, "--keep-tag", tag, status=2).message
     assert "empty" in store("maintain", "--older-than", 0, "--keep-tag", "", status=2).message
@@ -159,7 +160,7 @@ def test_a_damaged_name_of_an_event_type_makes_no_step_run_again(ag):
     script = "active-graph call --name pay -- sh -c 'echo paid >>paid'"
     ag("exec", "--key", "k", "--", "sh", "-c", f"{script}; false", status=1)
     replace_bytes(ag.store / CATALOG, b"tool.requested", b"uool.requested")
-    ag("exec", "--key", "k", "--", "sh", "-c", script)
+    ag("exec", "--run", "key:k", "--", "sh", "-c", script)
     assert ((ag.cwd / "paid").read_text(), len(ag("calls").lines)) == ("paid\n", 1)
 
 
