@@ -42,8 +42,7 @@ def test_a_failed_job_stays_failed(ag, on_each):
 
 
 def test_a_key_is_remembered_as_the_fork_that_took_it_ended(ag, on_each):
-    ag("exec", "--key", "k", "--", "false", status=1)
-    parent = ag("runs").json["run"]
+    parent = ag.start("--tags", '["key:k"]')
     fork = ag.fork(parent, 1, "--take-key")
     job(ag, key="k")
     ag.fork(parent, 1)  # it keeps the parent, to which the key must not fall back
