@@ -187,4 +187,4 @@ def test_a_turn_through_the_gateway_takes_few_statements(ag, model):
     agent = ["exec", "--gateway", "--key", "k", "--", *script(ag, TURNS)]
     made = statements_of_last_step(ag, *agent, status=3)
     served = statements_of_last_step(ag, *agent, status=0)
-    assert (made, served) == ((33, 2), (16, 0))
+    assert (made, served) == ((34, 2), (16, 0))

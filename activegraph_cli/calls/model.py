@@ -71,6 +71,7 @@ class Model:
         }
         given: dict[str, object] = {name: value for name, value in request.items() if value is not None}
         call = Call(self._session, run, self._kind, question.model, given, terms)
+        call.before_making = None if self._price else lambda: self._require_price(run)
         response = fields_in(call.answer(lambda: self._make(call, run)))
         if "error" in response and "text" in response and question.schema:
             raise UnfitAnswerError(response["error"], response["text"])
@@ -86,6 +87,11 @@ class Model:
                 raise errors.Error(fault)
             self._session.warn(f"the answer was cut off ({response.get('finish_reason')}); --max-tokens allows more")
         return response
+
+    def _require_price(self, run: Run) -> None:
+        from activegraph_cli.write.budget import require_price
+
+        require_price(self._session, run, self._question.model, bool(self._via))
 
     def _make(self, call: Call, run: Run) -> Outcome:
         from activegraph_cli.gateway.upstreams import without_gateway

@@ -200,12 +200,13 @@ class Command:
 
     def call(self, session: Session, given: Mapping[str, object], door: str = "cli") -> Result:
         """Check the values and call the function. `given` holds text, a list of texts, or True, by parameter name."""
-        return self.function(session, **self.values(session, given, door))
+        result = self.function(session, **self.values(session, given, door))
+        if self.reads_store and not session.log.exists:  # only now, since the command may refuse to go without one
+            session.warn(f"there is no store in {session.folder}, so this is the answer of an empty one")
+        return result
 
     def values(self, session: Session, given: Mapping[str, object], door: str) -> dict[str, Any]:
         values = {param.name: param.value(given.get(param.name), session, door) for param in self._params}
-        if self.reads_store and not session.log.exists:
-            session.warn(f"there is no store in {session.folder}, so this is the answer of an empty one")
         for name in () if self.reads_store else session.settings.too_short:
             session.warn(f"{name} is not redacted: its value has under {MIN_SECRET_CHARS} characters")
         return values

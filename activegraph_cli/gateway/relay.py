@@ -21,7 +21,7 @@ from activegraph_cli.llm.stream import Stream, is_stream
 from activegraph_cli.llm.transport import CONNECT_S, reason_of
 from activegraph_cli.log.usage import figures_in
 from activegraph_cli.redaction import in_text
-from activegraph_cli.write.budget import warn_if_unpriced
+from activegraph_cli.write.budget import require_price, warn_if_unpriced
 from activegraph_cli.write.scope import within_call
 
 if TYPE_CHECKING:
@@ -119,7 +119,10 @@ class Relay:
 
     def _begin(self, session: Session) -> Waiting[tuple[Call, Recorded | None]]:
         assert self._shared
-        call = self._request.call(session, self._shared.run, self._beginnings)
+        request, run = self._request, self._shared.run
+        call = request.call(session, run, self._beginnings)
+        if request.asks_a_model and request.model not in session.settings.prices:
+            call.before_making = lambda: require_price(session, run, request.model)
         served = yield from call.begin()
         return call, Recorded(fields_in(served)) if served else None
 
@@ -131,7 +134,7 @@ class Relay:
             # Fetching a stored response shows its usage again, and costs nothing.
             usage = response.usage if self._client.method == "POST" else None
             figures = figures_of(tokens_in(usage), request.model, session.settings.prices.get(request.model))
-            if request.generates and "error" not in fields:
+            if request.asks_a_model and "error" not in fields:
                 warn_if_unpriced(session, self._shared.run, request.model, figures)
             call.finish(fields, {"provider": self._upstream.route} | figures)
         finally:

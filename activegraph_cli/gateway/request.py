@@ -55,6 +55,7 @@ class HttpRequest:
         self.api, self._operation = api_at(self._path)
         self.generates = client.method == "POST" and self._operation in GENERATING
         self.model = ""
+        self.asks_a_model = self.generates
         self._body = JsonBody("", ())
 
     def call(self, session: Session, run: Run, beginnings: Beginnings) -> Call:
@@ -66,8 +67,9 @@ class HttpRequest:
             beginning = None
         self._body = body = JsonBody(text, self.api.turn_fields if has_turns else (), beginning)
         in_path = _MODEL_IN_PATH.search(self._path)
-        model = string_at(body.value, "model") or (in_path and in_path[1]) or self._path or "/"
-        self.model = shortened(model, _MAX_LABEL_CHARS)
+        model = string_at(body.value, "model") or (in_path and in_path[1])
+        self.model = shortened(model or self._path or "/", _MAX_LABEL_CHARS)
+        self.asks_a_model |= bool(model) and self._client.method == "POST" and self._operation is None
         essentials = _Essentials(body)
         value = essentials.of_body(body.value) if has_turns and isinstance(body.value, Pairs) else body.value
         earlier = (("body", body.field), body.beginning.name) if body.beginning else None

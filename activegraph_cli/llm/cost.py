@@ -22,7 +22,7 @@ def load_prices_meanwhile() -> None:
 def figures_of(tokens: Tokens, model: str, price: tuple[float, float] | None) -> dict[str, object]:
     """The usage and the cost, for a response's ctx. `price` is in dollars for a million tokens, in and out."""
     if (tokens.used, tokens.made, tokens.total) == (None, None, None):
-        return {}
+        return {"estimated_cost_usd": 0} if price == (0, 0) else {}
     used, made = tokens.used or 0, tokens.made or 0
     total = max(used + made, tokens.total or 0)
     usage = {"input_tokens": used, "output_tokens": made, "total_tokens": total}

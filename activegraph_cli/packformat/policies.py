@@ -41,7 +41,9 @@ class Policies:
         )
 
     def holds_call(self, name: str) -> bool:
-        return fits(name, self._approvals)
+        """Case does not count, since a slip there would let the tool run."""
+        folded = [pattern.casefold() for pattern in self._approvals]
+        return fits(name, self._approvals) or fits(name.casefold(), folded)
 
     def binding(self, action: str, kind: str, actor: str) -> list[tuple[Loaded, Policy]]:
         """The policies that cover a change, except those from which a narrower `allow` of the same pack exempts it."""

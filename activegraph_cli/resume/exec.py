@@ -20,7 +20,7 @@ from activegraph_cli.resume import admission
 from activegraph_cli.resume.execution import Execution
 from activegraph_cli.resume.lost_commits import require_no_lost_commits
 from activegraph_cli.resume.output import print_again
-from activegraph_cli.resume.run_names import run_of_key, tag_of
+from activegraph_cli.resume.run_names import ErasedKeyError, run_of_key, status_of_erased, tag_of
 from activegraph_cli.resume.script import upstreams_of, variables_for
 from activegraph_cli.steps.ancestors import ancestors_of
 from activegraph_cli.steps.answers import call_name
@@ -28,7 +28,7 @@ from activegraph_cli.steps.hints import command_line
 from activegraph_cli.steps.notes import changing_notes, notes_of
 from activegraph_cli.steps.plan import resumed_script
 from activegraph_cli.write import lifecycle
-from activegraph_cli.write.rules import rules_of
+from activegraph_cli.write.rules import approvals_around
 from activegraph_cli.write.scope import Scope, is_in_any_scope
 
 if TYPE_CHECKING:
@@ -79,12 +79,15 @@ def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
     if run_id:
         run = session.log.runs.get(run_id)
     else:
-        run = _child_run(session, parent.run, name, options) if parent else _found_or_started(session, options)
+        try:
+            run = _child_run(session, parent.run, name, options) if parent else _found_or_started(session, options)
+        except ErasedKeyError as error:
+            return status_of_erased(session, error)
     if scope.attempt_on(run) or scope.outbox_on(run):
         raise InvalidError(f"this command is already part of a script or a firing on run {run.id}")
     with session.log.lease(run, "exec"):
         if _is_admitted(session, run, options, [*options.masks, *(parent.identity.masks if parent else ())]):
-            inherited = rules_of(session, parent.run).approvals if parent else []
+            inherited = approvals_around(session)
             return _attempts(session, run, options, within(session, parent, name), [*inherited, *options.approvals])
     if parent:
         parent.pass_inner_script(name_as_call(name))

@@ -74,6 +74,8 @@ class Call:
         # Whether other calls wait to be told that the script has this one's recorded answer.
         self.is_awaited = False
         self.ctx: str | None = None
+        # A door may set this. It is called if the call is not served, and may raise to refuse it.
+        self.before_making: Callable[[], None] | None = None
         self._session = session
         self._run = run
         self._terms = terms
@@ -306,6 +308,8 @@ class Call:
             self._answers.note_miss(turn, self._writer)
             shown = shortened(self.request.whole, 200)
             raise DivergedError(f"offline, and no answer is recorded for the request {shown}")
+        if self.before_making:
+            self.before_making()
 
     def _warn_of_markers(self) -> None:
         if marker := self.marker or marker_in("\n".join(self._session.variables.values())):

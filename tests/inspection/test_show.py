@@ -142,6 +142,7 @@ def test_approve_shows_a_functions_whole_arguments(ag):
 
 def test_runs_that_nobody_touches_are_abandoned_and_then_collected(ag):
     old, kept = ag.start(), ag.start("--tags", '["golden"]')
+    ag("exec", "--run", old, "--", "false", status=1)
     running = ag.spawn("exec", "--", "sh", "-c", WAIT)
     until((ag.cwd / "began").exists)
     assert ag("maintain", "--abandon-after", "7d").json["abandoned"] == []

@@ -111,7 +111,7 @@ def test_settings_keep_their_types_and_a_fork_swaps_a_pack(ag, run):
         ag("react", "--run", each)
     assert [[saw["settings"] for saw in seen(ag, "--run", each)] for each in (run, fork, other)] == [
         [{"limit": 3, "word": "7"}],
-        [{"limit": 9, "word": "a"}],
+        [{"limit": 9, "word": "7"}],
         [],
     ]
     assert ag("diff", run, fork).json["packs"]["changed"][0]["to"]["settings"]["limit"] == 9

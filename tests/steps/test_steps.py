@@ -324,10 +324,10 @@ def test_a_total_above_its_parts_counts_and_an_unpriced_call_warns(ag, run):
         ag.env |= server.openai_env
         assert ag("llm", "--model", "m", "--price", "0/1000", "one").warnings == []
         assert ag("budget").json["used"].items() >= {"tokens": 115, "cost": 0.105}.items()
-        assert "no price" in ag("llm", "--model", "m", "two").warnings[0]
-        behavior(ag, "b", "active-graph llm --model m three >&2")
+        assert "no token counts" in ag("llm", "--model", "m", "--via", "cat", "--price", "1/1", "two").warnings[0]
+        behavior(ag, "b", "active-graph llm --model m --via cat --price 1/1 three >&2")
         ag.emit("x.go")
-        assert "no price" in ag("react").warnings[0]
+        assert "no token counts" in ag("react").warnings[0]
 
 
 def test_a_gate_asks_afresh_for_each_change_and_a_check_tells_it_the_same(ag):
