@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 # By job, the everyday ones first: heading -> module -> commands.
 GROUPS = {
-    "Run an agent, resumably": {"resume": "exec call llm settle", "doors": "mcp-proxy"},
+    "Run an agent, resumably": {"resume": "exec settle", "steps": "call llm", "doors": "mcp-proxy"},
     "Record a run": {
         "runs": "run-start run-end",
         "emit": "emit emit-batch",

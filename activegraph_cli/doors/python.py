@@ -215,19 +215,21 @@ class Store:
         fresh: bool = False,
         key: str | None = None,
         ok_exit: Sequence[int] = (),
-        once: bool = False,
+        once: bool | None = None,
         inputs: Sequence[str] = (),
         outputs: Sequence[str] = (),
     ) -> Record:
         """Run a command, or else a pack's tool, as a recorded step.
 
         The result has its `exit` and its `stdout`, and after a failure the end of its `stderr`, if there was any.
+        With `once=False` it is repeatable.
         """
         data = stdin.encode(errors="surrogateescape") if isinstance(stdin, str) else stdin
         options = {
             "key": key,
             "ok_exit": [*map(str, ok_exit)] or None,
-            "once": once,
+            "once": once is True,
+            "no_once": once is False,
             "inputs": inputs,
             "outputs": outputs,
         }

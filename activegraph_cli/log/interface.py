@@ -79,6 +79,9 @@ class Runs(Protocol):
     def set_notes(self, rid: int, text: str) -> None:
         """Keep a text with the run, outside its events. Erasing the run removes it, and a purged run takes none."""
 
+    def live_with_note(self, text: str) -> list[str]:
+        """The ids of the runs that are listed as live and whose notes hold this text, newest first."""
+
     def summaries(self, status: str | None, tag: str | None, newest_first: bool = False) -> Iterator[dict[str, Any]]:
         """What `RunRecord.summary` gives of each run, in the order in which they were started.
 

@@ -58,6 +58,7 @@ class Reactor:
             raise InvalidError("a body cannot react on its own run: the reactor that started it will see its output")
         if (attempt := Scope(session).attempt_on(run)) and self._pass_recorded(attempt):
             return
+        retry_failed |= bool(attempt and attempt.retries_firings())
         if max_rounds < Settings.react_max_rounds:
             self._ctx[marks.MAX_ROUNDS] = max_rounds
         with log.lease(run, "react"):

@@ -68,13 +68,13 @@ def require_no_stopped_run(session: Session, argv: list[str], is_new: bool) -> N
 
 
 def _stopped_runs_of(session: Session, argv: list[str]) -> Iterator[Run]:
-    log, folder, noted = session.log, session.caller.absolute("."), _as_noted(session, argv)
-    for summary in list(log.runs.summaries("live", None, newest_first=True)):
-        run = log.runs.get(summary["run"], alone=True)
+    log = session.log
+    wanted = {"argv": _as_noted(session, argv), "folder": _as_noted(session, session.caller.absolute("."))}
+    for run in map(log.runs.get, log.runs.live_with_note(dumps(wanted)[1:-1])):
         last = [{}, *notes_of(log, run).attempts][-1]
-        is_same = last.get("argv") == noted and last.get("folder") == folder
-        if is_same and _has_started(last) and not (last.get("set_aside") or log.is_leased(run, "exec")):
-            yield log.runs.get(run.id)
+        if all(last.get(name) == value for name, value in wanted.items()) and _has_started(last):
+            if log.runs.status(run) == "live" and not (last.get("set_aside") or log.is_leased(run, "exec")):
+                yield run
 
 
 def _started(session: Session, run: Run) -> list[dict[str, Any]]:
@@ -93,5 +93,5 @@ def _is_among(session: Session, run: Run, argv: list[str], masks: list[str], att
     return any(identity.masked(attempt["argv"]) == wanted for attempt in attempts)
 
 
-def _as_noted(session: Session, argv: list[str]) -> object:
-    return parse(session.settings.redacted(dumps(argv).encode(errors="backslashreplace").decode()))
+def _as_noted(session: Session, value: object) -> object:
+    return parse(session.settings.redacted(dumps(value).encode(errors="backslashreplace").decode()))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from itertools import islice
 
+from activegraph_cli.errors import BusyError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.log import marks
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
-from activegraph_cli.log.tries import latest_response
+from activegraph_cli.log.tries import is_running, latest_response
 from activegraph_cli.steps.answers import Answers, Turn, step_id
 from activegraph_cli.steps.identity import Identity
 from activegraph_cli.steps.inherited_input import read_for
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.settings import Settings
     from activegraph_cli.steps.answers import Terms
+    from activegraph_cli.steps.call_writer import CallWriter
     from activegraph_cli.steps.waiting import Waiting
 
 
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 _MAX_GATE_CALLS_SEARCHED = 200
 # Input that a command inherited is in no index. With --stdin it is, and there is no such limit.
 _MAX_OTHER_INPUTS = 1000
+_MAX_CALLS_AT_ONCE = 1000
 
 
 class Latest(Answers):
@@ -52,6 +55,20 @@ class Latest(Answers):
                     bare.is_surrounded = False
                     return bare
         return turn
+
+    def write_request(self, turn: Turn, writer: CallWriter) -> int:
+        for _ in range(0 if turn.terms.insists or turn.request.has_key else _MAX_CALLS_AT_ONCE):
+            try:
+                return super().write_request(turn, writer)
+            except BusyError:
+                # The caller may have started several at once, of which another has taken this number.
+                if (
+                    not turn.idem
+                    or (free := _key_of_try(turn.identity, self._tries_of(turn.identity)[0] + 1)) == turn.idem
+                ):
+                    raise
+                turn.idem = free
+        return super().write_request(turn, writer)
 
     def _turn_for(self, request: Request, terms: Terms) -> Turn:
         turn = Turn(request, terms, self.identity.of(request))
@@ -111,9 +128,10 @@ class Latest(Answers):
         return next(filter(_is_answer, events.responses(run, digest, after, without_failures=True)), None)
 
     def _find_numbered_try(self, turn: Turn) -> None:
-        """Fill in the turn of a call with --key or --once, whose requests have the idem keys `call:IDENTITY:N`.
+        """Fill in the turn of a call that has a key or is not repeatable.
 
-        By those it finds its last try, whatever the argv was, and even if that has no response.
+        Its requests have the idem keys `call:IDENTITY:N`. By those it finds its last try, whatever the argv was,
+        and even if that has no response.
         """
         log, run = self._log, self._run
         count, last_try = self._tries_of(turn.identity)
@@ -121,9 +139,10 @@ class Latest(Answers):
         if not count and turn.request.has_key:
             # A keyed call to an MCP tool may be stored under the identity of its whole request.
             last_try = self._tries_of(self.identity.of_content(turn.request))[1]
-        if not last_try:
-            turn.step_id = step_id(run.id, turn.identity, 0)
-            turn.offer(self._latest_answer(sha3(turn.request.text.encode())))
+        if not last_try or self._is_left_behind(turn, last_try):
+            answer = self._latest_answer(sha3(turn.request.text.encode()))
+            turn.step_id = step_id(run.id, turn.identity, -answer.seq if answer else 0)
+            turn.offer(answer)
             return
         response = latest_response(log, run, last_try)
         if response and _is_answer(response):
@@ -135,6 +154,19 @@ class Latest(Answers):
         turn.step_id, turn.last_try = found.word(marks.STEP_ID), last_try
         if renewed := found.number(marks.RENEWS):  # a renewal that failed leaves the old answer standing
             turn.offer(latest_response(log, run, renewed))
+
+    def _is_left_behind(self, turn: Turn, last_try: int) -> bool:
+        """Whether a call that is only not repeatable by default has nothing to do with its last numbered try.
+
+        That is so if it has been made since in another way, or if that try runs beside it on other input.
+        """
+        terms = turn.terms
+        if terms.insists or turn.request.has_key:
+            return False
+        newest = next(iter(self._log.events.responses(self._run, sha3(turn.request.text.encode()))), None)
+        if newest and (newest.caused_by or 0) > last_try:
+            return True
+        return bool(terms.input and terms.input.is_fed) and is_running(self._log, self._run, last_try)
 
     def _tries_of(self, identity: bytes) -> tuple[int, int]:
         """How many numbered tries there are, and the seq of the last. It counts by doubling, and then by halving."""

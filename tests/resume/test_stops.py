@@ -284,3 +284,9 @@ def test_a_change_that_waits_for_approval_keeps_the_run_live(ag):
 @pytest.mark.parametrize("then", ["", "; active-graph run-start", "; exit 3"])
 def test_a_script_that_deletes_the_store_fails(ag, then):
     assert "was deleted" in attempt(ag, f'ask a; rm -r "$AG_DIR"{then}', status=5).message
+
+
+def test_lone_calls_with_other_input_still_run_side_by_side(ag, run):
+    waiting = "sh -c 'cat >>ran; until [ $(wc -l <ran) = 4 ]; do sleep 0.02; done'"
+    ag.shell(f"for n in 1 2 3 4; do echo $n | active-graph call --name t -- {waiting} & p+=($!); done; wait ${{p[@]}}")
+    assert sorted(ran(ag)) == list("1234")

@@ -48,6 +48,9 @@ WITH marked AS (
     chain = NULL, ended_ms = coalesce(ended_ms, %s) WHERE rid = ANY(%s)
 ), counted AS (UPDATE ag_config SET value = (value::bigint + 1)::text WHERE key = 'erasures')
 SELECT pg_notify('{CHANNEL}', '')"""
+_LIVE_WITH_NOTE = """
+SELECT run_id FROM ag_runs JOIN ag_config ON key = %s || rid WHERE status = 'live' AND strpos(value, %s) > 0
+ORDER BY rid DESC"""
 _ROWS = "SELECT * FROM unnest(%s::text[], %s::text[])"
 _MAX_LINEAGES = 64
 
@@ -89,6 +92,9 @@ class PostgresRuns:
 
     def set_notes(self, rid: int, text: str) -> None:
         self._server.run(_SET_NOTES, f"{NOTES_KEY}{rid}", text, rid)
+
+    def live_with_note(self, text: str) -> list[str]:
+        return [run_id for (run_id,) in self._server.rows(_LIVE_WITH_NOTE, NOTES_KEY, text)]
 
     def summaries(self, status: str | None, tag: str | None, newest_first: bool = False) -> Iterator[dict[str, Any]]:
         return map(_summary, self._listed(status, tag, newest_first))

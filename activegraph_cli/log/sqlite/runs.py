@@ -49,6 +49,9 @@ VALUES (?, ?, (SELECT rid FROM runs WHERE run_id = ?), ?, ?, jsonb(?), jsonb(?),
 _NOTES = "SELECT (SELECT value FROM config WHERE key = ?), run_id, env ->> 'notes' FROM runs WHERE rid = ?"
 _HAS_NOTES = """
 UPDATE runs SET env = jsonb_set(env, '$.notes', 1) WHERE rid = ? AND status <> 'purged' AND env ->> 'notes' IS NULL"""
+_LIVE_WITH_NOTE = """
+SELECT run_id FROM segments s CROSS JOIN runs r INDEXED BY idx_runs_seg ON r.seg_id = s.seg_id AND r.status = 'live'
+CROSS JOIN config ON key = ? || rid WHERE instr(value, ?) ORDER BY rid DESC"""
 _FIRST_PAGE_RUNS, _PAGE_RUNS = 16, 500
 
 
@@ -103,6 +106,9 @@ class SqliteRuns:
         with self._files.changing_catalog() as catalog:
             catalog.run(sql, f"{NOTES_KEY}{rid}", text, rid)
             catalog.run(_HAS_NOTES, rid)
+
+    def live_with_note(self, text: str) -> list[str]:
+        return [run_id for (run_id,) in self._files.catalog.rows(_LIVE_WITH_NOTE, NOTES_KEY, text)]
 
     def summaries(self, status: str | None, tag: str | None, newest_first: bool = False) -> Iterator[dict[str, Any]]:
         # A short first page, since whoever begins with the newest mostly wants few.

@@ -42,7 +42,8 @@ def _answer(context: Context, command: str | None, request: Record) -> str:
     """Either is a recorded call, so the run's budget counts it, and a killed loop does not pay for it twice."""
     if command is None:
         return str(context.llm(context.prompt("propose", **request)))
-    answer = context.store.call(context.run, "improve.propose", ["sh", "-c", command], stdin=json.dumps(request) + "\n")
+    argv, stdin = ["sh", "-c", command], json.dumps(request) + "\n"
+    answer = context.store.call(context.run, "improve.propose", argv, stdin=stdin, once=False)
     if answer["exit"]:
         raise Error(f"the proposer failed: exit status {answer['exit']}", hint="the same command asks it again")
     return str(answer["stdout"])
