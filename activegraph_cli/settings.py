@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from activegraph_cli.errors import InvalidError, quoted
+from activegraph_cli.redaction import in_json
+from activegraph_cli.redaction.names import is_findable
+from activegraph_cli.redaction.variables import listed_in, name_apart, secrets_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,9 +18,6 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LARGEST = 1 << 62
 # The most bodies that `react --jobs` runs at once.
 MAX_JOBS = 64
-PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-# A shorter value would turn up in ordinary text.
-MIN_SECRET_CHARS = 12
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 # variable -> (default, parser, description)
@@ -131,6 +131,7 @@ class Settings:
     offline = _setting("AG_OFFLINE", False, _switch, "1 makes a call whose answer is not recorded exit 7.")
     live_only = _setting("AG_LIVE_ONLY", "", str, "Set by check --update: the calls that it may make.")
     redact = _setting("AG_REDACT", list[str](), _names, "More variables whose values are never stored, as A,B.")
+    send_markers = _setting("AG_SEND_MARKERS", False, _switch, "1 lets a call be made with a lost secret's marker.")
     model = _setting("AG_MODEL", "", str, "The model, unless --model is given.")
     llm_via = _setting("AG_LLM_VIA", "", str, "A shell command that answers for every model, as with --via.")
     llm_timeout_s = _setting("AG_LLM_TIMEOUT_S", 600.0, seconds, "How long a model may take, all tries together.")
@@ -171,18 +172,21 @@ class Settings:
                     # Someone may have put a secret where its name belongs.
                     shown = "" if variable in ("AG_REDACT", "AG_URL") else f", not {quoted(text)}"
                     raise InvalidError(f"{variable} must be {expected}{shown}") from None
-        found = {value: name for name in (*self.redact, *PROVIDER_KEYS) if (value := environment.get(name, "").strip())}
-        if self.url:
-            from activegraph_cli.redaction import passwords_in
+        found, listed = secrets_in(environment), listed_in(environment)
+        self.too_short = [name for name in self.redact if name in found and not is_findable(found[name])]
+        # The name for each value's marker, and those of them that are secrets because they are listed.
+        self.secrets = {value: name for name, value in found.items()}
+        self.listed_secrets = {found[name]: name for name in listed if name in found}
 
-            found |= dict.fromkeys(passwords_in(self.url), "AG_URL") | {environment.get("PGPASSWORD", ""): "PGPASSWORD"}
-        self.too_short = [
-            name for value, name in found.items() if len(value) < MIN_SECRET_CHARS and name in self.redact
-        ]
-        # The longest first, since one may hold another.
-        self.secrets = {
-            value: found[value] for value in sorted(found, key=len, reverse=True) if len(value) >= MIN_SECRET_CHARS
-        }
+    @property
+    def secrets_apart(self) -> dict[str, str]:
+        """The same, for a text that must stay distinct, as a key must. A token that is not listed may be data."""
+        return {value: name_apart(name, value) for value, name in self.secrets.items()} | self.listed_secrets
+
+    @property
+    def secrets_of_requests(self) -> dict[str, str]:
+        """Within a script or a body, a call's place tells it from others. Elsewhere only its text does."""
+        return self.secrets if self.exec or self.firing else self.secrets_apart
 
     @property
     def tuning(self) -> tuple[float, int, str]:
@@ -190,13 +194,10 @@ class Settings:
         return self.busy_timeout_s, self.cache_kb, self.sync
 
     def redacted(self, json: str) -> str:
-        if not self.secrets:
-            return json
-        from activegraph_cli.redaction import in_json
-
         return in_json(json, self.secrets)
 
     def of_store(self) -> dict[str, object]:
         """The settings that are set, less those that change from call to call and do not affect an open store."""
         passing = ("dir", "run", "firing", "exec", "call", "step", "gate", "pack_dir", "pack_settings")
-        return {name: value for name, value in vars(self).items() if name not in (*passing, "gateway", "upstreams")}
+        others = ("gateway", "upstreams", "secrets", "listed_secrets")
+        return {name: value for name, value in vars(self).items() if name not in (*passing, *others)}

@@ -144,6 +144,9 @@ def test_a_recording_is_imported_and_exported_again_the_same(ag, archive):
     if name_of(archive) == "firing":  # Its behaviour is not imported, and the closing record's `header` covers that.
         assert json.loads(recorded.pop(1))["behavior"] == "worker"
         assert json.loads(exported.pop())["digest"] == json.loads(recorded.pop())["digest"]
+    if any('"stderr":' in line for line in recorded):  # Today's leave that out, and so have another digest.
+        recorded = [re.sub(r',"stderr":"(?:[^"\\]|\\.)*"', "", line) for line in recorded]
+        assert json.loads(exported.pop())["count"] == json.loads(recorded.pop())["count"]
     assert exported == recorded
     assert ag("verify", "--all").json["ok"]
 

@@ -9,7 +9,7 @@ from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND
 from activegraph_cli.log.outcome import is_failure
-from activegraph_cli.redaction import is_secret_name
+from activegraph_cli.redaction.names import is_secret_name
 from activegraph_cli.steps.call import Call
 from activegraph_cli.steps.inherited_input import InheritedInput, is_input_field
 from activegraph_cli.steps.input_source import InputSource
@@ -52,6 +52,8 @@ class CommandTool:
         self._argv = argv
         self._stdin = stdin
         self._timeout_s = timeout_s
+        # What redacting has found in the binary input and the files of the request.
+        self._came_with = set[str]()
         self._side_inputs: list[int] = []
         self._side_pipes: list[int] = []
         self._max_bytes = max(session.settings.max_value, session.settings.max_payload)
@@ -62,6 +64,11 @@ class CommandTool:
             self._side_inputs, self._side_pipes = descriptors_for(self._argv, self._session.variables)
         terms.input = self._inherited_input()
         call = Call(self._session, run, COMMAND, self._name, self._request(), terms)
+        call.came_with |= self._came_with
+        if self.inputs and self._came_with:
+            from activegraph_cli.calls.files import CallFiles
+
+            call.as_released = {"in": CallFiles(self._session, as_released=True).digests(self.inputs)}
         response = fields_in(call.answer(lambda: self._make(call, terms)))
         found = marks.Marks("tool.responded", call.ctx)
         if not call.was_made:
@@ -83,7 +90,9 @@ class CommandTool:
         descriptors = {} if self._stdin is not None or self._reads_a_secret() else {"input": 0}
         for place, number in enumerate(self._side_inputs, 1):
             descriptors[f"input_{place}"] = number
-        sources = [InputSource(*named, session.settings.secrets, session.folder) for named in descriptors.items()]
+        sources = [
+            InputSource(*named, session.settings.secrets_of_requests, session.folder) for named in descriptors.items()
+        ]
         return InheritedInput(sources) if sources else None
 
     def _reads_a_secret(self) -> bool:
@@ -104,13 +113,15 @@ class CommandTool:
             if isinstance(text := request.get("stdin"), str):
                 request["stdin"] = with_sorted_keys(text)
             else:
-                request |= as_field("stdin", in_bytes(self._stdin, self._session.settings.secrets))
+                request |= as_field(
+                    "stdin", in_bytes(self._stdin, self._session.settings.secrets_of_requests, self._came_with)
+                )
         if self.key:
             request["key"] = self.key
         if self.inputs or self.outputs:
             from activegraph_cli.calls.files import CallFiles
 
-            files = CallFiles(self._session)
+            files = CallFiles(self._session, self._came_with)
             for path in self.outputs:
                 files.require_writable(path)
             given = {"in": files.digests(self.inputs), "out": list(self.outputs)}
@@ -164,7 +175,7 @@ class CommandTool:
         session, settings = self._session, self._session.settings
         argv, more = self.started_as()
         command = CapturedProcess(argv, call.variables | more, self._timeout_s, settings, session.folder)
-        files = self._files()
+        files = self._files(call)
         with command, ExitStack() as kept:
             sides = [kept.enter_context(side) for side in self._side_outputs()]
             with ExitStack() as running:
@@ -194,13 +205,13 @@ class CommandTool:
 
         return [SideOutput(self._session, descriptor, self._max_bytes) for descriptor in self._side_pipes]
 
-    def _files(self) -> CallFiles | None:
+    def _files(self, call: Call) -> CallFiles | None:
         """The command's files, of which it is noted what they hold before it starts."""
         if not self.outputs:
             return None
         from activegraph_cli.calls.files import CallFiles
 
-        files = CallFiles(self._session)
+        files = CallFiles(self._session, call.found)
         files.note_before(self.outputs)
         return files
 
@@ -218,12 +229,13 @@ class CommandTool:
         printed = command.size + sum(side.size for side in sides)
         if printed + sum(size for listed in made for _, size in listed) > self._max_bytes:
             return self._not_recorded(f"it is over {self._max_bytes} bytes (AG_MAX_VALUE)")
+        call.found |= command.found
         if command.size > settings.max_payload:
             fields: dict[str, object] = {"stdout_value": call.put_value(command.output())}
         else:
             fields = as_field("stdout", b"".join(command.output()))
         if sides:
-            fields["written"] = [call.put_value(side.written()) for side in sides]
+            fields["written"] = [call.put_value(side.written(call.found)) for side in sides]
         if files:
             listed = zip(self.outputs, made, strict=True)
             fields["out"] = [files.record(path, (name for name, _ in names), call.put_value) for path, names in listed]

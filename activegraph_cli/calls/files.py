@@ -27,7 +27,11 @@ MAX_OUTPUT_FILES = 10_000
 class CallFiles:
     """The files of one call. Secrets are taken out of all content, and `.git` and the store are passed over."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, found: set[str] | None = None, as_released: bool = False) -> None:
+        """`found` is as `redaction` has it. `as_released` takes out only the listed secrets, as 0.4.0 did."""
+        self._found = found
+        self._shapes = not as_released
+        self._secrets = session.settings.listed_secrets if as_released else session.settings.secrets
         self._session = session
         self._store = os.path.realpath(session.folder)
         self._before: dict[str, str] = {}
@@ -66,7 +70,7 @@ class CallFiles:
             with suppress(OSError):
                 for name in islice(self._names_under(path), MAX_OUTPUT_FILES):
                     if os.path.isfile(file := joined(path, name)):
-                        self._before[file] = digest_of(self.content(file))
+                        self._before[file] = digest_of(CallFiles(self._session).content(file))
 
     def made(self, given: str, must_exist: bool) -> list[tuple[str, int]]:
         """The name below an --out path, and the size, of each file that is there now. The path itself is ""."""
@@ -100,7 +104,7 @@ class CallFiles:
 
     def content(self, file: str) -> Iterator[bytes]:
         with open(file, "rb") as opened:
-            yield from in_stream(iter(lambda: opened.read(CHUNK_BYTES), b""), self._session.settings.secrets)
+            yield from in_stream(iter(lambda: opened.read(CHUNK_BYTES), b""), self._secrets, self._found, self._shapes)
 
     def _names_under(self, path: str, name: str = "") -> Iterator[str]:
         """In a fixed order, all that is not a folder, and the folders that are empty. Links are not followed."""

@@ -137,7 +137,7 @@ class Model:
             from activegraph_cli.redaction import in_text
 
             del fields["text"]
-            fields = {"text_value": call.put_value([in_text(text, settings.secrets).encode()])} | fields
+            fields = {"text_value": call.put_value([in_text(text, settings.secrets, call.found).encode()])} | fields
         return fields, self._figures(answer, run)
 
     def _unwanted_cut(self, reason: object) -> str:

@@ -79,6 +79,9 @@ class ServedFiles:
         chunks = [*map(name_of, chunked(self._files.content(entry.path)))]
         if chunks == chunks_of(entry.fields.get("content")):
             return False
+        as_released = CallFiles(self._session, as_released=True).content(entry.path)
+        if [*map(name_of, chunked(as_released))] == chunks_of(entry.fields.get("content")):
+            return False
         if all(map(self._values.has, chunks)):
             return True
         if digest_of(self._files.content(entry.path)) == entry.fields.get("replaced"):
@@ -97,18 +100,8 @@ class ServedFiles:
         is_folder = entry.fields.get("folder") is True
         with _opened_folder(entry.base, entry.parts if is_folder else entry.parts[:-1]) as folder:
             if not is_folder:
-                content = self._call.read_value(chunks_of(entry.fields.get("content")))
-                _replace(
-                    folder, entry.parts[-1], self._warning_of_markers(entry.shown, content), _mode_of(entry.fields)
-                )
-
-    def _warning_of_markers(self, shown: str, content: Iterable[bytes]) -> Iterator[bytes]:
-        has_marker = False
-        for chunk in content:
-            has_marker = has_marker or b"[REDACTED:" in chunk
-            yield chunk
-        if has_marker:
-            self._session.warn(f"{shown} is put back with a [REDACTED:...] marker in the place of a secret")
+                content = self._call.read_file(chunks_of(entry.fields.get("content")), entry.shown)
+                _replace(folder, entry.parts[-1], content, _mode_of(entry.fields))
 
 
 @contextmanager

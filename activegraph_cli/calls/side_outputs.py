@@ -46,12 +46,12 @@ class SideOutput:
             stack.callback(os.dup2, target, self._descriptor)
             return stack.pop_all()
 
-    def written(self) -> Iterator[bytes]:
+    def written(self, found: set[str]) -> Iterator[bytes]:
         """What was written, without secrets."""
         if self._fault:
             raise StorageError(f"cannot keep the output in {self._session.folder}: {self._fault.strerror}")
         self._kept.seek(0)
-        return in_stream(iter(lambda: self._kept.read(_CHUNK_BYTES), b""), self._session.settings.secrets)
+        return in_stream(iter(lambda: self._kept.read(_CHUNK_BYTES), b""), self._session.settings.secrets, found)
 
     def _keep(self, chunk: bytes) -> None:
         self.size += len(chunk)

@@ -128,7 +128,7 @@ class Replay:
     def _add_answers(self, database: Database) -> dict[str, object]:
         """Add the recorded calls, and return what the header needs for `matching`."""
         effective, rows = self._effective, []
-        alike = AlikeCalls(self._session, self._recorded, effective.calls, self._identity.of_call_in_check)
+        alike = AlikeCalls(self._session, self._recorded, effective.calls, self._identity.alike.of_call_in_check)
         for call in effective.calls:
             if call.response_seq and not call.is_by_gate:
                 identity = self._identity.of_call_in_check(Request(effective.event(call.seq).payload, effective.values))

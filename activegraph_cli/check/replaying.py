@@ -231,7 +231,7 @@ class Replaying(Attempt):
         identity, bare = self.identity.of_call_in_check(turn.request), b""
         if not (self._needs_matching or turn.request.has_surroundings):
             return next(self._candidates(identity, bare, behavior, fire_key), (0,))[0]
-        bare = self.identity.of_call_in_check(self._bare(turn.request))
+        bare = self.identity.alike.of_call_in_check(self._bare(turn.request))
         candidates = self._candidates(identity, bare, behavior, fire_key)
         return self._matching(turn, identity, self.recorded).first_fitting(candidates)
 

@@ -151,7 +151,8 @@ class RunCheck:
         self._name = name
         self._notes = notes = notes_of(session.log, recorded)
         all_masks, folders = [*notes.masks, *options.masks, *masks], [*notes.folders, *starting_folders(session)]
-        self.identity = Identity(all_masks, folders, [path for path in options.ignored if path != stdout.NAME])
+        ignored = [path for path in options.ignored if path != stdout.NAME]
+        self.identity = Identity(all_masks, folders, ignored, session.settings.secrets)
         if not (notes.is_on("gateway") if options.gateway is None else options.gateway):
             upstreams = {}
         self._recorded = EffectiveRun(session, recorded, self.identity)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.log import validate
-from activegraph_cli.settings import MIN_SECRET_CHARS, one_of, whole
+from activegraph_cli.redaction.names import FINDABLE
+from activegraph_cli.settings import one_of, whole
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -157,6 +158,10 @@ def run_option(help: str = "The run. The default is AG_RUN.") -> Param:
     return Param("--run RUN", help, validate.run_name, required=True, setting="run")
 
 
+_WRITE_FILES = ("export", "report")
+_TELL_OF_THE_PROGRAM = ("help", "version", "doctor", "completion", "shell")
+
+
 class Command:
     """A command's declaration, which is used as a decorator of its function.
 
@@ -195,6 +200,11 @@ class Command:
     def summary(self) -> str:
         return (self.function.__doc__ or "").strip().partition("\n")[0]
 
+    @property
+    def _may_keep_text(self) -> bool:
+        """Whether it may put text into the store, or from there into a file."""
+        return self.name in _WRITE_FILES or not (self.reads_store or self.name in _TELL_OF_THE_PROGRAM)
+
     def params_at(self, door: str) -> list[Param]:
         return [param for param in self._params if door in param.doors]
 
@@ -207,8 +217,11 @@ class Command:
 
     def values(self, session: Session, given: Mapping[str, object], door: str) -> dict[str, Any]:
         values = {param.name: param.value(given.get(param.name), session, door) for param in self._params}
-        for name in () if self.reads_store else session.settings.too_short:
-            session.warn(f"{name} is not redacted: its value has under {MIN_SECRET_CHARS} characters")
+        if session.settings.too_short and self._may_keep_text:
+            raise InvalidError(
+                f"{session.settings.too_short[0]}, which AG_REDACT names, is too short to be told from ordinary text",
+                hint=f"a secret needs {FINDABLE}; make it longer, or take it out of AG_REDACT",
+            )
         return values
 
 

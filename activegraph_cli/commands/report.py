@@ -27,12 +27,16 @@ def report(session: Session, run: str, against: str | None, at: int | None, outp
     cost and latency. Of a long run it holds the last 20,000 events.
     The page and `left_out` in the result say what is missing.
     """
+    from activegraph_cli.log.digest import stored_events
     from activegraph_cli.pictures.report import contents, page
+    from activegraph_cli.recording.private import SecretGuard
     from activegraph_cli.userfiles.write import checked_path, write_lines
 
     path = None if output == "-" else checked_path(output, session.folder)
+    for shown in map(session.log.runs.get, filter(None, (run, against))):
+        SecretGuard(session.settings).require_none_in(shown.id, stored_events(session.log, shown))
     found = contents.gather(session, run, against, at)
-    html = page.render(found)
+    html = page.render(found, session.settings.secrets)
     if path is None:
         return Text(html)
     size = write_lines(path, [html])

@@ -7,6 +7,7 @@ that one's last turn, those turns are stored already. They are then not parsed, 
 from __future__ import annotations
 
 import re
+import zlib
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,6 +23,9 @@ _COLON, _END = re.compile(f"{_SPACE}:{_SPACE}"), re.compile(rf"{_SPACE}\}}{_SPAC
 _AFTER_A_TURN = re.compile(rf"{_SPACE}(?:,(?={_SPACE}\{{)|(?=\]))")
 # As many conversations as may go on side by side, and the longest of which a copy is kept.
 _MAX_BEGINNINGS, _MAX_BEGINNING_CHARS = 32, 4 << 20
+
+# The `wbits` by which zlib knows each Content-Encoding.
+ZLIB_FORMATS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 
 
 class Beginning(NamedTuple):
@@ -107,6 +111,18 @@ class JsonBody:
             self.field = next((key for key, member in value if key in turn_fields and isinstance(member, list)), "")
             self._start, self._end = places.get(self.field, (0, 0)) if self.field else (0, 0)
         return value if isinstance(value, (Pairs, list)) else None
+
+
+def inflated(content: bytes, encoding: str, max_bytes: int) -> bytes | None:
+    """Content without its Content-Encoding, or None if that is unknown or broken, or the result is too long."""
+    if encoding not in ZLIB_FORMATS:
+        return None
+    inflater = zlib.decompressobj(ZLIB_FORMATS[encoding])
+    try:
+        plain = inflater.decompress(content, max_bytes)
+    except zlib.error:
+        return None
+    return plain if inflater.eof and not inflater.unused_data else None
 
 
 def decoded(content: bytes) -> str:

@@ -71,9 +71,7 @@ class Relay:
         self._settings = routes.settings
         self._shared = None if HEADER in client.headers else routes.session  # `llm` records its own call
         self._scope = within_call(routes.environment, client.sender.call)
-        self._request = HttpRequest(
-            client, rest, upstream.secrets | routes.settings.secrets | {routes.secret: "AG_GATEWAY"}
-        )
+        self._request = HttpRequest(client, rest, upstream.secrets | routes.settings.secrets | routes.own_secrets)
         self._response = Response()
         self._headers: list[tuple[bytes, bytes]] = []
         # What the script is given only once the response is on disk.
@@ -130,7 +128,7 @@ class Relay:
         assert self._shared
         request, response = self._request, self._response
         try:
-            fields = response.fields(request.secrets)
+            fields = response.fields(request.secrets, call.found)
             # Fetching a stored response shows its usage again, and costs nothing.
             usage = response.usage if self._client.method == "POST" else None
             figures = figures_of(tokens_in(usage), request.model, session.settings.prices.get(request.model))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
+import zlib
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode
 
 from activegraph_cli.errors import shortened
-from activegraph_cli.gateway.body import JsonBody, decoded
+from activegraph_cli.gateway.body import ZLIB_FORMATS, JsonBody, decoded, inflated
 from activegraph_cli.jsontext import Pairs, dumps, parse
 from activegraph_cli.jsontext.access import string_at
 from activegraph_cli.jsontext.binary import as_field
 from activegraph_cli.llm.api import GENERATING, PREPARATION, api_at
 from activegraph_cli.log.calls import HTTP
-from activegraph_cli.redaction import in_bytes, marker_in
-from activegraph_cli.settings import MIN_SECRET_CHARS
+from activegraph_cli.redaction import MARKER_WORD, in_bytes
+from activegraph_cli.redaction.markers import lost_in
+from activegraph_cli.redaction.names import is_credential_field
 from activegraph_cli.steps.answers import Terms
 from activegraph_cli.steps.call import Call
 from activegraph_cli.steps.sender import SCRIPT
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
 
 _MADE_UP = frozenset(("metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key", "cache_control"))
-_CREDENTIAL = re.compile(r"(?:.*[-_])?(?:authorization|cookie|key|apikey|token|secret|password|signature|sig)")
 _MODEL_IN_PATH = re.compile(r"(?:models|deployments)/([^/:]+)[/:]")
 _BOUNDARY = re.compile(r'multipart/.*boundary="?([^";]+)')
 # The types of what calls a tool, and the fields by which a result names its call.
@@ -48,19 +49,26 @@ class HttpRequest:
         self._client = client
         self._path = rest.removeprefix("/v1/").lstrip("/")
         self._query = parse_qsl(client.query, keep_blank_values=True)
-        given = [pair for pair in (*client.headers.items(), *self._query) if _CREDENTIAL.fullmatch(pair[0].lower())]
+        given = [pair for pair in (*client.headers.items(), *self._query) if is_credential_field(pair[0])]
         found = {value.rpartition(" ")[2]: name for name, value in given if not name.endswith("idempotency-key")}
-        secrets = {value: name for value, name in (found | dict(known)).items() if len(value) >= MIN_SECRET_CHARS}
-        self.secrets = {value: secrets[value] for value in sorted(secrets, key=len, reverse=True)}
+        self.secrets = {value: name for value, name in found.items() if value and MARKER_WORD not in value} | dict(
+            known
+        )
         self.api, self._operation = api_at(self._path)
         self.generates = client.method == "POST" and self._operation in GENERATING
         self.model = ""
         self.asks_a_model = self.generates
+        self._encoding = client.headers.get("content-encoding", "").strip().lower()
+        self._content = b""
         self._body = JsonBody("", ())
 
     def call(self, session: Session, run: Run, beginnings: Beginnings) -> Call:
         """Read its body, and make it a call. Which provider it goes to is no part of that, as with `llm`."""
-        text, context = decoded(self._client.content), (self._path, self.secrets)
+        # Compressed, it would hide its secrets.
+        self._content = (
+            inflated(self._client.content, self._encoding, session.settings.max_value) or self._client.content
+        )
+        text, context = decoded(self._content), (self._path, self.secrets)
         has_turns = self.generates or self._operation == PREPARATION
         beginning = beginnings.of(text, context) if has_turns else None
         if beginning and not session.values(run).has(beginning.name):  # its request was refused, or served under a mask
@@ -75,7 +83,11 @@ class HttpRequest:
         earlier = (("body", body.field), body.beginning.name) if body.beginning else None
         terms = Terms(worker=self._client.sender.worker, is_by_script=self._client.sender.name == SCRIPT)
         call = Call(session, run, HTTP, self.model, self._fields(value), terms, self.secrets, earlier)
-        call.marker = marker_in(self._path) or marker_in(text)
+        # Not all that is sent is in the request's fields.
+        client = self._client
+        for sent in (text or self._content.decode("latin-1"), client.query, *client.headers.values()):
+            if MARKER_WORD in sent and (lost := lost_in(sent)):
+                call.came_with.add(lost)
         if body.field and (name := string_at(parse(call.request.text), "body", body.field, "$list")):
             beginnings.add(body.as_beginning(context, name, essentials.numbers_after_turns), body.beginning)
         return call
@@ -85,17 +97,20 @@ class HttpRequest:
         if not (self.generates and self.api.is_streamed(self._path, self._body.value)):
             return None
         asked = self.api.asking_for_usage(self._path, self._body.whole)
-        return dumps(asked).encode(errors="backslashreplace") if asked else None
+        if not asked:
+            return None
+        content = dumps(asked).encode(errors="backslashreplace")
+        return zlib.compress(content, wbits=ZLIB_FORMATS[self._encoding]) if self._encoding in ZLIB_FORMATS else content
 
     def _fields(self, body: object) -> dict[str, object]:
         client = self._client
-        query = urlencode([pair for pair in self._query if not _CREDENTIAL.fullmatch(pair[0].lower())])
+        query = urlencode([pair for pair in self._query if not is_credential_field(pair[0])])
         fields: dict[str, object] = {"api": (self._path or "/") + (query and f"?{query}")}
         if client.method != "POST":
             fields["method"] = client.method
         if body is not None:
             fields["body"] = body
-        elif content := client.content:
+        elif content := self._content:
             if boundary := _BOUNDARY.match(client.headers.get("content-type", "")):
                 content = content.replace(boundary[1].encode("latin-1"), b"boundary")
             fields |= as_field("content", in_bytes(content, self.secrets))

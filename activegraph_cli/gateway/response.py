@@ -42,11 +42,12 @@ class Response:
         self.cut = self.fault = ""
         self.usage: object = None
 
-    def fields(self, secrets: Mapping[str, str]) -> dict[str, object]:
+    def fields(self, secrets: Mapping[str, str], found: set[str] | None = None) -> dict[str, object]:
         """The payload of its `llm.responded`, less the model. This also sets `usage`."""
-        content = in_bytes(bytes(self.content), secrets)
         body = None if self.stream or self.cut else JsonBody(decoded(bytes(self.content)), ()).value
         self.usage = self.stream.usage if self.stream else usage_in(body)
+        is_stored_as_json = body is not None and self.status < 300 and not member(body, "error")
+        content = b"" if is_stored_as_json else in_bytes(bytes(self.content), secrets, found)
         error = self._error(body, content)
         fields: dict[str, object] = {"exit": 1, "error": shortened(error, _MAX_ERROR_CHARS)} if error else {"exit": 0}
         fields |= {"cut": self.cut} if self.cut else {}

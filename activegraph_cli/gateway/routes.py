@@ -18,6 +18,8 @@ class Routes:
 
     def __init__(self, secret: str, warn: Callable[[str], None]) -> None:
         self.secret = secret
+        # The address and its secret are new at each attempt, and so must be in no request.
+        self.own_secrets = {secret: "AG_GATEWAY.2"}
         self.warn = warn
         self.upstreams: dict[str, Upstream] = {}
         self.environment: dict[str, str] = {}

@@ -40,6 +40,7 @@ class Gateway:
         self._socket.bind(("127.0.0.1", 0))
         self._socket.listen(_BACKLOG)
         self._address = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{self.routes.secret}"
+        self.routes.own_secrets[self._address] = "AG_GATEWAY"
         self._app: App | None = None
         self._is_closed = False
         closed, self._closing = os.pipe()

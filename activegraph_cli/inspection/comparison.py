@@ -43,7 +43,8 @@ class CallComparison:
 
     def __init__(self, session: Session, a: Run, b: Run) -> None:
         notes = [notes_of(session.log, run) for run in (a, b)]
-        self._identity = Identity([*notes[0].masks, *notes[1].masks], [*notes[0].folders, *notes[1].folders])
+        masks, folders = [*notes[0].masks, *notes[1].masks], [*notes[0].folders, *notes[1].folders]
+        self._identity = Identity(masks, folders, secrets=session.settings.secrets).alike
         self._sides = Calls(session, a), Calls(session, b)
         self._values = session.values(a), session.values(b)
         self._totals = Totals(), Totals()

@@ -9,6 +9,7 @@ from activegraph_cli.log import validate
 from activegraph_cli.log.batch_names import NameBook
 from activegraph_cli.log.draft import max_input_chars, new_draft, refuse_repeats, set_ctx
 from activegraph_cli.log.model import END, OBJECT_FIELDS
+from activegraph_cli.redaction import may_hold_any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,26 +62,31 @@ class BatchReader:
     def pages(self) -> Iterator[list[Draft]]:
         """Yield drafts a page at a time. Those before a bad line are yielded before its error is raised."""
         for page in self.values:
-            drafts, parts = [], extract([text for _, _, text in page], "$.payload", "$.ctx")
+            texts = [text for _, _, text in page]
+            drafts, parts = [], extract(texts, "$.payload", "$.ctx")
+            # One search of a page costs a fraction of one for each line.
+            is_clean = not may_hold_any("\n".join(texts), self._settings.secrets)
             for (line, value, text), (payload, ctx) in zip(page, parts, strict=True):
                 try:
                     if payload or not (self._skip_receipts and text.startswith('{"run":"')):
-                        drafts.append(self._draft(line, value, payload, ctx))
+                        drafts.append(self._draft(line, value, payload, ctx, is_clean))
                 except InvalidError as error:
                     yield drafts
                     raise error.on_line(line) from None
             yield drafts
 
-    def _draft(self, line: int, value: object, payload_text: str, ctx_text: str) -> Draft:
+    def _draft(self, line: int, value: object, payload_text: str, ctx_text: str, is_clean: bool) -> Draft:
         fields = envelope_of(value)
         if not self._known_fields.issuperset(fields):
             self._mention_unknown(line, fields)
         payload, ctx = fields["payload"], fields.get("ctx")
         actor = fields.get("actor", self.default_actor)
-        draft = new_draft(self._settings, fields.get("type"), payload, payload_text, actor, fields.get("idem"))
+        draft = new_draft(
+            self._settings, fields.get("type"), payload, payload_text, actor, fields.get("idem"), is_clean
+        )
         draft.line = line
         if isinstance(ctx, Pairs):
-            set_ctx(self._settings, draft, ctx, ctx_text)
+            set_ctx(self._settings, draft, ctx, ctx_text, is_clean)
         elif ctx is not None:
             raise validate.refuse("ctx", "a JSON object", ctx)
         if (cause := fields.get("caused_by")) is not None:

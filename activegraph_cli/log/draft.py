@@ -7,6 +7,7 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import JsonError, Number, Pairs, byte_length, evaluate
 from activegraph_cli.log import marks, validate
 from activegraph_cli.log.model import LABEL_FIELDS, OBJECT_FIELDS, RESPONSES
+from activegraph_cli.redaction import in_json, may_hold_any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -142,9 +143,13 @@ def draft_from_text(
     return draft
 
 
-def new_draft(settings: Settings, type: object, payload: Pairs, text: str, actor: object, idem: object) -> Draft:
-    """Check a caller's event. `text` is `payload` in compact form."""
-    if settings.secrets:
+def new_draft(
+    settings: Settings, type: object, payload: Pairs, text: str, actor: object, idem: object, is_clean: bool = False
+) -> Draft:
+    """Check a caller's event. `text` is `payload` in compact form. One that `is_clean` is known to hold no secret."""
+    if not is_clean and may_hold_any(
+        text if actor is None and idem is None else f"{text} {actor} {idem}", settings.secrets
+    ):
         payload, text = _redacted(settings, payload, text)
         actor, idem = (_redacted_name(settings, name) for name in (actor, idem))
     draft = Draft(validate.writable_type(type), text)
@@ -172,7 +177,9 @@ def _redacted(settings: Settings, value: Pairs, text: str) -> tuple[Pairs, str]:
 
 def _redacted_name(settings: Settings, name: object) -> object:
     """Replace an actor or a key that holds a secret by a hash, since the usual marker is not valid in either."""
-    if type(name) is not str or (clean := settings.redacted(jsontext.quote(name))) == jsontext.quote(name):
+    if type(name) is not str or not may_hold_any(name, settings.secrets):
+        return name
+    if (clean := in_json(jsontext.quote(name), settings.secrets_apart)) == jsontext.quote(name):
         return name
     from activegraph_cli.hashing import sha3
 
@@ -206,17 +213,18 @@ def _check_change(draft: Draft, fields: dict[str, Any]) -> None:
         raise validate.refuse("payload.data", "the object's new data", None)
 
 
-def set_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str) -> None:
+def set_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str, is_clean: bool = False) -> None:
     """Give a draft its caller's ctx. `text` is `ctx` in compact form."""
     check_size(text, "ctx", MAX_CTX_BYTES)
     if not marks.names_on(draft.type).isdisjoint(dict(ctx)):
         text = marks.escaped(draft.type, text)
-    set_marked_ctx(settings, draft, ctx, text)
+    set_marked_ctx(settings, draft, ctx, text, is_clean)
 
 
-def set_marked_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str) -> None:
+def set_marked_ctx(settings: Settings, draft: Draft, ctx: Pairs, text: str, is_clean: bool = False) -> None:
     """Give a draft a ctx that has been through the runtime already, and so may hold marks."""
-    ctx, text = _redacted(settings, ctx, text)
+    if not is_clean:
+        ctx, text = _redacted(settings, ctx, text)
     fields = fields_of(ctx, ("request_hash", "estimated_cost_usd", "dur_ms", "usage"), "ctx.")
     if draft.type in RESPONSES and fields.get("request_hash") is not None:
         draft.req_hash = validate.digest(fields["request_hash"], "ctx.request_hash")

@@ -64,6 +64,8 @@ READ_STDIN = "read_stdin"
 PIPE_ENDED = "pipe_ended"
 # True if the command had another pipe to write to than stdout and stderr.
 WROTE_ASIDE = "wrote_aside"
+# If it holds any marker, the names of those that were put in the place of secrets. Any other came as text.
+REDACTED = "redacted"
 # To serve a response with one of these takes the caller's own descriptors.
 OF_DESCRIPTORS = (READ_STDIN, PIPE_ENDED, WROTE_ASIDE)
 
@@ -87,8 +89,8 @@ _ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK, TIDYING))
 _ON_REQUESTS = {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS, WORKER, ERRAND, BY_SCRIPT, SURROUNDED}
 _BY_TYPE = {
     **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS | {DONE_BY}),
-    "llm.responded": _ON_ANY_EVENT | {SETTLED},
-    "tool.responded": _ON_ANY_EVENT | {SETTLED, *OF_DESCRIPTORS},
+    "llm.responded": _ON_ANY_EVENT | {SETTLED, REDACTED},
+    "tool.responded": _ON_ANY_EVENT | {SETTLED, REDACTED, *OF_DESCRIPTORS},
     **dict.fromkeys(("behavior.started", "behavior.completed"), _ON_ANY_EVENT | {REACT, ROUND, JOBS, MAX_ROUNDS}),
     "run.ended": _ON_ANY_EVENT | {UNREACHED, REORDERED, ORDER, LAST_ATTEMPT},
 }

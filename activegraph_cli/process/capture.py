@@ -39,7 +39,7 @@ class CapturedProcess:
     """One run of a call's command, whose output is kept until the end of `with`.
 
     `size` is how much it printed. `left_a_child` says that a child in the background still held its stdout when the
-    time was up.
+    time was up. `found` is what redacting its output has found.
     """
 
     def __init__(
@@ -49,6 +49,7 @@ class CapturedProcess:
         self.status = 0
         self.fault = ""
         self.left_a_child = False
+        self.found = set[str]()
         self._argv = argv
         self._environment = environment
         self._timeout_s = timeout_s
@@ -94,7 +95,7 @@ class CapturedProcess:
                 stack.enter_context(tethered(process))
                 looks.append(stack.enter_context(TerminalSharing(process)).attend)
             try:
-                for chunk in in_stream(self._printed(process, fed, pass_on, looks), self._settings.secrets):
+                for chunk in in_stream(self._printed(process, fed, pass_on, looks), self._settings.secrets, self.found):
                     self._keep(chunk)
             except BaseException:
                 self._end(process)

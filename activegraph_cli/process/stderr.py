@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _TAIL_BYTES = 2000
 # With its escapes it must fit into a ctx.
 _MAX_JSON_BYTES = 3000
-_CHUNK_BYTES = 1 << 16
+_KEPT_BYTES = 1 << 17
 
 
 class StderrTail:
@@ -26,12 +26,15 @@ class StderrTail:
         self._kept = b""
 
     def add(self, chunk: bytes) -> None:
-        # Secrets go before any cut, and enough is kept for one that the next chunk completes.
-        self._kept = in_bytes(self._kept[-_CHUNK_BYTES:] + chunk, self._secrets)
+        # Enough is kept for a secret that begins before the part that is shown, and for what shows it to be one.
+        self._kept = (self._kept + chunk)[-_KEPT_BYTES:]
 
     @property
     def text(self) -> str:
-        text = self._kept[-_TAIL_BYTES:].decode(errors="replace")
+        kept = in_bytes(self._kept, self._secrets)
+        if len(self._kept) == _KEPT_BYTES:  # it may begin within a secret
+            kept = kept[max(map(len, self._secrets), default=0) :] or b"[REDACTED]"
+        text = kept[-_TAIL_BYTES:].decode(errors="replace")
         while len(dumps(text).encode()) > _MAX_JSON_BYTES:
             text = text[len(text) // 8 :]
         return text

@@ -129,7 +129,7 @@ class _TranslatedRun(ForeignRun):
         event_id, their_type = validate.text(fields.get("id"), "id"), validate.text(fields.get("type"), "type")
         if not payload or payload[0] != "{":
             raise InvalidError("payload must be a JSON object")
-        self.source.refuse_secrets(payload)
+        payload = self.source.redacted(payload)
         theirs, ts_ms = dict(parse(payload)), epoch_ms(fields.get("timestamp"))
         if not self._seqs:
             self._start(their_type, theirs, ts_ms)
@@ -142,9 +142,8 @@ class _TranslatedRun(ForeignRun):
         ctx_text = (
             dumps({name: value for name, value in ctx.items() if value is not None}).encode(errors="replace").decode()
         )
-        self.source.refuse_secrets(ctx_text)
         cause = self._seqs.get(str(fields.get("caused_by")))
-        self._seqs[event_id] = self.put(type, actor, cause, ts_ms, ctx_text, payload)
+        self._seqs[event_id] = self.put(type, actor, cause, ts_ms, self.source.redacted(ctx_text), payload)
 
     def _start(self, their_type: str, theirs: Mapping[str, Any], ts_ms: int) -> None:
         if their_type == "runtime.snapshot":

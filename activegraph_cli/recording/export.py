@@ -10,7 +10,7 @@ from activegraph_cli.log.digest import Digest, stored_events
 from activegraph_cli.log.model import VALUE
 from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.recording.lines import Lines
-from activegraph_cli.redaction import first_named
+from activegraph_cli.recording.private import SecretGuard, without_stderr
 from activegraph_cli.steps.notes import children_of, notes_of
 from activegraph_cli.steps.redraft import is_packed_request
 
@@ -34,6 +34,8 @@ def export(
 
     `child` is its name in its parent. `labels` gives a run's goal and tags, where they are not the store's.
     """
+    if child is None:  # before the first line, since that may go to standard output
+        _require_no_secret(session, run)
     log, notes = session.log, notes_of(session.log, run)
     children = list(children_of(log, notes))
     header = Header(*(labels or log.runs.labels)(run), notes, child, len(children))
@@ -42,6 +44,14 @@ def export(
     yield from recording_of(session, header, stored_events(log, run), [part.run_id for part in run.slices])
     for name, other in children:
         yield from export(session, other, name, labels)
+
+
+def _require_no_secret(session: Session, run: Run) -> None:
+    guard, notes = SecretGuard(session.settings), notes_of(session.log, run)
+    guard.require_none_in(run.id, without_stderr(stored_events(session.log, run)))
+    guard.require_none(run.id, 0, "", dumps(notes.stdout))
+    for _, child in children_of(session.log, notes):
+        _require_no_secret(session, child)
 
 
 class Header:
@@ -80,17 +90,13 @@ def recording_of(session: Session, header: Header, events: Iterable[Stored], run
     head += [] if header.is_child else [Behavior(row).described() for row in session.log.behaviors.rows()]
     preamble = [settings.redacted(dumps(record)) for record in head]
     yield from preamble
-    lines, digest, secrets = Lines(), Digest(), settings.secrets
+    lines, digest = Lines(), Digest()
     mentioned = None
-    for event in events:
+    for event in SecretGuard(settings).passing(run_ids[-1], without_stderr(events)):
         if found := [run_id for run_id in run_ids if run_id in event.payload]:
             mentioned, run_ids = found[-1], run_ids[run_ids.index(found[-1]) + 1 :]
-        text = lines.text_of(event)
-        if secrets and (name := first_named(text, secrets)):
-            session.warn(f"seq {event.seq} holds the value of {name}, which was no secret when it was stored")
-            secrets = {}
         digest.add(event)
-        yield text
+        yield lines.text_of(event)
     yield dumps(closing_record(preamble, digest, mentioned))
 
 

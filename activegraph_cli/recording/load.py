@@ -84,7 +84,7 @@ def _read_text(session: Session, read: Read, only_recordings: bool) -> list[Sour
     fields = dict(first) if isinstance(first, Pairs) else {}
     if fields.get("format") == FORMAT:
         stream.max_chars = line_chars
-        source = _read_family(session, records := _records(pages))
+        source = _read_family(session, records := _records(pages), only_recordings)
         if more := next(records, None):
             raise InvalidError("there is more after the closing record").on_line(more[0])
         return [source]
@@ -122,23 +122,24 @@ def _read_transcripts(session: Session, values: Iterator[tuple[int, object, str]
     return sources or [transcripts.read_transcript(session, transcripts.Transcript("messages", messages))]
 
 
-def _read_family(session: Session, records: Iterator[Record], depth: int = 0) -> Source:
+def _read_family(session: Session, records: Iterator[Record], is_for_check: bool, depth: int = 0) -> Source:
     """One run's recording, and those of its children, which follow it."""
-    reader = _Recording(session)
+    reader = _Recording(session, is_for_check)
     source = reader.read(records)
     for _ in range(reader.children):
         if depth == _MAX_GENERATIONS or (first := next(records, None)) is None:
             raise InvalidError(f"the recording is cut short: the run of line {source.first_line - 1} lacks a child's")
         if first[1].get("format") != FORMAT or not validate.is_text(name := first[1].get("child")):
             raise InvalidError("this is not the header of a child's recording").on_line(first[0])
-        source.children[str(name)] = _read_family(session, chain([first], records), depth + 1)
+        source.children[str(name)] = _read_family(session, chain([first], records), is_for_check, depth + 1)
     return source
 
 
 class _Recording:
     """The reader of one recording, which checks it against its closing record."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, is_for_check: bool) -> None:
+        self._is_for_check = is_for_check
         self._source = Source(session)
         self._lines = Lines()
         self._digest = Digest()
@@ -150,7 +151,8 @@ class _Recording:
         line = 0
         for line, fields, text, payload, ctx in records:
             try:
-                self._source.refuse_secrets(text)
+                # A check stores nothing, and must open what an older release recorded with a token in it.
+                self._source.refuse_secrets(text, only_listed=self._is_for_check)
                 self._take(fields, text, payload, ctx)
             except InvalidError as error:
                 raise error.on_line(line) from None

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from activegraph_cli.errors import PurgedError
 from activegraph_cli.log.model import Run
 from activegraph_cli.log.usage import figures_in
-from activegraph_cli.redaction import first_named
+from activegraph_cli.recording.private import SecretGuard
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     from activegraph_cli.log.interface import Log
     from activegraph_cli.log.model import Slice
@@ -60,6 +60,7 @@ class Export:
 
     def pieces(self) -> Iterator[bytes]:
         """Yield the file's bytes. The footer comes last, and no reader accepts a file that lacks it."""
+        self._require_no_secret()
         sink = _Sink()
         with pq.ParquetWriter(sink, SCHEMA, compression="zstd", write_statistics=_WITH_STATISTICS) as writer:
             for rows in self._groups():
@@ -73,11 +74,24 @@ class Export:
                 yield sink.take()
         yield sink.take()
 
+    def _require_no_secret(self) -> None:
+        """Look before the first byte, since that may go to standard output."""
+        guard = SecretGuard(self._session.settings)
+        for part in self._slices() if guard.knows_any else ():
+            alone = Run([(part.rid, part.run_id, part.segment, part.after)])
+            for seq, kind, actor, _, _, idem, *_, ctx, payload in self._session.log.events.fields(alone, part.until):
+                texts = (text and text.decode(errors="replace") for text in (payload, ctx))
+                guard.require_none(part.run_id, seq, kind, *texts, idem, actor)
+
+    def _slices(self) -> Iterable[Slice]:
+        log = self._session.log
+        return self._run.slices_in(0, log.events.head(self._run)) if self._run else _own_slices(log)
+
     def _groups(self) -> Iterator[list[tuple[object, ...]]]:
-        log, secrets = self._session.log, self._session.settings.secrets
+        log = self._session.log
         rows: list[tuple[object, ...]] = []
         size = 0
-        for part in self._run.slices_in(0, log.events.head(self._run)) if self._run else _own_slices(log):
+        for part in self._slices():
             alone = Run([(part.rid, part.run_id, part.segment, part.after)])
             for fields in log.events.fields(alone, part.until):
                 seq, kind, actor, caused_by, ts_ms, idem, model, tool, *hashes, ctx, payload = fields
@@ -85,10 +99,6 @@ class Export:
                     log.events.at(alone, seq)  # raises the error that names the damage
                 size += len(payload) + len(ctx or b"")
                 ctx, payload = ctx and ctx.decode(errors="replace"), payload.decode(errors="replace")
-                if secrets and (name := first_named(f"{payload}{ctx}", secrets)):
-                    where = f"seq {seq} of run {part.run_id}"
-                    self._session.warn(f"{where} holds the value of {name}, which was no secret when it was stored")
-                    secrets = {}
                 head = (part.run_id, seq, ts_ms, kind, actor, caused_by, model, tool)
                 rows.append((*head, *_figures(ctx), idem, *(value and value.hex() for value in hashes), ctx, payload))
                 if len(rows) == _GROUP_ROWS or size > _GROUP_BYTES:

@@ -44,9 +44,13 @@ class Source:
         self._spool = Spool(session.folder if os.path.isdir(session.folder) else tempfile.gettempdir())
         self._page: list[Draft] = []
 
-    def refuse_secrets(self, text: str) -> None:
-        if (secrets := self._session.settings.secrets) and (name := first_named(text, secrets)):
+    def refuse_secrets(self, text: str, only_listed: bool = False) -> None:
+        settings = self._session.settings
+        if name := first_named(text, settings.listed_secrets if only_listed else settings.secrets):
             raise InvalidError(f"it holds a secret, the value of {name}", hint="record the run again, with that set")
+
+    def redacted(self, json: str) -> str:
+        return self._session.settings.redacted(json)
 
     def add(self, event: Stored, fields: Mapping[str, Any]) -> None:
         """Add the next event. `fields` are those of its payload."""

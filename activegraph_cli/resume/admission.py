@@ -88,7 +88,9 @@ def _has_started(attempt: dict[str, Any]) -> bool:
 
 def _is_among(session: Session, run: Run, argv: list[str], masks: list[str], attempts: list[dict[str, Any]]) -> bool:
     notes = notes_of(session.log, run)
-    identity = Identity([*notes.masks, *masks], [*notes.folders, session.caller.absolute(".")])
+    identity = Identity(
+        [*notes.masks, *masks], [*notes.folders, session.caller.absolute(".")], (), session.settings.secrets
+    )
     wanted = identity.masked(_as_noted(session, argv))
     return any(identity.masked(attempt["argv"]) == wanted for attempt in attempts)
 

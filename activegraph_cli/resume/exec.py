@@ -16,6 +16,7 @@ from activegraph_cli.jsontext import dumps
 from activegraph_cli.log.calls import label_of
 from activegraph_cli.log.model import now_ms
 from activegraph_cli.log.verify import require_intact
+from activegraph_cli.redaction import in_json
 from activegraph_cli.resume import admission
 from activegraph_cli.resume.execution import Execution
 from activegraph_cli.resume.lost_commits import require_no_lost_commits
@@ -62,7 +63,14 @@ def child_name(session: Session, parent: Attempt, options: ExecOptions) -> str:
     """The name by which a script's `exec` of another script is the same at each attempt."""
     if options.key:
         return tag_of(session, options.key)
-    digest = sha3(parent.identity.masked_text(session.settings.redacted(dumps(options.argv))).encode(errors="replace"))
+    settings, argv = session.settings, dumps(options.argv)
+    digest, older = (
+        sha3(parent.identity.masked_text(text).encode(errors="replace"))
+        for text in (in_json(argv, settings.secrets_apart), in_json(argv, settings.listed_secrets, shapes=False))
+    )
+    # An older release left a token in the text.
+    if older != digest and f"{older.hex()[:16]}:1" in notes_of(session.log, parent.still_to_come()[0]).children:
+        digest = older
     return f"{digest.hex()[:16]}:{parent.occurrence(b'child ' + digest)}"
 
 

@@ -15,7 +15,7 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.calls import COMMAND, HTTP, MCP_TOOL, MODEL, PROMPT, Request
 from activegraph_cli.log.draft import Draft, check_size
 from activegraph_cli.log.packing import packed
-from activegraph_cli.redaction import in_bytes
+from activegraph_cli.redaction import in_bytes, in_json, names_among
 from activegraph_cli.steps.try_input import input_of
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class GivenResponse:
     def __init__(self, session: Session, run: Run, request: Event, old: Event | None, answer: bytes | None) -> None:
         self._session = session
         self._request = request
+        self._found = set[str]()
         self._values = values = session.values(run)
         self._asked = asked = Request(request.payload, values)
         self._old = fields_in(asked.unpacked(old.payload)) if old else {}
@@ -46,19 +47,22 @@ class GivenResponse:
             fields = self._of_model(_text(answer), fields_in(asked.whole))
         else:
             fields = {"exit": 0} | self._of_tool(answer)
-        text = session.settings.redacted(dumps({asked.kind.label_field: asked.label} | fields | read))
+        text = in_json(
+            dumps({asked.kind.label_field: asked.label} | fields | read), session.settings.secrets, self._found
+        )
         self._payload = packed(text, values) if asked.kind.is_packed else text
 
     def drafts(self, target: Values) -> list[Draft]:
         """The values that a run lacks for it, and then the response."""
-        request, found = self._request, {marks.SETTLED: True} | self._of_input
+        request, found = self._request, dict[str, object]({marks.SETTLED: True}) | self._of_input
+        found |= {marks.REDACTED: names_among(self._found)} if self._found else {}
         type, ctx = request.type.replace("requested", "responded"), marks.added(None, found)
         response = Draft(type, self._payload, request.actor, request.seq, ctx, label=self._asked.label)
         return [*target.lacking(self._payload, self._values), response]
 
     def _of_tool(self, answer: bytes) -> dict[str, object]:
         if self._asked.kind is COMMAND:
-            data = in_bytes(answer, self._session.settings.secrets)
+            data = in_bytes(answer, self._session.settings.secrets, self._found)
             kept = {name: self._old[name] for name in ("out", "written") if name in self._old}
             if len(data) > self._session.settings.max_payload:
                 return {"stdout_value": {"$chunks": self._values.add_bytes(data), "size": len(data)}} | kept

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.process.output_relay import OutputRelay, write_all
 from activegraph_cli.process.pipes import GRACE_S, STDERR, STDOUT
-from activegraph_cli.redaction import in_stream
+from activegraph_cli.redaction import in_stream, names_among
 from activegraph_cli.steps.notes import changing_notes, notes_of
 
 if TYPE_CHECKING:
@@ -47,21 +47,22 @@ class ScriptOutput(OutputRelay):
         self._earlier = earlier._kept() if earlier else iter(())
         self._expected = b""
 
-    def pieces(self) -> Iterator[bytes]:
+    def pieces(self, found: set[str] | None = None) -> Iterator[bytes]:
         """What has been kept, without secrets."""
-        return in_stream(self._kept(), self._session.settings.secrets)
+        return in_stream(self._kept(), self._session.settings.secrets, found)
 
     def note_on(self, run: Run) -> None:
         """Keep it with a run whose script has come to its end."""
         session, described = self._session, dict[str, object](NOT_KEPT)
+        found = set[str]()
         if self._is_whole and not self._file:
-            described = as_field("text", b"".join(self.pieces()))
+            described = as_field("text", b"".join(self.pieces(found)))
         elif self._is_whole and session.log.runs.status(run) == "live":
             from activegraph_cli.write.run_writer import RunWriter
 
-            described = {"value": session.values(run).put(self.pieces(), RunWriter(session, run).write_values)}
+            described = {"value": session.values(run).put(self.pieces(found), RunWriter(session, run).write_values)}
         with changing_notes(session, run) as notes:
-            notes.stdout = described
+            notes.stdout = described | ({"redacted": names} if (names := names_among(found)) else {})
 
     def _pass(self, chunk: bytes) -> bool:
         try:
@@ -108,12 +109,18 @@ class ScriptOutput(OutputRelay):
 
 def print_again(session: Session, run: Run) -> None:
     """Print what the script of a run that is done has printed."""
-    pieces = recorded_output(session, run, notes_of(session.log, run))
+    from activegraph_cli.redaction.markers import Restorer
+
+    notes = notes_of(session.log, run)
+    pieces, names = recorded_output(session, run, notes), notes.stdout.get("redacted")
+    restorer = Restorer(session.environment, set(map(str, names)) if isinstance(names, list) else ())
     mode = os.fstat(STDOUT).st_mode
     if pieces is None and (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)) and not os.path.sameopenfile(STDOUT, STDERR):
         session.warn(f"run {run.id} is done, and what its script printed was not kept, as when it goes to a terminal")
-    for piece in pieces or ():
+    for piece in restorer.stream(pieces or ()):
         session.caller.write(piece)
+    if restorer.lost:
+        session.warn(f"the output of run {run.id} has a marker in the place of {restorer.lost[0]}, which is not set")
 
 
 def recorded_output(session: Session, run: Run, notes: Notes) -> Iterator[bytes] | None:

@@ -9,6 +9,7 @@ from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.log.checksum import key_digest
 from activegraph_cli.log.draft import parse_json
 from activegraph_cli.log.validate import KEY_PREFIX, LAST
+from activegraph_cli.redaction import in_text
 from activegraph_cli.steps.notes import changing_notes, notes_of
 
 if TYPE_CHECKING:
@@ -57,7 +58,10 @@ def id_of(session: Session, name: str) -> str:
 
 def tag_of(session: Session, key: str) -> str:
     """The tag that stands for a key. Keys are kept as tags, so that `runs --tag` finds and erasure removes them."""
-    return str(parse(session.settings.redacted(dumps(KEY_PREFIX + key))))
+    settings, text = session.settings, KEY_PREFIX + key
+    tag, older = in_text(text, settings.secrets_apart), in_text(text, settings.listed_secrets, shapes=False)
+    # An older release kept a token in a key as it was.
+    return older if older != tag and session.log.exists and run_of_key(session.log, older) else tag
 
 
 def keys_in(tags: str) -> list[str]:

@@ -204,6 +204,14 @@ class Answers:
     def give_back(self, turn: Turn) -> None:
         """The call was held or refused, and may be asked for again."""
 
+    def note_lost_secret(self) -> None:
+        """A call has been served a marker whose secret is not to be had."""
+
+    @property
+    def has_lost_secret(self) -> bool:
+        """Whether that is known to have happened, so that it is worth looking into a call's input for one."""
+        return False
+
     @property
     def is_over(self) -> bool:
         """Whether the script or the firing has ended, or a later attempt has taken its place."""

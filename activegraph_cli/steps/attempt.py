@@ -56,6 +56,8 @@ _TABLES = (
     "CREATE INDEX clocks_unwritten ON clocks (name) WHERE is_unwritten",
     *pacing.TABLES,
 )
+# Counted when a served secret is lost, and when --fresh has replaced an answer.
+_LOST_SECRET, RENEWAL = "lost secret", "renewal"
 HAS_READ_CLOCK = "EXISTS (SELECT 1 FROM clocks WHERE is_unwritten)"
 # A commit writes each page that it has changed, and most change one short row.
 _PAGE_BYTES = 1024
@@ -126,7 +128,7 @@ class Attempt(Answers):
         self.database = session.scratch_database(path)
         self._header: dict[str, Any] = fields_in(self.database.value("SELECT fields FROM header"))
         self.number = whole_in(self._header, "number")
-        self.identity = Identity(**dict(self._header["identity"]))
+        self.identity = Identity(**dict(self._header["identity"]), secrets=session.settings.secrets)
         self.filled = frozenset(self._header["filled"])
         self.fire_key: str = self._header.get("fire_key", "")
         self._name: str = self._header["name"]
@@ -245,6 +247,17 @@ class Attempt(Answers):
         sql = "INSERT INTO counts VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
         return int(self.database.value(sql, what))
 
+    def note_lost_secret(self) -> None:
+        if not self.is_over:
+            self.occurrence(_LOST_SECRET)
+
+    @property
+    def has_lost_secret(self) -> bool:
+        return self._has_occurred(_LOST_SECRET)
+
+    def _has_occurred(self, what: str) -> bool:
+        return bool(self.database.one("SELECT 1 FROM counts WHERE what = ?", what))
+
     def read_clock(self, reader: str) -> int:
         """The time in seconds: the same as at this reader's same reading in an earlier attempt, if that is recorded."""
         sql = "INSERT INTO clocks VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET is_unwritten = 1 RETURNING seconds"
@@ -275,7 +288,10 @@ class Attempt(Answers):
     def _matching(self, turn: Turn, own: bytes, recorded: Run) -> Matching:
         from activegraph_cli.steps.matching import Matching
 
-        return Matching(self._session, recorded, self.identity, self._state, turn, own)
+        def may_have_new_tokens() -> bool:
+            return self.is_check or self._has_occurred(RENEWAL)
+
+        return Matching(self._session, recorded, self.identity, self._state, turn, own, may_have_new_tokens)
 
     def _step_marks(self) -> dict[str, object]:
         """The marks of the script's next step."""

@@ -13,10 +13,10 @@ from activegraph_cli.errors import DAMAGE_HINT, DamagedError, DivergedError, Err
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import COMMAND, FUNCTION, Request, may_be_packed
+from activegraph_cli.log.calls import COMMAND, FUNCTION, SURROUNDINGS, TOOL, Request, may_be_packed
 from activegraph_cli.log.outcome import ANSWER, EMPTY, UNKNOWN, is_failure, outcome_of
 from activegraph_cli.log.tries import is_running, latest_response
-from activegraph_cli.redaction import marker_in
+from activegraph_cli.redaction import MARKER_WORD, lost_among
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
 from activegraph_cli.steps.inherited_input import read_for
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.packing import Earlier
     from activegraph_cli.process.stderr import StderrTail
+    from activegraph_cli.redaction.markers import Restorer
     from activegraph_cli.session import Session
     from activegraph_cli.steps.answers import Terms, Turn
     from activegraph_cli.steps.inherited_input import Read
@@ -50,8 +51,9 @@ class Call:
     """One call on one run. `label` names its tool or its model, and `fields` are the rest of its request.
 
     `secrets` take the place of the session's, for a door that knows of more. `earlier` is for a door that has left the
-    stored beginning out of a list in `fields`. Such a door also sets `marker`, the first marker of a secret in all that
-    it sends. Once there is a response, `ctx` is that of the response.
+    stored beginning out of a list in `fields`. Once there is a response, `ctx` is that of the response.
+
+    A door that redacts a part of the request itself adds what it found to `came_with`, and for the response to `found`.
 
     `answer` does it all. A door that cannot wait in a function uses `begin`, and then `note_delivered` if the call
     is served, and else `finish` or `abandon`.
@@ -69,6 +71,8 @@ class Call:
         earlier: Earlier | None = None,
     ) -> None:
         self.was_made = False
+        # Digests for the request as an older release worked them out, with tokens left in.
+        self.as_released: dict[str, object] = {}
         # The fields of a response that was not written, since the script's end may have caused it.
         self.spoiled: dict[str, object] | None = None
         # Whether other calls wait to be told that the script has this one's recorded answer.
@@ -86,11 +90,14 @@ class Call:
         self._scope = scope = Scope(session)
         around = scope.around(run)
         self._answers = scope.answers_on(run, around)
-        self._writer = CallWriter(session, run, around, kind, label, secrets or session.settings.secrets)
+        self._secrets = secrets or session.settings.secrets
+        self._writer = CallWriter(session, run, around, kind, label, self._secrets)
         if kind in (COMMAND, FUNCTION) and "key" not in fields:
             fields = fields | self._surroundings(fields.get("argv"))
-        self.request = self._writer.prepare_request(fields, earlier)
-        self.marker = self._writer.marker
+        self._fields = fields
+        self.request = self._writer.prepare_request(fields, earlier, self._answers.identity.is_exact)
+        self.came_with, self.found = self._writer.came_with, self._writer.found
+        self._restorer: Restorer | None = None
         self._label = self._writer.label
         self._turn: Turn
         self._lock: AbstractContextManager[object] | None = None
@@ -145,7 +152,7 @@ class Call:
         """As `begin`, for a call that was served a try which the script cut off, and that it has not cut off today."""
         if answer := self._turn.answer:
             if not self._answers.take_again(self._turn):
-                return self._unpacked(answer.payload)
+                return self._as_served(answer.payload)
         self.is_awaited = False
         return (yield from self._serve_or_request(self._turn))
 
@@ -209,7 +216,23 @@ class Call:
         return self._writer.put_value(pieces)
 
     def read_value(self, chunks: list[str]) -> Iterator[bytes]:
-        return self._session.values(self._run).read(chunks)
+        """A large value of the served response, with its secrets back."""
+        yield from self._restoring().stream(self._session.values(self._run).read(chunks))
+        self._note_lost()
+
+    def read_file(self, chunks: list[str], path: str) -> Iterator[bytes]:
+        """The same for a file that is to be put back. It raises at the end if the file would lack a secret."""
+        restorer = self._restoring()
+        restorer.lost.clear()
+        yield from self.read_value(chunks)
+        if not restorer.lost:
+            return
+        from activegraph_cli.steps.served_secrets import lost_secret
+
+        # A check must pass where there are no secrets, and its files are thrown away.
+        if not (self._answers.writes_served_calls or self._session.settings.send_markers):
+            raise self.stop_script(lost_secret(f"{path} was not put back, since it would hold", restorer.lost[0]))
+        self._session.warn(f"{path} is put back with a marker in the place of {restorer.lost[0]}")
 
     def _surroundings(self, argv: object) -> dict[str, object]:
         session, start = self._session, self._answers.start
@@ -224,9 +247,9 @@ class Call:
         try:
             if served := (yield from self._recorded_answer(turn)):
                 self.ctx = served.ctx
-                return self._unpacked(served.payload)
+                return self._as_served(served.payload)
             self._require_may_be_made(turn)
-            self._warn_of_markers()
+            self._require_no_lost_secret(turn)
             seq = self._answers.write_request(turn, self._writer)
         except BaseException as cause:
             if not self._answers.is_over:
@@ -241,17 +264,40 @@ class Call:
 
     def _take_turn(self) -> Waiting[Turn]:
         if self._session.caller.can_start_programs:
-            return (yield from self._answers.take(self.request, self._terms))
+            return (yield from self._take())
         # This is the resident process of `shell`, which lacks the caller's input and environment. It can print a
         # recorded answer. For anything else the turn is undone, and the command runs again in a process of its own.
         if self._answers.writes_served_calls:
             raise NeedsProcess
         with self._answers:
-            turn = waited(self._answers.take(self.request, self._terms))
+            turn = waited(self._take())
             found = marks.Marks(turn.answer.type, turn.answer.ctx) if turn.answer else None
             if found is None or any(name in found for name in marks.OF_DESCRIPTORS):
                 raise NeedsProcess
         return turn
+
+    def _take(self) -> Waiting[Turn]:
+        answers = self._answers
+        if self.as_released and self._is_recorded_as_released():
+            self.request = self._writer.prepare_request(self._fields | self.as_released, None, False)
+        turn = yield from answers.take(self.request, self._terms)
+        # A call that is alone is looked up by its text, which an older release may have stored with a token in it.
+        if answers.identity.is_exact and not (turn.answer or turn.last_try):
+            if request := self._writer.request_as_released(self.as_released):
+                older = yield from answers.take(request, self._terms)
+                if older.answer or older.last_try:
+                    older.request, older.idem = turn.request, turn.idem
+                    return older
+        return turn
+
+    def _is_recorded_as_released(self) -> bool:
+        fields = dumps(self.as_released)[1:-1]
+        for event in self._answers.recorded_requests():
+            if marks.SURROUNDED in marks.Marks(event.type, event.ctx):  # as no older release's is
+                break
+            if fields in event.payload:
+                return True
+        return False
 
     def _recorded_answer(self, turn: Turn) -> Waiting[Event | None]:
         """The response that the call is served, if there is one."""
@@ -274,10 +320,28 @@ class Call:
             )
         return answer
 
-    def _unpacked(self, response: str) -> str:
-        if not may_be_packed(response):
+    def _as_served(self, response: str) -> str:
+        """A stored response whole, and with its secrets back."""
+        if may_be_packed(response):
+            response = Request(self.request.text, self._session.values(self._run)).unpacked(response)
+        if MARKER_WORD not in response and not ('_base64":"' in response and marks.REDACTED in (self.ctx or "")):
             return response
-        return Request(self.request.text, self._session.values(self._run)).unpacked(response)
+        from activegraph_cli.steps.served_secrets import restored
+
+        response = restored(response, self._restoring())
+        self._note_lost()
+        return response
+
+    def _restoring(self) -> Restorer:
+        if self._restorer is None:
+            from activegraph_cli.steps.served_secrets import restorer_for
+
+            self._restorer = restorer_for(self._session, self.request.kind.response_type, self.ctx, self._secrets)
+        return self._restorer
+
+    def _note_lost(self) -> None:
+        if self._restoring().lost:
+            self._answers.note_lost_secret()
 
     def _unless_hurried(self, waiting: Waiting[None]) -> Waiting[None]:
         for wait in waiting:
@@ -311,12 +375,24 @@ class Call:
         if self.before_making:
             self.before_making()
 
-    def _warn_of_markers(self) -> None:
-        if marker := self.marker or marker_in("\n".join(self._session.variables.values())):
-            self._session.warn(
-                f"{self._label} is being sent {marker}, which a served call printed in the place of a secret; "
-                "read the secret from its variable, or get it with `call --fresh`"
-            )
+    def _require_no_lost_secret(self, turn: Turn) -> None:
+        """Stop a call that would be made with the marker that a served one gave in the place of a secret."""
+        if self._session.settings.send_markers:
+            return
+        texts = [value for value in self._session.variables.values() if MARKER_WORD in value]
+        if turn.terms.input and turn.terms.input.is_fed and self._answers.has_lost_secret:
+            texts += turn.terms.input.waiting_texts()
+        if texts or self.came_with:
+            from activegraph_cli.redaction.markers import lost_in, name_of
+            from activegraph_cli.steps.served_secrets import lost_secret
+
+            if lost := lost_among(self.came_with) or lost_in("\n".join(texts)):
+                raise self.stop_script(
+                    lost_secret(f"{self._label} was not started, since it would be sent", name_of(lost))
+                )
+        given = {name: value for name, value in self._fields.items() if name not in SURROUNDINGS}
+        if "" in self.came_with and self.request.kind.family == TOOL and "[REDACTED:" in dumps(given):
+            self._session.warn(f"{self._label} is being sent a [REDACTED:...] marker as text; the log holds no secrets")
 
     def _start(self, turn: Turn, seq: int) -> None:
         lock = self._session.log.call_lock(self._run, seq)

@@ -9,7 +9,7 @@ from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import TOOL, Request, label_of, may_be_packed
 from activegraph_cli.log.model import APPROVAL_REQUIRED, has_references
-from activegraph_cli.redaction import in_json, in_message, marker_in
+from activegraph_cli.redaction import in_json, in_message, names_among
 from activegraph_cli.write.scope import Scope
 
 TYPE_CHECKING = False
@@ -38,14 +38,15 @@ def is_stored_whole(session: Session, run: Run, kind: Kind) -> bool:
 class CallWriter:
     """Writes one call's request and response, each after the values that it needs.
 
-    Once the request is prepared, `label` has no secrets, and `marker` is the first marker of a secret that the request
-    came with. `requested` is the receipt for the request, once that is written.
+    Once the request is prepared, `label` has no secrets, and `came_with` is what `redaction` found in the request.
+    `found` is the same for the response. `requested` is the receipt for the request, once that is written.
     """
 
     def __init__(
         self, session: Session, run: Run, around: Around, kind: Kind, label: str, secrets: Mapping[str, str]
     ) -> None:
-        self.marker = ""
+        self.came_with = set[str]()
+        self.found = set[str]()
         self.requested: Receipt | None = None
         self._began = session.caller.began()
         self._session = session
@@ -54,15 +55,19 @@ class CallWriter:
         self._kind = kind
         self.label = label
         self._secrets = secrets
+        self._fields: dict[str, object] = {}
         self._values: Values | None = None
         self._opened: RunWriter | None = None
 
-    def prepare_request(self, fields: dict[str, object], earlier: Earlier | None) -> Request:
-        """The request as it would be stored. Nothing is written yet."""
-        fields = self._kind.request(self.label, fields)
-        text = as_given = dumps(fields)
-        self.marker = marker_in(as_given)
-        if self._secrets and (text := in_json(text, self._secrets)) != as_given:
+    def prepare_request(self, fields: dict[str, object], earlier: Earlier | None, is_alone: bool) -> Request:
+        """The request as it would be stored. Nothing is written yet.
+
+        A call that `is_alone` has no place in a script by which to tell it from one with another token.
+        """
+        self._fields = fields = self._kind.request(self.label, fields)
+        as_given = dumps(fields)
+        secrets = {**self._secrets, **self._session.settings.secrets_apart} if is_alone else self._secrets
+        if (text := in_json(as_given, secrets, self.came_with)) != as_given:
             self.label = label_of(text)
         stored = self._packed(text, fields if text == as_given else None, earlier)
         if self._values and has_references(stored) and is_stored_whole(self._session, self._run, self._kind):
@@ -72,6 +77,16 @@ class CallWriter:
             stored, hint = escaped(text), "on a run with packs or --approve, AG_MAX_PAYLOAD sets the limit"
             check_size(stored, f"the request of {self.label}", self._session.settings.max_payload, hint)
         return Request(stored, self._values)
+
+    def request_as_released(self, others: dict[str, object]) -> Request | None:
+        """The request as releases up to 0.4.0 stored it, unless that is as today. They took out only listed secrets.
+
+        `others` are the fields that they would have been given in the place of today's.
+        """
+        listed = self._session.settings.listed_secrets
+        if set(names_among(self.came_with)) <= set(listed.values()):
+            return None
+        return Request(self._packed(in_json(dumps(self._fields | others), listed, shapes=False), None), self._values)
 
     def write_request(self, request: Request, found: dict[str, object], idem: str | None, durable: bool) -> int:
         """Write the request with these marks, unless the run's rules refuse or hold it. Returns its seq."""
@@ -94,12 +109,13 @@ class CallWriter:
         """Write a response with these fields. Returns its payload whole, with any secrets still in it."""
         fields = {self._kind.label_field: self.label, **fields}
         if "error" in fields:
-            fields["error"] = in_message(str(fields["error"]), self._secrets)
+            fields["error"] = in_message(str(fields["error"]), self._secrets, self.found)
         whole = dumps(fields)
         if not whole.isascii():  # UTF-8 cannot hold half a surrogate pair
             whole = whole.encode(errors="backslashreplace" if self._kind.is_packed else "replace").decode()
-        text = in_json(whole, self._secrets) if self._secrets else whole
-        self.write_stored_response(self._packed(text, fields if text == whole else None), ctx)
+        text = in_json(whole, self._secrets, self.found)
+        marked = marks.added(ctx, {marks.REDACTED: names_among(self.found)} if self.found else {})
+        self.write_stored_response(self._packed(text, fields if text == whole else None), marked)
         return whole
 
     def write_stored_response(self, payload: str, ctx: str | None) -> None:

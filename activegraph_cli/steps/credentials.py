@@ -1,4 +1,7 @@
-"""Telling the credentials in a call's surroundings, by their names, by their shapes and by the environment."""
+"""Hiding the credentials in a call's surroundings, which are only compared and never served.
+
+So this hides more than `redaction`, which must leave ordinary text whole: also what stands under a telling name.
+"""
 
 from __future__ import annotations
 
@@ -7,37 +10,21 @@ import os
 import re
 
 from activegraph_cli.hashing import sha3
-from activegraph_cli.redaction import in_text, is_secret_name
-from activegraph_cli.settings import MIN_SECRET_CHARS, Settings
+from activegraph_cli.redaction import first_named, in_text, names
+from activegraph_cli.redaction.markers import ANY_SECRET, lost_in
+from activegraph_cli.redaction.names import is_findable, is_secret_name, is_token_of_a_thing, may_be_key
+from activegraph_cli.redaction.shapes import shapes_in
+from activegraph_cli.settings import Settings
 
-HIDDEN = "<secret>"
-_SHAPES = re.compile(
-    r"\b(?:(?:[spr]k[-_]|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|hf_|gsk_|xai-|AIza|A[KS]IA)(?=[\w-]*\d)[\w-]{16,}"
-    r"|(?:Bearer|Basic) (?=[a-z]*[^a-z\s])[\w.~+/=-]{12,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
+HIDDEN = ANY_SECRET
+# In an address or a connection string. The rest of that still tells two apart.
+_PARAMETER = re.compile(
+    r"((?:^|[?&; ])[\w-]{0,20}(?:token|secret|password|pwd|api_?key|signature)=)(?!\[REDACTED:)[^\s&;]+", re.IGNORECASE
 )
-_WEBHOOK = re.compile(r"hooks\.slack\.com/[\w/-]{20,}|discord(?:app)?\.com/api/webhooks/[\w/-]{20,}")
-# Within an address or a connection string. The rest of that still tells two apart.
-_IN_ADDRESS = re.compile(
-    r"(://[^\s:/@]*:)[^\s/]+(?=@)"
-    r"|((?:^|[?&; ])[\w-]{0,20}(?:token|secret|password|pwd|api_?key|signature)=)(?!<digest )[^\s&;]+",
-    re.IGNORECASE,
-)
-_KEY_NAME = re.compile(r"(?!.*(?:idem|cache|sort|partition|primary|object|issue)).*keys?", re.IGNORECASE)
-_KEY = re.compile(r"(?=.*\d)[\w+=-]{16,}")
-_TOKEN_OF_A_THING = re.compile(
-    r"(?:page|next|cursor|continuation|sync|resume|card|payment|device|push|invite|reset|idempotency)_?token$",
-    re.IGNORECASE,
-)
+# Any marker but that of a webhook's path, which says what a call is about.
+_MARKER = re.compile(r"(?<!/)\[REDACTED:[\w.:-]+\]")
 _SHORTEST_CHARS = 8
-
-
-@functools.lru_cache(16384)
-def names_a_secret(name: str) -> bool:
-    """Whether the strings under this attribute, variable or key are credentials."""
-    if len(name) >= 100 or _TOKEN_OF_A_THING.search(name):
-        return False
-    return is_secret_name(name) or name.lower().endswith(("api_keys", "secrets", "cookies"))
+names_a_secret = functools.lru_cache(16384)(names.names_a_secret)
 
 
 def is_header(items: list[object]) -> bool:
@@ -45,36 +32,32 @@ def is_header(items: list[object]) -> bool:
     return len(items) == 2 and type(items[0]) is str and names_a_secret(items[0])
 
 
-def may_be_key(name: str, text: str) -> bool:
-    """Whether a value counts only by its digest, since it may be a credential and may be what a call is about.
-
-    That is a long word under a name such as `key` or `stripe_key`, and any value of one such as `page_token`.
-    """
-    if name.endswith(("oken", "OKEN")):
-        return not names_a_secret(name) and is_secret_name(name)
-    return name.endswith(("ey", "EY", "eys")) and bool(_KEY_NAME.fullmatch(name) and _KEY.fullmatch(text))
+def hidden(text: str) -> str:
+    """What stands for a credential. A lost marker stays, so that the call is not made with it."""
+    return ("REDACTED" in text and lost_in(text)) or HIDDEN
 
 
 def without_credentials(text: str) -> str:
-    return text if len(text) < _SHORTEST_CHARS else without_shapes(_without_known(text), is_data=False)
+    if "REDACTED" in text and (lost := lost_in(text)):  # it stays, as in `hidden`
+        return lost.join(map(without_credentials, text.split(lost))) if lost in text else text
+    if len(text) < _SHORTEST_CHARS:
+        return text
+    return _MARKER.sub(HIDDEN, without_parameters(in_text(text, _known(len(os.environ))), is_data=False))
 
 
-def without_shapes(text: str, is_data: bool) -> str:
-    """A text without what has the shape of a credential. What may tell two calls apart leaves its digest.
+def without_parameters(text: str, is_data: bool) -> str:
+    """A text without the values of parameters such as `token=`. What may tell two calls apart leaves its digest.
 
-    That is so for a webhook and a token such as a page's. In a text that `is_data` for a command, it is so for any
-    key, token or signature. A password leaves none, since it could be guessed from one.
+    That is so for a token such as a page's. In a text that `is_data` for a command, it is so for any token or
+    signature. A password leaves none, since it could be guessed from one.
     """
 
-    def in_address(found: re.Match[str]) -> str:
-        start = found[1] or found[2]
-        name = start.lower().removesuffix("=")
-        counts = name.endswith(("token", "signature")) if is_data else _TOKEN_OF_A_THING.search(name)
-        return start + (digest_of(found[0]) if counts else HIDDEN)
+    def hide(found: re.Match[str]) -> str:
+        name = found[1].lower().removesuffix("=")
+        counts = name.endswith(("token", "signature")) if is_data else is_token_of_a_thing(name)
+        return found[1] + (digest_of(found[0]) if counts else HIDDEN)
 
-    text = _WEBHOOK.sub(lambda found: digest_of(found[0]), text)
-    text = _SHAPES.sub(lambda found: digest_of(found[0]) if is_data else HIDDEN, text)
-    return _IN_ADDRESS.sub(in_address, text) if "=" in text or "@" in text else text
+    return _PARAMETER.sub(hide, text) if "=" in text else text
 
 
 def digest_of(text: str) -> str:
@@ -86,22 +69,15 @@ def is_credential(text: str) -> bool:
     """Whether a text is one, or holds a known one. Prose that only shows what one looks like is none."""
     if len(text) < _SHORTEST_CHARS:
         return False
-    is_word = " " not in text and "\n" not in text
-    return (without_credentials(text) if is_word else _without_known(text)) != text or bool(_SHAPES.match(text))
-
-
-def _without_known(text: str) -> str:
-    for secret in _known(len(os.environ)) if len(text) >= MIN_SECRET_CHARS else ():
-        if secret in text or "%" in text or "\\" in text:
-            text = in_text(text, {secret: ""}).replace("[REDACTED:]", HIDDEN)
-    return text
+    if len(text.split(maxsplit=2)) <= 2 or text.startswith("-----BEGIN"):
+        return without_credentials(text) != text or bool(shapes_in(text))
+    return bool(first_named(text, _known(len(os.environ))))
 
 
 @functools.lru_cache(1)
-def _known(_variables: int) -> list[str]:
+def _known(_variables: int) -> dict[str, str]:
     """The secrets of the environment, which is read again when it has grown. The gateway's address holds one."""
     settings = Settings(environment := dict(os.environ))
-    names = [name for name in environment if is_secret_name(name) or may_be_key(name, environment[name])]
-    named = [environment[name] for name in names if not environment[name].startswith("/")]
-    found = {value for value in (*settings.secrets, settings.gateway, *named) if len(value) >= MIN_SECRET_CHARS}
-    return sorted(found, key=lambda value: (-len(value), value))
+    named = (value for name, value in environment.items() if is_secret_name(name) or may_be_key(name, value))
+    values = (*settings.secrets, settings.gateway, *(value for value in named if not value.startswith("/")))
+    return dict.fromkeys(filter(is_findable, values), "KNOWN")

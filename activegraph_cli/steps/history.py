@@ -211,7 +211,7 @@ class History:
             kept_failures=found.numbers(marks.KEPT_FAILURES),
             worker=found.word(marks.WORKER),
             errand=found.word(marks.ERRAND),
-            has_surroundings=request.has_surroundings,
+            has_surroundings=request.has_surroundings or self._identity.holds_secret(request),
         )
         renewed = self.calls.get(found.number(marks.RENEWS)) if marks.RENEWS in found else None
         if renewed and (renewed.identity, renewed.fire_key) == (call.identity, fire_key):

@@ -48,11 +48,16 @@ class InheritedInput:
                 recorded[source.field], today[source.field] = read[source.field], found
         if not today:
             return True
-        if identity.what_counts(dumps(_shown(recorded))) == identity.what_counts(dumps(_shown(today))):
+        if _are_alike(dumps(_shown(recorded)), dumps(_shown(today)), identity):
             self.matched = {name: recorded[name] | today[name] for name in today}
             return True
         self.mismatched = self.mismatched or (recorded, today)
         return False
+
+    def waiting_texts(self) -> list[str]:
+        """The start of each input that is meant for this call alone, as far as it has come."""
+        own = (source for source in self.sources if not source.incoming.is_parents_input())
+        return [source.waiting().decode(errors="replace") for source in own]
 
     def pass_over(self) -> None:
         """The call is served. Leave each input where its command left it."""
@@ -80,6 +85,16 @@ def is_input_field(name: str) -> bool:
 def with_input(request: Request, read: Read) -> Request:
     """A request with what its command read as fields, as it is compared and shown."""
     return Request(dumps(Pairs([*parse(request.text), *_shown(read)])), request.values)
+
+
+def _are_alike(recorded: str, today: str, identity: Identity) -> bool:
+    """Input is data, so two tokens there differ if their digests do."""
+    if "[REDACTED:" in today and not identity.is_exact:
+        from activegraph_cli.redaction.markers import are_other_tokens
+
+        if are_other_tokens(recorded, today):
+            return False
+    return identity.what_counts(recorded) == identity.what_counts(today)
 
 
 def _shown(read: Read) -> Pairs:

@@ -15,6 +15,7 @@ _MAX_TEXT_BYTES = _CHUNK_BYTES = 1 << 16
 _KEPT_IN_MEMORY_BYTES = 1 << 20
 # Input that was read in part may end within a secret. Fewer of its characters may be what all keys begin with.
 _CUT_SECRET_CHARS = 10
+_PAUSE_S = 1.0
 
 
 class InputSource:
@@ -73,9 +74,9 @@ class InputSource:
             elif len(start := start + chunk) > _MAX_TEXT_BYTES:
                 digest = _sha256(start)
         if not digest and "text" in (field := as_field("text", start)):
-            from activegraph_cli.steps.credentials import without_shapes
+            from activegraph_cli.steps.credentials import without_parameters
 
-            text = without_shapes(at_the_end(str(field["text"]), self._secrets, _CUT_SECRET_CHARS), is_data=True)
+            text = without_parameters(at_the_end(str(field["text"]), self._secrets, _CUT_SECRET_CHARS), is_data=True)
             if not self._descriptor:
                 return {"bytes": size, "text": text}
             # `<(…)` is the usual way to keep a secret off a command line, so its text is not stored.
@@ -87,6 +88,26 @@ class InputSource:
         if taken := self._taken:
             taken.seek(0)
             yield from iter(lambda: taken.read(_CHUNK_BYTES), b"")
+
+    def waiting(self) -> bytes:
+        """The start of the input, without waiting long for a stream that is still being written."""
+        from select import select
+
+        from activegraph_cli.process.input_relay import can_relay
+
+        incoming = self.incoming
+        if incoming.is_file():
+            return b"".join(self.first_bytes(_KEPT_IN_MEMORY_BYTES))
+        data = b"".join(self.taken())
+        while (
+            can_relay(incoming)
+            and len(data) < _KEPT_IN_MEMORY_BYTES
+            and select([self._descriptor], [], [], _PAUSE_S)[0]
+        ):
+            if not (more := incoming.unread()):
+                break
+            data = b"".join(self.first_bytes(len(data) + more))
+        return data
 
     def first_bytes(self, size: int, offset: int | None = None) -> Iterator[bytes]:
         """Up to `size` bytes from the start of the input, or from `offset` in a file."""

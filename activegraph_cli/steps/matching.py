@@ -1,7 +1,7 @@
 """Finding the recorded call that a call of today is, where equal identities do not settle that.
 
-A request's *bare* identity leaves out its surroundings. Of the recorded calls with today's bare identity, one fits if
-nothing that is known of both tells them apart.
+A request's *bare* identity leaves out its surroundings, and has all secrets alike. Of the recorded calls with today's
+bare identity, one fits if nothing that is known of both tells them apart.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from activegraph_cli.steps.try_input import input_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping
     from typing import Any, TypeAlias
 
     from activegraph_cli.log.model import Event, Run
@@ -49,7 +49,17 @@ def bare_request(request: Request, state: State) -> Request:
 class Matching:
     """Tests recorded calls of `run` against one turn. `own` is the turn's identity, in the candidates' form."""
 
-    def __init__(self, session: Session, run: Run, identity: Identity, state: State, turn: Turn, own: bytes) -> None:
+    def __init__(
+        self,
+        session: Session,
+        run: Run,
+        identity: Identity,
+        state: State,
+        turn: Turn,
+        own: bytes,
+        may_have_new_tokens: Callable[[], bool],
+    ) -> None:
+        self._may_have_new_tokens = may_have_new_tokens
         self._session = session
         self._run = run
         self._identity = identity
@@ -60,21 +70,44 @@ class Matching:
     def first_fitting(self, candidates: Iterable[Candidate]) -> int:
         """The seq of the first candidate that fits, or 0. The turn takes on that one's request, and so its identity."""
         turn, events = self._turn, self._session.log.events
+        chosen: tuple[Event, Request, marks.Marks] | None = None
         for seq, identity, input_seq in candidates:
+            if chosen and not (identity == self._own and self._is_rival(seq, chosen[2])):
+                continue
             event = None if identity == self._own else events.at(self._run, seq)
             found = marks.Marks(event.type, event.ctx) if event else marks.NONE
             if event and not self._has_todays_surroundings(event.payload, found):
                 continue
             if input_seq and not self._has_todays_input(events.at(self._run, input_seq)):
                 continue
-            if event:
-                turn.identity = self._identity.of(Request(event.payload, self._session.values(self._run)))
-                turn.request, turn.is_surrounded = (
-                    Request(event.payload, turn.request.values),
-                    marks.SURROUNDED in found,
-                )
-            return seq
-        return 0
+            if not event:
+                return seq
+            recorded = Request(event.payload, self._session.values(self._run))
+            if not self._identity.holds_secret(recorded):
+                chosen = event, recorded, found
+                break
+            # A token may be what a call is about, so one with today's very own may yet be preferred.
+            if not self._is_for_another_token(recorded, found):
+                chosen = event, recorded, found
+        if not chosen:
+            return 0
+        event, recorded, found = chosen
+        turn.identity = self._identity.of(recorded)
+        turn.request, turn.is_surrounded = Request(event.payload, turn.request.values), marks.SURROUNDED in found
+        return event.seq
+
+    def _is_rival(self, seq: int, first: marks.Marks) -> bool:
+        """Whether a call's token was in use beside the first's. One of a later attempt may have replaced that."""
+        event = self._session.log.events.at(self._run, seq)
+        return _is_by_worker(first) or marks.Marks(event.type, event.ctx).number(marks.CALL) == first.number(marks.CALL)
+
+    def _is_for_another_token(self, recorded: Request, found: marks.Marks) -> bool:
+        """Whether a worker made it with another token. Workers have no order, so that may be another worker's."""
+        from activegraph_cli.redaction.markers import are_other_tokens
+
+        if not _is_by_worker(found):
+            return False
+        return are_other_tokens(recorded.whole, self._turn.request.whole) and not self._may_have_new_tokens()
 
     def _has_todays_input(self, event: Event) -> bool:
         return self._turn.terms.has_input(input_of(self._session.log, self._run, event), self._identity)
@@ -103,8 +136,12 @@ class Matching:
 
         environment, redacted = self._session.environment, self._session.settings.redacted
         values = {name: as_recorded(name, self._session) for part, name in old if part == "env" and name in environment}
-        masked = fields_in(self._identity.masked_text(redacted(dumps(values))))
+        masked = fields_in(self._identity.alike.masked_text(redacted(dumps(values))))
         return {("env", name): dumps(value) for name, value in masked.items()}
+
+
+def _is_by_worker(found: marks.Marks) -> bool:
+    return found.word(marks.WORKER) not in ("", marks.MAIN_WORKER)
 
 
 def _without(members: object, names: list[str]) -> object:

@@ -12,24 +12,26 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import DamagedError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Pairs, dumps, parse
-from activegraph_cli.jsontext.masks import Masks
 from activegraph_cli.jsontext.paths import fingerprint
 from activegraph_cli.log.packing import MAX_DEPTH, referred_to
+from activegraph_cli.steps.secret_masks import masks_for
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from activegraph_cli.jsontext.masks import Masks
     from activegraph_cli.log.values import Values
+    from activegraph_cli.steps.secret_masks import Rules
 
 _EMPTY_LIST = b"[]"
 # Requests repeat their keys, and their names, roles and other short texts.
 _MAX_REMEMBERED_SCALARS, _SHORT_CHARS = 4096, 100
 
 
-@lru_cache(maxsize=4)
-def packed_identity(masks: tuple[str, ...], folders: tuple[str, ...]) -> PackedIdentity:
+@lru_cache(maxsize=8)
+def packed_identity(rules: Rules) -> PackedIdentity:
     """The one for these masks, which all runs share, since a value's name stands for the same content in each."""
-    return PackedIdentity(Masks(masks, folders))
+    return PackedIdentity(masks_for(*rules))
 
 
 class PackedIdentity:

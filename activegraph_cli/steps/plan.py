@@ -87,7 +87,7 @@ class _Plan:
         self._session = session
         self._run = run
         self._database = database
-        self._identity = identity
+        self._identity = identity = identity.knowing(session.settings.secrets)
         self._fire_key = fire_key
         self._history = History(identity, session.values(run))
         # The steps, by the name of the call whose command took them, which is empty for the others.
@@ -142,7 +142,7 @@ class _Plan:
         latest = {call.step_id or call.seq: call for call in calls if call.step_id or call.seq not in superseded}
         open_tries = [call for call in latest.values() if call.attempt and not call.ok]
         side_by_side = self._add_moments(served, served.union(call.seq for call in open_tries))
-        alike = AlikeCalls(self._session, self._run, calls, self._identity.of)
+        alike = AlikeCalls(self._session, self._run, calls, self._identity.alike.of)
         self._add_requests(calls, served, side_by_side, alike)
         self._add_tries(open_tries, alike)
         if any(steps.has_lookalikes() for steps in side_by_side):
@@ -216,13 +216,15 @@ class _Plan:
         return True
 
     def _new_name(self, event: Stored, found: marks.Marks) -> str | None:
-        """The name that an emit has under today's masks, if one of them was added after it was given its key."""
-        if not (self._identity.masks and (event.idem or "").startswith(STEP_KEY_PREFIX)) or event.type == PROPOSED:
+        """The name that an emit has under today's masks and with all secrets alike, if that is not in its key."""
+        if not (event.idem or "").startswith(STEP_KEY_PREFIX) or event.type == PROPOSED:
+            return None
+        if not (self._identity.masks or self._identity.alike.may_change(event.payload)):
             return None
         payload = event.payload
         if minted := _MINTED_FIELDS.get(event.type):
             payload = evaluate("SELECT json_remove(?, ?)", payload, minted)[0]
-        masked = self._identity.masked_text(payload)
+        masked = self._identity.alike.masked_text(payload)
         name = emit_name(event.type, event.actor, event.caused_by, masked, found.word(marks.IN_CALL))
         return None if name in (event.idem or "") else name
 

@@ -15,7 +15,7 @@ from activegraph_cli.log.model import END, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import ANSWER
 from activegraph_cli.steps import ancestors, open_tries, worker_paths
 from activegraph_cli.steps.answers import Turn, step_id
-from activegraph_cli.steps.attempt import HAS_READ_CLOCK, Attempt, NewAttempt
+from activegraph_cli.steps.attempt import HAS_READ_CLOCK, RENEWAL, Attempt, NewAttempt
 from activegraph_cli.steps.identity import Identity
 from activegraph_cli.steps.open_tries import OpenTries
 from activegraph_cli.steps.worker_paths import WorkerPaths
@@ -283,7 +283,7 @@ class ResumedCalls(Attempt):
         if not (self._needs_matching or turn.request.has_surroundings):
             return int(self.database.value(_FIRST_ANSWER, turn.identity) or self._tries.first(turn.identity))
         bare = self._bare(turn.request)
-        turn.bare = turn.identity if bare is turn.request else self.identity.of(bare)
+        turn.bare = self.identity.alike.of(bare)
         return self._matching(turn, turn.identity, self.run).first_fitting(self._candidates(turn))
 
     def _candidates(self, turn: Turn) -> Iterator[Candidate]:
@@ -313,6 +313,7 @@ class ResumedCalls(Attempt):
             if seq:  # --fresh takes its place, so it is neither served nor missed
                 database.run(f"UPDATE steps SET {_NOT_TO_SERVE} WHERE seq = ?", seq)
                 self._pacing.note_step(response_seq)
+                self.occurrence(RENEWAL)
             if position:
                 self.move_to(position)
         return int(response_seq)

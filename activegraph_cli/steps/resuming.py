@@ -11,6 +11,7 @@ from activegraph_cli.log.outcome import EMPTY
 from activegraph_cli.process.ancestry import wait_until_idle
 from activegraph_cli.steps import ancestors
 from activegraph_cli.steps.answers import Turn, call_name
+from activegraph_cli.steps.attempt import emit_name
 from activegraph_cli.steps.lifeline import Lifeline
 from activegraph_cli.steps.resumed_calls import ResumedCalls
 from activegraph_cli.steps.stops import unsettled
@@ -199,14 +200,19 @@ class Resuming(ResumedCalls):
                 self.database.run("UPDATE steps SET taken = 0 WHERE seq = ?", seq)
 
     def _recorded_key(self, draft: Draft) -> str | None:
-        """The key under which an emit is recorded. It differs from today's if it was given under other masks."""
+        """The key under which an emit is recorded. It is not today's if the masks or the secrets were others."""
         database, is_recorded = self.database, "SELECT 1 FROM steps WHERE key = ? AND taken IS NULL"
-        if self.identity.masked_text(draft.payload) is draft.payload or database.one(is_recorded, draft.idem):
+        alike = self.identity.alike.masked_text(draft.payload)
+        if alike is draft.payload or database.one(is_recorded, draft.idem):
             return draft.idem
-        if database.one(is_recorded, unmasked := self._key_of(draft, draft.payload)):
-            return unmasked
+        if self.identity.masked_text(draft.payload) is not draft.payload:
+            if database.one(is_recorded, unmasked := self._key_of(draft, draft.payload)):
+                return unmasked
         renamed = "SELECT key FROM steps WHERE new_name = ? AND taken IS NULL ORDER BY seq LIMIT 1"
-        return database.value(renamed, (draft.idem or "").split(":")[1]) or draft.idem
+        return (
+            database.value(renamed, emit_name(draft.type, draft.actor, draft.caused_by, alike, self._call))
+            or draft.idem
+        )
 
 
 def _as_ranges(taken: list[tuple[int, int]]) -> list[int]:

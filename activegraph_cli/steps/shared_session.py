@@ -47,6 +47,12 @@ class SharedSession:
         assert script
         return cls(environment, warn, *script)
 
+    def take_variables(self, environment: Mapping[str, str]) -> None:
+        """Go on with the variables that the script has set meanwhile, which may be secrets. Our settings stay."""
+        ours = {name: value for name, value in self._environment.items() if name.startswith("AG_")}
+        theirs = {name: value for name, value in environment.items() if name == "AG_REDACT" or name[:3] != "AG_"}
+        self._environment = ours | theirs
+
     @property
     def run(self) -> Run:
         """The run, for the thread that has the session."""

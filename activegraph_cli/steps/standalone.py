@@ -37,7 +37,7 @@ class Latest(Answers):
     """A lone call is served the lineage's latest answer to its request."""
 
     def __init__(self, log: Log, run: Run) -> None:
-        self.identity = Identity()
+        self.identity = Identity(is_exact=True)
         self._log = log
         self._run = run
 

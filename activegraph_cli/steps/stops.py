@@ -46,7 +46,7 @@ def _takes_a_recorded_place(session: Session, run: Run, answers: Answers, turn: 
 
     events = session.log.events
     recorded, asked = Request(events.at(run, seq).payload, session.values(run)), turn.request
-    is_alike = answers.identity.of(bare_request(recorded, {})) == turn.bare
+    is_alike = answers.identity.alike.of(bare_request(recorded, {})) == turn.bare
     if is_alike and turn.terms.input and turn.terms.input.mismatched:
         recorded, asked = turn.terms.input.with_inputs(asked)
     error = DivergedError(

@@ -6,6 +6,7 @@ import os
 from binascii import crc32
 
 from activegraph_cli.redaction import in_text
+from activegraph_cli.redaction.names import may_be_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,9 +65,11 @@ def as_recorded(name: str, session: Session) -> str | None:
     if credentials.names_a_secret(name):
         return None
     # A known secret goes first, so that it is in no digest, and a recording still matches under another key.
-    value = in_text(_printable(session.environment[name]), session.settings.secrets)
-    value = credentials.without_shapes(value, is_data=True)
-    return credentials.digest_of(value) if credentials.may_be_key(name, value) else value
+    # A known secret goes first, so that it is in no digest, and a recording still matches under another key.
+    settings, text = session.settings, _printable(session.environment[name])
+    if may_be_key(name, value := in_text(text, settings.listed_secrets)):
+        return credentials.digest_of(value)
+    return credentials.without_parameters(in_text(text, settings.secrets_of_requests), is_data=True)
 
 
 def _names_in(text: str, needs_dollar: bool) -> Iterator[str]:

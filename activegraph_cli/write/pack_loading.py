@@ -14,7 +14,7 @@ from activegraph_cli.log.model import RULE_TYPES
 from activegraph_cli.log.spool import Spool
 from activegraph_cli.packformat import command_settings, sources
 from activegraph_cli.packformat.table import did_you_mean
-from activegraph_cli.redaction import first_named, in_bytes
+from activegraph_cli.redaction import first_named, in_json
 from activegraph_cli.write.lifecycle import require_live
 from activegraph_cli.write.optimistic import until_unmoved
 from activegraph_cli.write.pack_limits import lifts_a_limit
@@ -109,12 +109,13 @@ def _refuse_secrets(secrets: Mapping[str, str], pack: Pack, settings: str) -> No
     Redaction cannot help: files are stored as they are, and a redacted setting would break the pack in silence.
     """
     hint = "let the pack's programs read it from the environment"
-    for secret, name in secrets.items():
-        for path, data in pack.files.items():
-            if in_bytes(data, {secret: name}) != data:
-                raise InvalidError(f"{path} of the pack {pack.name} holds the value of {name}", hint=hint)
+    for path, data in pack.files.items():
+        if name := first_named(data.decode(errors="surrogateescape"), secrets):
+            raise InvalidError(f"{path} of the pack {pack.name} holds the value of {name}", hint=hint)
     if variable := first_named(settings, secrets):
         raise InvalidError(f"a setting of the pack {pack.name} holds the value of {variable}", hint=hint)
+    if in_json(settings, {}) != settings:
+        raise InvalidError(f"a setting of the pack {pack.name} holds a token or a password", hint=hint)
 
 
 def load(session: Session, run_id: str, pack: Pack, given: Mapping[str, Any], replaced: str | None = None) -> Fields:

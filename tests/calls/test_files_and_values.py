@@ -84,7 +84,7 @@ def test_a_file_with_a_secret_is_stored_without_it_and_left_alone(ag, run):
     assert ag(*words).warnings == ag(*words).warnings == []
     assert ((ag.cwd / "env").read_text(), holding(ag.store, "made-up")) == ("made-up-0123456789\n", [])
     (ag.cwd / "env").unlink()
-    assert "marker" in ag(*words).warnings[0]
+    assert (ag(*words).warnings, (ag.cwd / "env").read_text()) == ([], "made-up-0123456789\n")
 
 
 @pytest.mark.parametrize("on_postgres", [False, True])

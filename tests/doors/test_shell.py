@@ -133,7 +133,7 @@ def test_a_served_call_needs_no_process_and_prints_the_same_bytes(ag, printed):
 
 
 def test_a_call_that_is_not_served_or_that_read_its_input_gets_the_callers_own_process(ag):
-    script = """export OWN=mine AG_REDACT=OWN
+    script = """export OWN=mine
     for i in $(seq $1); do ag_call --name t -- sh -c 'echo $OWN $AG_STEP'; done
     seq 100000 | ag_call --name count --key c -- wc -l; echo "${PIPESTATUS[0]}"
     echo in | ag_call --name cat --stdin -- cat; exit 9"""
@@ -143,7 +143,6 @@ def test_a_call_that_is_not_served_or_that_read_its_input_gets_the_callers_own_p
     assert rest == ["100000", "0", "in"]
     assert two.startswith("mine ")
     assert two != one
-    assert second.err.count("OWN is not redacted") == 4
 
 
 @pytest.mark.parametrize("output", ["| true", ">&-", "> >(true)"])

@@ -217,7 +217,8 @@ def test_changes_are_made_again_with_their_types_and_in_the_same_objects(ag):
         """,
     )
     assert made.out.endswith("(2, [0, 1])\n")
-    (stderr,) = [json.loads(line)["ctx"]["stderr"] for line in lines_of(ag) if "Traceback" in line]
+    calls = ag("calls", "--run", only_run(ag)).lines
+    (stderr,) = filter(None, (ag("calls", "--run", only_run(ag), row["seq"]).json["stderr"] for row in calls))
     assert stderr.splitlines()[1].endswith("in fill")
 
 

@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from activegraph_cli.caller import Caller
+from activegraph_cli.errors import DivergedError
 from activegraph_cli.gateway.body import Beginnings, JsonBody
 from activegraph_cli.gateway.request import HttpRequest
 from activegraph_cli.jsontext import JsonError, Pairs, parse
+from activegraph_cli.redaction.markers import Restorer
 from activegraph_cli.session import Session
 from activegraph_cli.steps.sender import Sender
 from activegraph_cli.steps.waiting import waited
@@ -92,13 +94,11 @@ def test_so_it_is_with_a_request_so_long_that_it_is_stored_as_one_piece(session)
     assert '"body":{"$json":' in str(payloads(session, runs[0]))
 
 
-def test_a_marker_in_an_earlier_turn_is_warned_of_and_the_warning_holds_no_secret(session, monkeypatch):
-    run, beginnings, warnings = lifecycle.start(session, "", None), Beginnings(), []
-    monkeypatch.setattr(session, "warn", warnings.append)
-    turns = [OPENING, {"role": "user", "content": "use [REDACTED:TOKEN]"}]
-    for more in ([], [{"role": "user", "content": "go on"}]):
-        send(session, run, beginnings, json.dumps({"model": SECRET, "messages": turns + more}))
-    assert [text.partition(",")[0] for text in warnings] == ["[REDACTED:x-api-key] is being sent [REDACTED:TOKEN]"] * 2
+def test_a_lost_marker_stops_a_request_and_the_error_holds_no_secret(session):
+    lost = Restorer({}, ["TOKEN"]).text("use [REDACTED:TOKEN]")
+    body = json.dumps({"model": SECRET, "messages": [OPENING, {"role": "user", "content": lost}]})
+    with pytest.raises(DivergedError, match=r"^\[REDACTED:x-api-key\] was not started.*\[REDACTED:TOKEN\]"):
+        send(session, lifecycle.start(session, "", None), Beginnings(), body)
 
 
 def test_a_beginning_that_a_run_lacks_is_not_used(session):

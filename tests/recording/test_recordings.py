@@ -62,10 +62,10 @@ def test_a_cut_or_altered_file_stores_nothing(ag, recorded, spoil, words):
 
 
 def test_a_file_that_holds_a_secret_is_refused(ag, run):
-    ag.emit("x.a", {"key": "sk-0123456789abcdef"})
-    ag.env["ANTHROPIC_API_KEY"] = "sk-0123456789abcdef"
+    ag.emit("x.a", {"key": "made-up-0123456789"})
     exported = ag("export")
-    assert "seq 2 holds" in exported.warnings[0]
+    ag.env["ANTHROPIC_API_KEY"] = "made-up-0123456789"
+    assert "seq 2 of run" in ag("export", status=2).message
     refused = ag("import", "-", stdin=exported.out, status=2)
     assert "ANTHROPIC_API_KEY" in refused.message
     assert "0123456789" not in refused.err

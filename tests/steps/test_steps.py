@@ -275,19 +275,20 @@ def test_a_child_without_a_key_is_resumed_with_its_parent(ag):
 
 
 @pytest.mark.parametrize("way", ["ask api $T", "ask api < /dev/null", "active-graph llm --model m --via cat $T"])
-def test_a_marker_that_goes_into_a_live_call_warns(ag, way):
+def test_a_marker_does_not_go_into_a_live_call(ag, way):
     ag.env |= {"AG_REDACT": "TOKEN", "TOKEN": "made-up-0123456789"}
     agent = f"export T=$(active-graph call --name login -- printenv TOKEN); test -e go; {way}"
     attempt(ag, agent, status=1)
     touch(ag, "go")
-    assert "[REDACTED:TOKEN]" in attempt(ag, agent).warnings[0]
+    assert "[REDACTED:TOKEN]" in attempt(ag, agent, env={"TOKEN": ""}, status=7).err
+    attempt(ag, agent)
 
 
 @pytest.mark.parametrize("encode", [quote, quote_plus, lambda text: quote(quote(text, safe="")).lower()])
 def test_a_secret_is_found_percent_encoded(ag, run, encode):
     ag.env |= {"AG_REDACT": "TOKEN", "TOKEN": (secret := "1/madeup+tökén =0123456789")}
     ag("call", "--name", "t", "--", "echo", f"?t={encode(secret)}&x")
-    assert ag.events()[-1]["payload"]["stdout"] == "?t=[REDACTED:TOKEN]&x\n"
+    assert ag.events()[-1]["payload"]["stdout"].startswith("?t=[REDACTED:TOKEN:")
     assert holding(ag.store, "madeup") == []
 
 

@@ -15,6 +15,7 @@ from activegraph_cli.doors.rpc.frames import NoMethodError
 from activegraph_cli.doors.sessions import SessionPool
 from activegraph_cli.errors import Error, InvalidError, quoted
 from activegraph_cli.jsontext import Raw, byte_length, dumps
+from activegraph_cli.redaction import in_text
 from activegraph_cli.settings import Settings
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Service:
         self.folder = session.folder
         self.settings = Settings(self.environment)
         self.token = token
-        self.access_log = AccessLog(session.folder, token)
+        self.access_log = AccessLog(session.folder, token, self.settings.secrets)
         self.sessions = SessionPool()
         self.sessions.give_back(session)
         self.is_stopping = False
@@ -119,7 +120,8 @@ def _number(text: str | None) -> int | None:
 class AccessLog:
     """Writes `ag-access.log`: a line for each request, without the token or any payload."""
 
-    def __init__(self, folder: str, token: str) -> None:
+    def __init__(self, folder: str, token: str, secrets: dict[str, str]) -> None:
+        self._secrets = secrets
         self._path = os.path.join(folder, ACCESS_LOG)
         self._token = token
 
@@ -138,4 +140,4 @@ class AccessLog:
 
     def _word(self, text: str) -> str:
         hidden = text.replace(self._token, "***") if self._token else text
-        return _UNFIT.sub("?", hidden[:_MAX_FIELD_CHARS]) or "-"
+        return _UNFIT.sub("?", in_text(hidden, self._secrets)[:_MAX_FIELD_CHARS]) or "-"

@@ -7,7 +7,7 @@ import os
 from activegraph_cli.commands import MODULES
 from activegraph_cli.commands.declare import Text
 from activegraph_cli.process.self_argv import own_argv
-from activegraph_cli.settings import PROVIDER_KEYS
+from activegraph_cli.redaction.variables import PROVIDER_KEYS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -84,7 +84,7 @@ _ag_exchange() {
   _ag_status=
   # shellcheck disable=SC2094
   {
-    printf '%s\0' "$#" "$@" >&8
+    { printf '%s\0' "$(($# + 1))" "$@" && export -p && printf '\0'; } >&8
     while IFS= read -r -d '' -u 9 _ag_step; do
       case $_ag_step in
         o*) printf %s "${_ag_step:1}" || _ag_lost=5 ;;

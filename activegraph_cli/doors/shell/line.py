@@ -15,6 +15,7 @@ import time
 from contextlib import suppress
 
 from activegraph_cli.doors.cli.streams import STDERR, Streams, is_ready, write
+from activegraph_cli.doors.shell.exported import secret_variables
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.process.polling import watching
 
@@ -49,8 +50,9 @@ class Line(Streams):
             if not (chunk := os.read(self._request, max(_CHUNK_BYTES, len(data)))):
                 return False
             data += chunk
-        _, self.folder, terminals, count, *words = os.fsdecode(data[:-1]).split("\0")
-        self.environment = dict(word.split("=", 1) for word in words[: int(count)])
+        data, _, exported = data[:-1].rpartition(b"\0")
+        _, self.folder, terminals, count, *words = os.fsdecode(data).split("\0")
+        self.environment = secret_variables(exported) | dict(word.split("=", 1) for word in words[: int(count)])
         self.argv = words[int(count) :]
         self.output_is_terminal, self.errors_are_terminal = "1" in terminals, "2" in terminals
         return True

@@ -22,6 +22,7 @@ from typing import Any
 from activegraph_cli.doors.step import picture as pictures
 from activegraph_cli.doors.step.picture import ATOMS, Copy, Picture, attributes_of, items_of
 from activegraph_cli.doors.step.values import is_model
+from activegraph_cli.redaction.names import may_be_key
 from activegraph_cli.steps import credentials
 
 _MISSING: Any = object()
@@ -166,7 +167,7 @@ class Writer:
 
     def _member(self, key: Any, value: Any, is_secret: bool, depth: int) -> Any:
         if type(key) is str:
-            is_key = type(value) is str and credentials.may_be_key(key, value)
+            is_key = type(value) is str and may_be_key(key, value)
             is_secret = is_secret or is_key or credentials.names_a_secret(key)
         return self._form(value, is_secret, depth)
 

@@ -27,6 +27,7 @@ import orjson
 from activegraph_cli.doors.step.values import is_model
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext.native import encoded
+from activegraph_cli.redaction.names import may_be_key
 from activegraph_cli.steps import credentials
 
 # A part of a request, which is "self", "closure" or "args", and the name of one of its members.
@@ -346,7 +347,7 @@ def _digest_of_mail(message: Any) -> str:
 def _atom(value: Any, name: str, is_secret: bool) -> object:
     if type(value) is str or type(value) is bytes:
         if is_secret:
-            return credentials.HIDDEN
+            return credentials.hidden(value if isinstance(value, str) else value.decode("latin-1"))
         return _long_text(value) if len(value) > MAX_CHARS else _text(value, name)
     if type(value) is not float:
         return hex(value) if type(value) is int and value.bit_length() > 256 else value
@@ -362,7 +363,7 @@ def _atom(value: Any, name: str, is_secret: bool) -> object:
 @functools.lru_cache(16384)
 def _text(value: str | bytes, name: str) -> str:
     text = credentials.without_credentials(value if isinstance(value, str) else value.decode("latin-1"))
-    return digest(text) if credentials.may_be_key(name, text) else _CLOCK_TEXT.sub(_TIME, text)
+    return digest(text) if may_be_key(name, text) else _CLOCK_TEXT.sub(_TIME, text)
 
 
 @functools.lru_cache(256)

@@ -10,6 +10,7 @@ from activegraph_cli.write.scope import place_of_this_process
 
 # By process and scope: one that was forked must neither use nor close its parent's connections.
 _sessions: dict[tuple[object, ...], SharedSession] = {}
+_variables: dict[tuple[object, ...], object] = {}
 
 
 def warn(message: str) -> None:
@@ -18,7 +19,12 @@ def warn(message: str) -> None:
 
 def shared_session() -> SharedSession:
     key = (os.getpid(), place_of_this_process())
-    return _sessions.get(key) or _sessions.setdefault(key, SharedSession.of_script(os.environ, warn))
+    shared = _sessions.get(key) or _sessions.setdefault(key, SharedSession.of_script(os.environ, warn))
+    # To compare `os.environ` itself would decode every variable at every step.
+    if (variables := getattr(os.environ, "_data", os.environ)) != _variables.get(key):
+        _variables[key] = dict(variables)
+        shared.take_variables(dict(os.environ))
+    return shared
 
 
 def forget_script() -> None:

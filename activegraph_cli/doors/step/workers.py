@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from activegraph_cli.doors.step import forks
 from activegraph_cli.doors.step.ownership import number_of_work
 from activegraph_cli.log.marks import JOB, MAIN_WORKER, OF_PROCESSES
-from activegraph_cli.redaction import is_secret_name
+from activegraph_cli.redaction.names import is_secret_name
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
