@@ -38,6 +38,7 @@ LEFT_TO_DO = {
 }
 # In these the first of those effects was cut off, and its step is given an id. An MCP server or a provider is not.
 RETRIED_WITH_A_STEP_ID = ("commands", "firing", "functions", "llm", "loop", "masked", "parallel")
+CUT_OFF_IN_A_TOOL = ("commands", "firing", "functions", "loop", "masked", "mcp-pack", "mcp-proxy", "parallel")
 RECORDINGS = ("failed", "own-ctx", "parallel-quick", "parallel-slow", "parallel-xargs")
 PACKS = ("beliefs", "chat", "improve", "memory", "narrative", "planner", "react-agent", "recall-memory", "research")
 
@@ -122,7 +123,10 @@ def test_a_half_done_run_resumes_and_repeats_nothing_that_was_finished(ag, model
     if name == "once":
         settle_the_payment(ag)
 
-    resumed = ag("exec", "--key", "specimen", "--", "bash", "agent.sh")
+    if name in CUT_OFF_IN_A_TOOL:
+        assert resume(ag, status=8) == []
+
+    resumed = ag("exec", "--key", "specimen", *["--no-once"] * (name in CUT_OFF_IN_A_TOOL), "--", "bash", "agent.sh")
     assert ran(ag) == before + LEFT_TO_DO[name]
     assert resumed.out == (ag.cwd / "expected" / "stdout").read_text()
     if name in RETRIED_WITH_A_STEP_ID:

@@ -36,6 +36,8 @@ _BOUNDARY = re.compile(r'multipart/.*boundary="?([^";]+)')
 _CALLS_BY_ID = ("function", "custom", "tool_use")
 _NAMES_A_CALL = ("call_id", "tool_call_id", "tool_use_id")
 _LISTS = ("messages", "input", "system", "tools")
+_FORMS_FOR_MODELS = ("audio/", "images/", "moderations")
+_NAME_A_MODEL_AND_LAST = ("fine_tuning/", "assistants", "threads", "videos")
 _MAX_LABEL_CHARS = 256
 
 
@@ -82,6 +84,7 @@ class HttpRequest:
         value = essentials.of_body(body.value) if has_turns and isinstance(body.value, Pairs) else body.value
         earlier = (("body", body.field), body.beginning.name) if body.beginning else None
         terms = Terms(worker=self._client.sender.worker, is_by_script=self._client.sender.name == SCRIPT)
+        terms.for_tool(None, self._is_repeatable)
         call = Call(session, run, HTTP, self.model, self._fields(value), terms, self.secrets, earlier)
         # Not all that is sent is in the request's fields.
         client = self._client
@@ -91,6 +94,13 @@ class HttpRequest:
         if body.field and (name := string_at(parse(call.request.text), "body", body.field, "$list")):
             beginnings.add(body.as_beginning(context, name, essentials.numbers_after_turns), body.beginning)
         return call
+
+    @property
+    def _is_repeatable(self) -> bool:
+        """Whether it only reads or asks a model, and makes nothing that lasts, as an upload or a batch does."""
+        if self._client.method in ("GET", "HEAD") or self._operation or self._path.startswith(_FORMS_FOR_MODELS):
+            return True
+        return self.asks_a_model and not self._path.startswith(_NAME_A_MODEL_AND_LAST)
 
     def asking_for_usage(self) -> bytes | None:
         """Its content changed so that the reply says what it cost, if that would otherwise not."""

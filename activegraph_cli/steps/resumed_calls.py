@@ -24,6 +24,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from activegraph_cli.errors import Error
     from activegraph_cli.log.calls import Request
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.session import Session
@@ -364,6 +365,13 @@ class ResumedCalls(Attempt):
 
 class ResumingFiring(ResumedCalls):
     """One try at a firing, whose calls are served from its earlier tries. Its `number` is its own first seq."""
+
+    # The attempt of the script whose `react` has fired it, if any.
+    script: Attempt | None = None
+
+    def stop_script(self, error: Error) -> Error:
+        # What a person must decide, `exec` asks them. An approval only makes the firing wait.
+        return self.script.stop(error) if self.script and error.facts else error
 
     @classmethod
     def opened(cls, session: Session, run: Run, outbox: Outbox, script: Attempt | None, call: str) -> ResumingFiring:

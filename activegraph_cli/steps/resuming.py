@@ -13,7 +13,7 @@ from activegraph_cli.steps import ancestors
 from activegraph_cli.steps.answers import Turn, call_name
 from activegraph_cli.steps.attempt import emit_name
 from activegraph_cli.steps.lifeline import Lifeline
-from activegraph_cli.steps.resumed_calls import ResumedCalls
+from activegraph_cli.steps.resumed_calls import ResumedCalls, ResumingFiring
 from activegraph_cli.steps.stops import unsettled
 
 TYPE_CHECKING = False
@@ -65,8 +65,8 @@ class Resuming(ResumedCalls):
         return self.stop(error)
 
     def for_firing(self, firing: Attempt, outbox: Outbox) -> Answers:
-        assert isinstance(firing, ResumedCalls)
-        firing.is_once, firing.is_strict = self.is_once, self.is_strict
+        assert isinstance(firing, ResumingFiring)
+        firing.is_once, firing.is_strict, firing.script = self.is_once, self.is_strict, self
         return firing
 
     def write_request(self, turn: Turn, writer: CallWriter) -> int:
@@ -131,9 +131,10 @@ class Resuming(ResumedCalls):
             reacts_at_next_step = database.value("SELECT reacts FROM steps WHERE seq = ?", self.horizon() + 1) or 0
         was_cut_short = bool(firings) and firings[-1][2] is None
         outcomes = [(round, ok) for _, round, ok in firings if ok is not None]
-        # As with a call, a failure runs again once the script has failed.
-        self._retries_firings = any(ok == 0 and seq < self.unbroken_since for seq, _, ok in firings)
-        return number, outcomes, reacts_at_next_step >= number and not (was_cut_short or self._retries_firings)
+        was_over = reacts_at_next_step >= number and not was_cut_short
+        # As with a call, a failure stands only if the script went on from it, and has not failed since.
+        self._retries_firings = any(ok == 0 and not (was_over and seq >= self.unbroken_since) for seq, _, ok in firings)
+        return number, outcomes, was_over and not self._retries_firings
 
     @property
     def was_held(self) -> bool:

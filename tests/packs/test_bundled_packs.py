@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import sys
+import tomllib
 
 import pytest
 from support.cli import ROOT, created, updated
@@ -191,3 +192,9 @@ def test_another_memory_takes_the_place_of_the_bundled_one(ag, model):
     assert asked == {"id": "message#3", "text": "second", "user": "user", "session": "main"}
     assert "user: first\nassistant: Hi." in prompt
     assert "They said" not in prompt
+
+
+def test_each_tool_says_whether_it_is_repeatable():
+    manifests = [tomllib.loads((pack / "pack.toml").read_text()) for pack in PACKS]
+    tools = {name: tool["once"] for manifest in manifests for name, tool in manifest.get("tools", {}).items()}
+    assert {name for name, once in tools.items() if once} == {"deliver", "run_command"}

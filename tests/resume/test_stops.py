@@ -10,6 +10,7 @@ import signal
 import pytest
 from support.agents import behavior, ran, script
 from support.cli import TIMEOUT_S, until
+from support.models import Reply
 
 PAY = (
     "echo before; active-graph call --name pay {} -- sh -c 'echo pay >>ran; [ -e go ] || sleep 60; echo {}'; echo after"
@@ -290,3 +291,27 @@ def test_lone_calls_with_other_input_still_run_side_by_side(ag, run):
     waiting = "sh -c 'cat >>ran; until [ $(wc -l <ran) = 4 ]; do sleep 0.02; done'"
     ag.shell(f"for n in 1 2 3 4; do echo $n | active-graph call --name t -- {waiting} & p+=($!); done; wait ${{p[@]}}")
     assert sorted(ran(ag)) == list("1234")
+
+
+def test_a_bodys_call_that_was_cut_off_stops_the_script_too(ag):
+    behavior(ag, "work", "active-graph call --name pay -- sh -c 'echo pay >>ran; [ -e go ] || kill -9 $$' >&2")
+    agent = "active-graph emit --type x.go --payload '{}' >&2; active-graph react >&2; echo end"
+    attempt(ag, agent, status=1)
+    go(ag)
+    assert answering(ag, agent, "r\n") == (0, "end\n")
+    assert ran(ag) == ["pay", "pay"]
+
+
+@pytest.mark.parametrize(("path", "body", "status"), [("batches", "{}", 8), ("chat/completions", '{"model":"m"}', 0)])
+def test_a_request_that_makes_something_at_the_provider_is_not_sent_twice(ag, model, path, body, status):
+    model.default = lambda _: Reply(body={})
+    model.queue(Reply(body={}, fault="hang"))
+    agent = script(f"curl -sf $OPENAI_BASE_URL/{path} -d '{body}'")
+    process = ag.spawn("exec", "--key", "k", *agent, start_new_session=True)
+    until(lambda: model.requests)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    if stopped := ag("exec", "--key", "k", *agent, status=status).status:
+        ag("settle", "--run", "last", 2, "--answer", '{"id":"batch_1"}')
+        assert ag("exec", "--key", "k", *agent).json == {"id": "batch_1"}
+    assert len(model.requests) == (1 if stopped else 2)

@@ -106,3 +106,36 @@ def test_no_text_within_a_request_changes_its_kind_or_gives_it_a_key(kind, label
 @pytest.mark.parametrize("payload", ["{}", '{"api":"python"}', '{"name":7,"api":"mcp"}', '{"a":"b","api":"llm"}'])
 def test_a_request_that_is_not_in_our_form_is_only_text(payload):
     assert Request(payload).whole == payload
+
+
+DYING = SERVER.replace('''"inputSchema"''', '''"annotations": json.loads(sys.argv[1]), "inputSchema"''').replace(
+    '''        answer = {"result": {"content"''', '''        sys.exit()\n        answer = {"result": {"content"'''
+)
+BY_PROXY = """coproc active-graph mcp-proxy -- python shop/server.py "$HINTS"
+for method in tools/list tools/call; do
+  echo '{"jsonrpc":"2.0","id":1,"method":"'$method'","params":{"name":"remote","arguments":{}}}' >&${COPROC[1]}
+  read -r answer <&${COPROC[0]}
+done; exit 1"""
+
+
+@pytest.mark.parametrize("door", ["pack", "proxy"])
+@pytest.mark.parametrize(
+    ("hints", "tries"),
+    [({}, 1), ({"readOnlyHint": False}, 1), ({"readOnlyHint": True}, 2), ({"idempotentHint": True}, 2)],
+)
+def test_an_mcp_tool_that_was_cut_off_runs_again_only_if_its_server_says_that_it_may(ag, door, hints, tries):
+    ag.env["HINTS"] = json.dumps(hints)
+    manifest = f"[servers]\nshop = {{ run = ['python', 'server.py', '{ag.env['HINTS']}'], tools = ['remote'] }}"
+    write_pack(ag, manifest, name="shop", server=DYING)
+    agent = BY_PROXY if door == "proxy" else "active-graph pack-load ./shop; active-graph call --name remote || exit 1"
+    for status in (1, 8 if tries == 1 else 1):
+        ag("exec", "--key", "k", "--", "bash", "-c", agent, status=status)
+    assert len(effects(ag)) == tries
+
+
+@pytest.mark.parametrize(("more", "status"), [("", 8), (", once = false", 124)])
+def test_a_pack_says_whether_its_tool_is_repeatable(ag, run, more, status):
+    write_pack(ag, f'[tools]\nslow = {{ run = ["sleep", "9"], timeout_s = 0.1{more} }}', name="shop")
+    ag("pack-load", "./shop")
+    ag("call", "--name", "slow", status=124)
+    ag("call", "--name", "slow", status=status)
