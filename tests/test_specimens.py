@@ -201,6 +201,8 @@ def test_a_killed_run_resumes_and_repeats_no_success(ag):
     recorded = ag.events("--run", run)
     assert (recorded[-1]["type"], recorded[-1]["payload"]["name"]) == ("tool.requested", "book")
     # `weather` fails every time, so the script takes the same path whether that failure is served or run again.
+    assert set(resume(ag, status=8)) <= {"weather"}
+    ag("settle", "--run", run, recorded[-1]["seq"], "--retry")
     assert [name for name in resume(ag) if name != "weather"] == ["book", "confirm"]
     assert ag.events("--run", run)[: len(recorded)] == recorded
     assert ag.objects("--run", run) == {"task#1": {"title": "plan a trip", "city": "Oslo"}, "note#1": "from a call"}

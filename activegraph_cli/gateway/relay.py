@@ -20,6 +20,7 @@ from activegraph_cli.llm.endpoint import address_of, basic_token
 from activegraph_cli.llm.stream import Stream, is_stream
 from activegraph_cli.llm.transport import CONNECT_S, reason_of
 from activegraph_cli.log.usage import figures_in
+from activegraph_cli.process.capture import TIMED_OUT
 from activegraph_cli.redaction import in_text
 from activegraph_cli.write.budget import require_price, warn_if_unpriced
 from activegraph_cli.write.scope import within_call
@@ -129,6 +130,8 @@ class Relay:
         request, response = self._request, self._response
         try:
             fields = response.fields(request.secrets, call.found)
+            if response.cut == BY_SCRIPT and not request.is_repeatable:
+                fields["exit"] = TIMED_OUT  # it may have had its effect
             # Fetching a stored response shows its usage again, and costs nothing.
             usage = response.usage if self._client.method == "POST" else None
             figures = figures_of(tokens_in(usage), request.model, session.settings.prices.get(request.model))

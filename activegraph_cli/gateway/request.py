@@ -84,7 +84,7 @@ class HttpRequest:
         value = essentials.of_body(body.value) if has_turns and isinstance(body.value, Pairs) else body.value
         earlier = (("body", body.field), body.beginning.name) if body.beginning else None
         terms = Terms(worker=self._client.sender.worker, is_by_script=self._client.sender.name == SCRIPT)
-        terms.for_tool(None, self._is_repeatable)
+        terms.for_tool(None, self.is_repeatable)
         call = Call(session, run, HTTP, self.model, self._fields(value), terms, self.secrets, earlier)
         # Not all that is sent is in the request's fields.
         client = self._client
@@ -96,7 +96,7 @@ class HttpRequest:
         return call
 
     @property
-    def _is_repeatable(self) -> bool:
+    def is_repeatable(self) -> bool:
         """Whether it only reads or asks a model, and makes nothing that lasts, as an upload or a batch does."""
         if self._client.method in ("GET", "HEAD") or self._operation or self._path.startswith(_FORMS_FOR_MODELS):
             return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from activegraph_cli.log import marks
 from activegraph_cli.log.checksum import intact_call_event
 from activegraph_cli.log.model import RESPONSES
-from activegraph_cli.log.outcome import UNKNOWN
+from activegraph_cli.log.outcome import UNKNOWN, outcome_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +44,14 @@ def latest_response(log: Log, run: Run, request_seq: int) -> Event | None:
     if seq and (response := log.events.at(run, seq)).caused_by == request_seq:
         return intact_call_event(run.id, response)
     return None
+
+
+def is_unsettled(log: Log, run: Run, request_seq: int) -> bool:
+    """Whether a call is over, and its outcome is unknown."""
+    if is_running(log, run, request_seq):
+        return False
+    response = latest_response(log, run, request_seq)
+    return response is None or outcome_of(response.payload) == UNKNOWN
 
 
 def is_running(log: Log, run: Run, request_seq: int) -> bool:

@@ -62,6 +62,8 @@ class Execution:
         self._require_store()
         is_live = session.log.runs.status(self._run) == "live"
         self.stop = next(iter(attempt.refusals()), None)
+        if self.stop and (seqs := self.stop.facts.get("unsettled")):
+            self.stop.facts["unsettled"] = list(dict.fromkeys([*map(int, seqs), *attempt.unsettled_tools()]))
         if number := attempt.signal:
             self._script.was_interrupted = True
             if is_live and not (status or self.stop):

@@ -7,7 +7,10 @@ import shlex
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.resume.settle import settle, settle_like_parent
+from activegraph_cli.steps.ancestors import answer_elsewhere
 from activegraph_cli.steps.notes import changing_notes
+from activegraph_cli.steps.stops import ways_to_settle, why_unsettled
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
 
 _MAX_ASIDE = 100
+_MAX_UNSETTLED = 16
 
 
 class _Answer(NamedTuple):
@@ -33,13 +37,13 @@ class WaysOn:
     def __init__(self, session: Session, run: Run, stop: Error, resuming: Callable[..., str]) -> None:
         self._session = session
         self._run = run
-        self._stop = stop
         self._resuming = resuming
         self._lines = (stop.hint or "").splitlines()
         self._answers: list[_Answer] = []
+        self._questions: list[tuple[str, list[_Answer]]] = []
         facts = stop.facts
         if "unsettled" in facts:
-            self._past_unsettled(int(facts["unsettled"]), facts["has_answer"], facts["insists"])
+            self._past_unsettled(facts["unsettled"], facts["insists"])
         elif "masks" in facts:
             self._past_change(facts["masks"], facts["is_by_chance"])
         elif "file" in facts:
@@ -51,6 +55,8 @@ class WaysOn:
             self._lenient("end the run all the same")
         else:
             self._lines += [f"then resume with `{resuming()}`"]
+        if self._answers:
+            self._questions.append((stop.message, self._answers))
 
     @property
     def hint(self) -> str:
@@ -58,33 +64,35 @@ class WaysOn:
 
     def ask(self) -> bool:
         """Ask a person who is at the terminal. Returns whether the script is to be resumed."""
-        if not self._answers:
-            return False
-        listed = "".join(f"\n  {answer.letter}  {answer.meaning}" for answer in self._answers)
-        letters = "/".join(answer.letter for answer in self._answers)
-        reply = self._session.caller.ask(f"{self._stop.message}.", f"{listed}\n  q  stop here\nWhich? [{letters}/Q] ")
-        for answer in self._answers:
-            if (reply or "").strip().lower() == answer.letter:
-                return answer.act() is not False
-        return False
+        for told, answers in self._questions:
+            listed = "".join(f"\n  {answer.letter}  {answer.meaning}" for answer in answers)
+            letters = "/".join(answer.letter for answer in answers)
+            reply = self._session.caller.ask(f"{told}.", f"{listed}\n  q  stop here\nWhich? [{letters}/Q] ") or ""
+            chosen = next((answer for answer in answers if answer.letter == reply.strip().lower()), None)
+            if chosen is None or chosen.act() is False:
+                return False
+        return bool(self._questions)
 
-    def _past_unsettled(self, seq: int, has_answer: bool, insists: bool) -> None:
-        from activegraph_cli.resume.settle import settle, settle_like_parent
+    def _past_unsettled(self, seqs: list[int], insists: bool) -> None:
+        session, run = self._session, self._run
+        self._questions = [(why_unsettled(session, run, seq), self._settlements(seq)) for seq in seqs[:_MAX_UNSETTLED]]
+        for seq, (told, _) in zip(seqs[1:], self._questions[1:], strict=False):
+            self._lines += [f"also, {told}", *ways_to_settle(session, run, seq)]
+        self._lines += [f"then resume with `{self._resuming()}`"]
+        if not insists:
+            self._lines += [f"or to let all such calls of this run be repeated, `{self._resuming('--no-once')}`"]
 
+    def _settlements(self, seq: int) -> list[_Answer]:
         session, run = self._session, self._run
 
         def took_effect() -> bool:
             printed = session.caller.ask("", "What did it print or return? ")
             return printed is not None and bool(settle(session, run, seq, printed))
 
-        if has_answer:
-            self._answers += [_Answer("p", "go on with that answer", lambda: settle_like_parent(session, run, seq))]
-        else:
-            self._answers += [_Answer("t", "it took effect, so go on without running it", took_effect)]
-        self._answers += [_Answer("r", "run it again", lambda: settle(session, run, seq, None))]
-        self._lines += [f"after either, resume with `{self._resuming()}`"]
-        if not insists:
-            self._lines += [f"or to let all such calls of this run be repeated, `{self._resuming('--no-once')}`"]
+        again = _Answer("r", "run it again", lambda: settle(session, run, seq, None))
+        if answer_elsewhere(session.log, run, seq):
+            return [_Answer("p", "go on with that answer", lambda: settle_like_parent(session, run, seq)), again]
+        return [_Answer("t", "it took effect, so go on without running it", took_effect), again]
 
     def _past_change(self, masks: list[str], is_by_chance: bool) -> None:
         if is_by_chance:

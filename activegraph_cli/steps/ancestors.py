@@ -71,12 +71,24 @@ def take(log: Log, database: Database, turn: Turn, identity: Identity) -> None:
 
 
 def answer_elsewhere(log: Log, run: Run, seq: int) -> tuple[Run, Event] | None:
-    """The ancestor that has an answer to a fork's unanswered request, with that response."""
+    """The ancestor that has an answer to a fork's unanswered request, with that response.
+
+    The ancestor has made the same call after the cut, or was making this very one then.
+    """
     request = log.events.at(run, seq)
     run_id, _, other_seq = marks.Marks(request.type, request.ctx).word(marks.DONE_BY).partition(":")
     for ancestor, cut in ancestors_of(log, run):
-        if ancestor.id == run_id or (seq <= cut and not run_id):  # the second was still running at the cut
+        if ancestor.id == run_id or (seq <= cut and not run_id and not _is_answered_within(log, run)):
             response = latest_response(log, ancestor, int(other_seq or seq))
             if response and outcome_of(response.payload) == ANSWER:
                 return ancestor, response
     return None
+
+
+def _is_answered_within(log: Log, run: Run) -> bool:
+    """Whether the fork was made to answer a call within another, whose old answer would drop that."""
+    first = next(iter(log.events.read(run, run.own.after, types=RESPONSES)), None)
+    if not (first and first.caused_by and marks.SETTLED in marks.Marks(first.type, first.ctx)):
+        return False
+    request = log.events.at(run, first.caused_by)
+    return marks.IN_CALL in marks.Marks(request.type, request.ctx)

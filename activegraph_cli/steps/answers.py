@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from activegraph_cli.hashing import sha3
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import COMMAND, FUNCTION
+from activegraph_cli.log.calls import COMMAND, FUNCTION, TOOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -157,6 +157,8 @@ class Answers:
             found[marks.WORKER] = worker
         if errand:
             found[marks.ERRAND] = errand
+        if self.number and not turn.terms.once and turn.request.kind.family == TOOL:
+            found[marks.REPEATABLE] = True
         if turn.is_surrounded:
             found[marks.SURROUNDED] = True
         if turn.terms.is_by_script:

@@ -122,6 +122,8 @@ class Attempt(Answers):
     is_check = False
     # A script that has been stopped may tidy up, but one that is refused this many steps is ended.
     max_refusals = 3
+    # So is one that still runs this long afterwards. Either waits for the calls that are being made.
+    tidying_s = 15.0
 
     def __init__(self, session: Session, path: str, run: Run, call: str = "") -> None:
         self.run = run
@@ -237,6 +239,9 @@ class Attempt(Answers):
         for error, line in zip(found, lines, strict=True):
             error.facts = dict(line["facts"])
         return found
+
+    def is_making_calls(self) -> bool:
+        return False
 
     def require_running(self) -> None:
         if refusals := self.refusals():

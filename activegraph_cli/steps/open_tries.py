@@ -55,6 +55,7 @@ _COLUMNS = "SELECT rowid, seq, step_id, made_at, failure, arguments FROM tries"
 _MAX_PROBES = 8
 # A loop tries its last item again, and a pool one of the last few. Each costs a comparison of inputs.
 _MAX_INPUTS_COMPARED = 64
+_MAX_AT_ONCE = 1000
 _AT_RANK = f"{_COLUMNS} WHERE identity = ? AND has_input IN (0, 1) AND rank = ?"
 
 
@@ -147,6 +148,15 @@ class OpenTries:
             return found
         own = self._database.one(sql.format("AND worker = ?"), turn.identity, before, worker)
         return own or self._database.one(sql.format("AND arguments = ?"), turn.identity, before, arguments)
+
+    def all_unknown(self) -> list[int]:
+        """What `unknown` gives, for every name."""
+        return sorted(seq for (seq,) in self._database.rows("SELECT seq FROM tries WHERE unknown_label IS NOT NULL"))
+
+    def is_any_running(self) -> bool:
+        """Whether one of the latest calls of this attempt is being made."""
+        sql = "SELECT seq FROM tries WHERE made_at AND seq ORDER BY rowid DESC LIMIT ?"
+        return any(is_running(self._log, self._run, seq) for (seq,) in self._database.rows(sql, _MAX_AT_ONCE))
 
     def unknown(self, label: str) -> list[int]:
         """The seqs of the earlier attempts' tries of this name whose outcome was unknown when this one began."""

@@ -8,6 +8,7 @@ from activegraph_cli.jsontext import whole_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.model import APPLIED, END, REJECTED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import EMPTY
+from activegraph_cli.log.tries import is_unsettled
 from activegraph_cli.process.ancestry import wait_until_idle
 from activegraph_cli.steps import ancestors
 from activegraph_cli.steps.answers import Turn, call_name
@@ -149,6 +150,19 @@ class Resuming(ResumedCalls):
         """The seqs of the failed requests that the script will be served."""
         sql = "SELECT seq FROM steps WHERE is_to_list AND is_own AND outcome <> ? ORDER BY seq"
         return [seq for (seq,) in self.database.rows(sql, EMPTY)]
+
+    def is_making_calls(self) -> bool:
+        return self._tries.is_any_running()
+
+    def unsettled_tools(self) -> list[int]:
+        """The seqs of earlier attempts' calls that this one has not come to, and that would stop it too."""
+        log, seqs = self._session.log, []
+        for seq in self._tries.all_unknown():
+            request = log.events.at(self.run, seq)
+            if request.type == "tool.requested" and marks.REPEATABLE not in marks.Marks(request.type, request.ctx):
+                if is_unsettled(log, self.run, seq):
+                    seqs.append(seq)
+        return seqs
 
     def has_open_tries(self) -> bool:
         return "tries" in self.filled

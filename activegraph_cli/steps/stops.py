@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from activegraph_cli.errors import DivergedError, HeldError, quoted
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import Request
-from activegraph_cli.log.outcome import UNKNOWN, outcome_of
-from activegraph_cli.log.tries import is_running, latest_response
+from activegraph_cli.log.calls import Request, label_of
+from activegraph_cli.log.outcome import UNKNOWN
+from activegraph_cli.log.tries import is_unsettled
+from activegraph_cli.steps.ancestors import answer_elsewhere
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,12 +62,8 @@ def _namesake_was_cut_off(session: Session, run: Run, answers: Answers, turn: Tu
     """An unsettled call of the same name may be this very step, with a request that has changed since."""
     if not turn.terms.once or turn.request.has_key:
         return None
-    log = session.log
     for seq in answers.unknown_tries(turn.request.label):
-        if is_running(log, run, seq) or _done_by(session, run, seq):
-            continue
-        response = latest_response(log, run, seq)
-        if (response is None or outcome_of(response.payload) == UNKNOWN) and not turn.terms.may_repeat():
+        if is_unsettled(session.log, run, seq) and not (_done_by(session, run, seq) or turn.terms.may_repeat()):
             error = unsettled(session, run, turn, seq)
             error.message += "; its request was not quite today's, and if they are one step it needs a --mask"
             return error
@@ -75,21 +72,27 @@ def _namesake_was_cut_off(session: Session, run: Run, answers: Answers, turn: Tu
 
 def unsettled(session: Session, run: Run, turn: Turn, seq: int) -> HeldError:
     """The error for a call that waits until the request at `seq` has been settled."""
-    from activegraph_cli.steps.ancestors import answer_elsewhere
+    error = HeldError(why_unsettled(session, run, seq), hint="\n".join(ways_to_settle(session, run, seq)))
+    error.facts = {"unsettled": [seq], "insists": turn.terms.insists}
+    return error
+
+
+def why_unsettled(session: Session, run: Run, seq: int) -> str:
+    call = f"{label_of(session.log.events.at(run, seq).payload)} (seq {seq})"
+    if found := answer_elsewhere(session.log, run, seq):
+        return f"{call} was not started, since run {found[0].id} has made that very call after this fork"
+    if other := _done_by(session, run, seq).partition(":")[0]:
+        return f"{call} was not started, since run {other} has started that very call, and its outcome is unknown"
+    return f"{call} was started and its outcome is unknown, so it is not started again"
+
+
+def ways_to_settle(session: Session, run: Run, seq: int) -> list[str]:
     from activegraph_cli.steps.hints import command_line
 
-    name, line = turn.request.label, command_line(session, "settle", run, str(seq))
-    ways = [f"if it took effect, `{line} --answer TEXT` records TEXT as its output", f"if not, `{line} --retry`"]
-    message = f"{name} (seq {seq}) was started and its outcome is unknown, so it is not started again"
-    if found := answer_elsewhere(session.log, run, seq):
-        message = f"{name} (seq {seq}) was not started, since run {found[0].id} has made that very call after this fork"
-        ways = [f"to go on with that answer, `{line} --like-parent`", f"to make the call again, `{line} --retry`"]
-    elif done_by := _done_by(session, run, seq):
-        message = f"{name} (seq {seq}) was not started, since run {done_by.partition(':')[0]} has started that very "
-        message += "call after this fork, and its outcome is unknown"
-    error = HeldError(message, hint="\n".join(ways))
-    error.facts = {"unsettled": seq, "has_answer": bool(found), "insists": turn.terms.insists}
-    return error
+    line = command_line(session, "settle", run, str(seq))
+    if answer_elsewhere(session.log, run, seq):
+        return [f"to go on with that answer, `{line} --like-parent`", f"to make the call again, `{line} --retry`"]
+    return [f"if it took effect, `{line} --answer TEXT` records TEXT as its output", f"if not, `{line} --retry`"]
 
 
 def _done_by(session: Session, run: Run, seq: int) -> str:

@@ -126,7 +126,7 @@ def test_a_served_call_needs_no_process_and_prints_the_same_bytes(ag, printed):
       echo "${{PIPESTATUS[0]}}"
     done; exit 9"""
     made = ag("exec", "--key", "k", "--", "bash", "-c", LOAD + calls, status=9)
-    served = ag("exec", "--key", "k", "--", "bash", "-c", ONLY_RESIDENT + calls, status=9)
+    served = ag("exec", "--run", "key:k", "--", "bash", "-c", ONLY_RESIDENT + calls, status=9)
     assert served.out == made.out
     assert served.out.endswith("3\n")
     assert (ag.cwd / "made").read_text() == "\n\n"
@@ -137,7 +137,9 @@ def test_a_call_that_is_not_served_or_that_read_its_input_gets_the_callers_own_p
     for i in $(seq $1); do ag_call --name t -- sh -c 'echo $OWN $AG_STEP'; done
     seq 100000 | ag_call --name count --key c -- wc -l; echo "${PIPESTATUS[0]}"
     echo in | ag_call --name cat --stdin -- cat; exit 9"""
-    first, second = (ag("exec", "--key", "k", "--", "bash", "-c", LOAD + script, "-", n, status=9) for n in (1, 2))
+    first, second = (
+        ag("exec", "--key", "k", "--no-strict", "--", "bash", "-c", LOAD + script, "-", n, status=9) for n in (1, 2)
+    )
     one, two, *rest = second.out.splitlines()
     assert first.out.splitlines() == [one, *rest]
     assert rest == ["100000", "0", "in"]

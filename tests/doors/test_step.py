@@ -335,4 +335,4 @@ def test_methods_of_one_name_are_two_steps_and_functions_get_a_warning(ag):
     """
     agent = script(ag, text)
     assert "are both the step <lambda>" in ag("exec", "--key", "k", "--", *agent, 1, status=1).err
-    assert ag("exec", "--key", "k", "--", *agent, -1, status=1).out == "['Refund', 'Lookup']\n"
+    assert ag("exec", "--run", "key:k", "--", *agent, -1, status=1).out == "['Refund', 'Lookup']\n"

@@ -73,7 +73,7 @@ def test_each_object_is_served_its_own_answer(ag):
     steps = "\n".join(f"    print({kind!r}, name, {code}())" for kind, code in HOLDERS.items())
     agent = agent_of(ag, f"{DEFINITIONS}\nfor name in sys.argv[1:]:\n{steps}\nsys.exit(1)")
     first = ag("exec", "--key", "k", "--", *agent, "ann", "bob", status=1).out.splitlines()
-    second = ag("exec", "--key", "k", "--", *agent, "bob", "ann", status=1).out.splitlines()
+    second = ag("exec", "--run", "key:k", "--", *agent, "bob", "ann", status=1).out.splitlines()
     assert (sorted(second), len(effects(ag))) == (sorted(first), 2 * len(HOLDERS))
 
 
@@ -422,7 +422,7 @@ def test_what_a_failed_step_changed_is_state_and_an_argument_only_if_it_is_passe
     """
     ag("exec", "--key", "k", "--", *agent_of(ag, text), 2, status=3)
     assert states_of(ag) == {"self.tries"}
-    ag("exec", "--key", "k", "--", *agent_of(ag, text), 3, status=3)
+    ag("exec", "--run", "key:k", "--", *agent_of(ag, text), 3, status=3)
     assert states_of(ag) == {"self.tries", "args.order"}
 
 

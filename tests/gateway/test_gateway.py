@@ -198,9 +198,9 @@ def test_what_a_client_makes_up_is_no_part_of_a_request(ag, model):
     model.default = lambda _: "ok"
     for n, output in enumerate(["done", "done", "other"]):
         running = Script(ag)
-        assert running.send(PATHS["responses"], body(n, output))[0] == 200
+        assert running.send(PATHS["responses"], body(n, output))[0] == (200 if output == "done" else 400)
         err = running.end(1)
-    assert [request.body for request in model.requests] == [body(0), body(2, "other")]
+    assert [request.body for request in model.requests] == [body(0)]
     assert "$.body.input[2].output, [-done-]{+other+}" in err
 
 
@@ -227,7 +227,7 @@ def test_an_update_asks_only_what_is_new(ag, model):
     assert [request.prompt[-1] for request in model.requests] == list("abc")
     after = (ag.cwd / "run.jsonl").read_text()
     assert f"{long}b" not in after
-    assert not [line for line in set(after.splitlines()) - before if f"{long}a" in line]
+    assert not [line for line in set(after.splitlines()[1:]) - before if f"{long}a" in line]
     assert ag("check", "run.jsonl", "--", *agent, f"{long}a", f"{long}c").json["ok"]
     assert ag("check", "run.jsonl").json["ok"]
 

@@ -141,7 +141,7 @@ def test_a_resume_names_the_request_of_the_script_and_not_that_of_the_tool(ag, m
 def test_a_tool_that_runs_again_is_served_its_request(ag, model):
     agent = agent_of(ag, *CLIENTS["urllib"])
     execute(ag, agent, env={"DIE": "tool"}, status=137)
-    assert not warnings_in(ag("exec", "--key", "k", "--", *agent))
+    assert not warnings_in(ag("exec", "--key", "k", "--no-once", "--", *agent))
     assert (len(model.requests), len(events_of(ag, "tool.requested"))) == (2, 2)
     assert not warnings_in(ag("check", exported(ag), "--", *agent))
 

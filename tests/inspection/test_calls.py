@@ -68,7 +68,10 @@ def test_the_calls_that_ran_beside_it_are_kept_with_what_they_wrote(ag):
 def test_a_call_around_it_runs_again_and_a_killed_one_can_be_answered(ag):
     text = "active-graph call --name outer -- sh -c 'echo got $(active-graph call --name inner -- echo a)'"
     ag("exec", "--", "sh", "-c", text)
-    assert ag.shell(answered(ag, "inner", "b")["resume"]).out == "got b\n"
+    resume = answered(ag, "inner", "b")["resume"]
+    assert "--like-parent" not in ag.shell(resume, status=8).err
+    ag("settle", "--run", "last", 2, "--retry")
+    assert ag.shell(resume).out == "got b\n"
     ag("exec", "--", "active-graph", "call", "--name", "dies", "--", "sh", "-c", "kill -9 $PPID", status=137)
     (ag.cwd / "bytes").write_bytes(data := b"\xff\0" * 700_000)
     assert ag.shell(answered(ag, "dies", "@bytes")["resume"] + " | wc -c").out.strip() == str(len(data))
@@ -105,7 +108,7 @@ def test_a_function_is_served_the_answer_as_its_type(ag):
         @step
         def word() -> str:
             return "a"
-        @step
+        @step(once=False)
         def add() -> Sum:
             return Sum(1)
         print(repr(word()), add())

@@ -114,7 +114,7 @@ def test_a_timeout_ends_all_that_the_script_started(ag):
     assert (shown["state"], shown["failed_call"]["name"]) == ("stopped", "slow")
     assert "--timeout" in shown["attempts"][0]["error"]
     (ag.cwd / "go").touch()
-    job(ag, f"{PAY}; {WAIT}", "--timeout", "1m")
+    job(ag, f"{PAY}; {WAIT}", "--timeout", "1m", "--no-strict", "--no-once")
     assert effects(ag) == ["paid"]
 
 

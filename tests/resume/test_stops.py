@@ -315,3 +315,29 @@ def test_a_request_that_makes_something_at_the_provider_is_not_sent_twice(ag, mo
         ag("settle", "--run", "last", 2, "--answer", '{"id":"batch_1"}')
         assert ag("exec", "--key", "k", *agent).json == {"id": "batch_1"}
     assert len(model.requests) == (1 if stopped else 2)
+
+
+def test_all_calls_that_a_kill_cut_off_are_settled_in_one_pass(ag):
+    call = "active-graph call --name {} -- sh -c 'echo $0 >>ran; [ -e go ] || sleep 60' {} & "
+    agent = "".join(call.format(name, name[0]) for name in ("a", "b", "c --no-once")) + "wait"
+    process = ag.spawn("exec", "--key", "k", *script(agent), start_new_session=True)
+    until(lambda: len(ran(ag)) == 3)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    go(ag)
+    assert attempt(ag, agent, status=8).error["hint"].count("--retry") == 2
+    assert answering(ag, agent, "r\n", "r\n")[0] == 0
+    assert sorted(ran(ag)) == list("aabbcc")
+
+
+def test_a_stopped_script_that_keeps_asking_is_ended_only_when_its_running_calls_are_over(ag):
+    agent = """active-graph call --name slow -- sh -c 'touch began; sleep 1.5; echo slow >>ran' &
+    until [ -e began ]; do sleep 0.02; done
+    while :; do active-graph call --name t --timeout 0.05 -- sleep 9 || true; done"""
+    attempt(ag, agent, status=8)
+    assert (ran(ag), ag("calls").lines[0]["outcome"]) == (["slow"], "ok")
+
+
+@pytest.mark.long
+def test_a_stopped_script_that_hangs_is_ended(ag):
+    attempt(ag, "for _ in 1 2; do active-graph call --name t --timeout 0.05 -- sleep 9 || true; done; sleep 99", status=8)
