@@ -199,7 +199,7 @@ def test_what_a_client_makes_up_is_no_part_of_a_request(ag, model):
     for n, output in enumerate(["done", "done", "other"]):
         running = Script(ag)
         assert running.send(PATHS["responses"], body(n, output))[0] == (200 if output == "done" else 400)
-        err = running.end(1)
+        err = running.end(1, expected=1 if output == "done" else 7)
     assert [request.body for request in model.requests] == [body(0)]
     assert "$.body.input[2].output, [-done-]{+other+}" in err
 
