@@ -130,6 +130,7 @@ class Settings:
     auth_cooldown_s = _setting("AG_AUTH_COOLDOWN_S", 5.0, seconds, "The pause for a wrong token in a lock-out.")
     offline = _setting("AG_OFFLINE", False, _switch, "1 makes a call whose answer is not recorded exit 7.")
     live_only = _setting("AG_LIVE_ONLY", "", str, "Set by check --update: the calls that it may make.")
+    passes = _setting("AG_PASSES", "", str, "Set by check --update: how those calls get out of its confinement.")
     redact = _setting("AG_REDACT", list[str](), _names, "More variables whose values are never stored, as A,B.")
     send_markers = _setting("AG_SEND_MARKERS", False, _switch, "1 lets a call be made with a lost secret's marker.")
     model = _setting("AG_MODEL", "", str, "The model, unless --model is given.")

@@ -178,7 +178,7 @@ def test_a_step_takes_few_statements(ag):
     agent = ["--", *script(ag, STEPS)]
     made = statements_of_last_step(ag, "exec", "--key", "k", *agent, status=3)
     served = statements_of_last_step(ag, "exec", "--key", "k", *agent, status=0)
-    checked = statements_of_last_step(ag, "check", exported(ag), *agent, status=0)
+    checked = statements_of_last_step(ag, "check", exported(ag), "--write", *agent, status=0)
     assert (made, served, checked) == ((6, 2), (6, 0), (13, 2))
 
 

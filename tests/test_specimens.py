@@ -265,7 +265,7 @@ def test_the_recording_of_a_tool_loop_passes_after_one_update(ag):
     shutil.copy(RELEASE / "recordings" / "loop.jsonl", ag.cwd)
     script = "--", "bash", RELEASE / "scripts" / "loop.sh"
     assert "changed call (llm.requested)" in ag("check", "loop.jsonl", *script, status=7).message
-    ag("check", "loop.jsonl", "--update", "--only", "llm", *script)
+    ag("check", "loop.jsonl", "--update", *script)
     assert ag("check", "loop.jsonl", *script).json["ok"]
     assert ran(ag) == []
 

@@ -113,7 +113,7 @@ class Model:
                 warn=session.warn,
                 show=self.show,
                 stderr=call.stderr,
-                gateway=settings.gateway,
+                gateway="" if call.has_pass else settings.gateway,  # a child's gateway is confined too
             )
         except BilledError as error:
             return {"exit": error.status, "error": error.message}, self._figures(error.billed, run)

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from collections.abc import Collection, Iterable
 
     from activegraph_cli.check.effective_run import EffectiveRun, Step
-    from activegraph_cli.check.packs import TodaysPacks
     from activegraph_cli.check.replaying import Replaying
     from activegraph_cli.graph.snapshot import Graph
     from activegraph_cli.log.digest import Stored
@@ -35,7 +34,8 @@ _FEW, _MAX_TOGETHER = 8, 2000
 class Feed:
     """Writes the events that are part of no firing, and reacts wherever the recording has firings.
 
-    It fills `fed` and `refusals`, as `Replay` describes them.
+    `restated` are today's loads of packs, by the seqs of the recorded ones. It fills `fed` with the recorded seq of
+    each event that it writes, and `refusals` as `Replay` describes them.
     """
 
     def __init__(
@@ -43,15 +43,15 @@ class Feed:
         session: Session,
         attempt: Replaying,
         effective: EffectiveRun,
-        packs: TodaysPacks,
-        fed: dict[int, Step],
+        restated: dict[int, Stored],
+        fed: dict[int, int],
         refusals: dict[int, str],
     ) -> None:
         self._session = session
         self._attempt = attempt
         self._run = attempt.run
         self._effective = effective
-        self._packs = packs
+        self._restated = restated
         self._fed = fed
         self._refusals = refusals
         self._writer = RunWriter(session, attempt.run)
@@ -119,7 +119,7 @@ class Feed:
         count = min((created[taken] for taken in self._taken(created, head)), default=len(drafts))
         if count:
             self._writer.write_unjudged(Spool(session.folder, drafts[:count]), durable=False)
-            self._fed.update(enumerate(steps[:count], head + 1))
+            self._fed.update(enumerate((step.event.seq for step in steps[:count]), head + 1))
             self._fed_until = head + count
         for step in steps[count:]:
             del self._seqs[step.event.seq]
@@ -142,7 +142,7 @@ class Feed:
 
     def _feed_one(self, step: Step) -> None:
         """Write one input under today's policies. One that they refuse or hold is missing from the replay."""
-        session, event = self._session, self._packs.restated(step.event)
+        session, event = self._session, self._restated.get(step.event.seq, step.event)
         if proposal := self._proposals.get(event.seq):
             if not (patch_id := self._patch_like(proposal)):
                 self._refusals[event.seq] = "no patch that waits today asks for the same"
@@ -166,7 +166,7 @@ class Feed:
             return
         self._seqs[event.seq] = receipt.seq or 0
         if receipt.seq and not receipt.held and event.type != PROPOSED:
-            self._fed[receipt.seq] = step
+            self._fed[receipt.seq] = step.event.seq
         if old_id and receipt.id and receipt.id != old_id:
             self._ids[old_id] = receipt.id
 

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from activegraph_cli.check import stdout
+from activegraph_cli.check.confined import confinement_for, refused_connections
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.check.packs import TodaysPacks
 from activegraph_cli.check.run import CheckOptions, Findings, RunCheck, pieces_of, write_setup
 from activegraph_cli.db.scratch import folder as scratch_folder
-from activegraph_cli.errors import Error, HeldError, shortened
+from activegraph_cli.errors import Error, HeldError, InvalidError, shortened
 from activegraph_cli.gateway.upstreams import without_gateway
 from activegraph_cli.jsontext import Raw
-from activegraph_cli.log.calls import label_of
+from activegraph_cli.log.calls import Request, label_of
 from activegraph_cli.process.script import watching
 from activegraph_cli.recording.load import read_runs
 from activegraph_cli.resume.output import NOT_KEPT
 from activegraph_cli.session import Session
+from activegraph_cli.steps.offline import is_named, is_tool, live_only
 from activegraph_cli.userfiles.write import checked_path, write_bytes
 from activegraph_cli.write.scope import Scope
 
@@ -43,6 +46,8 @@ class Verdict:
     divergences: list[Divergence] = field(default_factory=list)
     packs: list[dict[str, object]] = field(default_factory=list)
     updated: bool = False
+    # The addresses that the agent was kept from. They make no difference by themselves, since SDKs send telemetry.
+    refused: list[str] = field(default_factory=list)
     # With --dry-run, the first requests that an update would make.
     would_call: list[str] | None = None
     error: Error | None = None
@@ -59,6 +64,7 @@ class Verdict:
         return (
             described
             | ({"packs": self.packs} if self.packs else {})
+            | ({"refused": self.refused} if self.refused else {})
             | ({"updated": True} if self.updated else {})
             | ({"would_call": [*map(Raw, self.would_call)]} if self.would_call is not None else {})
             | ({"error": self.error.described()} if self.error else {})
@@ -85,7 +91,9 @@ def scratch_session(session: Session, options: CheckOptions, packs: list[Pack]) 
     """A session on a store that is thrown away, which has the behaviours of the caller's."""
     variables = {name: value for name, value in session.variables.items() if name not in _OUTER_ONLY}
     variables = without_gateway(variables)
-    variables |= Scope(session).for_other_store() | {"AG_SYNC": "normal", "AG_LIVE_ONLY": options.only}
+    variables |= Scope(session).for_other_store() | {"AG_SYNC": "normal", "AG_LIVE_ONLY": ""}
+    if options.is_live:
+        variables["AG_LIVE_ONLY"] = live_only(options.only)
     variables.setdefault("AG_CACHE_KB", _SCRATCH_CACHE_KB)
     variables["AG_STAND_INS"] = " ".join(pack.hash for pack in packs)
     with (
@@ -112,6 +120,7 @@ class _FileCheck:
         self._run_check: RunCheck | None = None
         self._is_outdated = False
         self._lacks_output = False
+        self._hint_on_failure: str | None = None
 
     def make(self, script: list[str]) -> None:
         verdict, options = self._verdict, self._options
@@ -135,7 +144,7 @@ class _FileCheck:
         elif options.is_live and (verdict.divergences or verdict.packs or findings.is_outdated or self._is_outdated):
             self._update(findings, *targets)
         elif not verdict.divergences:
-            self._warn_if_hollow(findings, script)
+            self._warn_if_hollow(findings)
 
     def _check(self, script: list[str]) -> Findings:
         session, scratch, verdict, options = self._session, self._scratch, self._verdict, self._options
@@ -146,42 +155,62 @@ class _FileCheck:
         self._is_outdated = not set(options.masks) <= set(source.notes.masks)
         self._is_outdated |= bool(options.stdout) and expected is None
         self._lacks_output = source.notes.stdout == NOT_KEPT and not (options.stdout or stdout.NAME in options.ignored)
-        setup = write_setup(scratch, source, options)
-        self._run_check = run_check = RunCheck(scratch, recorded, setup, self._packs, [], options.upstreams)
-        run_check.expected_output = expected
-        findings = run_check.make(script, {})
+        with confinement_for(scratch, options) as confinement:
+            if confinement.lacks_passes:
+                self._hint_on_failure = "on this machine, only calls through the gateway get out without --network"
+            setup = write_setup(scratch, source, options, confinement.root)
+            run_check = RunCheck(scratch, recorded, setup, self._packs, [], options.upstreams, confinement=confinement)
+            self._run_check, run_check.expected_output = run_check, expected
+            try:
+                findings = run_check.make(script, {})
+            finally:
+                self._note_refused(confinement.take_refused())
+        if not (run_check.has_run_code or findings.divergences):
+            raise InvalidError(
+                f"{verdict.file}: no code ran, since no script was given and no behaviour fired",
+                hint="give the agent's command after --",
+            )
         verdict.divergences, verdict.packs = findings.divergences, run_check.changed_packs
         return findings
+
+    def _note_refused(self, addresses: list[str]) -> None:
+        self._verdict.refused = addresses
+        if addresses:
+            self._session.warn(
+                f"{self._verdict.file}: {refused_connections(addresses)}; "
+                "make it a step, with `active-graph call` or @step, or give --network"
+            )
 
     def _require_time(self) -> None:
         if time.monotonic() > self._deadline:
             raise _CheckTimedOut
 
     def _update(self, findings: Findings, path: str | None, stdout_path: str | None) -> None:
-        name, only = self._verdict.file, self._options.only
+        name = self._verdict.file
         if findings.missed:
-            reason = f"--only {only} does not allow" if only else "it may not make"
-            raise Error(f"{name} is not updated: {reason} the call {shortened(findings.missed[0], 300)}")
+            raise self._not_allowed(Request(findings.missed[0]))
         if findings.status:
             message = f"{name} is not updated: the script exited {findings.status}"
             if findings.status == HeldError.status:
                 message += ", as a step needs an approval that the recording does not have"
-            raise Error(message)
+            raise Error(message, hint=self._hint_on_failure)
         assert path
         write_bytes(path, pieces_of(findings.lines_path))
         if stdout_path and self._run_check and (output := self._run_check.output):
             write_bytes(stdout_path, [stdout.as_text(output.pieces()).encode()])
         self._verdict.updated = True
 
-    def _warn_if_hollow(self, findings: Findings, script: list[str]) -> None:
+    def _not_allowed(self, request: Request) -> Error:
+        name, tool, shown = self._verdict.file, request.label, shortened(request.text, 300)
+        if is_tool(request) and not is_named(self._scratch.settings, tool):
+            hint = f"to really call it, give --only {shlex.quote(tool)}"
+            return Error(f"{name} is not updated: it would call the tool {tool}: {shown}", hint=hint)
+        return Error(f"{name} is not updated: it may not make the call {shown}", hint=self._hint_on_failure)
+
+    def _warn_if_hollow(self, findings: Findings) -> None:
         assert self._run_check
         has_printed = self._run_check.output and any(self._run_check.output.pieces())
-        if not script and not self._run_check.has_fired:
-            self._session.warn(
-                f"{self._verdict.file}: no code ran, since no script was given and no behaviour fired; "
-                "give the agent's command after --"
-            )
-        elif self._lacks_output and has_printed:
+        if self._lacks_output and has_printed:
             self._session.warn(
                 f"{self._verdict.file}: what the script printed is not compared, since the recording lacks it, "
                 "as when `exec` prints to a terminal; `check --update` adds it"

@@ -36,13 +36,22 @@ def checking(session: Session, path: str, options: CheckOptions, is_afresh: bool
         run_check = RunCheck(scratch, source.stored, setup, packs, [], options.upstreams)
         run_check.is_new = is_afresh
         run_check.replay.prepare(packs, by_script=True)
-        yield InProcessCheck(run_check, path, is_afresh or not set(options.masks) <= set(source.notes.masks))
+        check = InProcessCheck(run_check, options, path, is_afresh or not set(options.masks) <= set(source.notes.masks))
+        if options.is_live:
+            check.passes_folder = os.path.join(scratch.folder, "passes")
+            os.mkdir(check.passes_folder)
+        yield check
 
 
 class InProcessCheck:
-    """A check that has begun. The code runs with `variables` and a gateway to `upstreams`."""
+    """A check that has begun. The code runs with `variables` and a gateway to `upstreams`.
 
-    def __init__(self, run_check: RunCheck, path: str, is_outdated: bool) -> None:
+    If calls may be made, `passes_folder` is an empty folder for their passes.
+    """
+
+    def __init__(self, run_check: RunCheck, options: CheckOptions, path: str, is_outdated: bool) -> None:
+        self.options = options
+        self.passes_folder = ""
         self.variables = run_check.replay.variables
         self.upstreams = run_check.replay.upstreams
         self._run_check = run_check

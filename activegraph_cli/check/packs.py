@@ -6,6 +6,7 @@ import json
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import UnauthorizedError, quoted
+from activegraph_cli.log.model import STEP_KEY_PREFIX
 from activegraph_cli.packformat import sources
 from activegraph_cli.write.pack_loading import enabling, load
 from activegraph_cli.write.rules import Enabled
@@ -27,6 +28,21 @@ def changed_packs(recorded: EffectiveRun, replayed: EffectiveRun) -> list[dict[s
     old = {name: {"version": pack.version, "hash": pack.hash} for name, pack in _loads(recorded).items()}
     new = {name: {"version": pack.version, "hash": pack.hash} for name, pack in _loads(replayed).items()}
     return [{"pack": name, "from": old.get(name), "to": pack} for name, pack in new.items() if old.get(name) != pack]
+
+
+def tests_a_pack(session: Session, recorded: EffectiveRun, replayed: EffectiveRun) -> bool:
+    """Whether a check in which nothing fired has still put a pack to the test.
+
+    Its policies or schemas have judged the events. Or its own commands made the run, so that there is no script to
+    give, and it has been loaded with the recorded settings.
+    """
+    had_script = any(call.attempt for call in recorded.calls)
+    had_script |= any((event.idem or "").startswith(STEP_KEY_PREFIX) for event, _ in recorded.steps)
+    for loaded in _loads(replayed).values():
+        pack = sources.installed(session, loaded.hash)
+        if pack and (pack.policies or set(pack.kinds.values()) - {"{}"} or (pack.commands and not had_script)):
+            return True
+    return False
 
 
 class TodaysPacks:

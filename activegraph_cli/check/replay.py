@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.check.effective_run import EffectiveRun, Step
     from activegraph_cli.check.packs import TodaysPacks
+    from activegraph_cli.confinement.ladder import Confinement
     from activegraph_cli.db.database import Database
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
@@ -58,6 +59,7 @@ class Replay:
         identity: Identity,
         is_update: bool,
         upstreams: dict[str, str],
+        confinement: Confinement,
     ) -> None:
         self.run = run
         self.fed: dict[int, Step] = {}
@@ -68,6 +70,7 @@ class Replay:
         self._effective = effective
         self._identity = identity
         self._is_update = is_update
+        self._confinement = confinement
         with changing_notes(session, run) as self._notes:
             kept = notes_of(session.log, recorded)
             self._notes.masks, self._notes.folders = identity.masks, identity.folders
@@ -84,14 +87,17 @@ class Replay:
         own = {"AG_MODEL": session.settings.model or self._effective.model} | ({} if self._is_update else _OFFLINE)
         if self.upstreams and not self._is_update:
             own |= placeholder_keys(self._notes.keys, session.environment)
-        return variables_for(session, self.run, REPLAY) | own
+        return self._confinement.variables(variables_for(session, self.run, REPLAY) | own)
 
-    def prepare(self, packs: TodaysPacks, by_script: bool) -> None:
-        """Make the attempt, with what it is to serve and to backfill. It begins just after `run.started`."""
+    def prepare(self, packs: TodaysPacks, by_script: bool, root: str = "") -> None:
+        """Make the attempt, with what it is to serve and to backfill. It begins just after `run.started`.
+
+        `root` is that of the copy in which the script works, if any.
+        """
         packs.load_unrecorded(self.run, self._effective)
         path = layout.attempt_path(self._session.folder, self.run.id, REPLAY)
-        start = Start.described(self._session.caller.working_folder(), self.variables)
-        options = {"recorded": self._recorded.id, "is_update": self._is_update, "start": start}
+        start = Start.described(self._session.caller.working_folder().removeprefix(root), self.variables)
+        options = {"recorded": self._recorded.id, "is_update": self._is_update, "start": start, "root": root}
         new = NewAttempt(path, TABLES, 2, self.run.id, self._identity, **options)
         with new as database:
             database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", self._effective.clocks)
@@ -107,12 +113,20 @@ class Replay:
 
     def feed(self, packs: TodaysPacks) -> None:
         """Without a script, feed the recorded inputs to today's behaviours."""
-        session, outer = self._session, self._session.environment
+        effective = self._effective
+        # The packs are read first, since the caller's store may lie in the working folder.
+        restated = {event.seq: packs.restated(event) for event, _ in effective.steps if event.type == "pack.enabled"}
+        fed, self.refusals = self._confinement.call(lambda: self._feed(restated))
+        self.fed = {new: effective.all[old - 1] for new, old in fed.items()}
+
+    def _feed(self, restated: dict[int, Stored]) -> tuple[dict[int, int], dict[int, str]]:
+        session, outer, fed, refusals = self._session, self._session.environment, dict[int, int](), dict[int, str]()
         session.begin(self.variables, session.caller, session.folder)
         try:
-            Feed(session, self.attempt, self._effective, packs, self.fed, self.refusals).feed_all()
+            Feed(session, self.attempt, self._effective, restated, fed, refusals).feed_all()
         finally:
             session.begin(outer, session.caller, session.folder)
+        return fed, refusals
 
     def finish(self, script_status: int | None) -> None:
         """End the run as the recorded one ended, unless its script says otherwise."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import time
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.check import backfill
 from activegraph_cli.check.backfill import Backfill, waiting_patches
@@ -21,6 +21,8 @@ from activegraph_cli.steps.answers import Answers, Terms, Turn, step_id
 from activegraph_cli.steps.attempt import Attempt
 from activegraph_cli.steps.call_writer import is_stored_whole
 from activegraph_cli.steps.matching import MAX_CANDIDATES
+from activegraph_cli.steps.offline import why_not_made
+from activegraph_cli.steps.surroundings import Start
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -64,6 +66,17 @@ _MAX_MISSES_OF_ONE_REQUEST = 2
 _MANY_READS = 10
 
 
+class _StartInCopy(Start):
+    """The start of a script that works in a copy of its folder, whose path has `root` before it."""
+
+    def __init__(self, root: str, **start: Any) -> None:
+        super().__init__(**start)
+        self._root = root
+
+    def folder_of(self, working_folder: str) -> dict[str, object]:
+        return super().folder_of(working_folder.removeprefix(self._root) or "/")
+
+
 class Replaying(Attempt):
     """An attempt on a new run, whose calls are answered from the `recorded` one. `replay.py` fills its database.
 
@@ -76,6 +89,8 @@ class Replaying(Attempt):
     def __init__(self, session: Session, path: str, run: Run, call: str = "", outbox: Outbox | None = None) -> None:
         super().__init__(session, path, run, call)
         self.is_offline = not self._header["is_update"]
+        if root := self._header["root"]:
+            self.start = _StartInCopy(root, **dict(self._header["start"]))
         self.recorded = session.log.runs.get(self._header["recorded"])
         self.backfill = Backfill(session, self.recorded, self, outbox)
         self._outbox = outbox
@@ -151,7 +166,9 @@ class Replaying(Attempt):
             self.database.run("INSERT INTO missed VALUES (?)", turn.request.whole)
             in_a_row = self.database.value("UPDATE progress SET misses = misses + 1 RETURNING misses")
             repeats = self.occurrence(b"miss " + turn.identity)
-        if in_a_row >= _MAX_MISSES_IN_A_ROW or repeats >= _MAX_MISSES_OF_ONE_REQUEST:
+        if not self.is_offline:  # the update has failed, and any further call would be paid for in vain
+            self.stop(DivergedError(why_not_made(self._session.settings, turn.request)))
+        elif in_a_row >= _MAX_MISSES_IN_A_ROW or repeats >= _MAX_MISSES_OF_ONE_REQUEST:
             self.stop(DivergedError("it kept asking for calls that are not recorded, and was stopped"))
 
     def missed(self) -> list[str]:

@@ -15,11 +15,12 @@ from activegraph_cli.check import stdout
 from activegraph_cli.check.compare import RunComparison
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.check.effective_run import EffectiveRun
-from activegraph_cli.check.packs import TodaysPacks, changed_packs
+from activegraph_cli.check.packs import TodaysPacks, changed_packs, tests_a_pack
 from activegraph_cli.check.passed_over import warn_of_passed_over
 from activegraph_cli.check.replay import Replay
 from activegraph_cli.check.replaying import Replaying
 from activegraph_cli.check.update import Update
+from activegraph_cli.confinement.ladder import Confinement, unconfined
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import fields_in, whole_in
 from activegraph_cli.log.model import REQUESTS, RESPONSES
@@ -50,16 +51,22 @@ _SETUP_NAME = "check.json"
 
 @dataclass
 class CheckOptions:
-    """What `check` was asked to do, for each of its files. With `is_live`, calls that are not recorded are made."""
+    """What `check` was asked to do, for each of its files. With `is_live`, calls that are not recorded are made.
+
+    Of tools, only those are called that fit a pattern in `only`.
+    """
 
     ignored: list[str] = field(default_factory=list)
     masks: list[str] = field(default_factory=list)
     any_order: bool = False
     is_live: bool = False
     is_dry_run: bool = False
-    only: str = ""
+    only: list[str] = field(default_factory=list)
     timeout_s: float = 0
     stdout: str | None = None
+    # Whether the agent may reach any server, and change the working folder.
+    network: bool = False
+    write: bool = False
     # None leaves it to the recording.
     gateway: bool | None = None
     upstreams: dict[str, str] = field(default_factory=dict)
@@ -80,10 +87,14 @@ class Findings:
     is_outdated: bool = False
 
 
-def write_setup(session: Session, source: Source, options: CheckOptions) -> dict[str, Any]:
-    """Note what the check of each run of a file needs to know, once the runs are stored."""
+def write_setup(session: Session, source: Source, options: CheckOptions, root: str = "") -> dict[str, Any]:
+    """Note what the check of each run of a file needs to know, once the runs are stored.
+
+    `root` comes before the working folder's path, if the script works in a copy.
+    """
     # A child learns the upstreams from its environment, so that no URL's password is written here.
-    setup = {"options": asdict(options) | {"upstreams": {}}, "runs": dict(_described(source))}
+    setup: dict[str, Any] = {"options": asdict(options) | {"upstreams": {}}, "runs": dict(_described(source))}
+    setup |= {"root": root, "folder": session.caller.working_folder()}
     with open(os.path.join(session.folder, _SETUP_NAME), "w", encoding="ascii") as file:
         json.dump(setup, file)
     return setup
@@ -126,6 +137,7 @@ class RunCheck:
 
     A child that `is_new` has no recording. Only its calls count, since they are what could not be served.
     `expected_output` may be set to take the place of the recorded one. `output` is that of today's script.
+    A child has no `confinement` of its own, since it runs within its parent's.
     """
 
     def __init__(
@@ -137,8 +149,9 @@ class RunCheck:
         masks: list[str],
         upstreams: dict[str, str],
         name: str = "",
+        confinement: Confinement | None = None,
     ) -> None:
-        self.is_new = self.has_fired = False
+        self.is_new = self.has_run_code = False
         self.changed_packs: list[dict[str, object]] = []
         self.expected_output: str | None = None
         self.output: ScriptOutput | None = None
@@ -149,26 +162,41 @@ class RunCheck:
         self._about = about = setup["runs"][recorded.id]
         self._packs = packs
         self._name = name
+        self._confinement = confinement = confinement or unconfined()
         self._notes = notes = notes_of(session.log, recorded)
         all_masks, folders = [*notes.masks, *options.masks, *masks], [*notes.folders, *starting_folders(session)]
+        self._root = root = setup["root"]
+        if root:
+            folders += [setup["folder"], root + setup["folder"], session.caller.working_folder().removeprefix(root)]
         ignored = [path for path in options.ignored if path != stdout.NAME]
         self.identity = Identity(all_masks, folders, ignored, session.settings.secrets)
         if not (notes.is_on("gateway") if options.gateway is None else options.gateway):
             upstreams = {}
         self._recorded = EffectiveRun(session, recorded, self.identity)
         run = lifecycle.start(session, about["goal"], about["tags"], about["run_id"])
-        self.replay = Replay(session, run, recorded, self._recorded, self.identity, options.is_live, upstreams)
+        self.replay = Replay(
+            session, run, recorded, self._recorded, self.identity, options.is_live, upstreams, confinement
+        )
 
     def make(self, script: list[str], variables: dict[str, str]) -> Findings:
         """Run the script, with more `variables`. A child stays in its parent's group, and prints to it."""
-        session, replay = self._session, self.replay
-        replay.prepare(self._packs, bool(script))
+        session, replay, confinement = self._session, self.replay, self._confinement
+        replay.prepare(self._packs, bool(script), self._root)
         if script:
-            started = Script(script, not self._name, session.warn)
+            started = Script(confinement.command(script), not self._name, session.warn)
+            started.before_exec = None if self._name else confinement.enter
             variables = replay.variables | variables
             self.output = output = ScriptOutput(session, STDOUT if self._name else None)
             with output:
-                status = run_script(session, replay.attempt, started, variables, replay.upstreams, output.descriptor)
+                status = run_script(
+                    session,
+                    replay.attempt,
+                    started,
+                    variables,
+                    replay.upstreams,
+                    output.descriptor,
+                    confinement.listener,
+                )
             return self.findings(status, by_script=True)
         with ending_if_it_keeps_asking(replay.attempt):
             replay.feed(self._packs)
@@ -185,7 +213,10 @@ class RunCheck:
             lifecycle.end(session, replay.run, lifecycle.ending("done"))
         replayed = EffectiveRun(session, replay.run, self.identity, like=self._recorded)
         replayed.steps = [step for step in replayed.steps if step.event.seq not in self._packs.added_seqs]
-        self.has_fired, self.changed_packs = bool(replayed.history.firings), changed_packs(self._recorded, replayed)
+        self.changed_packs = changed_packs(self._recorded, replayed)
+        self.has_run_code = (
+            by_script or bool(replayed.history.firings) or tests_a_pack(session, self._recorded, replayed)
+        )
         comparison = RunComparison(self._recorded, replayed, self.identity, replay)
         findings.divergences = self._placed(self._differences(comparison, replayed, findings.status))
         if not findings.divergences:

@@ -117,6 +117,12 @@ def _json_path(text: str) -> str:
     return text
 
 
+def _tool_pattern(text: str) -> str:
+    if not (text and text.isprintable()):
+        raise InvalidError("--only needs the name of a tool, or a pattern with * and ?")
+    return text
+
+
 @command(
     "check",
     Param("FILE...", "The recordings.", kind="path", repeats=True),
@@ -143,10 +149,17 @@ def _json_path(text: str) -> str:
         kind="path",
         repeats=True,
     ),
-    Param("--update", "Record again, making only the calls that are new."),
+    Param("--update", "Record again, making only the calls to models that are new."),
+    Param(
+        "--only PATTERN",
+        "With --update: also call the tools of this name. It may hold * and ?.",
+        _tool_pattern,
+        repeats=True,
+    ),
     Param("--dry-run", "With --update: name the first calls that it would make, and change nothing."),
     *GATEWAY,
-    choice("--only", "llm|tool", "With --update: make no other kind of call."),
+    Param("--network", "Let the agent reach any server."),
+    Param("--write", "Let the agent change the working folder."),
     Param("-- SCRIPT...", "The agent. Without it, the recorded inputs are fed to the behaviours.", kind="path"),
     example="export --run $R > run.jsonl && active-graph check run.jsonl --junit results.xml",
 )
@@ -165,16 +178,20 @@ def check(
     gateway: bool,
     no_gateway: bool,
     upstream: list[str],
-    only: str | None,
+    only: list[str],
+    network: bool,
+    write: bool,
     script: list[str],
 ) -> Result:
     """Replay recordings, and exit 7 if today's code does otherwise.
 
     Each runs offline in a scratch store, with this store's behaviours, and with every call served from the
-    recording. A changed, missing, extra or moved event, firing or call is named, and so is a change in what the
+    recording. The agent reaches no server but its own, and what it writes in the working folder is thrown away.
+    A changed, missing, extra or moved event, firing or call is named, and so is a change in what the
     script prints. Times and ctx do not count, nor does the order of steps that ran side by side.
     """
     from activegraph_cli.check import reports
+    from activegraph_cli.check.confined import refused_connections
     from activegraph_cli.check.file import check
     from activegraph_cli.check.run import CheckOptions
     from activegraph_cli.gateway.upstreams import wanted_upstreams
@@ -191,7 +208,8 @@ def check(
         raise InvalidError("--stdout needs the name of a file, and a script after --")
     # A path may start at the payload, or at the event.
     ignore += [text.split("payload", 1)[1] for text in ignore if parse_path(text)[:-1][:1] == ("payload",)]
-    options = CheckOptions(ignore, mask, any_order, update and not dry_run, dry_run, only or "", timeout, stdout)
+    options = CheckOptions(ignore, mask, any_order, update and not dry_run, dry_run, only, timeout, stdout)
+    options.network, options.write = network, write
     options.gateway = gateway_chosen(gateway, no_gateway, upstream)
     options.upstreams = wanted_upstreams(session.environment, upstream)
     report = None if junit is None else checked_path(junit, session.folder)
@@ -212,5 +230,8 @@ def check(
         raise error
     if failed:
         told = "; ".join(f"{verdict.file}: {verdict.divergences[0]}" for verdict in failed)
-        raise DivergedError(told, hint="if the change is meant, `check --update` records again", result=result)
+        hint = "if the change is meant, `check --update` records again"
+        if refused := [address for verdict in failed for address in verdict.refused]:
+            hint = f"{refused_connections(refused)}, which may be the cause; {hint}"
+        raise DivergedError(told, hint=hint, result=result)
     return result

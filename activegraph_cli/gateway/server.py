@@ -5,46 +5,47 @@ from __future__ import annotations
 import os
 import select
 import signal
-import socket
 import threading
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
+from activegraph_cli.confinement.loopback import listening_socket
 from activegraph_cli.gateway.routes import Routes
 from activegraph_cli.gateway.upstreams import pointing_at, upstreams_in, without_gateway
 
 if TYPE_CHECKING:
+    import socket
     from collections.abc import Callable, Iterator, Mapping
 
     from activegraph_cli.gateway.app import App
 
-_BACKLOG = 1024
+THREAD_NAME = "active-graph gateway"
 
 
 @contextmanager
 def with_gateway(
-    variables: dict[str, str], upstreams: Mapping[str, str], warn: Callable[[str], None]
+    variables: dict[str, str],
+    upstreams: Mapping[str, str],
+    warn: Callable[[str], None],
+    listener: socket.socket | None = None,
 ) -> Iterator[dict[str, str]]:
     """A script's variables, with a gateway of its own. That records the calls until the end of `with`."""
-    with closing(Gateway(warn)) as gateway:
+    with closing(Gateway(warn, listener)) as gateway:
         yield gateway.point(variables, upstreams, records=True)
 
 
 class Gateway:
     """A server on a free port of loopback. Its secret is in its address, which every SDK can be given."""
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
+    def __init__(self, warn: Callable[[str], None], listener: socket.socket | None = None) -> None:
         self.routes = Routes(os.urandom(16).hex(), warn)
-        # asyncio turns off Nagle's delay only for a socket that names its protocol.
-        self._socket = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-        self._socket.bind(("127.0.0.1", 0))
-        self._socket.listen(_BACKLOG)
+        self._socket = listener or listening_socket()
         self._address = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{self.routes.secret}"
         self.routes.own_secrets[self._address] = "AG_GATEWAY"
         self._app: App | None = None
         self._is_closed = False
         closed, self._closing = os.pipe()
-        threading.Thread(target=self._serve, args=(closed,), name="active-graph gateway", daemon=True).start()
+        threading.Thread(target=self._serve, args=(closed,), name=THREAD_NAME, daemon=True).start()
 
     def point(self, variables: Mapping[str, str], upstreams: Mapping[str, str], records: bool) -> dict[str, str]:
         """Forward as these variables say, and return them as they are for the script.

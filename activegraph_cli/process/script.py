@@ -27,7 +27,8 @@ class Script:
 
     With `own_group` it gets a process group of its own, so that ending it also ends all that it started.
     `was_interrupted` says afterwards that it could not start, or that a signal ended it or was sent to it. `fault`
-    says why it could not start. `on_signal` is told of a signal before the script is.
+    says why it could not start. `on_signal` is told of a signal before the script is. `before_exec` is called in its
+    process, just before that becomes the script.
     """
 
     def __init__(self, argv: list[str], own_group: bool, warn: Callable[[str], None]) -> None:
@@ -37,13 +38,19 @@ class Script:
         self.was_interrupted = False
         self.fault = ""
         self.on_signal: Callable[[int], None] = lambda _: None
+        self.before_exec: Callable[[], None] | None = None
 
     def run(self, variables: Mapping[str, str], stdout: int | None) -> int:
         """Returns the exit status. An exception meanwhile ends the script."""
         own_group = self._own_group
         try:
             process = subprocess.Popen(
-                self._argv, env=variables, stdout=stdout, close_fds=False, process_group=0 if own_group else None
+                self._argv,
+                env=variables,
+                stdout=stdout,
+                close_fds=False,
+                process_group=0 if own_group else None,
+                preexec_fn=self.before_exec,  # noqa: PLW1509 - db/forks.py makes a fork safe beside our threads
             )
         except OSError as cause:
             status, self.fault = start_failure(self._argv[0], cause)

@@ -67,7 +67,9 @@ class Header:
         self._more |= {"no_gateway": not notes.is_on("gateway"), "stdout": notes.stdout}
 
     def note(self, events: Iterable[Stored]) -> None:
-        found = set()
+        stdout = self._more["stdout"]
+        is_in_values = isinstance(stdout, dict) and "value" in stdout
+        found = set(self._identity.folders if is_in_values else self._identity.folders_in(dumps(stdout)))
         for event in events:
             found.update(self._identity.folders_in(event.payload))
             self.has_values |= event.type == VALUE

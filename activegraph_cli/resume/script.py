@@ -10,7 +10,8 @@ from activegraph_cli.process.script import watching
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    import socket
+    from collections.abc import Callable, Iterator
 
     from activegraph_cli.log.model import Run
     from activegraph_cli.process.script import Script
@@ -43,13 +44,17 @@ def run_script(
     variables: dict[str, str],
     upstreams: dict[str, str],
     stdout: int | None,
+    listen: Callable[[], socket.socket] | None = None,
 ) -> int:
-    """Run an attempt's script, behind a gateway if there are any upstreams. Returns its exit status."""
+    """Run an attempt's script, behind a gateway if there are any upstreams. Returns its exit status.
+
+    `listen` gives the gateway its socket, for a script that has a network of its own.
+    """
     with ExitStack() as gateway:
         if upstreams:
             from activegraph_cli.gateway.server import with_gateway
 
-            variables = gateway.enter_context(with_gateway(variables, upstreams, session.warn))
+            variables = gateway.enter_context(with_gateway(variables, upstreams, session.warn, listen and listen()))
         with ending_if_it_keeps_asking(attempt):
             return script.run(variables, stdout)
     return attempt.refusals()[0].status

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 
 from activegraph_cli.caller import NeedsProcess
-from activegraph_cli.errors import DAMAGE_HINT, DamagedError, DivergedError, Error, HeldError, InvalidError, shortened
+from activegraph_cli.errors import DAMAGE_HINT, DamagedError, DivergedError, Error, HeldError, InvalidError
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
@@ -20,7 +20,7 @@ from activegraph_cli.redaction import MARKER_WORD, lost_among
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.call_writer import CallWriter
 from activegraph_cli.steps.inherited_input import read_for
-from activegraph_cli.steps.offline import may_only_be_served
+from activegraph_cli.steps.offline import may_only_be_served, pass_for, why_not_made
 from activegraph_cli.steps.sender import sending_as
 from activegraph_cli.steps.stops import reason_to_stop
 from activegraph_cli.steps.surroundings import variables_named
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from typing import TypeAlias
 
+    from activegraph_cli.confinement.passes import Pass
     from activegraph_cli.log.calls import Kind
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.packing import Earlier
@@ -101,6 +102,7 @@ class Call:
         self._label = self._writer.label
         self._turn: Turn
         self._lock: AbstractContextManager[object] | None = None
+        self._pass: Pass | None = None
         self._seq = 0
         self._started = 0.0
         self._stderr: StderrTail | None = None
@@ -108,6 +110,11 @@ class Call:
     @property
     def is_being_made(self) -> bool:
         return self._lock is not None
+
+    @property
+    def has_pass(self) -> bool:
+        """Whether it is being made within a confinement, and may reach its server from there."""
+        return self._pass is not None
 
     @property
     def stderr(self) -> StderrTail:
@@ -370,8 +377,7 @@ class Call:
             raise self.stop_script(error)
         if self._answers.is_offline or may_only_be_served(self._session.settings, self.request, self._terms):
             self._answers.note_miss(turn, self._writer)
-            shown = shortened(self.request.whole, 200)
-            raise DivergedError(f"offline, and no answer is recorded for the request {shown}")
+            raise DivergedError(why_not_made(self._session.settings, self.request))
         if self.before_making:
             self.before_making()
 
@@ -407,10 +413,14 @@ class Call:
                 self.abandon()
             raise error
         self._answers.note_request(turn, seq)
+        if self._session.settings.passes:
+            self._pass = pass_for(self._session.settings, self.request)
 
     def _end(self, is_answered: bool) -> None:
         if lock := self._lock:
             self._lock = None
+            if self._pass:
+                self._pass.close()
             lock.__exit__(None, None, None)
             self._answers.note_end(self._turn, is_answered)
 

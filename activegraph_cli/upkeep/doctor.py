@@ -9,6 +9,7 @@ import stat
 import sys
 
 from activegraph_cli import __version__
+from activegraph_cli.confinement.ladder import best_kind
 from activegraph_cli.db import driver, layout
 from activegraph_cli.db.driver import sqlite
 from activegraph_cli.errors import UNREADABLE, Error, as_error, require_extra
@@ -59,6 +60,7 @@ def examine(folder: str, settings: Settings) -> dict[str, Any]:
         "file_hash": "sha256",
         "hash_ok": hash_ok,
         "serve_ok": hasattr(socket, "AF_UNIX"),
+        "confinement": best_kind(),
         "chain": int(settings.chain),
         "readers": settings.readers,
         "version": __version__,

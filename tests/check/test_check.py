@@ -8,12 +8,19 @@ from support.agents import PRELUDE, behavior, ran, say, script
 from support.cli import created, event, ndjson, until, updated
 
 AGENT = 'note "$(ask a)"; note "$(ask b x)"; note "$(ask a)"'
+# With --write, a tool that is really run shows in `ran`.
+UPDATE = ("--update", "--only", "*", "--write")
 
 
 def record(ag, *agents):
     """Each script is an attempt, and the last succeeds."""
     for n, agent in enumerate(agents, 1):
-        ag("exec", "--key", "k", *script(agent), status=0 if n == len(agents) else None)
+        ag(
+            "exec",
+            *(("--run", "last", "--no-strict") if n > 1 else ("--key", "k")),
+            *script(agent),
+            status=0 if n == len(agents) else None,
+        )
     return exported(ag, ag("runs").json["run"])
 
 
@@ -30,6 +37,12 @@ def divergence(ag, *words):
     return found
 
 
+def feeds_clean(ag):
+    """Without a script there is no difference. That no code ran is told only then."""
+    done = ag("check", "run.jsonl", status=None)
+    return done.status == 0 or "no code ran" in done.message
+
+
 def side_by_side(items):
     """A script that gives each item to `one`, four at a time, while one call lasts.
 
@@ -42,8 +55,8 @@ def side_by_side(items):
 
 def test_the_same_script_checks_clean_offline_and_changes_no_store(ag):
     record(ag, AGENT)
-    assert ag("check", "run.jsonl", "run.jsonl", "--dir", "none", *script(AGENT)).json["ok"]
-    assert ag("check", "run.jsonl").json["ok"]
+    assert ag("check", "run.jsonl", "run.jsonl", "--dir", "none", "--write", *script(AGENT)).json["ok"]
+    assert "no code ran" in ag("check", "run.jsonl", status=2).message
     assert (ran(ag), len(ag("runs").lines), (ag.cwd / "none").exists()) == ([], 1, False)
 
 
@@ -94,7 +107,7 @@ def test_a_resumed_run_checks_clean(ag, agent):
     (ag.cwd / "broken.never").touch()
     record(ag, f"touch broken.flaky; {agent}", f"rm broken.flaky; {agent}")
     assert ag("check", "run.jsonl", *script(agent)).json["ok"]
-    assert ag("check", "run.jsonl").json["ok"]
+    assert feeds_clean(ag)
 
 
 def test_a_failure_that_no_later_attempt_ran_again_is_served(ag):
@@ -171,9 +184,9 @@ def test_update_makes_only_new_calls_and_leaves_the_other_lines(ag):
     before = path.read_text()
     assert "updated" not in ag("check", path, "--update", *script(AGENT)).json["files"][0]
     longer = AGENT.replace("; ", "; ask new; ", 1)
-    assert "not updated" in ag("check", path, "--update", *script(longer + "; false"), status=1).message
+    assert "not updated" in ag("check", path, *UPDATE, *script(longer + "; false"), status=1).message
     assert path.read_text() == before
-    assert ag("check", path, "--update", *script(longer)).json["files"][0]["updated"]
+    assert ag("check", path, *UPDATE, *script(longer)).json["files"][0]["updated"]
     assert ran(ag) == ["new", "new"]
     header, *_, closing = before.splitlines()  # the header has what the script prints
     assert set(before.splitlines()) - set(path.read_text().splitlines()) == {header, closing}
@@ -183,7 +196,7 @@ def test_update_makes_only_new_calls_and_leaves_the_other_lines(ag):
 def test_update_follows_a_behaviour_that_now_takes_an_inputs_id(ag, reacted):
     made = """echo '{"type":"object.created","payload":{"kind":"question","data":1}}'"""
     behavior(ag, "more", made, "--on", "x.other")
-    ag("check", reacted, "--update")
+    ag("check", reacted, *UPDATE)
     assert ag("check", reacted).json["ok"]
     assert ag.objects("--run", ag("import", reacted).json["run"]) == {
         "question#1": {},
@@ -208,8 +221,9 @@ def test_junit_and_annotations_keep_hostile_text_as_text(ag):
 
 def is_clean(ag, agent):
     """With the script and without, and an update finds nothing to do."""
-    for words in (script(agent), (), ("--update", *script(agent))):
-        assert "updated" not in ag("check", "run.jsonl", *words).json["files"][0]
+    for words in (script(agent), (*UPDATE, *script(agent))):
+        assert "updated" not in ag("check", "run.jsonl", "--write", *words).json["files"][0]
+    assert feeds_clean(ag)
     return ran(ag) == []
 
 
@@ -238,10 +252,10 @@ def test_the_last_attempt_is_the_one_that_is_checked(ag, agent):
     behavior(ag, "b", say("{}"), "--on", "object.created")
     record(ag, agent, f"touch go; {agent}")
     assert ag("check", "run.jsonl", *script(agent)).json["ok"]
-    assert ag("check", "run.jsonl").json["ok"]
+    assert feeds_clean(ag)
     assert ran(ag) == []
     longer = f"note new; {agent}"
-    assert ag("check", "run.jsonl", "--update", *script(longer)).json["files"][0]["updated"]
+    assert ag("check", "run.jsonl", *UPDATE, *script(longer)).json["files"][0]["updated"]
     assert ag("check", "run.jsonl", *script(longer)).json["ok"]
 
 
@@ -264,10 +278,10 @@ def test_what_a_calls_command_wrote_is_served_with_it(ag, attempts):
     ask a $(note one | cut -d, -f2,5) $(active-graph graph | wc -l)"""
     record(ag, *[f"touch broken.flaky; {agent}", f"rm -f broken.flaky; {agent}"][-attempts:])
     assert ag("check", "run.jsonl", *script(agent)).json["ok"]
-    assert ag("check", "run.jsonl").json["ok"]
+    assert feeds_clean(ag)
     assert divergence(ag, *script("true"))["type"] == "tool.requested"
     longer = f"ask new; {agent}"
-    ag("check", "run.jsonl", "--update", *script(longer))
+    ag("check", "run.jsonl", *UPDATE, *script(longer))
     assert ran(ag) == ["new", "a"]
     (ag.cwd / "ran").unlink()
     assert is_clean(ag, longer)
@@ -311,7 +325,7 @@ def test_a_recorded_id_is_not_given_twice(ag):
     batch = ndjson(event("object.created", {"kind": "note", "data": data}) for data in ("new", "one", "two"))
     for agent in ("note new; note one; note two", f"echo '{batch}' | active-graph emit-batch"):
         (path := ag.cwd / "copy.jsonl").write_text((ag.cwd / "run.jsonl").read_text())
-        ag("check", path, "--update", *script(agent))
+        ag("check", path, *UPDATE, *script(agent))
         assert list(ag.objects("--run", ag("import", path).json["run"]).values()) == ["new", "one", "two"]
 
 

@@ -15,6 +15,7 @@ from activegraph_cli.jsontext.words import changed_words
 SLEEP = "active-graph call --name {} -- sleep {}"
 BOTH = f"{SLEEP.format('p1', 0.4)} & {SLEEP.format('p2', 0.4)} & wait"
 LLM = "active-graph llm --model m --via 'echo m >> ran; cat'"
+UPDATE = ("--update", "--only", "*")
 
 
 def record(ag, agent=None, *options):
@@ -30,7 +31,8 @@ def lines(ag):
 
 
 def check(ag, agent, *options, status=0):
-    return ag("check", "run.jsonl", *options, *script(agent), status=status)
+    """With --write, a tool that is really run shows in `ran`."""
+    return ag("check", "run.jsonl", "--write", *options, *script(agent), status=status)
 
 
 def found(ag, agent, *options):
@@ -68,7 +70,8 @@ def test_the_last_command_of_a_shell_is_not_taken_for_one_that_ran_beside_the_ot
 def test_the_order_of_a_resumed_run_is_that_of_its_last_attempt(ag):
     agent = "ask backup || failed=1; ask drop; exit ${failed-0}"
     ag("exec", "--key", "k", *script(f"touch broken.backup; {agent}"), status=1)
-    record(ag, f"rm broken.backup; {agent}")
+    ag("exec", "--run", "last", *script(f"rm broken.backup; {agent}"))
+    record(ag)
     check(ag, agent)
     assert found(ag, "ask drop; ask backup")["kind"] == "moved"
 
@@ -120,7 +123,7 @@ def test_a_mask_is_suggested_only_where_it_would_settle_it(ag):
     record(ag, agent)
     assert "`--mask time --mask tmp`" in check(ag, agent, status=7).message
     assert "masks" not in found(ag, agent.replace(" 30", " 60"))
-    assert check(ag, agent, "--mask", "time", "--mask", "tmp", "--update").json["files"][0]["updated"]
+    assert check(ag, agent, "--mask", "time", "--mask", "tmp", *UPDATE).json["files"][0]["updated"]
     check(ag, agent)
     assert ran(ag) == []
     assert "--mask" in check(ag, agent, "--mask", "(", status=2).message
@@ -139,7 +142,7 @@ def test_a_timeout_ends_the_script_and_all_that_it_started(ag):
 
 def test_a_check_that_compares_nothing_says_so(ag):
     record(ag, "true")
-    assert "no code ran" in ag("check", "run.jsonl").warnings[0]
+    assert "no code ran" in ag("check", "run.jsonl", status=2).message
     assert "no step was compared" in check(ag, "true").warnings[0]
 
 
@@ -153,7 +156,7 @@ def test_a_child_is_recorded_checked_and_updated_with_its_parent(ag):
     divergence = found(ag, agent)
     assert (divergence["child"], divergence["words"]) == ("key:child", "[-ann-]{+bob+}")
     assert "ann" in before[divergence["line"] - 1]
-    check(ag, agent, "--update")
+    check(ag, agent, *UPDATE)
     check(ag, agent)
     assert (ran(ag), lines(ag)[:8]) == (["mail"], before[:8])
     imported = ag("import", "run.jsonl", "--dir", "other").json["run"]
@@ -180,7 +183,7 @@ def test_an_event_from_outside_that_the_script_waited_for_is_replayed(ag, waitin
     assert process.wait() == 0
     record(ag)
     check(ag, agent)
-    check(ag, f"ask new; {agent.replace('since 3', 'since 5')}", "--update")
+    check(ag, f"ask new; {agent.replace('since 3', 'since 5')}", *UPDATE)
     assert ran(ag) == ["new"]
 
 
@@ -189,7 +192,7 @@ def test_stdout_is_compared_with_a_file(ag):
     ag.env["WORD"] = "fine"
     record(ag, agent)
     assert "out.txt" in check(ag, agent, "--stdout", "out.txt", status=2).message
-    check(ag, agent, "--stdout", "out.txt", "--update")
+    check(ag, agent, "--stdout", "out.txt", *UPDATE)
     (path := ag.cwd / "out.txt").write_text(path.read_text(), encoding="utf-16", newline="\r\n")
     check(ag, agent, "--stdout", "out.txt")
     ag.env["WORD"] = "broken"
@@ -202,9 +205,9 @@ def test_an_update_can_be_kept_from_doing_harm(ag):
     dry = check(ag, agent, "--update", "--dry-run").json["files"][0]
     assert [request.get("name") or request["prompt"] for request in dry["would_call"]] == ["two", "deploy"]
     assert ran(ag) == []
-    assert "deploy" in check(ag, agent, "--update", "--only", "llm", status=1).message
+    assert "deploy" in check(ag, agent, "--update", status=1).message
     assert (ran(ag), lines(ag)) == (["m"], before)
-    check(ag, f"ask a; {LLM} two", "--update", "--only", "llm")
+    check(ag, f"ask a; {LLM} two", "--update")
     check(ag, f"ask a; {LLM} two")
 
 
@@ -213,7 +216,7 @@ def test_an_update_leaves_the_lines_of_parallel_calls_where_they_are(ag):
     ag.env["ITEMS"] = "9 7 5"
     before = record(ag, agent)
     ag.env["ITEMS"] = "5 1 9 7"
-    check(ag, agent, "--update")
+    check(ag, agent, *UPDATE)
     assert [line for line in lines(ag) if line in before] == before[:-1]
     check(ag, agent)
 
@@ -223,7 +226,7 @@ def test_an_update_keeps_a_failure_that_a_resume_was_served(ag):
     ag("exec", "--key", "k", *script(agent), status=137)
     (ag.cwd / "go").touch()
     record(ag, agent)
-    check(ag, f"ask new; {agent}", "--update")
+    check(ag, f"ask new; {agent}", *UPDATE)
     check(ag, f"ask new; {agent}")
     assert ran(ag) == ["new"]
 
@@ -234,12 +237,12 @@ def test_an_approval_goes_with_its_own_request_wherever_that_moves(ag, step):
     agent = f"active-graph pack-load guard; ask a; {step} seen || held=8; ask b; exit ${{held-0}}"
     ag("exec", "--key", "k", *script(agent), status=8)
     ag("approve", "p1", "--run", ag("runs").json["run"], "--by", "reviewer")
-    before = record(ag, agent)
+    before = record(ag, agent, "--no-strict")
     check(ag, agent)
-    assert "approval" in check(ag, agent.replace("seen", "unseen"), "--update", status=1).message
+    assert "approval" in check(ag, agent.replace("seen", "unseen"), *UPDATE, status=1).message
     assert (ran(ag), lines(ag)) == ([], before)
     for edited in (agent.replace("ask a;", "ask a; ask new;"), agent.replace("ask a;", "")):
-        check(ag, edited, "--update")
+        check(ag, edited, *UPDATE)
         check(ag, edited)
     assert ran(ag) == ["new"]
 
@@ -275,7 +278,8 @@ def test_an_item_that_ran_alone_is_as_free_as_the_others(ag):
 def test_a_draft_that_was_rejected_and_then_edited_does_not_count(ag):
     write_pack(ag, policy("approval", "publish", ["call"]))
     for text, answer in (("draft", ["reject", "p1"]), ("final", ["approve", "p2", "--by", "reviewer"])):
-        ag("exec", "--key", "k", *script(agent := f"active-graph pack-load guard; ask publish {text}"), status=8)
+        run = ("--key", "k") if text == "draft" else ("--run", "last")
+        ag("exec", *run, *script(agent := f"active-graph pack-load guard; ask publish {text}"), status=8)
         ag(*answer, "--run", ag("runs").json["run"])
     record(ag, agent)
     check(ag, agent)

@@ -98,6 +98,84 @@ def test_a_test_keeps_its_own_failure_and_a_dropped_step_is_one(ag):
     assert "missing call" in pytest_in(ag, status=1)
 
 
+ROUND_THE_GATEWAY = """
+    import http.server, os, subprocess, threading, urllib.request
+    import early, pytest
+    from activegraph_cli import step
+
+    def ask():
+        early.client.chat.completions.create(model="m", messages=[{"role": "user", "content": "hi"}])
+
+    def curl():
+        body = '{"model":"m","messages":[{"role":"user","content":"hi"}]}'
+        return subprocess.call(["curl", "-sfd", body, early.URL + "/chat/completions"])
+
+    def test_that_leaves_a_connection_open():
+        ask()
+
+    @pytest.mark.active_graph
+    def test_early_client():
+        with pytest.raises(Exception):
+            ask()
+
+    @pytest.mark.active_graph
+    def test_subprocess():
+        curl()
+
+    @pytest.mark.active_graph(network=True)
+    def test_allowed():
+        ask()
+
+    @pytest.mark.active_graph
+    def test_step():
+        step(ask)()
+        assert step(curl)() == 0
+
+    @pytest.mark.active_graph
+    def test_own_server():
+        with http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as server:
+            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+            urllib.request.urlopen(url := f"http://localhost:{server.server_port}").close()
+            subprocess.run(["curl", "-sf", url], check=True)
+            server.shutdown()
+"""
+
+
+def test_a_marked_test_that_goes_round_the_gateway_fails(ag, model):
+    early = "import os, openai\nURL = os.environ['OPENAI_BASE_URL']\nclient = openai.OpenAI(max_retries=0)"
+    script(ag, early, "early.py")
+    script(ag, "import early", "conftest.py")
+    script(ag, ROUND_THE_GATEWAY, "test_it.py")
+    told = pytest_in(ag, "--ag-record", status=1)
+    assert "2 failed, 4 passed" in told
+    assert f"a connection to {ag.env['OPENAI_BASE_URL'].split('/')[2]} was refused" in told
+    recorded = {path.stem for path in (ag.cwd / "recordings" / "test_it").iterdir()}
+    assert (recorded, len(model.requests)) == ({"test_allowed", "test_step", "test_own_server"}, 4)
+    pytest_in(ag, "--ag-record", "--ag-network", "-k", "subprocess")
+    assert "1 failed, 2 passed" in pytest_in(ag, "-k", "subprocess or step or own", status=1)
+    assert len(model.requests) == 5
+
+
+def test_an_update_calls_only_the_tools_that_are_named(ag):
+    text = """
+        import pytest
+        from activegraph_cli import step
+
+        @step
+        def refund(amount):
+            with open("effects", "a") as file:
+                print(amount, file=file)
+
+        @pytest.mark.active_graph
+        def test_it():
+            refund(5)
+    """
+    script(ag, text, "test_it.py")
+    assert "--ag-only refund" in pytest_in(ag, "--ag-update", status=1)
+    pytest_in(ag, "--ag-update", "--ag-only", "ref*")
+    assert effects(ag) == ["5"]
+
+
 def test_another_suite_loads_next_to_nothing(ag):
     text = "import sys\ndef test_it(): print(*(name for name in sys.modules if name.startswith('activegraph_cli.')))"
     script(ag, text, "test_it.py")

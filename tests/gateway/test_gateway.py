@@ -34,6 +34,7 @@ class Script:
 
     def __init__(self, ag, *words):
         (ag.cwd / "address").unlink(missing_ok=True)
+        words += ("--network", "--write") if words[:1] == ("check",) else ()  # since the test is outside it
         self.process = ag.spawn(*(words or ("exec", "--gateway", "--key", "k")), "--", *WAITS)
         until(lambda: (ag.cwd / "address").exists() or self.process.poll() is not None)
         assert self.process.poll() is None, self.process.stderr.read()
@@ -229,7 +230,7 @@ def test_an_update_asks_only_what_is_new(ag, model):
     assert f"{long}b" not in after
     assert not [line for line in set(after.splitlines()[1:]) - before if f"{long}a" in line]
     assert ag("check", "run.jsonl", "--", *agent, f"{long}a", f"{long}c").json["ok"]
-    assert ag("check", "run.jsonl").json["ok"]
+    assert "no code ran" in ag("check", "run.jsonl", status=2).message  # which is told only if nothing differs
 
 
 def test_masks_and_the_folder_apply_within_values(ag, model):

@@ -65,7 +65,7 @@ def test_a_real_gain_is_promoted_without_what_the_evaluation_wrote(ag, run, tria
     assert live_runs(ag) == [run]
     assert ag("trials").json == {name: value for name, value in result.items() if name != "run"}
     (ag.cwd / "run.jsonl").write_text(ag("export").out)
-    ag("check", "run.jsonl")
+    assert "no code ran" in ag("check", "run.jsonl", status=2).message  # which is told only if nothing differs
 
 
 def test_each_gate_stops_a_trial_and_leaves_a_record(ag, run, trial):

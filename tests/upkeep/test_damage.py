@@ -103,7 +103,9 @@ def test_a_killed_checks_scratch_store_goes_with_the_next_upkeep_and_a_live_ones
     ag.env["TMPDIR"] = str(scratch)
     ag.emit("x.a", {"word": "Adaxyz"})
     ag("export", "-o", "run.jsonl")
-    checking = ag.spawn("check", "run.jsonl", "--", "sh", "-c", "touch ready; while kill -0 $PPID; do sleep 0.1; done")
+    checking = ag.spawn(
+        "check", "run.jsonl", "--write", "--", "sh", "-c", "touch ready; while kill -0 $PPID; do sleep 0.1; done"
+    )
     until((ag.cwd / "ready").exists)
     ag("maintain")
     assert holding(scratch, "Adaxyz")

@@ -294,7 +294,7 @@ def test_an_update_of_a_chained_recording_changes_only_the_step_and_the_closing_
     ag("exec", "--", "sh", "-c", script, "-", "a", "b", "c", "d")
     ag("export", "--run", "last", "-o", "run.jsonl")
     before = set((ag.cwd / "run.jsonl").read_text().splitlines())
-    ag("check", "--update", "run.jsonl", "--", "sh", "-c", script, "-", "a", "x", "c", "d")
+    ag("check", "--update", "--only", "*", "run.jsonl", "--", "sh", "-c", script, "-", "a", "x", "c", "d")
     changed = [json.loads(line) for line in (ag.cwd / "run.jsonl").read_text().splitlines() if line not in before]
     assert [line.get("payload") for line in changed] == [{"word": "x"}, None]
     ag("verify", "--chain", "--run", ag("import", "run.jsonl").json["run"])

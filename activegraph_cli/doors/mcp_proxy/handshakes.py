@@ -41,9 +41,15 @@ class Handshakes:
 
     def says_is_repeatable(self, name: str) -> bool:
         """Whether the server's list of tools says that this one may be called twice."""
+        return any(string_at(tool, "name") == name and is_repeatable(tool) for tool in self._tools())
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [string_at(tool, "name") or "" for tool in self._tools()]
+
+    def _tools(self) -> list[object]:
         pages = (answer for asked, answer in list(self._answers.items()) if asked.startswith("tools/list"))
-        tools = (tool for page in pages for tool in items_at(page, "result", "tools"))
-        return any(string_at(tool, "name") == name and is_repeatable(tool) for tool in tools)
+        return [tool for page in pages for tool in items_at(page, "result", "tools")]
 
     def note(self, request: dict[str, Any], message: dict[str, Any]) -> None:
         answer = Pairs((name, message[name]) for name in ("result", "error") if name in message)

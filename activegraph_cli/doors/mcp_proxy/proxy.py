@@ -18,6 +18,7 @@ from activegraph_cli.process.capture import shell_status, start_failure
 from activegraph_cli.process.pipes import GRACE_S
 from activegraph_cli.steps.answers import Terms
 from activegraph_cli.steps.call import Call
+from activegraph_cli.steps.offline import pass_for_start_of
 from activegraph_cli.steps.shared_session import SharedSession
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class Proxy:
         self._to_client, self._to_server = threading.Lock(), threading.Lock()
         self._server: subprocess.Popen[bytes] | None = None
         self._status, self._is_gone = 0, False
+        # A server may connect to its database as it starts, which is before any call.
+        self._first_pass = pass_for_start_of(self._shared.settings, self._handshakes.tool_names)
         try:
             self._server = subprocess.Popen(server, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
         except OSError as cause:
@@ -120,6 +123,8 @@ class Proxy:
             raise call.stop_script(held) from None
 
     def _go_on(self, message: dict[str, Any], line: bytes, begun: BaseException | tuple[Call, str | None]) -> None:
+        if self._first_pass:
+            self._first_pass.close()
         try:
             if isinstance(begun, Exception):
                 self._refuse(message, as_error(begun))

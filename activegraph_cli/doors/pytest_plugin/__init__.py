@@ -17,13 +17,17 @@ _MARKED_TESTS: pytest.StashKey[MarkedTests] = pytest.StashKey()
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("active-graph", f"recordings of the tests that are marked {MARKER}")
     group.addoption("--ag-record", action="store_true", help="make every call of each marked test, and record it")
-    group.addoption("--ag-update", action="store_true", help="record again, making only the calls that are new")
+    group.addoption("--ag-update", action="store_true", help="record again, making only the new calls to models")
+    group.addoption(
+        "--ag-only", action="append", default=[], metavar="PATTERN", help="with --ag-update: also call these tools"
+    )
+    group.addoption("--ag-network", action="store_true", help="let marked tests reach any server")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{MARKER}(path=None, *, mask=(), ignore=(), any_order=False, upstream=()): "
+        f"{MARKER}(path=None, *, mask=(), ignore=(), any_order=False, upstream=(), network=False): "
         "check the test's calls against its recording, offline. --ag-record makes the recording.",
     )
 

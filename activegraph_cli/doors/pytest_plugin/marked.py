@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import re
-import sys
+import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -14,8 +13,11 @@ from pathlib import Path
 import pytest
 
 from activegraph_cli.caller import Caller
+from activegraph_cli.check.confined import refused_connections
 from activegraph_cli.check.in_process import InProcessCheck, checking
 from activegraph_cli.check.run import CheckOptions, Findings
+from activegraph_cli.confinement import passes
+from activegraph_cli.doors.pytest_plugin.network import NetworkGuard
 from activegraph_cli.doors.step import signing
 from activegraph_cli.doors.step.running import forget_script
 from activegraph_cli.errors import Error, InvalidError
@@ -25,10 +27,16 @@ from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import masks
 from activegraph_cli.jsontext.paths import parse_path
 from activegraph_cli.llm.api import providers
+from activegraph_cli.log.calls import label_of
 from activegraph_cli.session import Session
 
 _MAX_NAME_CHARS = 100
 _MAX_DIFFERENCES = 5
+_HOW_TO_CONNECT = (
+    "A marked test reaches only the gateway and its own servers. Make a model's client in the test or in a fixture, "
+    "with no address of its own, and make any other request a @step. Or mark the test with network=True, or give "
+    "--ag-network."
+)
 
 
 class MarkedTests:
@@ -41,6 +49,9 @@ class MarkedTests:
         self._marker = marker
         self._is_afresh: bool = config.getoption("--ag-record")
         self._is_live: bool = self._is_afresh or config.getoption("--ag-update")
+        self._only: list[str] = ["*"] if self._is_afresh else config.getoption("--ag-only")
+        self._has_network: bool = config.getoption("--ag-network")
+        self._guard: NetworkGuard | None = None
         self._caller = _Warnings()
         self._gateway = Gateway(self._caller.warn)
         self._gateway.point(os.environ, {}, records=False)
@@ -48,11 +59,6 @@ class MarkedTests:
         self._check: InProcessCheck | None = None
         self._path = Path()
         self._has_begun = False
-        if client := _client_made_already():
-            self._caller.warn(
-                f"an {client} client was made before the gateway started, so it goes straight to the provider, in a "
-                "marked test too; make it in a fixture, or in a function that the test calls"
-            )
 
     def close(self) -> None:
         self._open.close()
@@ -85,6 +91,8 @@ class MarkedTests:
             self._open.callback(self._gateway.point, dict(os.environ), {}, records=False)
             self._point(check.variables)
             signing.begin()
+            if not check.options.network:
+                self._guard = NetworkGuard(check.passes_folder, self._open)
         except Error as error:
             told = error.message + (f"; {error.hint}" if error.hint else "")
             raise pytest.fail.Exception(told, pytrace=False) from None
@@ -103,6 +111,7 @@ class MarkedTests:
 
     @contextmanager
     def tearing_down(self) -> Iterator[None]:
+        self._lift_guard()
         try:
             yield
         finally:
@@ -113,8 +122,14 @@ class MarkedTests:
 
     def _point(self, variables: Mapping[str, str]) -> None:
         assert self._check
+        # The gateway's own calls need no pass, which would cover the test's other threads too.
+        variables = {name: value for name, value in variables.items() if name != passes.VARIABLE}
         pointed = self._gateway.point(variables, self._check.upstreams, records=True)
         self._open.enter_context(_changed_environment(pointed))
+
+    def _lift_guard(self) -> list[str]:
+        guard, self._guard = self._guard, None
+        return guard.lift() if guard else []
 
     @contextmanager
     def _checking(self, item: pytest.Item) -> Iterator[InProcessCheck]:
@@ -141,10 +156,12 @@ class MarkedTests:
         ignore: str | Sequence[str] = (),
         any_order: bool = False,
         upstream: str | Sequence[str] = (),
+        network: bool = False,
     ) -> tuple[str | os.PathLike[str] | None, CheckOptions]:
         ignored = [text for text in _listed(ignore) if parse_path(text)]
         options = CheckOptions(ignored, [*map(masks.given, _listed(mask))], any_order, self._is_live)
         options.gateway, options.upstreams = True, wanted_upstreams({}, _listed(upstream))
+        options.only, options.network = self._only, network or self._has_network
         return path, options
 
     def _fail_if_it_differs(self, has_failed: bool) -> Findings | None:
@@ -152,7 +169,15 @@ class MarkedTests:
         if not self._check:
             return None
         self._gateway.end_calls()
+        if refused := self._lift_guard():
+            raise pytest.fail.Exception(f"{refused_connections(refused)}.\n{_HOW_TO_CONNECT}", pytrace=False) from None
         findings = self._check.findings(has_failed)
+        if self._is_live and findings.missed:
+            tool = label_of(findings.missed[0])
+            told = (
+                f"{self._path} is not updated: it would call {tool}. To allow that, give --ag-only {shlex.quote(tool)}."
+            )
+            raise pytest.fail.Exception(told, pytrace=False) from None
         if not self._is_live:
             # After a failure of its own, a test has only stopped short.
             found = [d for d in findings.divergences if not (has_failed and d.kind in ("missing", "failed"))]
@@ -167,10 +192,7 @@ class MarkedTests:
         if self._is_live:
             self._check.update(findings)
         if not findings.has_steps:
-            self._caller.warn(
-                f"{self._path} has no step; a client that was made before the test's module was imported, "
-                "or with an address of its own, does not use the gateway"
-            )
+            self._caller.warn(f"{self._path} has no step, so nothing was compared")
 
 
 def recording_path(item: pytest.Item) -> Path:
@@ -181,12 +203,6 @@ def recording_path(item: pytest.Item) -> Path:
     is_plain = safe == name and name.partition("[")[2] == name.partition("[")[2].lower()
     suffix = "" if is_plain else f"-{sha3(name.encode(errors='replace')).hex()[:8]}"
     return item.path.parent / "recordings" / item.path.stem / f"{safe}{suffix}.jsonl"
-
-
-def _client_made_already() -> str | None:
-    sdks = {name: sys.modules[name.lower()] for name in ("OpenAI", "Anthropic") if name.lower() in sys.modules}
-    kinds = {getattr(sdk, prefix + name, None): name for name, sdk in sdks.items() for prefix in ("", "Async")}
-    return next((kinds[type(held)] for held in gc.get_objects() if type(held) in kinds), None) if kinds else None
 
 
 def _listed(given: str | Sequence[str]) -> list[str]:

@@ -114,3 +114,7 @@ if _is_in_script():
         from activegraph_cli.doors.step import signing
 
         signing.begin()
+    if os.environ.get("AG_PASSES"):
+        from activegraph_cli.doors.step import bystanders
+
+        bystanders.watch()
