@@ -44,6 +44,7 @@ class ServedFiles:
         self._files = CallFiles(session)
         attempt = Scope(session).attempt_on(run)
         self._is_strict = not attempt or attempt.is_strict
+        self._thrown_away = attempt.thrown_away if attempt else ""
         self._values = session.values(attempt.still_to_come()[0] if attempt else run)
 
     def put_back(self, recorded: Iterable[tuple[str, object]]) -> None:
@@ -85,6 +86,8 @@ class ServedFiles:
         if all(map(self._values.has, chunks)):
             return True
         if digest_of(self._files.content(entry.path)) == entry.fields.get("replaced"):
+            return True
+        if self._thrown_away and os.path.realpath(entry.path).startswith(f"{self._thrown_away}/"):
             return True
         if not self._is_strict:
             self._session.warn(f"{entry.shown} is left as it is, though the served call gave it other content")

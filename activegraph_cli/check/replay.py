@@ -89,15 +89,16 @@ class Replay:
             own |= placeholder_keys(self._notes.keys, session.environment)
         return self._confinement.variables(variables_for(session, self.run, REPLAY) | own)
 
-    def prepare(self, packs: TodaysPacks, by_script: bool, root: str = "") -> None:
+    def prepare(self, packs: TodaysPacks, by_script: bool, root: str = "", thrown_away: str = "") -> None:
         """Make the attempt, with what it is to serve and to backfill. It begins just after `run.started`.
 
-        `root` is that of the copy in which the script works, if any.
+        `root` is that of the copy in which the script works, if any. `thrown_away` is the folder whose changes are.
         """
         packs.load_unrecorded(self.run, self._effective)
         path = layout.attempt_path(self._session.folder, self.run.id, REPLAY)
         start = Start.described(self._session.caller.working_folder().removeprefix(root), self.variables)
         options = {"recorded": self._recorded.id, "is_update": self._is_update, "start": start, "root": root}
+        options["thrown_away"] = thrown_away
         new = NewAttempt(path, TABLES, 2, self.run.id, self._identity, **options)
         with new as database:
             database.run_many("INSERT OR IGNORE INTO clocks VALUES (?, ?, 0)", self._effective.clocks)

@@ -29,7 +29,7 @@ from activegraph_cli.process.script import Script
 from activegraph_cli.recording.export import Header, export, recording_of
 from activegraph_cli.resume.exec import child_name, starting_folders, tags_for, within
 from activegraph_cli.resume.output import IGNORED, NOT_KEPT, ScriptOutput, recorded_output
-from activegraph_cli.resume.script import ending_if_it_keeps_asking, run_script
+from activegraph_cli.resume.script import ending_once_stopped, run_script
 from activegraph_cli.session import Session
 from activegraph_cli.steps.identity import Identity
 from activegraph_cli.steps.notes import changing_notes, notes_of
@@ -166,6 +166,7 @@ class RunCheck:
         self._notes = notes = notes_of(session.log, recorded)
         all_masks, folders = [*notes.masks, *options.masks, *masks], [*notes.folders, *starting_folders(session)]
         self._root = root = setup["root"]
+        self._folder = setup["folder"]
         if root:
             folders += [setup["folder"], root + setup["folder"], session.caller.working_folder().removeprefix(root)]
         ignored = [path for path in options.ignored if path != stdout.NAME]
@@ -181,7 +182,7 @@ class RunCheck:
     def make(self, script: list[str], variables: dict[str, str]) -> Findings:
         """Run the script, with more `variables`. A child stays in its parent's group, and prints to it."""
         session, replay, confinement = self._session, self.replay, self._confinement
-        replay.prepare(self._packs, bool(script), self._root)
+        replay.prepare(self._packs, bool(script), self._root, "" if self._options.write else self._root + self._folder)
         if script:
             started = Script(confinement.command(script), not self._name, session.warn)
             started.before_exec = None if self._name else confinement.enter
@@ -198,7 +199,7 @@ class RunCheck:
                     confinement.listener,
                 )
             return self.findings(status, by_script=True)
-        with ending_if_it_keeps_asking(replay.attempt):
+        with ending_once_stopped(replay.attempt):
             replay.feed(self._packs)
         refusals = replay.attempt.refusals()
         return self.findings(refusals[0].status if refusals else 0, by_script=False)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import TYPE_CHECKING
 
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext import masks
+from activegraph_cli.jsontext import JsonError, dumps, masks, value_at
 from activegraph_cli.jsontext.decode import read_text
 from activegraph_cli.steps.align import Difference
 from activegraph_cli.steps.identity import Identity
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 
 # What `--ignore` calls it.
 NAME = "stdout"
+_OBJECT = re.compile(r'(?:data: )?(?=\{\s*")')
+_OBJECT_ON_A_LINE = re.compile(f"^{_OBJECT.pattern}", re.MULTILINE)
+_SPACES = re.compile(r"\s+")
+# Each takes time to word.
+_MAX_MISSES = 100
 _MAX_SHOWN_LINES = 20
 _MAX_SHOWN_CHARS = 1 << 16
 _RUN_ID = r"\br\d{10}-[0-9a-f]{4}\b"
@@ -64,7 +70,22 @@ def difference(expected: str, printed: str, identity: Identity, in_any_order: bo
 
 
 def _lines(text: str, identity: Identity) -> list[str]:
-    return str(identity.masked(text.replace("\r\n", "\n").rstrip("\n"))).split("\n")
+    return str(identity.masked(_with_json_respelled(text.replace("\r\n", "\n")).rstrip("\n"))).split("\n")
+
+
+def _with_json_respelled(text: str) -> str:
+    """A text in which each JSON object that begins a line is one compact line, since the gateway serves it so."""
+    pieces, end, misses = [], 0, 0
+    while misses < _MAX_MISSES and (found := _OBJECT.match(text, end) or _OBJECT_ON_A_LINE.search(text, end)):
+        try:
+            value, after = value_at(text, found.end())
+        except (JsonError, InvalidError):
+            pieces.append(text[end : found.end() + 1])
+            end, misses = found.end() + 1, misses + 1
+            continue
+        pieces += (text[end : found.end()], dumps(value), "\n")
+        end = spaces.end() if (spaces := _SPACES.match(text, after)) else after
+    return "".join(pieces) + text[end:]
 
 
 def _alike_at_start(one: Sequence[str], other: Sequence[str]) -> int:

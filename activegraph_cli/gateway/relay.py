@@ -201,7 +201,9 @@ class Relay:
     async def _exchange(self, content: bytes, hides_usage: bool) -> None:
         response, most = self._response, max(self._settings.max_value, self._settings.max_payload)
         if not (url := self._upstream.url):
-            raise _CutOff(f"it has no address; give `--upstream {self._upstream.variable}=URL`")
+            raise _CutOff(
+                f"its address is not set, or only in a .env file; give `--upstream {self._upstream.variable}=URL`"
+            )
         async with aclosing(await self._transport_to(url).handle_async_request(self._outgoing(url, content))) as theirs:
             response.status, response.headers = theirs.status_code, theirs.headers
             self._headers = forwarded(theirs.headers.raw, b"content-encoding")

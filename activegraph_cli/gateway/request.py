@@ -12,7 +12,7 @@ from activegraph_cli.gateway.body import ZLIB_FORMATS, JsonBody, decoded, inflat
 from activegraph_cli.jsontext import Pairs, dumps, parse
 from activegraph_cli.jsontext.access import string_at
 from activegraph_cli.jsontext.binary import as_field
-from activegraph_cli.llm.api import GENERATING, PREPARATION, api_at
+from activegraph_cli.llm.api import GENERATING, PREPARATION, api_at, makes_something
 from activegraph_cli.log.calls import HTTP
 from activegraph_cli.redaction import MARKER_WORD, in_bytes
 from activegraph_cli.redaction.markers import lost_in
@@ -36,8 +36,6 @@ _BOUNDARY = re.compile(r'multipart/.*boundary="?([^";]+)')
 _CALLS_BY_ID = ("function", "custom", "tool_use")
 _NAMES_A_CALL = ("call_id", "tool_call_id", "tool_use_id")
 _LISTS = ("messages", "input", "system", "tools")
-_FORMS_FOR_MODELS = ("audio/", "images/", "moderations")
-_NAME_A_MODEL_AND_LAST = ("fine_tuning/", "assistants", "threads", "videos")
 _MAX_LABEL_CHARS = 256
 
 
@@ -97,10 +95,7 @@ class HttpRequest:
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether it only reads or asks a model, and makes nothing that lasts, as an upload or a batch does."""
-        if self._client.method in ("GET", "HEAD") or self._operation or self._path.startswith(_FORMS_FOR_MODELS):
-            return True
-        return self.asks_a_model and not self._path.startswith(_NAME_A_MODEL_AND_LAST)
+        return not makes_something(self._client.method, self._path, self.asks_a_model)
 
     def asking_for_usage(self) -> bytes | None:
         """Its content changed so that the reply says what it cost, if that would otherwise not."""

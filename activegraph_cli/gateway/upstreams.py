@@ -25,6 +25,8 @@ _KEY_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]{0,99}_(?:API_KEY|AUTH_TOKEN)")
 # Long enough to count as a secret, so that a request which holds the key is redacted as the recorded one was.
 _PLACEHOLDER_KEY = "an-offline-check-needs-no-key"
 _VERSION = "/v1"
+# In the place of a URL: it is not known where the agent means its requests to go.
+UNSURE = "unsure"
 
 
 class Upstream(NamedTuple):
@@ -117,7 +119,8 @@ def _standard() -> dict[str, Provider]:
 
 def _upstream(environment: Mapping[str, str], variable: str, provider: Provider | None) -> Upstream:
     source = first_set(environment, variable, *(provider.url_variables if provider else ()))
-    url = split_url(environment[source], source, ("http", "https")) if source else None
+    is_unsure = bool(source) and environment[source or ""] == UNSURE
+    url = split_url(environment[source], source, ("http", "https")) if source and not is_unsure else None
     # Some clients add /v1 unless the address has it, and others expect it there.
     suffix = _VERSION if url and url.path.rstrip("/").endswith(_VERSION) else ""
     if not provider:
@@ -125,13 +128,15 @@ def _upstream(environment: Mapping[str, str], variable: str, provider: Provider 
     if provider.default_url.endswith(_VERSION):
         suffix = _VERSION
     route = provider.name if variable == provider.url_variables[0] else variable
-    return Upstream(variable, route, suffix, url or urlsplit(provider.default_url + provider.default_path))
+    default = None if is_unsure else urlsplit(provider.default_url + provider.default_path)
+    return Upstream(variable, route, suffix, url or default)
 
 
 def pointing_at(address: str, upstreams: list[Upstream], environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that send a script's requests to the gateway."""
     variables = {upstream.variable: f"{address}/{upstream.route}{upstream.suffix}" for upstream in upstreams}
     originals = {variable: environment.get(variable, "") for variable in variables}
+    originals = {variable: "" if url == UNSURE else url for variable, url in originals.items()}
     if first_set(environment, "http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"):
         exempt = environment.get("no_proxy") or environment.get("NO_PROXY", "")
         exempt = exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 # What a path does. The last takes a conversation and writes no answer to it: it counts its tokens, or shortens it.
 CHAT, COMPLETION, EMBEDDINGS, PREPARATION = "chat", "text_completion", "embeddings", "preparation"
 GENERATING = (CHAT, COMPLETION, EMBEDDINGS)
+# These ask a model that their JSON need not name. The others name one, and make something that lasts.
+_FORMS_FOR_MODELS = ("audio/", "images/", "moderations")
+_LASTING = ("fine_tuning/", "assistants", "threads", "videos")
 
 
 class Api(ABC):
@@ -195,6 +198,13 @@ def api_at(path: str) -> tuple[Api, str | None]:
         if operation := api.operation_at(path):
             return api, operation
     return UNKNOWN, None
+
+
+def makes_something(method: str, path: str, names_a_model: bool) -> bool:
+    """Whether a request may do more than read or ask a model, as an upload or a batch does."""
+    if method in ("GET", "HEAD") or api_at(path)[1] or path.startswith(_FORMS_FOR_MODELS):
+        return False
+    return not names_a_model or path.startswith(_LASTING)
 
 
 def usage_in(reply: object) -> object:

@@ -32,7 +32,7 @@ class Script:
     """
 
     def __init__(self, argv: list[str], own_group: bool, warn: Callable[[str], None]) -> None:
-        self._argv = argv
+        self.argv = argv
         self._own_group = own_group
         self._warn = warn
         self.was_interrupted = False
@@ -45,7 +45,7 @@ class Script:
         own_group = self._own_group
         try:
             process = subprocess.Popen(
-                self._argv,
+                self.argv,
                 env=variables,
                 stdout=stdout,
                 close_fds=False,
@@ -53,7 +53,7 @@ class Script:
                 preexec_fn=self.before_exec,  # noqa: PLW1509 - db/forks.py makes a fork safe beside our threads
             )
         except OSError as cause:
-            status, self.fault = start_failure(self._argv[0], cause)
+            status, self.fault = start_failure(self.argv[0], cause)
             self._warn(self.fault)
             self.was_interrupted = True
             return status

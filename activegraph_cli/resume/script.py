@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     from activegraph_cli.steps.notes import Notes
 
 
-class _KeepsAsking(BaseException):
+class _Stopped(BaseException):
     """Raised into the wait for a script, to end it."""
 
 
@@ -52,21 +54,29 @@ def run_script(
     """
     with ExitStack() as gateway:
         if upstreams:
+            from activegraph_cli.gateway.dotenv import with_dotenv
             from activegraph_cli.gateway.server import with_gateway
 
+            upstreams = with_dotenv(upstreams, variables, script.argv)
             variables = gateway.enter_context(with_gateway(variables, upstreams, session.warn, listen and listen()))
-        with ending_if_it_keeps_asking(attempt):
+        with ending_once_stopped(attempt):
             return script.run(variables, stdout)
     return attempt.refusals()[0].status
 
 
 @contextmanager
-def ending_if_it_keeps_asking(attempt: Attempt) -> Iterator[None]:
-    """Leave the `with` early if the attempt has been stopped, and goes on asking for steps."""
+def ending_once_stopped(attempt: Attempt) -> Iterator[None]:
+    """Leave the `with` early if the attempt has been stopped, and goes on asking for steps, or does not end."""
+    ends_at = math.inf
 
     def look() -> None:
-        if len(attempt.refusals()) >= attempt.max_refusals:
-            raise _KeepsAsking
+        nonlocal ends_at
+        if not (refusals := attempt.refusals()):
+            return
+        ends_at = min(ends_at, time.monotonic() + attempt.tidying_s)
+        # To end a call that is being made would leave one more to settle.
+        if (len(refusals) >= attempt.max_refusals or time.monotonic() > ends_at) and not attempt.is_making_calls():
+            raise _Stopped
 
-    with suppress(_KeepsAsking), watching(look):
+    with suppress(_Stopped), watching(look):
         yield

@@ -133,6 +133,8 @@ class Attempt(Answers):
         self.identity = Identity(**dict(self._header["identity"]), secrets=session.settings.secrets)
         self.filled = frozenset(self._header["filled"])
         self.fire_key: str = self._header.get("fire_key", "")
+        # In a check, the folder in which nothing that the script writes will last.
+        self.thrown_away: str = self._header.get("thrown_away", "")
         self._name: str = self._header["name"]
         self._session = session
         self._call = call

@@ -34,11 +34,10 @@ def is_tool(request: Request) -> bool:
     """Whether a call may have an effect. So may a request through the gateway that is to no model, and is no read."""
     if request.kind is not HTTP:
         return request.kind.family == TOOL
-    from activegraph_cli.llm.api import api_at
+    from activegraph_cli.llm.api import makes_something
 
-    is_read = member_texts(request.text).get("method") in ('"GET"', '"HEAD"')
-    # A request that names no model has its path as its label.
-    return not is_read and request.api.partition("?")[0] == request.label and not api_at(request.api)[1]
+    method, path = member_texts(request.text).get("method", "POST").strip('"'), request.api.partition("?")[0]
+    return makes_something(method, path, path != request.label)  # one that names no model has its path as its label
 
 
 def may_only_be_served(settings: Settings, request: Request, terms: Terms) -> bool:

@@ -6,6 +6,7 @@ import os
 import pytest
 from support.agents import script
 from support.cli import on_terminal
+from support.models import Reply
 from support.recorded import exported
 
 VERDICT = 'r=$(active-graph llm --model m --via "echo yes" Refund); [ "$r" {} yes ] && echo APPROVED || echo DENIED'
@@ -98,3 +99,21 @@ def test_output_that_cannot_be_written_fails_and_is_printed_by_the_same_command(
 
 def test_a_time_limit_holds_when_nobody_reads_the_output(ag):
     assert ag.spawn("exec", "--timeout", "0.5", "--", "yes").wait(30) == 124
+
+
+def test_json_that_the_gateway_serves_in_another_spelling_is_no_difference(ag, model):
+    model.default = lambda _: Reply(body=json.dumps({"choices": [], "note": "é/"}, indent=2).encode() + b"\n")
+    agent = """for _ in 1 2; do curl -sf $OPENAI_BASE_URL/chat/completions -d '{"model":"m"}'; done; echo end"""
+    recorded(ag, agent)
+    check(ag, agent)
+    check(ag, agent + " | sed s/end/other/", status=7)
+
+
+def test_a_secret_that_is_printed_is_neither_recorded_nor_a_difference(ag):
+    ag.env["GITHUB_TOKEN"], agent = "madeup-github-0123456789", 'ask a; echo "with $GITHUB_TOKEN"'
+    assert "madeup" not in recorded(ag, agent).read_text()
+    assert "with madeup-github-0123456789" in ag("exec", "--run", "last", *script(agent)).out
+    ag.env["GITHUB_TOKEN"] = "another-github-9876543210"
+    check(ag, agent)
+    ag.env["GH_TOKEN"] = ag.env.pop("GITHUB_TOKEN")
+    check(ag, agent.replace("GITHUB_TOKEN", "GH_TOKEN"))

@@ -340,4 +340,15 @@ def test_a_stopped_script_that_keeps_asking_is_ended_only_when_its_running_calls
 
 @pytest.mark.long
 def test_a_stopped_script_that_hangs_is_ended(ag):
-    attempt(ag, "for _ in 1 2; do active-graph call --name t --timeout 0.05 -- sleep 9 || true; done; sleep 99", status=8)
+    agent = "for _ in 1 2; do active-graph call --name t --timeout 0.05 -- sleep 9 || true; done; sleep 99"
+    attempt(ag, agent, status=8)
+
+
+def test_a_check_is_green_beside_an_edited_file_and_with_write_does_not_replace_it(ag):
+    go(ag)
+    ag("exec", *(agent := in_file(ag, DRAFT)))
+    ag("export", "--run", "last", "-o", "run.jsonl")
+    (ag.cwd / "notes").write_text("mine\n")
+    ag("check", "run.jsonl", *agent)
+    assert "has not recorded" in ag("check", "run.jsonl", "--write", *agent, status=7).err
+    assert (ag.cwd / "notes").read_text() == "mine\n"

@@ -160,6 +160,7 @@ class MarkedTests:
     ) -> tuple[str | os.PathLike[str] | None, CheckOptions]:
         ignored = [text for text in _listed(ignore) if parse_path(text)]
         options = CheckOptions(ignored, [*map(masks.given, _listed(mask))], any_order, self._is_live)
+        options.write = True  # a test's files are not confined
         options.gateway, options.upstreams = True, wanted_upstreams({}, _listed(upstream))
         options.only, options.network = self._only, network or self._has_network
         return path, options
