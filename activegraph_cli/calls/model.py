@@ -83,7 +83,7 @@ class Model:
             text = b"".join(call.read_value(chunks_of(response.pop("text_value")))).decode(errors="replace")
             response = {"model": response["model"], "text": text} | response
         if response.get("truncated"):
-            if fault := self._unwanted_cut(response.get("finish_reason")):
+            if fault := self._unwanted_cut(response.get("finish_reason"), "tool_calls" in response):
                 raise errors.Error(fault)
             self._session.warn(f"the answer was cut off ({response.get('finish_reason')}); --max-tokens allows more")
         return response
@@ -120,7 +120,7 @@ class Model:
         fields: dict[str, object] = {"text": answer.text, "finish_reason": answer.finish_reason}
         if answer.is_cut_off:
             fields["truncated"] = True
-            if fault := self._unwanted_cut(answer.finish_reason):
+            if fault := self._unwanted_cut(answer.finish_reason, bool(answer.tool_calls)):
                 fields |= {"exit": 1, "error": fault}
         if answer.tool_calls:
             fields["tool_calls"] = answer.tool_calls
@@ -140,8 +140,10 @@ class Model:
             fields = {"text_value": call.put_value([in_text(text, settings.secrets, call.found).encode()])} | fields
         return fields, self._figures(answer, run)
 
-    def _unwanted_cut(self, reason: object) -> str:
-        """Why an answer that was cut off is a failure, unless the caller's own limit cut it."""
+    def _unwanted_cut(self, reason: object, calls_tools: bool) -> str:
+        """Why an answer that was cut off is a failure, unless it is a text that the caller's own limit has cut."""
+        if calls_tools:
+            return f"the answer was cut off ({reason}) within its calls to tools; --max-tokens may allow more"
         if self._question.max_tokens and reason in ("length", "max_tokens"):
             return ""
         return f"the answer was cut off ({reason}) by a limit of the provider's; --max-tokens may allow more"

@@ -6,6 +6,7 @@ import os
 import stat
 from typing import TYPE_CHECKING
 
+from activegraph_cli.errors import DivergedError
 from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.process.output_relay import OutputRelay, write_all
 from activegraph_cli.process.pipes import GRACE_S, STDERR, STDOUT
@@ -119,8 +120,11 @@ def print_again(session: Session, run: Run) -> None:
         session.warn(f"run {run.id} is done, and what its script printed was not kept, as when it goes to a terminal")
     for piece in restorer.stream(pieces or ()):
         session.caller.write(piece)
-    if restorer.lost:
-        session.warn(f"the output of run {run.id} has a marker in the place of {restorer.lost[0]}, which is not set")
+    if restorer.lost and not session.settings.send_markers:
+        raise DivergedError(
+            f"run {run.id} is done, but its output has a marker in the place of the secret {restorer.lost[0]}",
+            hint="set that variable, or AG_SEND_MARKERS=1 to take the output as it is",
+        )
 
 
 def recorded_output(session: Session, run: Run, notes: Notes) -> Iterator[bytes] | None:

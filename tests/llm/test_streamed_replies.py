@@ -372,8 +372,8 @@ class TestLlm:
 
     def test_half_of_a_tools_input_is_never_passed_on(self, ag, llm):
         blocks = tool_use("a", {"n": 1}, '{"n":1}'), tool_use("b", {}, '{"n":12')
-        cut_off = llm(message(*blocks, stop_reason="max_tokens"), HELLO, "--stream", "--max-tokens", 9).json
-        assert [call["function"]["arguments"] for call in cut_off["tool_calls"]] == ['{"n":1}', "{}"]
+        cut_off = llm(message(*blocks, stop_reason="max_tokens"), HELLO, "--stream", "--max-tokens", 9, status=1)
+        assert (cut_off.out, "within its calls to tools" in cut_off.message) == ("", True)
         assert "input of a tool call is not JSON" in llm(message(*blocks), HELLO, "--stream", status=1).message
         assert ag.events("--type", "llm.responded")[-1]["ctx"]["usage"]["total_tokens"] == 18
 

@@ -117,3 +117,4 @@ def test_a_secret_that_is_printed_is_neither_recorded_nor_a_difference(ag):
     check(ag, agent)
     ag.env["GH_TOKEN"] = ag.env.pop("GITHUB_TOKEN")
     check(ag, agent.replace("GITHUB_TOKEN", "GH_TOKEN"))
+    assert "GITHUB_TOKEN" in ag("exec", "--run", "last", *script(agent), status=7).message
