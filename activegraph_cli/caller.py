@@ -32,8 +32,11 @@ class Caller:
         """Whether `read` would return within that time."""
         return True
 
-    def has_own_input(self) -> bool:
-        """Whether standard input was piped or redirected to this very command, and not to a script around it."""
+    def has_own_input(self, is_needed: bool) -> bool:
+        """Whether standard input was piped or redirected to this very command, and not to a script around it.
+
+        If it `is_needed`, a doubt is decided for it.
+        """
         return False
 
     def ask(self, told: str, question: str) -> str | None:

@@ -151,6 +151,7 @@ class Settings:
     step = _setting("AG_STEP", "", str, "Set for a call's command: the same at each try, as an idempotency key.")
     gateway = _setting("AG_GATEWAY", "", str, "Set by exec: the gateway's address. Add /openai/v1 or /anthropic.")
     upstreams = _setting("AG_UPSTREAMS", "", str, "Set with AG_GATEWAY: where the providers' variables pointed before.")
+    dotenv = _setting("AG_DOTENV", "", str, "Set by exec: the script's .env file, whose secrets are redacted too.")
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")
     gate = _setting("AG_GATE", "", str, "Set for a policy's gate: the gates that wait for this process.")
     pack_dir = _setting("AG_PACK_DIR", "", str, "Set for a pack's programs: the folder of its files.")
@@ -200,5 +201,5 @@ class Settings:
     def of_store(self) -> dict[str, object]:
         """The settings that are set, less those that change from call to call and do not affect an open store."""
         passing = ("dir", "run", "firing", "exec", "call", "step", "gate", "pack_dir", "pack_settings")
-        others = ("gateway", "upstreams", "secrets", "listed_secrets")
+        others = ("gateway", "upstreams", "dotenv", "secrets", "listed_secrets")
         return {name: value for name, value in vars(self).items() if name not in (*passing, *others)}

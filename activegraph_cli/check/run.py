@@ -195,7 +195,7 @@ class RunCheck:
                     started,
                     variables,
                     replay.upstreams,
-                    output.descriptor,
+                    output,
                     confinement.listener,
                 )
             return self.findings(status, by_script=True)
@@ -242,7 +242,7 @@ class RunCheck:
         # The status of a child that was left unfinished is for its parent to judge.
         if (
             status
-            and not found
+            and all((divergence.kind, divergence.type) == ("missing", "run.ended") for divergence in found)
             and not (self._name and not self._recorded.ending)
             and not _fails_with(self._recorded, status)
         ):

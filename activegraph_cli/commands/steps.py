@@ -237,8 +237,9 @@ def llm(
     found = session.log.runs.get(run)
     if [messages, tools, schema, "-" if stdin else prompt].count("-") > 1:
         raise InvalidError("only one of the prompt, the messages, the tools and the schema can be standard input")
-    stdin = stdin or ("-" not in (prompt, messages, tools, schema) and session.caller.has_own_input())
-    if prompt is None and not (stdin or messages or messages_json):
+    lacks_prompt = prompt is None and not (messages or messages_json)
+    stdin = stdin or ("-" not in (prompt, messages, tools, schema) and session.caller.has_own_input(lacks_prompt))
+    if lacks_prompt and not stdin:
         raise InvalidError("PROMPT is missing")
     piped = session.read_text("-", "prompt") if stdin or prompt == "-" else ""
     prompt = "\n\n".join(filter(None, [None if prompt == "-" else prompt, piped]))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.confinement.loopback import listening_socket
 from activegraph_cli.gateway.routes import Routes
 from activegraph_cli.gateway.upstreams import pointing_at, upstreams_in, without_gateway
+from activegraph_cli.userfiles import dotenv
 
 if TYPE_CHECKING:
     import socket
@@ -55,7 +56,7 @@ class Gateway:
         """
         environment = without_gateway(variables) | {name: url for name, url in upstreams.items() if url}
         found = upstreams_in(environment, upstreams)
-        self.routes.change(environment, found, records)
+        self.routes.change(dotenv.with_secrets(environment), found, records)
         return environment | pointing_at(self._address, found, environment)
 
     def end_calls(self) -> None:

@@ -90,6 +90,24 @@ def note_upstreams(notes: Notes, wanted: dict[str, str], environment: Mapping[st
     notes.keys = sorted({*notes.keys, *(name for name in keys if environment[name].strip())})
 
 
+def with_addresses_of(
+    file: Mapping[str, str], upstreams: dict[str, str], environment: Mapping[str, str]
+) -> dict[str, str]:
+    """The upstreams, with a URL for each provider whose address only the agent's `.env` file gives.
+
+    Such a file gives way to variables that are set already, as the gateway's are. So without this, the agent's key and
+    prompts would go to the provider's own address.
+    """
+    given, found = {**environment, **{name: url for name, url in upstreams.items() if url}}, {}
+    for provider in _standard().values():
+        variable = first_set(file, *provider.url_variables)
+        if variable and not first_set(given, *provider.url_variables):
+            # Nothing says whether the agent reads the file. So only the file's own key may go to the file's address.
+            key = first_set(given, *provider.key_variables)
+            found[variable] = file[variable] if not key or given[key] == file.get(key) else UNSURE
+    return upstreams | found
+
+
 def placeholder_keys(keys: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that an offline script needs: keys, without which no SDK starts, and no upload of traces."""
     wanted = dict.fromkeys(keys, _PLACEHOLDER_KEY) | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}

@@ -52,6 +52,8 @@ ERRAND = "errand"
 BY_SCRIPT = "by_script"
 # True if the request names all of its surroundings, so that one which it lacks is known not to have been there.
 SURROUNDED = "surrounded"
+# True if a Python script made it while it handled an exception, as in a `finally` block.
+IN_HANDLER = "in_handler"
 # True if it is a tool that may run twice.
 REPEATABLE = "repeatable"
 # On a fork, RUN:SEQ of the same call that an ancestor made after the cut.
@@ -90,7 +92,7 @@ JOBS, MAX_ROUNDS = "jobs", "max_rounds"
 _ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK, TIDYING))
 _ON_REQUESTS = {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS, WORKER, ERRAND, BY_SCRIPT, SURROUNDED}
 _BY_TYPE = {
-    **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS | {REPEATABLE, DONE_BY}),
+    **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS | {IN_HANDLER, REPEATABLE, DONE_BY}),
     "llm.responded": _ON_ANY_EVENT | {SETTLED, REDACTED},
     "tool.responded": _ON_ANY_EVENT | {SETTLED, REDACTED, *OF_DESCRIPTORS},
     **dict.fromkeys(("behavior.started", "behavior.completed"), _ON_ANY_EVENT | {REACT, ROUND, JOBS, MAX_ROUNDS}),

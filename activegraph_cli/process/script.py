@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WATCH_EVERY_S = 0.1
+_MAX_WORDS = 8
 _looks: list[Callable[[], None]] = []
 
 
@@ -86,6 +87,11 @@ class Script:
                 if signal.getsignal(number) != signal.SIG_IGN:
                     handlers.callback(signal.signal, number, signal.signal(number, forward))
             yield
+
+
+def files_named_in(argv: list[str]) -> list[str]:
+    """The files among the first words of a command. Its script is there, after any interpreter."""
+    return [word for word in argv[:_MAX_WORDS] if os.path.isfile(word)]
 
 
 def _is_in_our_group(process: subprocess.Popen[bytes]) -> bool:

@@ -44,13 +44,19 @@ def require_own_script(session: Session, run: Run, argv: list[str], masks: list[
 
 def require_same_command(session: Session, run: Run, key: str, argv: list[str], masks: list[str]) -> None:
     """Refuse to resume a key's run with a command that it has never been given."""
-    if (earlier := _started(session, run)) and not _is_among(session, run, argv, masks, earlier):
-        shown = shortened(shlex.join(earlier[-1]["argv"]), _MAX_SHOWN_CHARS)
+    if shown := other_command(session, run, argv, masks):
         raise InvalidError(
             f"the unfinished run {run.id} of the key {quoted(key)} is for another command, `{shown}`",
             hint=f"if this is the same job, `{command_line(session, 'exec', run, '--', *argv)}` resumes it\n"
             "if not, give it a key of its own",
         )
+
+
+def other_command(session: Session, run: Run, argv: list[str], masks: list[str]) -> str:
+    """The run's last command, for a message, if it has never been given this one."""
+    if (earlier := _started(session, run)) and not _is_among(session, run, argv, masks, earlier):
+        return shortened(shlex.join(earlier[-1]["argv"]), _MAX_SHOWN_CHARS)
+    return ""
 
 
 def require_no_stopped_run(session: Session, argv: list[str], is_new: bool) -> None:

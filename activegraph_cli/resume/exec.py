@@ -99,7 +99,7 @@ def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
             return _attempts(session, run, options, within(session, parent, name), [*inherited, *options.approvals])
     if parent:
         parent.pass_inner_script(name_as_call(name))
-    print_again(session, run)
+    print_again(session, run, options.argv)
     return 0
 
 
@@ -163,6 +163,8 @@ def _is_admitted(session: Session, run: Run, options: ExecOptions, masks: list[s
     if status == "done":
         if not options.key:
             admission.require_own_script(session, run, options.argv, masks)
+        elif other := admission.other_command(session, run, options.argv, masks):
+            session.warn(f"the key {quoted(options.key)} is done, by `{other}`, so this command is not run")
         return False
     if options.key and status != "live":
         raise admission.refusal_of_failed(session, run, options.key, status)

@@ -62,8 +62,9 @@ class Execution:
         self._require_store()
         is_live = session.log.runs.status(self._run) == "live"
         self.stop = next(iter(attempt.refusals()), None)
-        if self.stop and (seqs := self.stop.facts.get("unsettled")):
-            self.stop.facts["unsettled"] = list(dict.fromkeys([*map(int, seqs), *attempt.unsettled_tools()]))
+        if self.stop and "unsettled" in self.stop.facts:
+            met = [int(seq) for refusal in attempt.refusals() for seq in refusal.facts.get("unsettled", ())]
+            self.stop.facts["unsettled"] = list(dict.fromkeys([*met, *attempt.unsettled_tools()]))
         if number := attempt.signal:
             self._script.was_interrupted = True
             if is_live and not (status or self.stop):
@@ -97,10 +98,10 @@ class Execution:
             )
 
     def _run_script(self, variables: dict[str, str], upstreams: dict[str, str]) -> int:
-        script, stdout = self._script, self.output.descriptor if self.output else None
+        script = self._script
         try:
             with self.output or nullcontext(), watching(self._end_if_it_must):
-                return run_script(self._session, self._attempt, script, variables, upstreams, stdout)
+                return run_script(self._session, self._attempt, script, variables, upstreams, self.output)
         except _OutOfTime:
             script.was_interrupted, script.fault = True, f"it was ended after {self._timeout_s:g} s (--timeout)"
             self._session.warn(f"the script timed out: {script.fault}")

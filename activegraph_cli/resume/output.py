@@ -12,6 +12,7 @@ from activegraph_cli.process.output_relay import OutputRelay, write_all
 from activegraph_cli.process.pipes import GRACE_S, STDERR, STDOUT
 from activegraph_cli.redaction import in_stream, names_among
 from activegraph_cli.steps.notes import changing_notes, notes_of
+from activegraph_cli.userfiles import dotenv
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -40,6 +41,7 @@ class ScriptOutput(OutputRelay):
     def __init__(self, session: Session, target: int | None, earlier: ScriptOutput | None = None) -> None:
         super().__init__(target, self._add)
         self.fault: OSError | None = None
+        self.secrets = session.settings.secrets
         self._session = session
         self._size = 0
         self._short = bytearray()
@@ -50,7 +52,7 @@ class ScriptOutput(OutputRelay):
 
     def pieces(self, found: set[str] | None = None) -> Iterator[bytes]:
         """What has been kept, without secrets."""
-        return in_stream(self._kept(), self._session.settings.secrets, found)
+        return in_stream(self._kept(), self.secrets, found)
 
     def note_on(self, run: Run) -> None:
         """Keep it with a run whose script has come to its end."""
@@ -108,13 +110,14 @@ class ScriptOutput(OutputRelay):
             yield piece
 
 
-def print_again(session: Session, run: Run) -> None:
+def print_again(session: Session, run: Run, argv: list[str]) -> None:
     """Print what the script of a run that is done has printed."""
     from activegraph_cli.redaction.markers import Restorer
 
     notes = notes_of(session.log, run)
     pieces, names = recorded_output(session, run, notes), notes.stdout.get("redacted")
-    restorer = Restorer(session.environment, set(map(str, names)) if isinstance(names, list) else ())
+    environment = dotenv.with_secrets(session.environment, dotenv.path_for(argv)) if names else session.environment
+    restorer = Restorer(environment, set(map(str, names)) if isinstance(names, list) else ())
     mode = os.fstat(STDOUT).st_mode
     if pieces is None and (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)) and not os.path.sameopenfile(STDOUT, STDERR):
         session.warn(f"run {run.id} is done, and what its script printed was not kept, as when it goes to a terminal")

@@ -7,8 +7,10 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from activegraph_cli.gateway.upstreams import without_gateway
+from activegraph_cli.gateway.upstreams import with_addresses_of, without_gateway
 from activegraph_cli.process.script import watching
+from activegraph_cli.settings import Settings
+from activegraph_cli.userfiles import dotenv
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.model import Run
     from activegraph_cli.process.script import Script
+    from activegraph_cli.resume.output import ScriptOutput
     from activegraph_cli.session import Session
     from activegraph_cli.steps.attempt import Attempt
     from activegraph_cli.steps.notes import Notes
@@ -45,22 +48,24 @@ def run_script(
     script: Script,
     variables: dict[str, str],
     upstreams: dict[str, str],
-    stdout: int | None,
+    output: ScriptOutput | None,
     listen: Callable[[], socket.socket] | None = None,
 ) -> int:
     """Run an attempt's script, behind a gateway if there are any upstreams. Returns its exit status.
 
     `listen` gives the gateway its socket, for a script that has a network of its own.
     """
+    variables = variables | {"AG_DOTENV": dotenv.path_for(script.argv)}
+    if output:
+        output.secrets = Settings(dotenv.with_secrets(variables)).secrets
     with ExitStack() as gateway:
         if upstreams:
-            from activegraph_cli.gateway.dotenv import with_dotenv
             from activegraph_cli.gateway.server import with_gateway
 
-            upstreams = with_dotenv(upstreams, variables, script.argv)
+            upstreams = with_addresses_of(dotenv.variables_in(variables["AG_DOTENV"]), upstreams, variables)
             variables = gateway.enter_context(with_gateway(variables, upstreams, session.warn, listen and listen()))
         with ending_once_stopped(attempt):
-            return script.run(variables, stdout)
+            return script.run(variables, output.descriptor if output else None)
     return attempt.refusals()[0].status
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import DivergedError, Error, HeldError, quoted
+from activegraph_cli.errors import DivergedError, Error, HeldError, UnauthorizedError, quoted
 from activegraph_cli.log.calls import label_of
 from activegraph_cli.log.model import PROPOSED
 from activegraph_cli.steps.hints import command_line
@@ -21,7 +21,11 @@ def left_undone(session: Session, attempt: Resuming) -> Error | None:
         return error
     if not attempt.is_strict:
         return None
-    return _has_failed_firings(session, attempt) or _has_passed_over(session, attempt)
+    return (
+        _is_over_budget(session, attempt.run)
+        or _has_failed_firings(session, attempt)
+        or _has_passed_over(session, attempt)
+    )
 
 
 def _waits_for_approval(session: Session, run: Run) -> Error | None:
@@ -38,6 +42,22 @@ def _waits_for_approval(session: Session, run: Run) -> Error | None:
         "must still be approved or rejected",
         hint=f"`{command_line(session, 'pending', run)}` shows what waits",
     )
+
+
+def _is_over_budget(session: Session, run: Run) -> Error | None:
+    events = session.log.events
+    if not (set_at := events.last(run, ("budget.set",))):
+        return None
+    from activegraph_cli.write.budget import EXHAUSTED
+
+    if events.last(run, (EXHAUSTED,)) < set_at:
+        return None
+    error = UnauthorizedError(
+        "the script exited 0, but its budget has refused a step",
+        hint=f"`{command_line(session, 'budget', run)}` shows the limits, and with an option raises one",
+    )
+    error.facts = {"left": "budget"}
+    return error
 
 
 def _has_failed_firings(session: Session, attempt: Resuming) -> Error | None:

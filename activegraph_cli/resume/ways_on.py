@@ -7,6 +7,7 @@ import shlex
 from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.log.calls import COMMAND, Request
 from activegraph_cli.resume.settle import settle, settle_like_parent
 from activegraph_cli.steps.ancestors import answer_elsewhere
 from activegraph_cli.steps.notes import changing_notes
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _MAX_ASIDE = 100
 _MAX_UNSETTLED = 16
+_MAX_ASKED = 5
 
 
 class _Answer(NamedTuple):
@@ -48,13 +50,12 @@ class WaysOn:
             self._past_change(facts["masks"], facts["is_by_chance"])
         elif "file" in facts:
             self._past_file(facts["file"])
-        elif facts.get("left") == "firings":
-            self._lines += [f"to run what failed again, `{resuming()}`"]
-            self._lines += [f"to end the run all the same, `{resuming('--no-strict')}`"]
         elif facts.get("left") == "answers":
             self._lenient("end the run all the same")
         else:
-            self._lines += [f"then resume with `{resuming()}`"]
+            start = "to run what failed again," if facts.get("left") == "firings" else "then resume with"
+            self._lines += [f"{start} `{resuming()}`"]
+            self._lines += [f"to end the run all the same, `{resuming('--no-strict')}`"] if "left" in facts else []
         if self._answers:
             self._questions.append((stop.message, self._answers))
 
@@ -65,13 +66,20 @@ class WaysOn:
     def ask(self) -> bool:
         """Ask a person who is at the terminal. Returns whether the script is to be resumed."""
         for told, answers in self._questions:
-            listed = "".join(f"\n  {answer.letter}  {answer.meaning}" for answer in answers)
-            letters = "/".join(answer.letter for answer in answers)
-            reply = self._session.caller.ask(f"{told}.", f"{listed}\n  q  stop here\nWhich? [{letters}/Q] ") or ""
-            chosen = next((answer for answer in answers if answer.letter == reply.strip().lower()), None)
-            if chosen is None or chosen.act() is False:
+            if (chosen := self._chosen(told, answers)) is None or chosen.act() is False:
                 return False
         return bool(self._questions)
+
+    def _chosen(self, told: str, answers: list[_Answer]) -> _Answer | None:
+        by_letter = {answer.letter: answer for answer in answers}
+        listed = "".join(f"\n  {answer.letter}  {answer.meaning}" for answer in answers) + "\n  q  stop here\n"
+        told, question = f"{told}.", f"Which? [{'/'.join(by_letter)}/Q] "
+        for _ in range(_MAX_ASKED):
+            letter = (self._session.caller.ask(told, listed + question) or "q").strip().lower()
+            if letter in by_letter or letter in ("", "q"):
+                return by_letter.get(letter)
+            told = listed = ""
+        return None
 
     def _past_unsettled(self, seqs: list[int], insists: bool) -> None:
         session, run = self._session, self._run
@@ -87,7 +95,8 @@ class WaysOn:
 
         def took_effect() -> bool:
             printed = session.caller.ask("", "What did it print or return? ")
-            return printed is not None and bool(settle(session, run, seq, printed))
+            is_line = printed and Request(session.log.events.at(run, seq).payload).kind is COMMAND
+            return printed is not None and bool(settle(session, run, seq, f"{printed}\n" if is_line else printed))
 
         again = _Answer("r", "run it again", lambda: settle(session, run, seq, None))
         if answer_elsewhere(session.log, run, seq):

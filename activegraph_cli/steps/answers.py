@@ -58,6 +58,7 @@ class Terms:
         self.is_hurried = False
         # A door clears this if it knows that the call is a worker's ordinary work, whatever signal has come.
         self.may_be_tidying = True
+        self.is_in_handler = False
 
     def for_tool(self, once: bool | None, is_repeatable: bool = False) -> Self:
         """Make them a tool's, which runs once unless it `is_repeatable`. `once` is what the call itself was told."""
@@ -159,6 +160,8 @@ class Answers:
             found[marks.ERRAND] = errand
         if self.number and not turn.terms.once and turn.request.kind.family == TOOL:
             found[marks.REPEATABLE] = True
+        if turn.terms.is_in_handler:
+            found[marks.IN_HANDLER] = True
         if turn.is_surrounded:
             found[marks.SURROUNDED] = True
         if turn.terms.is_by_script:

@@ -6,14 +6,17 @@ failure, so it must be told the same in order to come to them again.
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
+from contextlib import suppress
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import dumps, fields_in
 from activegraph_cli.log.calls import MODEL, PROMPT, TOOL, Request
 from activegraph_cli.log.outcome import EMPTY
+from activegraph_cli.process.script import files_named_in
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -26,6 +29,9 @@ if TYPE_CHECKING:
     Placed = tuple[int, RecordedCall | None]
 
 _TELLING_CHARS = 200
+_MAX_CALLS_IN_TRAP = 4
+_TRAP = re.compile(rb"(?:^|[\s;&|({])trap\s")
+_MAX_SCRIPT_BYTES = 1 << 20
 
 
 def gone_on_from(history: History, fire_key: str, others: list[int], starts: list[int], since: int) -> set[int]:
@@ -64,17 +70,34 @@ def _followed_by_a_step(sequence: list[Placed]) -> Iterator[int]:
                 yield call.seq
 
 
-def fallbacks(calls: list[RecordedCall], served: set[int]) -> set[int]:
-    """The seqs of the calls that came after a signal, or just after a try whose outcome will be another this time."""
+def fallbacks(calls: list[RecordedCall], served: set[int], trapped: set[int]) -> set[int]:
+    """The seqs of the calls that the script may have made only because something had gone wrong.
+
+    They came after a signal, in an exception's handler, or just after a try whose outcome will be another this time.
+    Or they are the last of an attempt that is `trapped`, since nothing shows which commands a shell's trap has given.
+    """
     found = set()
+    for attempt in trapped:
+        found.update([call.seq for call in calls if call.attempt == attempt][-_MAX_CALLS_IN_TRAP:])
     # Whether the latest call was such a try, by its attempt and its worker, and by its attempt alone.
     was_open: dict[tuple[int, str | None], bool] = {}
     for call in calls:
         places = (call.attempt, call.worker), (call.attempt, None)
-        if call.is_tidying or any(map(was_open.get, places)):
+        if call.is_tidying or call.is_in_handler or any(map(was_open.get, places)):
             found.add(call.seq)
         was_open |= dict.fromkeys(places, call.is_settled or not (call.ok or call.seq in served))
     return found
+
+
+def trapped_attempts(attempts: list[dict[str, Any]]) -> set[int]:
+    """The numbers of the attempts that failed, and so may have ended in a trap, if the last one's script sets any."""
+    failed = {int(attempt["number"]) for attempt in attempts if str(attempt.get("exit", 0)) not in ("0", "137")}
+    texts = [word.encode(errors="replace") for word in attempts[-1]["argv"]] if failed else []
+    for path in files_named_in(attempts[-1]["argv"]) if failed else ():
+        with suppress(OSError), open(path, "rb") as file:
+            texts.append(file.read(_MAX_SCRIPT_BYTES))
+    # A shell's own program has the word too.
+    return failed if any(b"\0" not in text and _TRAP.search(text) for text in texts) else set()
 
 
 def shown_to_a_model(session: Session, run: Run, history: History, fire_key: str) -> Iterator[int]:

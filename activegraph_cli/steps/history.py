@@ -67,6 +67,7 @@ class RecordedCall:
     has_surroundings: bool
     is_in_place: bool = True
     is_tidying: bool = False
+    is_in_handler: bool = False
     next_seq: int = 0
     fallback_seq: int = 0
     response_seq: int = 0
@@ -224,7 +225,7 @@ class History:
                 else:
                     call.is_in_place = last.is_in_place and last.attempt == call.attempt
             self._by_step_id[call.step_id] = call
-        call.is_tidying = marks.TIDYING in found
+        call.is_tidying, call.is_in_handler = marks.TIDYING in found, marks.IN_HANDLER in found
         call.is_in_place &= not call.is_tidying
         if call.worker and not (call.is_tidying or call.seq in self.made_by):
             if before := self._by_worker.get((call.attempt, call.worker)):

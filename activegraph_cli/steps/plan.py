@@ -56,6 +56,7 @@ def resumed_script(session: Session, run: Run, name: str, notes: Notes) -> Itera
         new = NewAttempt(path, SCRIPT_TABLES, number, run.id, identity, start=start, pid=os.getpid(), **about)
         with new as database:
             plan = _Plan(session, run, database, identity, "")
+            plan.trapped = failures.trapped_attempts(notes.attempts)
             plan.read_script()
             starts = [int(attempt["number"]) for attempt in notes.attempts]
             new.header |= plan.add_calls(starts, notes.unbroken_since or END, notes.retried_at)
@@ -84,6 +85,8 @@ class _Plan:
     """Fills the database of one attempt: at a firing if there is a `fire_key`, and else at the script."""
 
     def __init__(self, session: Session, run: Run, database: Database, identity: Identity, fire_key: str) -> None:
+        # The attempts that may have ended in a shell's trap.
+        self.trapped: set[int] = set()
         self._session = session
         self._run = run
         self._database = database
@@ -236,7 +239,7 @@ class _Plan:
         by_chance = {seq: cause for steps in side_by_side for seq, cause in steps.by_chance().items()}
         to_serve: list[tuple[object, ...]] = []
         others: list[tuple[object, ...]] = []
-        fallbacks = failures.fallbacks([call for call in calls if call.seq not in made_by], served)
+        fallbacks = failures.fallbacks([call for call in calls if call.seq not in made_by], served, self.trapped)
         for call in calls:
             seq, outer = call.seq, made_by.get(call.seq)
             row: tuple[object, ...] = (seq, call.attempt > 0, seq in self._ahead, self._ahead.get(seq), call.identity)

@@ -76,7 +76,7 @@ TABLES = (
 )
 _UNUSED = f"is_own AND outcome = '{ANSWER}' AND taken IS NULL"
 SCRIPT_TABLES = (*TABLES, *ancestors.TABLES, f"CREATE INDEX unused ON steps (place) WHERE {_UNUSED}")
-_NEXT_UNUSED = f"""SELECT seq, overlapped, is_fallback FROM steps INDEXED BY unused WHERE {_UNUSED} AND place > ?
+_NEXT_UNUSED = f"""SELECT seq, overlapped FROM steps INDEXED BY unused WHERE {_UNUSED} AND place > ?
 ORDER BY place LIMIT 1"""
 _OWN_ANSWERS = f"""SELECT seq, taken, overlapped, is_fallback FROM steps WHERE is_own AND outcome = '{ANSWER}'
 ORDER BY place"""
@@ -211,10 +211,10 @@ class ResumedCalls(Attempt):
         if fallback and self._label_at(fallback) == label:
             return fallback, False
         is_by_chance = is_by_chance and not self._paths.is_surely_new(turn)
-        is_fallback = 0
         if not is_by_chance:
-            seq, overlapped, is_fallback = (not self._call and database.one(_NEXT_UNUSED, served_at)) or (0, 0, 0)
+            seq, overlapped = (not self._call and database.one(_NEXT_UNUSED, served_at)) or (0, 0)
             seq = 0 if overlapped else seq
+        is_fallback = seq and database.value("SELECT is_fallback FROM steps WHERE seq = ?", seq)
         # After a failure or a signal, then or now, a call by another name may be one that the script could not make.
         if seq and (has_retried or is_fallback or self.signal) and self._label_at(seq) != label:
             return 0, False

@@ -7,7 +7,8 @@ ways to go on (resume/ways_on.py).
 
 from __future__ import annotations
 
-from activegraph_cli.errors import DivergedError, HeldError, quoted
+from activegraph_cli.errors import DivergedError, HeldError, quoted, shortened
+from activegraph_cli.jsontext import dumps, fields_in
 from activegraph_cli.log import marks
 from activegraph_cli.log.calls import Request, label_of
 from activegraph_cli.log.outcome import UNKNOWN
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
     from activegraph_cli.steps.answers import Answers, Turn
+
+_MAX_SHOWN = 400
 
 
 def reason_to_stop(session: Session, run: Run, answers: Answers, turn: Turn) -> Error | None:
@@ -83,7 +86,15 @@ def why_unsettled(session: Session, run: Run, seq: int) -> str:
         return f"{call} was not started, since run {found[0].id} has made that very call after this fork"
     if other := _done_by(session, run, seq).partition(":")[0]:
         return f"{call} was not started, since run {other} has started that very call, and its outcome is unknown"
-    return f"{call} was started and its outcome is unknown, so it is not started again"
+    return f"{call} was started and its outcome is unknown, so it is not started again: {_asked(session, run, seq)}"
+
+
+def _asked(session: Session, run: Run, seq: int) -> str:
+    """What tells a call from others of its name, for the person who is to look it up."""
+    from activegraph_cli.steps.try_input import with_known_input
+
+    fields = fields_in(with_known_input(session, run, session.log.events.at(run, seq)).whole)
+    return shortened(dumps({name: value for name, value in fields.items() if name not in ("name", "api")}), _MAX_SHOWN)
 
 
 def ways_to_settle(session: Session, run: Run, seq: int) -> list[str]:

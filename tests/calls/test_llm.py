@@ -103,6 +103,12 @@ LLM = "active-graph llm --model m --via cat"
         f"{LLM} Review < <(sleep 0.3; echo the diff); true",
         f"echo the diff | timeout 30 {LLM} Review",
         f"echo the diff | active-graph exec -- {LLM} Review",
+        f"echo the diff >f; dash -c '{LLM} Review <f; true'",
+        f"echo the diff >f; echo '{LLM} Review <f; true' >s; seq 3 | dash s",
+        f"echo the diff >f; ask() {{ {LLM} $1; true; }}; ask Review <f",
+        f"ask() {{ {LLM} $1; true; }}; (sleep 0.3; echo the diff) | ask Review",
+        'eval "$(active-graph shell)"; echo the diff | ag_llm --model m --via cat Review',
+        f"dash -c '{LLM} <<E\nReview\n\nthe diff\nE\ntrue'",
         f"printf 'Review\\n\\nthe diff' | {LLM}",
     ],
 )
@@ -119,11 +125,21 @@ def test_text_that_is_piped_to_llm_alone_reaches_the_model(ag, run, line):
         f"seq 3 | while read n; do timeout 30 {LLM} $n | cat; done",
         f"seq 3 | active-graph exec -- sh -c 'while read n; do {LLM} $n; done'",
         f"seq 3 | xargs -n1 {LLM}",
+        f"seq 3 >f; dash -c 'while read n; do {LLM} $n; done <f'",
+        f"seq 3 | dash -c 'while read n; do {LLM} $n; done'",
+        f"seq 2 3 >f; echo '{LLM} 1; while read n; do {LLM} $n; done' >s; dash s <f",
+        f"seq 2 3 >f; echo '{LLM} 1; while read n; do {LLM} $n; done' >s; bash s <f",
+        f"seq 3 | while read n; do ( {LLM} $n; true ); done",
     ],
 )
 def test_a_loop_round_llm_keeps_its_input(ag, run, line):
     done = ag.shell(line)
     assert (done.out, done.err) == ("1\n2\n3\n", "")
+
+
+def test_llm_says_so_where_a_here_document_may_be_a_loops(ag, run):
+    done = ag.shell(f"dash -c 'while read n; do {LLM} $n; done <<E\n1\n2\nE'")
+    assert (done.out, "--stdin" in done.warnings[0]) == ("1\n2\n", True)
 
 
 def test_llm_does_not_wait_for_a_pipe_that_its_parent_never_closes(ag, run):

@@ -2,7 +2,8 @@
 
 import pytest
 from support.models import ModelServer
-from support.recorded import script
+from support.recorded import exported, script
+from support.stores import holding
 
 AGENT = """
     import json, os, urllib.request
@@ -45,3 +46,14 @@ def test_another_key_is_sent_nowhere_until_the_address_is_given(ag, server):
     assert "--upstream OPENAI_BASE_URL=URL" in ag("exec", "--key", "k", "--", *agent, status=1).err
     assert not server.requests
     assert ag("exec", "--key", "k", "--upstream", f"OPENAI_BASE_URL={server.url}/v1", "--", *agent).out == "echo: hi\n"
+
+
+def test_the_files_secrets_are_not_stored_and_a_check_passes_with_others(ag, server):
+    with (ag.cwd / "app" / ".env").open("a") as file:
+        file.write("DB_PASSWORD=horse9battery7\n")
+    text = AGENT.replace(""""hi"}]}',""", """"%s"}]}' % os.environb[b"DB_PASSWORD"],""")
+    command = ["--", *script(ag, text, "app/agent.py")]
+    assert [ag("exec", "--key", "k", *command).out for _ in range(2)] == ["echo: horse9battery7\n"] * 2
+    assert not holding(ag.store, "horse9battery7")
+    (ag.cwd / "app" / ".env").write_text("OPENAI_API_KEY=none\nDB_PASSWORD=another9password\n")
+    ag("check", exported(ag), *command)

@@ -11,6 +11,8 @@ import pytest
 from support.agents import behavior, ran, script
 from support.cli import TIMEOUT_S, until
 from support.models import Reply
+from support.python_steps import agent_of
+from support.recorded import effects
 
 PAY = (
     "echo before; active-graph call --name pay {} -- sh -c 'echo pay >>ran; [ -e go ] || sleep 60; echo {}'; echo after"
@@ -67,15 +69,15 @@ def answering(ag, agent, *answers):
 
 
 @pytest.mark.parametrize(
-    ("words", "effects", "out"), [("--answer", 1, "before\nTEXTafter\n"), ("--retry", 2, "before\npaid\nafter\n")]
+    ("words", "count", "out"), [("--answer", 1, "before\nTEXTafter\n"), ("--retry", 2, "before\npaid\nafter\n")]
 )
-def test_a_killed_tool_stops_the_resume_and_each_printed_way_works(ag, words, effects, out):
+def test_a_killed_tool_stops_the_resume_and_each_printed_way_works(ag, words, count, out):
     agent = killed(ag, PAY.format("", "paid"))
     stopped = attempt(ag, agent, status=8)
     assert stopped.err.count(words) == 1
     assert ag("runs").json["state"] == "held"
     ag.shell(re.search(rf"`(active-graph settle [^`]*{words}[^`]*)`", stopped.error["hint"])[1])
-    assert (attempt(ag, agent).out, len(ran(ag))) == (out, effects)
+    assert (attempt(ag, agent).out, len(ran(ag))) == (out, count)
 
 
 @pytest.mark.parametrize(
@@ -116,25 +118,25 @@ def test_a_lone_call_that_timed_out_is_not_repeated(ag, run):
 
 
 @pytest.mark.parametrize(
-    ("answers", "status", "out", "effects"),
+    ("answers", "status", "out", "count"),
     [
         (["r\n"], 0, "before\npaid\nafter\n", 2),
-        (["t\n", "receipt \n"], 0, "before\nreceipt after\n", 1),
+        (["x\n", "t\n", "receipt\n"], 0, "before\nreceipt\nafter\n", 1),
         (["\n"], 8, "before\n", 1),
         (["\x04"], 8, "before\n", 1),
     ],
 )
-def test_in_a_terminal_it_asks_and_prints_nothing_twice(ag, answers, status, out, effects):
+def test_in_a_terminal_it_asks_and_prints_nothing_twice(ag, answers, status, out, count):
     assert answering(ag, killed(ag, PAY.format("", "paid")), *answers) == (status, out)
-    assert len(ran(ag)) == effects
+    assert len(ran(ag)) == count
 
 
-@pytest.mark.parametrize(("answer", "effects"), [("m\n", 1), ("g\n", 2)])
-def test_in_a_terminal_a_changed_call_is_masked_or_made(ag, answer, effects):
+@pytest.mark.parametrize(("answer", "count"), [("m\n", 1), ("g\n", 2)])
+def test_in_a_terminal_a_changed_call_is_masked_or_made(ag, answer, count):
     agent = 'ask send "$(cat /proc/sys/kernel/random/uuid 2>/dev/null || uuidgen)"; test -e go'
     attempt(ag, agent, status=1)
     go(ag)
-    assert (answering(ag, agent, answer)[0], len(ran(ag))) == (0, effects)
+    assert (answering(ag, agent, answer)[0], len(ran(ag))) == (0, count)
 
 
 def test_a_call_under_another_name_stops_too(ag):
@@ -352,3 +354,50 @@ def test_a_check_is_green_beside_an_edited_file_and_with_write_does_not_replace_
     ag("check", "run.jsonl", *agent)
     assert "has not recorded" in ag("check", "run.jsonl", "--write", *agent, status=7).err
     assert (ag.cwd / "notes").read_text() == "mine\n"
+
+
+def test_a_script_that_its_budget_has_stopped_is_not_done(ag):
+    agent = "active-graph budget --calls 1; for n in 1 2; do ask mail $n || true; done"
+    for _ in range(2):
+        assert "budget" in attempt(ag, agent, status=6).message
+    ag("budget", "--run", "key:k", "--calls", 2)
+    attempt(ag, agent)
+    assert ran(ag) == ["mail", "mail"]
+
+
+@pytest.mark.parametrize("when", ["EXIT", "ERR"])
+def test_the_steps_of_a_trap_do_not_stop_an_unchanged_script(ag, when):
+    agent = in_file(ag, f"trap 'ask alert; ask unlock' {when}; ask lock; test -e go; ask pay")
+    ag("exec", "--key", "k", *agent, status=1)
+    go(ag)
+    ag("exec", "--key", "k", *agent)
+    assert ran(ag) == ["lock", "alert", "unlock", "pay"]
+
+
+def test_nor_do_those_of_a_finally_block(ag):
+    text = """
+        @step
+        def do(what: str) -> None: effect(what)
+        @step
+        def unlock() -> None: effect("unlock")
+        try:
+            do("lock")
+            os.path.exists("go") or sys.exit(1)
+            do("pay")
+        finally:
+            unlock()
+    """
+    ag("exec", "--key", "k", "--", *(agent := agent_of(ag, text)), status=1)
+    go(ag)
+    ag("exec", "--key", "k", "--", *agent)
+    assert effects(ag) == ["lock", "unlock", "pay"]
+
+
+def test_each_of_a_loops_cut_off_calls_is_named_by_what_it_was_asked(ag):
+    agent = "seq 3 | xargs -P3 -I{} active-graph call --name pay -- sh -c 'echo $0 >>ran; sleep 60' order-{}"
+    process = ag.spawn("exec", "--key", "k", *script(agent), start_new_session=True)
+    until(lambda: len(ran(ag)) == 3)
+    os.killpg(process.pid, signal.SIGTERM)
+    process.communicate()
+    error = attempt(ag, agent, status=8).error
+    assert sorted(re.findall(r'"order-(\d)"', error["message"] + error["hint"])) == list("123")

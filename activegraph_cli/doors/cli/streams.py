@@ -95,10 +95,12 @@ class Streams(Caller):
     def input_is_waiting(self, within_s: float = 0) -> bool:
         return is_ready(STDIN, False, within_s)
 
-    def has_own_input(self) -> bool:
-        from activegraph_cli.process.own_input import is_own_input
+    def has_own_input(self, is_needed: bool) -> bool:
+        from activegraph_cli.process.own_input import OWN, UNSURE, whose_input
 
-        return is_own_input()
+        if (whose := whose_input()) == UNSURE and not is_needed:
+            self.warn("under this shell, the input may be a loop's, so it is not read; give --stdin, or </dev/null")
+        return whose == OWN or (whose == UNSURE and is_needed)
 
     def ask(self, told: str, question: str) -> str | None:
         import termios

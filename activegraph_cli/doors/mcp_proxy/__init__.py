@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.commands.declare import Exit
 from activegraph_cli.process.capture import start_failure
+from activegraph_cli.userfiles.dotenv import with_secrets
 from activegraph_cli.write.scope import environment_of_script
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ def enter(session: Session, server: list[str]) -> Result:
     if of_script := environment_of_script(session.environment):
         from activegraph_cli.doors.mcp_proxy.proxy import Proxy
 
-        return Exit(Proxy(server, session.variables, of_script, session.warn).run())
+        return Exit(Proxy(server, session.variables, with_secrets(of_script), session.warn).run())
     session.warn(
         "no script under `exec` has started this proxy, so the server's tools are not recorded; "
         "one that runs apart from its script, as under another user, needs the script's AG_EXEC"

@@ -19,5 +19,7 @@ def enter(session: Session) -> Result:
     with open(os.path.join(os.path.dirname(__file__), "library.bash"), encoding="utf-8") as library:
         shared = library.read()
     program = " ".join("'" + word.replace("'", "'\\''") + "'" for word in own_argv())
-    functions = [f'ag_{name.replace("-", "_")}() {{ _ag_call {name} "$@"; }}' for name in MODULES]
+    # `llm` knows that piped text is its own by a shell that has read nothing, not even a ticket.
+    ways = dict.fromkeys(MODULES, "_ag_call") | {"llm": "_ag_direct"}
+    functions = [f'ag_{name.replace("-", "_")}() {{ {way} {name} "$@"; }}' for name, way in ways.items()]
     return Text("\n".join([shared, f"_ag_program=({program})", f"_ag_keys=({' '.join(PROVIDER_KEYS)})", *functions]))

@@ -111,6 +111,7 @@ class _Step:
         is_beside = is_task or self._terms.worker[0] not in ("", MAIN_WORKER)
         is_told = self._earlier_signal or not isinstance(self._being_handled, (Exception, type(None)))
         self._terms.may_be_tidying = bool(is_told) or not is_beside
+        self._terms.is_in_handler = self._being_handled is not None
         orphans.note_request_to_exec()
 
     @property
