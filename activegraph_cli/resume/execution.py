@@ -145,7 +145,9 @@ class Execution:
         # is mistyped, has not failed in that sense.
         has_failed = bool(status) and attempt.has_taken_steps and not (stop or is_held or self._script.was_interrupted)
         has_failed |= bool(stop and stop.facts.get("left") == "firings")
-        said = {"error": stop.message, "hint": stop.hint} if stop else {"error": self._script.fault}
+        said: dict[str, object] = {"error": self._script.fault}
+        if stop:
+            said = {"error": stop.message, "hint": stop.hint, "stopped": stop.facts.get("left") != "firings"}
         if stop and "unsettled" in stop.facts:  # it waits for `settle`, which adds an event
             said["held_at"] = str(session.log.events.head(self._run))
         if session.log.runs.status(self._run) != "purged":

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import DivergedError, Error, HeldError, UnauthorizedError, quoted
+from activegraph_cli.errors import DivergedError, Error, HeldError, UnauthorizedError, quoted, with_status
 from activegraph_cli.log.calls import label_of
 from activegraph_cli.log.model import PROPOSED
 from activegraph_cli.steps.hints import command_line
+from activegraph_cli.steps.notes import children_of, notes_of
 
 if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
@@ -17,12 +18,12 @@ if TYPE_CHECKING:
 
 def left_undone(session: Session, attempt: Resuming) -> Error | None:
     """The reason why the run must stay live, if there is one."""
-    if error := _waits_for_approval(session, attempt.run):
+    run = attempt.run
+    if (error := _waits_for_approval(session, run)) or not attempt.is_strict:
         return error
-    if not attempt.is_strict:
-        return None
     return (
-        _is_over_budget(session, attempt.run)
+        _has_stopped_child(session, run)
+        or _is_over_budget(session, run)
         or _has_failed_firings(session, attempt)
         or _has_passed_over(session, attempt)
     )
@@ -42,6 +43,18 @@ def _waits_for_approval(session: Session, run: Run) -> Error | None:
         "must still be approved or rejected",
         hint=f"`{command_line(session, 'pending', run)}` shows what waits",
     )
+
+
+def _has_stopped_child(session: Session, run: Run) -> Error | None:
+    """A script may go on from a child's failure. But nobody would resume one that only waits for a person."""
+    log = session.log
+    for _, child in children_of(log, notes_of(log, run)):
+        if log.runs.status(child) == "live" and (last := [{}, *notes_of(log, child).attempts][-1]).get("stopped"):
+            message = f"the script exited 0, but its child {child.id} has stopped: {last['error']}"
+            error = with_status(int(last["exit"]))(message)
+            error.facts = {"left": "child"}
+            return error
+    return None
 
 
 def _is_over_budget(session: Session, run: Run) -> Error | None:

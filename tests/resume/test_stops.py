@@ -401,3 +401,11 @@ def test_each_of_a_loops_cut_off_calls_is_named_by_what_it_was_asked(ag):
     process.communicate()
     error = attempt(ag, agent, status=8).error
     assert sorted(re.findall(r'"order-(\d)"', error["message"] + error["hint"])) == list("123")
+
+
+def test_a_script_is_not_done_while_its_child_is_held_but_is_if_that_has_failed(ag):
+    agent = "active-graph exec -- false || true; active-graph exec --key c --approve mail -- bash -c 'ask mail' || true"
+    assert "has stopped" in attempt(ag, agent, status=8).message
+    ag("approve", "--run", "key:c", "p1", "--by", "me")
+    attempt(ag, agent)
+    assert ran(ag) == ["mail"]
