@@ -136,7 +136,7 @@ def test_a_half_done_run_resumes_and_repeats_nothing_that_was_finished(ag, model
     assert_holds_what_was_stored(ag)
 
     ag("export", "--run", "key:specimen", "-o", "resumed.jsonl")
-    assert ag("check", "resumed.jsonl", "--", "bash", "agent.sh").json["ok"]
+    assert ag("check", "--write", "resumed.jsonl", "--", "bash", "agent.sh").json["ok"]
     assert ran(ag) == before + LEFT_TO_DO[name]
 
 
@@ -159,7 +159,9 @@ def test_a_recording_is_imported_and_exported_again_the_same(ag, archive):
 def test_a_recording_passes_its_check(ag, archive):
     extract(ag, archive)
     before = ran(ag)
-    assert ag("check", recording_of(archive), "--stdout", "expected/stdout", "--", "bash", "agent.sh").json["ok"]
+    assert ag("check", "--write", recording_of(archive), "--stdout", "expected/stdout", "--", "bash", "agent.sh").json[
+        "ok"
+    ]
     assert ran(ag) == before
 
 
@@ -191,7 +193,7 @@ def assert_done_and_passes_check(ag, run, behaviors=()):
     assert ag("verify", "--run", run).json["ok"]
     before = ran(ag)
     ag("export", "--run", run, "-o", "run.jsonl")
-    assert ag("check", "run.jsonl", "--", "bash", "agent.sh").json["ok"]
+    assert ag("check", "run.jsonl", "--write", "--", "bash", "agent.sh").json["ok"]
     assert ran(ag) == [*before, *behaviors]
 
 
@@ -264,9 +266,9 @@ def test_a_tool_loop_that_was_cut_short_repeats_no_tool_and_no_turn(ag):
 def test_the_recording_of_a_tool_loop_passes_after_one_update(ag):
     shutil.copy(RELEASE / "recordings" / "loop.jsonl", ag.cwd)
     script = "--", "bash", RELEASE / "scripts" / "loop.sh"
-    assert "changed call (llm.requested)" in ag("check", "loop.jsonl", *script, status=7).message
-    ag("check", "loop.jsonl", "--update", *script)
-    assert ag("check", "loop.jsonl", *script).json["ok"]
+    assert "changed call (llm.requested)" in ag("check", "--write", "loop.jsonl", *script, status=7).message
+    ag("check", "--write", "loop.jsonl", "--update", *script)
+    assert ag("check", "--write", "loop.jsonl", *script).json["ok"]
     assert ran(ag) == []
 
 
@@ -288,7 +290,7 @@ def test_the_recording_of_two_chains_side_by_side_passes_check_in_any_order(ag):
 def test_the_recording_of_a_killed_and_resumed_script_passes_check(ag):
     unpack(ag, "stores/killed")  # for its behaviour
     before = ran(ag)
-    assert ag(*check_arguments("killed")).json["ok"]
+    assert ag("check", "--write", *check_arguments("killed")[1:]).json["ok"]
     assert ran(ag)[len(before) :] == ["noter"]
 
 

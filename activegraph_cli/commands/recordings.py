@@ -161,7 +161,8 @@ def _tool_pattern(text: str) -> str:
     Param("--network", "Let the agent reach any server."),
     Param("--write", "Let the agent change the working folder."),
     Param("-- SCRIPT...", "The agent. Without it, the recorded inputs are fed to the behaviours.", kind="path"),
-    example="export --run $R > run.jsonl && active-graph check run.jsonl --junit results.xml",
+    example="""exec --new -- echo hello && active-graph export --run last > run.jsonl &&
+    active-graph check run.jsonl --junit results.xml -- echo hello""",
 )
 def check(
     session: Session,

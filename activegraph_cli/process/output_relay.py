@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import selectors
+import signal
 import subprocess
 import termios
 import threading
@@ -64,6 +65,8 @@ class OutputRelay:
         os.close(self._is_over)
 
     def _pass_on(self) -> None:
+        # One that came to this thread would not wake the main one, which waits for the program.
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM))
         chunks_left = _MAX_CHUNKS_AFTER_EXIT
         with selectors.DefaultSelector() as selector:
             for descriptor in (self._source, self._is_over):

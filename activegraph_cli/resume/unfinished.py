@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def left_undone(session: Session, attempt: Resuming) -> Error | None:
     """The reason why the run must stay live, if there is one."""
     run = attempt.run
-    if (error := _waits_for_approval(session, run)) or not attempt.is_strict:
+    if (error := _waits_for_approval(session, run, attempt.was_held)) or not attempt.is_strict:
         return error
     return (
         _has_stopped_child(session, run)
@@ -29,13 +29,17 @@ def left_undone(session: Session, attempt: Resuming) -> Error | None:
     )
 
 
-def _waits_for_approval(session: Session, run: Run) -> Error | None:
+def _waits_for_approval(session: Session, run: Run, was_held: bool) -> Error | None:
     if session.log.events.last(run, (PROPOSED,)) <= run.own.after:
         return None
     from activegraph_cli.write.policy.patches import patches_of
 
-    patches = patches_of(session.log.events, run).items()
-    waiting = [name for name, patch in patches if patch.settlement is None and patch.proposal.seq > run.own.after]
+    waiting = []
+    for name, patch in patches_of(session.log.events, run).items():
+        # To approve a call that the script has stopped asking for would do nothing.
+        is_dropped = patch.is_call and not (was_held or patch.proposal.caused_by)
+        if patch.settlement is None and patch.proposal.seq > run.own.after and not is_dropped:
+            waiting.append(name)
     if not waiting:
         return None
     return HeldError(

@@ -50,8 +50,8 @@ def gone_on_from(history: History, fire_key: str, others: list[int], starts: lis
     sequences: dict[tuple[int, int], list[Placed]] = defaultdict(list)
     for seq, call in sorted(steps, key=lambda step: step[0]):
         attempt, outer = call.attempt if call else starts[bisect_right(starts, seq) - 1], history.made_by.get(seq)
-        # A command that failed starts afresh when it is run again.
-        if attempt >= since and not (outer and outer.has_failed):
+        # A command that failed starts afresh when it is run again. One that was cut off and then settled does not.
+        if attempt >= since and not (outer and outer.has_failed and not outer.is_settled):
             sequences[attempt, outer.seq if outer else 0].append((seq, call))
     for sequence in sequences.values():
         served.update(_followed_by_a_step(sequence))

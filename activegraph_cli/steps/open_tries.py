@@ -56,6 +56,7 @@ _MAX_PROBES = 8
 # A loop tries its last item again, and a pool one of the last few. Each costs a comparison of inputs.
 _MAX_INPUTS_COMPARED = 64
 _MAX_AT_ONCE = 1000
+_IS_SERVED = "EXISTS (SELECT 1 FROM steps WHERE steps.seq = tries.seq AND response_seq {})"
 _AT_RANK = f"{_COLUMNS} WHERE identity = ? AND has_input IN (0, 1) AND rank = ?"
 
 
@@ -150,8 +151,9 @@ class OpenTries:
         return own or self._database.one(sql.format("AND arguments = ?"), turn.identity, before, arguments)
 
     def all_unknown(self) -> list[int]:
-        """What `unknown` gives, for every name."""
-        return sorted(seq for (seq,) in self._database.rows("SELECT seq FROM tries WHERE unknown_label IS NOT NULL"))
+        """What `unknown` gives for every name, less the tries that are to be served as failures."""
+        sql = f"SELECT seq FROM tries WHERE unknown_label IS NOT NULL AND NOT {_IS_SERVED.format('')}"
+        return sorted(seq for (seq,) in self._database.rows(sql))
 
     def is_any_running(self) -> bool:
         """Whether one of the latest calls of this attempt is being made."""
@@ -159,8 +161,12 @@ class OpenTries:
         return any(is_running(self._log, self._run, seq) for (seq,) in self._database.rows(sql, _MAX_AT_ONCE))
 
     def unknown(self, label: str) -> list[int]:
-        """The seqs of the earlier attempts' tries of this name whose outcome was unknown when this one began."""
-        return [seq for (seq,) in self._database.rows("SELECT seq FROM tries WHERE unknown_label = ?", label)]
+        """The seqs of the earlier attempts' tries of this name whose outcome was unknown when this one began.
+
+        One that has been served as a failure is left out, since the script has come to it and gone on.
+        """
+        sql = f"SELECT seq FROM tries WHERE unknown_label = ? AND NOT {_IS_SERVED.format('AND taken IS NOT NULL')}"
+        return [seq for (seq,) in self._database.rows(sql, label)]
 
 
 def _asker(turn: Turn) -> tuple[str, str] | tuple[None, None]:

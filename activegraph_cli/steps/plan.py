@@ -252,7 +252,9 @@ class _Plan:
                     call_name(outer.identity) if outer else "",
                 )
                 chance = by_chance.get(seq) if call.ok else None
-                to_serve.append((*row, call.place in overlapped, chance, seq in fallbacks))
+                # What a worker did on its way out has no place among the steps of the others.
+                is_beside = call.place in overlapped or bool(call.is_tidying and call.errand)
+                to_serve.append((*row, is_beside, chance, seq in fallbacks))
             elif call.attempt:
                 others.append(row)
         insert = "INSERT INTO steps (seq, is_step, is_ahead, reacts, identity"

@@ -100,10 +100,12 @@ def test_a_large_answer_is_served_checked_and_updated(ag, request, source, on_po
     ag("export", "--run", ag("runs").json["run"], "-o", "run.jsonl")
     before = (ag.cwd / "run.jsonl").read_text().splitlines()
     assert json.loads(before[0])["version"] == 2
-    assert "no code ran" in ag("check", "run.jsonl", status=2).message  # which is told only if nothing differs
+    assert (
+        "no code ran" in ag("check", "--write", "run.jsonl", status=2).message
+    )  # which is told only if nothing differs
     ag("check", "run.jsonl", "--update", "--only", "*", "--write", *script(f"ask new; {agent}"))
-    ag("check", "run.jsonl", *script(f"ask new; {agent}"))
-    assert len(set(before) - set((ag.cwd / "run.jsonl").read_text().splitlines())) == 1
+    ag("check", "--write", "run.jsonl", *script(f"ask new; {agent}"))
+    assert len(set(before) - set((ag.cwd / "run.jsonl").read_text().splitlines())) == 2  # the header, and the end
     assert (ran(ag), len(set((ag.cwd / "sums").read_text().splitlines()))) == (["big", "new"], 1)
 
 

@@ -56,7 +56,7 @@ def side_by_side(items):
 def test_the_same_script_checks_clean_offline_and_changes_no_store(ag):
     record(ag, AGENT)
     assert ag("check", "run.jsonl", "run.jsonl", "--dir", "none", "--write", *script(AGENT)).json["ok"]
-    assert "no code ran" in ag("check", "run.jsonl", status=2).message
+    assert "no code ran" in ag("check", "--write", "run.jsonl", status=2).message
     assert (ran(ag), len(ag("runs").lines), (ag.cwd / "none").exists()) == ([], 1, False)
 
 
@@ -152,7 +152,7 @@ def reacted(ag, run):
 
 
 def test_without_a_script_todays_behaviours_meet_the_recorded_inputs(ag, reacted):
-    assert ag("check", "run.jsonl").json["ok"]
+    assert ag("check", "--write", "run.jsonl").json["ok"]
     assert divergence(ag, "--dir", "none").items() >= {"seq": 4, "kind": "missing", "behavior": "judge"}.items()
     subscription = ("--on", "object.created", "--match", "(q:question)")
     behavior(ag, "judge", "ask a >&2; " + say('{"answer":"no"}'), *subscription)
@@ -182,11 +182,11 @@ def test_a_firing_that_was_cut_short_or_retried_checks_clean(ag, run):
 def test_update_makes_only_new_calls_and_leaves_the_other_lines(ag):
     path = record(ag, AGENT)
     before = path.read_text()
-    assert "updated" not in ag("check", path, "--update", *script(AGENT)).json["files"][0]
+    assert "updated" not in ag("check", "--write", path, "--update", *script(AGENT)).json["files"][0]
     longer = AGENT.replace("; ", "; ask new; ", 1)
-    assert "not updated" in ag("check", path, *UPDATE, *script(longer + "; false"), status=1).message
+    assert "not updated" in ag("check", "--write", path, *UPDATE, *script(longer + "; false"), status=1).message
     assert path.read_text() == before
-    assert ag("check", path, *UPDATE, *script(longer)).json["files"][0]["updated"]
+    assert ag("check", "--write", path, *UPDATE, *script(longer)).json["files"][0]["updated"]
     assert ran(ag) == ["new", "new"]
     header, *_, closing = before.splitlines()  # the header has what the script prints
     assert set(before.splitlines()) - set(path.read_text().splitlines()) == {header, closing}
@@ -251,7 +251,7 @@ def test_steps_after_a_tolerated_failure_still_count(ag):
 def test_the_last_attempt_is_the_one_that_is_checked(ag, agent):
     behavior(ag, "b", say("{}"), "--on", "object.created")
     record(ag, agent, f"touch go; {agent}")
-    assert ag("check", "run.jsonl", *script(agent)).json["ok"]
+    assert ag("check", "--write", "run.jsonl", *script(agent)).json["ok"]
     assert feeds_clean(ag)
     assert ran(ag) == []
     longer = f"note new; {agent}"
@@ -277,11 +277,11 @@ def test_what_a_calls_command_wrote_is_served_with_it(ag, attempts):
     agent = """within 'note one; ask a; within "note deep"; ask flaky' > /dev/null
     ask a $(note one | cut -d, -f2,5) $(active-graph graph | wc -l)"""
     record(ag, *[f"touch broken.flaky; {agent}", f"rm -f broken.flaky; {agent}"][-attempts:])
-    assert ag("check", "run.jsonl", *script(agent)).json["ok"]
+    assert ag("check", "--write", "run.jsonl", *script(agent)).json["ok"]
     assert feeds_clean(ag)
     assert divergence(ag, *script("true"))["type"] == "tool.requested"
     longer = f"ask new; {agent}"
-    ag("check", "run.jsonl", *UPDATE, *script(longer))
+    ag("check", "--write", "run.jsonl", *UPDATE, *script(longer))
     assert ran(ag) == ["new", "a"]
     (ag.cwd / "ran").unlink()
     assert is_clean(ag, longer)

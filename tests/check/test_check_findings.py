@@ -254,9 +254,9 @@ def test_nor_does_it_stand_for_a_behaviours_other_request(ag, run):
     ag("approve", "p1", "--by", "reviewer")
     ag("react", "--strict")
     ag("export", "-o", "run.jsonl")
-    ag("check", "run.jsonl")
+    ag("check", "--write", "run.jsonl")
     behavior(ag, "b", "ask publish unseen >&2")
-    ag("check", "run.jsonl", "--update")
+    ag("check", "--write", "run.jsonl", "--update")
     assert ran(ag) == ["publish"]
     assert "patch.applied" not in [json.loads(line).get("type") for line in lines(ag)]
 

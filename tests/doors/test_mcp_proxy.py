@@ -50,11 +50,11 @@ def test_tools_are_served_on_a_resume_and_in_a_check_without_the_server(ag):
     assert ag("exec", "--key", "k", "--", *agent).out == first.out
     assert SECRET["PIN"] not in (ag.cwd / exported(ag)).read_text()
     (ag.cwd / "printed").write_text(first.out)
-    assert ag("check", "run.jsonl", "--stdout", "printed", "--", *agent).json["ok"]
+    assert ag("check", "--write", "run.jsonl", "--stdout", "printed", "--", *agent).json["ok"]
     (ag.cwd / "server.py").unlink()
-    assert ag("check", "run.jsonl", "--stdout", "printed", "--", *agent).json["ok"]
+    assert ag("check", "--write", "run.jsonl", "--stdout", "printed", "--", *agent).json["ok"]
     edit(ag, '"last"', '"final"')
-    assert "$.args.order" in ag("check", "run.jsonl", "--", *agent, status=7).message
+    assert "$.args.order" in ag("check", "--write", "run.jsonl", "--", *agent, status=7).message
     assert len(effects(ag)) == 4
 
 

@@ -314,7 +314,7 @@ def test_policies_on_call_apply_and_see_the_whole_request(ag):
     assert "dear " * 500 in ag("pending", "--run", run).out
     ag("approve", "--run", run, "p1", "--by", "me")
     ag("exec", "--run", run, "--", *agent)
-    assert ag("check", exported(ag), "--", *agent).json["ok"]
+    assert ag("check", "--write", exported(ag), "--", *agent).json["ok"]
     assert effects(ag) == ["send"]
 
 

@@ -39,8 +39,8 @@ def test_an_agent_is_killed_resumed_and_checked(ag, model, sdk, mode):
     recording = exported(ag)
     assert KEY not in (ag.cwd / recording).read_text()
     ag.env = {name: value for name, value in ag.env.items() if not name.endswith(("_API_KEY", "_BASE_URL"))}
-    assert ag("check", recording, "--", *agent).json["ok"]
+    assert ag("check", "--write", recording, "--", *agent).json["ok"]
     edit(ag, "thirty days", "sixty-one days", "tools.py")
-    changed = ag("check", recording, "--", *agent, status=7)
+    changed = ag("check", "--write", recording, "--", *agent, status=7)
     assert "within [-thirty-]{+sixty-one+} days" in changed.message
     assert (len(model.requests), len(effects(ag))) == (4, 3)

@@ -128,7 +128,7 @@ def test_approve_holds_a_call_without_a_pack_until_it_is_approved(ag):
     ag.shell(ag("show", "key:nightly").json["pending"][0]["approve"], env={"USER": "ann"})
     assert ag("show", "key:nightly").json["state"] == "stopped"
     assert job(ag, text).out == "after\n"
-    ag("check", exported(ag), "--", "sh", "-ec", text)
+    ag("check", "--write", exported(ag), "--", "sh", "-ec", text)
     assert effects(ag) == ["paid"]
     assert "held nothing" in warnings_in(job(ag, PAY, "--approve", "pya", key="typo"))[0]
 

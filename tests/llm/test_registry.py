@@ -6,7 +6,7 @@ from activegraph_cli.gateway.upstreams import upstreams_in
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.llm import REGISTRY
 from activegraph_cli.llm.api import UNKNOWN, AskableApi, api_at, apis, providers, tokens_in, usage_in
-from activegraph_cli.settings import PROVIDER_KEYS
+from activegraph_cli.redaction.variables import PROVIDER_KEYS
 
 
 def test_the_registry_names_the_providers_that_llm_can_ask():

@@ -15,7 +15,7 @@ from support.packs import policy, write_pack
 from activegraph_cli import Error, Store
 from activegraph_cli.caller import Caller
 from activegraph_cli.db.layout import OUTBOX_PREFIX
-from activegraph_cli.redaction import passwords_in
+from activegraph_cli.redaction.variables import passwords_in
 from activegraph_cli.session import Session
 
 
@@ -268,7 +268,7 @@ def test_a_url_in_the_wrong_place_does_not_show_its_password(ag, on):
         ("events", "--run", url.replace("hunter2", "hunter2" * 20)),
     ):
         assert "hunter2" not in on("a", *words, status=2, **local).err
-    assert passwords_in(url.replace("2", "?", 1)) == {"hunter?hunter"}
+    assert passwords_in(url.replace("2", "?", 1)) == ["hunter?hunter"]
 
 
 def test_a_reader_can_read_and_is_told_why_it_cannot_write(on, postgres, url):

@@ -66,7 +66,8 @@ def test_the_servers_time_limits_cut_neither_a_call_nor_a_wait_for_a_lock(ag, po
     ag.env["AG_RUN"] = ag("run-start").json["run"]
     first = ag.spawn("exec", "--", "active-graph", "call", "--name", "slow", "--", "sh", "-c", "touch started; sleep 4")
     until((ag.cwd / "started").exists)
-    ag("exec", "--", "false", env={"AG_BUSY_TIMEOUT_S": "60", "AG_DIR": "other"})  # it waits, and finds the run done
+    waited = ag("exec", "--", "false", env={"AG_BUSY_TIMEOUT_S": "60", "AG_DIR": "other"}, status=2)
+    assert "is done" in waited.message
     assert (first.wait(), ag("calls").json["outcome"]) == (0, "ok")
 
 

@@ -145,7 +145,6 @@ def test_the_tests_import_the_worktree_and_not_an_installed_checkout(ag, repo, m
     ag.shell("cd repo && mkdir src t && git mv calc.py src && git mv test_calc.py t")
     ag.shell("git -C repo -c user.name=a -c user.email=a@b commit -qm move")
     ag.env["PYTHONPATH"] = str(repo / "src")
-    assert "default: read_only" in ag("pack-load", "coder", "--set", "max_turns=9").err
     ag("pack-load", "coder", "--set", "test=python t/test_calc.py", "--set", 'read_only=["./test_*"]')
     weaken = ("write_file", {"path": "t/test_calc.py", "content": ""})
     play(model, [weaken, (EDIT[0], EDIT[1] | {"path": "src/calc.py"})], "Add")

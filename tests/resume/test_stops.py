@@ -409,3 +409,12 @@ def test_a_script_is_not_done_while_its_child_is_held_but_is_if_that_has_failed(
     ag("approve", "--run", "key:c", "p1", "--by", "me")
     attempt(ag, agent)
     assert ran(ag) == ["mail"]
+
+
+def test_a_timeout_that_the_script_went_on_from_stops_no_later_call_of_its_name(ag):
+    fetch = "active-graph call --name fetch --timeout 0.2 -- sh -c 'echo $0 >>ran; sleep $0' {} || true; "
+    agent = fetch.format(9) + fetch.format(0) + "[ -e go ] || kill -9 $$; " + fetch.format(0.01)
+    attempt(ag, agent, status=137)
+    go(ag)
+    attempt(ag, agent)
+    assert ran(ag) == ["9", "0", "0.01"]

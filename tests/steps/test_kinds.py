@@ -77,8 +77,8 @@ def test_with_a_key_a_tool_is_served_after_its_input_has_changed(ag, shop, kind)
     ag("exec", "--key", "k", "--no-strict", *script, env={"STATUS": "0", "NOTE": "third", "KEY": "order-8"})
     assert notes(ag) == ["first", "third"]
     recording = exported(ag)
-    ag("check", recording, *script, env={"STATUS": "0", "NOTE": "fourth", "KEY": "order-8"})
-    ag("check", recording, *script, env={"STATUS": "0", "NOTE": "third", "KEY": "order-9"}, status=7)
+    ag("check", "--write", recording, *script, env={"STATUS": "0", "NOTE": "fourth", "KEY": "order-8"})
+    ag("check", "--write", recording, *script, env={"STATUS": "0", "NOTE": "third", "KEY": "order-9"}, status=7)
     assert notes(ag) == ["first", "third"]
 
 

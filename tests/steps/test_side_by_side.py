@@ -150,7 +150,7 @@ def test_the_items_of_xargs_keep_their_own_answers(ag):
     ag("exec", "--key", "k", *agent, env={"WAY": "1"}, status=1)
     (ag.cwd / "go").touch()
     ag("exec", "--key", "k", *agent, env={"WAY": "-1"})
-    assert ag("check", exported(ag), *agent, env={"WAY": "-1"}).json["ok"]
+    assert ag("check", "--write", exported(ag), *agent, env={"WAY": "-1"}).json["ok"]
     assert len(ran(ag)) == 3
 
 

@@ -116,4 +116,4 @@ class Agent:
     def check(self, *options, status=0):
         if not (self.ag.cwd / "run.jsonl").exists():
             self.ag("export", "--run", self.run, "-o", "run.jsonl")
-        return self.ag("check", "run.jsonl", *options, "--", "bash", "agent.sh", status=status)
+        return self.ag("check", "run.jsonl", "--write", *options, "--", "bash", "agent.sh", status=status)

@@ -86,17 +86,17 @@ def on_signals(handler):
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, handler)
 
-@step
+@step(once=False)
 def look_up(who: str) -> str:
     note("made", who); point(); time.sleep(DELAYS.get(who[0], 0))
     return who
 
-@step
+@step(once=False)
 def new_code() -> str:
     point()
     return os.urandom(4).hex()
 
-@step(once=True)
+@step
 def send(who: str, code: str) -> str:
     here.is_sending = True
     try:
@@ -105,46 +105,46 @@ def send(who: str, code: str) -> str:
         here.is_sending = False
     return "receipt"
 
-@step
+@step(once=False)
 def decline(who: str) -> None:
     point()
     raise ValueError(who)
 
-@step
+@step(once=False)
 def quote(race: str, shop: str) -> str:
     point()
     for seconds in losing(race) if shop == "dear" else [0.05]:
         time.sleep(seconds)
     return shop
 
-@step
+@step(once=False)
 async def alook_up(who: str) -> str:
     note("made", who); await apoint(); await asyncio.sleep(DELAYS.get(who[0], 0))
     return who
 
-@step
+@step(once=False)
 async def anew_code() -> str:
     await apoint()
     return os.urandom(4).hex()
 
-@step(once=True)
+@step
 async def asend(who: str, code: str) -> str:
     await apoint(); note("sent", who, code, step_id()); await apoint()
     return "receipt"
 
-@step
+@step(once=False)
 async def adecline(who: str) -> None:
     await apoint()
     raise ValueError(who)
 
-@step
+@step(once=False)
 async def aquote(race: str, shop: str) -> str:
     await apoint()
     for seconds in losing(race) if shop == "dear" else [0.05]:
         await asyncio.sleep(seconds)
     return shop
 
-@step
+@step(once=False)
 async def never(who: str) -> None:
     await apoint(); await asyncio.sleep(600)
 
@@ -285,14 +285,15 @@ point() {
   sleep 0.2
 }
 look_up() {
-  active-graph call --name look_up -- bash -c 'note made $0; point; case $0 in a*) sleep 0.2; esac; echo $0' $1
+  active-graph call --name look_up --no-once -- \
+    bash -c 'note made $0; point; case $0 in a*) sleep 0.2; esac; echo $0' $1
 }
-new_code() { active-graph call --name new_code -- bash -c 'point; od -An -N4 -tx4 /dev/urandom' "$@"; }
-send() { active-graph call --name send --once -- bash -c 'point; note sent $0 $1 $AG_STEP; point' $1 $2; }
+new_code() { active-graph call --name new_code --no-once -- bash -c 'point; od -An -N4 -tx4 /dev/urandom' "$@"; }
+send() { active-graph call --name send -- bash -c 'point; note sent $0 $1 $AG_STEP; point' $1 $2; }
 at_once() { code=$(new_code $1); note given $1 $code; point; send $1 $code; }
 work() { look_up $1 > /dev/null; note answered $1; at_once $1; }
 alike() { look_up $1 > /dev/null; note answered $1; code=$(new_code); point; send $1 $code; }
-falling_back() { active-graph call --name decline -- bash -c 'point; false' $1 || at_once $1; }
+falling_back() { active-graph call --name decline --no-once -- bash -c 'point; false' $1 || at_once $1; }
 closing() ( trap "send $1-closed -" EXIT; work $1 )
 in_jobs() {
   local job=$1 pids=; shift
@@ -576,6 +577,8 @@ class Operator:
         self.ag("export", "--run", self.run, "-o", "run.jsonl")
         made = self.ledger("made", "sent")
         for n in range(times):
-            checked = self.ag("check", "run.jsonl", "--timeout", TIMEOUT_S - 10, "--", *self._argv, status=None)
+            checked = self.ag(
+                "check", "run.jsonl", "--write", "--timeout", TIMEOUT_S - 10, "--", *self._argv, status=None
+            )
             assert checked.status == 0, f"check {n + 1} is red: {checked.out}{checked.err}"
         assert self.ledger("made", "sent") == made, "a check ran a step"

@@ -30,7 +30,7 @@ def thrice(ag, text, first_line=""):
     made = effects(ag)
     assert ag("exec", "--key", "k", "--", *agent).out == first.out
     (ag.cwd / "printed").write_text(first.out)
-    assert ag("check", exported(ag), "--stdout", "printed", "--", *agent).json["ok"]
+    assert ag("check", "--write", exported(ag), "--stdout", "printed", "--", *agent).json["ok"]
     assert effects(ag) == made
     return first
 

@@ -171,7 +171,7 @@ def test_commits_that_a_damaged_wal_has_dropped_are_missed(ag, name, text):
 
 
 def test_a_killed_attempt_says_nothing_of_a_store_that_was_restored(ag):
-    ag("exec", "--key", "k", "--", "false", status=1)
+    ag("exec", "--key", "k", "--", "./missing", status=127)
     ag("backup", "kept")
     line = killed_after_paying(ag)
     ag("restore", "--force", "kept")
