@@ -240,6 +240,7 @@ class _Plan:
         to_serve: list[tuple[object, ...]] = []
         others: list[tuple[object, ...]] = []
         fallbacks = failures.fallbacks([call for call in calls if call.seq not in made_by], served, self.trapped)
+        leaving = _of_leaving_workers(calls)
         for call in calls:
             seq, outer = call.seq, made_by.get(call.seq)
             row: tuple[object, ...] = (seq, call.attempt > 0, seq in self._ahead, self._ahead.get(seq), call.identity)
@@ -253,7 +254,7 @@ class _Plan:
                 )
                 chance = by_chance.get(seq) if call.ok else None
                 # What a worker did on its way out has no place among the steps of the others.
-                is_beside = call.place in overlapped or bool(call.is_tidying and call.errand)
+                is_beside = call.place in overlapped or seq in leaving
                 to_serve.append((*row, is_beside, chance, seq in fallbacks))
             elif call.attempt:
                 others.append(row)
@@ -274,3 +275,17 @@ class _Plan:
             read = call.has_input, (call.response_seq or call.seq) if call.has_input else None
             rows.append((call.identity, call.seq, call.step_id, call.seq, failure, *known, *read))
         self._database.run_many("INSERT INTO tries VALUES (?, ?, ?, NULL, ?, ?, NULL, NULL, ?, ?, ?, ?, NULL)", rows)
+
+
+def _of_leaving_workers(calls: list[RecordedCall]) -> set[int]:
+    """The seqs of the calls by which workers tidied up after a signal.
+
+    A worker whose parent has died of the signal cannot be named, so it is enough that workers were running then.
+    """
+    found, had_workers = set(), {}
+    for call in calls:
+        if not call.is_tidying:
+            had_workers[call.attempt] = bool(call.errand)
+        elif call.errand or had_workers.get(call.attempt):
+            found.add(call.seq)
+    return found

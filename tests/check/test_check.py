@@ -72,7 +72,7 @@ def test_the_same_script_checks_clean_offline_and_changes_no_store(ag):
         ),
         ("note first; " + AGENT, {"seq": 2, "kind": "extra", "type": "object.created"}),
         ('B=$(ask b x); note "$(ask a)"; note "$B"; note "$(ask a)"', {"seq": 2, "kind": "moved"}),
-        (AGENT + "; exit 3", {"seq": 11, "kind": "missing", "type": "run.ended"}),
+        (AGENT + "; exit 3", {"kind": "failed", "path": "exit", "expected": 0, "actual": 3}),
     ],
 )
 def test_a_change_is_named(ag, agent, expected):

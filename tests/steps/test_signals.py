@@ -246,6 +246,29 @@ def test_a_step_that_tidied_up_is_no_sign_that_workers_swapped_answers(ag, targe
     assert [line.split()[0] for line in effects(ag)[3:]] == ["pay", "tidy", "pay", "d"]
 
 
+CLOSING_WORKERS = """
+step() { active-graph call --name $1 -- sh -c 'echo $0 $1 >>effects' $1 $2; }
+close() {
+  # Only a's trap gets its step in before the end, and by then its parent is gone.
+  if [ -e go ]; then [ $1 = b ] || sleep 1; step send $1-closed
+  elif [ $1 = a ]; then sleep 0.2; step send $1-closed; fi
+}
+closing() ( trap "close $1" EXIT; step open $1; touch $1.opened; [ -e go ] || sleep 30 )
+export -f step close closing
+trap 'sleep 2; exit 143' TERM
+(until [ -e a.opened -a -e b.opened ]; do sleep 0.05; done; echo $$ >pid) &
+printf '%s\\n' a b | xargs -P2 -n1 bash -ec 'closing $0; true'
+"""
+
+
+def test_the_trap_of_a_worker_whose_parent_has_died_stops_no_other_worker(ag):
+    agent = ["bash", "-c", CLOSING_WORKERS]
+    interrupted(ag, agent, signal.SIGTERM, "group")
+    assert sorted(effects(ag)) == ["open a", "open b", "send a-closed"]
+    ag("exec", "--key", "k", "--", *agent)
+    assert effects(ag)[3:] == ["send b-closed"]
+
+
 def test_a_task_that_is_left_pending_ends_quietly(ag):
     left = """
 loop = asyncio.new_event_loop()
