@@ -53,7 +53,7 @@ def with_state(log: Log, summary: dict[str, Any]) -> dict[str, Any]:
     if state == "live":
         try:
             run = log.runs.get(summary["run"], alone=True)
-            attempt = [{}, *notes_of(log, run).attempts][-1]
+            attempt = notes_of(log, run).last_attempt
             active_ms = max(active_ms, whole_in(attempt, "started_ms"), whole_in(attempt, "ended_ms"))
             state = _state_of(log, run, summary, attempt)
         except (StorageError, PurgedError):  # one lost segment must not hide the other runs

@@ -77,7 +77,7 @@ def _stopped_runs_of(session: Session, argv: list[str]) -> Iterator[Run]:
     log = session.log
     wanted = {"argv": _as_noted(session, argv), "folder": _as_noted(session, session.caller.absolute("."))}
     for run in map(log.runs.get, log.runs.live_with_note(dumps(wanted)[1:-1])):
-        last = [{}, *notes_of(log, run).attempts][-1]
+        last = notes_of(log, run).last_attempt
         if all(last.get(name) == value for name, value in wanted.items()) and _has_started(last):
             if log.runs.status(run) == "live" and not (last.get("set_aside") or log.is_leased(run, "exec")):
                 yield run

@@ -53,7 +53,7 @@ def _has_stopped_child(session: Session, run: Run) -> Error | None:
     """A script may go on from a child's failure. But nobody would resume one that only waits for a person."""
     log = session.log
     for _, child in children_of(log, notes_of(log, run)):
-        if log.runs.status(child) == "live" and (last := [{}, *notes_of(log, child).attempts][-1]).get("stopped"):
+        if log.runs.status(child) == "live" and (last := notes_of(log, child).last_attempt).get("stopped"):
             message = f"the script exited 0, but its child {child.id} has stopped: {last['error']}"
             error = with_status(int(last["exit"]))(message)
             error.facts = {"left": "child"}

@@ -69,6 +69,11 @@ class Notes:
     def identity(self) -> Identity:
         return Identity(self.masks, self.folders)
 
+    @property
+    def last_attempt(self) -> dict[str, Any]:
+        """The latest of `attempts`, which is empty if there has been none."""
+        return self.attempts[-1] if self.attempts else {}
+
     def is_on(self, choice: str) -> bool:
         return self.choices.get(choice, True)
 
