@@ -27,6 +27,12 @@ def _mask(text: str) -> str:
     return given(text)
 
 
+def _host(text: str) -> str:
+    from activegraph_cli.gateway.hosts import checked_pattern
+
+    return checked_pattern(text)
+
+
 MASK = Param(
     "--mask REGEX",
     "What it matches does not count when steps are compared. Or one of uuid, time and tmp.",
@@ -54,6 +60,14 @@ def gateway_chosen(gateway: bool, no_gateway: bool, upstream: list[str]) -> bool
     Param("--new", "Start a new run, even if this command has stopped half way in this folder."),
     Param("--goal TEXT", "What a new run is for.", default=""),
     *GATEWAY,
+    Param(
+        "--http HOST", "Record the script's HTTP and HTTPS requests to this host. It may have *.", _host, repeats=True
+    ),
+    Param("--continue", "Skip the finished turns of an agent whose tools are no steps.", name="continues"),
+    Param(
+        "--files PATH", "Keep this folder's files at each turn. In a git work tree that is the default.", kind="path"
+    ),
+    Param("--no-files", "Keep no files."),
     MASK,
     Param("--once", "Exit 8 rather than repeat a tool that may have had its effect. This is the default."),
     Param("--no-once", "Repeat such a tool, unless its own call has --once."),
@@ -74,6 +88,10 @@ def exec_(
     gateway: bool,
     no_gateway: bool,
     upstream: list[str],
+    http: list[str],
+    continues: bool,
+    files: str | None,
+    no_files: bool,
     mask: list[str],
     once: bool,
     no_once: bool,
@@ -98,6 +116,8 @@ def exec_(
     require_program(script, "script")
     if sum(map(bool, (run, key, new))) > 1:
         raise InvalidError("give either --run or --key" if run and key else "--new goes with neither --run nor --key")
+    if no_gateway and (http or continues):
+        raise InvalidError(f"{'--http' if http else '--continue'} needs the gateway, which --no-gateway turns off")
     settings = session.settings
     # In a script or a body, AG_RUN is the outer run.
     if settings.run and not (run or key or new or Scope(session).is_in_script_or_body):
@@ -105,11 +125,13 @@ def exec_(
     choices = {
         "once": chosen("once", once, no_once),
         "strict": chosen("strict", strict, no_strict),
-        "gateway": gateway_chosen(gateway, no_gateway, upstream),
+        "gateway": gateway_chosen(gateway or bool(http), no_gateway, upstream),
+        "continue": continues or None,
+        "files": chosen("files", files is not None, no_files),
     }
     options = ExecOptions(script, key, new, goal, mask, retry_failed, wanted_upstreams(session.environment, upstream))
     options.choices = {name: is_on for name, is_on in choices.items() if is_on is not None}
-    options.timeout_s, options.approvals = timeout, approve
+    options.timeout_s, options.approvals, options.http, options.files = timeout, approve, http, files
     if not run and (parent := Scope(session).innermost_script()) and parent.is_check:
         from activegraph_cli.check.run import check_child
 

@@ -70,6 +70,7 @@ class Relay:
         self._beginnings = beginnings
         self._transport_to = transport_to
         self._settings = routes.settings
+        self._loops = routes.loops
         self._shared = None if HEADER in client.headers else routes.session  # `llm` records its own call
         self._scope = within_call(routes.environment, client.sender.call)
         self._request = HttpRequest(client, rest, upstream.secrets | routes.settings.secrets | routes.own_secrets)
@@ -119,10 +120,20 @@ class Relay:
     def _begin(self, session: Session) -> Waiting[tuple[Call, Recorded | None]]:
         assert self._shared
         request, run = self._request, self._shared.run
-        call = request.call(session, run, self._beginnings)
-        if request.asks_a_model and request.model not in session.settings.prices:
-            call.before_making = lambda: require_price(session, run, request.model)
-        served = yield from call.begin()
+
+        def call_with(body: str | None) -> Call:
+            if body is not None:
+                request.replace_body(body)
+            call = request.call(session, run, self._beginnings)
+            if request.asks_a_model and request.model not in session.settings.prices:
+                call.before_making = lambda: require_price(session, run, request.model)
+            return call
+
+        if request.is_chat:
+            call, served = yield from self._loops.begin(session, run, request.api, request.text(session), call_with)
+        else:
+            call = call_with(None)
+            served = yield from call.begin()
         return call, Recorded(fields_in(served)) if served else None
 
     def _finish(self, session: Session, call: Call) -> None:

@@ -12,7 +12,8 @@ from activegraph_cli.gateway.body import ZLIB_FORMATS, JsonBody, decoded, inflat
 from activegraph_cli.jsontext import Pairs, dumps, parse
 from activegraph_cli.jsontext.access import string_at
 from activegraph_cli.jsontext.binary import as_field
-from activegraph_cli.llm.api import GENERATING, PREPARATION, api_at, makes_something
+from activegraph_cli.llm.api import CHAT, GENERATING, PREPARATION, api_at, makes_something
+from activegraph_cli.llm.essentials import Essentials
 from activegraph_cli.log.calls import HTTP
 from activegraph_cli.redaction import MARKER_WORD, in_bytes
 from activegraph_cli.redaction.markers import lost_in
@@ -29,13 +30,8 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
 
-_MADE_UP = frozenset(("metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key", "cache_control"))
 _MODEL_IN_PATH = re.compile(r"(?:models|deployments)/([^/:]+)[/:]")
 _BOUNDARY = re.compile(r'multipart/.*boundary="?([^";]+)')
-# The types of what calls a tool, and the fields by which a result names its call.
-_CALLS_BY_ID = ("function", "custom", "tool_use")
-_NAMES_A_CALL = ("call_id", "tool_call_id", "tool_use_id")
-_LISTS = ("messages", "input", "system", "tools")
 _MAX_LABEL_CHARS = 256
 
 
@@ -56,19 +52,27 @@ class HttpRequest:
         )
         self.api, self._operation = api_at(self._path)
         self.generates = client.method == "POST" and self._operation in GENERATING
+        self.is_chat = self.generates and self._operation == CHAT
         self.model = ""
         self.asks_a_model = self.generates
         self._encoding = client.headers.get("content-encoding", "").strip().lower()
         self._content = b""
         self._body = JsonBody("", ())
 
+    def text(self, session: Session) -> str:
+        """Its body, or nothing if that is no text. Compressed, it would hide its secrets."""
+        sent = self._client.content
+        self._content = self._content or inflated(sent, self._encoding, session.settings.max_value) or sent
+        return decoded(self._content)
+
+    def replace_body(self, text: str) -> None:
+        """Have this recorded and sent in the place of the script's own body."""
+        self._content = text.encode(errors="backslashreplace")
+        self._client.content = self._compressed(self._content)
+
     def call(self, session: Session, run: Run, beginnings: Beginnings) -> Call:
         """Read its body, and make it a call. Which provider it goes to is no part of that, as with `llm`."""
-        # Compressed, it would hide its secrets.
-        self._content = (
-            inflated(self._client.content, self._encoding, session.settings.max_value) or self._client.content
-        )
-        text, context = decoded(self._content), (self._path, self.secrets)
+        text, context = self.text(session), (self._path, self.secrets)
         has_turns = self.generates or self._operation == PREPARATION
         beginning = beginnings.of(text, context) if has_turns else None
         if beginning and not session.values(run).has(beginning.name):  # its request was refused, or served under a mask
@@ -78,7 +82,7 @@ class HttpRequest:
         model = string_at(body.value, "model") or (in_path and in_path[1])
         self.model = shortened(model or self._path or "/", _MAX_LABEL_CHARS)
         self.asks_a_model |= bool(model) and self._client.method == "POST" and self._operation is None
-        essentials = _Essentials(body)
+        essentials = Essentials(body.field, body.beginning and body.beginning.call_numbers)
         value = essentials.of_body(body.value) if has_turns and isinstance(body.value, Pairs) else body.value
         earlier = (("body", body.field), body.beginning.name) if body.beginning else None
         terms = Terms(worker=self._client.sender.worker, is_by_script=self._client.sender.name == SCRIPT)
@@ -102,9 +106,9 @@ class HttpRequest:
         if not (self.generates and self.api.is_streamed(self._path, self._body.value)):
             return None
         asked = self.api.asking_for_usage(self._path, self._body.whole)
-        if not asked:
-            return None
-        content = dumps(asked).encode(errors="backslashreplace")
+        return self._compressed(dumps(asked).encode(errors="backslashreplace")) if asked else None
+
+    def _compressed(self, content: bytes) -> bytes:
         return zlib.compress(content, wbits=ZLIB_FORMATS[self._encoding]) if self._encoding in ZLIB_FORMATS else content
 
     def _fields(self, body: object) -> dict[str, object]:
@@ -120,45 +124,3 @@ class HttpRequest:
                 content = content.replace(boundary[1].encode("latin-1"), b"boundary")
             fields |= as_field("content", in_bytes(content, self.secrets))
         return fields
-
-
-class _Essentials:
-    """Takes out of one body what its client may have made up, and numbers its tool calls in the place of their ids."""
-
-    def __init__(self, body: JsonBody) -> None:
-        self.numbers_after_turns: dict[str, str] = {}
-        self._turn_field = body.field
-        self._numbers = dict(body.beginning.call_numbers) if body.beginning else {}
-
-    def of_body(self, body: Pairs) -> Pairs:
-        kept = []
-        for key, value in body:
-            if key not in _MADE_UP:
-                kept.append((key, self._each(value, key in ("messages", "input")) if key in _LISTS else value))
-            if key == self._turn_field:
-                self.numbers_after_turns = dict(self._numbers)
-        return Pairs(kept)
-
-    def _each(self, items: object, are_turns: bool = False) -> object:
-        if not isinstance(items, list):
-            return items
-        return [self._of_item(item, are_turns) if isinstance(item, Pairs) else item for item in items]
-
-    def _of_item(self, item: Pairs, is_turn: bool) -> Pairs:
-        """A message, an input item, a block of content, a tool or a tool call. What is deeper is the user's own."""
-        if len(item) == 2 and item[0][0] == "role" and item[1][0] == "content" and type(item[1][1]) is str:
-            return item  # most turns
-        fields = dict(item)
-        kind = fields.get("type")
-        fields.pop("cache_control", None)
-        if is_turn and (kind or "role" in fields) and kind != "item_reference" and len(fields) > 2:
-            fields.pop("id", None)
-        own = "id" if kind in _CALLS_BY_ID else "call_id" if str(kind).endswith("_call") else None
-        if own and type(call_id := fields.get(own)) is str:
-            fields[own] = self._numbers.setdefault(call_id, f"#{len(self._numbers) + 1}")
-        # A call that the server alone remembers keeps its id.
-        for name in _NAMES_A_CALL:
-            if name != own and type(call_id := fields.get(name)) is str:
-                fields[name] = self._numbers.get(call_id, call_id)
-        fields |= {name: self._each(fields[name]) for name in ("content", "tool_calls") if name in fields}
-        return Pairs(fields.items())

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from activegraph_cli.gateway.upstreams import Upstream
+    from activegraph_cli.loops.steering import Loops
     from activegraph_cli.steps.shared_session import SharedSession
 
 
@@ -26,11 +27,22 @@ class Routes:
         self.settings = Settings({})
         self._records = False
         self._session: SharedSession | None = None
+        self._loops: Loops | None = None
 
     def change(self, environment: dict[str, str], upstreams: list[Upstream], records: bool) -> None:
         self.close_session()
+        self._loops = None
         self.environment, self.settings, self._records = environment, Settings(environment), records
         self.upstreams = {upstream.route: upstream for upstream in upstreams}
+
+    @property
+    def loops(self) -> Loops:
+        """The tool loops of the script whose calls are recorded."""
+        if not self._loops:
+            from activegraph_cli.loops.steering import Loops
+
+            self._loops = Loops()
+        return self._loops
 
     @property
     def session(self) -> SharedSession | None:

@@ -65,6 +65,7 @@ class Header:
         self._more: dict[str, object] = {"masks": identity.masks, "folders": [], "child": child, "children": children}
         self._more |= {"upstreams": list(notes.upstreams), "keys": notes.keys, "handshakes": notes.handshakes}
         self._more |= {"no_gateway": not notes.is_on("gateway"), "stdout": notes.stdout}
+        self._more |= {"http": notes.http, "ignored": notes.ignored}
 
     def note(self, events: Iterable[Stored]) -> None:
         stdout = self._more["stdout"]

@@ -193,6 +193,7 @@ class _Recording:
             notes.upstreams, notes.keys = dict.fromkeys(_texts(fields, "upstreams"), ""), _texts(fields, "keys")
             if not (all(map(is_variable, notes.upstreams)) and all(map(is_key_variable, notes.keys))):
                 raise InvalidError("the header's upstreams and keys must be variables of providers")
+        notes.http, notes.ignored = _texts(fields, "http"), _texts(fields, "ignored")
         notes.handshakes = dict(given) if isinstance(given := fields.get("handshakes"), Pairs) else {}
         notes.choices = {"gateway": False} if fields.get("no_gateway") is True else {}
         notes.stdout = _output(fields.get("stdout", Pairs()))

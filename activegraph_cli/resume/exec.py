@@ -53,6 +53,8 @@ class ExecOptions:
     choices: dict[str, bool] = field(default_factory=dict)
     timeout_s: float = 0
     approvals: list[str] = field(default_factory=list)
+    http: list[str] = field(default_factory=list)
+    files: str | None = None
 
 
 def tags_for(session: Session, key: str | None) -> str | None:
@@ -83,7 +85,8 @@ def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
     parent = scope.innermost_script()
     name = run_id or (child_name(session, parent, options) if parent else "")
     if parent:
-        options.choices = notes_of(session.log, parent.run).choices | options.choices
+        outer = notes_of(session.log, parent.run)
+        options.choices, options.http = outer.choices | options.choices, [*outer.http, *options.http]
     if run_id:
         run = session.log.runs.get(run_id)
     else:
@@ -225,6 +228,7 @@ def _note_start(session: Session, run: Run, options: ExecOptions) -> Notes:
         notes.unbroken_since = number if options.retry_failed else notes.unbroken_since or number
         notes.retried_at = number if options.retry_failed else notes.retried_at
         notes.choices |= options.choices
+        notes.http = list(dict.fromkeys([*notes.http, *options.http]))
         if notes.is_on("gateway"):
             note_upstreams(notes, options.upstreams, session.environment)
         noted = {"number": number, "argv": options.argv, "folder": session.caller.absolute("."), "started_ms": now_ms()}

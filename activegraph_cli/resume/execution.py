@@ -148,6 +148,7 @@ class Execution:
         said: dict[str, object] = {"error": self._script.fault}
         if stop:
             said = {"error": stop.message, "hint": stop.hint, "stopped": stop.facts.get("left") != "firings"}
+        said["was_cut_off"] = self._script.was_interrupted and status not in (126, 127)  # those never started
         if stop and "unsettled" in stop.facts:  # it waits for `settle`, which adds an event
             said["held_at"] = str(session.log.events.head(self._run))
         if session.log.runs.status(self._run) != "purged":

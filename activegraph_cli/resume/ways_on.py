@@ -48,6 +48,8 @@ class WaysOn:
             self._past_unsettled(facts["unsettled"], facts["insists"])
         elif "masks" in facts:
             self._past_change(facts["masks"], facts["is_by_chance"])
+        elif "tools" in facts:
+            self._past_tools(facts["may_continue"])
         elif "file" in facts:
             self._past_file(facts["file"])
         elif facts.get("left") == "answers":
@@ -114,6 +116,14 @@ class WaysOn:
             self._answers += [_Answer("m", f"they are one step ({shlex.join(options)})", lambda: self._add(masks))]
         self._lenient("make the call all the same" + (", which may repeat a worker's steps" if is_by_chance else ""))
 
+    def _past_tools(self, may_continue: bool) -> None:
+        if may_continue:
+            meaning = "go on from where the conversation stopped"
+            self._lines += [f"to {meaning}, `{self._resuming('--continue')}`"]
+            self._answers += [_Answer("c", f"{meaning} (--continue)", lambda: self._choose("continue", True))]
+        self._lines += [f"to let the agent run its tools again, `{self._resuming('--no-once')}`"]
+        self._answers += [_Answer("r", "run the tools again (--no-once)", lambda: self._choose("once", False))]
+
     def _past_file(self, path: str) -> None:
         names = (f"{path}.mine{number or ''}" for number in range(_MAX_ASIDE))
         if aside := next((name for name in names if not os.path.lexists(name)), None):
@@ -124,11 +134,11 @@ class WaysOn:
 
     def _lenient(self, meaning: str) -> None:
         self._lines += [f"to {meaning}, `{self._resuming('--no-strict')}`"]
-        self._answers += [_Answer("g", f"{meaning} (--no-strict)", self._turn_off_strict)]
+        self._answers += [_Answer("g", f"{meaning} (--no-strict)", lambda: self._choose("strict", False))]
 
-    def _turn_off_strict(self) -> None:
+    def _choose(self, choice: str, is_on: bool) -> None:
         with changing_notes(self._session, self._run) as notes:
-            notes.choices["strict"] = False
+            notes.choices[choice] = is_on
 
     def _add(self, masks: list[str]) -> None:
         with changing_notes(self._session, self._run) as notes:

@@ -112,6 +112,11 @@ class Call:
         return self._lock is not None
 
     @property
+    def seq(self) -> int:
+        """That of its request, once it is being made."""
+        return self._seq
+
+    @property
     def has_pass(self) -> bool:
         """Whether it is being made within a confinement, and may reach its server from there."""
         return self._pass is not None

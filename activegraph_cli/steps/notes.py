@@ -37,12 +37,14 @@ class Notes:
     failed. All attempts since then were interrupted, and so count as one pass of the script. `retried_at` is that of
     the last attempt with --retry-failed.
 
-    `choices` says, for those of `once`, `strict` and `gateway` that `exec` has been given, whether each is on. `stdout`
-    is what the script printed when it came to its end, as resume/output.py keeps it.
+    `choices` says, for those of `once`, `strict`, `gateway`, `continue` and `files` that `exec` has been given, whether
+    each is on. `files` is the folder that --files named. `stdout` is what the script printed when it came to its end,
+    as resume/output.py keeps it. `ignored` is what a check of the run leaves out without being told.
 
     A run that uses the gateway has `upstreams`: each variable that is pointed at it, with the URL that --upstream gave,
     if that holds no secret. `keys` names the variables that held the providers' keys. `handshakes` has, for each server
-    behind `mcp-proxy`, its results for the requests that are no steps.
+    behind `mcp-proxy`, its results for the requests that are no steps. `http` has the patterns of --http. `unsent` has,
+    by the seq of a model's request, the messages that followed its answer in a request which was refused.
 
     `stderr` has, by the seq of its request, the end of the stderr of each of the latest calls that a signal ended.
     `inputs` has in that way what calls had read while they ran, which counts for those that never got a response.
@@ -61,6 +63,10 @@ class Notes:
         self.stdout: dict[str, Any] = {}
         self.upstreams: dict[str, str] = {}
         self.keys: list[str] = []
+        self.http: list[str] = []
+        self.files = ""
+        self.ignored: list[str] = []
+        self.unsent: dict[str, Any] = {}
         self.handshakes: dict[str, object] = {}
         self.stderr: dict[str, str] = {}
         self.inputs: dict[str, Any] = {}
@@ -75,7 +81,7 @@ class Notes:
         return self.attempts[-1] if self.attempts else {}
 
     def is_on(self, choice: str) -> bool:
-        return self.choices.get(choice, True)
+        return self.choices.get(choice, choice != "continue")
 
 
 def _text_of(log: Log, run: Run, rid: int) -> str | None:
@@ -97,12 +103,14 @@ def notes_of(log: Log, run: Run) -> Notes:
             notes.unbroken_since = whole_in(fields, "unbroken_since")
             notes.retried_at, notes.keys = whole_in(fields, "retried_at"), fields.get("keys", [])
             notes.upstreams, notes.handshakes = (dict(fields.get(name, ())) for name in ("upstreams", "handshakes"))
-            notes.choices = dict(fields.get("choices", ()))
+            notes.choices, notes.files = dict(fields.get("choices", ())), fields.get("files", "")
+            notes.http, notes.ignored = fields.get("http", []), fields.get("ignored", [])
             if part.rid == run.rid:
                 notes.stdout = dict(fields.get("stdout", ()))
                 notes.children, notes.attempts = dict(fields["children"]), list(map(dict, fields["attempts"]))
                 notes.took_key = fields.get("took_key") is True
                 notes.stderr, notes.inputs = (dict(fields.get(name, ())) for name in ("stderr", "inputs"))
+                notes.unsent = dict(fields.get("unsent", ()))
             return notes
     return Notes()
 
