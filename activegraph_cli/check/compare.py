@@ -5,6 +5,7 @@ Events are paired by content, since seqs and new objects' ids depend on timing.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict, deque
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -14,8 +15,10 @@ from typing import TYPE_CHECKING
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.check.order import Order, is_unchanged
 from activegraph_cli.jsontext import Pairs, fields_in, parse
+from activegraph_cli.jsontext.access import items_at
 from activegraph_cli.jsontext.paths import fingerprint
 from activegraph_cli.jsontext.words import common_start
+from activegraph_cli.llm.message import TOOL_RESULT, message_in
 from activegraph_cli.log.calls import Request
 from activegraph_cli.log.model import APPLIED, PROPOSED, REJECTED, REQUESTS, RESPONSES, VALUE
 from activegraph_cli.steps.align import Difference, counterpart, first_difference
@@ -37,6 +40,7 @@ _MAX_CANDIDATES = 50
 # Later differences mostly follow from the first, and wording one takes time.
 _MAX_WORDED = 100
 _MAX_UNPACKED = 10
+_IN_A_TURN = re.compile(r"\$\.body\.(\w+)\[(\d+)\]")
 
 
 class RunComparison:
@@ -240,6 +244,7 @@ class RunComparison:
         change = first_difference(was, now) or Difference("actor", old.event.actor, new.event.actor, [])
         found = Divergence.at(seq, "changed", old)
         found.show(change)
+        found.is_in_tool_result = _is_in_tool_result(was, change.path)
         return found
 
     def _other_causes(self) -> Iterator[Divergence]:
@@ -317,6 +322,13 @@ def _differs_only_in_kind(old: Step, new: Step) -> bool:
         return False
     one, other = ({**fields_in(step.event.payload), "name": 0, "model": 0, "kind": 0, "id": 0} for step in (old, new))
     return one == other
+
+
+def _is_in_tool_result(request: object, path: str) -> bool:
+    """Whether a place in a request through the gateway is within a turn that has results."""
+    place = _IN_A_TURN.match(path)
+    turns = items_at(request, "body", place[1])[int(place[2]) :] if place else []
+    return bool(turns and message_in(turns[0]).of_type(TOOL_RESULT))
 
 
 def _is_response(run: EffectiveRun, step: Step) -> bool:

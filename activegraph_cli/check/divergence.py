@@ -9,6 +9,7 @@ from activegraph_cli.errors import quoted, shortened
 from activegraph_cli.jsontext import Raw, dumps
 from activegraph_cli.jsontext.compare import MISSING
 from activegraph_cli.log.model import REQUESTS
+from activegraph_cli.loops import TOOL_RESULTS
 from activegraph_cli.steps.align import Difference, mask_options
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Divergence:
 
     `kind` is changed, missing, extra, moved or failed. `seq` is the recording's: for an extra event, its place.
     `expected` and `actual` are JSON, or None for nothing. `words` are those that changed, and `masks` would settle it.
+    One that `is_in_tool_result` lies in what an agent's own tool returned.
     `child` is the name of the child run that it is in, if any, and `line` its line in the file.
     """
 
@@ -37,6 +39,7 @@ class Divergence:
     actual: str | None = None
     words: str = ""
     masks: list[str] = field(default_factory=list)
+    is_in_tool_result: bool = False
     error: str | None = None
     child: str = ""
     line: int = 1
@@ -84,6 +87,8 @@ class Divergence:
             told += f"; {'the body failed' if self.behavior else 'it was refused'}: {self.error}"
         if self.masks:
             told += f"; `{mask_options(self.masks)}` would settle it"
+        if self.is_in_tool_result:
+            told += f"; that is a tool's result, and `--ignore {TOOL_RESULTS}` takes those as recorded"
         return told
 
     def _subject(self) -> str:

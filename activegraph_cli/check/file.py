@@ -18,9 +18,9 @@ from activegraph_cli.errors import Error, HeldError, InvalidError, shortened
 from activegraph_cli.gateway.upstreams import without_gateway
 from activegraph_cli.jsontext import Raw
 from activegraph_cli.log.calls import Request, label_of
+from activegraph_cli.loops import TOOL_RESULTS
 from activegraph_cli.process.script import watching
 from activegraph_cli.recording.load import read_runs
-from activegraph_cli.resume.output import NOT_KEPT
 from activegraph_cli.session import Session
 from activegraph_cli.steps.offline import is_named, is_tool, live_only
 from activegraph_cli.userfiles.write import checked_path, write_bytes
@@ -119,7 +119,6 @@ class _FileCheck:
         self._deadline = time.monotonic() + (options.timeout_s or float("inf"))
         self._run_check: RunCheck | None = None
         self._is_outdated = False
-        self._lacks_output = False
         self._hint_on_failure: str | None = None
 
     def make(self, script: list[str]) -> None:
@@ -154,13 +153,13 @@ class _FileCheck:
         recorded, verdict.events = source.store(with_tags=False)
         self._is_outdated = not set(options.masks) <= set(source.notes.masks)
         self._is_outdated |= bool(options.stdout) and expected is None
-        self._lacks_output = source.notes.stdout == NOT_KEPT and not (options.stdout or stdout.NAME in options.ignored)
+        self._is_outdated |= TOOL_RESULTS in options.ignored and TOOL_RESULTS not in source.notes.ignored
         with confinement_for(scratch, options) as confinement:
             if confinement.lacks_passes:
                 self._hint_on_failure = "on this machine, only calls through the gateway get out without --network"
             setup = write_setup(scratch, source, options, confinement.root)
             run_check = RunCheck(scratch, recorded, setup, self._packs, [], options.upstreams, confinement=confinement)
-            self._run_check, run_check.expected_output = run_check, expected
+            self._run_check, run_check.expected.given = run_check, expected
             try:
                 findings = run_check.make(script, {})
             finally:
@@ -210,10 +209,10 @@ class _FileCheck:
     def _warn_if_hollow(self, findings: Findings) -> None:
         assert self._run_check
         has_printed = self._run_check.output and any(self._run_check.output.pieces())
-        if self._lacks_output and has_printed:
+        if self._run_check.expected.is_lacking and has_printed:
             self._session.warn(
                 f"{self._verdict.file}: what the script printed is not compared, since the recording lacks it, "
-                "as when `exec` prints to a terminal; `check --update` adds it"
+                "as when `exec` prints to a terminal or skips turns; `check --update` adds it"
             )
         elif not (findings.compared or has_printed):
             self._session.warn(f"{self._verdict.file}: no step was compared, since neither run has any of its own")

@@ -52,6 +52,8 @@ TABLES = (
     "CREATE TABLE reads (argv, began, PRIMARY KEY (argv, began))",
     # The requests that had no recorded answer, and were not made.
     "CREATE TABLE missed (request)",
+    # The words in which tools' results differed from the recorded ones that took their place (loops/checking.py).
+    "CREATE TABLE varying (word PRIMARY KEY) WITHOUT ROWID",
     # The id that each recorded creation was given.
     "CREATE TABLE ids (seq INTEGER PRIMARY KEY, creation, id)",
     "CREATE INDEX ids_by_creation ON ids (creation)",
@@ -173,6 +175,9 @@ class Replaying(Attempt):
 
     def missed(self) -> list[str]:
         return [request for (request,) in self.database.rows("SELECT request FROM missed ORDER BY rowid")]
+
+    def varying_words(self) -> set[str]:
+        return {word for (word,) in self.database.rows("SELECT word FROM varying")}
 
     def for_firing(self, firing: Attempt, outbox: Outbox) -> Answers:
         return ReplayingFiring(self, firing, outbox.behavior)

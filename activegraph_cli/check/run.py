@@ -15,6 +15,7 @@ from activegraph_cli.check import stdout
 from activegraph_cli.check.compare import RunComparison
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.check.effective_run import EffectiveRun
+from activegraph_cli.check.expected_output import ExpectedOutput
 from activegraph_cli.check.packs import TodaysPacks, changed_packs, tests_a_pack
 from activegraph_cli.check.passed_over import warn_of_passed_over
 from activegraph_cli.check.replay import Replay
@@ -24,11 +25,12 @@ from activegraph_cli.confinement.ladder import Confinement, unconfined
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import fields_in, whole_in
 from activegraph_cli.log.model import REQUESTS, RESPONSES
+from activegraph_cli.loops import TOOL_RESULTS
 from activegraph_cli.process.pipes import STDOUT
 from activegraph_cli.process.script import Script
 from activegraph_cli.recording.export import Header, export, recording_of
 from activegraph_cli.resume.exec import child_name, starting_folders, tags_for, within
-from activegraph_cli.resume.output import IGNORED, NOT_KEPT, ScriptOutput, recorded_output
+from activegraph_cli.resume.output import ScriptOutput
 from activegraph_cli.resume.script import ending_once_stopped, run_script
 from activegraph_cli.session import Session
 from activegraph_cli.steps.identity import Identity
@@ -136,7 +138,7 @@ class RunCheck:
     """The check of one recorded run in the scratch store. `name` is its name as a child, if it is one.
 
     A child that `is_new` has no recording. Only its calls count, since they are what could not be served.
-    `expected_output` may be set to take the place of the recorded one. `output` is that of today's script.
+    `output` is that of today's script, and `expected` what it is compared with.
     A child has no `confinement` of its own, since it runs within its parent's.
     """
 
@@ -153,7 +155,6 @@ class RunCheck:
     ) -> None:
         self.is_new = self.has_run_code = False
         self.changed_packs: list[dict[str, object]] = []
-        self.expected_output: str | None = None
         self.output: ScriptOutput | None = None
         self._session = session
         self._recorded_run = recorded
@@ -169,7 +170,7 @@ class RunCheck:
         self._folder = setup["folder"]
         if root:
             folders += [setup["folder"], root + setup["folder"], session.caller.working_folder().removeprefix(root)]
-        ignored = [path for path in options.ignored if path != stdout.NAME]
+        ignored = [path for path in options.ignored if path not in (stdout.NAME, TOOL_RESULTS)]
         self.identity = Identity(all_masks, folders, ignored, session.settings.secrets)
         if not (notes.is_on("gateway") if options.gateway is None else options.gateway):
             upstreams = {}
@@ -178,6 +179,10 @@ class RunCheck:
         self.replay = Replay(
             session, run, recorded, self._recorded, self.identity, options.is_live, upstreams, confinement
         )
+        self.expected = ExpectedOutput(session, recorded, self._recorded, stdout.NAME in options.ignored)
+        if TOOL_RESULTS in (*options.ignored, *notes.ignored):
+            with changing_notes(session, run) as kept:
+                kept.ignored = [TOOL_RESULTS]
 
     def make(self, script: list[str], variables: dict[str, str]) -> Findings:
         """Run the script, with more `variables`. A child stays in its parent's group, and prints to it."""
@@ -225,11 +230,13 @@ class RunCheck:
         findings.missed, findings.compared = replay.attempt.missed(), comparison.compared
         findings.has_steps = any(step.event is not replayed.ending for step in replayed.steps)
         children = self._children(findings, by_script)
-        changed = self._change_in_output(comparison)
+        # Workers print as they finish, and so may a script's children.
+        in_any_order = self._options.any_order or bool(comparison.order.sections) or len(self._notes.children) > 1
+        changed = self.output and self.expected.change_in(self.output, replay, in_any_order, self.identity)
         if changed and not findings.divergences:  # another difference would explain it
             findings.divergences = self._placed([changed])
         if self._options.is_live:
-            findings.is_outdated |= self._choose_output(has_changed=bool(changed))
+            findings.is_outdated |= self.expected.choose_for_update(self.output, replay.run, has_changed=bool(changed))
             findings.lines_path = os.path.join(session.folder, f"lines-{replay.run.id}")
             update = Update(self._recorded, replayed, comparison, by_script)
             write_bytes(findings.lines_path, self._updated(update, children))
@@ -248,35 +255,6 @@ class RunCheck:
         ):
             return [Divergence.at(max(len(self._recorded.all), 1), "failed", replayed.all[-1], "exit", 0, status)]
         return found
-
-    @property
-    def _ignores_output(self) -> bool:
-        return stdout.NAME in self._options.ignored or self._notes.stdout == IGNORED
-
-    def _change_in_output(self, comparison: RunComparison) -> Divergence | None:
-        expected = self.expected_output
-        if expected is None and not self._ignores_output:
-            recorded = recorded_output(self._session, self._recorded_run, self._notes)
-            expected = stdout.as_text(recorded) if recorded else None
-        if expected is None or not self.output:
-            return None
-        # Workers print as they finish, and so may a script's children.
-        in_any_order = self._options.any_order or bool(comparison.order.sections) or len(self._notes.children) > 1
-        printed = stdout.as_text(self.output.pieces())
-        return stdout.difference(expected, printed, self.identity, in_any_order, max(len(self._recorded.all), 1))
-
-    def _choose_output(self, has_changed: bool) -> bool:
-        """Give the replay the output that an update is to keep. Returns whether it is of a new kind."""
-        recorded = self._notes.stdout
-        with changing_notes(self._session, self.replay.run) as notes:
-            if self._ignores_output:
-                notes.stdout = IGNORED
-                return recorded != IGNORED
-            # A long one is in values, which only today's script has written.
-            is_short = recorded.keys() & ("text", "text_base64")
-            if is_short and not has_changed and self.expected_output is None:
-                notes.stdout = recorded
-        return recorded == NOT_KEPT and bool(self.output and any(self.output.pieces()))
 
     def _placed(self, divergences: list[Divergence]) -> list[Divergence]:
         for divergence in divergences:

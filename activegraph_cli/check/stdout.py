@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 NAME = "stdout"
 _OBJECT = re.compile(r'(?:data: )?(?=\{\s*")')
 _OBJECT_ON_A_LINE = re.compile(f"^{_OBJECT.pattern}", re.MULTILINE)
+_WORD, _VARYING = re.compile(r"\w+"), "<result>"
 _SPACES = re.compile(r"\s+")
 # Each takes time to word.
 _MAX_MISSES = 100
@@ -67,6 +68,16 @@ def difference(expected: str, printed: str, identity: Identity, in_any_order: bo
     found = Divergence(seq, "changed", NAME)
     found.show(Difference(NAME, was, now, masks.that_would_settle(was, now)))
     return found
+
+
+def without_words(text: str, words: set[str]) -> str:
+    """A text in which these words are all alike, less the lines that have no others."""
+    lines = []
+    for line in text.split("\n"):
+        found = _WORD.findall(line)
+        if not (found and words.issuperset(found)):
+            lines.append(_WORD.sub(lambda word: _VARYING if word[0] in words else word[0], line))
+    return "\n".join(lines)
 
 
 def _lines(text: str, identity: Identity) -> list[str]:

@@ -128,7 +128,8 @@ def _tool_pattern(text: str) -> str:
     Param("FILE...", "The recordings.", kind="path", repeats=True),
     Param(
         "--ignore PATH",
-        "A part of payloads that does not count, such as $.data.time. Or stdout, for what the script prints.",
+        "A part of payloads that does not count, such as $.data.time. Or stdout, for what the script prints, "
+        "or tool-results, for what an agent's own tools return.",
         _json_path,
         repeats=True,
     ),

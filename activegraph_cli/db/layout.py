@@ -25,6 +25,8 @@ FETCHED = "ag-fetched"
 ATTEMPT_PREFIX, OUTBOX_PREFIX = "ag-attempt-", "ag-firing-"
 # Beside an attempt's database: the file that says why its script was stopped, and the one that `exec` keeps locked.
 STOP_SUFFIX, LIFELINE_SUFFIX = "-stop", "-exec"
+# And the one that names the functions which its script has made steps.
+DECLARED_SUFFIX = "-steps"
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
 # SQLite's locks and shared memory do not work on the first kind, and may not on the second.
 REFUSED_FILE_SYSTEMS = ("9p", "drvfs")
@@ -61,6 +63,7 @@ def attempt_at(path: str) -> tuple[str, str, str] | None:
 def remove_attempt(path: str) -> None:
     remove_database(path)
     remove(path + STOP_SUFFIX)
+    remove(path + DECLARED_SUFFIX)
     remove(path + LIFELINE_SUFFIX)
 
 

@@ -84,16 +84,20 @@ def _compiled(mask: str) -> re.Pattern[str]:
     return re.compile(_KEPT.get(mask, mask))
 
 
+def folder_pattern(folders: Iterable[str]) -> str:
+    """What matches any of these as a whole path, and not as the start of a longer name or the end of a longer path."""
+    either = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
+    return rf"(?<![\w.])(?:{either})(?![\w-]|\.\w)"
+
+
 class Masks:
     """Some masks, and some folders that all stand for the same one."""
 
     def __init__(self, masks: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
         self._rules = [(_compiled(mask), _MASKED) for mask in masks]
         self._has_patterns = bool(self._rules)
-        if names := sorted(folders, key=len, reverse=True):
-            # A whole path, and not the start of a longer name or the end of a longer path.
-            either = "|".join(map(re.escape, names))
-            self._rules.insert(0, (re.compile(rf"(?<![\w.])(?:{either})(?![\w-]|\.\w)"), _FOLDER))
+        if names := list(folders):
+            self._rules.insert(0, (re.compile(folder_pattern(names)), _FOLDER))
 
     def in_text(self, text: str) -> str:
         if not self._has_patterns and "/" not in text:  # no folder can match

@@ -19,7 +19,7 @@ from activegraph_cli.llm.server_event import CLOSING, LAST, ServerEvent
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
-    from activegraph_cli.llm.message import GivenAnswer, Message
+    from activegraph_cli.llm.message import GivenAnswer, Message, Part
     from activegraph_cli.llm.question import Question
 
 _API_VERSION = "2026-10-21"
@@ -41,6 +41,8 @@ class AnthropicApi(AskableApi):
     paths: ClassVar = {"/messages": CHAT, "/messages/count_tokens": PREPARATION}
     system_fields = ("system",)
     turn_fields = ("messages",)
+    link_path = ("thread", "previous_message_id")
+    is_link_reusable = False
 
     def endpoint_in(self, environment: Mapping[str, str]) -> Endpoint:
         endpoint = Endpoint(environment, self.provider, "/v1/messages")
@@ -104,6 +106,23 @@ class AnthropicApi(AskableApi):
 
     def message_in(self, reply: object) -> Message | None:
         return assistant_message(blocks) if isinstance(blocks := member(reply, "content"), list) else None
+
+    def turns_of(self, reply: object) -> list[object]:
+        # The API refuses an empty text, though it may give one.
+        blocks = [b for b in items_at(reply, "content") if member(b, "type") != "text" or member(b, "text")]
+        return [Pairs([("role", "assistant"), ("content", blocks)])]
+
+    def calls_in(self, turn: object) -> list[Part]:
+        blocks = [block for block in items_at(turn, "content") if member(block, "type") == "tool_use"]
+        return list(assistant_message(blocks).parts)
+
+    def results_for(self, turns: list[object], texts: list[str]) -> list[object]:
+        calls = zip(self.calls_in(turns[0]), texts, strict=True)
+        blocks = [{"type": "tool_result", "tool_use_id": call.id, "content": text} for call, text in calls]
+        return [{"role": "user", "content": blocks}]
+
+    def linked_to(self, reply_id: str | None) -> dict[str, object]:
+        return {"thread": {"type": "continue", "previous_message_id": reply_id} if reply_id else {"type": "create"}}
 
     def usage_in(self, data: object) -> object:
         return member(data, "usage") or member(data, "message", "usage")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.jsontext import Pairs
     from activegraph_cli.llm.endpoint import Endpoint, Provider
-    from activegraph_cli.llm.message import GivenAnswer, Message
+    from activegraph_cli.llm.message import GivenAnswer, Message, Part
     from activegraph_cli.llm.question import ModelAnswer, Question
     from activegraph_cli.llm.server_event import ServerEvent
 
@@ -45,6 +45,10 @@ class Api(ABC):
     # The members of a request that may hold the system prompt, and the turns.
     system_fields: ClassVar[tuple[str, ...]]
     turn_fields: ClassVar[tuple[str, ...]]
+    # The path of the member that names an earlier reply, which the provider remembers with all that came before it.
+    link_path: ClassVar[tuple[str, ...]] = ()
+    # Whether more than one request may go on from a reply in that way.
+    is_link_reusable: ClassVar[bool] = True
 
     # Requests
 
@@ -73,6 +77,28 @@ class Api(ABC):
     @abstractmethod
     def counts_in(self, usage: object) -> dict[str, int | None]:
         """Read that object into the fields of `Tokens`. A count that it lacks is None."""
+
+    # Tool loops. An API without these methods has none.
+
+    def turns_of(self, reply: object) -> list[object]:
+        """A reply as the next request repeats it."""
+        return []
+
+    def calls_in(self, turn: object) -> list[Part]:
+        """The calls in one such turn that the agent is to run, and not the provider."""
+        return []
+
+    def results_for(self, turns: list[object], texts: list[str]) -> list[object]:
+        """The turns that give each of those calls its text as a result."""
+        return []
+
+    def with_own_ids(self, turns: list[object], reply: object) -> list[object]:
+        """Stored turns, with the ids besides those of calls that the provider needs in order to know its reply."""
+        return turns
+
+    def linked_to(self, reply_id: str | None) -> dict[str, object]:
+        """The members by which a request goes on from a reply that the provider remembers, or from none."""
+        return {}
 
     # Streams
 

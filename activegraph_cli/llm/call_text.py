@@ -80,7 +80,7 @@ class CallTexts:
     def reply(self, request: str, response: str) -> Message:
         """What a model answered, as far as it came."""
         fields = fields_in(self.whole(request, response))
-        body = _assembled(fields["events"]) if isinstance(fields.get("events"), list) else fields.get("body")
+        body = reply_body(fields)
         if body is None:
             text = self._stored(fields["text_value"], MAX_OUTPUT_BYTES) if "text_value" in fields else None
             text = text or next((fields[name] for name in ("text", "raw_text", "content") if name in fields), None)
@@ -138,6 +138,11 @@ class CallTexts:
             name, messages = self._nodes[name]
             nodes.append(messages)
         return [message for messages in reversed(nodes) for message in messages]
+
+
+def reply_body(response: dict[str, Any]) -> object:
+    """The JSON with which a provider answered the gateway, put together if it was streamed."""
+    return _assembled(response["events"]) if isinstance(response.get("events"), list) else response.get("body")
 
 
 def reason_in(response: str, most_chars: int) -> str:

@@ -13,7 +13,7 @@ from activegraph_cli.jsontext import Pairs, Raw
 from activegraph_cli.jsontext.access import count_at, items_at, member, string_at
 from activegraph_cli.llm.api import CHAT, COMPLETION, EMBEDDINGS, AskableApi
 from activegraph_cli.llm.endpoint import Endpoint, Provider, first_set
-from activegraph_cli.llm.message import Message, Part, assistant_message, message_in, new_id, tool_calls_in
+from activegraph_cli.llm.message import TOOL_CALL, Message, Part, assistant_message, message_in, new_id, tool_calls_in
 from activegraph_cli.llm.question import ModelAnswer
 from activegraph_cli.llm.reply import UnusableReply, joined, latest, no_text, text_of
 from activegraph_cli.llm.server_event import CLOSING, DONE, FAILURE, LAST, MORE, ServerEvent
@@ -99,6 +99,26 @@ class ChatApi(AskableApi):
             return assistant_message(member(choices[0], "text"))
         vectors = tuple(Part("embedding") for item in items_at(reply, "data") if member(item, "embedding"))
         return Message("assistant", vectors) if vectors or member(reply, "choices") == [] else None
+
+    def turns_of(self, reply: object) -> list[object]:
+        turns: list[object] = []
+        for choice in items_at(reply, "choices")[:1]:
+            # Strict hosts refuse the empty members of their own replies.
+            said = {name: value for name, value in latest([member(choice, "message")]).items() if value}
+            turns.append(Pairs(({"role": "assistant", "content": None} | said).items()))
+        return turns
+
+    def calls_in(self, turn: object) -> list[Part]:
+        return message_in(turn).of_type(TOOL_CALL)
+
+    def results_for(self, turns: list[object], texts: list[str]) -> list[object]:
+        results: list[object] = []
+        for call, text in zip(self.calls_in(turns[0]), texts, strict=True):
+            if member(turns[0], "tool_calls"):
+                results.append({"role": "tool", "tool_call_id": call.id, "content": text})
+            else:
+                results.append({"role": "function", "name": call.name, "content": text})
+        return results
 
     def counts_in(self, usage: object) -> dict[str, int | None]:
         return {

@@ -36,6 +36,10 @@ class Essentials:
                 self.numbers_after_turns = dict(self._numbers)
         return Pairs(kept)
 
+    def of_turns(self, turns: list[object]) -> list[object]:
+        """The same for some turns. With `numbers` from each number to its id, it gives stored turns their ids back."""
+        return [self._of_item(turn, is_turn=True) if isinstance(turn, Pairs) else turn for turn in turns]
+
     def _each(self, items: object, are_turns: bool = False) -> object:
         if not isinstance(items, list):
             return items

@@ -6,7 +6,8 @@ import time
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from activegraph_cli.jsontext.access import count_at, member, string_at
+from activegraph_cli.jsontext import Pairs
+from activegraph_cli.jsontext.access import count_at, items_at, member, string_at
 from activegraph_cli.llm.api import CHAT, PREPARATION, Api
 from activegraph_cli.llm.chat import OPENAI
 from activegraph_cli.llm.message import assistant_message, new_id
@@ -16,8 +17,7 @@ from activegraph_cli.llm.server_event import FAILURE, LAST, ServerEvent
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from activegraph_cli.jsontext import Pairs
-    from activegraph_cli.llm.message import GivenAnswer, Message
+    from activegraph_cli.llm.message import GivenAnswer, Message, Part
 
 _MEANINGS = {"response.completed": LAST, "response.incomplete": LAST, "response.failed": FAILURE}
 
@@ -27,9 +27,40 @@ class ResponsesApi(Api):
     paths: ClassVar = {"/responses": CHAT, "/responses/input_tokens": PREPARATION, "/responses/compact": PREPARATION}
     system_fields = ("instructions",)
     turn_fields = ("input",)
+    link_path = ("previous_response_id",)
 
     def message_in(self, reply: object) -> Message | None:
         return assistant_message(items) if isinstance(items := member(reply, "output"), list) else None
+
+    def turns_of(self, reply: object) -> list[object]:
+        return items_at(reply, "output")
+
+    def calls_in(self, turn: object) -> list[Part]:
+        # The provider's own tools, such as its web search, have no call_id.
+        is_call = member(turn, "call_id") and str(member(turn, "type")).endswith("_call")
+        return list(assistant_message([turn]).parts) if is_call else []
+
+    def results_for(self, turns: list[object], texts: list[str]) -> list[object]:
+        calls = [turn for turn in turns if self.calls_in(turn)]
+        return [_result(call, text) for call, text in zip(calls, texts, strict=True)]
+
+    def with_own_ids(self, turns: list[object], reply: object) -> list[object]:
+        """The API takes a reasoning item only with its id and that of the next item, and neither without the other."""
+        if not any(member(turn, "type") == "reasoning" for turn in turns):
+            return turns
+        ids: dict[object, list[object]] = defaultdict(list)
+        for item in items_at(reply, "output"):
+            ids[string_at(item, "type")].append(member(item, "id"))
+        named: list[object] = []
+        for turn in turns:
+            kind = string_at(turn, "type") or ("message" if member(turn, "role") == "assistant" else "")
+            own_id = ids[kind].pop(0) if ids[kind] else None
+            is_lacking = own_id and not member(turn, "id")
+            named.append(Pairs([("id", own_id), *turn]) if is_lacking and isinstance(turn, Pairs) else turn)
+        return named
+
+    def linked_to(self, reply_id: str | None) -> dict[str, object]:
+        return {"previous_response_id": reply_id}
 
     def usage_in(self, data: object) -> object:
         return member(data, "response", "usage") or member(data, "usage")
@@ -87,6 +118,14 @@ class ResponsesApi(Api):
 
 
 API = ResponsesApi()
+
+
+def _result(call: object, text: str) -> dict[str, object]:
+    kind = member(call, "type")
+    result = {"type": f"{kind}_output", "call_id": member(call, "call_id"), "output": text}
+    if kind == "shell_call":
+        return result | {"output": [{"stdout": "", "stderr": text, "outcome": {"type": "timeout"}}]}
+    return result | ({"status": "failed"} if kind == "apply_patch_call" else {})
 
 
 def _part(text: str) -> dict[str, object]:

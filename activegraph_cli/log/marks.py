@@ -59,7 +59,7 @@ REPEATABLE = "repeatable"
 # On a fork, RUN:SEQ of the same call that an ancestor made after the cut.
 DONE_BY = "done_by"
 
-# On a response.
+# On a response, and REDACTED on a model's request too.
 # True if a person gave it, with `settle` or `fork --answer`.
 SETTLED = "settled"
 # True if the command read input that it inherited.
@@ -82,6 +82,8 @@ REORDERED = "reordered"
 ORDER = "order"
 # The number of the last attempt, if any patch was settled.
 LAST_ATTEMPT = "last_attempt"
+# How many turns of tool loops the last attempt skipped, so that what it printed is not what a whole pass prints.
+SKIPPED = "skipped"
 
 # On behavior.started and behavior.completed.
 # The run's last seq when the `react` began, and the round within that `react`.
@@ -92,11 +94,11 @@ JOBS, MAX_ROUNDS = "jobs", "max_rounds"
 _ON_ANY_EVENT = frozenset((STEP, IN_CALL, REACTS, LEAD_MS, CLOCK, TIDYING))
 _ON_REQUESTS = {CALL, RENEWS, IN_GATE, JUDGING, STEP_ID, KEPT_FAILURES, MASKS, WORKER, ERRAND, BY_SCRIPT, SURROUNDED}
 _BY_TYPE = {
-    **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS | {IN_HANDLER, REPEATABLE, DONE_BY}),
+    **dict.fromkeys(REQUESTS, _ON_ANY_EVENT | _ON_REQUESTS | {IN_HANDLER, REPEATABLE, DONE_BY, REDACTED}),
     "llm.responded": _ON_ANY_EVENT | {SETTLED, REDACTED},
     "tool.responded": _ON_ANY_EVENT | {SETTLED, REDACTED, *OF_DESCRIPTORS},
     **dict.fromkeys(("behavior.started", "behavior.completed"), _ON_ANY_EVENT | {REACT, ROUND, JOBS, MAX_ROUNDS}),
-    "run.ended": _ON_ANY_EVENT | {UNREACHED, REORDERED, ORDER, LAST_ATTEMPT},
+    "run.ended": _ON_ANY_EVENT | {UNREACHED, REORDERED, ORDER, LAST_ATTEMPT, SKIPPED},
 }
 
 

@@ -59,6 +59,8 @@ class Terms:
         # A door clears this if it knows that the call is a worker's ordinary work, whatever signal has come.
         self.may_be_tidying = True
         self.is_in_handler = False
+        # A door sets this if it knows that the call goes on from the end of the record, and so replaces nothing there.
+        self.is_surely_new = False
 
     def for_tool(self, once: bool | None, is_repeatable: bool = False) -> Self:
         """Make them a tool's, which runs once unless it `is_repeatable`. `once` is what the call itself was told."""

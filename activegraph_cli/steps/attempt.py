@@ -20,6 +20,7 @@ from activegraph_cli.log import marks
 from activegraph_cli.log.model import STEP_KEY_PREFIX
 from activegraph_cli.steps import pacing
 from activegraph_cli.steps.answers import Answers
+from activegraph_cli.steps.declared import declared_in
 from activegraph_cli.steps.identity import Identity
 from activegraph_cli.steps.surroundings import Start
 
@@ -241,6 +242,11 @@ class Attempt(Answers):
         for error, line in zip(found, lines, strict=True):
             error.facts = dict(line["facts"])
         return found
+
+    @property
+    def declared_steps(self) -> list[str]:
+        """The names that the script has given to `step` so far."""
+        return declared_in(self._path)
 
     def is_making_calls(self) -> bool:
         return False

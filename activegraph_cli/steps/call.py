@@ -52,7 +52,8 @@ class Call:
     """One call on one run. `label` names its tool or its model, and `fields` are the rest of its request.
 
     `secrets` take the place of the session's, for a door that knows of more. `earlier` is for a door that has left the
-    stored beginning out of a list in `fields`. Once there is a response, `ctx` is that of the response.
+    stored beginning out of a list in `fields`. Once there is a response, `ctx` is that of the response, and `response`
+    is its payload, whole, if the call was made.
 
     A door that redacts a part of the request itself adds what it found to `came_with`, and for the response to `found`.
 
@@ -79,11 +80,12 @@ class Call:
         # Whether other calls wait to be told that the script has this one's recorded answer.
         self.is_awaited = False
         self.ctx: str | None = None
+        self.response: str | None = None
         # A door may set this. It is called if the call is not served, and may raise to refuse it.
         self.before_making: Callable[[], None] | None = None
         self._session = session
         self._run = run
-        self._terms = terms
+        self.terms = terms
         if session.settings.exec and session.caller.is_a_process:
             from activegraph_cli.process.ancestry import this_worker
 
@@ -113,8 +115,8 @@ class Call:
 
     @property
     def seq(self) -> int:
-        """That of its request, once it is being made."""
-        return self._seq
+        """That of its request once it has begun, or of the recorded request if it is served."""
+        return self._seq or (self._turn.answer and self._turn.answer.caused_by) or self._turn.last_try
 
     @property
     def has_pass(self) -> bool:
@@ -187,7 +189,7 @@ class Call:
             if self._answers.spoils(self._turn, self._seq, has_failed):
                 self.spoiled = fields
                 return dumps(fields)
-            response = self._writer.write_response(fields, self.ctx)
+            response = self.response = self._writer.write_response(fields, self.ctx)
             if has_failed and marks.READ_STDIN in figures and (read := read_for(response)):
                 self._answers.note_input(self._turn, read)
             self._end(is_answered=not has_failed)
@@ -292,11 +294,11 @@ class Call:
         answers = self._answers
         if self.as_released and self._is_recorded_as_released():
             self.request = self._writer.prepare_request(self._fields | self.as_released, None, False)
-        turn = yield from answers.take(self.request, self._terms)
+        turn = yield from answers.take(self.request, self.terms)
         # A call that is alone is looked up by its text, which an older release may have stored with a token in it.
         if answers.identity.is_exact and not (turn.answer or turn.last_try):
             if request := self._writer.request_as_released(self.as_released):
-                older = yield from answers.take(request, self._terms)
+                older = yield from answers.take(request, self.terms)
                 if older.answer or older.last_try:
                     older.request, older.idem = turn.request, turn.idem
                     return older
@@ -357,7 +359,7 @@ class Call:
 
     def _unless_hurried(self, waiting: Waiting[None]) -> Waiting[None]:
         for wait in waiting:
-            if self._terms.is_hurried:
+            if self.terms.is_hurried:
                 return
             yield wait
 
@@ -370,17 +372,17 @@ class Call:
                 yield Wait(poll_after(time.monotonic() - since), ("try", seq))
         log = session.log
         response = log.events.at(run, turn.last_failure) if turn.last_failure else latest_response(log, run, seq)
-        ok_exit = () if turn.has_seen_last_try else self._terms.ok_exit
+        ok_exit = () if turn.has_seen_last_try else self.terms.ok_exit
         turn.last_outcome = outcome_of(response.payload, ok_exit) if response else UNKNOWN
         is_answer = turn.last_outcome == ANSWER or (turn.last_outcome == EMPTY and was_running)
-        if not (response and is_answer) or self._terms.fresh:
+        if not (response and is_answer) or self.terms.fresh:
             return None
-        return response if self._terms.has_input(read_for(response.payload), self._answers.identity) else None
+        return response if self.terms.has_input(read_for(response.payload), self._answers.identity) else None
 
     def _require_may_be_made(self, turn: Turn) -> None:
         if error := reason_to_stop(self._session, self._run, self._answers, turn):
             raise self.stop_script(error)
-        if self._answers.is_offline or may_only_be_served(self._session.settings, self.request, self._terms):
+        if self._answers.is_offline or may_only_be_served(self._session.settings, self.request, self.terms):
             self._answers.note_miss(turn, self._writer)
             raise DivergedError(why_not_made(self._session.settings, self.request))
         if self.before_making:

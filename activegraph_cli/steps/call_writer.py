@@ -7,7 +7,7 @@ import time
 from activegraph_cli.errors import BusyError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import TOOL, Request, label_of, may_be_packed
+from activegraph_cli.log.calls import HTTP, TOOL, Request, label_of, may_be_packed
 from activegraph_cli.log.model import APPROVAL_REQUIRED, has_references
 from activegraph_cli.redaction import in_json, in_message, names_among
 from activegraph_cli.write.scope import Scope
@@ -94,6 +94,8 @@ class CallWriter:
             found[marks.IN_CALL] = call
         if Scope(self._session).is_in_gate:
             found[marks.IN_GATE] = True
+        if self._kind is HTTP and (names := names_among(self.came_with)):  # --continue may have to send it again
+            found[marks.REDACTED] = names
         if lead_ms := int(1000 * (time.monotonic() - self._began)):
             found[marks.LEAD_MS] = lead_ms
         kind, values = self._kind.request_type, self._lacking(request.text)

@@ -96,6 +96,12 @@ class Pacing:
         WHERE section = (SELECT section FROM moments WHERE seq = ? AND is_awaited) AND owner = ?"""
         return self.is_needed and self._database.has_changed(sql, seq, self._owner)
 
+    def stop_awaiting(self, seq: int) -> None:
+        """Wait no more for a step that the script may not come to, nor for its ending."""
+        if self.is_needed:
+            sql = "UPDATE moments SET is_awaited = 0 WHERE seq IN (?1, (SELECT ending FROM moments WHERE seq = ?1))"
+            self._database.run(sql, seq)
+
     def give_up(self) -> None:
         """Await nothing more, since the script has changed."""
         if self.is_needed:
@@ -170,9 +176,8 @@ class Pacing:
 
     def _lapse(self, seq: int, section: int, lapses: int) -> None:
         """Stop waiting for a moment that today's script does not come to."""
-        sql = "UPDATE moments SET is_awaited = 0 WHERE seq IN (?1, (SELECT ending FROM moments WHERE seq = ?1))"
         with self._attempt:
-            self._database.run(sql, seq)
+            self.stop_awaiting(seq)
             self._database.run("UPDATE sections SET moved_at = ? WHERE section = ?", time.monotonic(), section)
             self._database.run("UPDATE progress SET lapses = ?", lapses + 1)
             if lapses + 1 >= _MAX_LAPSES:

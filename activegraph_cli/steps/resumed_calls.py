@@ -199,7 +199,7 @@ class ResumedCalls(Attempt):
         database, label = self.database, turn.request.label
         if self.fire_key or not self.is_strict or "steps" not in self.filled:
             return 0, False
-        if turn.last_try or marks.RENEWS in turn.marks:
+        if turn.last_try or turn.terms.is_surely_new or marks.RENEWS in turn.marks:
             return 0, False
         served_at, has_retried = database.one("SELECT served_at, has_retried FROM progress")
         # The same call in other surroundings. Those may only be new at each attempt, as a temporary folder is.

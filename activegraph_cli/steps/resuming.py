@@ -6,7 +6,7 @@ import time
 
 from activegraph_cli.jsontext import whole_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import APPLIED, END, REJECTED, REQUESTS, RESPONSES
+from activegraph_cli.log.model import APPLIED, END, REJECTED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import EMPTY
 from activegraph_cli.log.tries import is_unsettled
 from activegraph_cli.process.ancestry import wait_until_idle
@@ -19,7 +19,7 @@ from activegraph_cli.steps.stops import unsettled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from activegraph_cli.errors import Error
     from activegraph_cli.log.append import Receipt
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from activegraph_cli.steps.attempt import Attempt
     from activegraph_cli.steps.call_writer import CallWriter
     from activegraph_cli.write.outbox import Outbox
+
+_SKIPPED = "skipped turn"
 
 
 class Resuming(ResumedCalls):
@@ -116,6 +118,31 @@ class Resuming(ResumedCalls):
             self.move_to(self.database.value("SELECT max(seq) FROM nested WHERE identity = ?", name) or 0)
             self._pass_nested(name, END)
 
+    def skip_turn(self, own: Iterable[int], unsure: Iterable[int], gap: tuple[int, int]) -> None:
+        """Pass a turn of a tool loop that the agent is not given. `gap` lies between its answer and its next request.
+
+        The calls at `own`, and the emits in the gap, count as taken. Those at `unsure` may be another worker's. So they
+        are still served, but are not missed if nobody asks for them.
+        """
+        database = self.database
+        with self:
+            self.occurrence(_SKIPPED)
+            sql = "SELECT seq FROM steps WHERE seq > ? AND seq < ? AND key IS NOT NULL AND taken IS NULL"
+            emits = [seq for (seq,) in database.rows(sql, *gap)]
+            beside = set(filter(self._pacing.has_moment, emits))
+            for seq in (*own, *(seq for seq in emits if seq not in beside)):
+                self._take_unasked(seq)
+            for seq in (*unsure, *beside):
+                self.release([seq])
+                database.run("UPDATE steps SET is_step = 0 WHERE seq = ?", seq)
+
+    def release(self, seqs: Iterable[int]) -> None:
+        """Expect these recorded steps no more. Each is still served if it is asked for."""
+        with self:
+            for seq in seqs:
+                self.database.run("UPDATE steps SET is_own = 0, is_ahead = 0, chance = NULL WHERE seq = ?", seq)
+                self._pacing.stop_awaiting(seq)
+
     def pass_react(self) -> tuple[int, list[tuple[int, int]], bool]:
         self.require_running()
         if self._call:  # it is passed with the call, and must not take the number of one of the script's
@@ -177,7 +204,18 @@ class Resuming(ResumedCalls):
             found |= {marks.REORDERED: True, marks.ORDER: order}
         if self._session.log.events.last(self.run, (APPLIED, REJECTED)):
             found[marks.LAST_ATTEMPT] = self.number
+        if skipped := database.value("SELECT n FROM counts WHERE what = ?", _SKIPPED):
+            found[marks.SKIPPED] = skipped
         return found
+
+    def _take_unasked(self, seq: int) -> None:
+        self._pacing.stop_awaiting(seq)
+        sql = "UPDATE steps SET taken = 0 WHERE seq = ? AND taken IS NULL RETURNING key, identity, coalesce(place, seq)"
+        for key, identity, place in self.database.rows(sql, seq):
+            if identity:
+                self._pass_nested(identity, place)
+            elif key and key.startswith(STEP_KEY_PREFIX):
+                self.occurrence(key.split(":")[1])
 
     def _has_lost_inner_call(self, name: str, seq: int) -> bool:
         """Whether a call that the one at `seq` made has no response, as when the gateway died with `exec`."""

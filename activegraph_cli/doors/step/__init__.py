@@ -59,6 +59,11 @@ def step(
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InvalidError(f"{label} is a generator, and a step has one result", hint="return a list")
 
+    if _is_in_script() and os.environ.get("AG_GATEWAY"):
+        from activegraph_cli.steps.declared import declare
+
+        declare(os.environ, label)
+
     @functools.cache
     def recorded() -> Any:
         from activegraph_cli.doors.step.function import RecordedFunction  # only a script under `exec` loads the log

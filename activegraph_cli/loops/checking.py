@@ -1,0 +1,54 @@
+"""Tool loops in a check, where every answer is served and every tool runs."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from activegraph_cli.loops import TOOL_RESULTS
+from activegraph_cli.loops.following import INTERRUPTED, Following
+from activegraph_cli.loops.recorded import Record
+from activegraph_cli.steps.notes import notes_of
+
+if TYPE_CHECKING:
+    from activegraph_cli.llm.message import Part
+    from activegraph_cli.loops.chat import Chat
+    from activegraph_cli.loops.following import Begun, CallWith
+    from activegraph_cli.loops.handed import Handed
+    from activegraph_cli.loops.recorded import Exchange
+    from activegraph_cli.session import Session
+    from activegraph_cli.steps.attempt import Attempt
+    from activegraph_cli.steps.waiting import Waiting
+
+_WORD = re.compile(r"\\[nrt]|(\w+)")
+
+
+class Checking(Following):
+    def __init__(self, session: Session, attempt: Attempt) -> None:
+        record = Record(session, attempt.still_to_come()[0], attempt.identity)
+        super().__init__(session, attempt, record, attempt.thrown_away or session.caller.working_folder(), False)
+        self._ignores_results = TOOL_RESULTS in notes_of(session.log, attempt.run).ignored
+
+    def begin(self, session: Session, attempt: Attempt, chat: Chat, call_with: CallWith) -> Waiting[Begun]:
+        handed, parent, _ = self.align(chat)
+        if parent and parent.recorded and parent.exchange:
+            _note_varying(attempt, chat.stretches[-1].results, parent.exchange)
+        call = call_with(chat.body)
+        begun = self.hand(handed, chat, call, (yield from call.begin()))
+        if handed.exchange and handed.exchange.calls and handed.exchange.added:
+            self._choose_results(handed, handed.exchange)
+        return begun
+
+    def _choose_results(self, handed: Handed, exchange: Exchange) -> None:
+        """Have the recorded results take the place of today's, if they do not count or were never the tool's."""
+        was_interrupted = any(result and INTERRUPTED in result.text for result in exchange.results)
+        if was_interrupted or self._ignores_results:
+            assert exchange.added
+            results = exchange.added._replace(rest=[line for line in exchange.added.rest if line.goes_with_results])
+            answer, rest = self.restoring.added_after(exchange, results)
+            handed.recorded = (answer if was_interrupted else None, rest)
+
+
+def _note_varying(attempt: Attempt, results: list[Part], exchange: Exchange) -> None:
+    was, now = ({*_WORD.findall(" ".join(part.text for part in side if part))} for side in (exchange.results, results))
+    attempt.database.run_many("INSERT OR IGNORE INTO varying VALUES (?)", [(word,) for word in was ^ now if word])

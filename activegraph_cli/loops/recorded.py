@@ -1,0 +1,282 @@
+"""A run's chat requests through the gateway, each linked to the request that went on from its answer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.jsontext import JsonError, Pairs, dumps, fields_in, parse
+from activegraph_cli.jsontext.access import member, string_at
+from activegraph_cli.jsontext.paths import fingerprint
+from activegraph_cli.llm.api import CHAT, api_at
+from activegraph_cli.llm.call_text import reply_body
+from activegraph_cli.log import marks
+from activegraph_cli.log.calls import HTTP, Request
+from activegraph_cli.log.model import END, REQUESTS, RESPONSES
+from activegraph_cli.log.packing import unpacked
+from activegraph_cli.loops.lines import (
+    Stretch,
+    backwards,
+    extended,
+    instructions_in,
+    last_stretch,
+    lines_to,
+    stretches,
+    turns_in,
+)
+from activegraph_cli.steps.history import History
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from activegraph_cli.llm.api import Api
+    from activegraph_cli.llm.message import Part
+    from activegraph_cli.log.model import Event, Run
+    from activegraph_cli.loops.lines import Line
+    from activegraph_cli.session import Session
+    from activegraph_cli.steps.history import RecordedCall
+    from activegraph_cli.steps.identity import Identity
+
+# Of requests that begin alike, only the latest are looked at as the one that a request goes on from.
+_MAX_CANDIDATES = 64
+
+
+class Exchange:
+    """One try at a chat request, with its `reply` if it got one.
+
+    `fields` are those of its body but the turns. `last` ends its conversation, which is whole even if the request
+    `is_linked` to an answer that the provider remembers. `calls` are the tools that the reply asks the agent to run.
+
+    Its conversation began with `opening`. It goes on from `before`, and `after` goes on from it, by the lines `added`.
+    Those are None if the agent has changed the earlier ones. `secrets` names the markers in its conversation that were
+    put there in the place of secrets.
+    """
+
+    def __init__(self, call: RecordedCall, api: Api, fields: dict[str, Any]) -> None:
+        self.call = call
+        self.api = api
+        self.fields = fields
+        self.last: Line | None = None
+        self.is_linked = False
+        self.instructions = ""
+        self.reply: object = None
+        self.calls: list[Part] = []
+        self.opening = self
+        self.before: Exchange | None = None
+        self.after: Exchange | None = None
+        self.added: Stretch | None = None
+        self.secrets: set[str] = set()
+
+    @property
+    def size(self) -> int:
+        """How many lines its conversation has."""
+        return self.last.count if self.last else 0
+
+    @property
+    def answer(self) -> list[object]:
+        """Its reply, as turns."""
+        return self.api.turns_of(self.reply)
+
+    @property
+    def results(self) -> list[Part | None]:
+        """For each of its calls, the result that the next request gave."""
+        stretch = self.added or (last_stretch(self.after.last) if self.after else Stretch([], []))
+        ids, found = self.ids_in(stretch), list[Any]()
+        unpaired = stretch.results
+        for call in self.calls:
+            result = next((part for part in unpaired if ids.get(part.id, part.id) == call.id), None)
+            unpaired = [part for part in unpaired if part is not result]
+            found.append(result)
+        return found
+
+    @property
+    def adds_only_results(self) -> bool:
+        """Whether the next request differs from this one only by the answer and all of its results."""
+        return bool(self.added and all(self.results) and all(line.goes_with_results for line in self.added.rest))
+
+    def ids_in(self, stretch: Stretch) -> dict[str, str]:
+        """The real id of each call in a stored repetition of its answer, which has numbers in their place."""
+        ids, unpaired = {}, list(self.calls)
+        for stored in stretch.calls:
+            if call := next((call for call in unpaired if call.name == stored.name), None):
+                unpaired.remove(call)
+                ids[stored.id] = call.id
+        return ids
+
+    def onwards(self) -> Iterator[Exchange]:
+        """Itself and the rest of its conversation."""
+        exchange: Exchange | None = self
+        while exchange:
+            yield exchange
+            exchange = exchange.after
+
+
+class Record:
+    """The chat requests of a run before the seq `until`.
+
+    `exchanges` are by seq, and `openings` by the digest of their lines. `abandoned` are the first exchanges of paths
+    that a conversation took, and has since left for another. `history` has all of the run's calls.
+    """
+
+    def __init__(self, session: Session, run: Run, identity: Identity, until: int = END) -> None:
+        self.run = run
+        self.identity = identity
+        self.values = session.values(run)
+        self.history = History(identity, self.values)
+        self.exchanges: dict[int, Exchange] = {}
+        self.openings: dict[bytes, list[Exchange]] = defaultdict(list)
+        self.abandoned: list[Exchange] = []
+        self._nodes: dict[str, Line | None] = {}
+        self._fields: dict[str, object] = {}
+        # The answered ones: by the digest of their lines, by the ids of their replies and calls, and by what they call.
+        self._by_digest: dict[bytes, list[Exchange]] = defaultdict(list)
+        self._by_id: dict[str, Exchange] = {}
+        self._by_calls: dict[bytes, Exchange] = {}
+        events = session.log.events.read(run, 0, until - 1, (*REQUESTS, *RESPONSES))
+        for event, _, found in self.history.walk(events):
+            if event.seq in self.history.calls:
+                self._add_request(event, found)
+            elif (exchange := self.exchanges.get(event.caused_by or 0)) and exchange.call.ok:
+                self._add_reply(exchange, event, found)
+
+    def lines_of(self, turns: list[object], api: Api, after: Line | None = None) -> Line | None:
+        """The last line of some turns, to be compared with the recorded ones."""
+        return extended(after, turns, api, self.identity.masked)
+
+    def _add_request(self, event: Event, found: marks.Marks) -> None:
+        call, request = self.history.calls[event.seq], Request(event.payload, self.values)
+        api, operation = api_at(request.api)
+        body = fields_in(event.payload).get("body") if call.kind is HTTP and operation == CHAT else None
+        if not isinstance(body, Pairs):
+            return
+        is_whole = bool(member(body, "$json"))
+        stored = dict(self._whole(body) if is_whole else body)
+        turns = stored.pop(api.turn_fields[0], None)
+        fields = stored if is_whole else {name: self._field(value) for name, value in stored.items()}
+        exchange = self.exchanges[event.seq] = Exchange(call, api, fields)
+        exchange.last = self._read(turns if not is_whole else Pairs([("whole", turns)]), api)
+        exchange.secrets = _secrets_in(found)
+        if before := self._remembered_by_provider(exchange):
+            self._link_remembered(exchange, before)
+        else:
+            opening = (line for line in backwards(exchange.last) if line.count <= _MAX_CANDIDATES)
+            said = instructions_in(api, fields, stretches(list(opening)[::-1])[0].rest)
+            exchange.instructions = str(self.identity.masked(said))
+            self._link_repeated(exchange)
+        if not exchange.before:
+            self.openings[exchange.last.digest if exchange.last else b""].append(exchange)
+
+    def _add_reply(self, exchange: Exchange, event: Event, found: marks.Marks) -> None:
+        exchange.reply = reply_body(fields_in(unpacked(event.payload, self.values)))
+        exchange.calls = [call for turn in exchange.answer for call in exchange.api.calls_in(turn)]
+        exchange.secrets |= _secrets_in(found)
+        self._by_digest[exchange.last.digest if exchange.last else b""].append(exchange)
+        ids = [string_at(exchange.reply, "id"), *(call.id for call in exchange.calls)]
+        self._by_id |= dict.fromkeys(filter(None, ids), exchange)
+        if exchange.calls:
+            self._by_calls[self._name_of(exchange.calls)] = exchange
+
+    def _whole(self, value: object) -> Any:
+        return parse(unpacked(dumps(value), self.values))
+
+    def _field(self, value: object) -> object:
+        """A field with its values in their places. Each request repeats its tools, so they are read once."""
+        if (text := dumps(value)) not in self._fields:
+            self._fields[text] = self._whole(value)
+        return self._fields[text]
+
+    def _read(self, turns: object, api: Api) -> Line | None:
+        """The last line of a stored list. Each of its nodes is read once, however many requests have it."""
+        if not (name := string_at(turns, "$list")):
+            turns = member(turns, "whole") or self._whole(turns)
+            return self.lines_of(turns_in(api, {api.turn_fields[0]: turns}), api)
+        unread = []
+        while name and name not in self._nodes:
+            before, texts = self.values.node(name)
+            unread.append((name, texts))
+            name = before
+        line = self._nodes[name] if name else None
+        for name, texts in reversed(unread):
+            whole = parse(unpacked(f"[{','.join(texts)}]", self.values))
+            line = self._nodes[name] = self.lines_of(whole, api, line)
+        return line
+
+    def _remembered_by_provider(self, exchange: Exchange) -> Exchange | None:
+        """The exchange that a request goes on from without repeating it."""
+        if link := link_in(exchange.api, exchange.fields):
+            return self._by_id.get(link)
+        stretch = last_stretch(exchange.last)
+        return self._by_id.get(stretch.results[0].id) if stretch.results and not stretch.answer else None
+
+    def _link_remembered(self, exchange: Exchange, before: Exchange) -> None:
+        own = [line.turn for line in lines_to(exchange.last)]
+        answered = self.lines_of(before.answer, exchange.api, before.last)
+        exchange.last, exchange.is_linked = self.lines_of(own, exchange.api, answered), True
+        said = str(self.identity.masked(instructions_in(exchange.api, exchange.fields, ())))
+        is_new = said.strip() and not before.instructions.startswith(said)
+        exchange.instructions = said if is_new else before.instructions
+        self._link(exchange, before, Stretch(lines_to(answered, before.size), lines_to(exchange.last, _size(answered))))
+
+    def _link_repeated(self, exchange: Exchange) -> None:
+        stretch = last_stretch(exchange.last)
+        start = stretch.answer[0].before if stretch.answer else None
+        names, called = {call.name for call in stretch.calls}, self._name_of(stretch.calls)
+
+        def fit(other: Exchange) -> tuple[object, ...]:
+            is_free = not other.after or not other.after.call.ok
+            is_same = self._name_of(other.calls) == called
+            return is_same, other.instructions == exchange.instructions, is_free, other.call.seq
+
+        alike = self._by_digest.get(start.digest, ())[-_MAX_CANDIDATES:] if start else ()
+        if fitting := [other for other in alike if not names or names & {call.name for call in other.calls}]:
+            self._link(exchange, max(fitting, key=fit), stretch)
+        elif (stretch.results and (before := self._by_calls.get(called)) and not before.after) or (
+            before := self._told_in_words(stretch)
+        ):
+            self._link(exchange, before, None)
+
+    def _told_in_words(self, stretch: Stretch) -> Exchange | None:
+        """The exchange whose answer a request does not repeat, though it goes on from there and names the tool."""
+        for line in stretch.rest[1:][-_MAX_CANDIDATES:]:
+            for before in self._by_digest.get(line.before.digest if line.before else b"", ())[-1:]:
+                if not before.after and any(call.name in str(line.message) for call in before.calls):
+                    return before
+        return None
+
+    def _link(self, exchange: Exchange, before: Exchange, added: Stretch | None) -> None:
+        exchange.before = before
+        exchange.opening = before.opening
+        exchange.secrets |= before.secrets | (before.after.secrets if before.after else set())
+        other, was_added, was_plain = before.after, before.added, before.adds_only_results
+        before.after, before.added = exchange, added
+        if other and other.call.ok:
+            # Within one attempt this is a branch, such as a request for a summary, and the conversation stays as it is.
+            if other.call.attempt == exchange.call.attempt and was_plain and not before.adds_only_results:
+                before.after, before.added = other, was_added
+            elif other.call.attempt != exchange.call.attempt and other.call.identity != exchange.call.identity:
+                self.abandoned.append(other)
+
+    def _name_of(self, calls: list[Part]) -> bytes:
+        """What some calls are known by, whatever their ids and however their arguments are spelled."""
+        return fingerprint([[call.name, self.identity.masked(arguments_of(call))] for call in calls])
+
+
+def link_in(api: Api, fields: dict[str, Any]) -> str:
+    """The id of the reply that a request goes on from, if it leaves that to the provider to remember."""
+    return (api.link_path and string_at(Pairs(fields.items()), *api.link_path)) or ""
+
+
+def arguments_of(call: Part) -> object:
+    try:
+        return parse(call.text)
+    except JsonError:
+        return call.text
+
+
+def _size(line: Line | None) -> int:
+    return line.count if line else 0
+
+
+def _secrets_in(found: marks.Marks) -> set[str]:
+    names = parse(found.json(marks.REDACTED) or "null")
+    return set(map(str, names)) if isinstance(names, list) else set()

@@ -1,0 +1,67 @@
+"""Making what is recorded of a conversation fit to be sent again: with its ids, its secrets and today's folder."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.jsontext.masks import folder_pattern
+from activegraph_cli.llm.essentials import Essentials
+from activegraph_cli.loops.lines import Stretch, last_stretch, lines_to
+from activegraph_cli.redaction.markers import Restorer
+
+if TYPE_CHECKING:
+    from collections.abc import Collection, Mapping
+
+    from activegraph_cli.loops.recorded import Exchange
+
+# Its letter would seem to be a part of a path that follows it.
+_LINE_END = re.compile(r"(\\[nrt])")
+
+
+class Restoring:
+    """Restores for one attempt, which works in `folder`. Earlier ones started in `earlier`.
+
+    Their paths are replaced once it `has_moved`. Otherwise the model would go on editing the files in the old place.
+    """
+
+    def __init__(self, environment: Mapping[str, str], folder: str, earlier: list[str], has_moved: bool) -> None:
+        self._environment = environment
+        self._folder = dumps(folder)[1:-1]
+        self._earlier = {dumps(name)[1:-1] for name in earlier} - {self._folder}
+        self._pattern = re.compile(folder_pattern([self._folder, *self._earlier]))
+        self._has_moved = has_moved
+
+    def note_request(self, text: str) -> None:
+        """A script may start anywhere, and go to its own folder. It has moved if it names today's and no other."""
+        if self._earlier and not self._has_moved:
+            self._has_moved = set(self._pattern.findall(" ".join(_LINE_END.split(text)))) == {self._folder}
+
+    def in_todays_folder(self, json: str) -> str:
+        if not (self._has_moved and self._earlier):
+            return json
+        return "".join(self._pattern.sub(lambda _: self._folder, piece) for piece in _LINE_END.split(json))
+
+    def value(self, stored: object, secrets: Collection[str]) -> Any:
+        return parse(self.in_todays_folder(Restorer(self._environment, secrets).json(dumps(stored))))
+
+    def added_after(self, exchange: Exchange, added: Stretch | None = None) -> tuple[list[object], list[object]]:
+        """An exchange's answer as the next request repeated it, and the turns that followed."""
+        assert exchange.after
+        added = added or exchange.added or last_stretch(exchange.after.last)
+        essentials, secrets = Essentials(numbers=exchange.ids_in(added)), exchange.after.secrets
+        answer, rest = (essentials.of_turns([line.turn for line in lines]) for lines in added)
+        return self.value(exchange.api.with_own_ids(answer, exchange.reply), secrets), self.value(rest, secrets)
+
+    def conversation(self, exchange: Exchange) -> list[object]:
+        """All the turns of an exchange's request."""
+        later = []
+        while exchange.before and exchange.before.added:
+            start = exchange.before.size
+            lines = lines_to(exchange.last, start)
+            answer = [line for line in lines if line.is_answer]
+            later.append(self.added_after(exchange.before, Stretch(answer, lines[len(answer) :])))
+            exchange = exchange.before
+        opening: list[object] = self.value([line.turn for line in lines_to(exchange.last)], exchange.secrets)
+        return opening + [turn for answer, rest in reversed(later) for turn in (*answer, *rest)]
