@@ -15,10 +15,12 @@ GROUPS = {
         "runs": "run-start run-end",
         "emit": "emit emit-batch",
         "frames": "frame-open frame-close",
+        "files": "snapshot",
     },
     "Read it": {
         "runs": "runs",
         "inspect": "show calls",
+        "files": "files",
         "events": "events wait",
         "graph": "graph query view explain",
         "recall": "recall",

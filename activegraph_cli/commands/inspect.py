@@ -88,7 +88,7 @@ def calls(
 
     A row has the call's seq, name, outcome, time, tokens, cost and a glimpse. The outcome is ok, failed, running or
     unanswered. In full, a call has its whole request and response, its stderr, and for a model the conversation as it
-    was sent.
+    was sent. If files changed in its turn, a row names the first of those `files`, and in full it has their `diff`.
     """
     from activegraph_cli.inspection import listing
     from activegraph_cli.inspection.calls import Calls

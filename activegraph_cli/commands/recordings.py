@@ -25,11 +25,14 @@ if TYPE_CHECKING:
     ),
     Param("--all", "With parquet: the whole store, even if AG_RUN is set."),
     Param("--prompts", "With otlp: add prompts, answers, tools' input and output, and stderr."),
+    Param("--files", "Add the run's snapshots, with the contents of their files. `import` brings them back."),
     Param("--output FILE", "Write this file, whole or not at all, and not standard output.", kind="path", short="-o"),
     example="export --run $R > run.jsonl",
     reads_store=True,
 )
-def export(session: Session, run: str | None, format: str, all: bool, prompts: bool, output: str | None) -> Result:
+def export(
+    session: Session, run: str | None, format: str, all: bool, prompts: bool, files: bool, output: str | None
+) -> Result:
     """Print a run as a recording or as OpenTelemetry spans, or events as Parquet.
 
     A recording is NDJSON: a header, the behaviours for reference, the events of the whole lineage, and a closing
@@ -46,6 +49,8 @@ def export(session: Session, run: str | None, format: str, all: bool, prompts: b
         raise InvalidError("give either --run or --all")
     if prompts and format != "otlp":
         raise InvalidError("--prompts needs --format otlp: the other formats always have them")
+    if files and format != "ndjson":
+        raise InvalidError(f"--files needs a recording, and not --format {format}")
     path = None if output is None or output == "-" else checked_path(output, session.folder)
     if format == "parquet":
         return _export_parquet(session, None if all else run, path)
@@ -53,7 +58,7 @@ def export(session: Session, run: str | None, format: str, all: bool, prompts: b
         raise InvalidError("--run is missing", hint="give it, or set AG_RUN")
     if format == "otlp":
         return _export_spans(session, run, prompts, path, may_send=output is None)
-    lines = export(session, session.log.runs.get(run))
+    lines = export(session, session.log.runs.get(run), with_files=files)
     return {"run": run, "path": path, "bytes": write_lines(path, lines)} if path else Text(lines)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from activegraph_cli.commands.declare import (
     Exit,
     Param,
@@ -11,7 +13,7 @@ from activegraph_cli.commands.declare import (
     run_option,
 )
 from activegraph_cli.commands.steps import chosen, label, require_program, time_limit
-from activegraph_cli.errors import InvalidError
+from activegraph_cli.errors import InvalidError, quoted
 from activegraph_cli.log import validate
 from activegraph_cli.write.scope import Scope
 
@@ -67,7 +69,8 @@ def gateway_chosen(gateway: bool, no_gateway: bool, upstream: list[str]) -> bool
     Param(
         "--files PATH", "Keep this folder's files at each turn. In a git work tree that is the default.", kind="path"
     ),
-    Param("--no-files", "Keep no files."),
+    Param("--no-files", "Keep no files, and do not look whether the folder has lost any."),
+    Param("--own-folder", "Go on in a new folder, with the files as the run last had them. A fork's command has this."),
     MASK,
     Param("--once", "Exit 8 rather than repeat a tool that may have had its effect. This is the default."),
     Param("--no-once", "Repeat such a tool, unless its own call has --once."),
@@ -92,6 +95,7 @@ def exec_(
     continues: bool,
     files: str | None,
     no_files: bool,
+    own_folder: bool,
     mask: list[str],
     once: bool,
     no_once: bool,
@@ -122,6 +126,11 @@ def exec_(
     # In a script or a body, AG_RUN is the outer run.
     if settings.run and not (run or key or new or Scope(session).is_in_script_or_body):
         run = run_named(session, settings.run)
+    if own_folder and not (run or key):
+        raise InvalidError("--own-folder needs a run that has snapshots", hint="give --run or --key")
+    # A folder that is not there yet may be the script's to make.
+    if files is not None and (not files or (os.path.lexists(files) and not os.path.isdir(files))):
+        raise InvalidError(f"--files must be a folder, not {quoted(files)}")
     choices = {
         "once": chosen("once", once, no_once),
         "strict": chosen("strict", strict, no_strict),
@@ -132,6 +141,7 @@ def exec_(
     options = ExecOptions(script, key, new, goal, mask, retry_failed, wanted_upstreams(session.environment, upstream))
     options.choices = {name: is_on for name, is_on in choices.items() if is_on is not None}
     options.timeout_s, options.approvals, options.http, options.files = timeout, approve, http, files
+    options.own_folder = own_folder
     if not run and (parent := Scope(session).innermost_script()) and parent.is_check:
         from activegraph_cli.check.run import check_child
 

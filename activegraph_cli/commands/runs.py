@@ -18,6 +18,7 @@ from activegraph_cli.jsontext import dumps
 from activegraph_cli.log import validate
 from activegraph_cli.log.model import APPLIED, RULE_TYPES, STATUSES
 from activegraph_cli.settings import duration
+from activegraph_cli.snapshots.presence import has_snapshots
 from activegraph_cli.write import lifecycle
 from activegraph_cli.write.scope import Scope
 
@@ -101,7 +102,8 @@ def fork(
 
     Nothing is copied, so it costs the same at any size. The fork goes on from SEQ + 1, and inherits the graph,
     the recorded answers and what has fired. With --answer it goes on from that call, and keeps the calls that ran
-    beside it. `resume` in the result is then the command that runs the script on it.
+    beside it. `resume` in the result is then the command that runs the script on it. So it is for any fork of a run
+    with snapshots, which goes on in a folder of its own, with the files as they were then.
     """
     planned, given = None, answer[0] if answer else answer_text
     if len(answer or ()) > 1:
@@ -128,10 +130,12 @@ def fork(
     child = lifecycle.fork(session, run, at_seq, goal, tags, close_parent)
     result: dict[str, object] = {"run": child.id, "rid": child.rid, "forked_from": run, "at_seq": at_seq}
     if planned:
-        from activegraph_cli.steps.hints import resuming_line
-
         planned.fill(child)
-        result |= {"call": planned.call, "kept": planned.kept, "resume": resuming_line(session, child)}
+        result |= {"call": planned.call, "kept": planned.kept}
+    if planned or has_snapshots(session.log, child):
+        from activegraph_cli.resume.fork_line import line_for_fork
+
+        result["resume"] = line_for_fork(session, child)
     if take_key:
         run_names.take_key(session, child)
     return result

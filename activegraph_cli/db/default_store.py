@@ -21,6 +21,11 @@ def default_store(here: str, home: str | None) -> str:
     return os.path.join(folders[-1], DEFAULT_FOLDER) if _may_get_a_store(folders[-1], home) else own
 
 
+def top_of_work_tree(folder: str) -> str | None:
+    """The top of the git work tree around a folder, if it is in one."""
+    return next(reversed(_up_to_the_top(folder)), None)
+
+
 def _up_to_the_top(folder: str) -> list[str]:
     """This folder and those above it in its work tree, or none. In a linked one or a submodule, .git is a file."""
     folders = [folder]

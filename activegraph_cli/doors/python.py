@@ -106,6 +106,22 @@ class Store:
         """A row for each call, read as you go. With `seq`, that one call in full."""
         return self._call("calls", {"run": run, "seq": seq, "failed": failed, "follow": follow})
 
+    def snapshot(self, run: str, folder: str | os.PathLike[str], *, after: str | None = None) -> Record:
+        """Keep a folder's files with the run. `snapshot` is their id, or `after` if none has changed."""
+        return self._record("snapshot", run=run, folder=folder, after=after)
+
+    def files(
+        self,
+        run: str,
+        *,
+        at: int | None = None,
+        snapshot: str | None = None,
+        to: str | os.PathLike[str] | None = None,
+        repo: str | os.PathLike[str] | None = None,
+    ) -> Record:
+        """What the run has changed up to a seq or a snapshot. With `to`, it writes all files into that folder."""
+        return self._record("files", run=run, at=at, snapshot=snapshot, to=to, repo=repo)
+
     def emit(
         self,
         run: str,

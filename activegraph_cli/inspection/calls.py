@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import InvalidError, shortened
@@ -21,6 +22,7 @@ from activegraph_cli.log.model import LABEL_FIELDS, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import UNKNOWN, has_failed, outcome_of
 from activegraph_cli.log.tries import is_response, is_running, responses_to
 from activegraph_cli.log.usage import figures_in
+from activegraph_cli.snapshots.presence import has_snapshots
 from activegraph_cli.steps.notes import notes_of
 
 if TYPE_CHECKING:
@@ -30,10 +32,14 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Event, Run
     from activegraph_cli.log.usage import Figures
     from activegraph_cli.session import Session
+    from activegraph_cli.snapshots.kept import Kept
+    from activegraph_cli.snapshots.model import Change
 
 OK, FAILED, RUNNING, UNANSWERED = "ok", "failed", "running", "unanswered"
 _GLIMPSE_CHARS = 60
 _MAX_REASON_CHARS = 2000
+_MAX_LISTED_FILES = 20
+_MAX_DIFF_CHARS = 1 << 20
 
 
 @dataclass
@@ -126,13 +132,38 @@ class LoggedCall:
             return str(self.reply)
         return self.calls.texts.output(self.request, self.response.payload, most_bytes) if self.response else ""
 
+    @cached_property
+    def changes(self) -> dict[str, Change]:
+        """What happened to the files in a model's turn, or in a tool that takes snapshots."""
+        if not (kept := self.calls.kept):
+            return {}
+        from activegraph_cli.snapshots.of_calls import changes_of_tool, changes_of_turn
+
+        if self.kind == "llm":
+            return changes_of_turn(kept, self.seq)
+        return changes_of_tool(kept, self.seq, self.response.seq) if self.response else {}
+
+    def diff(self, max_chars: int = _MAX_DIFF_CHARS) -> str:
+        if not (self.changes and self.calls.kept):
+            return ""
+        from activegraph_cli.snapshots.diff import diff_of
+
+        return diff_of(self.calls.kept, self.changes, max_chars)
+
+    def _files(self) -> dict[str, object]:
+        if not self.changes:
+            return {}
+        from activegraph_cli.snapshots.model import shown
+
+        return {"files": list(map(shown, islice(self.changes, _MAX_LISTED_FILES))), "files_changed": len(self.changes)}
+
     def row(self) -> dict[str, object]:
         """What a list shows of it. The glimpse is of what was asked, and of the answer or the failure."""
         printed = (self.stderr or self.answer(1)[: 20 * _GLIMPSE_CHARS]) if self.outcome == FAILED else ""
         said = as_seen(printed).strip().rpartition("\n")[2]
         came = self.reason if not said or said in self.reason else f"{self.reason}: {said}"
         halves = (self.asked, came if self.outcome == FAILED else as_seen(self.answer(1)[: 20 * _GLIMPSE_CHARS]))
-        return {
+        row = {
             "seq": self.seq,
             "kind": self.kind,
             "name": self.name,
@@ -143,7 +174,8 @@ class LoggedCall:
             "cost_usd": self.figures.cost_usd,
             "glimpse": " → ".join(filter(None, map(glimpse_of, halves))),
             "response_seq": self.response and self.response.seq,
-        } | ({"settled": True} if self.is_settled else {})
+        }
+        return row | ({"settled": True} if self.is_settled else {}) | self._files()
 
     def in_brief(self) -> dict[str, object]:
         """Its row, and all that says why it failed."""
@@ -158,7 +190,8 @@ class LoggedCall:
         whole = self.calls.texts.whole
         request = Raw(whole(self.request, self.request)) if self.first.type in REQUESTS else None
         response = self.response and Raw(whole(self.request, self.response.payload))
-        return self.in_brief() | asked | {"answer": self.answer(), "request": request, "response": response}
+        came = {"answer": self.answer()} | ({"diff": self.diff()} if self.changes else {})
+        return self.in_brief() | asked | came | {"request": request, "response": response}
 
 
 def glimpse_of(text: str, most_chars: int = _GLIMPSE_CHARS) -> str:
@@ -177,6 +210,15 @@ class Calls:
     @cached_property
     def noted_stderr(self) -> dict[str, str]:
         return notes_of(self.log, self.run).stderr
+
+    @cached_property
+    def kept(self) -> Kept | None:
+        """The run's snapshots, if there are any."""
+        if not has_snapshots(self.log, self.run):
+            return None
+        from activegraph_cli.snapshots.kept import Kept
+
+        return Kept(self.log, self.run)
 
     def after(self, seq: int = 0) -> Iterator[LoggedCall]:
         """Those that began after a seq, in order."""

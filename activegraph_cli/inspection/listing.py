@@ -43,6 +43,8 @@ def sections_of(call: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from ((dict(message)["role"], dict(message)["text"]) for message in call.get("messages", ()))
     texts = {"input": call.get("input"), "answer": call["answer"], "stderr": call["stderr"], "failure": call["reason"]}
     yield from ((heading, text) for heading, text in texts.items() if text)
+    if "diff" in call:
+        yield "files", call["diff"]
 
 
 def as_text(call: dict[str, Any]) -> Iterator[str]:

@@ -59,7 +59,7 @@ def summary_of(session: Session, run: Run) -> dict[str, object]:
         "pending": pending,
         "settled": None if is_done else _settled_after(session, run, last_seq),
         "unfinished_children": [{"run": c["run"], "state": c["state"]} for c in children if c["state"] != "done"],
-        "resume": resuming_line(session, run) if summary["status"] == "live" and summary["state"] != RUNNING else None,
+        "resume": _resume(session, run) if summary["status"] == "live" and summary["state"] != RUNNING else None,
     }
 
 
@@ -109,3 +109,12 @@ def _pending(session: Session, run: Run) -> Iterator[dict[str, object]]:
         for patch in listed(session, run.id, with_settled=False):
             line = command_line(session, "approve", run, str(patch["patch"]), "--by")
             yield patch | {"approve": f'{line} "$USER"'}
+
+
+def _resume(session: Session, run: Run) -> str | None:
+    notes = notes_of(session.log, run)
+    if len(run.slices) > 1 and not (notes.own_folder or notes.attempts):
+        from activegraph_cli.resume.fork_line import line_for_fork
+
+        return line_for_fork(session, run)
+    return resuming_line(session, run, *(["--own-folder"] if notes.own_folder else []))

@@ -19,6 +19,8 @@ StoredRow: TypeAlias = tuple[
 ]
 # name, event type, pattern, where, absent, argv as JSON, enabled
 BehaviorRow: TypeAlias = tuple[str, str, str, str, str, str, int]
+# An entry of a snapshot: its seq, a label that orders those at one seq, and its text
+SnapshotRow: TypeAlias = tuple[int, str, str]
 
 
 class Writer(Protocol):
@@ -211,6 +213,26 @@ class InstalledPacks(Protocol):
     def trusts(self, digest: str) -> bool: ...
 
 
+class Snapshots(Protocol):
+    """What runs keep of folders, outside their events: contents by name, which all runs share, and entries."""
+
+    def put(self, rid: int, contents: Mapping[str, bytes], entries: Collection[SnapshotRow] = ()) -> None:
+        """Add the contents that the store lacks, have the run hold them all, and add entries, in one transaction.
+
+        Erasing the run removes its entries, and the contents that no other run holds. A purged run takes none.
+        """
+
+    def content(self, name: str) -> bytes:
+        """What was put under this name, or nothing."""
+
+    def holds(self, rid: int, name: str) -> bool: ...
+
+    def held(self, rid: int) -> list[str]: ...
+
+    def entries(self, rid: int, first_seq: int, last_seq: int, newest_first: bool = False) -> Iterator[SnapshotRow]:
+        """A run's own, read as they are asked for."""
+
+
 class Log(Protocol):
     """A store's log, on either back end."""
 
@@ -229,6 +251,9 @@ class Log(Protocol):
 
     @property
     def packs(self) -> InstalledPacks: ...
+
+    @property
+    def snapshots(self) -> Snapshots: ...
 
     @property
     def identity(self) -> str: ...

@@ -11,6 +11,7 @@ from activegraph_cli.log.model import VALUE
 from activegraph_cli.reactor.behavior import Behavior
 from activegraph_cli.recording.lines import Lines
 from activegraph_cli.recording.private import SecretGuard, without_stderr
+from activegraph_cli.snapshots.presence import has_snapshots
 from activegraph_cli.steps.notes import children_of, notes_of
 from activegraph_cli.steps.redraft import is_packed_request
 
@@ -24,34 +25,45 @@ if TYPE_CHECKING:
 
 FORMAT = "active-graph recording"
 # Version 2 may have values or a gateway, and be followed by its children. A run with none of these is version 1.
-VERSIONS = (1, 2)
+# Version 3 also has files.
+VERSIONS = (1, 2, 3)
 
 
 def export(
-    session: Session, run: Run, child: str | None = None, labels: Callable[[Run], tuple[str, str]] | None = None
+    session: Session,
+    run: Run,
+    child: str | None = None,
+    labels: Callable[[Run], tuple[str, str]] | None = None,
+    with_files: bool = False,
 ) -> Iterator[str]:
     """The lines of a run's recording, and then those of the runs that its script started.
 
     `child` is its name in its parent. `labels` gives a run's goal and tags, where they are not the store's.
+    `with_files` adds the snapshots.
     """
     if child is None:  # before the first line, since that may go to standard output
-        _require_no_secret(session, run)
+        _require_no_secret(session, run, with_files)
     log, notes = session.log, notes_of(session.log, run)
     children = list(children_of(log, notes))
     header = Header(*(labels or log.runs.labels)(run), notes, child, len(children))
     header.note(stored_events(log, run, with_values=False) if notes.folders else ())
     header.has_values = bool(log.events.last(run, (VALUE,)))
+    header.files_of = run if with_files and has_snapshots(log, run) else None
     yield from recording_of(session, header, stored_events(log, run), [part.run_id for part in run.slices])
     for name, other in children:
-        yield from export(session, other, name, labels)
+        yield from export(session, other, name, labels, with_files)
 
 
-def _require_no_secret(session: Session, run: Run) -> None:
+def _require_no_secret(session: Session, run: Run, with_files: bool) -> None:
     guard, notes = SecretGuard(session.settings), notes_of(session.log, run)
     guard.require_none_in(run.id, without_stderr(stored_events(session.log, run)))
     guard.require_none(run.id, 0, "", dumps(notes.stdout))
+    if with_files:
+        from activegraph_cli.recording.files import require_no_secret_in_files
+
+        require_no_secret_in_files(session, run)
     for _, child in children_of(session.log, notes):
-        _require_no_secret(session, child)
+        _require_no_secret(session, child, with_files)
 
 
 class Header:
@@ -59,6 +71,7 @@ class Header:
 
     def __init__(self, goal: str, tags: str, notes: Notes, child: str | None, children: int) -> None:
         self.has_values = False
+        self.files_of: Run | None = None  # the run whose snapshots follow the events
         self.is_child = child is not None
         self._identity = identity = notes.identity
         self._fields: dict[str, object] = {"goal": goal, "tags": Raw(tags)}
@@ -81,7 +94,7 @@ class Header:
     def described(self) -> dict[str, object]:
         version = 2 if self.has_values or self._more["children"] or self._more["upstreams"] else 1
         more = {name: value for name, value in self._more.items() if value}
-        return {"format": FORMAT, "version": version} | self._fields | more
+        return {"format": FORMAT, "version": 3 if self.files_of else version} | self._fields | more
 
 
 def recording_of(session: Session, header: Header, events: Iterable[Stored], run_ids: list[str]) -> Iterator[str]:
@@ -100,10 +113,17 @@ def recording_of(session: Session, header: Header, events: Iterable[Stored], run
             mentioned, run_ids = found[-1], run_ids[run_ids.index(found[-1]) + 1 :]
         digest.add(event)
         yield lines.text_of(event)
-    yield dumps(closing_record(preamble, digest, mentioned))
+    of_files = ""
+    if header.files_of:
+        from activegraph_cli.recording.files import FileLines
+
+        yield from (files := FileLines(session)).of_run(header.files_of)
+        of_files = files.digest
+    yield dumps(closing_record(preamble, digest, mentioned, of_files))
 
 
-def closing_record(preamble: list[str], digest: Digest, run_id: str | None) -> dict[str, object]:
+def closing_record(preamble: list[str], digest: Digest, run_id: str | None, of_files: str) -> dict[str, object]:
     count, value = digest.count, digest.value.hex()
     header = sha3("\n".join([*preamble, run_id] if run_id else preamble).encode()).hex()
-    return {"count": count, "digest": f"{count}:{value}", "header": header} | ({"run": run_id} if run_id else {})
+    more = {name: text for name, text in (("run", run_id), ("files", of_files)) if text}
+    return {"count": count, "digest": f"{count}:{value}", "header": header} | more

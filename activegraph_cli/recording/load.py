@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from activegraph_cli.jsontext.decode import Read
+    from activegraph_cli.recording.files import FileLines
     from activegraph_cli.session import Session
 
     # A value's line, fields and text, and the texts of its payload and ctx.
@@ -145,6 +146,8 @@ class _Recording:
         self._digest = Digest()
         self._preamble: list[str] = []
         self._is_closed = False
+        self._files: FileLines | None = None
+        self._session = session
         self.children = 0
 
     def read(self, records: Iterable[Record]) -> Source:
@@ -169,6 +172,8 @@ class _Recording:
             self._preamble.append(compact(text))
         elif "digest" in fields:
             self._close(fields)
+        elif self._files and "type" not in fields:
+            self._files.take(fields, text, self._digest.count)
         else:
             event = self._lines.event_of(fields, payload, ctx)
             self._digest.add(event)
@@ -203,17 +208,24 @@ class _Recording:
             except ValueError as expected:
                 raise validate.refuse("a mask", str(expected), mask) from None
         self.children = whole_in(fields, "children")
+        if whole_in(fields, "version") == 3:
+            from activegraph_cli.recording.files import FileLines
+
+            self._files = FileLines(self._session, only_listed_secrets=self._is_for_check)
+            self._source.files = None if self._is_for_check else self._files
         self._preamble.append(text)
 
     def _close(self, fields: dict[str, Any]) -> None:
         run_id = self._source.run_id = validate.run_id(validate.text(fields["run"], "run")) if "run" in fields else None
-        expected = dict(parse(dumps(closing_record(self._preamble, self._digest, run_id))))
+        of_files = self._files.digest if self._files else ""
+        expected = dict(parse(dumps(closing_record(self._preamble, self._digest, run_id, of_files))))
         if fields.get("count") != expected["count"]:
             raise InvalidError(
                 f"the recording was altered: it has {expected['count']} events, and counts {dumps(fields.get('count'))}"
             )
         if fields != expected:
             part = "its events do" if fields["digest"] != expected["digest"] else "its header does"
+            part = "its files do" if fields.get("files") != expected.get("files") else part
             raise InvalidError(
                 f"the recording was altered: {part} not match the closing record",
                 hint="sorting keys or respelling values alters it too; restore the file, or export the run again",

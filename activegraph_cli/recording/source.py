@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from activegraph_cli.log.digest import Stored
     from activegraph_cli.log.model import Run
+    from activegraph_cli.recording.files import FileLines
     from activegraph_cli.session import Session
 
 _DRAFTS_PER_PAGE = 100
@@ -28,7 +29,8 @@ class Source:
     """One run from a file, whose events wait in a spool.
 
     `origin` is added to the result of the import. `run_id` is the run's old id, if its events mention that.
-    `children` are the runs that its script started, by name. `stored` is the new run, once there is one.
+    `children` are the runs that its script started, by name. `files` has its snapshots, if the file does.
+    `stored` is the new run, once there is one.
     """
 
     def __init__(self, session: Session, origin: dict[str, object] | None = None) -> None:
@@ -36,6 +38,7 @@ class Source:
         self.tags = "[]"
         self.notes = Notes()
         self.children: dict[str, Source] = {}
+        self.files: FileLines | None = None
         self.first_line = 1
         self.run_id: str | None = None
         self.stored: Run | None = None
@@ -63,6 +66,8 @@ class Source:
         """Store it as a new run, and its children too. Returns the run, and the number of its events."""
         self._spool.extend(self._page)
         run = self.stored = lifecycle.start_as(self._session, self.goal, self.tags if with_tags else "[]", self._spool)
+        if self.files:
+            self.files.store(run)
         self.notes.children = {name: child.store(with_tags)[0].id for name, child in self.children.items()}
         if vars(self.notes) != vars(Notes()):
             with changing_notes(self._session, run) as notes:

@@ -55,6 +55,7 @@ class ExecOptions:
     approvals: list[str] = field(default_factory=list)
     http: list[str] = field(default_factory=list)
     files: str | None = None
+    own_folder: bool = False
 
 
 def tags_for(session: Session, key: str | None) -> str | None:
@@ -87,6 +88,8 @@ def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
     if parent:
         outer = notes_of(session.log, parent.run)
         options.choices, options.http = outer.choices | options.choices, [*outer.http, *options.http]
+        if outer.files and options.files is None:
+            options.files = os.path.join(outer.last_attempt.get("folder", ""), outer.files)
     if run_id:
         run = session.log.runs.get(run_id)
     else:
@@ -97,6 +100,7 @@ def execute(session: Session, options: ExecOptions, run_id: str | None) -> int:
     if scope.attempt_on(run) or scope.outbox_on(run):
         raise InvalidError(f"this command is already part of a script or a firing on run {run.id}")
     with session.log.lease(run, "exec"):
+        options = _in_own_folder(session, run, options, may_enter=False)
         if _is_admitted(session, run, options, [*options.masks, *(parent.identity.masks if parent else ())]):
             inherited = approvals_around(session)
             return _attempts(session, run, options, within(session, parent, name), [*inherited, *options.approvals])
@@ -190,6 +194,7 @@ def _attempts(session: Session, run: Run, options: ExecOptions, variables: dict[
 
     output = None
     while True:
+        options = _in_own_folder(session, run, options, may_enter=True)
         name, notes = os.urandom(6).hex(), _note_start(session, run, options)
         with resumed_script(session, run, name, notes) as attempt:
             execution = Execution(session, attempt, options.argv, options.timeout_s, output)
@@ -205,12 +210,24 @@ def _attempts(session: Session, run: Run, options: ExecOptions, variables: dict[
         if is_in_any_scope(session.environment) or not ways.ask():
             stop.hint = ways.hint
             raise stop
-        options, output = replace(options, choices={}, retry_failed=False), execution.output
+        options = replace(options, choices={}, retry_failed=False, own_folder=ways.wants_own_folder)
+        output = execution.output
     if not status:
         _warn_of_idle_options(session, run, options)
     elif session.log.runs.status(run) == "live":
         session.warn(f"the script exited {status}; to resume it: {resuming()}")
     return status
+
+
+def _in_own_folder(session: Session, run: Run, options: ExecOptions, may_enter: bool) -> ExecOptions:
+    """The options with their paths as they are in the run's own folder, if it has one or is now to get one."""
+    if not (notes_of(session.log, run).own_folder or (options.own_folder and may_enter)):
+        return options
+    from activegraph_cli.resume.own_folder import enter, noted_folder
+
+    own = enter(session, run) if may_enter else noted_folder(session, run)
+    assert own
+    return replace(options, argv=list(map(own.moved, options.argv)), files=options.files and own.moved(options.files))
 
 
 def starting_folders(session: Session) -> list[str]:
@@ -228,6 +245,7 @@ def _note_start(session: Session, run: Run, options: ExecOptions) -> Notes:
         notes.unbroken_since = number if options.retry_failed else notes.unbroken_since or number
         notes.retried_at = number if options.retry_failed else notes.retried_at
         notes.choices |= options.choices
+        notes.files = options.files or notes.files
         notes.http = list(dict.fromkeys([*notes.http, *options.http]))
         if notes.is_on("gateway"):
             note_upstreams(notes, options.upstreams, session.environment)

@@ -19,6 +19,8 @@ from activegraph_cli.process.script import Script, watching
 from activegraph_cli.resume.output import NOT_KEPT, ScriptOutput
 from activegraph_cli.resume.script import run_script
 from activegraph_cli.resume.unfinished import left_undone
+from activegraph_cli.snapshots.presence import has_snapshots
+from activegraph_cli.snapshots.turns import take_last
 from activegraph_cli.steps.notes import changing_notes, notes_of
 from activegraph_cli.write import lifecycle
 
@@ -57,9 +59,17 @@ class Execution:
     def make(self, variables: dict[str, str], upstreams: dict[str, str]) -> int:
         """Run the script, and end the run if its work is done. Returns the exit status."""
         session, attempt = self._session, self._attempt
+        if has_snapshots(session.log, self._run):
+            from activegraph_cli.resume.lost_edits import stop_for_files
+
+            if stop := stop_for_files(session, self._run):
+                self.stop = stop
+                self._note_end(stop.status)
+                return stop.status
         status = self._run_script(variables, upstreams)
         session.begin(session.environment, session.caller, session.folder)
         self._require_store()
+        take_last(session, self._run)
         is_live = session.log.runs.status(self._run) == "live"
         self.stop = next(iter(attempt.refusals()), None)
         if self.stop and "unsettled" in self.stop.facts:

@@ -10,6 +10,7 @@ from activegraph_cli.errors import InvalidError
 from activegraph_cli.log.calls import COMMAND, Request
 from activegraph_cli.resume.settle import settle, settle_like_parent
 from activegraph_cli.steps.ancestors import answer_elsewhere
+from activegraph_cli.steps.hints import command_line
 from activegraph_cli.steps.notes import changing_notes
 from activegraph_cli.steps.stops import ways_to_settle, why_unsettled
 
@@ -34,9 +35,13 @@ class _Answer(NamedTuple):
 
 
 class WaysOn:
-    """The ways past one stop. `resuming` gives the command that resumes the run, with more options."""
+    """The ways past one stop. `resuming` gives the command that resumes the run, with more options.
+
+    After `ask`, `wants_own_folder` says whether the next attempt is to have --own-folder.
+    """
 
     def __init__(self, session: Session, run: Run, stop: Error, resuming: Callable[..., str]) -> None:
+        self.wants_own_folder = False
         self._session = session
         self._run = run
         self._resuming = resuming
@@ -50,6 +55,10 @@ class WaysOn:
             self._past_change(facts["masks"], facts["is_by_chance"])
         elif "tools" in facts:
             self._past_tools(facts["may_continue"])
+        elif "lost_edits" in facts:
+            self._past_lost_edits(facts["lost_edits"])
+        elif "later_files" in facts:
+            self._past_later_files()
         elif "file" in facts:
             self._past_file(facts["file"])
         elif facts.get("left") == "answers":
@@ -123,6 +132,33 @@ class WaysOn:
             self._answers += [_Answer("c", f"{meaning} (--continue)", lambda: self._choose("continue", True))]
         self._lines += [f"to let the agent run its tools again, `{self._resuming('--no-once')}`"]
         self._answers += [_Answer("r", "run the tools again (--no-once)", lambda: self._choose("once", False))]
+
+    def _past_lost_edits(self, folder: str) -> None:
+        session, run = self._session, self._run
+
+        def put_back() -> None:
+            from activegraph_cli.resume.lost_edits import put_back
+
+            put_back(session, run, folder)
+
+        line = command_line(session, "files", run, "--put-back", folder)
+        self._lines += [f"to put them back and go on, `{line} && {self._resuming()}`"]
+        self._answers += [_Answer("p", "put them back, and go on", put_back)]
+        self._with_files_as_they_are()
+
+    def _past_later_files(self) -> None:
+        def choose() -> None:
+            self.wants_own_folder = True
+
+        meaning = "go on in a folder of its own, with the files as they were then"
+        self._lines += [f"to {meaning}, `{self._resuming('--own-folder')}`"]
+        self._answers += [_Answer("o", f"{meaning} (--own-folder)", choose)]
+        self._with_files_as_they_are()
+
+    def _with_files_as_they_are(self) -> None:
+        meaning = "go on with the files as they are, and keep no more of them"
+        self._lines += [f"to {meaning}, `{self._resuming('--no-files')}`"]
+        self._answers += [_Answer("g", f"{meaning} (--no-files)", lambda: self._choose("files", False))]
 
     def _past_file(self, path: str) -> None:
         names = (f"{path}.mine{number or ''}" for number in range(_MAX_ASIDE))

@@ -28,14 +28,16 @@ def command_line(session: Session, name: str, run: Run, *words: str) -> str:
     return " ".join(_given(word, session) for word in ("active-graph", name, *folder, "--run", run.id, *words))
 
 
-def resuming_line(session: Session, run: Run) -> str | None:
+def resuming_line(session: Session, run: Run, *options: str) -> str | None:
     """The command of the lineage's last attempt, for this run. It works from any folder, and leaves the shell there."""
     attempt = next(reversed(attempts_in_lineage(session.log, run)), None)
     if attempt is None:
         return None
     limit = ["--timeout", str(attempt["timeout_s"]).removesuffix(".0")] if "timeout_s" in attempt else []
-    words = ["active-graph", "exec", "--dir", session.folder, "--run", run.id, *limit, "--", *attempt["argv"]]
-    return f"(cd {_quoted(attempt['folder'], session)} && {' '.join(_quoted(word, session) for word in words)})"
+    words = ["active-graph", "exec", "--dir", session.folder, "--run", run.id, *limit, *options, "--"]
+    line = " ".join(_quoted(word, session) for word in (*words, *attempt["argv"]))
+    # That finds its folder by itself, even if the old one is gone.
+    return line if "--own-folder" in options else f"(cd {_quoted(attempt['folder'], session)} && {line})"
 
 
 def _given(word: str, session: Session) -> str:

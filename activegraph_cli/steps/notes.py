@@ -41,6 +41,8 @@ class Notes:
     each is on. `files` is the folder that --files named. `stdout` is what the script printed when it came to its end,
     as resume/output.py keeps it. `ignored` is what a check of the run leaves out without being told.
 
+    `own_folder` is where a run goes on that was given --own-folder, as resume/own_folder.py keeps it.
+
     A run that uses the gateway has `upstreams`: each variable that is pointed at it, with the URL that --upstream gave,
     if that holds no secret. `keys` names the variables that held the providers' keys. `handshakes` has, for each server
     behind `mcp-proxy`, its results for the requests that are no steps. `http` has the patterns of --http. `unsent` has,
@@ -65,6 +67,7 @@ class Notes:
         self.keys: list[str] = []
         self.http: list[str] = []
         self.files = ""
+        self.own_folder: dict[str, str] = {}
         self.ignored: list[str] = []
         self.unsent: dict[str, Any] = {}
         self.handshakes: dict[str, object] = {}
@@ -111,6 +114,7 @@ def notes_of(log: Log, run: Run) -> Notes:
                 notes.took_key = fields.get("took_key") is True
                 notes.stderr, notes.inputs = (dict(fields.get(name, ())) for name in ("stderr", "inputs"))
                 notes.unsent = dict(fields.get("unsent", ()))
+                notes.own_folder = dict(fields.get("own_folder", ()))
             return notes
     return Notes()
 

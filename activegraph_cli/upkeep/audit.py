@@ -22,6 +22,7 @@ from activegraph_cli.log.sqlite.files import READABLE
 from activegraph_cli.log.sqlite.fingerprint import check_version
 from activegraph_cli.log.verify import FAULTS, first_fault, writer_of
 from activegraph_cli.s3.connection import UnreachableError
+from activegraph_cli.snapshots.kept import snapshot_problems
 from activegraph_cli.steps.notes import notes_of
 from activegraph_cli.upkeep import archive, file_copies
 from activegraph_cli.upkeep.lock import upkeep
@@ -187,6 +188,7 @@ class Audit:
             except (DamagedError, *UNREADABLE):
                 message = f"{files.catalog.path} is damaged in the notes of run {run_id}"
                 yield {"kind": "catalog", "run": run_id, "message": message}
+            yield from snapshot_problems(self._log, run)
             if bad := self._run_fault(run, *listed):
                 seq, kind = bad
                 yield {"kind": kind, "run": run_id, "seq": seq, "message": f"run {run_id}: seq {seq} {FAULTS[kind]}"}

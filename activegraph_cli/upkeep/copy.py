@@ -18,6 +18,7 @@ from activegraph_cli.packformat.content import Installed
 from activegraph_cli.packformat.manifest import read_pack
 from activegraph_cli.session import Session
 from activegraph_cli.settings import postgres_url
+from activegraph_cli.snapshots.kept import copy_snapshots
 
 if TYPE_CHECKING:
     from activegraph_cli.log.interface import Log
@@ -110,6 +111,7 @@ class _Transfer:
             self._catch_up(ours, theirs)
         if notes := source.runs.notes(ours.rid):
             target.runs.set_notes(theirs.rid, notes)
+        copy_snapshots(source, ours, target, theirs)
         target.runs.record_end(theirs)
         if entry.status != "live":
             target.runs.close(theirs, entry.status, entry.ended_ms or entry.started_ms)

@@ -12,6 +12,7 @@ from activegraph_cli.db import layout
 from activegraph_cli.errors import Error, as_error
 from activegraph_cli.log.model import NOTES_KEY, now_ms
 from activegraph_cli.log.sqlite.files import READABLE
+from activegraph_cli.log.sqlite.snapshots import erase_snapshots
 from activegraph_cli.upkeep import archive, file_copies, orphans, seal
 from activegraph_cli.upkeep.lock import remove_leftovers
 
@@ -43,6 +44,7 @@ def mark(catalog: Database, runs: Collection[Listed], segments: Iterable[int]) -
         [(now_ms(), run.rid) for run in runs],
     )
     catalog.run_many("DELETE FROM config WHERE key = ?", [(f"{NOTES_KEY}{run.rid}",) for run in runs])
+    erase_snapshots(catalog, [run.rid for run in runs])
     catalog.run_many("INSERT OR IGNORE INTO config VALUES (?, 1)", [(f"{_NOTE}{n}",) for n in (REST, *segments)])
 
 

@@ -10,6 +10,7 @@ from activegraph_cli.errors import UNREADABLE, DamagedError, Error, InvalidError
 from activegraph_cli.log.model import CHAIN_START
 from activegraph_cli.log.verify import FAULTS, first_fault, writer_of
 from activegraph_cli.resume.run_names import free_keys_of
+from activegraph_cli.snapshots.kept import snapshot_problems
 from activegraph_cli.steps.notes import notes_of
 from activegraph_cli.upkeep import retention
 from activegraph_cli.upkeep.projection_audit import projection_problems
@@ -77,6 +78,7 @@ def verify_runs(session: Session, require_chain: bool) -> dict[str, object]:
                 notes_of(log, run)
             except (DamagedError, *UNREADABLE):
                 problems.append({"run": run.id, "kind": "catalog", "message": f"the notes of run {run.id} are damaged"})
+            problems += snapshot_problems(log, run)
             chain = "required" if require_chain else "optional"
             if fault := first_fault(log, run, session.caller.progress, chain, after, seeds):
                 message = f"run {run.id}: seq {fault[0]} {FAULTS[fault[1]]}"

@@ -57,6 +57,7 @@ class PostgresLog:
         self.identity = self._config["identity"]
         self._locks = Locks(server, self.identity, settings.busy_timeout_s)
         self.runs = PostgresRuns(server, self._locks)
+        self.snapshots = self.runs.snapshots
         self.events = PostgresEvents(server)
         self.behaviors = SharedBehaviors(server, self._host)
         self.packs = SqliteInstalledPacks(self._host)

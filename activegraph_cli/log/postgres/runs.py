@@ -9,6 +9,7 @@ from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import Raw, evaluate, parse
 from activegraph_cli.log.erased_key import ERASED_KEY, ErasedKey
 from activegraph_cli.log.model import END, NOTES_KEY, Run, new_run_ids, now_ms
+from activegraph_cli.log.postgres.snapshots import PostgresSnapshots
 from activegraph_cli.log.postgres.writer import CHANNEL
 from activegraph_cli.log.run_record import RunRecord, forks_in_the_way
 
@@ -61,8 +62,9 @@ class PostgresRuns:
     def __init__(self, server: Server, locks: Locks) -> None:
         self._server = server
         self._lineages: dict[tuple[str, bool], list[tuple[int, str, int, int]]] = {}
-        # Forks share it, and an erasure takes it alone, so that no fork slips in.
+        # Forks and snapshots share it, and an erasure takes it alone, so that none of those slips in.
         self._family_key = locks.key("families")
+        self.snapshots = PostgresSnapshots(server, self._family_key)
 
     def get(self, run_id: str, alone: bool = False) -> Run:
         if not (lineage := self._lineages.get((run_id, alone))):
@@ -166,6 +168,7 @@ class PostgresRuns:
             if not dry_run:  # this waits for the writers, so the next statement sees all their rows
                 self._server.run(_ERASE, now_ms(), list(chosen))
                 self.remember_keys(keys)
+                self.snapshots.erase(chosen)
                 self._server.run("DELETE FROM ag_config WHERE key = ANY(%s)", [f"{NOTES_KEY}{rid}" for rid in chosen])
             source = (
                 "SELECT rid FROM ag_events WHERE rid = %s"

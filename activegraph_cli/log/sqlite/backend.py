@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from activegraph_cli.log.sqlite.behaviors import SqliteBehaviors
     from activegraph_cli.log.sqlite.group_commit import GroupCommit
     from activegraph_cli.log.sqlite.installed_packs import SqliteInstalledPacks
+    from activegraph_cli.log.sqlite.snapshots import SqliteSnapshots
     from activegraph_cli.log.usage import Usage
     from activegraph_cli.settings import Settings
 
@@ -62,6 +63,12 @@ class SqliteLog:
         from activegraph_cli.log.sqlite.installed_packs import SqliteInstalledPacks
 
         return SqliteInstalledPacks(self.files)
+
+    @property
+    def snapshots(self) -> SqliteSnapshots:
+        from activegraph_cli.log.sqlite.snapshots import SqliteSnapshots
+
+        return SqliteSnapshots(self.files)
 
     @property
     def identity(self) -> str:

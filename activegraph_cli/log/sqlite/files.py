@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _MAX_OPEN_SEGMENTS = 16
 # A file that was evicted from the cache takes up room while it is open. If none stayed open, a fork could thrash.
 _MAX_OPEN_EVICTED = 2
-# The keys that start with a tilde hold packs and archives, and sort last.
+# The keys that start with a tilde hold packs, archives, notes and snapshots, and sort last.
 _CONFIG = "SELECT key, value FROM config WHERE key < '~'"
 UNSEALED = ("active", "draining", "sealing")
 LOCAL = (*UNSEALED, "sealed")

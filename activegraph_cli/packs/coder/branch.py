@@ -5,7 +5,7 @@ import re
 from itertools import count
 from pathlib import Path
 
-from activegraph_cli import Context, InvalidError
+from activegraph_cli import Context, InvalidError, StorageError
 
 from .tools import Record
 from .worktree import Worktree, git
@@ -27,9 +27,9 @@ def open_repository(context: Context) -> Record:
 
 def make_branch(context: Context) -> Record:
     given = context["input"]
-    worktree = Worktree(context, given["fix"], given["snapshot"])
-    repo, base = worktree.repo, worktree.base
-    tree = git(repo, "rev-parse", f"{worktree.snapshot}^{{tree}}")
+    with Worktree(context, given["fix"], given["snapshot"]).checked_out() as worktree:
+        repo, base = worktree.repo, worktree.base
+        tree = _tree_in_repository(worktree)
     slug = "-".join(re.findall(r"[a-z0-9]+", given["message"].partition("\n")[0].lower()))[:_MAX_SLUG_CHARS].strip("-")
     # A branch is never moved. One that has this very change was left by a try that was killed, or by another fork.
     for branch in (f"coder/{slug or 'fix'}" + f"-{n}" * (n > 1) for n in count(1)):
@@ -46,4 +46,21 @@ def make_branch(context: Context) -> Record:
     diff = git(repo, "diff-tree", "-p", base, commit) + "\n"
     if len(diff) > _MAX_DIFF_CHARS:
         diff = f"{diff[:_MAX_DIFF_CHARS]}\n[The rest is left out. `git show {branch}` has it all.]\n"
-    return {"branch": branch, "commit": commit, "files": worktree.changed_files()[:_MAX_FILES], "diff": diff}
+    files = git(repo, "diff-tree", "-r", "-z", "--name-only", base, commit).split("\0")[:-1]
+    return {"branch": branch, "commit": commit, "files": files[:_MAX_FILES], "diff": diff}
+
+
+def _tree_in_repository(worktree: Worktree) -> str:
+    """Give the user's repository the changed files, by an index of ours, and return the id of their tree."""
+    if worktree.missing:
+        path, why = min(worktree.missing.items())
+        raise StorageError(f"{path} is no longer as it was when the tests passed, since {why}")
+    own = {
+        "GIT_DIR": git(worktree.repo, "rev-parse", "--absolute-git-dir"),
+        "GIT_WORK_TREE": str(worktree.root),
+        "GIT_INDEX_FILE": str(worktree.root / ".git" / "index-of-the-branch"),
+    }
+    git(worktree.root, "read-tree", "--no-sparse-checkout", worktree.base, env=own)
+    listed = "".join(f"{path}\0" for path in worktree.changed_files())
+    git(worktree.root, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listed, env=own)
+    return git(worktree.root, "write-tree", env=own)

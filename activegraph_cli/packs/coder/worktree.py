@@ -1,4 +1,4 @@
-"""A fix's worktree. It can be thrown away: the log names a snapshot for each step, and git has its files."""
+"""A fix's worktree. It can be thrown away: the log names a snapshot for each step, and the store has its files."""
 
 import fcntl
 import os
@@ -17,18 +17,23 @@ _AUTHOR = {
     for who in ("AUTHOR", "COMMITTER")
     for what, value in (("NAME", "coder"), ("EMAIL", "coder@localhost"))
 }
-# With a fixed time, the same files after the same steps are the same snapshot.
-_NO_TIME = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@0 +0000")
 # A git hook that starts the agent sets these to the user's own checkout.
 _OF_A_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-_LAST_LINE = re.compile(r"\n?\[(fix#\d+) is at ([0-9a-f]{40,64})\]\n?\Z")
+_LAST_LINE = re.compile(r"\n?\[(fix#\d+) is at ([0-9a-f]{32,64})\]\n?\Z")
 
 
 def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _OF_A_CHECKOUT}
 
 
-def git(folder: Path, *words: str, stdin: str = "", env: dict[str, str] | None = None, may_fail: bool = False) -> str:
+def git(
+    folder: Path,
+    *words: str,
+    stdin: str = "",
+    env: dict[str, str] | None = None,
+    may_fail: bool = False,
+    errors: str = "replace",
+) -> str:
     """Git's output, or with `may_fail` nothing if it fails. No hook runs, since the model may have written one."""
     options = ["-c", "core.hooksPath=/dev/null", "-c", "core.quotePath=false", "--literal-pathspecs"]
     try:
@@ -43,7 +48,7 @@ def git(folder: Path, *words: str, stdin: str = "", env: dict[str, str] | None =
         raise StorageError("git is not installed") from None
     if done.returncode and not may_fail:
         raise StorageError(f"git {words[0]} failed: {done.stderr.decode(errors='replace').strip()}")
-    return "" if done.returncode else done.stdout.decode(errors="replace").removesuffix("\n")
+    return "" if done.returncode else done.stdout.decode(errors=errors).removesuffix("\n")
 
 
 def split_output(output: str, fix: str) -> tuple[str, str | None]:
@@ -53,20 +58,24 @@ def split_output(output: str, fix: str) -> tuple[str, str | None]:
 
 
 class Worktree:
-    """The worktree of one fix in one run. `snapshot` is the commit that has its files."""
+    """The worktree of one fix in one run, with a repository of its own.
+
+    `snapshot` names its files, and before the first edit is the base commit. `missing` are those that cannot be had.
+    """
 
     def __init__(self, context: Context, fix: str, snapshot: str) -> None:
         if not (found := context.store.graph(context.run, kind="fix", id=fix)):
             raise NotFoundError(f"there is no {fix}")
-        if not re.fullmatch("[0-9a-f]{40,64}", snapshot):
+        if not re.fullmatch("[0-9a-f]{32,64}", snapshot):
             raise NotFoundError(f"{snapshot!r} is no snapshot")
         self.fix, self.snapshot, self.base = fix, snapshot, str(found[0]["data"]["base"])
         self.repo = Path(context.store.path).resolve() / found[0]["data"]["repo"]
-        self._name = f"{context.run}-{fix.partition('#')[2]}"
+        self.missing: dict[str, str] = {}
+        self._context = context
         self._read_only = context.settings["read_only"]
         # Not below the repository, where a test runner would find the files of the user's own checkout.
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        self.root = (cache / "active-graph" / "worktrees").resolve() / self._name
+        self.root = (cache / "active-graph" / "worktrees").resolve() / f"{context.run}-{fix.partition('#')[2]}"
 
     @contextmanager
     def checked_out(self) -> Iterator["Worktree"]:
@@ -76,14 +85,13 @@ class Worktree:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
                 self._check_out()
-            except StorageError:  # it is not there yet, or git was killed in it
+            except StorageError:  # git was killed in it, or a command has broken its repository
                 self.remove()
-                git(self.repo, "worktree", "add", "-f", "-f", "--detach", "--", str(self.root), self.snapshot)
+                self._check_out()
             yield self
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
-        git(self.repo, "worktree", "remove", "-f", "-f", str(self.root), may_fail=True)
 
     def path(self, given: str, to_change: bool = False) -> Path:
         """A path of the model's, with its links followed."""
@@ -104,27 +112,24 @@ class Worktree:
 
     def save(self, written: Path | None = None) -> None:
         """Take a new snapshot. It has `written` even if git ignores that."""
-        git(self.root, "add", "--all")
         if written:
             git(self.root, "add", "--force", "--", str(written))
-        if (tree := git(self.root, "write-tree")) != git(self.root, "rev-parse", f"{self.snapshot}^{{tree}}"):
-            self.snapshot = git(
-                self.root, "commit-tree", "--no-gpg-sign", "-p", self.snapshot, "-m", "snapshot", tree, env=_NO_TIME
-            )
-            # Without a ref, git would collect it.
-            git(self.root, "update-ref", f"refs/active-graph/{self._name}", self.snapshot)
+        self.snapshot = self._context.store.snapshot(self._context.run, self.root, after=self.snapshot)["snapshot"]
 
     def changed_files(self) -> list[str]:
-        return git(self.repo, "diff-tree", "-r", "-z", "--name-only", self.base, self.snapshot).split("\0")[:-1]
+        asked = ("diff-index", "--cached", "-z", "--name-only", self.base, "--")
+        return git(self.root, *asked, errors="surrogateescape").split("\0")[:-1]
 
     def with_snapshot(self, output: str) -> str:
         return f"{output}\n[{self.fix} is at {self.snapshot}]"
 
     def _check_out(self) -> None:
-        # Without its own .git, git would look upwards, and might find another repository.
-        own = {"GIT_CEILING_DIRECTORIES": str(self.root.parent)}
-        git(self.root, "checkout", "--quiet", "--force", "--detach", self.snapshot, env=own)
-        git(self.root, "clean", "-dffq", env=own)
+        store, run = self._context.store, self._context.run
+        try:
+            self.missing = store.files(run, snapshot=self.snapshot, to=self.root, repo=self.repo)["missing"]
+        except InvalidError as error:  # which the model would be told, as if it were its own mistake
+            raise StorageError(error.message) from None
+        git(self.root, "add", "--all")  # the tools list and search what the index has
 
     def _name_of(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()

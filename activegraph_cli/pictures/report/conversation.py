@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from activegraph_cli.pictures.report.texts import Texts
 
 _MAX_MESSAGES = 200
+# A diff that is cut ends in a line that says so.
+_ROOM_FOR_A_NOTE = 100
 
 
 class CallRows:
@@ -32,6 +34,7 @@ class CallRows:
         came = [
             ("assistant", answer) if call.kind == "llm" else ("output", as_seen(answer)),
             ("stderr", as_seen(call.stderr)),
+            ("files", call.diff(MAX_TEXT_CHARS - _ROOM_FOR_A_NOTE).replace("\r\n", "\n")),
         ]
         return {
             "seq": call.seq,

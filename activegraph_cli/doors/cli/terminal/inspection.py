@@ -33,7 +33,15 @@ if TYPE_CHECKING:
 
 _ATTEMPTS_SHOWN = 5
 _LINES_SHOWN = 15
-_HEADING_STYLES = {"system": "dim", "user": "blue", "assistant": "magenta", "tool": "yellow", "answer": "green"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", " ": ""}
+_HEADING_STYLES = {
+    "files": "cyan",
+    "system": "dim",
+    "user": "blue",
+    "assistant": "magenta",
+    "tool": "yellow",
+    "answer": "green",
+}
 _SIGNS = {"removed": ("-", "red"), "added": ("+", "green"), "changed": ("~", "yellow")}
 
 
@@ -155,7 +163,12 @@ def call(call: dict[str, Any]) -> Iterator[RenderableType]:
     )
     for heading, text in sections_of(call):
         yield Text.assemble("\n", cell(heading, f"bold {_HEADING_STYLES.get(heading, 'red' * (heading != 'input'))}"))
-        yield _indented(_lines(text))
+        yield _indented(_diff(text) if heading == "files" else _lines(text))
+
+
+def _diff(text: str) -> Text:
+    lines = _lines(text).plain.split("\n")
+    return Text("\n").join(Text(line, _DIFF_STYLES.get(line[:1], "bold")) for line in lines)
 
 
 def comparison(result: dict[str, Any]) -> Iterator[RenderableType]:

@@ -24,6 +24,7 @@ _ROWS_PER_PAGE = 200
 _NARROWEST_TEXT = 16
 _WIDEST_FIXED = 28
 _MAX_GOAL_CHARS = 100
+_FILES_SHOWN = 3
 _STYLES = {"type": "cyan", "id": "bold", "run": "bold", "behavior": "bold", "kind": "cyan", "actor": "magenta"}
 # These take the width that is left, and wrap.
 _TEXT_COLUMNS = (
@@ -75,7 +76,11 @@ def _call(row: dict[str, Any]) -> dict[str, object]:
         "outcome": row["outcome"],
     }
     figures = {"took": lasting(row["dur_ms"]), "tokens": row["tokens"], "cost": dollars(row["cost_usd"])}
-    return shown | figures | {"glimpse": row["glimpse"]}
+    glimpse = row["glimpse"]
+    if paths := row.get("files"):
+        more = int(row["files_changed"]) - len(paths[:_FILES_SHOWN])
+        glimpse += f" [changed {', '.join(paths[:_FILES_SHOWN])}{f' and {more:,} more' if more else ''}]"
+    return shown | figures | {"glimpse": glimpse}
 
 
 def _behavior(row: dict[str, Any]) -> dict[str, object]:

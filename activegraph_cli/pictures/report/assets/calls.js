@@ -2,7 +2,8 @@
 
 const CALLS_AT_ONCE = 100;
 const OUTCOME_TONES = { failed: "red", unanswered: "red", running: "blue" };
-const SPEAKER_TONES = { user: "blue", assistant: "violet", tool: "amber", input: "amber", stderr: "red" };
+const SPEAKER_TONES = { user: "blue", assistant: "violet", tool: "amber", input: "amber", stderr: "red", files: "teal" };
+const DIFF_TONES = { "+": "green", "-": "red", "@": "blue" };
 const CALL_FILTERS = {
   "All calls": () => true,
   "Failed and unanswered": lacksAnswer,
@@ -12,14 +13,22 @@ const CALL_FILTERS = {
   Tools: ({ kind }) => kind === "tool",
 };
 
+const diffLine = (line) => (DIFF_TONES[line[0]] ? html("span", { class: `toned ${DIFF_TONES[line[0]]}` }, line) : line);
+
 function passage([heading, number]) {
   const cut = charsCutFrom(number);
-  const isCode = ["input", "output", "stderr"].includes(heading);
+  const isCode = ["input", "output", "stderr", "files"].includes(heading);
+  const text = lines(textOf(number));
   return html(
     "div",
     { class: classes("passage", SPEAKER_TONES[heading] ?? "grey", isCode && "code") },
     html("span", { class: "toned speaker" }, visible(heading)),
-    html("pre", { tabindex: 0 }, lines(textOf(number)), cut > 0 && soft(`… ${counted(cut, "more character")} left out`)),
+    html(
+      "pre",
+      { tabindex: 0 },
+      heading === "files" ? text.split(/(?<=\n)/).map(diffLine) : text,
+      cut > 0 && soft(`… ${counted(cut, "more character")} left out`),
+    ),
   );
 }
 
