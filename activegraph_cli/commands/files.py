@@ -74,7 +74,7 @@ def files(
 
         if session.log.is_leased(kept.run, "exec"):
             raise BusyError(f"a script is running on {run}, so its files cannot be put back")
-        return result | put_back_into(session, kept, entry, _existing(session, put_back))
+        return result | put_back_into(session, kept, entry, os.path.realpath(session.caller.absolute(put_back)))
     if to:
         from activegraph_cli.snapshots.checkout import check_out_anywhere
 

@@ -11,6 +11,7 @@ from activegraph_cli.inspection.states import HELD, RUNNING, cost_of, with_state
 from activegraph_cli.jsontext import fields_in, raw_members, whole_in
 from activegraph_cli.log.model import APPLIED, LABEL_FIELDS, PROPOSED, REJECTED
 from activegraph_cli.log.outcome import has_failed
+from activegraph_cli.snapshots.presence import has_snapshots
 from activegraph_cli.steps.hints import command_line, resuming_line
 from activegraph_cli.steps.notes import children_of, notes_of
 from activegraph_cli.write.lifecycle import reason_for_end
@@ -113,7 +114,7 @@ def _pending(session: Session, run: Run) -> Iterator[dict[str, object]]:
 
 def _resume(session: Session, run: Run) -> str | None:
     notes = notes_of(session.log, run)
-    if len(run.slices) > 1 and not (notes.own_folder or notes.attempts):
+    if len(run.slices) > 1 and not (notes.own_folder or notes.attempts) and has_snapshots(session.log, run):
         from activegraph_cli.resume.fork_line import line_for_fork
 
         return line_for_fork(session, run)

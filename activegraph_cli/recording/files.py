@@ -11,7 +11,7 @@ import tempfile
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext import dumps, raw_members
+from activegraph_cli.jsontext import compact, dumps, raw_members
 from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.log.values import chunked, name_of
 from activegraph_cli.redaction import first_named
@@ -77,7 +77,7 @@ class FileLines:
                 if len(self._data) > MAX_CONTENT_BYTES:
                     raise ValueError(f"a content is over {MAX_CONTENT_BYTES} bytes")
             else:
-                self._take_entry(Entry.read(raw_members(text).get(ENTRY, "")), last_seq)
+                self._take_entry(Entry.read(raw_members(compact(text)).get(ENTRY, "")), last_seq)
         except ValueError as fault:
             raise InvalidError(f"the recording's files are malformed: {fault}") from None
 

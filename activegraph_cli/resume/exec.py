@@ -225,7 +225,7 @@ def _in_own_folder(session: Session, run: Run, options: ExecOptions, may_enter: 
         return options
     from activegraph_cli.resume.own_folder import enter, noted_folder
 
-    own = enter(session, run) if may_enter else noted_folder(session, run)
+    own = enter(session, run, options.argv) if may_enter else noted_folder(session, run)
     assert own
     return replace(options, argv=list(map(own.moved, options.argv)), files=options.files and own.moved(options.files))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from activegraph_cli.loops.recorded import has_own_tools
+from activegraph_cli.loops.verdicts import has_own_tools
 from activegraph_cli.snapshots.kept import Kept
 from activegraph_cli.snapshots.of_calls import entry_to_go_on_from, parent_of
 from activegraph_cli.steps.hints import resuming_line

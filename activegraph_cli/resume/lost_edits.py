@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import HeldError
-from activegraph_cli.loops.recorded import has_own_tools
+from activegraph_cli.loops.verdicts import has_own_tools
 from activegraph_cli.snapshots.folder import folder_again
 from activegraph_cli.snapshots.kept import Kept
 from activegraph_cli.snapshots.losses import Losses, put_back_into

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
+from activegraph_cli.db.layout import DEFAULT_FOLDER
 from activegraph_cli.errors import InvalidError
+from activegraph_cli.jsontext.masks import folder_pattern
 from activegraph_cli.snapshots.checkout import check_out, sources_of
 from activegraph_cli.snapshots.folder import folder_again
 from activegraph_cli.snapshots.git import Git, GitError
@@ -19,11 +22,16 @@ from activegraph_cli.snapshots.of_calls import entry_to_go_on_from
 from activegraph_cli.steps.notes import changing_notes, notes_of
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
     from activegraph_cli.snapshots.model import Entry
 
 _MAX_LINKS = 1000
+_MAX_COPIED_BYTES = 1 << 30
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
+_NOT_MISSED = (f"{DEFAULT_FOLDER}/", "__pycache__/", "node_modules/")
 
 
 class OwnFolder(NamedTuple):
@@ -36,37 +44,37 @@ class OwnFolder(NamedTuple):
     home: str
 
     def moved(self, word: str) -> str:
-        """A word of the script's command, such that any path in it leads to the new folder.
+        """A word of the script's command, such that each path in it leads to the new folder.
 
-        One to a file that only the old folder has, such as a virtual environment's, leads there.
+        One leads to the old place if that is outside the kept folder, or has a program which git ignores.
         """
-        option, equals, value = word.partition("=")
-        if equals and "/" not in option:
-            return f"{option}={self.moved(value)}"
-        if "/" not in word and word != "..":
-            return word
         old = os.path.normpath(os.path.join(self.old_start, word))
+        if not (word and os.path.lexists(old)):
+            return self._with_paths(word, lambda path: path if self.stays(path) else self.new_path(path))
         if not os.path.isabs(word):
-            is_only_there = os.path.lexists(old) and not os.path.lexists(os.path.join(self.start, word))
-            return old if is_only_there and not self._is_later(old) else word
-        for spelled in (
-            old,
-            os.path.join(os.path.realpath(os.path.dirname(old)), os.path.basename(old)),
-            os.path.realpath(old),
-        ):
+            is_absent = not os.path.lexists(os.path.join(self.start, word))
+            return old if is_absent and (self.stays(old) or not _is_within(old, self.old_root)) else word
+        folder, name = os.path.split(old)
+        for spelled in (old, os.path.join(os.path.realpath(folder), name), os.path.realpath(old)):
             if _is_within(spelled, self.old_root):
-                new = os.path.normpath(os.path.join(self.root, os.path.relpath(spelled, self.old_root)))
-                return new if os.path.lexists(new) or not os.path.lexists(old) or self._is_later(spelled) else word
+                return word if self.stays(spelled) else self.new_path(spelled)
         return word
 
-    def _is_later(self, old: str) -> bool:
-        """Whether a path that the new folder lacks would have been in a snapshot, and so was made since."""
-        if not _is_within(old, self.old_root):
-            return False
-        with suppress(GitError):
-            ignored = Git(self.old_root, os.environ).line("--no-literal-pathspecs", "check-ignore", "--", old)
-            return not ignored
-        return not os.access(old, os.X_OK) or os.path.isdir(old)
+    def moved_value(self, value: str) -> str:
+        """A variable's value, with the paths moved that the new folder has too."""
+        return self._with_paths(value, lambda path: new if os.path.lexists(new := self.new_path(path)) else path)
+
+    def new_path(self, old: str) -> str:
+        return self.root + old.removeprefix(self.old_root)
+
+    def _with_paths(self, text: str, replaced: Callable[[str], str]) -> str:
+        pattern = rf"{folder_pattern([self.old_root])}[^\s'\":;&|<>()]*"
+        return re.sub(pattern, lambda found: replaced(found[0]), text)
+
+    def stays(self, old: str) -> bool:
+        """Whether it is a program that only the old folder has, as in a virtual environment."""
+        is_program = os.path.isfile(old) and (os.access(old, os.X_OK) or old.endswith(_SCRIPTS))
+        return is_program and not os.path.lexists(self.new_path(old))
 
 
 def noted_folder(session: Session, run: Run) -> OwnFolder | None:
@@ -74,7 +82,7 @@ def noted_folder(session: Session, run: Run) -> OwnFolder | None:
     return OwnFolder(**noted) if noted else None
 
 
-def enter(session: Session, run: Run) -> OwnFolder:
+def enter(session: Session, run: Run, argv: list[str]) -> OwnFolder:
     """Make the run's own folder the working one. It is made first, unless it is there from an earlier attempt."""
     own = noted_folder(session, run)
     if not (own and os.path.isdir(own.root)):
@@ -83,16 +91,18 @@ def enter(session: Session, run: Run) -> OwnFolder:
             hint = "exec takes them at each turn of a tool loop, in a git work tree or with --files"
             raise InvalidError(f"run {run.id} has no snapshot, from which a folder could be made", hint=hint)
         own = own or _new_place(session, run, entry)
-        _fill(session, kept, entry, own)
+        _fill(session, kept, entry, own, argv)
         with changing_notes(session, run) as notes:
             notes.own_folder = own._asdict()
-            notes.files = own.moved(notes.files)
-            # A prompt may name either, as it may the working folder.
-            roots = [own.old_root, own.root] if own.root != own.start else []
-            notes.folders = list(dict.fromkeys([*notes.folders, *filter(str.isprintable, roots)]))
+            notes.files = own.moved(notes.files) if os.path.isabs(notes.files) else notes.files
+            if not _is_within(own.root, own.start):  # a prompt may name it, as it may the working folder
+                notes.roots = [*notes.roots, *filter(str.isprintable, (own.old_root, own.root))]
+                notes.folders = list(dict.fromkeys([*notes.folders, *notes.roots]))
     os.makedirs(own.start, exist_ok=True)
     os.chdir(own.start)
-    session.variables["PWD"] = own.start
+    variables = session.variables
+    variables |= {name: own.moved_value(value) for name, value in variables.items() if not name.startswith("AG_")}
+    variables["PWD"] = own.start
     session.warn(f"run {run.id} goes on in {own.start}")
     return own
 
@@ -114,34 +124,48 @@ def _new_place(session: Session, run: Run, entry: Entry) -> OwnFolder:
     return OwnFolder(old_root, old_start, root, start, home)
 
 
-def _fill(session: Session, kept: Kept, entry: Entry, own: OwnFolder) -> None:
+def _fill(session: Session, kept: Kept, entry: Entry, own: OwnFolder, argv: list[str]) -> None:
     """Make the folder, whole or not at all."""
+    ignored = _ignored_in(session, own.old_root)
     try:
         os.makedirs(own.root, exist_ok=True)
         restoring = check_out(session, kept, entry, own.root, sources_of(session, kept))
         os.makedirs(own.start, exist_ok=True)
-        _add_what_the_agent_needs(own)
+        for path in _copy_what_the_script_reads(own, argv, ignored):
+            restoring.missing.pop(path, None)
+        _link_what_lies_around(own)
     except BaseException:
         shutil.rmtree(own.root, ignore_errors=True)
         with suppress(OSError):
             os.rmdir(own.home)
         raise
-    restoring.missing = {
-        path: why for path, why in restoring.missing.items() if not os.path.lexists(f"{own.root}/{path}")
-    }
     for complaint in restoring.complaints():
         session.warn(complaint)
     if failed := next((other for other in kept.entries(entry.seq + 1) if other.fault), None):
         session.warn(f"the files are those of seq {entry.seq}, since later ones were not kept: {failed.fault}")
-    if ignored := _ignored_and_absent(session, own):
-        session.warn(f"not in the new folder, since git ignores them: {named(ignored)}")
+    absent = [path for path in ignored if not (path.endswith(_NOT_MISSED) or os.path.lexists(f"{own.root}/{path}"))]
+    if absent:
+        session.warn(f"not in the new folder, since git ignores them: {named(absent)}")
 
 
-def _add_what_the_agent_needs(own: OwnFolder) -> None:
-    """Add what no snapshot has: the agent's keys, its packages for Node, and what lies beside the kept folder."""
-    for old, new in ((own.old_start, own.start), (own.old_root, own.root)):
-        if os.path.isfile(f"{old}/.env") and not os.path.lexists(f"{new}/.env"):
-            shutil.copy(f"{old}/.env", f"{new}/.env")
+def _copy_what_the_script_reads(own: OwnFolder, argv: list[str], ignored: list[str]) -> list[str]:
+    """Copy today's .env, and the ignored files that the command names. Returns their paths."""
+    named_files = [os.path.normpath(os.path.join(own.old_start, word.rpartition("=")[2])) for word in argv]
+    prefixes = tuple(f"{own.old_root}/{path}" for path in ignored)
+    wanted = [old for old in named_files if old.startswith(prefixes) and not own.stays(old)]
+    copied = []
+    for old in (f"{own.old_start}/.env", f"{own.old_root}/.env", *wanted):
+        if _is_within(old, own.old_root) and os.path.isfile(old) and not os.path.lexists(new := own.new_path(old)):
+            if _is_within(os.path.realpath(new), own.root) and os.path.getsize(old) <= _MAX_COPIED_BYTES:
+                os.makedirs(os.path.dirname(new), exist_ok=True)
+                shutil.copy(old, new)
+                copied.append(os.path.relpath(new, own.root))
+    return copied
+
+
+def _link_what_lies_around(own: OwnFolder) -> None:
+    """Link the packages for Node, and what lies in a working folder that is outside the kept one."""
+    for old in (own.old_start, own.old_root):
         # Node looks in the folders above, and npm installs in none of them.
         if os.path.isdir(f"{old}/node_modules") and not os.path.lexists(f"{own.home}/node_modules"):
             os.symlink(f"{old}/node_modules", f"{own.home}/node_modules")
@@ -151,14 +175,12 @@ def _add_what_the_agent_needs(own: OwnFolder) -> None:
                 os.symlink(os.path.join(own.old_start, name), new)
 
 
-def _ignored_and_absent(session: Session, own: OwnFolder) -> list[str]:
+def _ignored_in(session: Session, root: str) -> list[str]:
+    asked = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     try:
-        asked = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        ignored = Git(own.old_root, session.variables).items(*asked)
-    except GitError:
+        return Git(root, session.variables).items(*asked)
+    except GitError:  # it is gone, or is no work tree
         return []
-    wanted = (path for path in ignored if not any(name in path for name in (".activegraph/", "__pycache__/")))
-    return [path for path in wanted if path != "node_modules/" and not os.path.lexists(f"{own.root}/{path}")]
 
 
 def _is_within(path: str, folder: str) -> bool:

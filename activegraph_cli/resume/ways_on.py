@@ -142,7 +142,7 @@ class WaysOn:
             put_back(session, run, folder)
 
         line = command_line(session, "files", run, "--put-back", folder)
-        self._lines += [f"to put them back and go on, `{line} && {self._resuming()}`"]
+        self._lines += [f"to put them back and go on, `{line} && {self._continuing()}`"]
         self._answers += [_Answer("p", "put them back, and go on", put_back)]
         self._with_files_as_they_are()
 
@@ -151,14 +151,18 @@ class WaysOn:
             self.wants_own_folder = True
 
         meaning = "go on in a folder of its own, with the files as they were then"
-        self._lines += [f"to {meaning}, `{self._resuming('--own-folder')}`"]
+        self._lines += [f"to {meaning}, `{self._continuing('--own-folder')}`"]
         self._answers += [_Answer("o", f"{meaning} (--own-folder)", choose)]
         self._with_files_as_they_are()
 
     def _with_files_as_they_are(self) -> None:
         meaning = "go on with the files as they are, and keep no more of them"
-        self._lines += [f"to {meaning}, `{self._resuming('--no-files')}`"]
+        self._lines += [f"to {meaning}, `{self._continuing('--no-files')}`"]
         self._answers += [_Answer("g", f"{meaning} (--no-files)", lambda: self._choose("files", False))]
+
+    def _continuing(self, *options: str) -> str:
+        """The files matter only to an agent whose finished turns are skipped."""
+        return self._resuming("--continue", *options)
 
     def _past_file(self, path: str) -> None:
         names = (f"{path}.mine{number or ''}" for number in range(_MAX_ASIDE))

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.db.default_store import top_of_work_tree
 from activegraph_cli.errors import InvalidError, NotFoundError
+from activegraph_cli.snapshots.disk import disk_for
 from activegraph_cli.snapshots.git import Git, GitError
 from activegraph_cli.snapshots.kept import State
 from activegraph_cli.snapshots.model import shown
 from activegraph_cli.snapshots.of_calls import parent_of
-from activegraph_cli.snapshots.restoring import Restoring, disk_for
+from activegraph_cli.snapshots.restoring import Restoring
 
 if TYPE_CHECKING:
     from activegraph_cli.session import Session
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 _COPYING_S = 3600
 # What a repository is given of the other's settings: who commits, how files are checked out, and where they are pushed.
 _SETTINGS = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile)|remote\..*\.(url|fetch))$"
-# It is written last, and says that a repository is ours and whole.
-_MADE = "active-graph-base"
+# It is written last, and says that a repository is whole, and holds nobody's work.
+_MADE = "active-graph-checkout"
 
 
 def sources_of(session: Session, kept: Kept) -> list[str]:
@@ -49,6 +50,9 @@ def check_out_anywhere(session: Session, kept: Kept, entry: Entry, root: str, so
         if is_new:
             shutil.rmtree(root, ignore_errors=True)
         raise
+    if entry.is_repository:
+        with open(os.path.join(root, ".git", _MADE), "w") as file:
+            file.write("`active-graph files --to` made this repository, and may reset it.\n")
     for complaint in restoring.complaints():
         session.warn(complaint)
     return {"folder": shown(root), **restoring.described()}
@@ -87,13 +91,15 @@ def _make_repository(session: Session, git: Git, entry: Entry, base: str, source
             hint="give the command again in a clone that has it",
         )
     with_head = [other for other in with_base if entry.head and other.has(entry.head)]
-    source, head = next(iter(with_head + with_base), None), entry.head if with_head else base
+    source, head = next(iter(with_head + with_base), None), entry.head if with_head or not entry.head else base
     if head != entry.head:
         session.warn(f"the commit {entry.head[:12]} is gone, so what the agent had committed is uncommitted there")
     algorithm = "sha256" if len(base or head) == 64 else "sha1"
     git.run("init", "--quiet", "--template=", f"--object-format={algorithm}")
     if source and (commits := {base, head} - {""}):
-        refs = source.line("for-each-ref", f"--merged={head}", "--format=%(refname)", "refs/heads", "refs/tags").split()
+        refs = source.line(
+            "for-each-ref", f"--merged={head or base}", "--format=%(refname)", "refs/heads", "refs/tags"
+        ).split()
         wanted = "".join(f"{line}\n" for line in [*commits, *(f"+{ref}:{ref}" for ref in refs)])
         options = ("--quiet", "--no-tags", "--update-shallow", "--update-head-ok", "--no-recurse-submodules", "--stdin")
         git.run(
@@ -108,8 +114,6 @@ def _make_repository(session: Session, git: Git, entry: Entry, base: str, source
         )
     if source:
         _copy_settings(source, git)
-    with open(os.path.join(git.folder, ".git", _MADE), "w") as file:
-        file.write(f"{base}\n")
     return head
 
 

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 from activegraph_cli.db import scratch
 from activegraph_cli.log.values import name_of
 from activegraph_cli.snapshots.model import LEFT_OUT, LINK, Version
-from activegraph_cli.snapshots.secrets import is_for_secrets
+from activegraph_cli.snapshots.secrets import FileSecrets, is_for_secrets
+from activegraph_cli.userfiles import dotenv
 
 if TYPE_CHECKING:
-    from activegraph_cli.snapshots.secrets import FileSecrets
+    from activegraph_cli.session import Session
 
 HOLDS_SECRETS, UNREADABLE, REPOSITORY = "it may hold secrets", "it cannot be read", "it is a nested repository's"
 TOO_LARGE = "it is over AG_FILES_MAX_SIZE"
@@ -107,6 +108,15 @@ class Disk:
             if os.path.islink(f"{self.root}/{path}"):
                 return True
         return False
+
+
+def disk_for(session: Session, root: str) -> Disk:
+    """A folder, with the secrets that a script there would have."""
+    environment = session.variables
+    for folder in (session.caller.working_folder(), root):
+        if os.path.isfile(path := os.path.join(folder, ".env")):
+            environment = dotenv.with_secrets(environment, path)
+    return Disk(root, FileSecrets(environment), session.settings.files_max_size)
 
 
 def kind_of(status: os.stat_result) -> str:

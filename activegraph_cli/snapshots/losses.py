@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.db import scratch
 from activegraph_cli.errors import StorageError
+from activegraph_cli.snapshots.disk import disk_for, stamp_of
 from activegraph_cli.snapshots.folder import Folder
 from activegraph_cli.snapshots.git import GitError
 from activegraph_cli.snapshots.kept import state_after
 from activegraph_cli.snapshots.model import LINK, TURN, are_same, is_kept, is_left_out, named, shown
-from activegraph_cli.snapshots.restoring import Restoring, disk_for
+from activegraph_cli.snapshots.restoring import Restoring
 
 if TYPE_CHECKING:
     from activegraph_cli.session import Session
@@ -66,9 +67,12 @@ class Losses:
 
     def _judge(self, path: str) -> None:
         wanted = self._wanted[path]
-        if is_left_out(wanted) or self._is_as_wanted(path) or self._is_ours(path):
-            return
         now, data = self._disk.look(path)
+        # Of an ignored file or a nested repository, nothing was noted to compare with.
+        if are_same(now, wanted) or (wanted and not wanted.content) or self._is_ours(path):
+            return
+        if wanted and (status := self._disk.status(path)) and stamp_of(status) == wanted.content:
+            return
         if path in self._unfinished and are_same(now, self._unfinished[path].before):
             return
         if self._has_gone_back(path):
@@ -78,9 +82,6 @@ class Losses:
             self.lost.append(path)
         else:
             self.newer.append(path)
-
-    def _is_as_wanted(self, path: str) -> bool:
-        return are_same(self._disk.look(path)[0], self._wanted[path])
 
     def _has_gone_back(self, path: str) -> bool:
         """Whether a file is not as wanted, and holds nothing that replacing it would destroy."""

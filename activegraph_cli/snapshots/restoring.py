@@ -8,21 +8,12 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.snapshots.disk import REPOSITORY, Disk, stamp_of
 from activegraph_cli.snapshots.model import are_same, is_kept, named, shown
-from activegraph_cli.snapshots.secrets import FileSecrets
-from activegraph_cli.userfiles import dotenv
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
 
-    from activegraph_cli.session import Session
     from activegraph_cli.snapshots.kept import Kept
     from activegraph_cli.snapshots.model import Version
-
-
-def disk_for(session: Session, root: str) -> Disk:
-    """A folder, with the secrets that a script there would have."""
-    environment = dotenv.with_secrets(dotenv.with_secrets(session.variables), os.path.join(root, ".env"))
-    return Disk(root, FileSecrets(environment), session.settings.files_max_size)
 
 
 class Restoring:

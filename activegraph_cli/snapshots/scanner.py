@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import StorageError
 from activegraph_cli.snapshots.base import Base
-from activegraph_cli.snapshots.disk import HOLDS_SECRETS, REPOSITORY, TOO_LARGE, Disk, kind_of, left_out
+from activegraph_cli.snapshots.disk import HOLDS_SECRETS, REPOSITORY, TOO_LARGE, disk_for, kind_of, left_out, stamp_of
 from activegraph_cli.snapshots.folder import SPARSE, TRACKED, UNTRACKED
 from activegraph_cli.snapshots.kept import State
 from activegraph_cli.snapshots.model import (
@@ -22,7 +22,6 @@ from activegraph_cli.snapshots.model import (
     is_left_out,
     is_safe,
 )
-from activegraph_cli.snapshots.secrets import FileSecrets
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -54,12 +53,12 @@ class Scanner:
         self.newly_left_out: dict[str, str] = {}
         self._folder = folder
         self._settings = session.settings
-        self._disk = Disk(folder.root, FileSecrets(session.variables), session.settings.files_max_size)
+        self._disk = disk_for(session, folder.root)
         self._base = Base(folder, state.base)
         self._files = state.files
         self._size = state.size
         self._signatures: dict[str, tuple[int, ...]] = {}
-        self._has_asked_the_index = False
+        self._has_taken_one = False
 
     def take(self, kept: Kept, entry: Entry) -> Entry:
         """Store a snapshot under this entry, and return the entry with all its fields.
@@ -83,7 +82,7 @@ class Scanner:
         if changes or self._is_the_first or entry.kind != STEP:
             kept.save([entry])
         # Only now, so that the next snapshot makes up for one that has failed.
-        self._parent, self._size, self._is_the_first, self._has_asked_the_index = snapshot, size, False, True
+        self._parent, self._size, self._is_the_first, self._has_taken_one = snapshot, size, False, True
         self._signatures |= signatures
         for path, change in changes.items():
             was_named = path in self._files and is_left_out(change.before)
@@ -112,7 +111,7 @@ class Scanner:
 
     def _suspects(self, paths: Iterable[str], listed: dict[str, str]) -> list[str]:
         """The paths to read. The project's own come first, so that a flood of new files does not take their room."""
-        clean = set() if self._has_asked_the_index else self._base.surely_unchanged().difference(self._files)
+        clean = set() if self._has_taken_one else self._base.surely_unchanged().difference(self._files)
         suspects = [path for path in paths if path not in clean or listed.get(path) != TRACKED]
         return sorted(suspects, key=lambda path: (listed.get(path) == UNTRACKED, path.count("/"), path))
 
@@ -142,7 +141,8 @@ class Scanner:
 
     def _is_as_in_the_base(self, path: str) -> bool:
         status = self._disk.status(path) if path in self._base.blobs else None
-        return status is not None and self._base.has(path, kind_of(status), self._disk.bytes_at(path))
+        data = self._disk.bytes_at(path) if status else b""
+        return status is not None and len(data) == status.st_size and self._base.has(path, kind_of(status), data)
 
     def _version(self, kept: Kept, path: str, before: Version | None, is_listed: bool, room: _Room) -> Version | None:
         """A file as it is now. Its content is stored if it is new, and if there is room."""
@@ -152,6 +152,8 @@ class Scanner:
             return None
         if not is_listed:
             return before and left_out(IGNORED)
+        if self._has_taken_one and before and before.content == stamp_of(status):
+            return before  # it stays left out, and takes no room from this turn's edits
         if not is_kept(before) and status.st_size <= self._disk.max_size and (reason := room.refusal(status.st_size)):
             return left_out(reason, status)
         version, data = self._disk.look(path)

@@ -41,7 +41,8 @@ class Notes:
     each is on. `files` is the folder that --files named. `stdout` is what the script printed when it came to its end,
     as resume/output.py keeps it. `ignored` is what a check of the run leaves out without being told.
 
-    `own_folder` is where a run goes on that was given --own-folder, as resume/own_folder.py keeps it.
+    `own_folder` is where a run goes on that was given --own-folder, as resume/own_folder.py keeps it. `roots` are
+    those of `folders` that were not the working folder but the kept one, the latest last.
 
     A run that uses the gateway has `upstreams`: each variable that is pointed at it, with the URL that --upstream gave,
     if that holds no secret. `keys` names the variables that held the providers' keys. `handshakes` has, for each server
@@ -67,6 +68,7 @@ class Notes:
         self.keys: list[str] = []
         self.http: list[str] = []
         self.files = ""
+        self.roots: list[str] = []
         self.own_folder: dict[str, str] = {}
         self.ignored: list[str] = []
         self.unsent: dict[str, Any] = {}
@@ -108,6 +110,7 @@ def notes_of(log: Log, run: Run) -> Notes:
             notes.upstreams, notes.handshakes = (dict(fields.get(name, ())) for name in ("upstreams", "handshakes"))
             notes.choices, notes.files = dict(fields.get("choices", ())), fields.get("files", "")
             notes.http, notes.ignored = fields.get("http", []), fields.get("ignored", [])
+            notes.roots = fields.get("roots", [])
             if part.rid == run.rid:
                 notes.stdout = dict(fields.get("stdout", ()))
                 notes.children, notes.attempts = dict(fields["children"]), list(map(dict, fields["attempts"]))

@@ -36,19 +36,20 @@ def emits(folder: str, count: str) -> None:
     print(time.perf_counter() - started)
 
 
-def turns(kilobytes: str, count: str, earlier: str = "0") -> None:
+def turns(kilobytes: str, count: str, earlier: str = "0", tool: str = "") -> None:
     """Prints the median time of a turn. Each request is the conversation so far, which begins with that much text.
 
-    Before them come `earlier` short requests.
+    Before them come `earlier` short requests. With a `tool`, each offers that, and so is a turn of a tool loop.
     """
     from http.client import HTTPConnection
     from urllib.parse import urlsplit
 
     url, chance = urlsplit(os.environ["OPENAI_BASE_URL"]), random.Random(1)
     connection = HTTPConnection(url.netloc)
+    fields = {"model": "gpt-4o"} | ({"tools": [{"type": "function", "function": {"name": tool}}]} if tool else {})
 
     def ask(messages: list) -> tuple[float, dict]:
-        content, started = json.dumps({"model": "gpt-4o", "messages": messages}).encode(), time.perf_counter()
+        content, started = json.dumps(fields | {"messages": messages}).encode(), time.perf_counter()
         connection.request("POST", f"{url.path}/chat/completions", content, {"authorization": "Bearer sk-of-the-bench"})
         answer = connection.getresponse().read()
         return time.perf_counter() - started, json.loads(answer)["choices"][0]["message"]

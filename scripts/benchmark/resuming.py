@@ -1,11 +1,14 @@
-"""The jobs of a script under `exec`: steps, the gateway, and calls from the shell library."""
+"""The jobs of a script under `exec`: steps, the gateway, snapshots, and calls from the shell library."""
 
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from agents import UNFINISHED
@@ -20,6 +23,16 @@ def _under_exec(store: Store, *words: object) -> tuple[Cost, Cost]:
     done = subprocess.run(store.argv("exec", "--key", "k", *words), capture_output=True, check=False)
     assert done.returncode == UNFINISHED, done.stderr
     return Cost(float(done.stdout)), Cost(time.perf_counter() - started)
+
+
+@contextmanager
+def _provider() -> Iterator[None]:
+    with subprocess.Popen([*_AGENTS, "provider"], stdout=subprocess.PIPE, text=True) as provider:
+        try:
+            with patch.dict(os.environ, OPENAI_BASE_URL=f"http://127.0.0.1:{provider.stdout.readline().strip()}/v1"):
+                yield
+        finally:
+            provider.terminate()
 
 
 def steps(bench: Bench) -> None:
@@ -60,13 +73,9 @@ def gateway(bench: Bench) -> None:
         )
         return [Cost(made.seconds - direct.seconds), served, emit]
 
-    with subprocess.Popen([*_AGENTS, "provider"], stdout=subprocess.PIPE, text=True) as provider:
-        try:
-            with patch.dict(os.environ, OPENAI_BASE_URL=f"http://127.0.0.1:{provider.stdout.readline().strip()}/v1"):
-                (*usual, emit), large, late = added(100, 40), added(1000, 40), added(100, 40, 1000)
-                _gateway_start(bench)
-        finally:
-            provider.terminate()
+    with _provider():
+        (*usual, emit), large, late = added(100, 40), added(1000, 40), added(100, 40, 1000)
+        _gateway_start(bench)
     for how, most, ours, tenfold, later in zip(("made", "served"), (7.6, 4.4), usual, large, late, strict=False):
         bench.row(f"What the gateway adds to a turn of 100 KB, {how}", ours, "one `Store.emit`", emit, most=most)
         bench.row(f"To one of 1 MB, {how}", tenfold, "100 KB", ours, most=10)
@@ -82,6 +91,36 @@ def _gateway_start(bench: Bench) -> None:
         partial(timed_quietly, *store.argv("exec", "--", sys.executable, "-c", "pass")),
     )
     bench.row("What the gateway adds to a script", Cost(ours.seconds - plain.seconds), "`python -c pass`", bare, most=3)
+
+
+def snapshots(bench: Bench) -> None:
+    count = 5000
+
+    def filled(root: Path) -> Path:
+        for n in range(count):
+            (folder := root / f"package{n // 500}" / f"module{n // 20}").mkdir(parents=True, exist_ok=True)
+            (folder / f"file{n}.py").write_text(f"value = {n}\n" * 300)
+        return root
+
+    def turn(root: Path, turns: int, *options: object) -> Cost:
+        with chdir(root):
+            return _under_exec(Store(bench.folder / "store"), *options, "--", *_AGENTS, "turns", 1, turns, 0, "sh")[0]
+
+    repository = filled(bench.folder / "repository")
+    commit = "git init -q && git add . && git -c user.name=bench -c user.email=bench@localhost commit -qm files"
+    subprocess.run(commit, shell=True, cwd=repository, check=True)
+    # Not in the folder that is measured, which may lie in a work tree.
+    with _provider(), TemporaryDirectory() as outside:
+        for where, root in (("in git", repository), ("outside git", filled(Path(outside)))):
+            sides = [
+                partial(turn, root, turns, *options)
+                for turns in (20, 1)
+                for options in (["--files", "."], ["--no-files"])
+            ]
+            later, plain, first, plain_first = (cost.seconds for cost in in_turns(bench.turns, *sides))
+            job = f"What a snapshot of {count:,} unchanged files adds to a turn, {where}"
+            bench.row(job, Cost(later - plain), "the bound", Cost(0.1), most=1)
+            bench.figure(f"The first one, {where}", Cost(first - plain_first))
 
 
 def shell_calls(bench: Bench) -> None:

@@ -81,7 +81,12 @@ def test_a_fork_gets_the_files_as_they_were_and_a_branch_of_its_own(ag, run, rep
     write = ("write_file", {"path": "docs/new.txt", "content": "new"})
     play(model, [write], [EDIT], "Mend it")
     fix(ag)
+    assert ag.shell("git -C repo for-each-ref '--format=%(refname)'").out.split() == [
+        "refs/heads/coder/mend-it",
+        "refs/heads/main",
+    ]
     ag.shell("git -C repo gc -q --prune=now")
+    assert [call["files"] for call in ag("calls").lines if "files" in call] == [["docs/new.txt"], ["calc.py"]]
     edit = next(call for call in ag("calls").lines if call["name"] == "edit_file")
     ag.env["AG_RUN"] = ag.fork(run, edit["seq"] - 3)
     folder = Path(ag("coder", "files").out.strip())
@@ -92,6 +97,26 @@ def test_a_fork_gets_the_files_as_they_were_and_a_branch_of_its_own(ag, run, rep
     assert "coder/mend-it-2" in fix(ag).out
     assert ag.objects("--kind", "change")["change#1"]["files"] == ["calc.py"]
     assert ag.shell("git -C repo show coder/mend-it:calc.py").out == MENDED
+
+
+def test_a_fix_goes_on_from_a_recording_with_files_and_keeps_what_git_ignores(ag, repo, model):
+    token = "ghp_" + "a1B2c3D4" * 4
+    ag.shell(
+        f"cd repo; echo '*.gen' >.gitignore; echo {token} >conf; git add .; git -c user.name=a -c user.email=a@b commit -qm more"
+    )
+    edits = [
+        ("write_file", {"path": "x.gen", "content": "x"}),
+        ("edit_file", {"path": "conf", "old": "\n", "new": "!"}),
+    ]
+    play(model, edits, [command("true")], [EDIT], "Mend it")
+    fix(ag, status=8)
+    ag("reject", "p1", "--reason", "no need")
+    assert token not in ag("export", "--files", "-o", "run.jsonl").out + (ag.cwd / "run.jsonl").read_text()
+    ag.env["AG_DIR"] = str(ag.cwd / "other")
+    ag.env["AG_RUN"] = ag("import", "run.jsonl").json["run"]
+    ag("pack-load", "coder", "--set", "test=python test_calc.py")
+    fix(ag)
+    assert ag.shell("git -C repo show coder/mend-it:x.gen coder/mend-it:conf").out == f"x{token}!"
 
 
 def test_no_path_leaves_the_worktree_and_failing_tests_leave_no_branch(ag, repo, model):
