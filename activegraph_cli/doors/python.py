@@ -110,7 +110,7 @@ class Store:
         """Keep a folder's files with the run. `snapshot` is their id, or `after` if none has changed."""
         return self._record("snapshot", run=run, folder=folder, after=after)
 
-    def files(
+    def edits(
         self,
         run: str,
         *,
@@ -120,7 +120,7 @@ class Store:
         repo: str | os.PathLike[str] | None = None,
     ) -> Record:
         """What the run has changed up to a seq or a snapshot. With `to`, it writes all files into that folder."""
-        return self._record("files", run=run, at=at, snapshot=snapshot, to=to, repo=repo)
+        return self._record("edits", run=run, at=at, snapshot=snapshot, to=to, repo=repo)
 
     def emit(
         self,

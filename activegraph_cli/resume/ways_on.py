@@ -141,7 +141,7 @@ class WaysOn:
 
             put_back(session, run, folder)
 
-        line = command_line(session, "files", run, "--put-back", folder)
+        line = command_line(session, "edits", run, "--put-back", folder)
         self._lines += [f"to put them back and go on, `{line} && {self._continuing()}`"]
         self._answers += [_Answer("p", "put them back, and go on", put_back)]
         self._with_files_as_they_are()

@@ -52,7 +52,7 @@ def check_out_anywhere(session: Session, kept: Kept, entry: Entry, root: str, so
         raise
     if entry.is_repository:
         with open(os.path.join(root, ".git", _MADE), "w") as file:
-            file.write("`active-graph files --to` made this repository, and may reset it.\n")
+            file.write("`active-graph edits --to` made this repository, and may reset it.\n")
     for complaint in restoring.complaints():
         session.warn(complaint)
     return {"folder": shown(root), **restoring.described()}

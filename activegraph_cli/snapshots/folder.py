@@ -60,7 +60,9 @@ class Folder:
                 nested += [path for path in inner if path.endswith("/")]
         if len(found) > _MAX_FILES:
             raise StorageError(f"{self.root} has more than {_MAX_FILES:,} files that git does not ignore")
-        return {path: tag for path, tag in found.items() if not path.startswith(self._of_the_store)}
+        for path in [path for path in found if path.startswith(self._of_the_store)]:
+            del found[path]
+        return found
 
     def _listed_in_nested(self, prefix: str) -> dict[str, str]:
         try:
@@ -98,8 +100,7 @@ class Folder:
 def _listed_by(git: Git, *pathspec: str) -> dict[str, str]:
     """What git lists, with a slash after each nested repository."""
     found = {}
-    for item in git.run("ls-files", "-zv", "--stage", "--others", "--exclude-standard", *pathspec).split(b"\0")[:-1]:
-        text = os.fsdecode(item)
+    for text in git.items("ls-files", "-zv", "--stage", "--others", "--exclude-standard", *pathspec):
         path = text[2:] if text[0] == UNTRACKED else text.partition("\t")[2]
         if text[0] != UNTRACKED and text.startswith("160000", 2):
             if not os.path.lexists(os.path.join(git.folder, path, ".git")):

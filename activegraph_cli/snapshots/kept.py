@@ -58,6 +58,13 @@ class Kept:
     def latest(self) -> Entry | None:
         return next(self.of_script(newest_first=True), None)
 
+    def next_step(self) -> Entry:
+        """The entry for a snapshot that a step takes now."""
+        # A fork that has no event of its own must still have it in its own part of the lineage.
+        seq = max(self.log.events.head(self.run), self.run.own.after + 1)
+        before = next((entry for entry in self.entries(seq, seq, newest_first=True) if entry.kind == STEP), None)
+        return Entry(seq, STEP, nth=before.nth + 1 if before else 0)
+
     def require(self, snapshot_id: str) -> None:
         """Refuse an id that is not one of the lineage's."""
         if not (snapshot_id.isalnum() and any(self._rows.holds(part.rid, snapshot_id) for part in self.run.slices)):
@@ -111,7 +118,10 @@ class Kept:
         return name
 
     def save(self, entries: Iterable[Entry] = ()) -> None:
-        rows = [(entry.seq, f"{entry.kind}:{entry.snapshot}", with_checksum(entry.stored())) for entry in entries]
+        rows = [
+            (entry.seq, f"{entry.kind}:{entry.nth:09}:{entry.snapshot}", with_checksum(entry.stored()))
+            for entry in entries
+        ]
         self._rows.put(self.run.rid, self._unsaved, rows)
         self._unsaved, self._unsaved_bytes = {}, 0
 

@@ -124,7 +124,7 @@ def put_back_into(session: Session, kept: Kept, entry: Entry, root: str) -> dict
     restoring = losses.put_back()
     result = {"folder": shown(root), **restoring.described(), "newer": list(map(shown, losses.newer))}
     if still := [path for path in losses.lost if path in restoring.missing]:
-        hint = "mend those by hand, from `active-graph files --diff`, or go on without them by `exec --no-files`"
+        hint = "mend those by hand, from `active-graph edits --diff`, or go on without them by `exec --no-files`"
         raise StorageError(f"cannot put back {named(still)}: {restoring.missing[still[0]]}", hint=hint, result=result)
     for complaint in restoring.complaints():
         session.warn(complaint)

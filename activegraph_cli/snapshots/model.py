@@ -88,6 +88,7 @@ class Entry(NamedTuple):
 
     `root` is the folder, and `start` the script's working folder. Neither goes into a recording. In a repository,
     `head` and `branch` are git's at that time, and `staged` the paths that were added for the next commit.
+    `nth` orders the entries of steps at one seq.
     """
 
     seq: int
@@ -100,6 +101,7 @@ class Entry(NamedTuple):
     head: str = ""
     branch: str = ""
     staged: tuple[str, ...] = ()
+    nth: int = 0
 
     def stored(self) -> str:
         return json.dumps({name: value for name, value in self._asdict().items() if value}, separators=(",", ":"))

@@ -1,4 +1,4 @@
-"""What the command `files` says of a run's snapshots."""
+"""What the command `edits` says of a run's snapshots."""
 
 from __future__ import annotations
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import time
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import StorageError
 from activegraph_cli.snapshots.base import Base
 from activegraph_cli.snapshots.disk import HOLDS_SECRETS, REPOSITORY, TOO_LARGE, disk_for, kind_of, left_out, stamp_of
 from activegraph_cli.snapshots.folder import SPARSE, TRACKED, UNTRACKED
@@ -65,11 +65,8 @@ class Scanner:
 
         A step that has changed nothing gets no entry, so that a snapshot's changes are those of one step.
         """
-        if not os.path.isdir(self._folder.root):
-            raise StorageError(f"there is no folder {self._folder.root}")
         self.newly_left_out = {}
-        listed = self._folder.listed()
-        signatures = self._new_signatures(listed)
+        listed, signatures = self._look_around()
         suspects = self._suspects(signatures, listed)
         room = _Room(
             self._settings.files_max_count, self._settings.files_max_bytes, self._settings.files_max_total - self._size
@@ -91,13 +88,25 @@ class Scanner:
             self._files[path] = Change(self._files.get(path, change).before, change.after)
         return entry
 
-    def _new_signatures(self, listed: dict[str, str]) -> dict[str, tuple[int, ...]]:
+    def _look_around(self) -> tuple[dict[str, str], dict[str, tuple[int, ...]]]:
+        try:
+            root = os.open(self._folder.root, os.O_RDONLY | os.O_DIRECTORY)
+        except FileNotFoundError:  # the agent has yet to make it, or has removed it
+            return {}, dict.fromkeys(chain(self._base.blobs, self._files), _GONE)
+        try:
+            listed = self._folder.listed()
+            return listed, self._new_signatures(root, listed)
+        finally:
+            os.close(root)
+
+    def _new_signatures(self, root: int, listed: dict[str, str]) -> dict[str, tuple[int, ...]]:
         """Those of the files that may have changed since the last snapshot."""
         found: dict[str, tuple[int, ...]] = {}
-        known, prefix, now = self._signatures, f"{self._folder.root}/", time.time_ns()
-        for path in listed.keys() | self._base.blobs.keys() | self._files.keys():
+        known, now = self._signatures, time.time_ns()
+        unlisted = {path for paths in (self._base.blobs, self._files) for path in paths if path not in listed}
+        for path in chain(listed, unlisted):
             try:
-                status = os.lstat(prefix + path)
+                status = os.lstat(path, dir_fd=root)
             except OSError:
                 if known.get(path) != _GONE and listed.get(path) != SPARSE:
                     found[path] = _GONE

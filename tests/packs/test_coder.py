@@ -101,9 +101,8 @@ def test_a_fork_gets_the_files_as_they_were_and_a_branch_of_its_own(ag, run, rep
 
 def test_a_fix_goes_on_from_a_recording_with_files_and_keeps_what_git_ignores(ag, repo, model):
     token = "ghp_" + "a1B2c3D4" * 4
-    ag.shell(
-        f"cd repo; echo '*.gen' >.gitignore; echo {token} >conf; git add .; git -c user.name=a -c user.email=a@b commit -qm more"
-    )
+    ag.shell(f"cd repo; echo '*.gen' >.gitignore; echo {token} >conf; git add .")
+    ag.shell("git -C repo -c user.name=a -c user.email=a@b commit -qm more")
     edits = [
         ("write_file", {"path": "x.gen", "content": "x"}),
         ("edit_file", {"path": "conf", "old": "\n", "new": "!"}),

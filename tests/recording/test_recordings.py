@@ -51,7 +51,7 @@ def test_an_import_is_the_same_run_and_goes_on(ag, recorded):
         (lambda lines: [*lines[:-3], lines[-2], lines[-3], lines[-1]], "altered"),
         (lambda lines: [*lines[:2], *(line.replace("551617", "551616") for line in lines[2:])], "altered"),
         (lambda lines: [lines[0].replace('"goal":"', '"goal":"x'), *lines[1:]], "header does not match"),
-        (lambda lines: [lines[0].replace(":1,", ":3,"), *lines[1:]], "version"),
+        (lambda lines: [lines[0].replace(":1,", ":4,"), *lines[1:]], "version"),
         (lambda lines: lines * 2, "more after the closing record"),
     ],
 )

@@ -146,7 +146,7 @@ def test_putting_back_keeps_newer_work(project):
     project.work("sed -i 1s/1/first/ long; echo agent >clash; rm gone; echo n >new", fails=True)
     project.sh("git checkout -q .; rm new; echo user >>long; echo user >clash; echo user >gone")
     project.exec("--continue", status=8)
-    result = project.files("--put-back", ".").json
+    result = project.edits("--put-back", ".").json
     assert (result["written"], result["newer"]) == (["long", "new"], ["clash", "gone"])
     assert project.sh("sed -n '1p; $p' long; cat clash gone").split() == ["first", "user", "user", "user"]
     assert "left as they are: clash, gone" in project.exec("--continue").warnings[0]
@@ -189,8 +189,8 @@ def test_a_marker_never_takes_a_secrets_place(ag, project):
     ag.env["SHOP_TOKEN"] = "plain-words-1234"
     project.work('echo more >>conf; echo "$SHOP_TOKEN" >shop', fails=True)
     project.sh("git stash -qu")
-    refused = ag("files", "--run", "key:k", "--put-back", ".", env={"SHOP_TOKEN": ""}, status=5)
+    refused = ag("edits", "--run", "key:k", "--put-back", ".", env={"SHOP_TOKEN": ""}, status=5)
     assert ("SHOP_TOKEN" in refused.message, (project.root / "shop").exists()) == (True, False)
     assert (project.root / "conf").read_text() == f"key = {TOKEN}\nmore\n"
-    project.files("--put-back", ".")
+    project.edits("--put-back", ".")
     assert (project.root / "shop").read_text() == "plain-words-1234\n"

@@ -20,7 +20,7 @@ def test_a_recording_has_files_only_if_asked(ag, project):
     ag.env["AG_DIR"] = str(project.out / "other")
     run = ag("import", "../run.jsonl").json["run"]
     assert project.diffs(run) == diffs
-    assert project.files(run=run).json["folder"] is None
+    assert project.edits(run=run).json["folder"] is None
     fork = project.fork(1, "echo 3 >>x", run)["run"]
     folder = ag("exec", "--run", fork, "--continue", "--own-folder", "--", *project.argv).out.strip()
     assert picture(project.root / folder) == picture(project.root) | {"x": (b"unseen3\n", 0)}
@@ -63,9 +63,9 @@ def test_a_recordings_paths_are_not_trusted(ag, run):
     )
     assert len(ag("runs").lines) == 1
     imported = ag("import", "-", stdin=recording_with(ag, "up/planted", link="up")).json["run"]
-    assert list(ag("files", "--run", imported, "--to", "copy").json["missing"]) == ["up/planted"]
+    assert list(ag("edits", "--run", imported, "--to", "copy").json["missing"]) == ["up/planted"]
     assert not (ag.cwd / "planted").exists()
-    assert "neither an empty folder" in ag("files", "--to", ".", status=2).message
+    assert "neither an empty folder" in ag("edits", "--to", ".", status=2).message
 
 
 def test_a_file_with_one_of_todays_secrets_is_not_exported(ag, run):
@@ -108,7 +108,7 @@ def test_a_copy_has_them_and_erases_them(on_each, ag, kept):
     ag("purge", "--run", kept[1])
     assert ag("verify", "--all").json["ok"]
     ag("copy", "--to", "other")
-    ag("files", "--dir", "other", "--run", kept[0], "--to", "copy", env={"AG_URL": ""})
+    ag("edits", "--dir", "other", "--run", kept[0], "--to", "copy", env={"AG_URL": ""})
     assert picture(ag.cwd / "copy") == picture(ag.cwd / "work")
 
 
@@ -117,7 +117,7 @@ def test_they_reach_postgres_and_are_erased_there(ag, kept, postgres):
 
     ag("copy", "--to", url := postgres.new_store())
     ag.env |= {"AG_URL": url, "AG_DIR": str(ag.cwd / "host")}
-    ag("files", "--run", kept[0], "--to", "copy")
+    ag("edits", "--run", kept[0], "--to", "copy")
     assert picture(ag.cwd / "copy") == picture(ag.cwd / "work")
     for run in kept:
         ag("purge", "--run", run)
@@ -129,8 +129,8 @@ def test_a_backup_has_them_and_verify_finds_damage(ag, kept):
     ag("backup", "backup")
     ag.sql("ag-catalog.db", "UPDATE config SET value = zeroblob(length(value)) WHERE key GLOB '~content:*:0000007'")
     assert {problem["kind"] for problem in ag("verify", "--all", status=1).json["problems"]} == {"snapshot"}
-    assert "damaged" in ag("files", "--run", kept[0], "--to", "copy", status=5).message
+    assert "damaged" in ag("edits", "--run", kept[0], "--to", "copy", status=5).message
     assert not (ag.cwd / "copy").exists()
     ag("restore", "backup", "--force")
-    ag("files", "--run", kept[0], "--to", "copy")
+    ag("edits", "--run", kept[0], "--to", "copy")
     assert picture(ag.cwd / "copy") == picture(ag.cwd / "work")

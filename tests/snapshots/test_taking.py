@@ -21,10 +21,12 @@ def stored(ag):
 
 def test_each_turn_has_its_diff_and_the_repository_is_only_read(ag, project):
     project.init(
-        "printf 'one\\ntwo\\n' >a.txt; echo b >b.txt; echo untouched >c; echo build/ >.gitignore; echo '*.txt filter=x' >.gitattributes"
+        "printf 'one\\ntwo\\n' >a.txt; echo b >b.txt; echo untouched >c; "
+        "echo build/ >.gitignore; echo '*.txt filter=x' >.gitattributes"
     )
     project.sh("""printf '#!/bin/sh\\ntouch "$OUT/ran"; cat\\n' >../spy; chmod +x ../spy; echo mine >draft; touch a.txt
-        git config core.fsmonitor "$OUT/spy"; git config filter.x.clean "$OUT/spy"; git config filter.x.required true""")
+        git config core.fsmonitor "$OUT/spy"; git config filter.x.clean "$OUT/spy"
+        git config filter.x.required true""")
     before = picture(project.root / ".git", with_times=True)
     project.work(
         "sed -i s/two/zwei/ a.txt; mkdir build; echo x >build/out",
@@ -37,7 +39,7 @@ def test_each_turn_has_its_diff_and_the_repository_is_only_read(ag, project):
     assert first == "diff --git a/a.txt b/a.txt\n--- a/a.txt\n+++ b/a.txt\n@@ -1,2 +1,2 @@\n one\n-two\n+zwei\n"
     assert all(part in third for part in ("deleted file", "-b\n", "Binary files", "+<b>é\n\\ No newline"))
     assert b"untouched\n" not in stored(ag)
-    assert project.files().json["changed"] == {"a.txt": "changed", "b.txt": "removed", "bin": "added", "new": "added"}
+    assert project.edits().json["changed"] == {"a.txt": "changed", "b.txt": "removed", "bin": "added", "new": "added"}
     seq = project.calls()[0]["seq"]
     assert "--- files\ndiff --git" in ag("calls", "--run", "key:k", seq, "--format", "text").out
     assert "+zwei" in on_terminal(ag, "calls", "--run", "key:k", seq)
@@ -50,9 +52,10 @@ def test_each_turn_has_its_diff_and_the_repository_is_only_read(ag, project):
 def test_the_diff_applies_whatever_the_edits(project):
     project.init("seq 1 12000 >long; seq 1 40 >short; printf 'a\\nb' >open; yes x | head -9 >same")
     project.work(
-        "sed -i '5s/$/!/; 11990d' long; sed -i '1d; 20s/.*/x/; 40a end' short; echo >>open; echo x >>same; chmod +x same"
+        "sed -i '5s/$/!/; 11990d' long; sed -i '1d; 20s/.*/x/; 40a end' short; "
+        "echo >>open; echo x >>same; chmod +x same"
     )
-    wanted, diff = picture(project.root), project.files("--diff").out
+    wanted, diff = picture(project.root), project.edits("--diff").out
     (project.out / "patch").write_text(diff)
     project.sh("git checkout -q .; git apply --unidiff-zero ../patch")
     assert picture(project.root) == wanted
@@ -67,7 +70,7 @@ def test_the_last_turn_has_a_diff_and_no_seq_is_moved(ag, project):
     assert [(call["seq"], None) for call in project.calls()] == [
         (call["seq"], call.get("files")) for call in project.calls("key:plain")
     ]
-    project.files(run="key:plain", status=3)
+    project.edits(run="key:plain", status=3)
 
 
 def test_no_secret_is_stored(ag, project):
@@ -81,7 +84,7 @@ def test_no_secret_is_stored(ag, project):
     everything = b"".join(stored(ag)).decode()
     assert not [secret for secret in (TOKEN, "plain-words", "from-dotenv", "PIN=", "hunter2") if secret in everything]
     assert "+k = [REDACTED:TOKEN_" in project.diffs()[0]
-    assert list(project.files().json["left_out"]) == [".env", "id_rsa"]
+    assert list(project.edits().json["left_out"]) == [".env", "id_rsa"]
 
 
 def test_what_is_over_a_bound_is_named(ag, project):
@@ -98,7 +101,7 @@ def test_what_is_over_a_bound_is_named(ag, project):
         "seq 3 252 >r",
         "seq 4 253 >s",
     )
-    reasons = {path: why.partition("MAX_")[2].split()[0] for path, why in project.files().json["left_out"].items()}
+    reasons = {path: why.partition("MAX_")[2].split()[0] for path, why in project.edits().json["left_out"].items()}
     assert reasons == {"big": "SIZE", "d/3": "COUNT", "d/4": "COUNT", "q": "BYTES", "s": "TOTAL"}
     assert [warning.rpartition(": ")[2] for warning in said.warnings if "left out" in warning] == [
         "big",
@@ -111,19 +114,21 @@ def test_what_is_over_a_bound_is_named(ag, project):
 
 def test_odd_files_come_back_as_they_were(project):
     project.init(
-        "mkdir sub dir; echo s >sub/s; echo d >dir/d; echo f >file; printf 'x\\n' >crlf; echo 'crlf eol=crlf' >.gitattributes"
+        "mkdir sub dir; echo s >sub/s; echo d >dir/d; echo f >file; "
+        "printf 'x\\n' >crlf; echo 'crlf eol=crlf' >.gitattributes"
     )
     project.sh("rm crlf; git checkout crlf; mkdir ../outside; echo private >../outside/d")
     project.ag.cwd = project.root / "sub"
     project.work(
         """cd ..; echo 1 >'a
-b'; echo 2 >"$(printf 'caf\\351')"; echo 3 >'-x *'; : >empty; ln -s nowhere broken; ln -s . loop; mkfifo pipe; chmod +x sub/s""",
+b'; echo 2 >"$(printf 'caf\\351')"; echo 3 >'-x *'; : >empty
+        ln -s nowhere broken; ln -s . loop; mkfifo pipe; chmod +x sub/s""",
         "cd ..; rm -r dir file; ln -s ../outside dir; mkdir file; echo in >file/in; printf 'y\\r\\n' >>crlf",
         "cd ..; git init -q inner; echo i >inner/i; echo skip >inner/.gitignore; echo s >inner/skip",
     )
     assert " x\r\n+y\r\n" in project.diffs()[1]
-    assert project.files().json["left_out"] == {"inner/.git": "it is a nested repository's"}
-    project.files("--to", project.out / "copy")
+    assert project.edits().json["left_out"] == {"inner/.git": "it is a nested repository's"}
+    project.edits("--to", project.out / "copy")
     wanted = picture(project.root)
     del wanted["inner/skip"]
     assert picture(project.out / "copy") == wanted
@@ -135,19 +140,19 @@ def test_a_repository_without_a_commit_and_with_the_store_in_it(ag, project):
     project.sh("git init -qb trunk; echo a >a; git add a")
     ag.env["AG_DIR"] = str(project.root / "the store")
     project.work("echo b >b")
-    project.files("--to", "../copy")
+    project.edits("--to", "../copy")
     assert list(picture(project.out / "copy")) == ["a", "b"]
     assert project.sh("git status -sb", project.out / "copy") == "## No commits yet on trunk\nA  a\n?? b\n"
 
 
 def test_files_names_a_folder_outside_git_or_a_part_of_a_work_tree(ag, project):
     project.plan("mkdir -p work; echo '*.log' >work/.gitignore; echo 1 | tee -a work/kept work/x.log beside")
-    project.sh("mkdir work")
 
     def changed(key, *options, **more):
         ag("exec", "--key", key, *options, "--", sys.executable, project.argv[1], **more)
         return project.calls(f"key:{key}")[0].get("files")
 
+    assert changed("not there yet", "--files", "work") == [".gitignore", "kept"]
     assert changed("none") is None
     assert changed("plain", "--files", "work") == ["kept"]
     (tools := project.out / "bin").mkdir()
@@ -172,6 +177,6 @@ def test_an_edit_that_keeps_the_size_and_time_is_seen(project):
     project.init()
     project.sh("git update-index --assume-unchanged b.txt; echo c >b.txt")
     project.work("touch -r a.txt ../time; printf 'ONE\\ntwo\\n' >a.txt; touch -r ../time a.txt")
-    project.files("--to", "../copy")
+    project.edits("--to", "../copy")
     assert picture(project.out / "copy") == picture(project.root)
     assert os.listdir(project.out / "copy" / ".git" / "objects" / "info") == []  # it borrows nothing

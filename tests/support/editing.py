@@ -15,7 +15,8 @@ tools = [{"type": "function", "function": {"name": "sh"}}]
 while True:
     body = json.dumps({"model": "m", "messages": messages, "tools": tools}).encode()
     url, headers = os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"content-type": "application/json"}
-    messages.append(json.load(urllib.request.urlopen(urllib.request.Request(url, body, headers)))["choices"][0]["message"])
+    answer = json.load(urllib.request.urlopen(urllib.request.Request(url, body, headers)))
+    messages.append(answer["choices"][0]["message"])
     if not messages[-1].get("tool_calls"):
         break
     for call in messages[-1]["tool_calls"]:
@@ -73,8 +74,8 @@ class Project:
     def diffs(self, run="key:k"):
         return [self.ag("calls", "--run", run, call["seq"]).json.get("diff", "") for call in self.calls(run)]
 
-    def files(self, *options, run="key:k", status=0):
-        return self.ag("files", "--run", run, *options, status=status)
+    def edits(self, *options, run="key:k", status=0):
+        return self.ag("edits", "--run", run, *options, status=status)
 
     def fork(self, turn, command, run="key:k"):
         """A fork whose model has this command run in that turn, counted from 0."""

@@ -126,7 +126,7 @@ class Worktree:
     def _check_out(self) -> None:
         store, run = self._context.store, self._context.run
         try:
-            self.missing = store.files(run, snapshot=self.snapshot, to=self.root, repo=self.repo)["missing"]
+            self.missing = store.edits(run, snapshot=self.snapshot, to=self.root, repo=self.repo)["missing"]
         except InvalidError as error:  # which the model would be told, as if it were its own mistake
             raise StorageError(error.message) from None
         git(self.root, "add", "--all")  # the tools list and search what the index has

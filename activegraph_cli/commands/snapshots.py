@@ -1,4 +1,4 @@
-"""The commands for a run's snapshots: `files`, and `snapshot` for a program that keeps a folder itself."""
+"""The commands for a run's snapshots: `edits`, and `snapshot` for a program that keeps a folder itself."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _path(text: str) -> str:
 
 
 @command(
-    "files",
+    "edits",
     run_option(),
     number("--at SEQ", "As they were at this seq. The default is the run's last snapshot."),
     Param("--snapshot ID", "As they are in this snapshot of the run. With --to, a commit's whole id will do."),
@@ -29,11 +29,11 @@ def _path(text: str) -> str:
     Param("--put-back FOLDER", "Give this folder the edits that it has lost. Newer work stays.", _path, kind="path"),
     Param("--to FOLDER", "Write all files into this new folder, with a git repository of its own.", _path, kind="path"),
     Param("--repo FOLDER", "With --to: a repository that has the run's commits.", _path, kind="path"),
-    example="""snapshot --run $R "$(mktemp -d)" && active-graph files --run $R""",
+    example="""snapshot --run $R "$(mktemp -d)" && active-graph edits --run $R""",
     reads_store=True,
     doors=LOCAL,
 )
-def files(
+def edits(
     session: Session,
     run: str,
     at: int | None,
@@ -101,11 +101,11 @@ def snapshot(session: Session, run: str, folder: str, after: str | None) -> Resu
     """Keep a folder's files with a run, and print the snapshot's id.
 
     It is for a tool that edits files, and adds no event. The tool puts the id into its answer, and the next one gives
-    it to `files --snapshot ID --to FOLDER`. `exec` needs none of this for an agent's own tools.
+    it to `edits --snapshot ID --to FOLDER`. `exec` needs none of this for an agent's own tools.
     """
     from activegraph_cli.snapshots.folder import Folder, folder_for
     from activegraph_cli.snapshots.kept import Kept
-    from activegraph_cli.snapshots.model import STEP, Entry, is_commit, shown
+    from activegraph_cli.snapshots.model import is_commit, shown
     from activegraph_cli.snapshots.scanner import Scanner
     from activegraph_cli.write.lifecycle import require_live
 
@@ -114,8 +114,7 @@ def snapshot(session: Session, run: str, folder: str, after: str | None) -> Resu
     if after and not is_commit(after):
         kept.require(after)
     scanner = Scanner(session, kept, folder_for(session, path, path, None) or Folder(session, path), after or "")
-    # A fork that has no event of its own must still have this entry in its own part of the lineage.
-    entry = scanner.take(kept, Entry(max(session.log.events.head(kept.run), kept.run.own.after + 1), STEP))
+    entry = scanner.take(kept, kept.next_step())
     left_out = {shown(path): why for path, why in scanner.newly_left_out.items()}
     return {"run": run, "snapshot": entry.snapshot or after, "left_out": left_out}
 
