@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def stop_for_files(session: Session, run: Run) -> HeldError | None:
     """The stop for a folder that has lost the run's edits, or that has those which came after a fork."""
     notes, kept = notes_of(session.log, run), Kept(session.log, run)
-    will_run_again = not (notes.is_on("once") or notes.is_on("continue"))
+    will_run_again = not (notes.is_on("gateway") and (notes.is_on("once") or notes.is_on("continue")))
     if will_run_again or not notes.is_on("files") or not (entry := entry_to_go_on_from(kept)):
         return None
     # An inner script's fork is ours, and not a way back to an earlier turn.
@@ -34,7 +34,10 @@ def stop_for_files(session: Session, run: Run) -> HeldError | None:
         return None
     folder = folder_again(session, session.caller.absolute("."), notes.files, entry)
     losses = Losses(session, kept, entry, folder)
-    if is_new_fork and not notes.own_folder and (later := losses.changed_since(_later_changes(kept, entry))):
+    later = losses.changed_since(_later_changes(kept, entry)) if is_new_fork and not notes.own_folder else []
+    if folder.root != entry.root:  # a fresh clone is behind the fork, and not ahead of it
+        later = [path for path in later if path not in losses.lost]
+    if later:
         stop = HeldError(f"{folder.root} has files from after the fork {run.id} was cut: {named(later)}")
         stop.facts["later_files"] = True
     elif losses.lost:

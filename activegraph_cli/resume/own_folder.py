@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _MAX_LINKS = 1000
 _MAX_COPIED_BYTES = 1 << 30
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
-_NOT_MISSED = (f"{DEFAULT_FOLDER}/", "__pycache__/", "node_modules/")
+_NOT_MISSED = frozenset((DEFAULT_FOLDER, "__pycache__", "node_modules"))
 
 
 class OwnFolder(NamedTuple):
@@ -143,8 +143,8 @@ def _fill(session: Session, kept: Kept, entry: Entry, own: OwnFolder, argv: list
         session.warn(complaint)
     if failed := next((other for other in kept.entries(entry.seq + 1) if other.fault), None):
         session.warn(f"the files are those of seq {entry.seq}, since later ones were not kept: {failed.fault}")
-    absent = [path for path in ignored if not (path.endswith(_NOT_MISSED) or os.path.lexists(f"{own.root}/{path}"))]
-    if absent:
+    missed = [path for path in ignored if _NOT_MISSED.isdisjoint(path.split("/"))]
+    if absent := [path for path in missed if not os.path.lexists(f"{own.root}/{path}")]:
         session.warn(f"not in the new folder, since git ignores them: {named(absent)}")
 
 

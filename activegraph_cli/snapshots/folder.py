@@ -125,8 +125,8 @@ def folder_for(session: Session, start: str, given: str, earlier: Entry | None) 
     """
     path = os.path.realpath(os.path.join(start, given))
     top, home = top_of_work_tree(path), session.environment.get("HOME")
-    # A home whose dot files are in git is no project.
-    if top and home and os.path.realpath(home) == top and not (given and path == top):
+    # A home whose dot files are in git does not make one project of all the folders in it.
+    if top and home and os.path.realpath(home) == top != path:
         top = None
     if not given:
         return Folder(session, top, is_repository=True) if top else None

@@ -78,6 +78,14 @@ class Git:
         except GitError:
             return False
 
+    def has_in_history(self, commit: str) -> bool:
+        """Whether this is a repository, and HEAD is that commit or follows it."""
+        try:
+            self.run("merge-base", "--is-ancestor", commit, "HEAD")
+        except GitError:
+            return False
+        return True
+
     @cached_property
     def without_filters(self) -> list[str]:
         """Options for a command that looks into files. A filter is any program, and LFS's writes to the repository."""

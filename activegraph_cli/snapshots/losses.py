@@ -128,6 +128,6 @@ def put_back_into(session: Session, kept: Kept, entry: Entry, root: str) -> dict
         raise StorageError(f"cannot put back {named(still)}: {restoring.missing[still[0]]}", hint=hint, result=result)
     for complaint in restoring.complaints():
         session.warn(complaint)
-    if entry.head and not folder.git.has(entry.head):
-        session.warn(f"this folder lacks the commit {entry.head[:12]}, so what the agent had committed is uncommitted")
+    if entry.head and not folder.git.has_in_history(entry.head):
+        session.warn(f"HEAD lacks the commit {entry.head[:12]}, so what the agent had committed is now uncommitted")
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -102,7 +103,7 @@ class Scanner:
     def _new_signatures(self, root: int, listed: dict[str, str]) -> dict[str, tuple[int, ...]]:
         """Those of the files that may have changed since the last snapshot."""
         found: dict[str, tuple[int, ...]] = {}
-        known, now = self._signatures, time.time_ns()
+        known, now, new_links = self._signatures, time.time_ns(), set[str]()
         unlisted = {path for paths in (self._base.blobs, self._files) for path in paths if path not in listed}
         for path in chain(listed, unlisted):
             try:
@@ -116,6 +117,11 @@ class Scanner:
             if known.get(path) != signature:
                 is_recent = abs(now - changed_ns) < (_TICK_NS if changed_ns % 10**9 else _COARSE_TICK_NS)
                 found[path] = (now,) if is_recent else signature
+                if stat.S_ISLNK(status.st_mode):
+                    new_links.add(path)
+        # A folder that was moved, and left a link in its place, seems to have its files as before.
+        if prefixes := tuple(f"{link}/" for link in new_links if os.path.isdir(f"{self._folder.root}/{link}")):
+            found |= {path: (now,) for path in known if path.startswith(prefixes)}
         return found
 
     def _suspects(self, paths: Iterable[str], listed: dict[str, str]) -> list[str]:

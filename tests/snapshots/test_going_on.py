@@ -111,6 +111,27 @@ def test_a_fork_by_hand_in_its_parents_folder_stops(ag, project):
     assert (project.root / "new").read_text() == "n\nlater\n"
 
 
+@pytest.mark.parametrize(
+    "making",
+    [
+        "git worktree add -q --detach ../other",
+        'git commit -q --allow-empty -m more; git clone -q --depth 1 "file://$PWD" ../other',
+        "git init -q --object-format=sha256 ../other; cp *.txt ../other; cd ../other; git add .; git commit -qm start",
+        "git clone -q . ../other; cd ../other; git -c protocol.file.allow=always submodule -q add $OLDPWD module",
+    ],
+    ids=["linked", "shallow", "sha256", "submodule"],
+)
+def test_a_fork_of_each_sort_of_work_tree(ag, project, making):
+    project.init()
+    ag.env |= {f"GIT_{who}_{what}": "a" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+    project.sh(making)
+    ag.cwd = project.out / "other"
+    project.work("echo 1 | tee -a a.txt $(ls */b.txt 2>/dev/null); git commit -qam first", "true")
+    folder = project.go_on(project.fork(1, "git commit -q --allow-empty -m second")["resume"])
+    assert picture(folder) == picture(ag.cwd)
+    assert project.sh("git log -2 --format=%s", folder).split() == ["second", "first"]
+
+
 def test_a_fork_whose_commits_are_gone(ag, project):
     project.init()
     project.work("echo 1 >x; git add x; git commit -qm x", "true")

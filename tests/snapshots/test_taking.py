@@ -124,6 +124,7 @@ def test_odd_files_come_back_as_they_were(project):
 b'; echo 2 >"$(printf 'caf\\351')"; echo 3 >'-x *'; : >empty
         ln -s nowhere broken; ln -s . loop; mkfifo pipe; chmod +x sub/s""",
         "cd ..; rm -r dir file; ln -s ../outside dir; mkdir file; echo in >file/in; printf 'y\\r\\n' >>crlf",
+        "cd ..; mv file moved; ln -s moved file",
         "cd ..; git init -q inner; echo i >inner/i; echo skip >inner/.gitignore; echo s >inner/skip",
     )
     assert " x\r\n+y\r\n" in project.diffs()[1]
