@@ -47,10 +47,8 @@ class ExpectedOutput:
             expected = stdout.as_text(recorded) if recorded else None
         if expected is None:
             return None
-        sides = (expected, stdout.as_text(output.pieces()))
-        if varying := replay.attempt.varying_words():
-            sides = (stdout.without_words(sides[0], varying), stdout.without_words(sides[1], varying))
-        return stdout.difference(*sides, identity, in_any_order, self._last_seq)
+        printed, varying = stdout.as_text(output.pieces()), replay.attempt.varying_words()
+        return stdout.difference(expected, printed, identity, in_any_order, self._last_seq, varying)
 
     def choose_for_update(self, output: ScriptOutput | None, replay: Run, has_changed: bool) -> bool:
         """Give the replay the output that an update is to keep. Returns whether it is of a new kind."""

@@ -52,7 +52,7 @@ TABLES = (
     "CREATE TABLE reads (argv, began, PRIMARY KEY (argv, began))",
     # The requests that had no recorded answer, and were not made.
     "CREATE TABLE missed (request)",
-    # The words in which tools' results differed from the recorded ones that took their place (loops/checking.py).
+    # The words of each tool's result that differed from the recorded one which took its place, and of that one.
     "CREATE TABLE varying (word PRIMARY KEY) WITHOUT ROWID",
     # The id that each recorded creation was given.
     "CREATE TABLE ids (seq INTEGER PRIMARY KEY, creation, id)",

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 NAME = "stdout"
 _OBJECT = re.compile(r'(?:data: )?(?=\{\s*")')
 _OBJECT_ON_A_LINE = re.compile(f"^{_OBJECT.pattern}", re.MULTILINE)
-_WORD, _VARYING = re.compile(r"\w+"), "<result>"
+_WORD = re.compile(r"\w+")
 _SPACES = re.compile(r"\s+")
 # Each takes time to word.
 _MAX_MISSES = 100
@@ -47,15 +47,20 @@ def as_text(pieces: Iterable[bytes]) -> str:
     return b"".join(pieces).decode("utf-8-sig", errors="backslashreplace")
 
 
-def difference(expected: str, printed: str, identity: Identity, in_any_order: bool, seq: int) -> Divergence | None:
+def difference(
+    expected: str, printed: str, identity: Identity, in_any_order: bool, seq: int, varying: set[str]
+) -> Divergence | None:
     """How the script's output differs from what is expected, if it does.
 
-    Masks apply. The kind of line end, and line ends at the very end, do not count.
+    Masks apply. The kind of line end, and line ends at the very end, do not count. Nor do the `varying` words of
+    tools' results, which a script may lay out in any way. So if there are any, only the other words count.
     """
     if expected == printed:
         return None
     identity = Identity([*_OUR_OWN, *identity.masks], identity.folders)
     old, new = (_lines(text, identity) for text in (expected, printed))
+    if varying:
+        old, new = _without(old, varying), _without(new, varying)
     if in_any_order:
         old.sort()
         new.sort()
@@ -70,14 +75,8 @@ def difference(expected: str, printed: str, identity: Identity, in_any_order: bo
     return found
 
 
-def without_words(text: str, words: set[str]) -> str:
-    """A text in which these words are all alike, less the lines that have no others."""
-    lines = []
-    for line in text.split("\n"):
-        found = _WORD.findall(line)
-        if not (found and words.issuperset(found)):
-            lines.append(_WORD.sub(lambda word: _VARYING if word[0] in words else word[0], line))
-    return "\n".join(lines)
+def _without(lines: list[str], words: set[str]) -> list[str]:
+    return list(filter(None, (" ".join(word for word in _WORD.findall(line) if word not in words) for line in lines)))
 
 
 def _lines(text: str, identity: Identity) -> list[str]:

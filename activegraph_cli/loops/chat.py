@@ -14,20 +14,21 @@ if TYPE_CHECKING:
 
 
 class Chat:
-    """`last`, `stretches` and `instructions` are as the agent sent them. `fields` and `turns` are what is to be sent.
+    """`stretches`, `instructions`, `link` and `digest` are as the agent sent it. The rest is what is to be sent.
 
-    One that `is_linked` does not repeat the answer that it goes on from, whose id is then its `link`.
+    One that `is_linked` does not repeat the answer that it goes on from, and names it by its `link`.
     """
 
     def __init__(self, api: Api, body: Pairs) -> None:
         self.api = api
         self.fields: dict[str, Any] = dict(body)
         self.turns = turns_in(api, self.fields)
-        self.last = extended(None, self.turns, api)
-        self.stretches = stretches(lines_to(self.last))
+        last = extended(None, self.turns, api)
+        self.stretches = stretches(lines_to(last))
         self.instructions = instructions_in(api, self.fields, self.stretches[0].rest)
         results = self.stretches[0].results
         self.link = link_in(api, self.fields) or (results[0].id if results else "")
+        self.digest = (last.digest if last else b"") + self.link.encode(errors="replace")
         self.is_linked = bool(self.link)
         self._as_sent = dict(self.fields), list(self.turns)
 

@@ -50,5 +50,7 @@ class Checking(Following):
 
 
 def _note_varying(attempt: Attempt, results: list[Part], exchange: Exchange) -> None:
-    was, now = ({*_WORD.findall(" ".join(part.text for part in side if part))} for side in (exchange.results, results))
-    attempt.database.run_many("INSERT OR IGNORE INTO varying VALUES (?)", [(word,) for word in was ^ now if word])
+    """Note the words of the results that are not as recorded, since the script may print them."""
+    was, now = ({part.text for part in side if part} for side in (exchange.results, results))
+    words = set(_WORD.findall(" ".join(was ^ now)))
+    attempt.database.run_many("INSERT OR IGNORE INTO varying VALUES (?)", [(word,) for word in words if word])

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import DivergedError, HeldError, shortened
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.jsontext.access import string_at
-from activegraph_cli.llm.essentials import Essentials
 from activegraph_cli.log.calls import Request
 from activegraph_cli.loops.evidence import is_given_as_task
 from activegraph_cli.loops.following import INTERRUPTED, Following
-from activegraph_cli.loops.lines import lines_to
+from activegraph_cli.loops.prompts import respell
 from activegraph_cli.loops.recorded import Record
 from activegraph_cli.loops.verdicts import CUT_OFF, FAILED, FINISHED, HARMLESS, Verdicts
 from activegraph_cli.steps.align import change_in_request, worded_change
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
     from activegraph_cli.steps.attempt import Attempt
     from activegraph_cli.steps.call import Call
+    from activegraph_cli.steps.history import RecordedCall
     from activegraph_cli.steps.waiting import Waiting
 
 _MAX_NAMED_CHARS = 200
@@ -70,8 +70,6 @@ class Continuing(Following):
             call = call_with(handed.body)
             call.terms.is_surely_new = not (skipped[-1].after and skipped[-1].after.call.ok)
             served = yield from call.begin()
-        if handed.body and chat.link:
-            self.handouts.note_link(handed, chat.link)
         return self.hand(handed, chat, call, served)
 
     def _failed_try(self, chat: Chat) -> Waiting[Handed | None]:
@@ -154,8 +152,8 @@ class Continuing(Following):
         verdicts = [self._verdicts.of(later) for later in exchange.onwards()]
         tools = _named(call for later in verdicts if later.state not in (HARMLESS, FAILED) for call in later.tools)
         message = (
-            f"the model's answer at seq {exchange.call.response_seq} was not served, since the agent would run "
-            f"{tools} again, which it ran by itself and not as a step"
+            f"the model's answer at seq {exchange.call.response_seq} was not served, since the agent would run its own "
+            f"tools again: {tools}"
         )
         reason = next(filter(None, (later.reason for later in verdicts)), "")
         if reason:
@@ -181,21 +179,12 @@ class Continuing(Following):
         else:
             if wanted.is_linked:
                 fields = self.fields_for(chat, first, first.opening) | fields | chat.api.linked_to(None)
-            chat.turns = [*self._opening_of(chat, first, wanted), *turns]
+            chat.turns = [*(self.restoring.conversation(first) if chat.is_linked else chat.turns), *turns]
         chat.fields, chat.is_linked = fields, wanted.is_linked and chat.turns is added[-1][1]
+        respell(chat, wanted)
         handed.body = dumps(fields | {chat.api.turn_fields[0]: chat.turns})
         self._pass_steps(attempt, skipped)
         session.warn(self._told_of(skipped))
-
-    def _opening_of(self, chat: Chat, first: Exchange, wanted: Exchange) -> list[object]:
-        """The turns before the skipped ones. An agent may spell the last of them otherwise once another follows it."""
-        if chat.is_linked:
-            return self.restoring.conversation(first)
-        later = lines_to(wanted.last, first.size - 1)
-        if later and later[0].is_prompt and len(chat.turns) == first.size and first is not wanted:
-            if Essentials().of_turns(chat.turns[-1:]) != [later[0].turn]:
-                return [*chat.turns[:-1], self.restoring.value(later[0].turn, wanted.secrets)]
-        return chat.turns
 
     def _added_after(self, exchange: Exchange) -> tuple[list[object], list[object]]:
         """An exchange's answer and results, which are made up for the tools that have none."""
@@ -215,31 +204,40 @@ class Continuing(Following):
         # A step that the script takes at every turn is the loop's, though it is no tool's.
         counts = Counter(label for gap in gaps for label in {call.label for call in gap.calls})
         for exchange, gap in zip(skipped, gaps, strict=True):
-            self.served.add(exchange.call.seq)
             own, unsure = [exchange.call.seq], list[int]()
-            steps = evidence.steps_of(exchange)
             for call in gap.calls:
-                if inner := self.record.exchanges.get(call.seq):
-                    is_own = inner.before is exchange or any(is_given_as_task(c, inner.opening) for c in exchange.calls)
-                    if inner.before is not exchange and (inner.opening.call.seq < gap.start or not exchange.after):
-                        continue  # it is another conversation's
-                    self.served.update([call.seq] if is_own else [])
-                else:
-                    is_regular = counts[call.label] >= max(len(gaps) - 1, 2)
-                    is_own = call in steps or is_regular or "" != call.worker == exchange.call.worker
-                (own if is_own else unsure).append(call.seq)
+                is_regular = counts[call.label] >= max(len(gaps) - 1, 2)
+                if (is_own := self._is_of_turn(call, exchange, is_regular)) is not None:
+                    (own if is_own else unsure).append(call.seq)
+            self.served.update(own)
             attempt.skip_turn(own, unsure, (gap.start, gap.end))
+
+    def _is_of_turn(self, call: RecordedCall, exchange: Exchange, is_regular: bool) -> bool | None:
+        """Whether a call after an exchange's answer is known to be of that turn. None if it is known not to be."""
+        inner, after = self.record.exchanges.get(call.seq), exchange.after
+        if not inner:
+            is_by_same_worker = bool(call.worker) and call.worker == exchange.call.worker
+            return is_regular or is_by_same_worker or call in self._verdicts.evidence.steps_of(exchange)
+        if after and inner.before is exchange:  # an earlier try at the next request, or a branch
+            if call.identity == after.call.identity:
+                return True
+            return False if call.attempt == after.call.attempt else None
+        if not after or inner.opening.call.seq < exchange.call.response_seq:
+            return None
+        return any(is_given_as_task(tool, inner.opening) for tool in exchange.calls)
 
     def _told_of(self, skipped: list[Exchange]) -> str:
         last = self._verdicts.of(skipped[-1])
         finished = skipped[:-1] if last.state == CUT_OFF else skipped
         tools = _named(call for exchange in skipped for call in exchange.calls)
-        told = f"skipped {len(skipped)} turn{'s' if skipped[1:] else ''} of the conversation ({tools})"
+        told = f"skipped {len(skipped)} turn{'s' if skipped[1:] else ''} of the conversation, which called {tools}"
         if finished is not skipped:
-            told += f"; the model is told that {_named(last.tools)} was interrupted"
+            told += f"; the model is told that this was interrupted: {_named(last.tools)}"
         return told
 
 
 def _named(calls: Iterable[Part]) -> str:
     counts = Counter(call.name for call in calls)
-    return shortened(", ".join(name + (f" {n} times" if n > 1 else "") for name, n in counts.items()), _MAX_NAMED_CHARS)
+    return shortened(
+        ", ".join(name + (f" ({n} calls)" if n > 1 else "") for name, n in counts.items()), _MAX_NAMED_CHARS
+    )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.llm.essentials import MADE_UP
 from activegraph_cli.loops.handed import Handed, Handouts
-from activegraph_cli.loops.prompts import Prompts, swap
+from activegraph_cli.loops.prompts import Prompts, respell, swap
 from activegraph_cli.loops.recorded import Record
 from activegraph_cli.loops.restoring import Restoring
 
@@ -69,6 +69,8 @@ class Following:
         elif parent:
             handed.swaps = parent.swaps
         swap(chat, handed.swaps)
+        if expected:
+            respell(chat, expected)
         return handed, parent, expected
 
     def hand(self, handed: Handed, chat: Chat, call: Call, served: str | None) -> Begun:

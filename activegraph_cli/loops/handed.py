@@ -60,8 +60,7 @@ class Handouts:
         self._awaited: list[Handed] = []
 
     def add(self, handed: Handed, chat: Chat, call: Call, served: str | None) -> None:
-        if chat.last and not chat.is_linked:
-            self._by_digest[chat.last.digest].append(handed)
+        self._by_digest[chat.digest].append(handed)
         if served:
             self._read(handed, served)
         else:
@@ -89,7 +88,7 @@ class Handouts:
             return bool(handed.ids & ids), handed.instructions == instructions, bool(text) and handed.text == text
 
         start = stretch.answer[0].before
-        alike = [handed for handed in self._by_digest.get(start.digest if start else b"", ()) if handed.is_answered]
+        alike = [handed for handed in self._by_digest.get(start.digest, ()) if handed.is_answered] if start else []
         best = max(reversed(alike), key=fit, default=None)
         if not (best and best.ids & ids):
             # An agent may have changed what came before, as when it drops its oldest turns.
@@ -100,15 +99,10 @@ class Handouts:
 
     def unanswered(self, chat: Chat) -> Handed | None:
         """The latest for this very request, if turns were skipped for it and no answer has come."""
-        earlier = self._by_digest.get(chat.last.digest, ()) if chat.last else ()
-        found = self._by_id.get(f"after {chat.link}") if chat.link else None
-        for handed in [found] if found else reversed(earlier):
+        for handed in reversed(self._by_digest.get(chat.digest, ())):
             if handed.instructions == chat.instructions:
                 return handed if handed.body and not handed.is_answered else None
         return None
-
-    def note_link(self, handed: Handed, link: str) -> None:
-        self._by_id[f"after {link}"] = handed
 
     def _read(self, handed: Handed, response: str | None) -> None:
         if not response or outcome_of(response) != ANSWER:

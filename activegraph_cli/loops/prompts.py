@@ -1,4 +1,4 @@
-"""Having a request's prompts say what the recorded ones did, where the two differ only in the date or in git's status.
+"""Having a request say what the recorded one did, where they differ only in the date, git's status or their spelling.
 
 The model then goes on with the very conversation that it had, and the log holds one.
 """
@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import Pairs
+from activegraph_cli.jsontext.access import items_at, member
 from activegraph_cli.loops.ambient import timeless
 from activegraph_cli.loops.lines import extended, lines_to
 
@@ -60,9 +61,36 @@ def swap(chat: Chat, swaps: Mapping[str, str]) -> None:
         chat.turns = _swapped(chat.turns, swaps)
 
 
+def respell(chat: Chat, exchange: Exchange) -> None:
+    """Have each text of a request bare or in a block, as the exchange has it.
+
+    Agents put the last one into a block, to mark it for the cache. So which is the last depends on what was skipped.
+    """
+    if not chat.is_linked:
+        chat.turns = _spelled_like(chat.turns, [line.turn for line in lines_to(exchange.last)])
+
+
+def _spelled_like(value: object, recorded: object) -> Any:
+    if isinstance(value, Pairs):
+        like = member(recorded, "content")
+        return Pairs((key, _spelled_like(own, like) if key == "content" else own) for key, own in value)
+    if type(value) is str and _only_text(recorded) is not None:
+        return [Pairs([("type", "text"), ("text", value)])]
+    if type(recorded) is str and (text := _only_text(value)) is not None:
+        return text
+    if isinstance(value, list) and isinstance(recorded, list):
+        return [*map(_spelled_like, value, recorded), *value[len(recorded) :]]
+    return value
+
+
+def _only_text(content: object) -> object:
+    is_one_block = isinstance(content, list) and len(content) == 1 and member(content[0], "type") == "text"
+    return member(items_at(content)[0], "text") if is_one_block else None
+
+
 def _swapped(value: object, swaps: Mapping[str, str]) -> Any:
     if isinstance(value, Pairs):
-        return Pairs((key, _swapped(member, swaps)) for key, member in value)
+        return Pairs((key, _swapped(own, swaps)) for key, own in value)
     if isinstance(value, list):
         return [_swapped(item, swaps) for item in value]
     return swaps.get(value, value) if type(value) is str else value
