@@ -96,6 +96,10 @@ class Api(ABC):
         """Stored turns, with the ids besides those of calls that the provider needs in order to know its reply."""
         return turns
 
+    def holds_conversation(self, fields: Mapping[str, object]) -> bool:
+        """Whether a request adds to a conversation that the provider keeps, and so must not repeat any of it."""
+        return False
+
     def linked_to(self, reply_id: str | None) -> dict[str, object]:
         """The members by which a request goes on from a reply that the provider remembers, or from none."""
         return {}

@@ -15,7 +15,7 @@ from activegraph_cli.llm.reply import joined, latest
 from activegraph_cli.llm.server_event import FAILURE, LAST, ServerEvent
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Mapping
 
     from activegraph_cli.llm.message import GivenAnswer, Message, Part
 
@@ -58,6 +58,9 @@ class ResponsesApi(Api):
             is_lacking = own_id and not member(turn, "id")
             named.append(Pairs([("id", own_id), *turn]) if is_lacking and isinstance(turn, Pairs) else turn)
         return named
+
+    def holds_conversation(self, fields: Mapping[str, object]) -> bool:
+        return bool(fields.get("conversation"))
 
     def linked_to(self, reply_id: str | None) -> dict[str, object]:
         return {"previous_response_id": reply_id}

@@ -25,7 +25,7 @@ class Chat:
         self.turns = turns_in(api, self.fields)
         last = extended(None, self.turns, api)
         self.stretches = stretches(lines_to(last))
-        self.instructions = instructions_in(api, self.fields, self.stretches[0].rest)
+        self.instructions = instructions_in(api, self.fields, last)
         results = self.stretches[0].results
         self.link = link_in(api, self.fields) or (results[0].id if results else "")
         self.digest = (last.digest if last else b"") + self.link.encode(errors="replace")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from activegraph_cli.loops.recorded import Exchange
     from activegraph_cli.session import Session
     from activegraph_cli.steps.attempt import Attempt
+    from activegraph_cli.steps.call import Call
     from activegraph_cli.steps.waiting import Waiting
 
 _WORD = re.compile(r"\\[nrt]|(\w+)")
@@ -29,24 +30,32 @@ class Checking(Following):
         super().__init__(session, attempt, record, attempt.thrown_away or session.caller.working_folder(), False)
         self._ignores_results = TOOL_RESULTS in notes_of(session.log, attempt.run).ignored
 
-    def begin(self, session: Session, attempt: Attempt, chat: Chat, call_with: CallWith) -> Waiting[Begun]:
+    def hand(self, handed: Handed, call: Call, served: str | None) -> Begun:
+        exchange = self.record.exchanges.get(call.seq) if served else None
+        if exchange and exchange.added and self._takes_results(exchange):
+            results = exchange.added._replace(rest=[line for line in exchange.added.rest if line.goes_with_results])
+            answer, rest = self.restoring.added_after(exchange, results)
+            # After an interruption it was not the agent that repeated the answer.
+            handed.recorded = (answer if _was_interrupted(exchange) else None, rest)
+        return super().hand(handed, call, served)
+
+    def _steer(self, session: Session, attempt: Attempt, chat: Chat, call_with: CallWith) -> Waiting[Begun]:
         handed, parent, _ = self.align(chat)
         if parent and parent.recorded and parent.exchange:
             _note_varying(attempt, chat.stretches[-1].results, parent.exchange)
         call = call_with(chat.body)
-        begun = self.hand(handed, chat, call, (yield from call.begin()))
-        if handed.exchange and handed.exchange.calls and handed.exchange.added:
-            self._choose_results(handed, handed.exchange)
-        return begun
+        return self.hand(handed, call, (yield from call.begin()))
 
-    def _choose_results(self, handed: Handed, exchange: Exchange) -> None:
-        """Have the recorded results take the place of today's, if they do not count or were never the tool's."""
-        was_interrupted = any(result and INTERRUPTED in result.text for result in exchange.results)
-        if was_interrupted or self._ignores_results:
-            assert exchange.added
-            results = exchange.added._replace(rest=[line for line in exchange.added.rest if line.goes_with_results])
-            answer, rest = self.restoring.added_after(exchange, results)
-            handed.recorded = (answer if was_interrupted else None, rest)
+    def _is_served_as_it_is(self, exchange: Exchange) -> bool:
+        return exchange.call.ok and not self._takes_results(exchange)
+
+    def _takes_results(self, exchange: Exchange) -> bool:
+        """Whether the recorded results take the place of today's, since they do not count or were never the tool's."""
+        return bool(exchange.calls) and (self._ignores_results or _was_interrupted(exchange))
+
+
+def _was_interrupted(exchange: Exchange) -> bool:
+    return any(result and INTERRUPTED in result.text for result in exchange.results)
 
 
 def _note_varying(attempt: Attempt, results: list[Part], exchange: Exchange) -> None:

@@ -43,12 +43,12 @@ class Continuing(Following):
     def __init__(self, session: Session, attempt: Resuming) -> None:
         record = Record(session, attempt.run, attempt.identity, attempt.number)
         super().__init__(session, attempt, record, session.caller.working_folder(), len(attempt.run.slices) > 1)
-        self._verdicts = Verdicts(session, record, lambda: attempt.declared_steps)
+        self._verdicts = Verdicts(session, record, attempt)
         self._skips = self._verdicts.notes.is_on("continue")
         for exchange in record.abandoned:
             self._release(attempt, exchange)
 
-    def begin(self, session: Session, attempt: Attempt, chat: Chat, call_with: CallWith) -> Waiting[Begun]:
+    def _steer(self, session: Session, attempt: Attempt, chat: Chat, call_with: CallWith) -> Waiting[Begun]:
         assert isinstance(attempt, Resuming)
         handed, parent, expected = self.align(chat)
         if not (expected and not parent) and (failed := (yield from self._failed_try(chat))):
@@ -58,11 +58,11 @@ class Continuing(Following):
             call.terms.is_surely_new = True
         elif parent:
             self._note_if_new(attempt, call, parent)
-        elif not expected:
+        elif not (expected or chat.link or chat.stretches[1:]):
             yield from self._guard_opening(session, attempt, chat, call)
         served = yield from call.begin()
         while served and (exchange := self.record.exchanges.get(call.seq)):
-            self.served.add(call.seq)
+            self.unasked.discard(call.seq)
             if not (skipped := self._turns_to_skip(session, attempt, exchange)):
                 break
             call.note_delivered()
@@ -70,7 +70,10 @@ class Continuing(Following):
             call = call_with(handed.body)
             call.terms.is_surely_new = not (skipped[-1].after and skipped[-1].after.call.ok)
             served = yield from call.begin()
-        return self.hand(handed, chat, call, served)
+        return self.hand(handed, call, served)
+
+    def _is_served_as_it_is(self, exchange: Exchange) -> bool:
+        return exchange.call.ok and self._verdicts.of(exchange).state == HARMLESS
 
     def _failed_try(self, chat: Chat) -> Waiting[Handed | None]:
         """The agent's last try at this request, if that failed after turns had been skipped for it."""
@@ -126,7 +129,7 @@ class Continuing(Following):
         for openings in self.record.openings.values():
             for opening in openings:
                 is_alike = len(opening.fields.get("tools") or ()) == len(chat.fields.get("tools") or ())
-                if is_alike and opening.call.seq not in self.served and opening.call.ok:
+                if is_alike and opening.call.seq in self.unasked:
                     if any(
                         self._verdicts.of(exchange).state not in (HARMLESS, FAILED) for exchange in opening.onwards()
                     ):
@@ -172,7 +175,9 @@ class Continuing(Following):
         wanted = last.after or last
         fields = self.fields_for(chat, first, wanted)
         # The try that was killed may have used up the link.
-        if wanted.is_linked and (chat.api.is_link_reusable or (last.after and last.after.call.ok)):
+        may_link = chat.api.is_link_reusable or bool(last.after and last.after.call.ok)
+        is_linked = may_link and (wanted.is_linked or chat.api.holds_conversation(fields))
+        if is_linked:
             if not last.after and chat.api.link_path[0] in fields:
                 fields |= chat.api.linked_to(string_at(last.reply, "id"))
             chat.turns = added[-1][1]
@@ -180,7 +185,7 @@ class Continuing(Following):
             if wanted.is_linked:
                 fields = self.fields_for(chat, first, first.opening) | fields | chat.api.linked_to(None)
             chat.turns = [*(self.restoring.conversation(first) if chat.is_linked else chat.turns), *turns]
-        chat.fields, chat.is_linked = fields, wanted.is_linked and chat.turns is added[-1][1]
+        chat.fields, chat.is_linked = fields, is_linked
         respell(chat, wanted)
         handed.body = dumps(fields | {chat.api.turn_fields[0]: chat.turns})
         self._pass_steps(attempt, skipped)
@@ -209,7 +214,7 @@ class Continuing(Following):
                 is_regular = counts[call.label] >= max(len(gaps) - 1, 2)
                 if (is_own := self._is_of_turn(call, exchange, is_regular)) is not None:
                     (own if is_own else unsure).append(call.seq)
-            self.served.update(own)
+            self.unasked.difference_update(own)
             attempt.skip_turn(own, unsure, (gap.start, gap.end))
 
     def _is_of_turn(self, call: RecordedCall, exchange: Exchange, is_regular: bool) -> bool | None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from activegraph_cli.llm.essentials import MADE_UP
+from activegraph_cli.loops.chat import Chat
 from activegraph_cli.loops.handed import Handed, Handouts
 from activegraph_cli.loops.prompts import Prompts, respell, swap
 from activegraph_cli.loops.recorded import Record
@@ -13,7 +15,7 @@ from activegraph_cli.loops.restoring import Restoring
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from activegraph_cli.loops.chat import Chat
+    from activegraph_cli.llm.api import Api
     from activegraph_cli.loops.recorded import Exchange
     from activegraph_cli.session import Session
     from activegraph_cli.steps.attempt import Attempt
@@ -31,17 +33,37 @@ INTERRUPTED = (
 
 
 class Following:
-    """The tool loops of an attempt that has a record. `served` are the seqs of the exchanges that it has come to."""
+    """The tool loops of an attempt that has a record. `unasked` are the seqs of the answered exchanges yet to come."""
 
     def __init__(self, session: Session, attempt: Attempt, record: Record, folder: str, has_moved: bool) -> None:
         self.record = record
-        self.served: set[int] = set()
         self.handouts = Handouts()
         self.restoring = Restoring(session.environment, folder, attempt.identity.folders, has_moved)
-        self._prompts = Prompts(attempt.identity, attempt.is_check)
+        self._prompts = Prompts(record.masked, attempt.is_check)
+        self._is_strict = attempt.is_strict
+        self.unasked = {seq for seq, exchange in record.exchanges.items() if exchange.call.ok}
+        self._by_identity: dict[bytes, list[Exchange]] = defaultdict(list)
+        for exchange in record.exchanges.values():
+            self._by_identity[exchange.call.identity].append(exchange)
 
-    def begin(self, session: Session, attempt: Attempt, chat: Chat, call_with: CallWith) -> Waiting[Begun]:
+    def begin(self, session: Session, attempt: Attempt, api: Api, text: str, call_with: CallWith) -> Waiting[Begun]:
         """Begin the call for a request, and return it with the response that the agent is served, if any."""
+        self.restoring.note_request(text)
+        # To read a request takes time by the length of its conversation, and most are just as they were recorded.
+        call = None if self.handouts.has_changes else call_with(None)
+        alike = self._by_identity.get(attempt.identity.of(call.request), []) if call else []
+        is_plain = all(map(self._is_served_as_it_is, alike)) if alike else not self.unasked
+        if not (call and is_plain) and (chat := Chat.read(api, text)):
+            return (yield from self._steer(session, attempt, chat, call_with))
+        call = call or call_with(None)
+        return self.hand(Handed(api), call, (yield from call.begin()))
+
+    def _steer(self, session: Session, attempt: Attempt, chat: Chat, call_with: CallWith) -> Waiting[Begun]:
+        """The same for a request that may have to be changed."""
+        raise NotImplementedError
+
+    def _is_served_as_it_is(self, exchange: Exchange) -> bool:
+        """Whether its answer goes to the agent, and the next request needs no change because of it."""
         raise NotImplementedError
 
     def align(self, chat: Chat) -> tuple[Handed, Handed | None, Exchange | None]:
@@ -50,7 +72,7 @@ class Following:
         Returns the entry for its answer, that of the answer which it goes on from, and the exchange that it should be.
         """
         self.handouts.collect()
-        handed, parent = Handed(chat), self._put_back(chat)
+        handed, parent = Handed(chat.api, chat), self._put_back(chat)
         if parent:
             expected = parent.exchange.after if parent.exchange else None
             if parent.exchange and expected and chat.is_linked and not expected.is_linked:
@@ -64,8 +86,11 @@ class Following:
             swaps = self._prompts.swaps(chat, expected) if expected else {}
         else:
             expected, swaps = self._opening_for(chat)
+        if not (expected or parent) and self._is_strict and (likely := self._first_unasked(chat)):
+            # The request is about to be refused, and the error is to name what really differs.
+            swap(chat, self._restored(self._prompts.swaps(chat, likely), likely))
         if expected:
-            handed.swaps = {text: self.restoring.value(stored, expected.secrets) for text, stored in swaps.items()}
+            handed.swaps = self._restored(swaps, expected)
         elif parent:
             handed.swaps = parent.swaps
         swap(chat, handed.swaps)
@@ -73,14 +98,14 @@ class Following:
             respell(chat, expected)
         return handed, parent, expected
 
-    def hand(self, handed: Handed, chat: Chat, call: Call, served: str | None) -> Begun:
+    def hand(self, handed: Handed, call: Call, served: str | None) -> Begun:
         """Note what the agent gets for its request, and return that."""
         if served:
-            self.served.add(call.seq)
+            self.unasked.discard(call.seq)
             handed.exchange = self.record.exchanges.get(call.seq)
             if handed.exchange and handed.exchange.calls:
                 served = self.restoring.in_todays_folder(served)
-        self.handouts.add(handed, chat, call, served)
+        self.handouts.add(handed, call, served)
         return call, served
 
     def fields_for(self, chat: Chat, same: Exchange, wanted: Exchange) -> dict[str, object]:
@@ -101,12 +126,22 @@ class Following:
             chat.turns += parent.around(stretch) if parent else [line.turn for line in stretch.lines]
         return parent
 
+    def _restored(self, swaps: dict[str, str], exchange: Exchange) -> dict[str, str]:
+        return {text: self.restoring.value(stored, exchange.secrets) for text, stored in swaps.items()}
+
+    def _first_unasked(self, chat: Chat) -> Exchange | None:
+        """The first recorded opening that is as long as a request, and that nobody has asked for."""
+        for exchange in self.record.exchanges.values():
+            if not exchange.before and exchange.call.seq in self.unasked:
+                return exchange if exchange.size == len(chat.turns) else None
+        return None
+
     def _opening_for(self, chat: Chat) -> tuple[Exchange | None, dict[str, str]]:
         last = self.record.lines_of(chat.turns, chat.api)
-        instructions = self.record.identity.masked(chat.instructions)
+        instructions = self.record.masked(chat.instructions)
         found: tuple[Exchange | None, dict[str, str]] = (None, {})
         for exchange in self.record.openings.get(last.digest if last else b"", ()):
-            if exchange.call.seq not in self.served and exchange.instructions == instructions:
+            if (exchange.call.seq in self.unasked or not exchange.call.ok) and exchange.instructions == instructions:
                 swaps = self._prompts.swaps(chat, exchange)
                 if exchange.call.ok and not swaps:
                     return exchange, {}

@@ -12,6 +12,7 @@ from activegraph_cli.llm.message import TEXT
 from activegraph_cli.log.outcome import ANSWER, outcome_of
 
 if TYPE_CHECKING:
+    from activegraph_cli.llm.api import Api
     from activegraph_cli.loops.chat import Chat
     from activegraph_cli.loops.lines import Stretch
     from activegraph_cli.loops.recorded import Exchange
@@ -24,14 +25,17 @@ _UNIQUE_ID_CHARS = 12
 class Handed:
     """The answer to one of the agent's requests, which has not come yet while there is a `call`.
 
+    A request that was as recorded has not been read as a `chat`, and so its answer is known only by its ids.
+
     `exchange` is the recorded one, if it was served. `skipped` are the turns that go before it, of which the agent
     knows nothing, and `body` is the request that had them. `swaps` maps the texts of the agent's prompts to the
     recorded ones that stand in their place. In a check, `recorded` may replace the answer and what follows it.
     """
 
-    def __init__(self, chat: Chat) -> None:
-        self.api = chat.api
-        self.instructions = chat.instructions
+    def __init__(self, api: Api, chat: Chat | None = None) -> None:
+        self.api = api
+        self.instructions = chat.instructions if chat else ""
+        self.digest = chat.digest if chat else b""
         self.call: Call | None = None
         self.is_answered = False
         self.ids: set[str] = set()
@@ -52,15 +56,17 @@ class Handed:
 
 
 class Handouts:
-    """All of an attempt's."""
+    """All of an attempt's. Until it `has_changes`, a request needs nothing put into it."""
 
     def __init__(self) -> None:
+        self.has_changes = False
         self._by_digest: dict[bytes, list[Handed]] = defaultdict(list)
         self._by_id: dict[str, Handed] = {}
         self._awaited: list[Handed] = []
 
-    def add(self, handed: Handed, chat: Chat, call: Call, served: str | None) -> None:
-        self._by_digest[chat.digest].append(handed)
+    def add(self, handed: Handed, call: Call, served: str | None) -> None:
+        self._by_digest[handed.digest].append(handed)
+        self.has_changes |= bool(handed.skipped or handed.swaps or handed.recorded)
         if served:
             self._read(handed, served)
         else:
@@ -92,9 +98,9 @@ class Handouts:
         best = max(reversed(alike), key=fit, default=None)
         if not (best and best.ids & ids):
             # An agent may have changed what came before, as when it drops its oldest turns.
-            known = (self._by_id.get(id) for id in ids if len(id) >= _UNIQUE_ID_CHARS)
-            if found := next(filter(None, known), None):
-                return found
+            for id in ids:
+                if (found := self._by_id.get(id)) and (len(id) >= _UNIQUE_ID_CHARS or not (best or found.digest)):
+                    return found
         return best if best and any(fit(best)) else None
 
     def unanswered(self, chat: Chat) -> Handed | None:

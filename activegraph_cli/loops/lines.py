@@ -24,15 +24,17 @@ class Line:
     """One `turn` of a request, which is read as `message`. It is the `count`th, and follows `before`.
 
     `digest` covers it and all before it, less instructions, which a handoff changes, and ids, which are not stored.
+    `opened_by` is the last line before the conversation's first answer, if it has had one.
     """
 
-    __slots__ = ("before", "count", "digest", "message", "turn")
+    __slots__ = ("before", "count", "digest", "message", "opened_by", "turn")
 
     def __init__(self, before: Line | None, turn: object, message: Message, said: str) -> None:
         self.before = before
         self.turn = turn
         self.message = message
         self.count: int = before.count + 1 if before else 1
+        self.opened_by: Line | None = before and (before.opened_by or (before if self.is_answer else None))
         self.digest: bytes = sha3((before.digest if before else b"") + said.encode(errors="replace"))
 
     @property
@@ -123,8 +125,9 @@ def turns_in(api: Api, fields: Mapping[str, object]) -> list[object]:
     return turns if isinstance(turns, list) else [Pairs([("role", "user"), ("content", turns)])] if turns else []
 
 
-def instructions_in(api: Api, fields: Mapping[str, object], opening: Iterable[Line]) -> str:
-    """A request's system prompt, wherever it has that. `opening` are its lines before the first answer."""
+def instructions_in(api: Api, fields: Mapping[str, object], last: Line | None) -> str:
+    """A request's system prompt, be it in its fields or in its lines before the first answer."""
+    opening = lines_to(last and (last.opened_by or last))
     given = [Pairs([("role", "system"), ("content", fields.get(name))]) for name in api.system_fields]
     messages = [*map(api.turn_in, given), *(line.message for line in opening if line.is_instruction)]
     return "\n".join(timeless(str(message), ANY_DATE) for message in messages)

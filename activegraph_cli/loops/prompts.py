@@ -14,22 +14,20 @@ from activegraph_cli.loops.ambient import timeless
 from activegraph_cli.loops.lines import extended, lines_to
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
+    from collections.abc import Callable, Iterable, Iterator, Mapping
 
     from activegraph_cli.llm.api import Api
     from activegraph_cli.loops.chat import Chat
     from activegraph_cli.loops.lines import Line
     from activegraph_cli.loops.recorded import Exchange
-    from activegraph_cli.steps.identity import Identity
 
 
 class Prompts:
     """Compares the prompts of one attempt with the recorded ones. A check is less lenient than a resume."""
 
-    def __init__(self, identity: Identity, is_check: bool) -> None:
-        self._identity = identity
+    def __init__(self, masked: Callable[[str], str], is_check: bool) -> None:
+        self._mask = masked
         self._leniency = 0 if is_check else 1
-        self._masked: dict[str, str] = {}
 
     def swaps(self, chat: Chat, exchange: Exchange) -> dict[str, str]:
         """For each text of the request that differs from the exchange's only in that way, the stored one."""
@@ -46,11 +44,6 @@ class Prompts:
 
     def _timeless(self, text: str, is_instruction: bool) -> str:
         return timeless(self._mask(text), self._leniency + is_instruction)
-
-    def _mask(self, text: str) -> str:
-        if text not in self._masked:
-            self._masked[text] = str(self._identity.masked(text))
-        return self._masked[text]
 
 
 def swap(chat: Chat, swaps: Mapping[str, str]) -> None:

@@ -16,12 +16,10 @@ from activegraph_cli.log.model import END, REQUESTS, RESPONSES
 from activegraph_cli.log.packing import unpacked
 from activegraph_cli.loops.lines import (
     Stretch,
-    backwards,
     extended,
     instructions_in,
     last_stretch,
     lines_to,
-    stretches,
     turns_in,
 )
 from activegraph_cli.steps.history import History
@@ -52,11 +50,11 @@ class Exchange:
     put there in the place of secrets.
     """
 
-    def __init__(self, call: RecordedCall, api: Api, fields: dict[str, Any]) -> None:
+    def __init__(self, call: RecordedCall, api: Api, fields: dict[str, Any], last: Line | None) -> None:
         self.call = call
         self.api = api
         self.fields = fields
-        self.last: Line | None = None
+        self.last = last
         self.is_linked = False
         self.instructions = ""
         self.reply: object = None
@@ -128,6 +126,7 @@ class Record:
         self.abandoned: list[Exchange] = []
         self._nodes: dict[str, Line | None] = {}
         self._fields: dict[str, object] = {}
+        self._masked: dict[str, str] = {}
         # The answered ones: by the digest of their lines, by the ids of their replies and calls, and by what they call.
         self._by_digest: dict[bytes, list[Exchange]] = defaultdict(list)
         self._by_id: dict[str, Exchange] = {}
@@ -143,25 +142,31 @@ class Record:
         """The last line of some turns, to be compared with the recorded ones."""
         return extended(after, turns, api, self.identity.masked)
 
+    def masked(self, prompt: str) -> str:
+        """A text that many requests repeat, under the run's masks."""
+        if prompt not in self._masked:
+            self._masked[prompt] = str(self.identity.masked(prompt))
+        return self._masked[prompt]
+
     def _add_request(self, event: Event, found: marks.Marks) -> None:
         call, request = self.history.calls[event.seq], Request(event.payload, self.values)
         api, operation = api_at(request.api)
         body = fields_in(event.payload).get("body") if call.kind is HTTP and operation == CHAT else None
         if not isinstance(body, Pairs):
             return
-        is_whole = bool(member(body, "$json"))
-        stored = dict(self._whole(body) if is_whole else body)
-        turns = stored.pop(api.turn_fields[0], None)
-        fields = stored if is_whole else {name: self._field(value) for name, value in stored.items()}
-        exchange = self.exchanges[event.seq] = Exchange(call, api, fields)
-        exchange.last = self._read(turns if not is_whole else Pairs([("whole", turns)]), api)
+        if member(body, "$json"):  # a large body is one value
+            fields = dict(self._whole(body))
+            last = self.lines_of(turns_in(api, fields), api)
+        else:
+            fields = {name: self._field(value) for name, value in body if name != api.turn_fields[0]}
+            last = self._read(member(body, api.turn_fields[0]), api)
+        fields.pop(api.turn_fields[0], None)
+        exchange = self.exchanges[event.seq] = Exchange(call, api, fields, last)
         exchange.secrets = _secrets_in(found)
         if before := self._remembered_by_provider(exchange):
             self._link_remembered(exchange, before)
         else:
-            opening = (line for line in backwards(exchange.last) if line.count <= _MAX_CANDIDATES)
-            said = instructions_in(api, fields, stretches(list(opening)[::-1])[0].rest)
-            exchange.instructions = str(self.identity.masked(said))
+            exchange.instructions = self.masked(instructions_in(api, fields, exchange.last))
             self._link_repeated(exchange)
         if not exchange.before:
             self.openings[exchange.last.digest if exchange.last else b""].append(exchange)
@@ -188,8 +193,7 @@ class Record:
     def _read(self, turns: object, api: Api) -> Line | None:
         """The last line of a stored list. Each of its nodes is read once, however many requests have it."""
         if not (name := string_at(turns, "$list")):
-            turns = member(turns, "whole") or self._whole(turns)
-            return self.lines_of(turns_in(api, {api.turn_fields[0]: turns}), api)
+            return self.lines_of(turns_in(api, {api.turn_fields[0]: self._whole(turns)}), api)
         unread = []
         while name and name not in self._nodes:
             before, texts = self.values.node(name)
@@ -212,7 +216,7 @@ class Record:
         own = [line.turn for line in lines_to(exchange.last)]
         answered = self.lines_of(before.answer, exchange.api, before.last)
         exchange.last, exchange.is_linked = self.lines_of(own, exchange.api, answered), True
-        said = str(self.identity.masked(instructions_in(exchange.api, exchange.fields, ())))
+        said = self.masked(instructions_in(exchange.api, exchange.fields, None))
         is_new = said.strip() and not before.instructions.startswith(said)
         exchange.instructions = said if is_new else before.instructions
         self._link(exchange, before, Stretch(lines_to(answered, before.size), lines_to(exchange.last, _size(answered))))

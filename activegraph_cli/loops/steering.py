@@ -34,7 +34,11 @@ class Loops:
         if attempt and is_of_loop and not self._following:
             self._following = _following(session, attempt)
         try:
-            call, served = yield from self._begin(session, attempt, api, text, call_with)
+            if attempt and self._following:
+                call, served = yield from self._following.begin(session, attempt, api, text, call_with)
+            else:
+                call = call_with(None)
+                served = yield from call.begin()
         except Error:
             if attempt and is_of_loop and not attempt.is_check:
                 _note_unsent(session, run, api, text)
@@ -42,18 +46,6 @@ class Loops:
         if served is None and is_of_loop:
             self._snapshots.take(session, run, call.seq)
         return call, served
-
-    def _begin(
-        self, session: Session, attempt: Attempt | None, api: Api, text: str, call_with: CallWith
-    ) -> Waiting[Begun]:
-        if attempt and self._following:
-            from activegraph_cli.loops.chat import Chat
-
-            if chat := Chat.read(api, text):
-                self._following.restoring.note_request(text)
-                return (yield from self._following.begin(session, attempt, chat, call_with))
-        call = call_with(None)
-        return call, (yield from call.begin())
 
 
 def _following(session: Session, attempt: Attempt) -> Following | None:

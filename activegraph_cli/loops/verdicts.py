@@ -17,12 +17,13 @@ from activegraph_cli.loops.recorded import Record
 from activegraph_cli.steps.notes import attempts_in_lineage, notes_of
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable
 
     from activegraph_cli.llm.message import Part
     from activegraph_cli.log.model import Run
     from activegraph_cli.loops.recorded import Exchange
     from activegraph_cli.session import Session
+    from activegraph_cli.steps.attempt import Attempt
 
 # Nothing would be repeated. Or the tools would be tried again, since the script failed before it had their results.
 HARMLESS, FAILED = "harmless", "failed"
@@ -54,19 +55,19 @@ class Verdict(NamedTuple):
 def has_own_tools(session: Session, run: Run) -> bool:
     """Whether a resume of the run would come to a tool that was no step, and may have run."""
     record = Record(session, run, notes_of(session.log, run).identity.knowing(session.settings.secrets))
-    verdicts = Verdicts(session, record, list)
+    verdicts = Verdicts(session, record, None)
     return any(verdicts.of(exchange).state not in (HARMLESS, FAILED) for exchange in record.exchanges.values())
 
 
 class Verdicts:
-    """The verdicts on one record. `declared` gives the names that today's script has made steps so far."""
+    """The verdicts on one record, for the attempt that is resuming it, if any."""
 
-    def __init__(self, session: Session, record: Record, declared: Callable[[], list[str]]) -> None:
+    def __init__(self, session: Session, record: Record, attempt: Attempt | None) -> None:
         self.evidence = Evidence(session, record)
         self.notes = notes_of(session.log, record.run)
         self._log = session.log
         self._record = record
-        self._declared = declared
+        self._attempt = attempt
         self._seqs = list(record.exchanges)
 
     def of(self, exchange: Exchange) -> Verdict:
@@ -96,7 +97,7 @@ class Verdicts:
         """The calls that may have had an effect, and were no steps."""
         if not exchange.calls:
             return []
-        names, tools = [*self._declared(), *self._served_by_proxies], []
+        names, tools = [*(self._attempt.declared_steps if self._attempt else ()), *self._served_by_proxies], []
         for call, step in zip(exchange.calls, self.evidence.steps_of(exchange), strict=True):
             is_step = step or any(is_named(call, name) for name in names) or call.name in self._always_steps
             is_final = _ANSWERING.fullmatch(call.name) or (not exchange.after and _SUBMITTING in call.text)
@@ -131,7 +132,7 @@ class Verdicts:
             return Verdict(CUT_OFF, tools)
         if opened:
             return Verdict(HARMLESS, [])
-        if exchange.call.response_seq <= self._record.run.own.after:
+        if (parent := self._parent_with(exchange)) and self._has_gone_on(parent):
             return Verdict(UNSKIPPABLE, tools, "this fork was cut between that answer and the results")
         return Verdict(HARMLESS if exchange.call.is_settled else FAILED, tools)
 
@@ -167,20 +168,24 @@ class Verdicts:
 
     def _was_killed(self, exchange: Exchange) -> bool:
         """Whether any attempt that may have been given the answer was cut off."""
-        seq, run = exchange.call.response_seq, self._record.run
-        # The last of the run's own attempts is the one that asks.
-        attempts = self.notes.attempts[:-1] if self._is_running else self.notes.attempts
-        if seq <= run.own.after:
-            inherited = attempts_in_lineage(self._log, self._log.runs.get(run.slices[-2].run_id))
-            attempts = [*(noted for noted in inherited if whole_in(noted, "number") <= run.own.after)][:-1] + attempts
-        elif not (attempts or exchange.call.is_settled):  # as in an imported run, which does not say how it ended
+        attempts = self.notes.attempts[:-1] if self._attempt else self.notes.attempts
+        if (parent := self._parent_with(exchange)) and not self._has_gone_on(parent):
+            attempts = [*attempts_in_lineage(self._log, parent), *attempts]
+        elif not (attempts or parent or exchange.call.is_settled):  # an imported run does not say how it ended
             return True
-        first = seq if exchange.call.is_settled else exchange.call.attempt
+        first = exchange.call.response_seq if exchange.call.is_settled else exchange.call.attempt
         return any(_was_cut_off(noted) for noted in attempts if whole_in(noted, "number") >= first)
 
-    @property
-    def _is_running(self) -> bool:
-        return "ended_ms" not in self.notes.last_attempt
+    def _parent_with(self, exchange: Exchange) -> Run | None:
+        """The run from which a fork has inherited an answer."""
+        for part in self._record.run.slices[:-1]:
+            if exchange.call.response_seq <= part.until:
+                return self._log.runs.get(part.run_id)
+        return None
+
+    def _has_gone_on(self, parent: Run) -> bool:
+        """Whether an ancestor has asked a model since the fork was cut."""
+        return self._log.events.last(parent, ("llm.requested",)) > self._record.run.ancestors[parent.rid]
 
     @cached_property
     def _served_by_proxies(self) -> list[str]:

@@ -97,7 +97,9 @@ def test_the_date_and_gits_status_need_no_mask_and_the_task_does_count(ag, plann
     first, later = ("Mon Jan 04 2027", "(clean)"), ("Tue Jan 05 2027", " M a.py\n?? b.py")
     killed_at_turn(ag, planned, 2, *agent, env=opening(*first, "2027-03-01"))
     other = ag("exec", "--key", "k", "--continue", *agent, env=opening(*later, "2027-03-02"), status=7)
-    assert "2027-03-02" in other.message or "Jan 05" in other.message or "Tue" in other.message
+    assert "at $.body.messages[1].content" in other.message
+    other = ag("exec", "--key", "k", *agent, env=opening(*later, "a room"), status=7)
+    assert "at $.body.messages[1].content" in other.message
     assert ag("exec", "--key", "k", *agent, env=opening(*later, "2027-03-01")).out == "Done.\n"
     assert effects(ag) == [*"abcd"]
     assert len({request.body["messages"][0]["content"] for request in planned.requests}) == 1
