@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from activegraph_cli.jsontext import Pairs
 from activegraph_cli.jsontext.access import items_at, member
 from activegraph_cli.loops.ambient import timeless
-from activegraph_cli.loops.lines import extended, lines_to
+from activegraph_cli.loops.lines import lines_to
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -36,7 +36,9 @@ class Prompts:
         for text, is_instruction in _texts(exchange.api, exchange.fields, own):
             recorded[self._timeless(text, is_instruction)].append(text)
         found = {}
-        for text, is_instruction in _texts(chat.api, chat.fields, lines_to(extended(None, chat.turns, chat.api))):
+        for text, is_instruction in _texts(
+            chat.api, chat.fields, (line for _, rest in chat.stretches for line in rest)
+        ):
             if alike := recorded[self._timeless(text, is_instruction)]:
                 if self._mask(stored := alike.popleft()) != self._mask(text):
                     found[text] = stored

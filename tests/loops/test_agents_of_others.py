@@ -1,6 +1,7 @@
 """Agents that know nothing of us are killed, continued, forked and checked, and each of their effects happens once."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,15 +22,9 @@ def command_of(name):
         return [program("node"), AGENTS / "on_node.mjs"]
     if name == "langgraph":
         return [sys.executable, AGENTS / "on_langgraph.py", "stream"]
-    return [
-        Path(sys.executable).parent / "mini",
-        "-y",
-        "--exit-immediately",
-        "-m",
-        "openai/gpt-4o",
-        "-t",
-        "Add a note.",
-    ]
+    if not (mini := shutil.which("mini", path=ROOT / ".tools" / "mini" / "bin")):
+        pytest.skip("mini-swe-agent is not in .tools/mini")
+    return [mini, "-y", "--exit-immediately", "-m", "openai/gpt-4o", "-t", "Add a note."]
 
 
 def git(ag, *words, folder=None):
