@@ -1,4 +1,4 @@
-"""Having a request's prompts say what the recorded ones did, where the two differ only in the date or in git's status.
+"""Having a request say what the recorded one did, where they differ only in the date, git's status or their spelling.
 
 The model then goes on with the very conversation that it had, and the log holds one.
 """
@@ -9,26 +9,25 @@ from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import Pairs
+from activegraph_cli.jsontext.access import items_at, member
 from activegraph_cli.loops.ambient import timeless
-from activegraph_cli.loops.lines import extended, lines_to
+from activegraph_cli.loops.lines import lines_to
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping
+    from collections.abc import Callable, Iterable, Iterator, Mapping
 
     from activegraph_cli.llm.api import Api
     from activegraph_cli.loops.chat import Chat
     from activegraph_cli.loops.lines import Line
     from activegraph_cli.loops.recorded import Exchange
-    from activegraph_cli.steps.identity import Identity
 
 
 class Prompts:
     """Compares the prompts of one attempt with the recorded ones. A check is less lenient than a resume."""
 
-    def __init__(self, identity: Identity, is_check: bool) -> None:
-        self._identity = identity
+    def __init__(self, masked: Callable[[str], str], is_check: bool) -> None:
+        self._mask = masked
         self._leniency = 0 if is_check else 1
-        self._masked: dict[str, str] = {}
 
     def swaps(self, chat: Chat, exchange: Exchange) -> dict[str, str]:
         """For each text of the request that differs from the exchange's only in that way, the stored one."""
@@ -37,7 +36,9 @@ class Prompts:
         for text, is_instruction in _texts(exchange.api, exchange.fields, own):
             recorded[self._timeless(text, is_instruction)].append(text)
         found = {}
-        for text, is_instruction in _texts(chat.api, chat.fields, lines_to(extended(None, chat.turns, chat.api))):
+        for text, is_instruction in _texts(
+            chat.api, chat.fields, (line for _, rest in chat.stretches for line in rest)
+        ):
             if alike := recorded[self._timeless(text, is_instruction)]:
                 if self._mask(stored := alike.popleft()) != self._mask(text):
                     found[text] = stored
@@ -45,11 +46,6 @@ class Prompts:
 
     def _timeless(self, text: str, is_instruction: bool) -> str:
         return timeless(self._mask(text), self._leniency + is_instruction)
-
-    def _mask(self, text: str) -> str:
-        if text not in self._masked:
-            self._masked[text] = str(self._identity.masked(text))
-        return self._masked[text]
 
 
 def swap(chat: Chat, swaps: Mapping[str, str]) -> None:
@@ -60,9 +56,36 @@ def swap(chat: Chat, swaps: Mapping[str, str]) -> None:
         chat.turns = _swapped(chat.turns, swaps)
 
 
+def respell(chat: Chat, exchange: Exchange) -> None:
+    """Have each text of a request bare or in a block, as the exchange has it.
+
+    Agents put the last one into a block, to mark it for the cache. So which is the last depends on what was skipped.
+    """
+    if not chat.is_linked:
+        chat.turns = _spelled_like(chat.turns, [line.turn for line in lines_to(exchange.last)])
+
+
+def _spelled_like(value: object, recorded: object) -> Any:
+    if isinstance(value, Pairs):
+        like = member(recorded, "content")
+        return Pairs((key, _spelled_like(own, like) if key == "content" else own) for key, own in value)
+    if type(value) is str and _only_text(recorded) is not None:
+        return [Pairs([("type", "text"), ("text", value)])]
+    if type(recorded) is str and (text := _only_text(value)) is not None:
+        return text
+    if isinstance(value, list) and isinstance(recorded, list):
+        return [*map(_spelled_like, value, recorded), *value[len(recorded) :]]
+    return value
+
+
+def _only_text(content: object) -> object:
+    is_one_block = isinstance(content, list) and len(content) == 1 and member(content[0], "type") == "text"
+    return member(items_at(content)[0], "text") if is_one_block else None
+
+
 def _swapped(value: object, swaps: Mapping[str, str]) -> Any:
     if isinstance(value, Pairs):
-        return Pairs((key, _swapped(member, swaps)) for key, member in value)
+        return Pairs((key, _swapped(own, swaps)) for key, own in value)
     if isinstance(value, list):
         return [_swapped(item, swaps) for item in value]
     return swaps.get(value, value) if type(value) is str else value
