@@ -11,6 +11,7 @@ from activegraph_cli.check.backfill import asked_for, filler_for
 from activegraph_cli.check.feed import Feed
 from activegraph_cli.check.replaying import TABLES, Replaying
 from activegraph_cli.db import layout
+from activegraph_cli.gateway.proxied import hosts_around
 from activegraph_cli.gateway.upstreams import note_upstreams, placeholder_keys
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.log import validate
@@ -75,6 +76,7 @@ class Replay:
             kept = notes_of(session.log, recorded)
             self._notes.masks, self._notes.folders = identity.masks, identity.folders
             self._notes.upstreams, self._notes.keys, self._notes.handshakes = kept.upstreams, kept.keys, kept.handshakes
+            self._notes.http = list(dict.fromkeys([*kept.http, *hosts_around(session.environment)]))
             self._notes.choices = {"gateway": bool(upstreams)}
             if upstreams:
                 note_upstreams(self._notes, upstreams, session.environment)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import signal
+import socket
 import sys
 import tempfile
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -18,12 +19,12 @@ from activegraph_cli.confinement.copy import is_within
 from activegraph_cli.confinement.forked import forked
 from activegraph_cli.confinement.loopback import listening_socket
 from activegraph_cli.confinement.namespaces import Namespaces
+from activegraph_cli.confinement.own_connection import connected, loopback_addresses
 from activegraph_cli.confinement.supervisor import SUPERVISED, Supervisor
 from activegraph_cli.db.scratch import folder as scratch_folder
 from activegraph_cli.errors import InvalidError
 
 if TYPE_CHECKING:
-    import socket
     from collections.abc import Callable, Iterator, Mapping, Sequence
 
 T = TypeVar("T")
@@ -77,6 +78,28 @@ class Confinement:
     def lacks_passes(self) -> bool:
         """Whether they were wanted, and cannot be had."""
         return self._added.get(passes.VARIABLE) == passes.NONE_TO_BE_HAD
+
+    @property
+    def confines_network(self) -> bool:
+        return self._wanted.network
+
+    def connection_to(self, host: str, port: int, passes_folder: str) -> socket.socket:
+        """A connection as those within would get it without a pass. Raises OSError unless it is to their own server."""
+        if not (addresses := loopback_addresses(host)):
+            if self._connections:
+                self._connections.note(f"{host}:{port}")
+            raise OSError(errno.ECONNREFUSED, "a check reaches no server but its script's own")
+
+        def hand_over(to: socket.socket) -> None:
+            with connected(addresses, port, passes_folder) as made:
+                socket.send_fds(to, [b"."], [made.fileno()])
+
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            self.call(partial(hand_over, theirs))
+            made = socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+        made.set_inheritable(False)
+        return made
 
     def take_refused(self) -> list[str]:
         """The addresses and the names of hosts that have been refused since this was last asked."""

@@ -11,6 +11,10 @@ import sys
 from _thread import get_native_id
 from contextlib import suppress
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+
 VARIABLE = "AG_PASSES"
 # The variable's value where the confinement cannot make an exception.
 NONE_TO_BE_HAD = "none"
@@ -72,6 +76,22 @@ def covers(folder: str, thread: int, with_own: bool) -> bool:
                 if {child or thread, *starters}.isdisjoint(map(int, file.read().split())):
                     return True
         pid, child = _field(pid, "PPid"), pid
+    return False
+
+
+def covers_client(folder: str, connection: socket.socket) -> bool:
+    """Whether a pass covers the process at the other end of a connection that this one has accepted."""
+    import psutil
+
+    if not any("." in name for name in os.listdir(folder)):
+        return False
+    ends = connection.getpeername(), connection.getsockname()
+    for each in psutil.net_connections("tcp"):
+        # A client may reach an address of IPv4 through a socket of IPv6.
+        if each.pid and [(end[0].removeprefix("::ffff:"), end[1]) for end in (each.laddr, each.raddr) if end] == [
+            *ends
+        ]:
+            return covers(folder, each.pid, with_own=False)
     return False
 
 

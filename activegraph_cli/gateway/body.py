@@ -7,7 +7,6 @@ that one's last turn, those turns are stored already. They are then not parsed, 
 from __future__ import annotations
 
 import re
-import zlib
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,9 +22,7 @@ _COLON, _END = re.compile(f"{_SPACE}:{_SPACE}"), re.compile(rf"{_SPACE}\}}{_SPAC
 _AFTER_A_TURN = re.compile(rf"{_SPACE}(?:,(?={_SPACE}\{{)|(?=\]))")
 # As many conversations as may go on side by side, and the longest of which a copy is kept.
 _MAX_BEGINNINGS, _MAX_BEGINNING_CHARS = 32, 4 << 20
-
-# The `wbits` by which zlib knows each Content-Encoding.
-ZLIB_FORMATS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
+_BOUNDARY = re.compile(r'multipart/.*boundary="?([^";]+)')
 
 
 class Beginning(NamedTuple):
@@ -113,16 +110,10 @@ class JsonBody:
         return value if isinstance(value, (Pairs, list)) else None
 
 
-def inflated(content: bytes, encoding: str, max_bytes: int) -> bytes | None:
-    """Content without its Content-Encoding, or None if that is unknown or broken, or the result is too long."""
-    if encoding not in ZLIB_FORMATS:
-        return None
-    inflater = zlib.decompressobj(ZLIB_FORMATS[encoding])
-    try:
-        plain = inflater.decompress(content, max_bytes)
-    except zlib.error:
-        return None
-    return plain if inflater.eof and not inflater.unused_data else None
+def with_fixed_boundary(content: bytes, content_type: str) -> bytes:
+    """Content without the random word that its client has put between its parts, if it has any."""
+    found = _BOUNDARY.match(content_type)
+    return content.replace(found[1].encode("latin-1"), b"boundary") if found else content
 
 
 def decoded(content: bytes) -> str:

@@ -9,16 +9,22 @@ from typing import Any
 from activegraph_cli.errors import BusyError, DivergedError, Error, HeldError, InvalidError, UnauthorizedError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.llm.by_gateway import HEADER
-from activegraph_cli.steps.sender import Sender
+from activegraph_cli.steps.answers import Terms
+from activegraph_cli.steps.sender import SCRIPT, SENDER_HEADER, Sender
 
 Message = dict[str, Any]
-# They are for the gateway, or describe one connection, or a length and an encoding that the gateway changes.
-_NOT_FORWARDED = frozenset(
-    b"active-graph accept-encoding connection content-length expect host http2-settings keep-alive proxy-authenticate "
-    b"proxy-authorization proxy-connection te trailer transfer-encoding upgrade".split()
+OF_ONE_CONNECTION = frozenset(
+    b"connection http2-settings keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
+    b"transfer-encoding upgrade".split()
+)
+# These are for the gateway, or describe a length and an encoding that it may change.
+_NOT_FORWARDED = OF_ONE_CONNECTION.union(
+    [HEADER.encode(), SENDER_HEADER.encode(), b"accept-encoding", b"content-length", b"expect", b"host"]
 )
 _STATUS_OF = {InvalidError: 400, DivergedError: 400, UnauthorizedError: 403, HeldError: 403, BusyError: 503}
-_WITHOUT_CONTENT = (204, 304)
+WITHOUT_CONTENT = (204, 304)
+_CLOSE = (b"connection", b"close")
+_OF_A_SIGNED_BODY = ("signature", "content-digest", "content-md5", "x-amz-content-sha256")
 
 
 class Refusal(Exception):
@@ -63,8 +69,27 @@ class Client:
         self.sender = Sender()
         self.content = b""
         self.has_begun = False
+        # Whether its connection must end with the answer.
+        self.is_last = False
         self._receive = receive
         self._send = send
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether a signature or a digest covers its body."""
+        return bool(self._signed_headers) or not self.headers.keys().isdisjoint(_OF_A_SIGNED_BODY)
+
+    def signs(self, header: str) -> bool:
+        """Whether it has this header, and AWS's signature covers that."""
+        return header in self.headers and header in self._signed_headers
+
+    def terms(self, is_repeatable: bool) -> Terms:
+        return Terms(worker=self.sender.worker, is_by_script=self.sender.name == SCRIPT).for_tool(None, is_repeatable)
+
+    @property
+    def _signed_headers(self) -> list[str]:
+        names = self.headers.get("authorization", "").partition("SignedHeaders=")[2].partition(",")[0]
+        return names.split(";") if names else []
 
     async def read(self, most: int) -> None:
         too_long = Refusal(413, f"the request is over {most} bytes; AG_MAX_VALUE sets the limit")
@@ -87,6 +112,7 @@ class Client:
 
     async def begin(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         self.has_begun = True
+        headers = [*headers, _CLOSE] if self.is_last and _CLOSE not in headers else headers
         with suppress(OSError):
             await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
@@ -95,7 +121,7 @@ class Client:
             await self._send({"type": "http.response.body", "body": content, "more_body": not is_last})
 
     async def answer(self, status: int, headers: list[tuple[bytes, bytes]], content: bytes) -> None:
-        length = [] if status in _WITHOUT_CONTENT else [(b"content-length", b"%d" % len(content))]
+        length = [] if status in WITHOUT_CONTENT else [(b"content-length", b"%d" % len(content))]
         await self.begin(status, headers + length)
         await self.write(content, is_last=True)
 
@@ -103,6 +129,6 @@ class Client:
         headers = [(b"content-type", b"application/json"), (HEADER.encode(), b"refusal")]
         headers += [] if refusal.may_pass else [(b"x-should-retry", b"false")]
         # A request that was refused unread may be large, and the server would read it all to keep the connection.
-        headers += [] if self.content else [(b"connection", b"close")]
+        headers += [] if self.content else [_CLOSE]
         if not self.has_begun:
             await self.answer(refusal.status, headers, refusal.content)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import shortened
 from activegraph_cli.gateway.body import JsonBody, decoded
-from activegraph_cli.jsontext import dumps, whole_in
+from activegraph_cli.gateway.exchange import MAX_ERROR_CHARS, Recorded
+from activegraph_cli.jsontext import dumps
 from activegraph_cli.jsontext.access import member
 from activegraph_cli.jsontext.binary import as_field, from_field
 from activegraph_cli.llm.api import usage_in
@@ -22,9 +24,7 @@ if TYPE_CHECKING:
 
 # No other header is stored, since any may hold a credential. The SDKs show or obey these.
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "x-should-retry")
-_MAX_ERROR_CHARS = 500
-# `cut` says by whom a response was cut off.
-BY_PROVIDER, BY_SCRIPT = "provider", "script"
+_EVENTS_PER_WRITE = 200
 
 
 class Response:
@@ -49,7 +49,7 @@ class Response:
         is_stored_as_json = body is not None and self.status < 300 and not member(body, "error")
         content = b"" if is_stored_as_json else in_bytes(bytes(self.content), secrets, found)
         error = self._error(body, content)
-        fields: dict[str, object] = {"exit": 1, "error": shortened(error, _MAX_ERROR_CHARS)} if error else {"exit": 0}
+        fields: dict[str, object] = {"exit": 1, "error": shortened(error, MAX_ERROR_CHARS)} if error else {"exit": 0}
         fields |= {"cut": self.cut} if self.cut else {}
         if self.status:
             kept = {name: self.headers[name] for name in _KEPT_HEADERS if name in self.headers}
@@ -72,13 +72,11 @@ class Response:
         return ""
 
 
-class Recorded:
-    """A response that is served."""
+class RecordedReply(Recorded):
+    """Such a response from the log."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
-        self.status = whole_in(fields, "status")
-        self.cut = str(fields.get("cut", ""))
-        self.error = str(fields.get("error", ""))
+        super().__init__(fields)
         self.is_stream = "events" in fields
         kept = dict(fields.get("headers", ()))
         self.headers = [(name.encode(), str(kept[name]).encode()) for name in _KEPT_HEADERS if name in kept]
@@ -86,12 +84,12 @@ class Recorded:
         self.headers += [(b"retry-after-ms", b"1")] if self.error else []
         self._fields = fields
 
-    @property
-    def content(self) -> bytes:
-        if "body" in self._fields:
-            return dumps(self._fields["body"]).encode(errors="backslashreplace")
-        return from_field("content", self._fields)
-
-    @property
-    def events(self) -> Iterator[bytes]:
-        return events_in(self._fields["events"])
+    def pieces(self) -> Iterator[bytes]:
+        if self.is_stream:
+            events = events_in(self._fields["events"])
+            while some := b"".join(islice(events, _EVENTS_PER_WRITE)):
+                yield some
+        elif "body" in self._fields:
+            yield dumps(self._fields["body"]).encode(errors="backslashreplace")
+        else:
+            yield from_field("content", self._fields)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
 
     from activegraph_cli.gateway.app import App
+    from activegraph_cli.gateway.interception import Interception
 
 THREAD_NAME = "active-graph gateway"
 
@@ -29,20 +30,25 @@ def with_gateway(
     upstreams: Mapping[str, str],
     warn: Callable[[str], None],
     listener: socket.socket | None = None,
+    interception: Interception | None = None,
 ) -> Iterator[dict[str, str]]:
     """A script's variables, with a gateway of its own. That records the calls until the end of `with`."""
-    with closing(Gateway(warn, listener)) as gateway:
+    with closing(Gateway(warn, listener, interception)) as gateway:
         yield gateway.point(variables, upstreams, records=True)
 
 
 class Gateway:
     """A server on a free port of loopback. Its secret is in its address, which every SDK can be given."""
 
-    def __init__(self, warn: Callable[[str], None], listener: socket.socket | None = None) -> None:
-        self.routes = Routes(os.urandom(16).hex(), warn)
+    def __init__(
+        self,
+        warn: Callable[[str], None],
+        listener: socket.socket | None = None,
+        interception: Interception | None = None,
+    ) -> None:
         self._socket = listener or listening_socket()
-        self._address = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{self.routes.secret}"
-        self.routes.own_secrets[self._address] = "AG_GATEWAY"
+        origin = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
+        self.routes = Routes(origin, os.urandom(16).hex(), warn, interception)
         self._app: App | None = None
         self._is_closed = False
         closed, self._closing = os.pipe()
@@ -57,7 +63,9 @@ class Gateway:
         environment = without_gateway(variables) | {name: url for name, url in upstreams.items() if url}
         found = upstreams_in(environment, upstreams)
         self.routes.change(dotenv.with_secrets(environment), found, records)
-        return environment | pointing_at(self._address, found, environment)
+        address, interception = self.routes.address, self.routes.interception
+        as_proxy = interception.variables(address, environment) if interception else {}
+        return environment | pointing_at(address, found, environment) | as_proxy
 
     def end_calls(self) -> None:
         """Cut off the calls that are still being made, and wait until each has its response."""

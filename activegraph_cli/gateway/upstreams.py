@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.llm.endpoint import first_set, secrets_in, split_url
-from activegraph_cli.steps.sender import ADDRESS
+from activegraph_cli.llm.endpoint import PROXIES, first_set, secrets_in, split_url
+from activegraph_cli.steps.sender import ADDRESS, PROXIED
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -32,13 +32,18 @@ UNSURE = "unsure"
 class Upstream(NamedTuple):
     """One provider. `route` is its first segment at the gateway, and `suffix` what the script's address has after that.
 
-    `url` is None if nothing says where it is, which an offline check need not know.
+    `url` is None if nothing says where it is, which an offline check need not know. One that `is_standard` is a
+    provider that every gateway has. One that `is_proxied` is a host of --http, and has that as its `variable`.
+    For a request that follows a redirect, a path `is_from_root` of the server, and not from that of `url`.
     """
 
     variable: str
     route: str
     suffix: str
     url: SplitResult | None
+    is_standard: bool = False
+    is_proxied: bool = False
+    is_from_root: bool = False
 
     @property
     def secrets(self) -> dict[str, str]:
@@ -51,6 +56,7 @@ class Upstream(NamedTuple):
         base = self.url.path.rstrip("/")
         is_repeated = (self.suffix or base.endswith(_VERSION)) and f"{rest}/".startswith(f"{_VERSION}/")
         path = base + (rest.removeprefix(_VERSION) if is_repeated else rest)
+        path = rest if self.is_from_root else path
         return self.url._replace(path=path, query="&".join(filter(None, (self.url.query, query))), fragment="")
 
 
@@ -147,7 +153,7 @@ def _upstream(environment: Mapping[str, str], variable: str, provider: Provider 
         suffix = _VERSION
     route = provider.name if variable == provider.url_variables[0] else variable
     default = None if is_unsure else urlsplit(provider.default_url + provider.default_path)
-    return Upstream(variable, route, suffix, url or default)
+    return Upstream(variable, route, suffix, url or default, is_standard=True)
 
 
 def pointing_at(address: str, upstreams: list[Upstream], environment: Mapping[str, str]) -> dict[str, str]:
@@ -155,7 +161,7 @@ def pointing_at(address: str, upstreams: list[Upstream], environment: Mapping[st
     variables = {upstream.variable: f"{address}/{upstream.route}{upstream.suffix}" for upstream in upstreams}
     originals = {variable: environment.get(variable, "") for variable in variables}
     originals = {variable: "" if url == UNSURE else url for variable, url in originals.items()}
-    if first_set(environment, "http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"):
+    if first_set(environment, *PROXIES):
         exempt = environment.get("no_proxy") or environment.get("NO_PROXY", "")
         exempt = exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")
         variables |= {"no_proxy": exempt, "NO_PROXY": exempt}
@@ -164,6 +170,10 @@ def pointing_at(address: str, upstreams: list[Upstream], environment: Mapping[st
 
 def without_gateway(environment: Mapping[str, str]) -> dict[str, str]:
     """An environment in which the variables that point at a gateway point where they did before."""
+    if PROXIED in environment:
+        from activegraph_cli.gateway.proxied import without_proxy
+
+        environment = without_proxy(environment)
     restored, address = dict(environment), environment.get(ADDRESS)
     for variable, url in _originals(environment).items():
         if address and restored.get(variable, "").startswith(address):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
 
 from activegraph_cli.hashing import sha3
-from activegraph_cli.llm.endpoint import ConnectionFault, Head
+from activegraph_cli.llm.endpoint import PROXIES, ConnectionFault, Head, exempt_in
 from activegraph_cli.llm.reply import complaint_in
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 # On a request, its `way_of`. On a response, that it is the gateway's own.
 HEADER = "active-graph"
 _CHUNK_BYTES = 1 << 16
-_PROXIES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
 
 
 class NotForwarded(Exception):
@@ -33,9 +32,9 @@ class NotForwarded(Exception):
 
 def way_of(url: SplitResult, environment: Mapping[str, str]) -> str:
     """A digest of all that decides how a URL is reached."""
-    parts = [url.geturl(), *(environment.get(name, "") for name in (*_PROXIES, "SSL_CERT_FILE", "SSL_CERT_DIR"))]
+    parts = [url.geturl(), *(environment.get(name, "") for name in (*PROXIES, "SSL_CERT_FILE", "SSL_CERT_DIR"))]
     # A script has the gateway's own host added to those that need no proxy.
-    exempt = set((environment.get("no_proxy") or environment.get("NO_PROXY", "")).split(",")) - {"", "127.0.0.1"}
+    exempt = set(exempt_in(environment)) - {"127.0.0.1"}
     return sha3("\0".join([*parts, *sorted(exempt)]).encode(errors="backslashreplace")).hex()
 
 

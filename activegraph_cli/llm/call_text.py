@@ -8,16 +8,18 @@ from __future__ import annotations
 import re
 import shlex
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
 from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import Pairs, dumps, fields_in, parse
 from activegraph_cli.jsontext.access import items_at, member
 from activegraph_cli.llm.api import api_at, apis
 from activegraph_cli.llm.event_runs import events_in, joined
+from activegraph_cli.llm.http_content import headers_in, inflated, is_verbatim, sent_content
 from activegraph_cli.llm.message import TEXT, Message, Part, as_text, assistant_message, message_in
 from activegraph_cli.llm.reply import parsed
 from activegraph_cli.llm.stream import Stream
-from activegraph_cli.log.calls import MCP_TOOL, Request
+from activegraph_cli.log.calls import HTTP_TOOL, MCP_TOOL, Request
 from activegraph_cli.log.packing import unpacked
 from activegraph_cli.log.values import chunks_of
 
@@ -81,6 +83,8 @@ class CallTexts:
         """What a model answered, as far as it came."""
         fields = fields_in(self.whole(request, response))
         body = _assembled(fields["events"]) if isinstance(fields.get("events"), list) else fields.get("body")
+        if is_verbatim(fields):
+            return _verbatim_reply(_body_of(fields, MAX_OUTPUT_BYTES))
         if body is None:
             text = self._stored(fields["text_value"], MAX_OUTPUT_BYTES) if "text_value" in fields else None
             text = text or next((fields[name] for name in ("text", "raw_text", "content") if name in fields), None)
@@ -95,6 +99,8 @@ class CallTexts:
     def input(self, request: str) -> str:
         """What a tool was given: a command line and then its standard input, or its arguments."""
         fields = fields_in(self.whole(request, request))
+        if Request(request).kind is HTTP_TOOL:
+            return _as_sent(fields)
         if isinstance(argv := fields.get("argv"), list):
             stdin = "[binary input]" if "stdin_base64" in fields else as_text(fields.get("stdin"))
             return "\n".join(filter(None, [shlex.join(map(as_text, argv)), stdin]))
@@ -103,6 +109,8 @@ class CallTexts:
     def output(self, request: str, response: str, most_bytes: int = MAX_OUTPUT_BYTES) -> str:
         """What a tool printed or returned."""
         fields = fields_in(self.whole(request, response))
+        if is_verbatim(fields) and Request(request).kind is HTTP_TOOL:
+            return _body_of(fields, most_bytes) or f"HTTP {as_text(fields.get('status'))}"
         if "stdout_value" in fields:
             return self._stored(fields["stdout_value"], most_bytes)
         if "stdout_base64" in fields:
@@ -145,6 +153,42 @@ def reason_in(response: str, most_chars: int) -> str:
     fields = fields_in(response)
     error = as_text(member(fields.get("error"), "message") or fields.get("error"))
     return shortened(error or f"exit status {as_text(fields.get('exit'))}", most_chars)
+
+
+def _as_sent(request: dict[str, Any]) -> str:
+    """An HTTP tool's method and address, unless its name says as much, and then its headers and its body."""
+
+    def encoded(name: str) -> str:
+        parameters = request.get(name)
+        return urlencode(list(parameters), doseq=True, errors="replace") if isinstance(parameters, Pairs) else ""
+
+    method, host, path = (as_text(request.get(name)) for name in ("method", "host", "path"))
+    headers = request["headers"] if isinstance(request.get("headers"), Pairs) else []
+    body = "[binary input]" if "content_sha256" in request else as_text(request.get("body", request.get("content")))
+    lines = [f"{method} {host}{path}?{encoded('query')}".removesuffix("?")]
+    lines = [] if lines[0].replace("$", "", 1) == request.get("name") else lines
+    lines += [f"{name}: {as_text(value)}" for name, value in headers]
+    return "\n".join(filter(None, [*lines, encoded("form"), body]))
+
+
+def _body_of(response: dict[str, Any], most_bytes: int) -> str:
+    """The text of a response that is stored byte for byte."""
+    encoding = next((value for name, value in headers_in(response) if name.lower() == "content-encoding"), "")
+    try:
+        content, is_inflated = sent_content(response)
+    except ValueError:  # the gateway did not write this
+        return ""
+    content = content if is_inflated else inflated(content, encoding, most_bytes, is_cut=True) or content
+    text = content[:most_bytes].decode(errors="replace")
+    return "[binary output]" if "\0" in text else text
+
+
+def _verbatim_reply(text: str) -> Message:
+    """Bedrock's `converse` has its own shape, and its `invoke` that of the model's maker."""
+    body = parsed(text.encode())
+    if blocks := items_at(member(body, "output", "message"), "content"):
+        return assistant_message("\n".join(as_text(member(block, "text") or block) for block in blocks))
+    return next(filter(None, (api.message_in(body) for api in apis())), None) or assistant_message(text)
 
 
 def _first(fields: dict[str, Any], names: Iterable[tuple[str, ...]]) -> Any:

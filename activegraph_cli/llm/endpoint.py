@@ -11,6 +11,10 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from activegraph_cli import jsontext
 from activegraph_cli.errors import InvalidError, shortened
 
+PROXIES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
+# Under `exec --http`, the proxy by which our own clients pass the gateway unrecorded.
+TUNNEL = "AG_TUNNEL"
+_PORTS = {"http": 80, "https": 443}
 _SHOWN_CHARS = 300
 # How the reason for a `ConnectionFault` begins if no retry can help.
 DISTRUST = "its certificate is not trusted"
@@ -68,6 +72,29 @@ def split_url(text: str, variable: str, schemes: tuple[str, ...]) -> SplitResult
 def address_of(url: SplitResult) -> str:
     """The host and port, without the userinfo."""
     return url.netloc.rpartition("@")[2]
+
+
+def port_of(url: SplitResult) -> int:
+    return url.port or _PORTS[url.scheme]
+
+
+def host_in(url: SplitResult) -> str:
+    """The host, with the port unless that is the usual one."""
+    return address_of(url).removesuffix(f":{_PORTS[url.scheme]}")
+
+
+def proxy_in(environment: Mapping[str, str], scheme: str) -> SplitResult | None:
+    """The proxy for URLs with this scheme, unless their host is exempt."""
+    variable = first_set(environment, f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    if not variable:
+        return None
+    address = environment[variable].strip()
+    return split_url(address if "://" in address else f"http://{address}", variable, ("http", "https"))
+
+
+def exempt_in(environment: Mapping[str, str]) -> list[str]:
+    """The entries of NO_PROXY."""
+    return (environment.get("no_proxy") or environment.get("NO_PROXY", "")).replace(",", " ").split()
 
 
 def basic_token(url: SplitResult) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import queue
 import ssl
 import threading
@@ -14,27 +15,50 @@ import httpx2
 
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.llm.deadline import Deadline
-from activegraph_cli.llm.endpoint import DISTRUST, ConnectionFault, Endpoint, Head, address_of, first_set, split_url
+from activegraph_cli.llm.endpoint import (
+    DISTRUST,
+    TUNNEL,
+    ConnectionFault,
+    Endpoint,
+    Head,
+    address_of,
+    exempt_in,
+    port_of,
+    proxy_in,
+    split_url,
+)
 
 # A host that drops packets must not use up the time that a retry could have.
 CONNECT_S = 10.0
 _CHUNKS_AHEAD = 64
 
 
-def connection_options(url: SplitResult, environment: Mapping[str, str]) -> dict[str, Any]:
+def connection_options(
+    url: SplitResult, environment: Mapping[str, str], trust: ssl.SSLContext | None = None
+) -> dict[str, Any]:
     """A client's proxy and certificates. httpx2 would take them from this process's environment, and not a caller's."""
     proxy = proxy_for(url, environment)
-    return {"proxy": proxy and proxy.geturl(), "verify": _trust(url, environment), "trust_env": False}
+    return {"proxy": proxy and proxy.geturl(), "verify": trust or _trust(url, environment), "trust_env": False}
 
 
 def proxy_for(url: SplitResult, environment: Mapping[str, str]) -> SplitResult | None:
-    scheme = url.scheme
-    variable = first_set(environment, f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    exempt = {"no": environment.get("no_proxy") or environment.get("NO_PROXY", "")}
-    if not variable or any(proxy_bypass_environment(name, exempt) for name in (address_of(url), url.hostname)):
+    if any(_exempts(entry, url) for entry in exempt_in(environment)):
         return None
-    address = environment[variable].strip()
-    return split_url(address if "://" in address else f"http://{address}", variable, ("http", "https"))
+    if tunnel := environment.get(TUNNEL):
+        return split_url(tunnel, TUNNEL, ("http",))
+    return proxy_in(environment, url.scheme)
+
+
+def _exempts(entry: str, url: SplitResult) -> bool:
+    """Whether an entry of NO_PROXY covers a URL: as a domain, a host with its port, or a network."""
+    host = url.hostname or ""
+    if "/" not in entry:
+        names = (address_of(url), f"{host}:{port_of(url)}", host)
+        return any(proxy_bypass_environment(name, {"no": entry.removeprefix("*.")}) for name in names)
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    except ValueError:
+        return False
 
 
 def _trust(url: SplitResult, environment: Mapping[str, str]) -> ssl.SSLContext | bool:

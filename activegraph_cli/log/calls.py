@@ -19,6 +19,8 @@ _FAMILIES = {'{"name":"': TOOL, '{"model":"': MODEL}
 _API_FIELD = ',"api":"'
 # The fields of a tool's request that say where and on what it was called. A request may be stored without them.
 SURROUNDINGS = ("folder", "env", "self", "closure")
+# The methods of the HTTP requests that are repeatable.
+READING_METHODS = ("GET", "HEAD")
 
 
 class Kind:
@@ -59,7 +61,9 @@ MCP_TOOL = Kind(TOOL, "mcp", is_packed=True, answer=("exit", "result"), with_key
 PROMPT = Kind(MODEL, "", is_packed=False, answer=("text",))
 # A model that is given messages or tools, by `llm`.
 CONVERSATION = Kind(MODEL, "llm", is_packed=True, answer=("text",))
-# A request through the gateway. Its `api` is its path, which it gives as the first of its own fields.
+# A request through the gateway that is not to a model.
+HTTP_TOOL = Kind(TOOL, "http", is_packed=True, answer=("exit", "status"))
+# Any other request through the gateway. Its `api` is its path, which it gives as the first of its own fields.
 HTTP = Kind(MODEL, "", is_packed=True, answer=("exit", "status"))
 # Calls that `import` read from another tool's transcript.
 TRANSCRIPT_TOOL = Kind(TOOL, "transcript", is_packed=True, answer=("exit", "result"))
@@ -67,8 +71,9 @@ TRANSCRIPT_MODEL = Kind(MODEL, "transcript", is_packed=True, answer=("text",))
 
 _KINDS = {
     (kind.family, kind.api): kind
-    for kind in (COMMAND, FUNCTION, MCP_TOOL, PROMPT, CONVERSATION, TRANSCRIPT_TOOL, TRANSCRIPT_MODEL)
+    for kind in (COMMAND, FUNCTION, MCP_TOOL, HTTP_TOOL, PROMPT, CONVERSATION, TRANSCRIPT_TOOL, TRANSCRIPT_MODEL)
 }
+OF_THE_GATEWAY = (HTTP, HTTP_TOOL)
 _FOR_OTHER_APIS = {TOOL: FUNCTION, MODEL: HTTP}
 
 

@@ -10,12 +10,14 @@ from activegraph_cli.jsontext.access import member
 from activegraph_cli.jsontext.binary import as_field
 from activegraph_cli.llm.api import CHAT, api_at
 from activegraph_cli.llm.event_runs import runs_of
+from activegraph_cli.llm.http_content import is_verbatim
 from activegraph_cli.llm.message import GivenAnswer
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import COMMAND, HTTP, MCP_TOOL, MODEL, PROMPT, Request
+from activegraph_cli.log.calls import COMMAND, HTTP, HTTP_TOOL, MCP_TOOL, MODEL, PROMPT, Request
 from activegraph_cli.log.draft import Draft, check_size
 from activegraph_cli.log.packing import packed
 from activegraph_cli.redaction import in_bytes, in_json, names_among
+from activegraph_cli.resume.given_http import http_response
 from activegraph_cli.steps.try_input import input_of
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ class GivenResponse:
         self._of_input |= {marks.READ_STDIN: True} if read else {}
         if answer is None:
             fields: dict[str, object] = {"exit": 1, "error": "its outcome was unknown, and another try was allowed"}
+        elif asked.kind is HTTP_TOOL or is_verbatim(self._old):
+            fields = http_response(in_bytes(answer, session.settings.secrets, self._found), self._old)
         elif asked.kind.family == MODEL:
             fields = self._of_model(_text(answer), fields_in(asked.whole))
         else:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 from activegraph_cli.gateway.upstreams import with_addresses_of, without_gateway
 from activegraph_cli.process.script import watching
 from activegraph_cli.settings import Settings
+from activegraph_cli.steps.notes import notes_of
 from activegraph_cli.userfiles import dotenv
 from activegraph_cli.write.scope import Scope
 
 if TYPE_CHECKING:
-    import socket
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
+    from activegraph_cli.confinement.ladder import Confinement
     from activegraph_cli.log.model import Run
     from activegraph_cli.process.script import Script
     from activegraph_cli.resume.output import ScriptOutput
@@ -49,11 +50,11 @@ def run_script(
     variables: dict[str, str],
     upstreams: dict[str, str],
     output: ScriptOutput | None,
-    listen: Callable[[], socket.socket] | None = None,
+    confinement: Confinement | None = None,
 ) -> int:
     """Run an attempt's script, behind a gateway if there are any upstreams. Returns its exit status.
 
-    `listen` gives the gateway its socket, for a script that has a network of its own.
+    A script in a `confinement` may have a network of its own, in which the gateway must listen.
     """
     variables = variables | {"AG_DOTENV": dotenv.path_for(script.argv)}
     if output:
@@ -63,7 +64,12 @@ def run_script(
             from activegraph_cli.gateway.server import with_gateway
 
             upstreams = with_addresses_of(dotenv.variables_in(variables["AG_DOTENV"]), upstreams, variables)
-            variables = gateway.enter_context(with_gateway(variables, upstreams, session.warn, listen and listen()))
+            interception, listener = None, confinement.listener() if confinement else None
+            if hosts := notes_of(session.log, attempt.run).http:
+                from activegraph_cli.gateway.interception import intercepting
+
+                interception = gateway.enter_context(intercepting(hosts, confinement))
+            variables = gateway.enter_context(with_gateway(variables, upstreams, session.warn, listener, interception))
         with ending_once_stopped(attempt):
             return script.run(variables, output.descriptor if output else None)
     return attempt.refusals()[0].status

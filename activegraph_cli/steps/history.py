@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from activegraph_cli.jsontext import Pairs, dumps, fields_in, member_texts
+from activegraph_cli.jsontext import Pairs, dumps, fields_in, member_texts, whole_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import COMMAND, FUNCTION, HTTP, TOOL, Request
+from activegraph_cli.log.calls import COMMAND, FUNCTION, HTTP_TOOL, OF_THE_GATEWAY, TOOL, Request
 from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import is_response
@@ -47,7 +47,7 @@ class RecordedCall:
     got no response. It `is_in_place` unless the script may come to it at another point than this try had.
     `next_seq` is its worker's next call in that attempt. `fallback_seq` is the call that followed an earlier attempt's
     try at this step. `state` is that field of a function's
-    response.
+    response, and `status` that of an HTTP tool's, if it is a whole one with an error.
     """
 
     seq: int
@@ -75,6 +75,7 @@ class RecordedCall:
     response_hash: bytes | None = None
     has_input: bool = False
     state: str = ""
+    status: int = 0
     outcome: str = ""
     is_settled: bool = False
     replaced_seq: int = 0
@@ -160,10 +161,11 @@ class History:
         """
         found, running_until = set(), 0
         for call in self.calls.values():
-            if call.kind.family == TOOL:
+            if call.kind in OF_THE_GATEWAY:
+                if (call.response_seq or call.seq) < running_until:
+                    found.add(call.seq)
+            elif call.kind.family == TOOL:
                 running_until = max(running_until, call.response_seq)
-            elif call.kind is HTTP and (call.response_seq or call.seq) < running_until:
-                found.add(call.seq)
         return found - self.made_by.keys() - self._by_script
 
     def standing(self) -> dict[int, RecordedCall]:
@@ -247,6 +249,9 @@ class History:
             call.has_input = bool(read_for(event.payload))
         elif call.kind is FUNCTION and '"state":' in event.payload:
             call.state = member_texts(event.payload).get("state", "")
+        elif call.kind is HTTP_TOOL and not call.ok:
+            fields = fields_in(event.payload)
+            call.status = 0 if "cut" in fields else whole_in(fields, "status")
         if call.seq in self.made_by:
             self.made_by[event.seq] = self.made_by[call.seq]
 

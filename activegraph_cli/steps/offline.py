@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import member_texts
-from activegraph_cli.log.calls import FUNCTION, HTTP, MCP_TOOL, TOOL
+from activegraph_cli.log.calls import FUNCTION, HTTP, MCP_TOOL, OF_THE_GATEWAY, TOOL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def why_no_update_makes(settings: Settings, request: Request) -> str:
         return ""
     if not is_named(settings, request.label):
         return f"an update does not call the tool {request.label} unless --only names it"
-    if settings.passes == NONE_TO_BE_HAD and request.kind is not HTTP:
+    if settings.passes == NONE_TO_BE_HAD and request.kind not in OF_THE_GATEWAY:
         return f"on this machine the tool {request.label} could reach no server unless --network is given"
     return ""
 
@@ -78,4 +78,5 @@ def pass_for(settings: Settings, request: Request) -> Pass | None:
     if settings.passes == NONE_TO_BE_HAD:
         return None
     # A function or the gateway may do its work on any thread. An MCP server has been started before the call.
-    return Pass(settings.passes, request.kind in (FUNCTION, HTTP, MCP_TOOL), old_children=request.kind is MCP_TOOL)
+    on_any_thread = request.kind in (FUNCTION, MCP_TOOL, *OF_THE_GATEWAY)
+    return Pass(settings.passes, on_any_thread, old_children=request.kind is MCP_TOOL)

@@ -2,13 +2,22 @@
 
 It says so in its path, after the gateway's secret: /SECRET.CALL.WORKER.ERRAND/openai/v1. An address is the one thing
 that every client can be given, and that part of it is neither forwarded nor stored.
+
+A request to the gateway as a proxy says so in the user's name of the proxy's URL, or in a header, which outranks that.
 """
 
 from __future__ import annotations
 
 ADDRESS = "AG_GATEWAY"
+# It is set if the gateway is the script's proxy too.
+PROXIED = "AG_PROXIED"
+PROXY_USER, SENDER_HEADER = "script", "active-graph-sender"
+# Named in the certificates with which the gateway stands in for a host.
+ISSUER = "active-graph gateway"
 # Stands in the place of a call's name, which is hexadecimal.
 SCRIPT = "script"
+# The same, for our own clients, whose requests are no steps.
+UNRECORDED = "unrecorded"
 _MAX_WORD_CHARS = 64
 
 
@@ -43,10 +52,19 @@ class Sender:
         return ".".join(("", self.name, *self.worker)).rstrip(".")
 
 
+def proxy_url(address: str, sender: Sender | None = None) -> str:
+    """The URL of the gateway at this address as a proxy. The sender is by default the one that the address names."""
+    origin, _, segment = address.rpartition("/")
+    secret = segment.partition(".")[0]
+    suffix = sender.suffix if sender else segment.removeprefix(secret)
+    return origin.replace("//", f"//{PROXY_USER}{suffix}:{secret}@")
+
+
 def sending_as(call: str, variables: dict[str, str]) -> dict[str, str]:
     """The variables of a call's command, with the name of the call wherever they hold the gateway's address."""
     if not (call and (address := variables.get(ADDRESS))):
         return variables
     origin, _, segment = address.rpartition("/")
     named = f"{origin}/{segment.partition('.')[0]}{Sender(call).suffix}"
-    return {name: value.replace(address, named) for name, value in variables.items()}
+    proxies = proxy_url(address), proxy_url(named)
+    return {name: value.replace(address, named).replace(*proxies) for name, value in variables.items()}

@@ -1,0 +1,50 @@
+"""Keeping a client that follows an upstream's redirect with the gateway, which it takes for that server."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from activegraph_cli.llm.endpoint import address_of
+
+if TYPE_CHECKING:
+    from activegraph_cli.gateway.upstreams import Upstream
+    from activegraph_cli.steps.sender import Sender
+
+_FOLLOWED = (301, 302, 303, 307, 308)
+_MAX_EXPECTED = 256
+
+
+class Redirects:
+    """The redirects of the gateway at this address."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._expected: list[tuple[str, Upstream, Sender]] = []
+
+    def kept_within(
+        self, status: int, headers: list[tuple[bytes, bytes]], upstream: Upstream
+    ) -> list[tuple[bytes, bytes]]:
+        """A response's headers, in which a redirect to the upstream's whole URL has the gateway's in its place."""
+        if upstream.is_proxied or status not in _FOLLOWED or not (url := upstream.url):
+            return headers
+        theirs = f"{url.scheme}://{address_of(url)}{url.path.rstrip('/')}/".encode()
+        ours = f"{self._address}/{upstream.route}{upstream.suffix}/".encode()
+        return [
+            (name, ours + value[len(theirs) :] if name.lower() == b"location" and value.startswith(theirs) else value)
+            for name, value in headers
+        ]
+
+    def expect(self, status: int, headers: list[tuple[bytes, bytes]], upstream: Upstream, sender: Sender) -> None:
+        """Note a redirect to a path from the root. The request that follows it will lack the gateway's secret."""
+        target = next((value.decode("latin-1") for name, value in headers if name.lower() == b"location"), "")
+        if status in _FOLLOWED and not upstream.is_proxied and target.startswith("/") and target[1:2] != "/":
+            root = upstream._replace(is_from_root=True)
+            self._expected = [*self._expected[-_MAX_EXPECTED:], (target.partition("#")[0], root, sender)]
+
+    def take(self, target: str) -> tuple[Upstream, Sender] | None:
+        """Where a request for this path and query goes, and whose it is, if it is expected. Each is expected once."""
+        for place, (expected, upstream, sender) in enumerate(self._expected):
+            if expected == target:
+                del self._expected[place]
+                return upstream, sender
+        return None

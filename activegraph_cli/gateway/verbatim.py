@@ -1,0 +1,131 @@
+"""A response that is passed on, stored and served byte for byte, with its headers."""
+
+from __future__ import annotations
+
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from activegraph_cli.errors import shortened
+from activegraph_cli.gateway.bedrock import tokens_of_bedrock
+from activegraph_cli.gateway.client import OF_ONE_CONNECTION, WITHOUT_CONTENT
+from activegraph_cli.gateway.credentials import is_credential_header
+from activegraph_cli.gateway.exchange import MAX_ERROR_CHARS, Exchange, Recorded
+from activegraph_cli.jsontext.binary import as_field
+from activegraph_cli.llm.http_content import deflated, headers_in, inflated, sent_content
+from activegraph_cli.llm.reply import complaint_in
+from activegraph_cli.redaction import in_bytes
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+    from activegraph_cli.gateway.client import Client
+    from activegraph_cli.gateway.onward import Onward
+    from activegraph_cli.gateway.routes import Routes
+    from activegraph_cli.llm.question import Tokens
+
+# A script may leave once it has the status or the event that it wanted, just before the response ends.
+_GRACE_S = 1.0
+_PIECE_BYTES = 256 << 10
+
+
+class VerbatimExchange(Exchange):
+    """The exchange of a tool, or of a model whose replies we cannot take apart."""
+
+    def __init__(self, client: Client, secrets: Mapping[str, str], onward: Onward, routes: Routes) -> None:
+        super().__init__(client, secrets)
+        self._onward = onward
+        self._routes = routes
+        # It may be stored in base64.
+        self._max_bytes = routes.settings.max_value // 4 * 3
+        self._status = self._size = 0
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._by_name: Mapping[str, str] = {}
+        self._content = bytearray()
+        self._held = b""
+
+    async def forward(self) -> None:
+        client, onward = self._client, self._onward
+        async with aclosing(await onward.send(client.content, onward.searchable_encodings())) as theirs:
+            self._status, self._by_name = theirs.status_code, theirs.headers
+            is_chunked = "transfer-encoding" in theirs.headers
+            left_out = OF_ONE_CONNECTION | {b"content-length"} if is_chunked else OF_ONE_CONNECTION
+            kept = [(name, value) for name, value in theirs.headers.raw if name.lower() not in left_out]
+            self._headers = self._routes.redirects.kept_within(self._status, kept, onward.upstream)
+            self._routes.redirects.expect(self._status, kept, onward.upstream, client.sender)
+            length = None if is_chunked else theirs.headers.get("content-length")
+            if length is None and _has_content(client.method, self._status):
+                await client.begin(self._status, self._headers)
+            async for chunk in theirs.aiter_raw():
+                self._size += len(chunk)
+                if self._size <= self._max_bytes:
+                    self._content += chunk
+                if length and self._size >= int(length):  # with this, the script would know that it has all
+                    self._held += chunk
+                    continue
+                if not client.has_begun:
+                    await client.begin(self._status, self._headers)
+                await client.write(chunk)
+
+    @property
+    def grace_s(self) -> float:
+        return _GRACE_S if self._client.has_begun else 0
+
+    def fields(self, found: set[str]) -> dict[str, object]:
+        if self._size > self._max_bytes:
+            error = f"its answer is over {self._max_bytes} bytes, and is not recorded; AG_MAX_VALUE sets the limit"
+            self._routes.warn(f"{self._onward.upstream.variable}: {error}")
+            return {"exit": 1, "error": error, "recorded": False}
+        sent = bytes(self._content)
+        plain = inflated(sent, self._by_name.get("content-encoding", ""), self._max_bytes, is_cut=bool(self.cut))
+        content = in_bytes(sent if plain is None else plain, self._secrets, found)
+        error = self.fault or (f"HTTP {self._status}: {complaint_in(content)}" if self._status >= 400 else "")
+        fields: dict[str, object] = {"exit": 0}
+        if error:
+            fields = {"exit": 1, "error": shortened(error.removesuffix(": "), MAX_ERROR_CHARS)}
+        fields |= {"cut": self.cut} if self.cut else {}
+        if not self._status:
+            return fields
+        headers = [[name.decode("latin-1"), value.decode("latin-1")] for name, value in self._headers]
+        fields |= {"status": self._status, "headers": [pair for pair in headers if not is_credential_header(pair[0])]}
+        if plain is None:
+            return fields | as_field("content", content)
+        # Compressed, a secret could not be taken out, nor put back.
+        return fields | (as_field("content", sent) if content == plain else as_field("inflated", content))
+
+    def tokens(self) -> Tokens:
+        return tokens_of_bedrock(self._by_name, bytes(self._content))
+
+    async def deliver(self) -> None:
+        if self._status and not self._client.has_begun:
+            await self._client.begin(self._status, self._headers)
+        if self.cut:
+            await self._tell_of_fault()
+        else:
+            await self._client.write(self._held, is_last=True)
+
+
+class RecordedVerbatim(Recorded):
+    """Such a response from the log, to a request with this method."""
+
+    def __init__(self, fields: dict[str, Any], method: str) -> None:
+        super().__init__(fields)
+        self.is_stream = bool(self.status)
+        self._content, is_inflated = sent_content(fields)
+        headers = headers_in(fields)
+        if is_inflated:
+            encoding = next((value for name, value in headers if name.lower() == "content-encoding"), "")
+            self._content = deflated(self._content, encoding)
+        if not _has_content(method, self.status):
+            self._content = b""
+        elif not self.cut:  # a secret that was put back may have another length
+            size = str(len(self._content))
+            headers = [(name, size if name.lower() == "content-length" else value) for name, value in headers]
+        self.headers = [(name.encode(), value.encode("latin-1", "replace")) for name, value in headers]
+
+    def pieces(self) -> Iterator[bytes]:
+        for start in range(0, len(self._content), _PIECE_BYTES):
+            yield self._content[start : start + _PIECE_BYTES]
+
+
+def _has_content(method: str, status: int) -> bool:
+    return method != "HEAD" and status not in WITHOUT_CONTENT
