@@ -9,8 +9,7 @@ from typing import Any
 from activegraph_cli.errors import BusyError, DivergedError, Error, HeldError, InvalidError, UnauthorizedError
 from activegraph_cli.jsontext import dumps
 from activegraph_cli.llm.by_gateway import HEADER
-from activegraph_cli.steps.answers import Terms
-from activegraph_cli.steps.sender import SCRIPT, SENDER_HEADER, Sender
+from activegraph_cli.steps.sender import SENDER_HEADER, Sender
 
 Message = dict[str, Any]
 OF_ONE_CONNECTION = frozenset(
@@ -24,7 +23,6 @@ _NOT_FORWARDED = OF_ONE_CONNECTION.union(
 _STATUS_OF = {InvalidError: 400, DivergedError: 400, UnauthorizedError: 403, HeldError: 403, BusyError: 503}
 WITHOUT_CONTENT = (204, 304)
 _CLOSE = (b"connection", b"close")
-_OF_A_SIGNED_BODY = ("signature", "content-digest", "content-md5", "x-amz-content-sha256")
 
 
 class Refusal(Exception):
@@ -73,23 +71,6 @@ class Client:
         self.is_last = False
         self._receive = receive
         self._send = send
-
-    @property
-    def is_signed(self) -> bool:
-        """Whether a signature or a digest covers its body."""
-        return bool(self._signed_headers) or not self.headers.keys().isdisjoint(_OF_A_SIGNED_BODY)
-
-    def signs(self, header: str) -> bool:
-        """Whether it has this header, and AWS's signature covers that."""
-        return header in self.headers and header in self._signed_headers
-
-    def terms(self, is_repeatable: bool) -> Terms:
-        return Terms(worker=self.sender.worker, is_by_script=self.sender.name == SCRIPT).for_tool(None, is_repeatable)
-
-    @property
-    def _signed_headers(self) -> list[str]:
-        names = self.headers.get("authorization", "").partition("SignedHeaders=")[2].partition(",")[0]
-        return names.split(";") if names else []
 
     async def read(self, most: int) -> None:
         too_long = Refusal(413, f"the request is over {most} bytes; AG_MAX_VALUE sets the limit")

@@ -57,6 +57,10 @@ class Exchange(ABC):
     def tokens(self) -> Tokens:
         """What a model has used, once `fields` has been asked for."""
 
+    async def keep_script_waiting(self) -> None:
+        """Keep the script from timing out while the response is being stored. This is cancelled once it is."""
+        return
+
     @abstractmethod
     async def deliver(self) -> None:
         """Give the script the rest, now that the response is on disk."""

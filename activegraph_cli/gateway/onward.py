@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import httpx2
 
 from activegraph_cli.gateway.client import forwarded
+from activegraph_cli.gateway.signatures import signed_headers
 from activegraph_cli.llm.endpoint import address_of, basic_token
 from activegraph_cli.llm.http_content import ZLIB_FORMATS
-from activegraph_cli.llm.transport import CONNECT_S, connection_options, reason_of
+from activegraph_cli.llm.transport import CONNECT_S, connection_options, proxy_for, reason_of
 
 if TYPE_CHECKING:
     from urllib.parse import SplitResult
@@ -30,18 +31,19 @@ class Transports:
 
     def __init__(self, routes: Routes) -> None:
         self._routes = routes
-        self._by_url: dict[tuple[SplitResult, bool], httpx2.AsyncHTTPTransport] = {}
+        self._by_way: dict[object, httpx2.AsyncHTTPTransport] = {}
 
     def to(self, url: SplitResult, is_proxied: bool) -> httpx2.AsyncHTTPTransport:
-        if (url, is_proxied) not in self._by_url:
+        # A pattern may name any number of hosts, and a transport closes its idle connections only when it is used.
+        way = (url.scheme, proxy_for(url, self._routes.environment)) if is_proxied else url
+        if way not in self._by_way:
             trust = self._routes.trust if is_proxied and url.scheme == "https" else None
             options = connection_options(url, self._routes.environment, trust)
-            limits = httpx2.Limits(max_connections=None)
-            self._by_url[url, is_proxied] = httpx2.AsyncHTTPTransport(limits=limits, **options)
-        return self._by_url[url, is_proxied]
+            self._by_way[way] = httpx2.AsyncHTTPTransport(limits=httpx2.Limits(max_connections=None), **options)
+        return self._by_way[way]
 
     async def close(self) -> None:
-        for transport in self._by_url.values():
+        for transport in self._by_way.values():
             await transport.aclose()
 
 
@@ -78,7 +80,7 @@ class Onward:
 
     def _request(self, url: SplitResult, content: bytes, accepted: bytes | None) -> httpx2.Request:
         client, upstream = self._client, self.upstream
-        if upstream.is_proxied and client.signs("accept-encoding"):
+        if upstream.is_proxied and "accept-encoding" in signed_headers(client.headers):
             accepted = client.headers["accept-encoding"].encode("latin-1")
         added = [(b"accept-encoding", accepted)] if accepted else []
         added += [(b"authorization", f"Basic {token}".encode())] if (token := basic_token(url)) else []

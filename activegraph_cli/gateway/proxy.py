@@ -6,6 +6,7 @@ import asyncio
 import hmac
 import re
 import socket
+import ssl
 from base64 import b64decode
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -103,7 +104,10 @@ class Proxy:
                 context = self._interception.authority.context_for((origin.hostname or "").rstrip("."))
             loop, handed = asyncio.get_running_loop(), socket.socket(fileno=connection.detach())
             await loop.connect_accepted_socket(lambda: self._protocol_for(arrival), handed, ssl=context)
-        except ValueError as fault:  # the host's name fits in no certificate, or the client does not trust that
+        except ssl.SSLError as fault:
+            why = "it may not trust the certificates in SSL_CERT_FILE"
+            self._routes.warn(f"a client of {origin and origin.netloc} broke off TLS ({fault.reason}); {why}")
+        except ValueError as fault:  # the host's name fits in no certificate
             self._routes.warn(f"the gateway cannot stand in for {origin and origin.netloc}: {fault}")
 
     def _sender_of(self, head: Head) -> Sender:

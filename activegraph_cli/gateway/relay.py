@@ -14,8 +14,6 @@ from activegraph_cli.gateway.model_exchange import ModelExchange
 from activegraph_cli.gateway.onward import NotSent
 from activegraph_cli.gateway.request import HttpRequest
 from activegraph_cli.gateway.response import RecordedReply
-from activegraph_cli.gateway.tool_request import ToolRequest
-from activegraph_cli.gateway.verbatim import RecordedVerbatim, VerbatimExchange
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.llm.by_gateway import HEADER
 from activegraph_cli.llm.cost import figures_of, load_prices_meanwhile
@@ -37,6 +35,7 @@ if TYPE_CHECKING:
     from activegraph_cli.gateway.exchange import Exchange, Recorded
     from activegraph_cli.gateway.onward import Onward
     from activegraph_cli.gateway.routes import Routes
+    from activegraph_cli.gateway.tool_request import ToolRequest
     from activegraph_cli.session import Session
     from activegraph_cli.steps.call import Call
     from activegraph_cli.steps.shared_session import SharedSession
@@ -92,7 +91,11 @@ class Relay:
         exchange = self._exchange()
         await self._make(exchange)
         if shared and call:
-            await asyncio.wrap_future(shared.later(lambda session: self._finish(session, call, exchange)))
+            meanwhile = asyncio.create_task(exchange.keep_script_waiting())
+            try:
+                await asyncio.wrap_future(shared.later(lambda session: self._finish(session, call, exchange)))
+            finally:
+                meanwhile.cancel()
         await self._unless_gone(exchange.deliver())
 
     async def _unless_gone(self, work: Coroutine[Any, Any, None], exchange: Exchange | None = None) -> bool:
@@ -140,6 +143,8 @@ class Relay:
         return is_to_a_model(*asked, JsonBody(decoded(self._request.content(session)), ()).value, is_at_provider)
 
     def _as_tool(self, session: Session) -> ToolRequest:
+        from activegraph_cli.gateway.tool_request import ToolRequest
+
         upstream, path = self._upstream, self._onward.rest
         if upstream.suffix and f"{path}/".startswith(f"{upstream.suffix}/"):  # the script's address came with that
             path = path.removeprefix(upstream.suffix)
@@ -149,6 +154,8 @@ class Relay:
     def _exchange(self) -> Exchange:
         request, settings = self._request, self._settings
         if self._tool or request.is_to_bedrock:
+            from activegraph_cli.gateway.verbatim import VerbatimExchange
+
             return VerbatimExchange(self._client, (self._tool or request).secrets, self._onward, self._routes)
         if self._shared and request.generates and request.model not in settings.prices:
             load_prices_meanwhile()
@@ -183,8 +190,11 @@ class Relay:
             call.abandon()
 
     def _recorded(self, response: str) -> Recorded:
-        fields = fields_in(response)
-        return RecordedVerbatim(fields, self._client.method) if is_verbatim(fields) else RecordedReply(fields)
+        if not is_verbatim(fields := fields_in(response)):
+            return RecordedReply(fields)
+        from activegraph_cli.gateway.verbatim import RecordedVerbatim
+
+        return RecordedVerbatim(fields, self._client.method)
 
     async def _serve(self, shared: SharedSession, call: Call, recorded: Recorded) -> bool:
         """Give the script a recorded response. Returns True if the call is to be made after all."""

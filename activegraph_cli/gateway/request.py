@@ -7,7 +7,8 @@ from urllib.parse import parse_qsl, urlencode
 
 from activegraph_cli.errors import UnauthorizedError, shortened
 from activegraph_cli.gateway.body import JsonBody, decoded, with_fixed_boundary
-from activegraph_cli.gateway.credentials import note_lost_markers
+from activegraph_cli.gateway.sent import note_lost_markers, terms_of
+from activegraph_cli.gateway.signatures import has_signed_body
 from activegraph_cli.jsontext import Pairs, dumps, parse
 from activegraph_cli.jsontext.access import string_at
 from activegraph_cli.jsontext.binary import as_field
@@ -38,7 +39,7 @@ class HttpRequest:
     `secrets` also has the credentials that it carries, since a server may repeat one.
     """
 
-    def __init__(self, client: Client, rest: str, known: Mapping[str, str], is_proxied: bool) -> None:
+    def __init__(self, client: Client, rest: str, known: Mapping[str, str], is_proxied: bool = False) -> None:
         self._client = client
         self._path = rest.removeprefix("/v1/").lstrip("/")
         self._query = parse_qsl(client.query, keep_blank_values=True)
@@ -78,7 +79,7 @@ class HttpRequest:
         """Have this recorded and sent in the place of the script's own body."""
         if (content := text.encode(errors="backslashreplace")) == self._content:
             return
-        if self._client.is_signed:
+        if has_signed_body(self._client.headers):
             raise UnauthorizedError("this request is signed, so it cannot be sent with another conversation")
         self._content, self._client.content = content, deflated(content, self._encoding)
 
@@ -97,7 +98,7 @@ class HttpRequest:
         essentials = Essentials(body.field, body.beginning and body.beginning.call_numbers)
         value = essentials.of_body(body.value) if has_turns and isinstance(body.value, Pairs) else body.value
         earlier = (("body", body.field), body.beginning.name) if body.beginning else None
-        terms = self._client.terms(self.is_repeatable)
+        terms = terms_of(self._client, self.is_repeatable)
         if session.settings.live_only and not (self._may_be_to_a_model or self.is_repeatable):
             terms.offline = not is_named(session.settings, self.model)
         call = Call(session, run, HTTP, self.model, self._fields(value), terms, self.secrets, earlier)
@@ -114,7 +115,9 @@ class HttpRequest:
 
     def asking_for_usage(self) -> bytes | None:
         """Its content changed so that the reply says what it cost, if that would otherwise not."""
-        if self._client.is_signed or not (self.generates and self.api.is_streamed(self._path, self._body.value)):
+        if has_signed_body(self._client.headers) or not (
+            self.generates and self.api.is_streamed(self._path, self._body.value)
+        ):
             return None
         asked = self.api.asking_for_usage(self._path, self._body.whole)
         return deflated(dumps(asked).encode(errors="backslashreplace"), self._encoding) if asked else None

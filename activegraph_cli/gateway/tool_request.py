@@ -9,7 +9,9 @@ from urllib.parse import parse_qsl
 
 from activegraph_cli.errors import shortened
 from activegraph_cli.gateway.body import JsonBody, decoded, with_fixed_boundary
-from activegraph_cli.gateway.credentials import note_lost_markers, secrets_sent, without_credentials
+from activegraph_cli.gateway.credentials import logins_in, secrets_sent, without_credentials
+from activegraph_cli.gateway.sent import note_lost_markers, terms_of
+from activegraph_cli.jsontext import Pairs
 from activegraph_cli.log.calls import HTTP_TOOL, READING_METHODS
 from activegraph_cli.redaction import MARKER_WORD, in_bytes, in_text
 from activegraph_cli.steps.call import Call
@@ -49,10 +51,12 @@ class ToolRequest:
         is_form = self._json is None and "x-www-form-urlencoded" in client.headers.get("content-type", "")
         self._form = _parameters_in(text) if is_form and _FORM.fullmatch(text) else []
         self._query = _parameters_in(client.query)
-        self.secrets = secrets_sent(client.headers, [*self._query, *self._form]) | dict(known)
+        if (logins := logins_in(self._json)) and isinstance(self._json, Pairs):
+            self._json = Pairs(member for member in self._json if member not in logins)
+        self.secrets = secrets_sent(client.headers, [*self._query, *self._form, *logins]) | dict(known)
 
     def call(self, session: Session, run: Run) -> Call:
-        terms = self._client.terms(self.is_repeatable)
+        terms = terms_of(self._client, self.is_repeatable)
         call = Call(session, run, HTTP_TOOL, self._name(), self._fields(), terms, self.secrets)
         note_lost_markers(call, self._client, self._text or self._content.decode("latin-1"))
         return call

@@ -46,7 +46,17 @@ def write_bundles(environment: Mapping[str, str], added: bytes, folder: str) -> 
             with open(files[sources], "xb") as file:
                 file.write(b"\n".join([*_certificates_in(sources), added]))
         variables[variable] = files[sources]
-    return variables
+    return variables | {"SYSTEM_WGETRC": _settings_for_wget(environment, variables["SSL_CERT_FILE"], folder)}
+
+
+def _settings_for_wget(environment: Mapping[str, str], bundle: str, folder: str) -> str:
+    """Write the system's settings with the bundle added, since wget with GnuTLS reads no variable for it."""
+    settings = b""
+    with suppress(OSError), open(environment.get("SYSTEM_WGETRC") or "/etc/wgetrc", "rb") as usual:
+        settings = usual.read(_MAX_FILE_BYTES)
+    with open(path := os.path.join(folder, "wgetrc"), "xb") as file:
+        file.write(settings + b"\nca_certificate = " + os.fsencode(bundle) + b"\n")
+    return path
 
 
 def users_trust(environment: Mapping[str, str]) -> ssl.SSLContext:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # A script may leave once it has the status or the event that it wanted, just before the response ends.
 _GRACE_S = 1.0
+_DRIP_S = 0.5
 _PIECE_BYTES = 256 << 10
 
 
@@ -94,6 +96,13 @@ class VerbatimExchange(Exchange):
 
     def tokens(self) -> Tokens:
         return tokens_of_bedrock(self._by_name, bytes(self._content))
+
+    async def keep_script_waiting(self) -> None:
+        # To search a large download for secrets may take longer than a client waits for its next byte.
+        while self._client.has_begun and len(self._held) > 1:
+            await asyncio.sleep(_DRIP_S)
+            await self._client.write(self._held[:1])
+            self._held = self._held[1:]
 
     async def deliver(self) -> None:
         if self._status and not self._client.has_begun:

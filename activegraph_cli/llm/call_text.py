@@ -21,7 +21,7 @@ from activegraph_cli.llm.reply import parsed
 from activegraph_cli.llm.stream import Stream
 from activegraph_cli.log.calls import HTTP_TOOL, MCP_TOOL, Request
 from activegraph_cli.log.packing import unpacked
-from activegraph_cli.log.values import chunks_of
+from activegraph_cli.log.values import CHUNK_BYTES, chunks_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -110,7 +110,7 @@ class CallTexts:
         """What a tool printed or returned."""
         fields = fields_in(self.whole(request, response))
         if is_verbatim(fields) and Request(request).kind is HTTP_TOOL:
-            return _body_of(fields, most_bytes) or f"HTTP {as_text(fields.get('status'))}"
+            return _body_of(fields, max(most_bytes, CHUNK_BYTES)) or f"HTTP {as_text(fields.get('status'))}"
         if "stdout_value" in fields:
             return self._stored(fields["stdout_value"], most_bytes)
         if "stdout_base64" in fields:

@@ -88,6 +88,7 @@ def stored(ag):
     return b"".join(path.read_bytes() for path in ag.store.iterdir() if path.is_file())
 
 
+@pytest.mark.long  # it needs Node, and libraries of the extra `thorough`
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_client_is_recorded_over_https(ag, web, client):
     text = CLIENTS[client]
@@ -103,6 +104,7 @@ def test_a_client_is_recorded_over_https(ag, web, client):
     assert web.seen == ["POST /refunds"]
 
 
+@pytest.mark.long
 def test_boto3_is_recorded_with_its_signature_whole_and_not_stored(ag, web):
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
@@ -169,7 +171,8 @@ def test_credentials_are_neither_stored_nor_compared(ag, web):
 
     web.answer = repeat
     text = """curl -sS --compressed -H "authorization: Bearer header-$N" "$SHOP/a?api_key=query-$N&page=2" \
-        -d "client_secret=form-$N&a=b" -b "id=sent-$N" | grep -c "header-$N.*query-$N"; echo $https_proxy >$0.proxy"""
+        -d "client_secret=form-$N&a=b" -b "id=sent-$N" | grep -c "header-$N.*query-$N"; echo $https_proxy >$0.proxy
+        curl -sS -o /dev/null $SHOP/login -d "{\\"user\\": \\"a\\", \\"password\\": \\"json-$N\\"}" """
     ag.env["N"] = "0123456789"
     assert made_served_and_checked(ag, ["--http", web.host], text, web) == "1\n"
     password = (ag.cwd / "agent.sh.proxy").read_text().split(":")[2].partition("@")[0]
@@ -196,6 +199,7 @@ def test_a_request_that_differs_is_not_served(ag, web, changed):
     assert len(web.requests) == 1
 
 
+@pytest.mark.long
 def test_a_stream_arrives_as_it_comes_and_may_be_left(ag, web):
     def pieces(request):
         yield b"data: one\n\n"
@@ -248,6 +252,11 @@ class TestOnce:
         web.answer = lambda request: request.reply()
         ag("exec", "--retry-failed", *words)
 
+    def test_errors_that_the_script_went_on_from_lead_it_the_same_way(self, ag, web):
+        web.answer = lambda request: request.reply(b"", [404, 500, 429, 201][len(web.requests) - 1])
+        text = "curl -sf $SHOP/a || until curl -sf -X PUT $SHOP/a; do :; done; echo made"
+        assert made_served_and_checked(ag, ["--http", web.host], text, web) == "made\n"
+
     def test_an_approval_holds_it_and_a_fork_answers_it(self, ag, web):
         agent = shell("curl -sSf $SHOP/orders >/dev/null; curl -sSf $SHOP/refunds -d {}")
         ag("exec", "--http", web.host, "--approve", "POST */refunds", "--key", "k", "--", *agent, status=8)
@@ -260,6 +269,14 @@ class TestOnce:
         assert ag("exec", "--run", fork, "--", *agent).out == "a longer answer"
         assert len(web.requests) == 2
 
+    def test_an_answer_that_is_too_large_is_passed_on_and_not_asked_for_again(self, ag, web):
+        web.answer = lambda request: request.reply(b"a" * 3_000_000)
+        ag.env["AG_MAX_VALUE"] = "2000000"
+        words = ["--key", "k", "--", *shell("curl -sS -d a $SHOP | wc -c; false")]
+        assert int(ag("exec", "--http", web.host, *words, status=1).out) == 3_000_000
+        ag("exec", *words, status=8)
+        assert len(web.requests) == 1
+
     def test_a_budget_counts_it(self, ag, web, run):
         ag("budget", "--calls", 1)
         ag("exec", "--http", web.host, "--", *shell("curl -sf $SHOP/a; curl -sf $SHOP/b"), status=22)
@@ -267,6 +284,7 @@ class TestOnce:
 
 
 class TestOtherHosts:
+    @pytest.mark.long
     def test_they_are_tunnelled_untouched(self, ag, web, plain):
         text = """
             import os, requests
@@ -294,6 +312,10 @@ class TestOtherHosts:
         agent = shell("curl -sSf $PLAIN; curl -sSf $SHOP")
         ag("exec", "--http", web.host, "--", *agent, env={"no_proxy": exempt})
         assert (len(names(ag)), len(plain.requests), users_proxy.requests) == (1, 1, [])
+
+    def test_a_client_with_roots_of_its_own_is_named(self, ag, web):
+        refused = ag("exec", "--http", web.host, "--", *shell("curl -s --cacert users-roots.pem $SHOP"), status=60)
+        assert "may not trust" in warnings_in(refused)[0]
 
     def test_a_server_that_the_user_does_not_trust_gets_nothing(self, ag, web):
         del ag.env["SSL_CERT_FILE"]
@@ -356,7 +378,11 @@ class TestSenders:
         ag("export", "--run", "key:k", "-o", "run.jsonl")
         assert warnings_in(ag("check", "run.jsonl", "--", "sh", "-e", "agent.sh")) == []
         assert web.seen == ["POST /a", "POST /b"]
+        (ag.cwd / "agent.sh").write_text(f"{text} $SHOP/c")
+        ag("check", "run.jsonl", "--update", "--only", "POST */c", "--", "sh", "-e", "agent.sh")
+        assert web.seen[2:] == ["POST /c"]
 
+    @pytest.mark.long
     def test_a_steps_requests_are_told_from_the_scripts_on_one_connection(self, ag, web, plain):
         text = """
             import asyncio, httpx, os, requests
