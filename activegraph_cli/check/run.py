@@ -196,7 +196,7 @@ class RunCheck:
                     variables,
                     replay.upstreams,
                     output,
-                    confinement.listener,
+                    confinement,
                 )
             return self.findings(status, by_script=True)
         with ending_once_stopped(replay.attempt):

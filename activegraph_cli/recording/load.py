@@ -194,6 +194,10 @@ class _Recording:
             if not (all(map(is_variable, notes.upstreams)) and all(map(is_key_variable, notes.keys))):
                 raise InvalidError("the header's upstreams and keys must be variables of providers")
         notes.http, notes.ignored = _texts(fields, "http"), _texts(fields, "ignored")
+        if notes.http:
+            from activegraph_cli.gateway.hosts import checked_pattern
+
+            notes.http = list(map(checked_pattern, notes.http))
         notes.handshakes = dict(given) if isinstance(given := fields.get("handshakes"), Pairs) else {}
         notes.choices = {"gateway": False} if fields.get("no_gateway") is True else {}
         notes.stdout = _output(fields.get("stdout", Pairs()))

@@ -13,7 +13,7 @@ from activegraph_cli.errors import InvalidError, NotFoundError, quoted
 from activegraph_cli.gateway.upstreams import note_upstreams
 from activegraph_cli.hashing import sha3
 from activegraph_cli.jsontext import dumps
-from activegraph_cli.log.calls import label_of
+from activegraph_cli.log.calls import HTTP_TOOL, Request, label_of
 from activegraph_cli.log.model import now_ms
 from activegraph_cli.log.verify import require_intact
 from activegraph_cli.redaction import in_json
@@ -241,7 +241,9 @@ def _warn_of_idle_options(session: Session, run: Run, options: ExecOptions) -> N
     """Warn of an --approve that matched no call, and of a gateway that was asked for and not used."""
     events = session.log.events
     if options.choices.get("gateway") and not (session.settings.gateway or events.last(run, ("llm.requested",))):
-        session.warn("no request came to the gateway; a client with an address of its own does not use it")
+        if not any(Request(event.payload).kind is HTTP_TOOL for event in events.read(run, types=("tool.requested",))):
+            why = "ignores HTTPS_PROXY" if options.http else "has an address of its own"
+            session.warn(f"no request came to the gateway; a client that {why} does not use it")
     requests = events.read(run, types=("tool.requested",)) if options.approvals else ()
     called = {label_of(event.payload).casefold() for event in requests}
     for pattern in options.approvals:

@@ -89,7 +89,7 @@ class Execution:
             if len(seqs) > _MAX_NAMED_FAILURES:
                 named += f" and {len(seqs) - _MAX_NAMED_FAILURES} more"
             self._session.warn(
-                f"the failure of {named} is served, since the script went on from it before it was interrupted; "
+                f"the failure of {named} is served, since the script went on from it or it may have had its effect; "
                 "`exec --retry-failed` runs it again"
             )
         elif retries_all and self._attempt.has_open_tries():

@@ -104,6 +104,8 @@ def _kept_client(variables: frozenset[tuple[str, str]], pid: int) -> Any:
     config = Config(
         connect_timeout=_CONNECT_TIMEOUT_S,
         read_timeout=_READ_TIMEOUT_S,
+        # Under `exec --http` the store's own requests are no steps of the script.
+        proxies=dict.fromkeys(("http", "https"), tunnel) if (tunnel := os.environ.get("AG_TUNNEL")) else None,
         retries={"mode": "standard"},
         # Many servers lack the newer checksums, and every copy is held to its SHA-256 anyway.
         request_checksum_calculation="when_required",

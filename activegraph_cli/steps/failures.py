@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import dumps, fields_in
-from activegraph_cli.log.calls import MODEL, PROMPT, TOOL, Request
+from activegraph_cli.log.calls import MODEL, PROMPT, READING_METHODS, TOOL, Request
 from activegraph_cli.log.outcome import EMPTY
 from activegraph_cli.process.script import files_named_in
 
@@ -32,6 +32,8 @@ _TELLING_CHARS = 200
 _MAX_CALLS_IN_TRAP = 4
 _TRAP = re.compile(rb"(?:^|[\s;&|({])trap\s")
 _MAX_SCRIPT_BYTES = 1 << 20
+# With these a server says that it has done nothing, and that it may later, or with other credentials.
+_MAY_PASS = (401, 403, 407, 408, 425, 429, 503)
 
 
 def gone_on_from(history: History, fire_key: str, others: list[int], starts: list[int], since: int) -> set[int]:
@@ -98,6 +100,21 @@ def trapped_attempts(attempts: list[dict[str, Any]]) -> set[int]:
             texts.append(file.read(_MAX_SCRIPT_BYTES))
     # A shell's own program has the word too.
     return failed if any(b"\0" not in text and _TRAP.search(text) for text in texts) else set()
+
+
+def standing_errors(calls: list[RecordedCall]) -> Iterator[int]:
+    """The seqs of the HTTP requests whose error is the server's answer.
+
+    A POST may have had its effect in spite of a 500. A GET may be made again, unless the script went on from it: it
+    may have made the very thing that it was told is not there.
+    """
+    went_on_at = {call.attempt: call.seq for call in calls if call.ok}
+    for call in calls:
+        if not (call.attempt and call.status and call.has_failed) or call.status in _MAY_PASS:
+            continue
+        is_read = call.label.partition(" ")[0] in READING_METHODS
+        if not is_read or (call.status < 500 and call.response_seq < went_on_at.get(call.attempt, 0)):
+            yield call.seq
 
 
 def shown_to_a_model(session: Session, run: Run, history: History, fire_key: str) -> Iterator[int]:

@@ -52,6 +52,8 @@ def variables_named(argv: list[str], session: Session, start: Start | None) -> d
     for name in sorted(set(_names_in(" ".join(argv), needs_dollar=start is None))):
         if (value := environment.get(name)) is None or name.startswith("AG_") or (gateway and gateway in value):
             continue
+        if f'"{name}":"{value}"' in environment.get("AG_PROXIED", ""):  # `exec --http` sets it anew at each attempt
+            continue
         is_given = (name in _OF_THE_SHELL or start.has(name, value)) if start else name in _OF_THE_MACHINE
         if not is_given and (recorded := as_recorded(name, session)) is not None:
             found[name] = recorded

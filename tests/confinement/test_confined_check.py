@@ -359,9 +359,9 @@ def test_an_update_lets_out_models_and_named_tools_alone(machine, shop, traits):
 
 def test_an_update_takes_a_post_to_another_upstream_for_a_tool(machine, shop):
     machine.record(NAMESPACES)
-    agent, options = "curl -sf $SHOP/orders; curl -sf $SHOP/refunds -d {}", "--update --upstream SHOP"
-    assert "--only refunds" in machine.check(NAMESPACES, agent, options, status=1).error["hint"]
-    machine.check(NAMESPACES, agent, f"{options} --only refunds")
+    agent, options = "curl -sf $SHOP/orders; curl -sf $SHOP/refunds -d {}", "--update --upstream SHOP --only 'GET *'"
+    assert "--only 'POST SHOP/refunds'" in machine.check(NAMESPACES, agent, options, status=1).error["hint"]
+    machine.check(NAMESPACES, agent, f"{options} --only '*/refunds'")
     assert shop.hits == ["/orders", "/orders", "/refunds"]
 
 
