@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.jsontext import Pairs, whole_in
 from activegraph_cli.jsontext.access import items_at, member, string_at
+from activegraph_cli.log.calls import HTTP_TOOL
 from activegraph_cli.loops import unsent
 from activegraph_cli.loops.evidence import Evidence, is_given_as_task, is_named
 from activegraph_cli.loops.lines import lines_to
@@ -73,7 +74,7 @@ class Verdicts:
     def of(self, exchange: Exchange) -> Verdict:
         tools = self._own_tools(exchange)
         if not tools:
-            return Verdict(HARMLESS, [])
+            return self._of_steps(exchange)
         if exchange.after:
             return self._of_finished(exchange, exchange.after, tools)
         if refused := self.unsent_after(exchange):
@@ -104,6 +105,14 @@ class Verdicts:
             if not (is_step or is_final):
                 tools.append(call)
         return tools
+
+    def _of_steps(self, exchange: Exchange) -> Verdict:
+        """A tool that sent a recorded request may have done more than that. So with --continue it is not run."""
+        if exchange.calls and exchange.after and self.notes.is_on("continue"):
+            if any(step and step.kind is HTTP_TOOL for step in self.evidence.steps_of(exchange)):
+                if (verdict := self._of_finished(exchange, exchange.after, exchange.calls)).state == FINISHED:
+                    return verdict
+        return Verdict(HARMLESS, [])
 
     def _of_finished(self, exchange: Exchange, after: Exchange, tools: list[Part]) -> Verdict:
         if after.instructions != exchange.instructions or _offered(after) not in (_offered(exchange), set()):

@@ -6,7 +6,7 @@ import threading
 import pytest
 from support.cli import ROOT
 from support.loops import killed, killed_in_tool
-from support.models import Reply
+from support.models import ModelServer, Reply
 from support.recorded import effects, exported, script, warnings_in
 
 
@@ -107,6 +107,18 @@ def test_a_mixed_turn_keeps_its_steps_and_its_events(agent):
     assert [result[:7] for result in agent.results] == ["did pay", "mail is", "did pay", "This to", "did pay"]
     assert len(agent.ag.events("--run", "key:k", "--type", "x.used")) == 5
     assert agent.passes_its_check()
+
+
+@pytest.mark.parametrize("options", [[], ["--continue"]])
+def test_a_tool_that_is_an_http_request_is_a_step(agent, options):
+    with ModelServer(lambda request: Reply(body={"receipt": len(shop.requests)})) as shop:
+        post = f"lambda name: urllib.request.urlopen('{shop.url}/' + name, b'{{}}').read().decode()"
+        agent.write(f"print(converse(opening('pay mail ship'), {post}))")
+        agent.killed_at("ship", "--http", shop.address)
+        assert ("skipped 2 turns" in agent.resumed(*options).err) == bool(options)
+        assert agent.passes_its_check()
+    assert [request.path for request in shop.requests] == ["/pay", "/mail", "/ship"]
+    assert agent.results == [f'{{"receipt": {n}}}' for n in (1, 2, 3)]
 
 
 def test_an_approved_step_runs(agent):
