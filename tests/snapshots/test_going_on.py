@@ -182,6 +182,16 @@ def test_further_changes_are_no_loss(ag, project):
     assert ag("show", "key:k").json["status"] == "done"
 
 
+def test_a_file_that_the_tool_removed_as_exec_was_killed_is_no_loss(ag, project):
+    project.init()
+    project.plan(EDITS[0], "mv new renamed; kill -9 0")
+    assert ag.spawn("exec", "--key", "k", "--", *project.argv, start_new_session=True).wait(60) == -9
+    project.sh("git stash -q")
+    assert project.exec("--continue", status=8).message.endswith(": a.txt, b.txt")
+    project.sh("git stash pop")
+    assert "left as they are: new" in project.exec("--continue").warnings[0]
+
+
 def test_tools_that_run_again_need_no_files(project):
     project.init()
     project.work(*EDITS, fails=True)
