@@ -11,6 +11,7 @@ from activegraph_cli.loops.handed import Handed, Handouts
 from activegraph_cli.loops.prompts import Prompts, respell, swap
 from activegraph_cli.loops.recorded import Record
 from activegraph_cli.loops.restoring import Restoring
+from activegraph_cli.steps.notes import notes_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -38,7 +39,9 @@ class Following:
     def __init__(self, session: Session, attempt: Attempt, record: Record, folder: str, has_moved: bool) -> None:
         self.record = record
         self.handouts = Handouts()
-        self.restoring = Restoring(session.environment, folder, attempt.identity.folders, has_moved)
+        notes = notes_of(session.log, record.run)
+        roots = notes.roots if notes.own_folder else ()
+        self.restoring = Restoring(session.environment, folder, attempt.identity.folders, has_moved, roots)
         self._prompts = Prompts(record.masked, attempt.is_check)
         self._is_strict = attempt.is_strict
         self.unasked = {seq for seq, exchange in record.exchanges.items() if exchange.call.ok}

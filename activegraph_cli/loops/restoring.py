@@ -12,7 +12,7 @@ from activegraph_cli.loops.lines import Stretch, last_stretch, lines_to
 from activegraph_cli.redaction.markers import Restorer
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Mapping
+    from collections.abc import Collection, Mapping, Sequence
 
     from activegraph_cli.loops.recorded import Exchange
 
@@ -24,14 +24,23 @@ class Restoring:
     """Restores for one attempt, which works in `folder`. Earlier ones started in `earlier`.
 
     Their paths are replaced once it `has_moved`. Otherwise the model would go on editing the files in the old place.
+    `roots` are those among them that were the top of the agent's files, and the last of those is today's.
     """
 
-    def __init__(self, environment: Mapping[str, str], folder: str, earlier: list[str], has_moved: bool) -> None:
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        folder: str,
+        earlier: list[str],
+        has_moved: bool,
+        roots: Sequence[str] = (),
+    ) -> None:
         self._environment = environment
         self._folder = dumps(folder)[1:-1]
         self._earlier = {dumps(name)[1:-1] for name in earlier} - {self._folder}
         self._pattern = re.compile(folder_pattern([self._folder, *self._earlier]))
         self._has_moved = has_moved
+        self._roots = {dumps(root)[1:-1]: dumps(roots[-1])[1:-1] for root in roots}
 
     def note_request(self, text: str) -> None:
         """A script may start anywhere, and go to its own folder. It has moved if it names today's and no other."""
@@ -41,7 +50,10 @@ class Restoring:
     def in_todays_folder(self, json: str) -> str:
         if not (self._has_moved and self._earlier):
             return json
-        return "".join(self._pattern.sub(lambda _: self._folder, piece) for piece in _LINE_END.split(json))
+        return "".join(
+            self._pattern.sub(lambda found: self._roots.get(found[0], self._folder), piece)
+            for piece in _LINE_END.split(json)
+        )
 
     def value(self, stored: object, secrets: Collection[str]) -> Any:
         return parse(self.in_todays_folder(Restorer(self._environment, secrets).json(dumps(stored))))
