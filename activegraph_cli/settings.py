@@ -154,6 +154,8 @@ class Settings:
     )
     step = _setting("AG_STEP", "", str, "Set for a call's command: the same at each try, as an idempotency key.")
     gateway = _setting("AG_GATEWAY", "", str, "Set by exec: the gateway's address. Add /openai/v1 or /anthropic.")
+    proxied = _setting("AG_PROXIED", "", str, "Set by exec --http: what it has changed in the environment.")
+    tunnel = _setting("AG_TUNNEL", "", str, "Set with AG_PROXIED: the proxy for our own requests, which are no steps.")
     upstreams = _setting("AG_UPSTREAMS", "", str, "Set with AG_GATEWAY: where the providers' variables pointed before.")
     dotenv = _setting("AG_DOTENV", "", str, "Set by exec: the script's .env file, whose secrets are redacted too.")
     firing = _setting("AG_FIRING", "", str, "Set by react for a body, so that its writes join its firing.")

@@ -28,8 +28,10 @@ class Essentials:
         self._numbers = dict(numbers or {})
 
     def of_body(self, body: Pairs) -> Pairs:
-        kept = []
+        kept, of_earlier_turns, self._numbers = [], self._numbers, {}
         for key, value in body:
+            if key == self._turn_field:
+                self._numbers |= of_earlier_turns
             if key not in MADE_UP:
                 kept.append((key, self._each(value, key in ("messages", "input")) if key in _LISTS else value))
             if key == self._turn_field:

@@ -47,7 +47,7 @@ class Notes:
     A run that uses the gateway has `upstreams`: each variable that is pointed at it, with the URL that --upstream gave,
     if that holds no secret. `keys` names the variables that held the providers' keys. `handshakes` has, for each server
     behind `mcp-proxy`, its results for the requests that are no steps. `http` has the patterns of --http. `unsent` has,
-    by the seq of a model's request, the messages that followed its answer in a request which was refused.
+    by the id of a tool's call, the end of a request that held its result and was refused.
 
     `stderr` has, by the seq of its request, the end of the stderr of each of the latest calls that a signal ended.
     `inputs` has in that way what calls had read while they ran, which counts for those that never got a response.

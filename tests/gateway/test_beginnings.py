@@ -5,7 +5,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from activegraph_cli.caller import Caller
@@ -60,6 +60,11 @@ def payloads(session, run):
 
 
 @given(MEMBERS, st.lists(CHANGES, min_size=2, max_size=5), st.sampled_from([None, 1]))
+@example(
+    {"tools": [{"tool_call_id": "one"}]},
+    [(0, [{"tool_calls": [{"type": "function", "id": "one"}]}], {}), (0, [], {})],
+    None,
+)
 def test_the_same_events_are_stored_as_if_each_request_were_read_whole(session, head, changes, indent):
     runs, beginnings, turns = [lifecycle.start(session, "", None) for _ in range(2)], Beginnings(), [OPENING]
     for dropped, added, tail in changes:
