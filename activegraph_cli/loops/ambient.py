@@ -1,4 +1,4 @@
-"""What a prompt says of the moment at which it was written: the date, the time, and git's status."""
+"""What a prompt says of when and where it was written: the date, git's status, and where the agent keeps its notes."""
 
 from __future__ import annotations
 
@@ -41,11 +41,15 @@ _GIT_LINE = re.compile(
     r"|nothing (?:added )?to commit|no changes added)\b.*|)|\t\S+"
 )
 
+# Claude Code names a folder after the working one, in a spelling that the mask for that does not match.
+_OWN_NOTES = re.compile(r"(?<![^\s`'\"(])[^\s`'\"(]*/\.claude/projects/[\w-]+")
+
 
 @lru_cache(maxsize=1024)
 def timeless(text: str, dates: int) -> str:
-    """A text without its dates, and without the lines of git's status and log that follow a mention of either."""
+    """A text without those. Lines of git's status and log are known as such only after a mention of either."""
     text = _DATES[dates].sub(r"\1<date>", text)
+    text = _OWN_NOTES.sub("<notes>", text) if "/.claude/" in text else text
     kept, is_in_status = [], False
     for line in text.split("\n"):
         if is_in_status and _GIT_LINE.fullmatch(line):

@@ -46,6 +46,14 @@ def test_gits_status_does_not_count_and_the_task_does(form):
     assert timeless(form.format(""), ANY_DATE) != timeless(form.format("").replace("Fix", "Drop"), ANY_DATE)
 
 
+def test_the_folder_of_claude_codes_notes_does_not_count():
+    texts = [
+        f"Your notes are in `{home}/.claude/projects/-work-{name}/memory/`."
+        for home, name in (("/a", "x"), ("/b", "y"))
+    ]
+    assert {timeless(text, CALLED_TODAY) for text in texts} == {"Your notes are in `<notes>/memory/`."}
+
+
 @pytest.mark.parametrize("text", ["Grade this:\nA {}", "Set the status: {} now", "deadbeef {}"])
 def test_other_text_counts(text):
     assert timeless(text.format("one"), ANY_DATE) != timeless(text.format("two"), ANY_DATE)
