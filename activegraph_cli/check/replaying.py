@@ -161,6 +161,8 @@ class Replaying(Attempt):
 
     def write_missed(self, turn: Turn, writer: CallWriter, answers: Answers) -> None:
         """Write the request of a call that has no answer, so that the check can say how it differs."""
+        if self.is_offline and self.is_in_interrupted_turn:
+            return
         if turn.terms.input and turn.terms.input.mismatched:
             turn.request = turn.terms.input.with_inputs(turn.request)[1]
         answers.write_request(turn, writer)

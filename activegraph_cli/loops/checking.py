@@ -11,6 +11,7 @@ from activegraph_cli.loops.recorded import Record
 from activegraph_cli.steps.notes import notes_of
 
 if TYPE_CHECKING:
+    from activegraph_cli.llm.api import Api
     from activegraph_cli.llm.message import Part
     from activegraph_cli.loops.chat import Chat
     from activegraph_cli.loops.following import Begun, CallWith
@@ -29,6 +30,14 @@ class Checking(Following):
         record = Record(session, attempt.still_to_come()[0], attempt.identity)
         super().__init__(session, attempt, record, attempt.thrown_away or session.caller.working_folder(), False)
         self._ignores_results = TOOL_RESULTS in notes_of(session.log, attempt.run).ignored
+        self._interrupted: set[int] = set()
+
+    def begin(self, session: Session, attempt: Attempt, api: Api, text: str, call_with: CallWith) -> Waiting[Begun]:
+        call, served = yield from super().begin(session, attempt, api, text, call_with)
+        if served and (exchange := self.record.exchanges.get(call.seq)) and _was_interrupted(exchange):
+            self._interrupted.add(call.seq)
+            attempt.count_interrupted_turns(1)
+        return call, served
 
     def hand(self, handed: Handed, call: Call, served: str | None) -> Begun:
         exchange = self.record.exchanges.get(call.seq) if served else None
@@ -43,6 +52,9 @@ class Checking(Following):
         handed, parent, _ = self.align(chat)
         if parent and parent.recorded and parent.exchange:
             _note_varying(attempt, chat.stretches[-1].results, parent.exchange)
+            if parent.exchange.call.seq in self._interrupted:
+                self._interrupted.remove(parent.exchange.call.seq)
+                attempt.count_interrupted_turns(-1)
         call = call_with(chat.body)
         return self.hand(handed, call, (yield from call.begin()))
 

@@ -2,40 +2,35 @@
 
 from __future__ import annotations
 
-import time
-from collections import Counter
 from typing import TYPE_CHECKING
 
-from activegraph_cli.errors import DivergedError, HeldError, shortened
+from activegraph_cli.errors import HeldError
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.jsontext.access import string_at
-from activegraph_cli.log.calls import Request
-from activegraph_cli.loops.evidence import is_given_as_task
+from activegraph_cli.loops import openings
 from activegraph_cli.loops.following import INTERRUPTED, Following
+from activegraph_cli.loops.passing import pass_steps
 from activegraph_cli.loops.prompts import respell
 from activegraph_cli.loops.recorded import Record
-from activegraph_cli.loops.verdicts import CUT_OFF, FAILED, FINISHED, HARMLESS, Verdicts
-from activegraph_cli.steps.align import change_in_request, worded_change
-from activegraph_cli.steps.pacing import SPARE_S
+from activegraph_cli.loops.verdicts import CUT_OFF, FINISHED, HARMLESS, REPEATED, UNSKIPPABLE, Verdicts, named
+from activegraph_cli.redaction.markers import lost_in, name_of
 from activegraph_cli.steps.resuming import Resuming
-from activegraph_cli.steps.waiting import Wait, poll_after
+from activegraph_cli.steps.served_secrets import lost_secret
+from activegraph_cli.steps.waiting import Wait
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
 
-    from activegraph_cli.llm.message import Part
+    from activegraph_cli.errors import Error
     from activegraph_cli.loops.chat import Chat
     from activegraph_cli.loops.following import Begun, CallWith
     from activegraph_cli.loops.handed import Handed
     from activegraph_cli.loops.recorded import Exchange
-    from activegraph_cli.loops.verdicts import Verdict
+    from activegraph_cli.loops.restoring import Added
     from activegraph_cli.session import Session
     from activegraph_cli.steps.attempt import Attempt
     from activegraph_cli.steps.call import Call
-    from activegraph_cli.steps.history import RecordedCall
     from activegraph_cli.steps.waiting import Waiting
 
-_MAX_NAMED_CHARS = 200
 _POLL_S = 0.02
 
 
@@ -58,8 +53,8 @@ class Continuing(Following):
             call.terms.is_surely_new = True
         elif parent:
             self._note_if_new(attempt, call, parent)
-        elif not (expected or chat.link or chat.stretches[1:]):
-            yield from self._guard_opening(session, attempt, chat, call)
+        elif attempt.is_once and not (expected or chat.link or chat.stretches[1:]):
+            yield from openings.guard(session, attempt, self, self._verdicts, chat, call)
         served = yield from call.begin()
         while served and (exchange := self.record.exchanges.get(call.seq)):
             self.unasked.discard(call.seq)
@@ -87,7 +82,7 @@ class Continuing(Following):
         exchange = parent.exchange
         if not (exchange and exchange.after):
             call.terms.is_surely_new = bool(parent.ids)
-        elif self._verdicts.of(exchange).state != HARMLESS:
+        elif self._verdicts.of(exchange).state not in (HARMLESS, REPEATED):
             if attempt.identity.of(call.request) != exchange.after.call.identity:
                 call.terms.is_surely_new = True
                 self._release(attempt, exchange.after)
@@ -98,72 +93,33 @@ class Continuing(Following):
             gap = self._verdicts.evidence.gap_after(exchange).calls if exchange.after else []
             attempt.release([exchange.call.seq, *(call.seq for call in gap)])
 
-    def _guard_opening(self, session: Session, attempt: Resuming, chat: Chat, call: Call) -> Waiting[None]:
-        """Keep a changed opening from beginning anew, where requests overlapped and so their order says nothing."""
-        if not (attempt.is_strict and attempt.is_once and self._verdicts.has_overlap):
-            return
-        since = time.monotonic()
-        while waiting := self._unresumed(chat):
-            if (idle_s := time.monotonic() - since) > SPARE_S:
-                break
-            yield Wait(poll_after(idle_s), "opening")  # another worker may be about to ask for it
-        if not waiting:
-            return
-        recorded = Request(session.log.events.at(attempt.run, waiting.call.seq).payload, self.record.values)
-        error = DivergedError(
-            f"a conversation was not begun anew, since it would repeat the tools of the recorded one "
-            f"(seq {waiting.call.seq}): {worded_change(attempt.identity, recorded, call.request)}"
-        )
-        error.facts = {
-            "masks": change_in_request(attempt.identity, recorded, call.request).masks,
-            "is_by_chance": False,
-        }
-
-        def refuse() -> None:
-            raise attempt.stop(error)
-
-        call.before_making = refuse
-
-    def _unresumed(self, chat: Chat) -> Exchange | None:
-        """A recorded conversation that offered the same tools and has run some, and that nobody has asked for."""
-        for openings in self.record.openings.values():
-            for opening in openings:
-                is_alike = len(opening.fields.get("tools") or ()) == len(chat.fields.get("tools") or ())
-                if is_alike and opening.call.seq in self.unasked:
-                    if any(
-                        self._verdicts.of(exchange).state not in (HARMLESS, FAILED) for exchange in opening.onwards()
-                    ):
-                        return opening
-        return None
-
     def _turns_to_skip(self, session: Session, attempt: Resuming, first: Exchange) -> list[Exchange]:
         """The exchanges from this one on whose answers the agent must not get. Raises if there is no way past them."""
-        skipped = []
+        skipped: list[Exchange] = []
         for exchange in first.onwards():
+            if skipped and exchange.call.seq not in self.unasked:  # a worker with the same request may have had it
+                break
             verdict = self._verdicts.of(exchange)
             if self._skips and verdict.state in (FINISHED, CUT_OFF):
                 skipped.append(exchange)
                 continue
-            if verdict.state not in (HARMLESS, FAILED) and attempt.is_once:
-                raise attempt.stop(self._stop_before(exchange, verdict))
-            if verdict.state == FAILED and not skipped:
-                session.warn(f"{_named(verdict.tools)} runs again, since the script failed before it sent a result")
+            if verdict.state not in (HARMLESS, REPEATED) and attempt.is_once:
+                raise attempt.stop(self._stop_before(exchange))
+            if verdict.state == REPEATED and not skipped:
+                session.warn(f"{named(verdict.tools)} runs again, {verdict.reason}")
             break
         return skipped
 
-    def _stop_before(self, exchange: Exchange, verdict: Verdict) -> HeldError:
-        verdicts = [self._verdicts.of(later) for later in exchange.onwards()]
-        tools = _named(call for later in verdicts if later.state not in (HARMLESS, FAILED) for call in later.tools)
+    def _stop_before(self, exchange: Exchange) -> HeldError:
         message = (
             f"the model's answer at seq {exchange.call.response_seq} was not served, since the agent would run its own "
-            f"tools again: {tools}"
+            f"tools again: {named(self._verdicts.tools_run_from(exchange))}"
         )
-        reason = next(filter(None, (later.reason for later in verdicts)), "")
-        if reason:
-            last = next(later for later in verdicts if later.reason)
-            message += f"; the turn of {_named(last.tools)} cannot be skipped, since {reason}"
+        verdicts = map(self._verdicts.of, exchange.onwards())
+        if last := next((verdict for verdict in verdicts if verdict.state == UNSKIPPABLE), None):
+            message += f"; the turn of {named(last.tools)} cannot be skipped, since {last.reason}"
         error = HeldError(message)
-        error.facts = {"tools": True, "may_continue": not (self._skips or reason)}
+        error.facts = {"tools": True, "may_continue": not (self._skips or last)}
         return error
 
     def _skip(self, session: Session, attempt: Resuming, chat: Chat, handed: Handed, skipped: list[Exchange]) -> None:
@@ -188,10 +144,13 @@ class Continuing(Following):
         chat.fields, chat.is_linked = fields, is_linked
         respell(chat, wanted)
         handed.body = dumps(fields | {chat.api.turn_fields[0]: chat.turns})
-        self._pass_steps(attempt, skipped)
+        # A request that is served is sent to nobody.
+        if (lost := lost_in(handed.body)) and not (session.settings.send_markers or (last.after and wanted.call.ok)):
+            raise attempt.stop(self._lost_secret(skipped, added, lost))
+        self.unasked.difference_update(pass_steps(attempt, self.record, self._verdicts.evidence, skipped))
         session.warn(self._told_of(skipped))
 
-    def _added_after(self, exchange: Exchange) -> tuple[list[object], list[object]]:
+    def _added_after(self, exchange: Exchange) -> Added:
         """An exchange's answer and results, which are made up for the tools that have none."""
         if exchange.after:
             return self.restoring.added_after(exchange)
@@ -203,46 +162,19 @@ class Continuing(Following):
         texts = [evidence.output_of(step) if step and step.ok else INTERRUPTED for step in evidence.steps_of(exchange)]
         return answer, parse(dumps(exchange.api.results_for(answer, texts)))
 
-    def _pass_steps(self, attempt: Resuming, skipped: list[Exchange]) -> None:
-        evidence = self._verdicts.evidence
-        gaps = [evidence.gap_after(exchange) for exchange in skipped]
-        # A step that the script takes at every turn is the loop's, though it is no tool's.
-        counts = Counter(label for gap in gaps for label in {call.label for call in gap.calls})
-        for exchange, gap in zip(skipped, gaps, strict=True):
-            own, unsure = [exchange.call.seq], list[int]()
-            for call in gap.calls:
-                is_regular = counts[call.label] >= max(len(gaps) - 1, 2)
-                if (is_own := self._is_of_turn(call, exchange, is_regular)) is not None:
-                    (own if is_own else unsure).append(call.seq)
-            self.unasked.difference_update(own)
-            attempt.skip_turn(own, unsure, (gap.start, gap.end))
-
-    def _is_of_turn(self, call: RecordedCall, exchange: Exchange, is_regular: bool) -> bool | None:
-        """Whether a call after an exchange's answer is known to be of that turn. None if it is known not to be."""
-        inner, after = self.record.exchanges.get(call.seq), exchange.after
-        if not inner:
-            is_by_same_worker = bool(call.worker) and call.worker == exchange.call.worker
-            return is_regular or is_by_same_worker or call in self._verdicts.evidence.steps_of(exchange)
-        if after and inner.before is exchange:  # an earlier try at the next request, or a branch
-            if call.identity == after.call.identity:
-                return True
-            return False if call.attempt == after.call.attempt else None
-        if not after or inner.opening.call.seq < exchange.call.response_seq:
-            return None
-        return any(is_given_as_task(tool, inner.opening) for tool in exchange.calls)
+    def _lost_secret(self, skipped: list[Exchange], added: list[Added], lost: str) -> Error:
+        holders = (exchange for exchange, turns in zip(skipped, added, strict=True) if lost in dumps(turns))
+        holder = next(holders, skipped[0])
+        refusal = (
+            f"the turn at seq {holder.call.seq} ({named(holder.calls)}) was not skipped, since the model would be sent"
+        )
+        return lost_secret(refusal, name_of(lost), is_of_step=False)
 
     def _told_of(self, skipped: list[Exchange]) -> str:
         last = self._verdicts.of(skipped[-1])
         finished = skipped[:-1] if last.state == CUT_OFF else skipped
-        tools = _named(call for exchange in skipped for call in exchange.calls)
+        tools = named(call for exchange in skipped for call in exchange.calls)
         told = f"skipped {len(skipped)} turn{'s' if skipped[1:] else ''} of the conversation, which called {tools}"
         if finished is not skipped:
-            told += f"; the model is told that this was interrupted: {_named(last.tools)}"
+            told += f"; the model is told that this was interrupted: {named(last.tools)}"
         return told
-
-
-def _named(calls: Iterable[Part]) -> str:
-    counts = Counter(call.name for call in calls)
-    return shortened(
-        ", ".join(name + (f" ({n} calls)" if n > 1 else "") for name, n in counts.items()), _MAX_NAMED_CHARS
-    )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.llm.call_text import CallTexts
-from activegraph_cli.log.calls import TOOL, Request
+from activegraph_cli.log.calls import HTTP_TOOL, READING_METHODS, TOOL, Request
 from activegraph_cli.log.model import END
 from activegraph_cli.loops.lines import lines_to
 from activegraph_cli.loops.recorded import arguments_of
@@ -87,6 +87,9 @@ class Evidence:
             if inner.before or not (result and ending.call.ok and is_given_as_task(call, inner)):
                 return False
             return result.text.strip() == self.output_of(ending.call).strip()
+        # That a tool has read something says nothing of where its effects are.
+        if step.kind is HTTP_TOOL and step.label.partition(" ")[0] in READING_METHODS:
+            return False
         asked = _words(Request(self._events.at(self._record.run, step.seq).payload, self._record.values).whole)
         given = list(_scalars(arguments_of(call)))
         lacking = [value for value in given if _words(dumps(value)) not in asked and _words(value) not in asked]

@@ -132,11 +132,13 @@ class Record:
         self._by_id: dict[str, Exchange] = {}
         self._by_calls: dict[bytes, Exchange] = {}
         events = session.log.events.read(run, 0, until - 1, (*REQUESTS, *RESPONSES))
-        for event, _, found in self.history.walk(events):
+        # All are walked first, since linking a request depends on how later ones have ended.
+        for event, _, found in list(self.history.walk(events)):
             if event.seq in self.history.calls:
                 self._add_request(event, found)
             elif (exchange := self.exchanges.get(event.caused_by or 0)) and exchange.call.ok:
-                self._add_reply(exchange, event, found)
+                if event.seq == exchange.call.response_seq:
+                    self._add_reply(exchange, event, found)
 
     def lines_of(self, turns: list[object], api: Api, after: Line | None = None) -> Line | None:
         """The last line of some turns, to be compared with the recorded ones."""
@@ -227,9 +229,10 @@ class Record:
         names, called = {call.name for call in stretch.calls}, self._name_of(stretch.calls)
 
         def fit(other: Exchange) -> tuple[object, ...]:
-            is_free = not other.after or not other.after.call.ok
-            is_same = self._name_of(other.calls) == called
-            return is_same, other.instructions == exchange.instructions, is_free, other.call.seq
+            is_same, after = self._name_of(other.calls) == called, other.after
+            is_retry = bool(after and _is_retried_by(after.call, exchange.call))
+            is_free = not (after and (after.call.ok or after.call.attempt == exchange.call.attempt))
+            return is_same, other.instructions == exchange.instructions, is_retry, not after, is_free, other.call.seq
 
         alike = self._by_digest.get(start.digest, ())[-_MAX_CANDIDATES:] if start else ()
         if fitting := [other for other in alike if not names or names & {call.name for call in other.calls}]:
@@ -275,6 +278,12 @@ def arguments_of(call: Part) -> object:
         return parse(call.text)
     except JsonError:
         return call.text
+
+
+def _is_retried_by(earlier: RecordedCall, call: RecordedCall) -> bool:
+    """Two workers may make the same request side by side, so a try counts only once it is over."""
+    is_over = earlier.attempt != call.attempt or 0 < earlier.response_seq < call.seq
+    return is_over and not earlier.ok and earlier.identity == call.identity
 
 
 def _size(line: Line | None) -> int:

@@ -6,8 +6,9 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from activegraph_cli.errors import shortened
 from activegraph_cli.jsontext import Pairs, whole_in
 from activegraph_cli.jsontext.access import items_at, member, string_at
 from activegraph_cli.log.calls import HTTP_TOOL
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
     from activegraph_cli.session import Session
     from activegraph_cli.steps.attempt import Attempt
 
-# Nothing would be repeated. Or the tools would be tried again, since the script failed before it had their results.
-HARMLESS, FAILED = "harmless", "failed"
+# Nothing would be repeated. Or the tools would run again and that is thought right, as for one that has raised.
+HARMLESS, REPEATED = "harmless", "repeated"
 # The tools have finished, or were killed half way. Either turn can be skipped.
 FINISHED, CUT_OFF = "finished", "cut off"
 # The tools may have run, and the agent would not get to where it was if the turn were skipped.
@@ -42,11 +43,14 @@ _HANDING_OFF = re.compile(r"transfer|hand_?o(?:ff|ver)|switch|route|delegate|esc
 # So many conversations that end in one tool, which never has a result, show that it is their answer.
 _HABIT = 3
 _TELLING_CHARS = 8
+_MAX_NAMED_CHARS = 200
+# The subagents of one turn open within so many requests.
+_MAX_OPENED = 64
 _TIMED_OUT, _BY_SIGNAL = 124, 128
 
 
 class Verdict(NamedTuple):
-    """`tools` are the calls that were no steps. `reason` says why a turn is UNSKIPPABLE."""
+    """`tools` are the calls that were no steps. `reason` says why a turn is REPEATED or UNSKIPPABLE."""
 
     state: str
     tools: list[Part]
@@ -57,7 +61,14 @@ def has_own_tools(session: Session, run: Run) -> bool:
     """Whether a resume of the run would come to a tool that was no step, and may have run."""
     record = Record(session, run, notes_of(session.log, run).identity.knowing(session.settings.secrets))
     verdicts = Verdicts(session, record, None)
-    return any(verdicts.of(exchange).state not in (HARMLESS, FAILED) for exchange in record.exchanges.values())
+    return any(verdicts.of(exchange).state not in (HARMLESS, REPEATED) for exchange in record.exchanges.values())
+
+
+def named(calls: Iterable[Part]) -> str:
+    counts = Counter(call.name for call in calls)
+    return shortened(
+        ", ".join(name + (f" ({n} calls)" if n > 1 else "") for name, n in counts.items()), _MAX_NAMED_CHARS
+    )
 
 
 class Verdicts:
@@ -80,6 +91,11 @@ class Verdicts:
         if refused := self.unsent_after(exchange):
             return Verdict(FINISHED if refused.turns else CUT_OFF, tools)
         return self._of_unanswered(exchange, tools)
+
+    def tools_run_from(self, exchange: Exchange) -> list[Part]:
+        """The tools that must not run again, from an exchange to the end of its conversation."""
+        verdicts = map(self.of, exchange.onwards())
+        return [call for verdict in verdicts if verdict.state not in (HARMLESS, REPEATED) for call in verdict.tools]
 
     def unsent_after(self, exchange: Exchange) -> unsent.Unsent | None:
         return unsent.after(self.notes, exchange)
@@ -108,11 +124,13 @@ class Verdicts:
 
     def _of_steps(self, exchange: Exchange) -> Verdict:
         """A tool that sent a recorded request may have done more than that. So with --continue it is not run."""
-        if exchange.calls and exchange.after and self.notes.is_on("continue"):
-            if any(step and step.kind is HTTP_TOOL for step in self.evidence.steps_of(exchange)):
-                if (verdict := self._of_finished(exchange, exchange.after, exchange.calls)).state == FINISHED:
-                    return verdict
-        return Verdict(HARMLESS, [])
+        steps = zip(exchange.calls, self.evidence.steps_of(exchange), strict=True) if exchange.calls else ()
+        if not (tools := [call for call, step in steps if step and step.kind is HTTP_TOOL]):
+            return Verdict(HARMLESS, [])
+        if exchange.after and self.notes.is_on("continue"):
+            if (verdict := self._of_finished(exchange, exchange.after, tools)).state == FINISHED:
+                return verdict
+        return Verdict(REPEATED, tools, "and is served its HTTP request; whatever else it does, it does again")
 
     def _of_finished(self, exchange: Exchange, after: Exchange, tools: list[Part]) -> Verdict:
         if after.instructions != exchange.instructions or _offered(after) not in (_offered(exchange), set()):
@@ -126,7 +144,7 @@ class Verdicts:
         if after.api is not exchange.api or bool(after.fields.get("stream")) != bool(exchange.fields.get("stream")):
             return Verdict(UNSKIPPABLE, tools, "the agent then asked for its answer in another form")
         if not exchange.adds_only_results:
-            return Verdict(UNSKIPPABLE, tools, "the agent then said more than the results, as for a compaction")
+            return Verdict(UNSKIPPABLE, tools, "the agent then added a message of its own, as it does for a compaction")
         return Verdict(FINISHED, tools)
 
     def _of_unanswered(self, exchange: Exchange, tools: list[Part]) -> Verdict:
@@ -134,32 +152,51 @@ class Verdicts:
         opened, was_killed = self._opened_after(exchange), self._was_killed(exchange)
         if all(self._needs_no_result(exchange, call, opened) for call in tools):
             return Verdict(HARMLESS, [])
+        if opened and any(_ANSWERING.fullmatch(call.name) for call in exchange.calls):
+            return Verdict(UNSKIPPABLE, tools, "the conversation's final answer is in that turn too")
         if opened and (exchange.before or was_killed) and self._may_replace(opened, exchange):
             reason = "no request has the result, and the next began anew, as after a compaction or in another thread"
             return Verdict(UNSKIPPABLE, tools, reason)
         if was_killed:
             return Verdict(CUT_OFF, tools)
-        if opened:
+        if (parent := self._parent_with(exchange)) and self._has_gone_on(parent) and not opened:
+            reason = f"this fork was cut between that answer and its results; one at seq {exchange.call.seq} asks anew"
+            return Verdict(UNSKIPPABLE, tools, reason)
+        has_run = any(not noted.get("stopped") for noted in self._earlier_attempts)
+        if exchange.call.is_settled and not has_run:
             return Verdict(HARMLESS, [])
-        if (parent := self._parent_with(exchange)) and self._has_gone_on(parent):
-            return Verdict(UNSKIPPABLE, tools, "this fork was cut between that answer and the results")
-        return Verdict(HARMLESS if exchange.call.is_settled else FAILED, tools)
+        return self._of_failed(exchange, tools, has_gone_on=bool(opened))
+
+    def _of_failed(self, exchange: Exchange, tools: list[Part], has_gone_on: bool) -> Verdict:
+        """Of several calls, only one need have failed or been held, and the others may have finished."""
+        if len(exchange.calls) == 1:
+            why = "no request has its result" if has_gone_on else "the script failed before it sent a result"
+            return Verdict(REPEATED, tools, f"since {why}")
+        if len(tools) == len(exchange.calls) and not has_gone_on:
+            return Verdict(CUT_OFF, tools)
+        return Verdict(UNSKIPPABLE, tools, "the other calls of that turn may still have to be made")
 
     def _needs_no_result(self, exchange: Exchange, call: Part, opened: Exchange | None) -> bool:
         """Whether a call is the answer of its conversation, or starts a subagent that has its own."""
+        if call.name in self._with_results:
+            return self._with_results[call.name] and self._starts_subagent(exchange, call)
         choice = exchange.fields.get("tool_choice")
         is_forced = choice == "required" or member(choice, "type") not in (None, "auto", "none")
-        if call.name in self._with_results:
-            is_delegating = self._with_results[call.name]
-            return bool(opened and is_delegating and is_given_as_task(call, opened))
         if is_forced and (opened or len(_offered(exchange)) == 1):
             return True
         if self._without_results[call.name] >= _HABIT and not self.has_overlap:
             return True
-        if not opened:
-            return False
-        is_subagent = _offered(opened) and opened.instructions != exchange.instructions
-        return bool(_ENDING.search(call.name) or (is_subagent and is_given_as_task(call, opened)))
+        return bool(opened and _ENDING.search(call.name)) or self._starts_subagent(exchange, call)
+
+    def _starts_subagent(self, exchange: Exchange, call: Part) -> bool:
+        place = bisect_right(self._seqs, exchange.call.response_seq)
+        for seq in self._seqs[place : place + _MAX_OPENED]:
+            if (other := self._record.exchanges[seq]) is exchange.after:
+                break
+            is_other_agent = _offered(other) and other.instructions != exchange.instructions
+            if is_other_agent and not other.before and is_given_as_task(call, other):
+                return True
+        return False
 
     def _may_replace(self, opened: Exchange, exchange: Exchange) -> bool:
         """Whether a new conversation is the same agent's, or is told of this one's results."""
@@ -177,13 +214,17 @@ class Verdicts:
 
     def _was_killed(self, exchange: Exchange) -> bool:
         """Whether any attempt that may have been given the answer was cut off."""
-        attempts = self.notes.attempts[:-1] if self._attempt else self.notes.attempts
+        attempts = self._earlier_attempts
         if (parent := self._parent_with(exchange)) and not self._has_gone_on(parent):
             attempts = [*attempts_in_lineage(self._log, parent), *attempts]
         elif not (attempts or parent or exchange.call.is_settled):  # an imported run does not say how it ended
             return True
         first = exchange.call.response_seq if exchange.call.is_settled else exchange.call.attempt
         return any(_was_cut_off(noted) for noted in attempts if whole_in(noted, "number") >= first)
+
+    @property
+    def _earlier_attempts(self) -> list[dict[str, Any]]:
+        return self.notes.attempts[:-1] if self._attempt else self.notes.attempts
 
     def _parent_with(self, exchange: Exchange) -> Run | None:
         """The run from which a fork has inherited an answer."""
@@ -203,7 +244,7 @@ class Verdicts:
 
     @cached_property
     def _always_steps(self) -> set[str]:
-        """The tools that were a step of their own name each time that they gave a result."""
+        """The tools that were a step each time that they gave a result."""
         were_steps: dict[str, bool] = {}
         for exchange in self._answered:
             for call, step in zip(exchange.calls, self.evidence.steps_of(exchange), strict=True):
@@ -215,9 +256,8 @@ class Verdicts:
         """The tools that have had a result, each with whether it has ever started a subagent."""
         found: dict[str, bool] = {}
         for exchange in self._answered:
-            opened = self._opened_after(exchange)
             for call in exchange.calls:
-                found[call.name] = found.get(call.name) or bool(opened and is_given_as_task(call, opened))
+                found[call.name] = found.get(call.name) or self._starts_subagent(exchange, call)
         return found
 
     @cached_property

@@ -266,4 +266,7 @@ def _warn_of_idle_options(session: Session, run: Run, options: ExecOptions) -> N
     called = {label_of(event.payload).casefold() for event in requests}
     for pattern in options.approvals:
         if not any(fnmatchcase(name, pattern.casefold()) for name in called):
-            session.warn(f"--approve {quoted(pattern)} held nothing: the run has called no tool of that name")
+            session.warn(
+                f"--approve {quoted(pattern)} held nothing: the run has no step of that name, "
+                "and a tool that an agent runs by itself cannot be held"
+            )

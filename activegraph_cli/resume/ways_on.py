@@ -51,6 +51,8 @@ class WaysOn:
         facts = stop.facts
         if "unsettled" in facts:
             self._past_unsettled(facts["unsettled"], facts["insists"])
+        elif "opening" in facts:
+            self._past_opening(facts["masks"])
         elif "masks" in facts:
             self._past_change(facts["masks"], facts["is_by_chance"])
         elif "tools" in facts:
@@ -124,6 +126,15 @@ class WaysOn:
             self._lines += [f"if they are one step, `{self._resuming(*options)}`"]
             self._answers += [_Answer("m", f"they are one step ({shlex.join(options)})", lambda: self._add(masks))]
         self._lenient("make the call all the same" + (", which may repeat a worker's steps" if is_by_chance else ""))
+
+    def _past_opening(self, masks: list[str]) -> None:
+        options = [word for name in masks or ["REGEX"] for word in ("--mask", name)]
+        told = "" if masks else "with a pattern that matches what differs, "
+        self._lines += [f"if it is the same conversation, {told}`{self._resuming('--continue', *options)}`"]
+        self._lines += [f"to begin anew and run the tools again, `{self._resuming('--no-once', '--no-strict')}`"]
+        if masks:
+            meaning = f"it is the same conversation ({shlex.join(options)})"
+            self._answers += [_Answer("m", meaning, lambda: self._add(masks))]
 
     def _past_tools(self, may_continue: bool) -> None:
         if may_continue:

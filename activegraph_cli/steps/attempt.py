@@ -59,6 +59,7 @@ _TABLES = (
 )
 # Counted when a served secret is lost, and when --fresh has replaced an answer.
 _LOST_SECRET, RENEWAL = "lost secret", "renewal"
+_INTERRUPTED = "interrupted turn"
 HAS_READ_CLOCK = "EXISTS (SELECT 1 FROM clocks WHERE is_unwritten)"
 # A commit writes each page that it has changed, and most change one short row.
 _PAGE_BYTES = 1024
@@ -247,6 +248,15 @@ class Attempt(Answers):
     def declared_steps(self) -> list[str]:
         """The names that the script has given to `step` so far."""
         return declared_in(self._path)
+
+    def count_interrupted_turns(self, change: int) -> None:
+        """A check has begun or ended a turn whose tools were cut off. Its recording lacks their further calls."""
+        sql = "INSERT INTO counts VALUES (?1, ?2) ON CONFLICT DO UPDATE SET n = n + ?2"
+        self.database.run(sql, _INTERRUPTED, change)
+
+    @property
+    def is_in_interrupted_turn(self) -> bool:
+        return bool(self.database.value("SELECT n > 0 FROM counts WHERE what = ?", _INTERRUPTED))
 
     def is_making_calls(self) -> bool:
         return False

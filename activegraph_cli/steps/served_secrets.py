@@ -38,15 +38,16 @@ def restored(response: str, restorer: Restorer) -> str:
     return dumps(Pairs(fields.items()))
 
 
-def lost_secret(refusal: str, name: str) -> DivergedError:
+def lost_secret(refusal: str, name: str, is_of_step: bool = True) -> DivergedError:
     """The error for what would be done with a marker in the place of a secret."""
     variable = name.partition(".")[0]
     ways = [
         f"if you have the secret, export it as {variable}"
         if is_digest_name(name)
         else f"set {variable} as it was set then, and list it in AG_REDACT if it was listed",
-        "or to get it anew, give `--fresh` to the call that gave it",
+        *(["or to get it anew, give `--fresh` to the call that gave it"] if is_of_step else []),
         "or to go on with the marker, `export AG_SEND_MARKERS=1`",
     ]
-    message = f"{refusal} [REDACTED:{name}], which a served call gave in the place of a secret that was not stored"
+    source = "which a served call gave" if is_of_step else "which stands"
+    message = f"{refusal} [REDACTED:{name}], {source} in the place of a secret that was not stored"
     return DivergedError(message, hint="\n".join(ways))

@@ -2,6 +2,8 @@
 
 import shutil
 import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from support.cli import ROOT
@@ -115,10 +117,103 @@ def test_a_tool_that_is_an_http_request_is_a_step(agent, options):
         post = f"lambda name: urllib.request.urlopen('{shop.url}/' + name, b'{{}}').read().decode()"
         agent.write(f"print(converse(opening('pay mail ship'), {post}))")
         agent.killed_at("ship", "--http", shop.address)
-        assert ("skipped 2 turns" in agent.resumed(*options).err) == bool(options)
+        assert ("skipped 2 turns" if options else "pay runs again, and is served") in agent.resumed(*options).err
         assert agent.passes_its_check()
     assert [request.path for request in shop.requests] == ["/pay", "/mail", "/ship"]
     assert agent.results == [f'{{"receipt": {n}}}' for n in (1, 2, 3)]
+
+
+def test_a_tool_that_only_reads_from_a_named_host_is_no_step(agent):
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=agent.ag.cwd)) as files:
+        threading.Thread(target=files.serve_forever, args=(0.01,), daemon=True).start()
+        host = f"127.0.0.1:{files.server_port}"
+        use = f"lambda name: plain(name) and urllib.request.urlopen('http://{host}/effects').read().decode()"
+        agent.write(f"converse(opening('pay mail'), {use})")
+        agent.killed_at("mail", "--http", host)
+        assert agent.resumed(status=8).message.endswith("again: pay")
+        files.shutdown()
+
+
+def test_a_tool_that_finished_beside_one_that_raised_does_not_run_again(agent):
+    agent.write("print(converse(opening('pay+fail mail'), lambda name: 1 / 0 if name == 'fail' else plain(name)))")
+    agent.resumed(status=1)
+    agent.resumed(status=8)
+    assert (agent.resumed("--continue").out, agent.effects) == ("done\n", "pay mail")
+
+
+def test_nor_does_one_beside_a_step_that_was_held(agent):
+    agent.write(
+        "from activegraph_cli import step\n"
+        "pay = step(lambda: plain('pay'), name='pay')\n"
+        "converse(opening('mail+pay'), lambda name: pay() if name == 'pay' else plain(name))"
+    )
+    agent.resumed("--approve", "pay", status=8)
+    agent.ag("approve", "--run", "key:k", agent.ag("pending", "--run", "key:k").json["patch"], "--by", "me")
+    assert "the turn of mail cannot be skipped" in agent.resumed("--continue", status=8).message
+    assert agent.effects == "mail"
+
+
+@pytest.mark.parametrize("turn", ["helper+helper", "helper+post"])
+def test_a_turn_with_an_unfinished_subagent_and_more_is_continued_and_checked(agent, turn):
+    agent.write(
+        "def helper():\n"
+        "    try: return converse(opening('dig say:gold', 'Help.'))\n"
+        "    except OSError: return 'It failed.'\n"
+        f"print(converse(opening('{turn} ship'), lambda name: helper() if name == 'helper' else plain(name)))"
+    )
+    agent.killed_at("say:gold")
+    assert agent.resumed("--continue").out == "done\n"
+    assert agent.effects == ("dig dig ship" if turn == "helper+helper" else "dig ship")
+    assert agent.passes_its_check()
+
+
+def test_workers_with_the_same_task_each_keep_their_turns(agent):
+    agent.write(
+        "import threading\n"
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "together = threading.Barrier(3)\n"
+        "def use(name):\n"
+        "    result = plain(name)\n"
+        "    if together.wait() == 0 and name == 'mail': plain('all')\n"
+        "    together.wait()\n"
+        "    return result\n"
+        "with ThreadPoolExecutor() as pool:\n"
+        "    print(*pool.map(lambda _: converse(opening('pay mail ship'), use), range(3)))"
+    )
+    agent.killed_in("all")
+    assert agent.resumed("--continue").err.count("skipped 2 turns") == 3
+    assert (agent.effects, len(agent.asked)) == ("pay pay pay mail mail mail all ship ship ship", 12)
+
+
+def test_a_changed_opening_names_the_tools_and_no_strict_does_not_repeat_them(agent):
+    agent.write("converse(opening('pay mail', 'Files: ' + ' '.join(sorted(map(str, Path().glob('eff*'))))))")
+    agent.killed_at("mail")
+    stop = agent.resumed("--continue", status=7).error
+    assert ("would run pay again" in stop["message"], "--mask REGEX" in stop["hint"]) == (True, True)
+    agent.resumed("--no-strict", status=7)
+    agent.resumed("--mask", "Files:.*")
+    assert agent.effects == "pay mail"
+
+
+@pytest.mark.parametrize("is_there", [True, False])
+def test_a_password_that_a_tool_read_comes_from_its_file_or_stops(agent, is_there):
+    text, file = "url: postgres://app:devpassw0rd@db/app", agent.ag.cwd / "compose.yml"
+    file.write_text(text)
+    agent.write(
+        "converse(opening('cat mail'), lambda name: plain(name) and 'compose.yml ' + open('compose.yml').read())"
+    )
+    agent.killed_at("mail")
+    if is_there:
+        agent.resumed("--continue")
+        assert agent.results == [f"compose.yml {text}"] * 2
+    else:
+        file.unlink()
+        assert "(cat) was not skipped" in agent.resumed("--continue", status=7).message
+        assert "REDACTED" not in agent.model.requests[-1].text
 
 
 def test_an_approved_step_runs(agent):
