@@ -19,7 +19,6 @@ from activegraph_cli.steps.served_secrets import lost_secret
 from activegraph_cli.steps.waiting import Wait
 
 if TYPE_CHECKING:
-
     from activegraph_cli.errors import Error
     from activegraph_cli.loops.chat import Chat
     from activegraph_cli.loops.following import Begun, CallWith

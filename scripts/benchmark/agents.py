@@ -9,6 +9,7 @@ from statistics import median
 
 _WORDS = ["alpha", "beta", "gamma", "delta", "market", "risk", "claim", "source", "memo", "audit", "graph", "agent"]
 _MESSAGE_CHARS = 1000
+_CALLED = "own_tool"
 # So that `exec` leaves the run unfinished, and the next one is served.
 UNFINISHED = 3
 
@@ -67,21 +68,60 @@ def turns(kilobytes: str, count: str, earlier: str = "0", tool: str = "") -> Non
     print(median(times))
 
 
+def own_tools(count: str) -> None:
+    """A tool loop whose tool is no step. It prints its time, and stops once the model has seen so many results."""
+    from urllib.request import urlopen
+
+    messages, started = [{"role": "user", "content": "Go."}], time.perf_counter()
+    fields = {"model": "gpt-4o", "tools": [{"type": "function", "function": {"name": _CALLED}}]}
+    for n in range(int(count) + 1):
+        content = json.dumps(fields | {"messages": messages}).encode()
+        with urlopen(f"{os.environ['OPENAI_BASE_URL']}/chat/completions", content) as reply:
+            answer = json.load(reply)["choices"][0]["message"]
+        if int((call := answer["tool_calls"][0])["function"]["arguments"]) == int(count):
+            break
+        messages += [answer, {"role": "tool", "tool_call_id": call["id"], "content": f"{n} " * (_MESSAGE_CHARS // 4)}]
+    print(time.perf_counter() - started)
+
+
+def posts(url: str, count: str) -> None:
+    """Prints the median time of a POST to an ordinary API."""
+    from urllib.request import urlopen
+
+    times = []
+    for n in range(int(count)):
+        started = time.perf_counter()
+        with urlopen(f"{url}/orders", b'{"order":%d}' % n) as reply:
+            reply.read()
+        times.append(time.perf_counter() - started)
+    print(median(times))
+
+
 def provider() -> None:
-    """Prints its port, and then gives every request the same short answer."""
+    """Prints its port, and then gives every request the same short answer, or a call of one tool if that is offered."""
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
     choice = {"index": 0, "message": {"role": "assistant", "content": "Go on."}, "finish_reason": "stop"}
     usage = {"prompt_tokens": 25_000, "completion_tokens": 3, "total_tokens": 25_003}
-    content = json.dumps({"id": "c", "model": "gpt-4o", "choices": [choice], "usage": usage}).encode()
-    head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(content)
+
+    def response(choice: dict) -> bytes:
+        content = json.dumps({"id": "c", "model": "gpt-4o", "choices": [choice], "usage": usage}).encode()
+        return (
+            b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(content) + content
+        )
+
+    def calling(results: int) -> bytes:
+        call = {"id": os.urandom(8).hex(), "type": "function", "function": {"name": _CALLED, "arguments": str(results)}}
+        return response(choice | {"message": {"role": "assistant", "tool_calls": [call]}})
+
+    usual = response(choice)
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
         def do_POST(self) -> None:
-            self.rfile.read(int(self.headers["content-length"]))
-            self.wfile.write(head + content)
+            sent = self.rfile.read(int(self.headers["content-length"]))
+            self.wfile.write(calling(sent.count(b'"tool_call_id"')) if _CALLED.encode() in sent[:200] else usual)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         print(server.server_port, flush=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from beliefs import AT, sentence
 from harness import COMMAND, PEERS, SHORT_TURNS, Bench, Cost, Store, in_turns, reported, timed, timed_quietly
-from resuming import gateway, shell_calls, snapshots, steps
+from resuming import gateway, http, loops, shell_calls, snapshots, steps
 from shared_log import postgres
 
 _TICK = ("--type", "x.tick", "--payload", '{"i":1}')
@@ -263,6 +263,6 @@ def beliefs(bench: Bench) -> None:
         bench.row(f"{job}, at {size:,} beliefs", ours, "at 500", theirs, most=2)
 
 
-_OF_AGENTS = (steps, gateway, snapshots, served, shell_calls, check, inspecting)
+_OF_AGENTS = (steps, gateway, loops, http, snapshots, served, shell_calls, check, inspecting)
 _OF_THE_LOG = (start_up, shell, ingest, projection, forking, react, recall, beliefs, serve, postgres, scale, upkeep)
 JOBS = {job.__name__: job for job in (*_OF_AGENTS, *_OF_THE_LOG)}

@@ -93,6 +93,41 @@ def _gateway_start(bench: Bench) -> None:
     bench.row("What the gateway adds to a script", Cost(ours.seconds - plain.seconds), "`python -c pass`", bare, most=3)
 
 
+def loops(bench: Bench) -> None:
+    stores = []
+
+    def loop(count: int, *options: str) -> Cost:
+        if not options:
+            stores.append(Store(bench.folder / "store"))
+        return _under_exec(stores[-1], "--no-files", *options, "--", *_AGENTS, "own_tools", count)[1]
+
+    with _provider():
+        for count in (30, 300):
+            made, skipped = in_turns(bench.turns, partial(loop, count), partial(loop, count, "--continue"))
+            bench.row(f"`--continue` past {count} turns, start included", skipped, "making them", made, most=1)
+
+
+def http(bench: Bench) -> None:
+    stores = []
+
+    def through(url: str, is_new: bool) -> Cost:
+        if is_new:
+            stores.append(Store(bench.folder / "store"))
+        return _under_exec(stores[-1], "--http", url.partition("//")[2], "--", *_AGENTS, "posts", url, 200)[0]
+
+    with _provider():
+        url = os.environ["OPENAI_BASE_URL"].removesuffix("/v1")
+        direct, made, served, emit = in_turns(
+            bench.turns,
+            partial(reported, *_AGENTS, "posts", url, 200),
+            partial(through, url, is_new=True),
+            partial(through, url, is_new=False),
+            lambda: reported(*_AGENTS, "emits", bench.folder / "emits", 1000).per(1000),
+        )
+    bench.row("What `--http` adds to a POST", Cost(made.seconds - direct.seconds), "one `Store.emit`", emit, most=10)
+    bench.row("A POST that is served", served, "one `Store.emit`", emit, most=10)
+
+
 def snapshots(bench: Bench) -> None:
     count = 5000
 
