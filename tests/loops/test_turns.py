@@ -1,12 +1,15 @@
 """Which turns of a tool loop are served, which are skipped, and where a resume stops."""
 
+import os
+import pty
+import select
 import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support.cli import ROOT
+from support.cli import ROOT, TIMEOUT_S
 from support.loops import killed, killed_in_tool
 from support.models import ModelServer, Reply
 from support.recorded import effects, exported, script, warnings_in
@@ -214,6 +217,22 @@ def test_a_password_that_a_tool_read_comes_from_its_file_or_stops(agent, is_ther
         file.unlink()
         assert "(cat) was not skipped" in agent.resumed("--continue", status=7).message
         assert "REDACTED" not in agent.model.requests[-1].text
+
+
+@pytest.mark.parametrize(("letter", "made"), [("c", "pay mail"), ("r", "pay pay mail")])
+def test_a_terminal_is_asked_how_to_go_on(agent, letter, made):
+    agent.write("print(converse(opening('pay mail')))")
+    agent.killed_at("mail")
+    ours, theirs = pty.openpty()
+    process = agent.ag.spawn("exec", "--key", "k", *agent.argv, stdin=theirs, stderr=theirs, start_new_session=True)
+    shown = b""
+    while b"Q] " not in shown:
+        assert select.select([ours], [], [], TIMEOUT_S)[0], shown
+        shown += os.read(ours, 65536)
+    os.write(ours, f"{letter}\n".encode())
+    assert (process.communicate(timeout=TIMEOUT_S)[0], agent.effects) == (b"done\n", made)
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_an_approved_step_runs(agent):
