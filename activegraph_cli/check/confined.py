@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from activegraph_cli.confinement.ladder import UnavailableError, Wanted, confined
+from activegraph_cli.confinement.places import places_around
 from activegraph_cli.errors import InvalidError
 
 if TYPE_CHECKING:
@@ -20,8 +21,8 @@ _MAX_NAMED = 10
 
 @contextmanager
 def confinement_for(scratch: Session, options: CheckOptions) -> Iterator[Confinement]:
-    folder, kept = scratch.caller.working_folder(), [scratch.folder]
-    wanted = Wanted(folder, not options.network, not options.write, kept, with_passes=options.is_live)
+    places, kept = places_around(scratch.caller.working_folder(), scratch.environment), [scratch.folder]
+    wanted = Wanted(places, not options.network, not options.write, kept, with_passes=options.is_live)
     with ExitStack() as opened:
         try:
             confinement = opened.enter_context(confined(wanted))
@@ -40,8 +41,8 @@ def refused_connections(addresses: list[str]) -> str:
 def _refusal(wanted: Wanted, error: UnavailableError) -> InvalidError:
     """Name only the option for the half that cannot be had."""
     halves = {
-        "--network to let it reach any server": Wanted(wanted.folder, network=wanted.network, files=False),
-        "--write to let it change this folder": Wanted(wanted.folder, network=False, files=wanted.files),
+        "--network to let it reach any server": Wanted(wanted.places, network=wanted.network, files=False),
+        "--write to let it change this folder": Wanted(wanted.places, network=False, files=wanted.files),
     }
     needed = [option for option, half in halves.items() if not _can_be_had(half)] or list(halves)
     return InvalidError(f"the agent cannot be confined here ({error.message})", hint=f"give {', and '.join(needed)}")

@@ -1,4 +1,4 @@
-"""A copy of a folder, for a system that cannot give it a view of its own.
+"""A copy of some folders, for a system that cannot give them a view of their own.
 
 The copy of /a/b is ROOT/a/b. All else in ROOT and ROOT/a is a link to the real thing, so `../c` leads where it did.
 """
@@ -13,15 +13,18 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from activegraph_cli.confinement import copied_git
+from activegraph_cli.confinement.places import is_git_dir, is_within, parents_of
+
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from activegraph_cli.confinement.places import Places
+
 MAX_ENTRIES, MAX_BYTES = 50_000, 1 << 30
+# For the rest of the work tree, which may be huge, and of which a script changes little.
+MAX_ENTRIES_AROUND, MAX_BYTES_AROUND = 10_000, 128 << 20
 _MAX_NEIGHBOURS = 5000
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def copy_file(source: str, target: str, status: os.stat_result) -> None:
@@ -41,77 +44,108 @@ def copy_status(status: os.stat_result, target: str) -> None:
 
 
 class Copy:
-    """Copies a folder to `root` + its path. The original has to be guarded against writes, since some is linked.
+    """Copies each of the places to `root` + its path. They have to be guarded against writes, since some is linked.
 
-    Those are the paths that are `kept`, installed packages, and whatever is past the limits. `left_out` is the first of
-    the last kind.
+    Those are the paths that are `kept`, installed packages, the contents that LFS has stored, and whatever is past the
+    limits. `left_out` has those of the last kind.
     """
 
-    def __init__(self, folder: str, root: str, kept: Sequence[str]) -> None:
-        self.left_out = ""
-        self._folder = folder
+    def __init__(self, places: Places, root: str, kept: Sequence[str]) -> None:
+        self.left_out: list[str] = []
+        self._places = places
+        self._outermost = places.outermost
         self._root = root
         self._kept = kept
-        self._entries = self._bytes = 0
+        # Each part has limits of its own, so that a large work tree takes no room from git or the working folder.
+        self._parts = dict.fromkeys((places.folder, *places.of_git), (MAX_ENTRIES, MAX_BYTES))
+        for top in places.work_trees:
+            self._parts.setdefault(top, (MAX_ENTRIES_AROUND, MAX_BYTES_AROUND))
+        self._on_the_way = {parent for part in self._parts for parent in parents_of(part)}
+        self._made: dict[str, os.stat_result] = {}
+        self._entries_left = self._bytes_left = 0
 
     def make(self) -> None:
-        os.makedirs(self._root + self._folder)
+        for part in self._parts:
+            os.makedirs(self._root + part, exist_ok=True)
         self._link_neighbours()
-        # Level by level, so that what is past the limits is what lies deepest.
-        waiting, made = deque([self._folder]), [(self._folder, os.stat(self._folder))]
-        while waiting:
-            folder = waiting.popleft()
-            names = _names_in(folder)
-            # The folder itself is real, since git's pattern `.venv/` does not match a link.
-            is_installed = "pyvenv.cfg" in names or os.path.basename(folder) == "node_modules"
-            for name in names:
-                path = os.path.join(folder, name)
+        for part, limits in self._parts.items():
+            self._entries_left, self._bytes_left = limits
+            # Level by level, so that what is past the limits is what lies deepest.
+            waiting = deque([part])
+            while waiting:
                 with suppress(FileNotFoundError):
-                    status = os.lstat(path)
-                    if self._copy(path, status, is_installed and folder != self._folder):
-                        waiting.append(path)
-                        made.append((path, status))
-        for path, status in reversed(made):
-            copy_status(status, self._root + path)
+                    waiting += self._copy_folder(waiting.popleft())
+        for path in sorted(self._made, reverse=True):
+            copy_status(self._made[path], self._root + path)
 
-    def _copy(self, path: str, status: os.stat_result, is_installed: bool) -> bool:
-        """Copy one entry, and say whether it is a folder that is still to be filled."""
-        target, mode = self._root + path, status.st_mode
+    def _copy_folder(self, folder: str) -> list[str]:
+        """Copy a folder with its files, and return the folders in it that are still to be copied."""
+        status, target = os.stat(folder), self._root + folder
+        if self._is_of_git(folder) and folder.endswith("/objects") and is_git_dir(os.path.dirname(folder)):
+            copied_git.borrow_objects(folder, target)
+            return []
+        if self._entries_left <= 0 and folder not in self._on_the_way:
+            self._leave_out(folder)
+            return []
+        os.makedirs(target, 0o700, exist_ok=True)
+        self._made[folder] = status
+        names, inner = _names_in(folder), []
+        # The folder itself is real, since git's pattern `.venv/` does not match a link.
+        is_installed = "pyvenv.cfg" in names or os.path.basename(folder) == "node_modules"
+        for path in (os.path.join(folder, name) for name in names):
+            if path in self._parts:
+                continue
+            with suppress(FileNotFoundError):
+                if path in self._on_the_way or self._copy(path, is_installed and folder not in self._parts):
+                    inner.append(path)
+        return inner
+
+    def _copy(self, path: str, is_installed: bool) -> bool:
+        """Copy one entry, unless it is a folder that is to be copied. Says whether it is."""
+        target, status = self._root + path, os.lstat(path)
+        mode = status.st_mode
         is_folder = stat.S_ISDIR(mode)
         is_readable = (is_folder or stat.S_ISREG(mode)) and os.access(path, os.R_OK | (os.X_OK if is_folder else 0))
-        self._entries += 1
+        is_of_lfs = not is_folder and "/lfs/objects/" in path and self._is_of_git(path)
+        self._entries_left -= 1
         if stat.S_ISLNK(mode):
-            leads_to = os.readlink(path)
-            if os.path.isabs(leads_to) and is_within(real := os.path.realpath(leads_to), self._folder):
-                leads_to = self._root + real
-            os.symlink(leads_to, target)
+            os.symlink(self._moved(os.readlink(path)), target)
             copy_status(status, target)
         elif stat.S_ISFIFO(mode):
             os.mkfifo(target)
             copy_status(status, target)
-        elif is_installed or not is_readable or path in self._kept or not self._has_room_for(path, status):
+        elif is_installed or is_of_lfs or not is_readable or path in self._kept:
             os.symlink(path, target)
         elif is_folder:
-            os.mkdir(target, 0o700)
             return True
+        elif self._entries_left < 0 or status.st_size > self._bytes_left:
+            self._leave_out(path)
         else:
-            copy_file(path, target, status)
+            self._bytes_left -= status.st_size
+            shutil.copyfile(path, target)
+            copied_git.repoint(path, target, self._moved)
+            copy_status(status, target)
         return False
 
-    def _has_room_for(self, path: str, status: os.stat_result) -> bool:
-        if self._entries <= MAX_ENTRIES and self._bytes + status.st_size <= MAX_BYTES:
-            self._bytes += status.st_size
-            return True
-        self.left_out = self.left_out or path
-        return False
+    def _leave_out(self, path: str) -> None:
+        os.symlink(path, self._root + path)
+        self.left_out.append(path)
+
+    def _is_of_git(self, path: str) -> bool:
+        return any(is_within(path, folder) for folder in self._places.of_git)
+
+    def _moved(self, path: str) -> str:
+        """An absolute path in one of the places, as the same in the copy. Any other stays as it is."""
+        if not os.path.isabs(path):
+            return path
+        real = os.path.realpath(path)
+        return self._root + real if any(is_within(real, place) for place in self._outermost) else path
 
     def _link_neighbours(self) -> None:
-        path = self._folder
-        while path != "/":
-            path = os.path.dirname(path)
-            for name in islice(_names_in(path), _MAX_NEIGHBOURS):
+        for parent in {parent for place in self._outermost for parent in parents_of(place)}:
+            for name in islice(_names_in(parent), _MAX_NEIGHBOURS):
                 with suppress(FileExistsError):
-                    os.symlink(neighbour := os.path.join(path, name), self._root + neighbour)
+                    os.symlink(neighbour := os.path.join(parent, name), self._root + neighbour)
 
 
 def _names_in(folder: str) -> list[str]:

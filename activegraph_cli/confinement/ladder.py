@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from activegraph_cli.confinement import copy, kernel, landlock, overlay, passes, writes
+from activegraph_cli.confinement import copied_git, copy, kernel, landlock, overlay, passes, writes
 from activegraph_cli.confinement.connections import Connections
-from activegraph_cli.confinement.copy import is_within
 from activegraph_cli.confinement.forked import forked
 from activegraph_cli.confinement.loopback import listening_socket
 from activegraph_cli.confinement.namespaces import Namespaces
 from activegraph_cli.confinement.own_connection import connected, loopback_addresses
+from activegraph_cli.confinement.places import Places, is_within
 from activegraph_cli.confinement.supervisor import SUPERVISED, Supervisor
 from activegraph_cli.db.scratch import folder as scratch_folder
 from activegraph_cli.errors import InvalidError
@@ -32,12 +32,12 @@ T = TypeVar("T")
 
 @dataclass
 class Wanted:
-    """What is to be confined: the `network`, the `files` of `folder`, or both.
+    """What is to be confined: the `network`, the `files` of the `places`, or both.
 
-    Writes under `kept` stay, even if it lies in the folder. `with_passes` lets processes take passes.
+    Writes under `kept` stay, even if it lies in one of those. `with_passes` lets processes take passes.
     """
 
-    folder: str
+    places: Places
     network: bool = True
     files: bool = True
     kept: Sequence[str] = ()
@@ -51,7 +51,7 @@ class UnavailableError(InvalidError):
 class Confinement:
     """Start a program with `command` and `variables`, and have it `enter` between its fork and its exec.
 
-    Those within see each path of the folder with `root` before it, which is empty unless they work in a copy.
+    Those within see each path of the places with `root` before it, which is empty unless they work in a copy.
     `shortfalls` say how this one is weaker than its kind. This base confines nothing.
     """
 
@@ -61,6 +61,8 @@ class Confinement:
         self.root = ""
         self.shortfalls: list[str] = []
         self._wanted = wanted
+        self._guarded = wanted.places.outermost
+        self._left_out: list[str] = []
         self._area = area
         self._opened = opened
         self._kept = [os.path.realpath(path) for path in wanted.kept]
@@ -71,8 +73,8 @@ class Confinement:
 
     @property
     def folder(self) -> str:
-        """The folder, as those within see it."""
-        return self.root + self._wanted.folder
+        """The working folder, as those within see it."""
+        return self.root + self._wanted.places.folder
 
     @property
     def lacks_passes(self) -> bool:
@@ -132,13 +134,25 @@ class Confinement:
 
         return forked(within)
 
+    def prepare(self) -> None:
+        """Do what has to be done from within. Raises OSError if a process cannot enter."""
+        forked(self.enter)
+        if self._left_out and (tops := [self.root + top for top in self._wanted.places.work_trees]):
+            self.call(partial(copied_git.hide_links, tops, [self.root + path for path in self._left_out]))
+
     def _moved(self, word: str) -> str:
-        """A word that is a path in the folder, as the same path in the copy."""
-        if not (self.root and word.startswith("/")) or os.pathsep in word.replace(self._wanted.folder, ""):
+        """A word that is a path in one of the places, as the same path in the copy."""
+        if not (self.root and word.startswith("/")):
             return word
-        path = os.path.realpath(word) if not is_within(word, self._wanted.folder) else word
-        is_moved = is_within(path, self._wanted.folder) and not any(is_within(path, kept) for kept in self._kept)
+        spelled = self._place_of(word)
+        if os.pathsep in word.removeprefix(self._wanted.places.folder).removeprefix(spelled):
+            return word
+        path = word if spelled else os.path.realpath(word)
+        is_moved = self._place_of(path) and not any(is_within(path, kept) for kept in self._kept)
         return self.root + path if is_moved else word
+
+    def _place_of(self, path: str) -> str:
+        return next((place for place in self._guarded if is_within(path, place)), "")
 
     def _folder_named(self, name: str) -> str:
         os.makedirs(path := os.path.join(self._area, name), exist_ok=True)
@@ -157,11 +171,12 @@ class Confinement:
         self._added |= {SUPERVISED: "1", passes.VARIABLE: passes_folder} if wanted.network else {}
 
     def _copy(self) -> None:
-        folder, self.root = self._wanted.folder, self._folder_named("copy")
-        made = copy.Copy(folder, self.root, [*self._kept, self._area])
+        self.root = self._folder_named("copy")
+        made = copy.Copy(self._wanted.places, self.root, [*self._kept, self._area])
         made.make()
+        self._left_out = made.left_out
         if made.left_out:
-            self.shortfalls.append(f"the folder is too large to copy whole, so {made.left_out} and more are read-only")
+            self.shortfalls.append(f"there is too much to copy, so {made.left_out[0]} and more are read-only")
         self._added["PWD"] = self.folder
         self._entering.append(partial(os.chdir, self.folder))
 
@@ -172,12 +187,16 @@ class _InNamespaces(Confinement):
     def __init__(self, wanted: Wanted, area: str, opened: ExitStack) -> None:
         super().__init__(wanted, area, opened)
         kept = [*self._kept, *([self._folder_named("passes")] if wanted.with_passes else [])]
-        mount = partial(overlay.mount_view, wanted.folder, area, kept) if wanted.files else None
+        mount = partial(overlay.mount_view, wanted.places, area, kept) if wanted.files else None
         # Nothing leads out of a network namespace. So with passes, the supervisor alone keeps processes in.
         is_supervised_alone = wanted.network and wanted.with_passes and self._can_supervise()
         has_network = wanted.network and not is_supervised_alone
-        self._namespaces = opened.enter_context(closing(Namespaces(wanted.folder, mount, has_network)))
+        self._namespaces = opened.enter_context(closing(Namespaces(self.folder, mount, has_network)))
         self._entering.append(self._namespaces.join)
+        places = wanted.places
+        if mount and places.work_trees and os.stat(places.folder).st_dev == os.stat(places.work_trees[0]).st_dev:
+            # A work tree that holds a mount is made of several overlays, and git would stop at the edge of each.
+            self._added["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
         device = self._namespaces.device if mount and not overlay.can_move_folders(area) else 0
         if wanted.network and wanted.with_passes:
             self._added[passes.VARIABLE] = passes.NONE_TO_BE_HAD
@@ -208,7 +227,7 @@ class _BySeccomp(Confinement):
         has_landlock, guard = landlock.is_available(), None
         if wanted.files:
             calls = writes.OF_STATUS | ({} if has_landlock else writes.OF_CONTENT)
-            guard = writes.Writes(wanted.folder, [*self._kept, area], calls)
+            guard = writes.Writes(self._guarded, [*self._kept, area], calls)
         try:
             self._supervise(guard=guard)
         except OSError as cause:
@@ -219,8 +238,9 @@ class _BySeccomp(Confinement):
             self._copy()
         if not (wanted.files and has_landlock):
             return
-        self._entering.append(partial(landlock.guard, wanted.folder, [*self._kept, area]))
-        if is_within(os.path.dirname(wanted.folder), os.path.realpath(tempfile.gettempdir())):  # it takes no new file
+        self._entering.append(partial(landlock.guard, self._guarded, [*self._kept, area]))
+        temporary = os.path.realpath(tempfile.gettempdir())
+        if any(is_within(os.path.dirname(place), temporary) for place in self._guarded):  # it takes no new file
             self._added["TMPDIR"] = self._folder_named("tmp")
 
 
@@ -237,7 +257,7 @@ class _BySeatbelt(Confinement):
             rules += seatbelt.network_rules(seatbelt.taken_ports(), [os.path.realpath(tempfile.gettempdir())])
             self._added[passes.VARIABLE] = passes.NONE_TO_BE_HAD if wanted.with_passes else ""
         if wanted.files:
-            rules += seatbelt.file_rules(wanted.folder, own)
+            rules += seatbelt.file_rules(self._guarded, own)
         text = seatbelt.profile(rules)
         seatbelt.try_out(text)
         if wanted.files:
@@ -257,16 +277,16 @@ class _BySeatbelt(Confinement):
 
 
 def unconfined() -> Confinement:
-    return Confinement(Wanted("", network=False, files=False), "", ExitStack())
+    return Confinement(Wanted(Places(""), network=False, files=False), "", ExitStack())
 
 
 @contextmanager
 def confined(wanted: Wanted) -> Iterator[Confinement]:
-    """The first kind of confinement that works here. At the end, what was written in the folder is thrown away."""
+    """The first kind of confinement that works here. At the end, what was written in the places is thrown away."""
     if not (wanted.network or wanted.files):
         yield unconfined()
         return
-    if wanted.files and wanted.folder == "/":
+    if wanted.files and wanted.places.folder == "/":
         raise UnavailableError("the working folder is /")
     faults = []
     for kind in _kinds_for(wanted):
@@ -277,7 +297,7 @@ def confined(wanted: Wanted) -> Iterator[Confinement]:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM} if os.environ.get(SUPERVISED) else ())
             try:
                 confinement = kind(wanted, area, opened)
-                forked(confinement.enter)
+                confinement.prepare()
             except OSError as cause:
                 faults.append(
                     f"{kind.name}: {f'{cause.filename}: ' if cause.filename else ''}{cause.strerror or cause}"
@@ -293,7 +313,7 @@ def confined(wanted: Wanted) -> Iterator[Confinement]:
 def best_kind() -> str:
     """The name of the kind that this machine gives a small folder, or why it has none."""
     try:
-        with scratch_folder() as folder, confined(Wanted(os.path.realpath(folder))) as confinement:
+        with scratch_folder() as folder, confined(Wanted(Places(os.path.realpath(folder)))) as confinement:
             return confinement.name
     except UnavailableError as error:
         return f"none ({error.message})"
@@ -307,5 +327,5 @@ def _kinds_for(wanted: Wanted) -> list[type[Confinement]]:
     kinds: list[type[Confinement]] = [_InNamespaces, _BySeccomp]
     if wanted.files:
         with suppress(OSError):
-            return kinds[::-1] if overlay.has_other_owners(wanted.folder) else kinds
+            return kinds[::-1] if overlay.has_other_owners(wanted.places) else kinds
     return kinds[::-1] if wanted.with_passes else kinds

@@ -1,7 +1,7 @@
-"""Landlock: making every write to one folder fail, by whatever path it comes.
+"""Landlock: making every write to some folders fail, by whatever path it comes.
 
-Its rules can only allow, and each holds for all that lies below its path. So everything beside the folder and beside
-its parents is allowed. No new entry can be made in those parents themselves.
+Its rules can only allow, and each holds for all that lies below its path. So everything beside the folders and beside
+their parents is allowed. No new entry can be made in those parents themselves.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from activegraph_cli.confinement import kernel
+from activegraph_cli.confinement.places import parents_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -30,12 +31,12 @@ def is_available() -> bool:
     return _version() >= _FIRST_USABLE_VERSION
 
 
-def guard(folder: str, kept: Sequence[str]) -> None:
-    """From now on, this process and all that it starts can write nothing in the folder, except under `kept`."""
+def guard(folders: Sequence[str], kept: Sequence[str]) -> None:
+    """From now on, this process and all that it starts can write nothing in the folders, except under `kept`."""
     on_files = _WRITE_FILE | (_TRUNCATE if _version() >= _VERSION_WITH_TRUNCATE else 0)
     on_folders = on_files | _CHANGE_ENTRIES | _REFER
     rules = kernel.call("landlock_create_ruleset", struct.pack("Q", on_folders), 8)
-    for path in (*kept, *_beside(folder), *_open_for_writing()):
+    for path in (*kept, *_beside(folders), *_open_for_writing()):
         with suppress(OSError):  # it has gone, or is a pipe, which needs no rule
             descriptor = os.open(path, os.O_PATH)
             try:
@@ -55,11 +56,12 @@ def _version() -> int:
         return 0
 
 
-def _beside(path: str) -> Iterator[str]:
-    while path != "/":
-        with suppress(PermissionError), os.scandir(os.path.dirname(path)) as entries:
-            yield from (entry.path for entry in entries if entry.path != path and not entry.is_symlink())
-        path = os.path.dirname(path)
+def _beside(folders: Sequence[str]) -> Iterator[str]:
+    parents = {parent for folder in folders for parent in parents_of(folder)}
+    guarded = {*folders, *parents}
+    for parent in parents:
+        with suppress(PermissionError), os.scandir(parent) as entries:
+            yield from (entry.path for entry in entries if entry.path not in guarded and not entry.is_symlink())
 
 
 def _open_for_writing() -> Iterator[str]:

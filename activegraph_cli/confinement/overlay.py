@@ -1,4 +1,4 @@
-"""A view of a folder, at the folder's own path, whose changes are thrown away."""
+"""A view of some folders, each at its own path, whose changes are thrown away."""
 
 from __future__ import annotations
 
@@ -12,39 +12,61 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from activegraph_cli.confinement import kernel
-from activegraph_cli.confinement.copy import copy_file, copy_status, is_within
+from activegraph_cli.confinement.copy import copy_file, copy_status
+from activegraph_cli.confinement.places import is_within, parents_of
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    from activegraph_cli.confinement.places import Places
 
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 _AT_FDCWD, _AT_RECURSIVE, _MOUNT_ATTR_RDONLY = -100, 0x8000, 1
 # Where an overlay may keep its notes, with the option for that. Only the first lets it move a folder.
 _NOTES = {"trusted": "redirect_dir=on", "user": "userxattr"}
+# Beside a mount, files are copied into memory. Outside the working folder a larger one is read-only instead.
+_MAX_BYTES_AROUND = 8 << 20
 
 
-def mount_view(folder: str, area: str, kept: Sequence[str]) -> None:
-    """In a new mount namespace, cover the folder. Its changes go into `area`, except those under `kept`."""
+def mount_view(places: Places, area: str, kept: Sequence[str]) -> None:
+    """In a new mount namespace, cover the places. Their changes go into `area`, except those under `kept`."""
     _mount("none", "/", "", _MS_REC | _MS_SLAVE)
     mounts = _mount_points()
+    # The one that holds the area comes last, since covering it hides the other views.
+    folders = sorted(places.outermost, key=lambda folder: is_within(area, folder))
     os.mkdir(memory := os.path.join(area, "memory"))
     _mount("tmpfs", memory, "tmpfs", 0, "mode=700")
-    # Memory needs no tidying, and may lie within the folder. But before 6.6, Linux lets only root keep notes there.
-    area = memory if _option_for(memory) or is_within(area, folder) else area
+    # Memory needs no tidying, and may lie within a place. But before 6.6, Linux lets only root keep notes there.
+    area = memory if _option_for(memory) or is_within(area, folders[-1]) else area
     if not (option := _option_for(area)):
         raise OSError(errno.ENOTSUP, "no file system here can hold an overlay's changes")
-    os.mkdir(view := os.path.join(area, "view"))
-    _Layers(area, mounts, option).cover(folder, view)
-    for path in kept:
-        if is_within(path, folder):
-            _mount(path, view + path.removeprefix(folder), "", _MS_BIND)
-    _mount(view, folder, "", _MS_BIND | _MS_REC)
+    layers = _Layers(area, mounts, option, places.folder)
+    views = {folder: os.path.join(area, f"view-{number}") for number, folder in enumerate(folders)}
+    for folder, view in views.items():
+        os.mkdir(view)
+        layers.cover(folder, view)
+        for path in kept:
+            if is_within(path, folder):
+                _mount(path, view + path.removeprefix(folder), "", _MS_BIND)
+    for folder, view in views.items():
+        _mount(view, folder, "", _MS_BIND | _MS_REC)
 
 
-def has_other_owners(folder: str) -> bool:
-    """Whether the folder shows signs of being shared. An ordinary user's overlay cannot change other owners' files."""
+def has_other_owners(places: Places) -> bool:
+    """Whether the places show signs of being shared. An ordinary user's overlay cannot change other owners' files."""
     own = (os.geteuid(), os.getegid())
-    if own[0] == 0 or os.stat(folder).st_mode & stat.S_ISVTX:
+    if own[0] == 0:
+        return False
+    # Nor can it change anything below another owner's folder.
+    for path in (places.folder, *parents_of(places.folder)):
+        if any(path != top and is_within(path, top) for top in places.work_trees):
+            if ((status := os.stat(path)).st_uid, status.st_gid) != own:
+                return True
+    return any(_is_shared(folder, own) for folder in {places.folder, *places.work_trees, *places.of_git})
+
+
+def _is_shared(folder: str, own: tuple[int, int]) -> bool:
+    if os.stat(folder).st_mode & stat.S_ISVTX:
         return False
     for name in [".", *os.listdir(folder)]:
         with suppress(FileNotFoundError):
@@ -84,7 +106,8 @@ def _move(source: str, target: str) -> None:
 class _Layers:
     """The overlays of one view. An overlay shows one file system, so each mount within the folder needs another."""
 
-    def __init__(self, area: str, mounts: set[str], option: str) -> None:
+    def __init__(self, area: str, mounts: set[str], option: str, working_folder: str) -> None:
+        self._working_folder = working_folder
         self._names = (os.path.join(area, str(number)) for number in count())
         self._mounts = mounts
         self._option = option
@@ -107,15 +130,20 @@ class _Layers:
             if os.path.isdir(source):
                 self.cover(source, target)
                 return
-            if os.path.isfile(source):
+            if os.path.isfile(source) and self._is_to_be_copied(source):
                 copy_file(source, copy := next(self._names), os.stat(source))
                 _mount(copy, target, "", _MS_BIND)
                 return
         except OSError:
-            pass  # it cannot be read, or its file system takes no overlay
+            # It cannot be read, or its file system takes no overlay. Another kind can still copy the working folder.
+            if is_within(self._working_folder, source):
+                raise
         _mount(source, target, "", _MS_BIND | _MS_REC)
         attributes = struct.pack("4Q", _MOUNT_ATTR_RDONLY, 0, 0, 0)
         kernel.call("mount_setattr", _AT_FDCWD, os.fsencode(target), _AT_RECURSIVE, attributes, len(attributes))
+
+    def _is_to_be_copied(self, file: str) -> bool:
+        return is_within(file, self._working_folder) or os.path.getsize(file) <= _MAX_BYTES_AROUND
 
     def _copy_top_level(self, source: str, target: str) -> list[str]:
         """Copy the files of a folder, and return its other entries, for each of which there is now a mount point."""
@@ -127,7 +155,7 @@ class _Layers:
                 status = os.lstat(path)
                 if stat.S_ISLNK(status.st_mode):
                     os.symlink(os.readlink(path), copy)
-                elif stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK):
+                elif stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK) and self._is_to_be_copied(path):
                     copy_file(path, copy, status)
                 else:
                     os.mkdir(copy) if stat.S_ISDIR(status.st_mode) else os.mknod(copy)

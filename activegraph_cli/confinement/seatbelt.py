@@ -17,8 +17,9 @@ _LISTENER = re.compile(r"^tcp\S*\s+\d+\s+\d+\s+\S+\.(\d+)\s+\S+\s+LISTEN\b", re.
 _PATIENCE_S = 30
 
 
-def file_rules(folder: str, kept: Sequence[str]) -> list[str]:
-    return [f"(deny file-write* {_below(folder)})", *(f"(allow file-write* {_below(path)})" for path in kept)]
+def file_rules(folders: Sequence[str], kept: Sequence[str]) -> list[str]:
+    denied = [f"(deny file-write* {_below(folder)})" for folder in folders]
+    return [*denied, *(f"(allow file-write* {_below(path)})" for path in kept)]
 
 
 def network_rules(others_ports: Iterable[int], own_folders: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Refusing the writes to a folder that Landlock does not see, or all of them where there is no Landlock."""
+"""Refusing the writes to some folders that Landlock does not see, or all of them where there is no Landlock."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import errno
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from activegraph_cli.confinement.copy import is_within
+from activegraph_cli.confinement.places import is_within
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -51,11 +51,11 @@ OF_CONTENT = {
 
 
 class Writes:
-    """Guards a folder, except what is `kept`, at the `calls` that it is given."""
+    """Guards folders, except what is `kept`, at the `calls` that it is given."""
 
-    def __init__(self, folder: str, kept: Sequence[str], calls: dict[str, tuple[_Target, ...]]) -> None:
+    def __init__(self, folders: Sequence[str], kept: Sequence[str], calls: dict[str, tuple[_Target, ...]]) -> None:
         self.calls = calls
-        self._folder = folder
+        self._folders = folders
         self._kept = kept
 
     def judge(self, held: Held) -> None:
@@ -63,13 +63,14 @@ class Writes:
             paths = [_path_of(held, target) for target in self.calls[held.name]]
         except (OSError, ValueError):  # the call itself says what is wrong
             paths = []
-        if not any(is_within(path, self._folder) and not self._is_kept(path) for path in paths):
+        if not any(map(self._is_guarded, paths)):
             held.go_on()
         else:  # `mkdir -p` tries each folder on its way
             held.end(errno.EEXIST if held.name.startswith("mkdir") and os.path.lexists(paths[0]) else errno.EACCES)
 
-    def _is_kept(self, path: str) -> bool:
-        return any(is_within(path, kept) for kept in self._kept)
+    def _is_guarded(self, path: str) -> bool:
+        is_kept = any(is_within(path, kept) for kept in self._kept)
+        return not is_kept and any(is_within(path, folder) for folder in self._folders)
 
 
 def _path_of(held: Held, target: _Target) -> str:

@@ -158,6 +158,55 @@ def test_the_folder_is_left_as_it_was(machine, traits):
     assert not [path for path in (machine.base / "tmp").iterdir() if path.name.startswith(".active-graph")]
 
 
+REPOSITORY = """git config --global user.name a; git config --global user.email a@b
+git init -qb main repo; cd repo; mkdir pkg; echo a >a; echo p >pkg/p; git add .; git commit -qm start
+"""
+COMMITS = """test -z "$(git status -s)"; echo x >>../a; echo n >n; git add -A ..; git commit -qm agent; git branch made
+test "$(git show --format= --name-only | xargs)" = "a pkg/n"; test "$(git log --format=%s | xargs)" = "agent start"
+"""
+LAYOUTS = {
+    "subfolder": "cd pkg",
+    "linked": "git worktree add -q ../linked; cd ../linked/pkg",
+    "separate": 'git init -q --separate-git-dir ../apart; git config core.worktree "$PWD"; cd pkg',
+    "submodule": "git init -q ../top; cd ../top; git -c protocol.allow=always submodule -q add ../repo; cd repo/pkg",
+}
+
+
+def check_in_git(machine, traits, layout, agent):
+    """Check an agent in the folder that `layout` ends in, and see that nothing has changed."""
+    machine.record(traits)
+    machine.env["BASE"] = str(machine.folder)
+    start = machine.run(traits, f"{REPOSITORY}{layout}; pwd").out.strip()
+    git_dir = machine.run(traits, f"cd '{start}'; git rev-parse --absolute-git-dir").out.strip()
+    machine.write("a.sh", f"{agent}{ASK}; echo x >>'{start}/../a' || true; touch '{git_dir}/made' || true")
+    before = machine.files()
+    done = machine.run(traits, f"""cd '{start}'; active-graph check "$BASE/r.jsonl" -- bash -e "$BASE/a.sh" """)
+    assert machine.files() == before
+    return done
+
+
+@pytest.mark.parametrize("traits", [NAMESPACES, FALLBACK, NO_LANDLOCK], ids=["namespaces", "fallback", "no-landlock"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_git_works_and_its_work_tree_and_folders_are_left_as_they_were(machine, traits, layout):
+    check_in_git(machine, traits, LAYOUTS[layout], COMMITS)
+
+
+@needs_root
+def test_git_works_in_a_work_tree_that_holds_a_mount(machine):
+    machine.record(NAMESPACES)
+    machine.run(NAMESPACES, f"{REPOSITORY}mkdir disk; echo disk >.git/info/exclude")
+    machine.write("a.sh", COMMITS + ASK)
+    script = "cd repo/pkg; active-graph check ../../r.jsonl -- bash -e ../../a.sh >&2; git log --format=%s; cat ../a"
+    assert machine.run(f"{NAMESPACES},mount=repo/disk", script).out == "start\na\n"
+
+
+def test_git_sees_no_change_in_what_is_too_much_to_copy(machine):
+    layout = """mkdir -p far/wide/deep; echo d >far/wide/deep/d; git add .; git commit -q --amend -m start
+        echo '*.o' >.git/info/exclude; (cd far/wide; seq -f %g.o 10000 | xargs touch); cd pkg"""
+    agent = f"{COMMITS}grep -q d ../far/wide/deep/d; if echo x >../far/wide/deep/d; then exit 1; fi; "
+    assert "and more are read-only" in check_in_git(machine, FALLBACK, layout, agent).err
+
+
 @on_both
 def test_each_option_lifts_its_half(machine, shop, traits):
     machine.record(traits)

@@ -8,6 +8,7 @@ import struct
 import pytest
 
 from activegraph_cli.confinement import copy, kernel, seatbelt, seccomp
+from activegraph_cli.confinement.places import Places
 from activegraph_cli.confinement.servers import PortableServers, host_of
 
 NETSTAT = """Active Internet connections (including servers)
@@ -21,7 +22,7 @@ tcp4       0      0  127.0.0.1.50123        127.0.0.1.5432         ESTABLISHED
 
 def test_the_profile_for_macos():
     rules = seatbelt.network_rules(seatbelt.ports_in(NETSTAT), ["/tmp/s"])
-    rules += seatbelt.file_rules('/Users/me/a "b") (allow\\', ["/tmp/s"])
+    rules += seatbelt.file_rules(["/main/.git", '/Users/me/a "b") (allow\\'], ["/tmp/s"])
     assert seatbelt.profile(rules).splitlines() == [
         "(version 1)",
         "(allow default)",
@@ -29,6 +30,7 @@ def test_the_profile_for_macos():
         '(allow network-outbound (remote ip "localhost:*"))',
         *(f'(deny network-outbound (remote ip "localhost:{port}"))' for port in (631, 5432, 8080)),
         '(allow network-outbound (remote unix-socket (subpath "/tmp/s")))',
+        '(deny file-write* (subpath "/main/.git"))',
         r'(deny file-write* (subpath "/Users/me/a \"b\") (allow\\"))',
         '(allow file-write* (subpath "/tmp/s"))',
     ]
@@ -64,6 +66,6 @@ def test_what_is_past_a_copys_limit_is_linked(tmp_path, monkeypatch):
     (folder := tmp_path / "work").mkdir()
     (folder / "small").write_text("x")
     (folder / "large").write_bytes(bytes(2 << 20))
-    (made := copy.Copy(str(folder), root := str(tmp_path / "one"), [])).make()
+    (made := copy.Copy(Places(str(folder)), root := str(tmp_path / "one"), [])).make()
     assert [os.path.islink(f"{root}{folder}/{name}") for name in ("small", "large")] == [False, True]
-    assert made.left_out == str(folder / "large")
+    assert made.left_out == [str(folder / "large")]
