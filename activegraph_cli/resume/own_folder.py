@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import tempfile
 from contextlib import suppress
@@ -12,18 +11,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.db.layout import DEFAULT_FOLDER
 from activegraph_cli.errors import InvalidError
-from activegraph_cli.jsontext.masks import folder_pattern
 from activegraph_cli.snapshots.checkout import check_out, sources_of
 from activegraph_cli.snapshots.folder import folder_again
 from activegraph_cli.snapshots.git import Git, GitError
 from activegraph_cli.snapshots.kept import Kept
 from activegraph_cli.snapshots.model import named
 from activegraph_cli.snapshots.of_calls import entry_to_go_on_from
+from activegraph_cli.snapshots.spellings import Spellings
 from activegraph_cli.steps.notes import changing_notes, notes_of
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
     from activegraph_cli.snapshots.model import Entry
@@ -34,7 +31,7 @@ _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
 _NOT_MISSED = frozenset((DEFAULT_FOLDER, "__pycache__", "node_modules"))
 
 
-class OwnFolder(NamedTuple):
+class Place(NamedTuple):
     """Where a run's files and its script's working folder were, and where they are now. All of it lies in `home`."""
 
     old_root: str
@@ -43,6 +40,16 @@ class OwnFolder(NamedTuple):
     start: str
     home: str
 
+
+class OwnFolder:
+    """Leads paths to a run's own folder, from each folder in which it or an ancestor has had its files."""
+
+    def __init__(self, session: Session, run: Run, place: Place) -> None:
+        self.old_root, self.old_start, self.root, self.start, self.home = place
+        earlier = {entry.root for entry in Kept(session.log, run).of_script()} - {"", self.root}
+        known = [*notes_of(session.log, run).folders, session.environment.get("PWD", "")]
+        self.spellings = Spellings([self.old_root, *sorted(earlier, reverse=True)], known)
+
     def moved(self, word: str) -> str:
         """A word of the script's command, such that each path in it leads to the new folder.
 
@@ -50,26 +57,21 @@ class OwnFolder(NamedTuple):
         """
         old = os.path.normpath(os.path.join(self.old_start, word))
         if not (word and os.path.lexists(old)):
-            return self._with_paths(word, lambda path: path if self.stays(path) else self.new_path(path))
+            return self.spellings.replace(word, lambda path: None if self.stays(path) else self.new_path(path))
         if not os.path.isabs(word):
-            is_absent = not os.path.lexists(os.path.join(self.start, word))
-            return old if is_absent and (self.stays(old) or not _is_within(old, self.old_root)) else word
-        folder, name = os.path.split(old)
-        for spelled in (old, os.path.join(os.path.realpath(folder), name), os.path.realpath(old)):
-            if _is_within(spelled, self.old_root):
-                return word if self.stays(spelled) else self.new_path(spelled)
-        return word
+            is_there = os.path.lexists(os.path.join(self.start, word))
+            if is_there or (_is_within(old, self.old_root) and not self.stays(old)):
+                return word
+            word = old
+        direct = self.spellings.direct(old)
+        return self.new_path(direct) if direct and not self.stays(direct) else word
 
     def moved_value(self, value: str) -> str:
         """A variable's value, with the paths moved that the new folder has too."""
-        return self._with_paths(value, lambda path: new if os.path.lexists(new := self.new_path(path)) else path)
+        return self.spellings.replace(value, lambda path: new if os.path.lexists(new := self.new_path(path)) else None)
 
     def new_path(self, old: str) -> str:
-        return self.root + old.removeprefix(self.old_root)
-
-    def _with_paths(self, text: str, replaced: Callable[[str], str]) -> str:
-        pattern = rf"{folder_pattern([self.old_root])}[^\s'\":;&|<>()]*"
-        return re.sub(pattern, lambda found: replaced(found[0]), text)
+        return old if _is_within(old, self.home) else self.root + old.removeprefix(self.spellings.root_of(old))
 
     def stays(self, old: str) -> bool:
         """Whether it is a program that only the old folder has, as in a virtual environment."""
@@ -79,7 +81,7 @@ class OwnFolder(NamedTuple):
 
 def noted_folder(session: Session, run: Run) -> OwnFolder | None:
     noted = notes_of(session.log, run).own_folder
-    return OwnFolder(**noted) if noted else None
+    return OwnFolder(session, run, Place(**noted)) if noted else None
 
 
 def enter(session: Session, run: Run, argv: list[str]) -> OwnFolder:
@@ -90,13 +92,16 @@ def enter(session: Session, run: Run, argv: list[str]) -> OwnFolder:
         if not (entry := entry_to_go_on_from(kept)):
             hint = "exec takes them at each turn of a tool loop, in a git work tree or with --files"
             raise InvalidError(f"run {run.id} has no snapshot, from which a folder could be made", hint=hint)
-        own = own or _new_place(session, run, entry)
+        noted = notes_of(session.log, run).own_folder
+        place = Place(**noted) if noted else _new_place(session, run, entry)
+        own = OwnFolder(session, run, place)
         _fill(session, kept, entry, own, argv)
         with changing_notes(session, run) as notes:
-            notes.own_folder = own._asdict()
+            notes.own_folder = place._asdict()
             notes.files = own.moved(notes.files) if os.path.isabs(notes.files) else notes.files
             if not _is_within(own.root, own.start):  # a prompt may name it, as it may the working folder
-                notes.roots = [*notes.roots, *filter(str.isprintable, (own.old_root, own.root))]
+                linked = [way for way in own.spellings.of_roots() if way not in (*notes.roots, own.old_root)]
+                notes.roots = [*notes.roots, *filter(str.isprintable, (*linked, own.old_root, own.root))]
                 notes.folders = list(dict.fromkeys([*notes.folders, *notes.roots]))
     os.makedirs(own.start, exist_ok=True)
     os.chdir(own.start)
@@ -107,7 +112,7 @@ def enter(session: Session, run: Run, argv: list[str]) -> OwnFolder:
     return own
 
 
-def _new_place(session: Session, run: Run, entry: Entry) -> OwnFolder:
+def _new_place(session: Session, run: Run, entry: Entry) -> Place:
     old_root, old_start = entry.root, entry.start
     if not old_root:  # it was imported
         old_start = session.caller.absolute(".")
@@ -121,7 +126,7 @@ def _new_place(session: Session, run: Run, entry: Entry) -> OwnFolder:
     home = os.path.realpath(tempfile.mkdtemp(prefix=f"{run.id}-", dir=forks))
     above = os.path.dirname(os.path.commonpath([old_root, old_start]))
     root, start = (os.path.normpath(os.path.join(home, os.path.relpath(old, above))) for old in (old_root, old_start))
-    return OwnFolder(old_root, old_start, root, start, home)
+    return Place(old_root, old_start, root, start, home)
 
 
 def _fill(session: Session, kept: Kept, entry: Entry, own: OwnFolder, argv: list[str]) -> None:
@@ -150,7 +155,8 @@ def _fill(session: Session, kept: Kept, entry: Entry, own: OwnFolder, argv: list
 
 def _copy_what_the_script_reads(own: OwnFolder, argv: list[str], ignored: list[str]) -> list[str]:
     """Copy today's .env, and the ignored files that the command names. Returns their paths."""
-    named_files = [os.path.normpath(os.path.join(own.old_start, word.rpartition("=")[2])) for word in argv]
+    spelled = [os.path.normpath(os.path.join(own.old_start, word.rpartition("=")[2])) for word in argv]
+    named_files = map(own.spellings.direct, spelled)
     prefixes = tuple(f"{own.old_root}/{path}" for path in ignored)
     wanted = [old for old in named_files if old.startswith(prefixes) and not own.stays(old)]
     copied = []

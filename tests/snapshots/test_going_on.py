@@ -90,6 +90,22 @@ def test_no_path_of_a_fork_leads_back_to_the_users_folder(ag, project):
     assert str(project.root) not in project.model.requests[-1].text
 
 
+def test_no_path_through_a_link_leads_back_either(ag, project):
+    project.init("mkdir sub; touch sub/s a.txt b.txt")
+    project.sh("ln -s project '../my link'; ln -s project ../other")
+    link, other = project.out / "my link", project.out / "other"
+    ag.cwd = link / "sub"
+    ag.env |= {"PWD": str(ag.cwd), "WORK": str(other), "HOME": str(project.out)}
+    project.argv = ["sh", "-c", f"cd '{ag.cwd}' && python $OUT/agent.py ~/other/a.txt $0", "../../other/b.txt"]
+    project.work(f"echo 1 >'{link}/top'", "true")
+    before = picture(project.root, with_times=True)
+    fork = project.fork(1, f"""echo 2 | tee s "$1" "$2" "$WORK/made" '{link}/top'""")
+    root = project.go_on(fork["resume"]).parent
+    assert project.sh("cat sub/s a.txt b.txt made top", root).split() == ["2"] * 5
+    second = project.go_on(project.fork(1, 'echo 3 >"$WORK/made"', fork["run"])["resume"]).parent
+    assert ((second / "made").read_text(), picture(project.root, with_times=True)) == ("3\n", before)
+
+
 def test_a_fork_after_a_tool_that_was_a_step_has_its_edit(ag, project):
     project.init()
     agent = project.out / "agent.py"
