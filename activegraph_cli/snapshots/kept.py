@@ -9,7 +9,7 @@ from activegraph_cli.errors import DamagedError, NotFoundError, damaged
 from activegraph_cli.log.checksum import checked, with_checksum
 from activegraph_cli.log.model import END
 from activegraph_cli.log.values import name_of
-from activegraph_cli.snapshots.model import STEP, Change, Entry, Snapshot, are_same
+from activegraph_cli.snapshots.model import END_OF_ATTEMPT, STEP, Change, Entry, Snapshot, are_same
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -64,6 +64,13 @@ class Kept:
         seq = max(self.log.events.head(self.run), self.run.own.after + 1)
         before = next((entry for entry in self.entries(seq, seq, newest_first=True) if entry.kind == STEP), None)
         return Entry(seq, STEP, nth=before.nth + 1 if before else 0)
+
+    def next_end(self) -> Entry:
+        """The entry for the end of an attempt. It stands after the last event, which a fork may be cut at."""
+        seq = self.log.events.head(self.run) + 1
+        # An attempt that was served everything has added no event, and ends at the same seq as the one before.
+        before = [entry.nth for entry in self.entries(seq, seq) if entry.kind == END_OF_ATTEMPT]
+        return Entry(seq, END_OF_ATTEMPT, nth=max(before, default=-1) + 1)
 
     def require(self, snapshot_id: str) -> None:
         """Refuse an id that is not one of the lineage's."""

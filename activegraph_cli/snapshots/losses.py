@@ -26,11 +26,13 @@ class Losses:
 
     An edit is `lost` if its file is gone, is again as it was earlier, or would take the edit without a conflict.
     `newer` are the edited files that have been changed further, in any other way.
+    It `is_where_the_run_was` if the run itself, and no ancestor, took that entry in this folder.
     """
 
     def __init__(self, session: Session, kept: Kept, entry: Entry, folder: Folder) -> None:
         self.lost: list[str] = []
         self.newer: list[str] = []
+        self.is_where_the_run_was = entry.root == folder.root and any(kept.of_script(kept.run.own.after + 1))
         self._kept = kept
         self._folder = folder
         self._disk = disk_for(session, folder.root)
@@ -49,6 +51,10 @@ class Losses:
         self._wanted = {path: change.after for path, change in state_after(chain).files.items()}
         for path in sorted(self._edited):
             self._judge(path)
+
+    def lacks_nothing(self) -> bool:
+        """Whether no file has gone back, not even one of an unfinished tool, or from before the run."""
+        return not (self.lost or any(map(self._has_gone_back, self._wanted)))
 
     def changed_since(self, changes: dict[str, Change]) -> list[str]:
         """Those of these files that are no longer as they were before their change."""

@@ -88,7 +88,7 @@ class Entry(NamedTuple):
 
     `root` is the folder, and `start` the script's working folder. Neither goes into a recording. In a repository,
     `head` and `branch` are git's at that time, and `staged` the paths that were added for the next commit.
-    `nth` orders the entries of steps at one seq.
+    `nth` orders the entries of one kind at one seq.
     """
 
     seq: int

@@ -216,6 +216,33 @@ def test_tools_that_run_again_need_no_files(project):
     assert (project.root / "new").read_text() == "n\nlater\n"
 
 
+def test_the_edits_of_a_given_answers_tool_are_kept(project):
+    project.init()
+    project.work(*EDITS)
+    fork = project.fork(1, "echo given >given; rm new; kill -9 $PPID")
+    project.sh(f"{fork['resume']} || test $? = 137")
+    assert project.calls(fork["run"])[1]["files"] == ["given", "new"]
+    shutil.rmtree(project.out / "state")
+    assert sorted(os.listdir(project.go_on(fork["resume"]))) == [".git", ".gitignore", "a.txt", "given"]
+
+
+def test_each_attempt_that_is_served_everything_keeps_its_edits(project):
+    project.init()
+    project.plan("echo x >>log; kill -9 $PPID")
+    for count in range(1, 5):
+        project.exec("--no-once", status=137)
+        assert project.edits("--diff").out.count("+x") == count
+
+
+@pytest.mark.parametrize("script", ["exit 3", "STOP=1 python ../agent.py"], ids=["before a tool", "after one"])
+def test_no_last_snapshot_hides_lost_edits(project, script):
+    project.init()
+    project.work('test -z "$STOP" || kill -9 $PPID', *EDITS, fails=True)
+    project.sh("git stash -qu")
+    project.sh(f"! active-graph exec --key k --no-once --no-strict -- sh -c '{script}'")
+    assert "has lost edits" in project.exec("--continue", status=8).message
+
+
 def test_a_terminal_is_asked(ag, project):
     project.init()
     project.work(*EDITS, fails=True)
