@@ -18,6 +18,7 @@ from activegraph_cli.snapshots.kept import Kept
 from activegraph_cli.snapshots.model import named
 from activegraph_cli.snapshots.of_calls import entry_to_go_on_from
 from activegraph_cli.snapshots.spellings import Spellings
+from activegraph_cli.steps.ancestors import ancestors_of
 from activegraph_cli.steps.notes import changing_notes, notes_of
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class OwnFolder:
 
     def __init__(self, session: Session, run: Run, place: Place) -> None:
         self.old_root, self.old_start, self.root, self.start, self.home = place
-        earlier = {entry.root for entry in Kept(session.log, run).of_script()} - {"", self.root}
+        earlier = _roots_of_the_lineage(session, run) - {"", self.root}
         known = [*notes_of(session.log, run).folders, session.environment.get("PWD", "")]
         self.spellings = Spellings([self.old_root, *sorted(earlier, reverse=True)], known)
 
@@ -77,6 +78,15 @@ class OwnFolder:
         """Whether it is a program that only the old folder has, as in a virtual environment."""
         is_program = os.path.isfile(old) and (os.access(old, os.X_OK) or old.endswith(_SCRIPTS))
         return is_program and not os.path.lexists(self.new_path(old))
+
+
+def _roots_of_the_lineage(session: Session, run: Run) -> set[str]:
+    """Those from after a cut count too, since a fork has the command of its parent's last attempt."""
+    roots = set()
+    for ancestor in (run, *(other for other, _ in ancestors_of(session.log, run))):
+        roots |= {entry.root for entry in Kept(session.log, ancestor).of_script(ancestor.own.after + 1)}
+        roots.add(notes_of(session.log, ancestor).own_folder.get("root", ""))
+    return roots
 
 
 def noted_folder(session: Session, run: Run) -> OwnFolder | None:
