@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from activegraph_cli.db.default_store import top_of_work_tree
 from activegraph_cli.errors import InvalidError, NotFoundError
 from activegraph_cli.snapshots.disk import disk_for
+from activegraph_cli.snapshots.filters import apply_filters
 from activegraph_cli.snapshots.git import Git, GitError
 from activegraph_cli.snapshots.kept import State
-from activegraph_cli.snapshots.model import shown
+from activegraph_cli.snapshots.model import named, shown
 from activegraph_cli.snapshots.of_calls import parent_of
 from activegraph_cli.snapshots.restoring import Restoring
 
@@ -69,7 +70,8 @@ def check_out(session: Session, kept: Kept, entry: Entry, root: str, sources: li
     if entry.is_repository:
         if not (_is_checkout(root) and all(git.has(commit) for commit in (state.base, head) if commit)):
             head = _make_repository(session, git, entry, state.base, sources)
-        _reset_to_base(git, disk, state)
+        if written := [path for path in _reset_to_base(git, disk, state) if path not in state.files]:
+            _filter(session, git, written, sources, state.base)
     restoring = Restoring(kept, disk, [disk_for(session, source) for source in sources])
     restoring.write({path: change.after for path, change in state.files.items()})
     if entry.is_repository:
@@ -128,8 +130,8 @@ def _copy_settings(source: Git, git: Git) -> None:
             shutil.copyfile(path, os.path.join(info, name))
 
 
-def _reset_to_base(git: Git, disk: Disk, state: State) -> None:
-    """Undo all that differs from the base, but for the state's own files. No file that is right is written."""
+def _reset_to_base(git: Git, disk: Disk, state: State) -> list[str]:
+    """Undo all that differs from the base, but for the state's own files. Returns the files that had to be written."""
     git.run("read-tree", *(["--reset", state.base] if state.base else ["--empty"]))
     changed = git.items(*git.without_filters, "ls-files", "-z", "--modified")
     changed = [path for path in changed if path not in state.files or not disk.status(path)]
@@ -139,6 +141,14 @@ def _reset_to_base(git: Git, disk: Disk, state: State) -> None:
             shutil.rmtree(os.path.join(disk.root, path))
         elif path not in state.files:
             disk.remove(path)
+    return changed
+
+
+def _filter(session: Session, git: Git, paths: list[str], sources: list[str], base: str) -> None:
+    others = (Git(source, session.variables) for source in sources)
+    if source := next((other for other in others if other.has(base)), None):
+        if unfiltered := apply_filters(git, source, paths):
+            session.warn(f"as the commit stores them, since git's filter cannot give them here: {named(unfiltered)}")
 
 
 def _set_head(git: Git, entry: Entry, head: str) -> None:

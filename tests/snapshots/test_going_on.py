@@ -148,6 +148,19 @@ def test_a_fork_of_each_sort_of_work_tree(ag, project, making):
     assert project.sh("git log -2 --format=%s", folder).split() == ["second", "first"]
 
 
+def test_a_fork_has_filtered_files_as_they_are_checked_out(project):
+    project.init("""git config filter.turn.clean 'tr ac ca'; git config filter.turn.smudge 'touch .git/ran; tr ac ca'
+        git config filter.key.clean 'tr ac ca'; git config filter.key.smudge 'test -e .git/key && tr ac ca'
+        touch .git/key; printf 'a filter=turn\\nb filter=key\\n' >.gitattributes; echo abc | tee a >b
+        touch -t 202001010000 a b""")
+    project.work("true", "true")
+    before = picture(project.root, with_times=True)
+    fork = project.fork(1, "echo n >new")
+    folder = project.go_on(fork["resume"])
+    assert project.sh("cat a b; git status -s", folder).split() == ["abc", "cba", "??", "new"]
+    assert (project.calls(fork["run"])[1]["files"], picture(project.root, with_times=True)) == (["new"], before)
+
+
 def test_a_fork_whose_commits_are_gone(ag, project):
     project.init()
     project.work("echo 1 >x; git add x; git commit -qm x", "true")
