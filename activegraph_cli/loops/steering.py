@@ -45,6 +45,8 @@ class Loops:
             raise
         if served is None and is_of_loop:
             self._snapshots.take(session, run, call.seq)
+        elif self._following and (exchange := self._following.record.exchanges.get(call.seq)) and exchange.calls:
+            self._snapshots.note_served_tools(session, run)
         return call, served
 
 
