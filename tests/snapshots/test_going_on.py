@@ -90,6 +90,22 @@ def test_no_path_of_a_fork_leads_back_to_the_users_folder(ag, project):
     assert str(project.root) not in project.model.requests[-1].text
 
 
+def test_no_path_through_a_link_leads_back_either(ag, project):
+    project.init("mkdir sub; touch sub/s a.txt b.txt")
+    project.sh("ln -s project '../my link'; ln -s project ../other")
+    link, other = project.out / "my link", project.out / "other"
+    ag.cwd = link / "sub"
+    ag.env |= {"PWD": str(ag.cwd), "WORK": str(other), "HOME": str(project.out)}
+    project.argv = ["sh", "-c", f"cd '{ag.cwd}' && python $OUT/agent.py ~/other/a.txt $0", "../../other/b.txt"]
+    project.work(f"echo 1 >'{link}/top'", "true")
+    before = picture(project.root, with_times=True)
+    fork = project.fork(1, f"""echo 2 | tee s "$1" "$2" "$WORK/made" '{link}/top'""")
+    root = project.go_on(fork["resume"]).parent
+    assert project.sh("cat sub/s a.txt b.txt made top", root).split() == ["2"] * 5
+    second = project.go_on(project.fork(1, 'echo 3 >"$WORK/made"', fork["run"])["resume"]).parent
+    assert ((second / "made").read_text(), picture(project.root, with_times=True)) == ("3\n", before)
+
+
 def test_a_fork_after_a_tool_that_was_a_step_has_its_edit(ag, project):
     project.init()
     agent = project.out / "agent.py"
@@ -130,6 +146,19 @@ def test_a_fork_of_each_sort_of_work_tree(ag, project, making):
     folder = project.go_on(project.fork(1, "git commit -q --allow-empty -m second")["resume"])
     assert picture(folder) == picture(ag.cwd)
     assert project.sh("git log -2 --format=%s", folder).split() == ["second", "first"]
+
+
+def test_a_fork_has_filtered_files_as_they_are_checked_out(project):
+    project.init("""git config filter.turn.clean 'tr ac ca'; git config filter.turn.smudge 'touch .git/ran; tr ac ca'
+        git config filter.key.clean 'tr ac ca'; git config filter.key.smudge 'test -e .git/key && tr ac ca'
+        touch .git/key; printf 'a filter=turn\\nb filter=key\\n' >.gitattributes; echo abc | tee a >b
+        touch -t 202001010000 a b""")
+    project.work("true", "true")
+    before = picture(project.root, with_times=True)
+    fork = project.fork(1, "echo n >new")
+    folder = project.go_on(fork["resume"])
+    assert project.sh("cat a b; git status -s", folder).split() == ["abc", "cba", "??", "new"]
+    assert (project.calls(fork["run"])[1]["files"], picture(project.root, with_times=True)) == (["new"], before)
 
 
 def test_a_fork_whose_commits_are_gone(ag, project):
@@ -198,6 +227,33 @@ def test_tools_that_run_again_need_no_files(project):
     project.sh("git stash -qu")
     project.exec("--no-once")
     assert (project.root / "new").read_text() == "n\nlater\n"
+
+
+def test_the_edits_of_a_given_answers_tool_are_kept(project):
+    project.init()
+    project.work(*EDITS)
+    fork = project.fork(1, "echo given >given; rm new; kill -9 $PPID")
+    project.sh(f"{fork['resume']} || test $? = 137")
+    assert project.calls(fork["run"])[1]["files"] == ["given", "new"]
+    shutil.rmtree(project.out / "state")
+    assert sorted(os.listdir(project.go_on(fork["resume"]))) == [".git", ".gitignore", "a.txt", "given"]
+
+
+def test_each_attempt_that_is_served_everything_keeps_its_edits(project):
+    project.init()
+    project.plan("echo x >>log; kill -9 $PPID")
+    for count in range(1, 5):
+        project.exec("--no-once", status=137)
+        assert project.edits("--diff").out.count("+x") == count
+
+
+@pytest.mark.parametrize("script", ["exit 3", "STOP=1 python ../agent.py"], ids=["before a tool", "after one"])
+def test_no_last_snapshot_hides_lost_edits(project, script):
+    project.init()
+    project.work('test -z "$STOP" || kill -9 $PPID', *EDITS, fails=True)
+    project.sh("git stash -qu")
+    project.sh(f"! active-graph exec --key k --no-once --no-strict -- sh -c '{script}'")
+    assert "has lost edits" in project.exec("--continue", status=8).message
 
 
 def test_a_terminal_is_asked(ag, project):
