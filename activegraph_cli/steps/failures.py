@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.jsontext import dumps, fields_in
-from activegraph_cli.log.calls import MODEL, PROMPT, READING_METHODS, TOOL, Request
+from activegraph_cli.log.calls import MODEL, PROMPT, TOOL, Request
 from activegraph_cli.log.outcome import EMPTY
 from activegraph_cli.process.script import files_named_in
 
@@ -112,9 +112,13 @@ def standing_errors(calls: list[RecordedCall]) -> Iterator[int]:
     for call in calls:
         if not (call.attempt and call.status and call.has_failed) or call.status in _MAY_PASS:
             continue
-        is_read = call.label.partition(" ")[0] in READING_METHODS
-        if not is_read or (call.status < 500 and call.response_seq < went_on_at.get(call.attempt, 0)):
+        if not call.is_read or (call.status < 500 and call.response_seq < went_on_at.get(call.attempt, 0)):
             yield call.seq
+
+
+def may_have_had_effect(call: RecordedCall) -> bool:
+    """Whether it is an HTTP request that the server may have carried out, though it answered with an error."""
+    return call.status >= 500 and call.status not in _MAY_PASS and not call.is_read
 
 
 def shown_to_a_model(session: Session, run: Run, history: History, fire_key: str) -> Iterator[int]:

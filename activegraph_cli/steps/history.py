@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from activegraph_cli.jsontext import Pairs, dumps, fields_in, member_texts, whole_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import COMMAND, FUNCTION, HTTP_TOOL, OF_THE_GATEWAY, TOOL, Request
+from activegraph_cli.log.calls import COMMAND, FUNCTION, HTTP_TOOL, OF_THE_GATEWAY, READING_METHODS, TOOL, Request
 from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import is_response
@@ -89,6 +89,11 @@ class RecordedCall:
     def has_failed(self) -> bool:
         """Whether the script was told of a failure."""
         return self.outcome not in ("", ANSWER, EMPTY)
+
+    @property
+    def is_read(self) -> bool:
+        """Whether it is a GET or a HEAD that is not to a model."""
+        return self.kind is HTTP_TOOL and self.label.partition(" ")[0] in READING_METHODS
 
     @property
     def job(self) -> str:

@@ -15,7 +15,7 @@ from activegraph_cli.jsontext import evaluate
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
-from activegraph_cli.log.outcome import UNKNOWN
+from activegraph_cli.log.outcome import ANSWER, UNKNOWN
 from activegraph_cli.log.verify import require_intact
 from activegraph_cli.steps import ancestors, failures, worker_paths
 from activegraph_cli.steps.alike import AlikeCalls
@@ -246,7 +246,9 @@ class _Plan:
             row: tuple[object, ...] = (seq, call.attempt > 0, seq in self._ahead, self._ahead.get(seq), call.identity)
             if seq in served:
                 is_own = call.attempt and not outer and seq not in maybe_inner
-                row += (call.response_seq, call.place if call.ok else seq, call.outcome, is_own, not call.ok)
+                # As with an answer, no other request may take its place.
+                outcome = ANSWER if failures.may_have_had_effect(call) else call.outcome
+                row += (call.response_seq, call.place if call.ok else seq, outcome, is_own, not call.ok)
                 row += (
                     alike.bare_of(call),
                     call.has_input and call.response_seq,

@@ -277,6 +277,15 @@ class TestOnce:
         ag("exec", *words, status=8)
         assert len(web.requests) == 1
 
+    def test_a_post_that_got_a_5xx_is_not_sent_again_with_a_new_id(self, ag, web):
+        web.answer = lambda request: request.reply(b"", 504)
+        words = ["--key", "k", "--", *shell("curl -sf $SHOP/pay -d id=$ID")]
+        first, second = ({"ID": f"{digit * 8}-1111-4111-8111-111111111111"} for digit in "12")
+        ag("exec", "--http", web.host, *words, env=first, status=22)
+        assert "--mask uuid" in ag("exec", *words, env=second, status=7).err
+        ag("exec", "--mask", "uuid", *words, env=second, status=22)
+        assert web.seen == ["POST /pay"]
+
     def test_a_budget_counts_it(self, ag, web, run):
         ag("budget", "--calls", 1)
         ag("exec", "--http", web.host, "--", *shell("curl -sf $SHOP/a; curl -sf $SHOP/b"), status=22)
