@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.errors import InvalidError, quoted, shortened
 from activegraph_cli.jsontext import dumps, parse
+from activegraph_cli.log.calls import HTTP_TOOL, Request
 from activegraph_cli.steps.hints import command_line
 from activegraph_cli.steps.identity import Identity
 from activegraph_cli.steps.notes import attempts_in_lineage, changing_notes, notes_of
@@ -49,6 +50,19 @@ def require_same_command(session: Session, run: Run, key: str, argv: list[str], 
             f"the unfinished run {run.id} of the key {quoted(key)} is for another command, `{shown}`",
             hint=f"if this is the same job, `{command_line(session, 'exec', run, '--', *argv)}` resumes it\n"
             "if not, give it a key of its own",
+        )
+
+
+def require_no_http_steps(session: Session, run: Run) -> None:
+    """Refuse to take the gateway from a run whose HTTP requests are steps, since they would all be sent again."""
+    notes = notes_of(session.log, run)
+    if not notes.is_on("gateway"):
+        return
+    requests = session.log.events.read(run, types=("tool.requested",))
+    if notes.http or any(Request(event.payload).kind is HTTP_TOOL for event in requests):
+        raise InvalidError(
+            f"run {run.id} records HTTP requests, which --no-gateway would send again, so nothing was run",
+            hint="resume it without --no-gateway",
         )
 
 

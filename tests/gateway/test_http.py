@@ -286,6 +286,15 @@ class TestOnce:
         ag("exec", "--mask", "uuid", *words, env=second, status=22)
         assert web.seen == ["POST /pay"]
 
+    @pytest.mark.parametrize("option", ["--http", "--upstream"])
+    def test_a_resume_may_not_go_without_the_gateway(self, ag, plain, option):
+        words = ["--key", "k", "--", *then_fails(ag, "curl -sSf $PLAIN/pay -d 1")]
+        ag("exec", option, plain.host if option == "--http" else f"PLAIN={plain.url}", *words, status=1)
+        (ag.cwd / "go").touch()
+        assert "--no-gateway" in ag("exec", "--no-gateway", *words, status=2).message
+        ag("exec", *words)
+        assert plain.seen == ["POST /pay"]
+
     def test_a_budget_counts_it(self, ag, web, run):
         ag("budget", "--calls", 1)
         ag("exec", "--http", web.host, "--", *shell("curl -sf $SHOP/a; curl -sf $SHOP/b"), status=22)
