@@ -52,7 +52,7 @@ def _is_credential_parameter(name: str, value: str) -> bool:
     return _is_login(name) or _is_signature(name, value)
 
 
-def _may_be_credential(name: str, value: str) -> bool:
+def may_be_credential(name: str, value: str) -> bool:
     return not _is_of_a_thing(name) and (names_a_secret(name) or may_be_key(name, value))
 
 
@@ -63,7 +63,7 @@ def secrets_sent(headers: Mapping[str, str], parameters: Iterable[tuple[str, str
         if name == "cookie":
             cookies = (cookie.strip().partition("=") for cookie in value.split(";"))
             found |= {text: f"cookie-{key}" for key, _, text in cookies if any(map(str.isdigit, text))}
-        elif _may_be_credential(name, value) and not name.startswith("access-control-"):
+        elif may_be_credential(name, value) and not name.startswith("access-control-"):
             found[value.rpartition(" ")[2]] = name
     usable = ((value, name) for value, name in found.items() if value and MARKER_WORD not in value)
     return {value: _NOT_IN_A_NAME.sub("_", name)[:100] for value, name in usable}
@@ -75,7 +75,7 @@ def without_credentials(parameters: list[tuple[str, str]], secrets: Mapping[str,
     for name, value in parameters:
         if _is_credential_parameter(name, value) or (is_signed and _WITH_A_SIGNATURE.fullmatch(name.lower())):
             continue
-        is_doubtful = _may_be_credential(name, value) and MARKER_WORD not in in_text(value, secrets)
+        is_doubtful = may_be_credential(name, value) and MARKER_WORD not in in_text(value, secrets)
         yield name, digest_of(value) if is_doubtful else value
 
 

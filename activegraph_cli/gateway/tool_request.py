@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 from activegraph_cli.errors import shortened
 from activegraph_cli.gateway.body import JsonBody, decoded, with_fixed_boundary
 from activegraph_cli.gateway.credentials import logins_in, secrets_sent, without_credentials
+from activegraph_cli.gateway.identifying import OPERATIONS, identifying
 from activegraph_cli.gateway.sent import note_lost_markers, terms_of
 from activegraph_cli.jsontext import Pairs
 from activegraph_cli.log.calls import HTTP_TOOL, READING_METHODS
@@ -23,9 +24,6 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
 
-# These say what is to be done, as a path does. DynamoDB's GetItem and DeleteItem differ in nothing else.
-_OPERATIONS = ("x-amz-target", "soapaction", "x-http-method-override")
-_IDENTIFYING = (*_OPERATIONS, "range", "content-range", "x-amz-copy-source", "x-amz-copy-source-range", "destination")
 _FORM = re.compile(r"[^\s&=]+=[^&\n]*(?:&[^\s&=]+=[^&\n]*)*")
 _CHUNK_SIGNATURE = re.compile(rb"(?:;chunk-signature=|x-amz-trailer-signature:)[0-9a-f]{64}")
 _MADE_UP_ID = re.compile(r"(?=[a-f]{0,7}[0-9])[0-9a-f]{8}", re.IGNORECASE)
@@ -65,7 +63,7 @@ class ToolRequest:
         """Its method, host and path. An id in the path is a star, so that a try with a new one is still a namesake."""
         client, segments = self._client, in_text(self._path, self.secrets).split("/")
         path = "/".join("*" if MARKER_WORD in each or _MADE_UP_ID.search(each) else each for each in segments)
-        operations = [client.headers[name].strip('"') for name in _OPERATIONS if name in client.headers]
+        operations = [client.headers[name].strip('"') for name in OPERATIONS if name in client.headers]
         return shortened(" ".join([client.method, self._host.removeprefix("$") + path, *operations]), _MAX_NAME_CHARS)
 
     def _fields(self) -> dict[str, object]:
@@ -73,7 +71,7 @@ class ToolRequest:
         fields: dict[str, object] = {"method": client.method, "host": self._host, "path": self._path}
         if query := self._by_name(self._query):
             fields["query"] = query
-        if headers := {name: client.headers[name] for name in _IDENTIFYING if name in client.headers}:
+        if headers := identifying(client.headers):
             fields["headers"] = headers
         if self._json is not None:
             fields["body"] = self._json

@@ -221,6 +221,18 @@ def test_a_stream_arrives_as_it_comes_and_may_be_left(ag, web):
     assert len(web.requests) == 2
 
 
+def test_headers_count_that_say_on_whose_behalf(ag, web):
+    web.answer = lambda request: request.reply(request.headers["stripe-account"].encode())
+    chance = ("Idempotency-Key", "User-Agent", "X-Account-Token", "X-Tenant-Request-Id")
+    headers = " ".join(f'-H "{name}: $$"' for name in chance)
+    agent = then_fails(ag, f'for a in $ACCOUNTS; do curl -sSf $SHOP/pay -d 5 -H "Stripe-Account: $a" {headers}; done')
+    ag("exec", "--http", web.host, "--key", "k", "--", *agent, env={"ACCOUNTS": "a b"}, status=1)
+    (ag.cwd / "go").touch()
+    assert ag("exec", "--key", "k", "--", *agent, env={"ACCOUNTS": "b a"}).out == "ba"
+    assert "stripe-account" in ag("check", exported(ag), "--", *agent, env={"ACCOUNTS": "b c"}, status=7).out
+    assert len(web.requests) == 2
+
+
 class TestOnce:
     def test_a_post_that_was_cut_off_waits_to_be_settled(self, ag, web):
         web.answer = lambda _: web.closing.wait(TIMEOUT_S)
