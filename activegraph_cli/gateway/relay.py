@@ -63,7 +63,7 @@ class Relay:
         self._scope = within_call(routes.environment, client.sender.call)
         if self._scope and self._settings.live_only:  # the update was allowed to make that call, with all that it sends
             self._scope["AG_LIVE_ONLY"] = live_only(["*"])
-        self._known = upstream.secrets | routes.settings.secrets | routes.own_secrets
+        self._known = routes.issued | upstream.secrets | routes.settings.secrets | routes.own_secrets
         self._request = HttpRequest(client, onward.rest, self._known, upstream.is_proxied)
         # The same request, once it has turned out to be a tool's.
         self._tool: ToolRequest | None = None
@@ -156,7 +156,8 @@ class Relay:
         if self._tool or request.is_to_bedrock:
             from activegraph_cli.gateway.verbatim import VerbatimForwarding
 
-            return VerbatimForwarding(self._client, (self._tool or request).secrets, self._onward, self._routes)
+            secrets, login = (self._tool or request).secrets, self._tool.login if self._tool else None
+            return VerbatimForwarding(self._client, secrets, self._onward, self._routes, login)
         if self._shared and request.generates and request.model not in settings.prices:
             load_prices_meanwhile()
         return ModelForwarding(self._client, request, self._onward, max(settings.max_value, settings.max_payload))
@@ -194,7 +195,8 @@ class Relay:
             return RecordedReply(fields)
         from activegraph_cli.gateway.verbatim import RecordedVerbatim
 
-        return RecordedVerbatim(fields, self._client.method)
+        cookies = {name for host, name in self._routes.cookies.copy() if host == self._upstream.variable}
+        return RecordedVerbatim(fields, self._client.method, cookies)
 
     async def _serve(self, shared: SharedSession, call: Call, recorded: Recorded) -> bool:
         """Give the script a recorded response. Returns True if the call is to be made after all."""

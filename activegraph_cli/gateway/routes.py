@@ -34,6 +34,9 @@ class Routes:
         self.interception = interception
         # The address and its secret are new at each attempt, and so must be in no request.
         self.own_secrets = {secret: "AG_GATEWAY.2", self.address: "AG_GATEWAY"}
+        # The credentials that servers have issued to the script, and the host and name of each cookie among them.
+        self.issued: dict[str, str] = {}
+        self.cookies: set[tuple[str, str]] = set()
         self.warn = warn
         self.upstreams: dict[str, Upstream] = {}
         self.environment: dict[str, str] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from base64 import b64decode
 from typing import TYPE_CHECKING
 
 from activegraph_cli.redaction import MARKER_WORD
@@ -21,6 +22,14 @@ def terms_of(client: Client, is_repeatable: bool) -> Terms:
 
 def note_lost_markers(call: Call, client: Client, body: str) -> None:
     """Tell a call of the lost markers that it would send, since not all that is sent is in its request's fields."""
-    for sent in (body, client.query, *client.headers.values()):
+    for sent in (body, client.path, client.query, _basic_login(client), *client.headers.values()):
         if MARKER_WORD in sent and (lost := lost_in(sent)):
             call.came_with.add(lost)
+
+
+def _basic_login(client: Client) -> str:
+    scheme, _, encoded = client.headers.get("authorization", "").partition(" ")
+    try:
+        return b64decode(encoded).decode("latin-1") if scheme.lower() == "basic" else ""
+    except ValueError:
+        return ""

@@ -31,10 +31,16 @@ def with_gateway(
     warn: Callable[[str], None],
     listener: socket.socket | None = None,
     interception: Interception | None = None,
+    secrets: dict[str, str] | None = None,
 ) -> Iterator[dict[str, str]]:
-    """A script's variables, with a gateway of its own. That records the calls until the end of `with`."""
+    """A script's variables, with a gateway of its own. That records the calls until the end of `with`.
+
+    The credentials that servers have issued to the script are then added to `secrets`.
+    """
     with closing(Gateway(warn, listener, interception)) as gateway:
         yield gateway.point(variables, upstreams, records=True)
+    if secrets is not None:
+        secrets.update(gateway.routes.issued)
 
 
 class Gateway:

@@ -9,10 +9,15 @@ from urllib.parse import parse_qsl
 
 from activegraph_cli.errors import shortened
 from activegraph_cli.gateway.body import JsonBody, decoded, with_fixed_boundary
-from activegraph_cli.gateway.credentials import logins_in, secrets_sent, without_credentials
+from activegraph_cli.gateway.credentials import (
+    json_without_logins,
+    parts_without_logins,
+    secrets_sent,
+    without_credentials,
+)
 from activegraph_cli.gateway.identifying import OPERATIONS, identifying
+from activegraph_cli.gateway.logins import Login, require_no_placeholder
 from activegraph_cli.gateway.sent import note_lost_markers, terms_of
-from activegraph_cli.jsontext import Pairs
 from activegraph_cli.log.calls import HTTP_TOOL, READING_METHODS
 from activegraph_cli.redaction import MARKER_WORD, in_bytes, in_text
 from activegraph_cli.steps.call import Call
@@ -41,22 +46,28 @@ class ToolRequest:
         self._client = client
         self._host = host
         self._path = path or "/"
+        self._sent = content
         if "aws-chunked" in client.headers.get("content-encoding", ""):
             content = _CHUNK_SIGNATURE.sub(b"", content)
         self._content = with_fixed_boundary(content, client.headers.get("content-type", ""))
+        logins: list[tuple[str, str]] = []
+        if client.headers.get("content-type", "").startswith("multipart/"):
+            self._content = parts_without_logins(self._content, logins)
         self._text = text = decoded(self._content)
-        self._json = JsonBody(text, ()).value
+        self._json = json_without_logins(JsonBody(text, ()).value, logins)
         is_form = self._json is None and "x-www-form-urlencoded" in client.headers.get("content-type", "")
         self._form = _parameters_in(text) if is_form and _FORM.fullmatch(text) else []
         self._query = _parameters_in(client.query)
-        if (logins := logins_in(self._json)) and isinstance(self._json, Pairs):
-            self._json = Pairs(member for member in self._json if member not in logins)
-        self.secrets = secrets_sent(client.headers, [*self._query, *self._form, *logins]) | dict(known)
+        parameters = [*self._query, *self._form, *logins]
+        self.secrets = secrets_sent(client.headers, parameters) | dict(known)
+        self.login = Login(client, self._path, parameters, self._json)
 
     def call(self, session: Session, run: Run) -> Call:
         terms = terms_of(self._client, self.is_repeatable)
         call = Call(session, run, HTTP_TOOL, self._name(), self._fields(), terms, self.secrets)
-        note_lost_markers(call, self._client, self._text or self._content.decode("latin-1"))
+        note_lost_markers(call, self._client, self._sent.decode("latin-1"))
+        if not session.settings.send_markers:
+            call.before_making = lambda: require_no_placeholder(call)
         return call
 
     def _name(self) -> str:

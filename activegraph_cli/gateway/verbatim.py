@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from activegraph_cli.errors import shortened
 from activegraph_cli.gateway.bedrock import tokens_of_bedrock
 from activegraph_cli.gateway.client import OF_ONE_CONNECTION, WITHOUT_CONTENT
-from activegraph_cli.gateway.credentials import is_credential_header
 from activegraph_cli.gateway.forwarding import MAX_ERROR_CHARS, Forwarding, Recorded
+from activegraph_cli.gateway.issued import Issued, cookie_name
 from activegraph_cli.jsontext.binary import as_field
 from activegraph_cli.llm.http_content import deflated, headers_in, inflated, sent_content
 from activegraph_cli.llm.reply import complaint_in
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
     from activegraph_cli.gateway.client import Client
+    from activegraph_cli.gateway.logins import Login
     from activegraph_cli.gateway.onward import Onward
     from activegraph_cli.gateway.routes import Routes
     from activegraph_cli.llm.question import Tokens
@@ -33,8 +34,11 @@ _PIECE_BYTES = 256 << 10
 class VerbatimForwarding(Forwarding):
     """The forwarding of a tool, or of a model whose replies we cannot take apart."""
 
-    def __init__(self, client: Client, secrets: Mapping[str, str], onward: Onward, routes: Routes) -> None:
+    def __init__(
+        self, client: Client, secrets: Mapping[str, str], onward: Onward, routes: Routes, login: Login | None
+    ) -> None:
         super().__init__(client, secrets)
+        self._login = login
         self._onward = onward
         self._routes = routes
         # It may be stored in base64.
@@ -79,7 +83,15 @@ class VerbatimForwarding(Forwarding):
             return {"exit": 1, "error": error, "recorded": False}
         sent = bytes(self._content)
         plain = inflated(sent, self._by_name.get("content-encoding", ""), self._max_bytes, is_cut=bool(self.cut))
-        content = in_bytes(sent if plain is None else plain, self._secrets, found)
+        issued = Issued(self._secrets, found, bool(self._login and self._login.is_named))
+        if self._login:  # what a model writes is no credential
+            issued.read_body(sent if plain is None else plain)
+        headers = issued.stored_headers(
+            [(name.decode("latin-1"), value.decode("latin-1")) for name, value in self._headers]
+        )
+        content = in_bytes(sent if plain is None else plain, {**self._secrets, **issued.secrets}, found)
+        self._routes.issued = issued.after(self._routes.issued)
+        self._routes.cookies.update((self._onward.upstream.variable, name) for name in issued.cookies)
         error = self.fault or (f"HTTP {self._status}: {complaint_in(content)}" if self._status >= 400 else "")
         fields: dict[str, object] = {"exit": 0}
         if error:
@@ -87,8 +99,9 @@ class VerbatimForwarding(Forwarding):
         fields |= {"cut": self.cut} if self.cut else {}
         if not self._status:
             return fields
-        headers = [[name.decode("latin-1"), value.decode("latin-1")] for name, value in self._headers]
-        fields |= {"status": self._status, "headers": [pair for pair in headers if not is_credential_header(pair[0])]}
+        fields |= {"status": self._status, "headers": headers}
+        if self._login and not error and (kind := self._login.kind(issued)):
+            fields["login"] = kind
         if plain is None:
             return fields | as_field("content", content)
         # Compressed, a secret could not be taken out, nor put back.
@@ -114,13 +127,20 @@ class VerbatimForwarding(Forwarding):
 
 
 class RecordedVerbatim(Recorded):
-    """Such a response from the log, to a request with this method."""
+    """Such a response from the log, to a request with this method.
 
-    def __init__(self, fields: dict[str, Any], method: str) -> None:
+    `cookies` are the names of those that the script has got from the server itself, which no placeholder must replace.
+    """
+
+    def __init__(self, fields: dict[str, Any], method: str, cookies: set[str]) -> None:
         super().__init__(fields)
         self.is_stream = bool(self.status)
         self._content, is_inflated = sent_content(fields)
-        headers = headers_in(fields)
+        headers = [
+            (name, value)
+            for name, value in headers_in(fields)
+            if not (name.lower() == "set-cookie" and cookie_name(value) in cookies)
+        ]
         if is_inflated:
             encoding = next((value for name, value in headers if name.lower() == "content-encoding"), "")
             self._content = deflated(self._content, encoding)

@@ -93,19 +93,24 @@ class Execution:
         return status
 
     def tell_of_failures(self, retries_all: bool) -> None:
-        if seqs := self._attempt.failures_to_serve():
-            requests = (self._session.log.events.at(self._run, seq) for seq in seqs[:_MAX_NAMED_FAILURES])
-            named = ", ".join(f"{quoted(label_of(event.payload))} (seq {event.seq})" for event in requests)
-            if len(seqs) > _MAX_NAMED_FAILURES:
-                named += f" and {len(seqs) - _MAX_NAMED_FAILURES} more"
+        if seqs := self._attempt.stale_answers():
             self._session.warn(
-                f"the failure of {named} is served, since the script went on from it or it may have had its effect; "
+                f"the answer to {self._named(seqs)} is got anew, since a login's credential is not stored"
+            )
+        if seqs := self._attempt.failures_to_serve():
+            self._session.warn(
+                f"the failure of {self._named(seqs)} is served, since the script went on from it or it may have had its effect; "
                 "`exec --retry-failed` runs it again"
             )
         elif retries_all and self._attempt.has_open_tries():
             self._session.warn(
                 "with --retry-failed, the calls that failed run again, so the script may take a new path"
             )
+
+    def _named(self, seqs: list[int]) -> str:
+        requests = (self._session.log.events.at(self._run, seq) for seq in seqs[:_MAX_NAMED_FAILURES])
+        named = ", ".join(f"{quoted(label_of(event.payload))} (seq {event.seq})" for event in requests)
+        return named + (f" and {len(seqs) - _MAX_NAMED_FAILURES} more" if len(seqs) > _MAX_NAMED_FAILURES else "")
 
     def _run_script(self, variables: dict[str, str], upstreams: dict[str, str]) -> int:
         script = self._script
@@ -158,6 +163,7 @@ class Execution:
         said: dict[str, object] = {"error": self._script.fault}
         if stop:
             said = {"error": stop.message, "hint": stop.hint, "stopped": stop.facts.get("left") != "firings"}
+        said["lacked_login"] = bool(stop and "login" in stop.facts)
         said["was_cut_off"] = self._script.was_interrupted and status not in (126, 127)  # those never started
         if stop and "unsettled" in stop.facts:  # it waits for `settle`, which adds an event
             said["held_at"] = str(session.log.events.head(self._run))

@@ -69,7 +69,9 @@ def run_script(
                 from activegraph_cli.gateway.interception import intercepting
 
                 interception = gateway.enter_context(intercepting(hosts, confinement))
-            variables = gateway.enter_context(with_gateway(variables, upstreams, session.warn, listener, interception))
+            secrets = output.secrets if output else None
+            serving = with_gateway(variables, upstreams, session.warn, listener, interception, secrets)
+            variables = gateway.enter_context(serving)
         with ending_once_stopped(attempt):
             return script.run(variables, output.descriptor if output else None)
     return attempt.refusals()[0].status

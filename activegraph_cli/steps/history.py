@@ -47,7 +47,8 @@ class RecordedCall:
     got no response. It `is_in_place` unless the script may come to it at another point than this try had.
     `next_seq` is its worker's next call in that attempt. `fallback_seq` is the call that followed an earlier attempt's
     try at this step. `state` is that field of a function's
-    response, and `status` that of an HTTP tool's, if it is a whole one with an error.
+    response, and `status` that of an HTTP tool's, if it is a whole one with an error. `login` is that field of an HTTP
+    tool's answer.
     """
 
     seq: int
@@ -76,6 +77,7 @@ class RecordedCall:
     has_input: bool = False
     state: str = ""
     status: int = 0
+    login: str = ""
     outcome: str = ""
     is_settled: bool = False
     replaced_seq: int = 0
@@ -257,6 +259,8 @@ class History:
         elif call.kind is HTTP_TOOL and not call.ok:
             fields = fields_in(event.payload)
             call.status = 0 if "cut" in fields else whole_in(fields, "status")
+        elif call.kind is HTTP_TOOL and '"login":' in event.payload:
+            call.login = str(fields_in(event.payload).get("login", ""))
         if call.seq in self.made_by:
             self.made_by[event.seq] = self.made_by[call.seq]
 

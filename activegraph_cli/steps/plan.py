@@ -17,7 +17,7 @@ from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import ANSWER, UNKNOWN
 from activegraph_cli.log.verify import require_intact
-from activegraph_cli.steps import ancestors, failures, worker_paths
+from activegraph_cli.steps import ancestors, failures, stale, worker_paths
 from activegraph_cli.steps.alike import AlikeCalls
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.attempt import NewAttempt, emit_name
@@ -60,6 +60,8 @@ def resumed_script(session: Session, run: Run, name: str, notes: Notes) -> Itera
             plan.read_script()
             starts = [int(attempt["number"]) for attempt in notes.attempts]
             new.header |= plan.add_calls(starts, notes.unbroken_since or END, notes.retried_at)
+            if not session.settings.offline:
+                plan.mark_stale(notes)
         del plan  # it holds all of the history, and the script may run for long
         with Lifeline(path):
             yield Resuming(session, path, run)
@@ -161,6 +163,12 @@ class _Plan:
         outers = {(call.identity, call.seq in history.made_by and history.made_by[call.seq].identity) for call in calls}
         is_shared = len(outers) > len({identity for identity, _ in outers})
         return alike.header | ({"needs_matching": True} if is_shared else {})
+
+    def mark_stale(self, notes: Notes) -> None:
+        """Have the script's answers that are of no use any more got anew, each in its place."""
+        calls = [call for call in self._history.calls.values() if call.attempt and not call.fire_key]
+        sql = "UPDATE steps SET is_stale = 1 WHERE seq = ? AND response_seq"
+        self._database.run_many(sql, [(seq,) for seq in stale.logins(calls, notes)])
 
     def _mark_noted_inputs(self, calls: list[RecordedCall]) -> None:
         if unanswered := [call for call in calls if not call.response_seq]:

@@ -57,6 +57,7 @@ TABLES = (
       overlapped,             -- Whether it ran beside other steps.
       is_fallback,            -- Whether the script may have made it only because of a signal, or of a failure that is
                               -- not served.
+      is_stale,               -- Whether its answer is to be got anew, as if the call had --fresh.
       is_to_list              -- Whether it is a failure, which the next identical request names in `kept_failures`,
                               -- so that later attempts serve it too, though a newer try exists.
     )""",
@@ -86,7 +87,7 @@ _COUNT_IF_PLAIN = f"INSERT OR IGNORE INTO counts SELECT ?, 1 FROM progress WHERE
 _UNSERVED = "FROM steps INDEXED BY {} WHERE {} = ? AND response_seq AND taken IS NULL"
 _FIRST_ANSWER = f"SELECT seq {_UNSERVED.format('answers', 'identity')} ORDER BY place, seq LIMIT 1"
 _TAKE = "UPDATE steps SET taken = ? WHERE seq = ({}) AND response_seq AND taken IS NULL"
-_TAKEN = "RETURNING seq, place, response_seq, is_ahead"
+_TAKEN = "RETURNING seq, place, response_seq, is_ahead, is_stale"
 _KEPT = "SELECT seq FROM steps INDEXED BY to_list WHERE identity = ? AND is_to_list AND taken IS NOT NULL"
 _NEXT_ALIKE = f"""SELECT seq {_UNSERVED.format("alike", "bare")} AND place > ? AND is_step AND outcome = '{ANSWER}'
 AND owner = ? ORDER BY place LIMIT 1"""
@@ -227,6 +228,10 @@ class ResumedCalls(Attempt):
         for (seq,) in self.database.rows("SELECT seq FROM steps WHERE response_seq ORDER BY seq"):
             yield self._session.log.events.at(self.run, seq)
 
+    def stale_answers(self) -> list[int]:
+        """The seqs of the requests that are made again though they have an answer."""
+        return [seq for (seq,) in self.database.rows("SELECT seq FROM steps WHERE is_stale ORDER BY seq")]
+
     def unused_answers(self) -> list[tuple[int, bool]]:
         """The seq of each request of the script whose answer has not been served, and whether the script is past it."""
         return self.database.rows(f"SELECT seq, place < served_at FROM progress, steps WHERE {_UNUSED} ORDER BY place")
@@ -304,7 +309,8 @@ class ResumedCalls(Attempt):
             sql = f"{_TAKE.format('?' if seq else _FIRST_ANSWER)} {_TAKEN}"
             found = database.one(sql, self._now_taken(), seq or identity)
             self._pacing.note_step(seq)
-            seq, place, response_seq, is_ahead = found or (0, END, 0, False)
+            seq, place, response_seq, is_ahead, is_stale = found or (0, END, 0, False, False)
+            turn.terms.fresh |= bool(is_stale)
             # The failed tries before it are the same step, and so reads go on from the first of them.
             passed = [try_seq for (try_seq,) in database.rows(_PASS_UNSERVED, identity, place)]
             position = min([*passed, seq] if is_ahead else passed, default=0)

@@ -233,6 +233,48 @@ def test_headers_count_that_say_on_whose_behalf(ag, web):
     assert len(web.requests) == 2
 
 
+def test_credentials_are_found_at_any_depth_and_in_answers(ag, web):
+    issued = {"access_token": "access-0123456789", "more": {"refresh_token": "refresh-0123456789"}}
+    web.answer = lambda request: request.reply(issued, headers=[("Location", "/a#id_token=moved-0123456789")])
+    text = """curl -sS $SHOP/a -d '{"user": {"password": "nested-'$N'"}}'
+        curl -sS $SHOP/b -d pwd=short-$N -d "user[password]=rails-$N"
+        curl -sS $SHOP/c -F password=part-$N -F a=b
+        curl -sS "$SHOP/d?to=/cb%3Faccess_token%3Dinner-$N" """
+    ag("exec", "--http", web.host, "--", *shell(text), env={"N": "0123456789"})
+    assert ag("check", exported(ag), "--", *shell(text), env={"N": "9876543210"}).json["ok"]
+    assert b"-0123456789" not in stored(ag) + (ag.cwd / "run.jsonl").read_bytes()
+
+
+class TestLogins:
+    @pytest.mark.parametrize("path", ["/login -d password=a", "/home"])
+    def test_a_session_is_got_anew_and_its_placeholder_never_sent(self, ag, web, path):
+        web.answer = lambda r: r.reply(headers=[("Set-Cookie", f"sid=session-{len(web.requests):09}; Path=/")])
+        text = f"""rm -f jar; c="curl -sSf -b jar -c jar"; $c $SHOP{path}; $c $SHOP/pay -d 1
+            test -e go; $c $SHOP/order -d csrf=$(awk '/sid/ {{print $7}}' jar | wc -l)"""
+        words = ["--key", "k", "--", *shell(text)]
+        ag("exec", "--http", web.host, *words, status=1)
+        (ag.cwd / "go").touch()
+        assert "--retry-failed" in ag("exec", *words, status=7).err
+        ag("exec", "--retry-failed", *words)
+        assert web.seen[1:] == ["POST /pay", web.seen[0], "POST /order"]
+        assert web.requests[-1].headers["cookie"] == "sid=session-000000003"
+        assert ag("check", exported(ag), "--", *shell(text)).json["ok"]
+        assert b"session-0" not in stored(ag)
+
+    def test_a_grant_is_made_again_by_default(self, ag, web):
+        web.answer = lambda r: r.reply({"access_token": f"opaque-{len(web.requests):09}"} if r.path == "/t" else b"")
+        text = """t=$(curl -sSf $SHOP/t -d grant_type=client_credentials | cut -d '"' -f 4); echo $t
+            curl -sSf $SHOP/pay -d t=$t; test -e go; curl -sSf $SHOP/order -d t=$t"""
+        words = ["--key", "k", "--", *shell(text)]
+        ag("exec", "--http", web.host, *words, status=1)
+        (ag.cwd / "go").touch()
+        assert "anew" in ag("exec", *words).err
+        assert web.seen == ["POST /t", "POST /pay", "POST /t", "POST /order"]
+        assert web.requests[-1].body == b"t=opaque-000000003"
+        assert ag("check", exported(ag), "--", *shell(text)).json["ok"]
+        assert b"opaque-0" not in stored(ag)
+
+
 class TestOnce:
     def test_a_post_that_was_cut_off_waits_to_be_settled(self, ag, web):
         web.answer = lambda _: web.closing.wait(TIMEOUT_S)
