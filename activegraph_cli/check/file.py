@@ -193,6 +193,8 @@ class _FileCheck:
             if findings.status == HeldError.status:
                 message += ", as a step needs an approval that the recording does not have"
             raise Error(message, hint=self._hint_on_failure)
+        if findings.refusal:
+            raise Error(f"{name} is not updated: {findings.refusal}")
         assert path
         write_bytes(path, pieces_of(findings.lines_path))
         if stdout_path and self._run_check and (output := self._run_check.output):

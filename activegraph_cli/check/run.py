@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from activegraph_cli.check import stdout
+from activegraph_cli.check.backfill import asked_for, waiting_patches
 from activegraph_cli.check.compare import RunComparison
 from activegraph_cli.check.divergence import Divergence
 from activegraph_cli.check.effective_run import EffectiveRun
@@ -87,6 +88,8 @@ class Findings:
     lines_path: str = ""
     # Whether an update has more to write than the differences, or less to compare.
     is_outdated: bool = False
+    # Why an update lacks a step that its script asked for, whatever the script made of that.
+    refusal: str = ""
 
 
 def write_setup(session: Session, source: Source, options: CheckOptions, root: str = "") -> dict[str, Any]:
@@ -236,11 +239,23 @@ class RunCheck:
         if changed and not findings.divergences:  # another difference would explain it
             findings.divergences = self._placed([changed])
         if self._options.is_live:
+            findings.refusal = findings.refusal or self._refusal(by_script)
             findings.is_outdated |= self.expected.choose_for_update(self.output, replay.run, has_changed=bool(changed))
             findings.lines_path = os.path.join(session.folder, f"lines-{replay.run.id}")
             update = Update(self._recorded, replayed, comparison, by_script)
             write_bytes(findings.lines_path, self._updated(update, children))
         return findings
+
+    def _refusal(self, by_script: bool) -> str:
+        session, run, recorded = self._session, self.replay.run, self._recorded_run
+        waited = {asked_for(self.identity, patch.proposal.payload) for patch in waiting_patches(session, recorded)}
+        for patch in waiting_patches(session, run) if by_script else ():
+            # What a behaviour proposes holds up no script.
+            if not patch.proposal.caused_by and asked_for(self.identity, patch.proposal.payload) not in waited:
+                return "a step needs an approval that the recording does not have"
+        if session.log.events.last(run, (EXHAUSTED,)) and not session.log.events.last(recorded, (EXHAUSTED,)):
+            return "its budget has refused a step"
+        return next((refusal.message for refusal in self.replay.attempt.refusals()), "")
 
     def _differences(self, comparison: RunComparison, replayed: EffectiveRun, status: int) -> list[Divergence]:
         found = comparison.divergences(self._options.any_order)
@@ -276,6 +291,7 @@ class RunCheck:
         findings.divergences[:0] = [divergence for child in found for divergence in child.divergences]
         findings.missed += [request for child in found for request in child.missed]
         findings.is_outdated |= any(child.is_outdated for child in found)
+        findings.refusal = next((child.refusal for child in found if child.refusal), "")
         findings.compared += sum(child.compared for child in found)
         lines = [pieces_of(child.lines_path) for child in found]
         for name in (name for name in recorded if name not in {child.name for child in found}):

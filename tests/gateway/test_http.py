@@ -349,6 +349,15 @@ class TestOnce:
         ag("exec", *words)
         assert plain.seen == ["POST /pay"]
 
+    def test_an_update_that_is_held_leaves_the_file(self, ag, web):
+        agent = ["--", *shell("curl -sf $SHOP/refunds -d $AMOUNT && curl -sf $SHOP/notify -d a; true")]
+        ag("exec", "--http", web.host, "--approve", "POST */refunds", "--key", "k", *agent, status=8)
+        ag("approve", "--run", "key:k", "p1", "--by", "me")
+        ag("exec", "--key", "k", *agent)
+        before = (path := ag.cwd / exported(ag)).read_bytes()
+        assert "approval" in ag("check", path, "--update", *agent, env={"AMOUNT": "6"}, status=1).err
+        assert (path.read_bytes(), len(web.requests)) == (before, 2)
+
     def test_a_budget_counts_it(self, ag, web, run):
         ag("budget", "--calls", 1)
         ag("exec", "--http", web.host, "--", *shell("curl -sf $SHOP/a; curl -sf $SHOP/b"), status=22)
