@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from activegraph_cli.errors import BusyError, DivergedError, Error, HeldError, InvalidError, UnauthorizedError
 from activegraph_cli.jsontext import dumps
@@ -105,6 +105,13 @@ class Client:
         length = [] if status in WITHOUT_CONTENT else [(b"content-length", b"%d" % len(content))]
         await self.begin(status, headers + length)
         await self.write(content, is_last=True)
+
+    async def hang_up(self) -> None:
+        """Close its connection without an answer, or without the end of one."""
+        if not self.has_begun:
+            # ASGI has no message for this, and uvicorn would make up a 500. `send` is a method of its request.
+            cast("Any", self._send).__self__.transport.abort()
+            await self.gone()
 
     async def refuse(self, refusal: Refusal) -> None:
         headers = [(b"content-type", b"application/json"), (HEADER.encode(), b"refusal")]

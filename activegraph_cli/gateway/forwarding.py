@@ -27,11 +27,13 @@ class CutOff(Exception):
 class Forwarding(ABC):
     """A request that is being made. The script gets its response as that comes, but for the end, which `deliver` gives.
 
-    `cut` says by whom the response was cut off, if it was, and `fault` why.
+    `cut` says by whom the response was cut off, if it was, and `fault` why. Unless it `was_sent`, the server has got
+    nothing.
     """
 
     def __init__(self, client: Client, secrets: Mapping[str, str]) -> None:
         self.cut = self.fault = ""
+        self.was_sent = True
         self._client = client
         self._secrets = secrets
 
@@ -79,6 +81,7 @@ class Recorded(ABC):
         self.status = whole_in(fields, "status")
         self.cut = str(fields.get("cut", ""))
         self.error = str(fields.get("error", ""))
+        self.was_sent = fields.get("sent") is not False
 
     @abstractmethod
     def pieces(self) -> Iterator[bytes]:

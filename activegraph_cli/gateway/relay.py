@@ -67,7 +67,6 @@ class Relay:
         self._request = HttpRequest(client, onward.rest, self._known, upstream.is_proxied)
         # The same request, once it has turned out to be a tool's.
         self._tool: ToolRequest | None = None
-        self._was_sent = True
         self._gone = asyncio.create_task(client.gone())
         self._is_over = asyncio.Event()
 
@@ -169,7 +168,7 @@ class Relay:
         except Exception as fault:
             reason = reason_of(fault) if isinstance(fault, httpx2.RequestError) else str(fault) or repr(fault)
             forwarding.cut, forwarding.fault = BY_PROVIDER, f"{self._upstream.variable}: {reason}"
-            self._was_sent = not isinstance(fault, NotSent)
+            forwarding.was_sent = not isinstance(fault, NotSent)
             if self._tool:  # an SDK shows the reason in a 502, but most other clients do not
                 self._routes.warn(in_text(forwarding.fault, self._tool.secrets))
 
@@ -178,7 +177,7 @@ class Relay:
         request = self._request
         try:
             fields = forwarding.fields(call.found)
-            if forwarding.cut and self._was_sent and not (self._tool or request).is_repeatable:
+            if forwarding.cut and forwarding.was_sent and not (self._tool or request).is_repeatable:
                 fields["exit"] = TIMED_OUT  # it may have had its effect
             if self._tool:
                 call.finish(fields, {})
@@ -228,7 +227,9 @@ class Relay:
                 await asyncio.sleep(0)
         if silence_s:
             await asyncio.sleep(silence_s)
-        if recorded.cut or not recorded.status:
+        if self._tool and recorded.cut and recorded.was_sent:
+            await client.hang_up()
+        elif recorded.cut or not recorded.status:
             await client.refuse(Refusal(502, recorded.error, may_pass=True))
         elif recorded.is_stream:
             await client.write(b"", is_last=True)

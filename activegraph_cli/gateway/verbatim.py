@@ -97,6 +97,7 @@ class VerbatimForwarding(Forwarding):
         if error:
             fields = {"exit": 1, "error": shortened(error.removesuffix(": "), MAX_ERROR_CHARS)}
         fields |= {"cut": self.cut} if self.cut else {}
+        fields |= {} if self.was_sent else {"sent": False}
         if not self._status:
             return fields
         fields |= {"status": self._status, "headers": headers}
@@ -120,7 +121,9 @@ class VerbatimForwarding(Forwarding):
     async def deliver(self) -> None:
         if self._status and not self._client.has_begun:
             await self._client.begin(self._status, self._headers)
-        if self.cut:
+        if self.cut and self.was_sent:
+            await self._client.hang_up()
+        elif self.cut:
             await self._tell_of_fault()
         else:
             await self._client.write(self._held, is_last=True)

@@ -292,7 +292,7 @@ class TestOnce:
 
     def test_a_post_whose_server_hung_up_is_not_tried_again_but_a_get_is(self, ag, web):
         web.answer = lambda request: setattr(request, "close_connection", True)
-        agent = shell("for m in GET GET POST POST; do curl -sS -X $m $SHOP/a; done")
+        agent = shell("for m in GET GET POST POST; do curl -sS -X $m $SHOP/a || true; done")
         ag("exec", "--http", web.host, "--", *agent, status=8)
         assert web.seen == ["GET /a", "GET /a", "POST /a"]
 
@@ -357,6 +357,12 @@ class TestOnce:
         before = (path := ag.cwd / exported(ag)).read_bytes()
         assert "approval" in ag("check", path, "--update", *agent, env={"AMOUNT": "6"}, status=1).err
         assert (path.read_bytes(), len(web.requests)) == (before, 2)
+
+    def test_a_connection_that_the_server_drops_is_dropped_for_the_script(self, ag, web, plain):
+        web.answer = plain.answer = lambda r: r.reply() if r.path == "/on" else setattr(r, "close_connection", True)
+        text = "for u in $SHOP $PLAIN; do curl -s $u/a -d 1 || echo lost; done; curl -s $SHOP/on"
+        assert ag("exec", "--http", "localhost", "--", *shell(text)).out == "lost\nlost\n"
+        assert ag("check", exported(ag), "--", *shell(text)).json["ok"]
 
     def test_a_budget_counts_it(self, ag, web, run):
         ag("budget", "--calls", 1)
