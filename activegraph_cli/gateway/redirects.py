@@ -1,7 +1,8 @@
-"""Keeping a client that follows an upstream's redirect with the gateway, which it takes for that server."""
+"""Keeping a client that follows an upstream's redirect or link with the gateway, which it takes for that server."""
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from activegraph_cli.llm.endpoint import address_of
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from activegraph_cli.steps.sender import Sender
 
 _FOLLOWED = (301, 302, 303, 307, 308)
+_LINKED = re.compile(r"<([^>]*)>")
 _MAX_EXPECTED = 256
 
 
@@ -24,22 +26,32 @@ class Redirects:
     def kept_within(
         self, status: int, headers: list[tuple[bytes, bytes]], upstream: Upstream
     ) -> list[tuple[bytes, bytes]]:
-        """A response's headers, in which a redirect to the upstream's whole URL has the gateway's in its place."""
-        if upstream.is_proxied or status not in _FOLLOWED or not (url := upstream.url):
+        """A response's headers, in which a redirect or a link to the upstream's whole URL has the gateway's."""
+        if upstream.is_proxied or not (url := upstream.url):
             return headers
-        theirs = f"{url.scheme}://{address_of(url)}{url.path.rstrip('/')}/".encode()
-        ours = f"{self._address}/{upstream.route}{upstream.suffix}/".encode()
-        return [
-            (name, ours + value[len(theirs) :] if name.lower() == b"location" and value.startswith(theirs) else value)
-            for name, value in headers
-        ]
+        theirs = re.escape(f"{url.scheme}://{address_of(url)}{url.path.rstrip('/')}".encode())
+        ours = f"{self._address}/{upstream.route}{upstream.suffix}".encode()
+        kept = []
+        for name, value in headers:
+            if name.lower() == b"link":
+                value = re.sub(rb"(?<=<)%s(?=[/?#>])" % theirs, lambda _: ours, value)
+            elif name.lower() == b"location" and status in _FOLLOWED:
+                value = re.sub(rb"^%s(?=[/?#]|$)" % theirs, lambda _: ours, value)
+            kept.append((name, value))
+        return kept
 
     def expect(self, status: int, headers: list[tuple[bytes, bytes]], upstream: Upstream, sender: Sender) -> None:
-        """Note a redirect to a path from the root. The request that follows it will lack the gateway's secret."""
-        target = next((value.decode("latin-1") for name, value in headers if name.lower() == b"location"), "")
-        if status in _FOLLOWED and not upstream.is_proxied and target.startswith("/") and target[1:2] != "/":
-            root = upstream._replace(is_from_root=True)
-            self._expected = [*self._expected[-_MAX_EXPECTED:], (target.partition("#")[0], root, sender)]
+        """Note each redirect or link to a path from the root. The request that follows it will lack our secret."""
+        targets = []
+        for name, value in headers:
+            if name.lower() == b"link":
+                targets += _LINKED.findall(value.decode("latin-1"))
+            elif name.lower() == b"location" and status in _FOLLOWED:
+                targets.append(value.decode("latin-1"))
+        for target in targets:
+            if not upstream.is_proxied and target.startswith("/") and target[1:2] != "/":
+                root = upstream._replace(is_from_root=True)
+                self._expected = [*self._expected[-_MAX_EXPECTED:], (target.partition("#")[0], root, sender)]
 
     def take(self, target: str) -> tuple[Upstream, Sender] | None:
         """Where a request for this path and query goes, and whose it is, if it is expected. Each is expected once."""

@@ -90,12 +90,14 @@ class Execution:
             warn_of_unused(session, attempt, has_finished=not status)
         if not status:
             self._finish()
+        elif is_live and not self.stop and attempt.ends_with_served_read():
+            session.warn("the script's last GETs were served; `exec --retry-failed` makes them anew")
         return status
 
     def tell_of_failures(self, retries_all: bool) -> None:
         if seqs := self._attempt.stale_answers():
             self._session.warn(
-                f"the answer to {self._named(seqs)} is got anew, since a login's credential is not stored"
+                f"the answer to {self._named(seqs)} is got anew if the script asks for it, as that of a login or of a last GET"
             )
         if seqs := self._attempt.failures_to_serve():
             self._session.warn(

@@ -166,9 +166,12 @@ class _Plan:
 
     def mark_stale(self, notes: Notes) -> None:
         """Have the script's answers that are of no use any more got anew, each in its place."""
-        calls = [call for call in self._history.calls.values() if call.attempt and not call.fire_key]
+        calls = [call for call in self._history.calls.values() if call.attempt]
         sql = "UPDATE steps SET is_stale = 1 WHERE seq = ? AND response_seq"
         self._database.run_many(sql, [(seq,) for seq in stale.logins(calls, notes)])
+        # Today the script may have to ask less often, so these are not missed.
+        sql = "UPDATE steps SET is_stale = 1, is_own = 0, is_ahead = 0, chance = NULL WHERE seq = ? AND outcome = ?"
+        self._database.run_many(sql, [(seq, ANSWER) for seq in stale.polls(calls, self._others, notes.retried_at)])
 
     def _mark_noted_inputs(self, calls: list[RecordedCall]) -> None:
         if unanswered := [call for call in calls if not call.response_seq]:

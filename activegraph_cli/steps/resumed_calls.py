@@ -10,7 +10,7 @@ import time
 
 from activegraph_cli.jsontext import fields_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import label_of
+from activegraph_cli.log.calls import READING_METHODS, label_of
 from activegraph_cli.log.model import END, STEP_KEY_PREFIX
 from activegraph_cli.log.outcome import ANSWER
 from activegraph_cli.steps import ancestors, open_tries, worker_paths
@@ -231,6 +231,14 @@ class ResumedCalls(Attempt):
     def stale_answers(self) -> list[int]:
         """The seqs of the requests that are made again though they have an answer."""
         return [seq for (seq,) in self.database.rows("SELECT seq FROM steps WHERE is_stale ORDER BY seq")]
+
+    def ends_with_served_read(self) -> bool:
+        """Whether the last step that the script has taken was a GET or a HEAD, and was served its answer."""
+        sql = "SELECT seq, outcome FROM steps WHERE taken ORDER BY taken DESC LIMIT 1"
+        seq, outcome = self.database.one(sql) or (0, None)
+        if outcome != ANSWER:
+            return False
+        return self._label_at(seq).partition(" ")[0] in READING_METHODS
 
     def unused_answers(self) -> list[tuple[int, bool]]:
         """The seq of each request of the script whose answer has not been served, and whether the script is past it."""

@@ -20,3 +20,27 @@ def logins(calls: list[RecordedCall], notes: Notes) -> set[int]:
     return {
         call.seq for call in calls if call.login == GRANT or (call.login in retried and call.seq < notes.retried_at)
     }
+
+
+def polls(calls: list[RecordedCall], others: list[int], retried_at: int) -> set[int]:
+    """The seqs of the GETs after the script's last other step, as of each --retry-failed. `others` are no calls.
+
+    No step depends on them, and a script that gave up waiting would be served the same "not yet" for ever.
+    """
+    found = _last_reads(calls, others, retried_at)
+    # The notes have only the latest --retry-failed. An earlier one shows in the GETs that it has renewed.
+    renewed: dict[int, set[int]] = {}
+    for call in calls:
+        if call.is_read and call.place != call.seq and not call.login:
+            renewed.setdefault(call.attempt, set()).add(call.place)
+    for attempt, places in renewed.items():
+        if not places.isdisjoint(reads := _last_reads(calls, others, attempt)):
+            found |= reads
+    return found
+
+
+def _last_reads(calls: list[RecordedCall], others: list[int], before: int) -> set[int]:
+    earlier = [call for call in calls if call.seq < before]
+    steps = [*(seq for seq in others if seq < before), *(call.place for call in earlier if not call.is_read)]
+    last_step = max(steps, default=0)
+    return {call.seq for call in earlier if call.place > last_step}

@@ -364,6 +364,21 @@ class TestOnce:
         assert ag("exec", "--http", "localhost", "--", *shell(text)).out == "lost\nlost\n"
         assert ag("check", exported(ag), "--", *shell(text)).json["ok"]
 
+    def test_retry_failed_polls_anew(self, ag, web):
+        web.answer = lambda request: request.reply(b"ready" if (ag.cwd / "ready").exists() else b"")
+        text = """curl -s $SHOP/job; curl -s $SHOP/start -d 1 >/dev/null
+            for i in 1 2; do s=$(curl -s $SHOP/job); test -z "$s" || break; done
+            test -n "$s"; curl -s $SHOP/end -d 1; test -e go"""
+        words = ["--key", "k", "--", *shell(text)]
+        ag("exec", "--http", web.host, *words, status=1)
+        (ag.cwd / "ready").touch()
+        assert "--retry-failed" in ag("exec", *words, status=1).err
+        assert "anew" in ag("exec", "--retry-failed", *words, status=1).err
+        (ag.cwd / "go").touch()
+        ag("exec", "--retry-failed", *words)
+        assert web.seen[4:] == ["GET /job", "POST /end"]
+        assert ag("check", exported(ag), *words[2:]).json["ok"]
+
     def test_a_budget_counts_it(self, ag, web, run):
         ag("budget", "--calls", 1)
         ag("exec", "--http", web.host, "--", *shell("curl -sf $SHOP/a; curl -sf $SHOP/b"), status=22)
@@ -565,6 +580,12 @@ class TestUpstreams:
         text = """curl -sSfL $SHOP_URL/a -d '{"user":"alice"}'"""
         assert made_served_and_checked(ag, ["--upstream", f"SHOP_URL={plain.url}/api"], text, plain) == "ok"
         assert names(ag) == ["POST SHOP_URL/a", "POST SHOP_URL/api/b", "POST SHOP_URL/messages"]
+
+    def test_a_link_stays_with_the_gateway(self, ag, plain):
+        plain.answer = lambda request: request.reply(headers=[("Link", f'<{plain.url}/api/b?p=2>; rel="next"')])
+        text = """curl -sSf "$(curl -si $SHOP_URL/a | sed -n 's/^Link: <\\(.*\\)>.*/\\1/p')" """
+        made_served_and_checked(ag, ["--upstream", f"SHOP_URL={plain.url}/api"], text, plain)
+        assert names(ag) == ["GET SHOP_URL/a", "GET SHOP_URL/b"]
 
     def test_a_run_and_a_recording_of_0_4_0_go_on_in_their_form(self, ag, plain):
         with tarfile.open(Path(__file__).with_name("upstream-0.4.0.tar.xz")) as archive:
