@@ -19,6 +19,8 @@ _MEMBER = re.compile(rb'(?:oken|OKEN|ecret|jwt)"\s*:\s*("[^"\s]{8,16384}")')
 _FORM = re.compile(rb"[\w.-]+=\S*\s*")
 # Load balancers and bot filters set these on any answer, and a request does as well without them.
 _NO_SESSION = re.compile(r"_*cf[_luv].*|aws[ae]lb.*|arraffinity.*|gclb|bigipserver.*|ak_bmsc|bm_s[vz]|_abck", re.I)
+# A name, an address or a short id is data, which a script may also have from elsewhere.
+_MAY_BE_SESSION = re.compile(r"(?=.*[0-9])[^@\s]{16,}")
 _MAX_NAME_BYTES = 64
 _MAX_REMEMBERED = 256
 
@@ -51,15 +53,16 @@ class Issued:
             if name.lower() == "set-cookie":
                 if _NO_SESSION.fullmatch(cookie_name(value)):
                     continue
-                value = self._stored_cookie(value)
+                stored = self._stored_cookie(value)
             elif is_credential_header(name):
                 scheme, space, token = value.rpartition(" ")
                 self._note_token(name, token)
-                value = scheme + space + self._marker(name, token)
-            elif name.lower() in _WITH_A_URL:
-                for parameter, token in credentials_in_url(value):
+                stored = scheme + space + self._marker(name, token)
+            else:
+                stored = value
+                for parameter, token in credentials_in_url(value) if name.lower() in _WITH_A_URL else ():
                     self._note_token(parameter, token)
-            kept.append((name, value))
+            kept.append((name, stored))
         return [[name, in_text(value, {**self._known, **self.secrets}, self._found)] for name, value in kept]
 
     def after(self, earlier: Mapping[str, str]) -> dict[str, str]:
@@ -73,7 +76,7 @@ class Issued:
             return self._marker("", pair) + semicolon + attributes
         if value and self._is_new(value):
             self.cookies.add(name)
-            if is_findable(value) and any(map(str.isdigit, value)):  # a mere word would turn up in ordinary text
+            if _MAY_BE_SESSION.fullmatch(value):
                 self.secrets[value] = _name_for(name, value)
         return f"{name}={self._marker(name, value)}{semicolon}{attributes}"
 

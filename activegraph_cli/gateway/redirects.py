@@ -34,10 +34,11 @@ class Redirects:
         kept = []
         for name, value in headers:
             if name.lower() == b"link":
-                value = re.sub(rb"(?<=<)%s(?=[/?#>])" % theirs, lambda _: ours, value)
+                kept.append((name, re.sub(rb"(?<=<)%s(?=[/?#>])" % theirs, lambda _: ours, value)))
             elif name.lower() == b"location" and status in _FOLLOWED:
-                value = re.sub(rb"^%s(?=[/?#]|$)" % theirs, lambda _: ours, value)
-            kept.append((name, value))
+                kept.append((name, re.sub(rb"^%s(?=[/?#]|$)" % theirs, lambda _: ours, value)))
+            else:
+                kept.append((name, value))
         return kept
 
     def expect(self, status: int, headers: list[tuple[bytes, bytes]], upstream: Upstream, sender: Sender) -> None:

@@ -97,12 +97,12 @@ class Execution:
     def tell_of_failures(self, retries_all: bool) -> None:
         if seqs := self._attempt.stale_answers():
             self._session.warn(
-                f"the answer to {self._named(seqs)} is got anew if the script asks for it, as that of a login or of a last GET"
+                f"the answer to {self._named(seqs)} is got anew, since it is a login or among the last GETs"
             )
         if seqs := self._attempt.failures_to_serve():
             self._session.warn(
-                f"the failure of {self._named(seqs)} is served, since the script went on from it or it may have had its effect; "
-                "`exec --retry-failed` runs it again"
+                f"the failure of {self._named(seqs)} is served, since the script went on from it or it may have had "
+                "its effect; `exec --retry-failed` runs it again"
             )
         elif retries_all and self._attempt.has_open_tries():
             self._session.warn(
