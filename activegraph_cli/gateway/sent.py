@@ -22,7 +22,7 @@ def terms_of(client: Client, is_repeatable: bool) -> Terms:
 
 def note_lost_markers(call: Call, client: Client, body: str) -> None:
     """Tell a call of the lost markers that it would send, since not all that is sent is in its request's fields."""
-    for sent in (body, client.path, client.query, _basic_login(client), *client.headers.values()):
+    for sent in (body, client.query, _basic_login(client), *client.headers.values()):
         if MARKER_WORD in sent and (lost := lost_in(sent)):
             call.came_with.add(lost)
 
