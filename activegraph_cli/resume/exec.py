@@ -178,6 +178,8 @@ def _is_admitted(session: Session, run: Run, options: ExecOptions, masks: list[s
     lifecycle.require_live(session, run)
     require_intact(session.log, run)
     require_no_lost_commits(session, run)
+    if not options.choices.get("gateway", True):
+        admission.require_no_http_steps(session, run)
     if options.key and options.choices.get("strict", True):
         admission.require_same_command(session, run, options.key, options.argv, masks)
     return True

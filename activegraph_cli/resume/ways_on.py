@@ -61,6 +61,10 @@ class WaysOn:
             self._past_later_files()
         elif "file" in facts:
             self._past_file(facts["file"])
+        elif "login" in facts:
+            self._lines += [
+                f"to log in again, and run the failed calls again too, `{self._resuming('--retry-failed')}`"
+            ]
         elif facts.get("left") == "answers":
             self._lenient("end the run all the same")
         else:
