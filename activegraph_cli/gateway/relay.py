@@ -63,11 +63,10 @@ class Relay:
         self._scope = within_call(routes.environment, client.sender.call)
         if self._scope and self._settings.live_only:  # the update was allowed to make that call, with all that it sends
             self._scope["AG_LIVE_ONLY"] = live_only(["*"])
-        self._known = upstream.secrets | routes.settings.secrets | routes.own_secrets
+        self._known = routes.issued | upstream.secrets | routes.settings.secrets | routes.own_secrets
         self._request = HttpRequest(client, onward.rest, self._known, upstream.is_proxied)
         # The same request, once it has turned out to be a tool's.
         self._tool: ToolRequest | None = None
-        self._was_sent = True
         self._gone = asyncio.create_task(client.gone())
         self._is_over = asyncio.Event()
 
@@ -156,7 +155,8 @@ class Relay:
         if self._tool or request.is_to_bedrock:
             from activegraph_cli.gateway.verbatim import VerbatimForwarding
 
-            return VerbatimForwarding(self._client, (self._tool or request).secrets, self._onward, self._routes)
+            secrets, login = (self._tool or request).secrets, self._tool.login if self._tool else None
+            return VerbatimForwarding(self._client, secrets, self._onward, self._routes, login)
         if self._shared and request.generates and request.model not in settings.prices:
             load_prices_meanwhile()
         return ModelForwarding(self._client, request, self._onward, max(settings.max_value, settings.max_payload))
@@ -168,7 +168,7 @@ class Relay:
         except Exception as fault:
             reason = reason_of(fault) if isinstance(fault, httpx2.RequestError) else str(fault) or repr(fault)
             forwarding.cut, forwarding.fault = BY_PROVIDER, f"{self._upstream.variable}: {reason}"
-            self._was_sent = not isinstance(fault, NotSent)
+            forwarding.was_sent = not isinstance(fault, NotSent)
             if self._tool:  # an SDK shows the reason in a 502, but most other clients do not
                 self._routes.warn(in_text(forwarding.fault, self._tool.secrets))
 
@@ -177,7 +177,7 @@ class Relay:
         request = self._request
         try:
             fields = forwarding.fields(call.found)
-            if forwarding.cut and self._was_sent and not (self._tool or request).is_repeatable:
+            if forwarding.cut and forwarding.was_sent and not (self._tool or request).is_repeatable:
                 fields["exit"] = TIMED_OUT  # it may have had its effect
             if self._tool:
                 call.finish(fields, {})
@@ -194,7 +194,8 @@ class Relay:
             return RecordedReply(fields)
         from activegraph_cli.gateway.verbatim import RecordedVerbatim
 
-        return RecordedVerbatim(fields, self._client.method)
+        cookies = {name for host, name in self._routes.cookies.copy() if host == self._upstream.variable}
+        return RecordedVerbatim(fields, self._client.method, cookies)
 
     async def _serve(self, shared: SharedSession, call: Call, recorded: Recorded) -> bool:
         """Give the script a recorded response. Returns True if the call is to be made after all."""
@@ -226,7 +227,9 @@ class Relay:
                 await asyncio.sleep(0)
         if silence_s:
             await asyncio.sleep(silence_s)
-        if recorded.cut or not recorded.status:
+        if self._tool and recorded.cut and recorded.was_sent:
+            await client.hang_up()
+        elif recorded.cut or not recorded.status:
             await client.refuse(Refusal(502, recorded.error, may_pass=True))
         elif recorded.is_stream:
             await client.write(b"", is_last=True)

@@ -9,9 +9,15 @@ from urllib.parse import parse_qsl
 
 from activegraph_cli.errors import shortened
 from activegraph_cli.gateway.body import JsonBody, decoded, with_fixed_boundary
-from activegraph_cli.gateway.credentials import logins_in, secrets_sent, without_credentials
+from activegraph_cli.gateway.credentials import (
+    json_without_logins,
+    parts_without_logins,
+    secrets_sent,
+    without_credentials,
+)
+from activegraph_cli.gateway.identifying import OPERATIONS, identifying
+from activegraph_cli.gateway.logins import Login, require_no_placeholder
 from activegraph_cli.gateway.sent import note_lost_markers, terms_of
-from activegraph_cli.jsontext import Pairs
 from activegraph_cli.log.calls import HTTP_TOOL, READING_METHODS
 from activegraph_cli.redaction import MARKER_WORD, in_bytes, in_text
 from activegraph_cli.steps.call import Call
@@ -23,9 +29,6 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
 
-# These say what is to be done, as a path does. DynamoDB's GetItem and DeleteItem differ in nothing else.
-_OPERATIONS = ("x-amz-target", "soapaction", "x-http-method-override")
-_IDENTIFYING = (*_OPERATIONS, "range", "content-range", "x-amz-copy-source", "x-amz-copy-source-range", "destination")
 _FORM = re.compile(r"[^\s&=]+=[^&\n]*(?:&[^\s&=]+=[^&\n]*)*")
 _CHUNK_SIGNATURE = re.compile(rb"(?:;chunk-signature=|x-amz-trailer-signature:)[0-9a-f]{64}")
 _MADE_UP_ID = re.compile(r"(?=[a-f]{0,7}[0-9])[0-9a-f]{8}", re.IGNORECASE)
@@ -43,29 +46,35 @@ class ToolRequest:
         self._client = client
         self._host = host
         self._path = path or "/"
+        self._sent = content
         if "aws-chunked" in client.headers.get("content-encoding", ""):
             content = _CHUNK_SIGNATURE.sub(b"", content)
         self._content = with_fixed_boundary(content, client.headers.get("content-type", ""))
+        logins: list[tuple[str, str]] = []
+        if client.headers.get("content-type", "").startswith("multipart/"):
+            self._content = parts_without_logins(self._content, logins)
         self._text = text = decoded(self._content)
-        self._json = JsonBody(text, ()).value
+        self._json = json_without_logins(JsonBody(text, ()).value, logins)
         is_form = self._json is None and "x-www-form-urlencoded" in client.headers.get("content-type", "")
         self._form = _parameters_in(text) if is_form and _FORM.fullmatch(text) else []
         self._query = _parameters_in(client.query)
-        if (logins := logins_in(self._json)) and isinstance(self._json, Pairs):
-            self._json = Pairs(member for member in self._json if member not in logins)
-        self.secrets = secrets_sent(client.headers, [*self._query, *self._form, *logins]) | dict(known)
+        parameters = [*self._query, *self._form, *logins]
+        self.secrets = secrets_sent(client.headers, parameters) | dict(known)
+        self.login = Login(client, self._path, parameters, self._json)
 
     def call(self, session: Session, run: Run) -> Call:
         terms = terms_of(self._client, self.is_repeatable)
         call = Call(session, run, HTTP_TOOL, self._name(), self._fields(), terms, self.secrets)
-        note_lost_markers(call, self._client, self._text or self._content.decode("latin-1"))
+        note_lost_markers(call, self._client, self._sent.decode("latin-1"))
+        if not session.settings.send_markers:
+            call.before_making = lambda: require_no_placeholder(call)
         return call
 
     def _name(self) -> str:
         """Its method, host and path. An id in the path is a star, so that a try with a new one is still a namesake."""
         client, segments = self._client, in_text(self._path, self.secrets).split("/")
         path = "/".join("*" if MARKER_WORD in each or _MADE_UP_ID.search(each) else each for each in segments)
-        operations = [client.headers[name].strip('"') for name in _OPERATIONS if name in client.headers]
+        operations = [client.headers[name].strip('"') for name in OPERATIONS if name in client.headers]
         return shortened(" ".join([client.method, self._host.removeprefix("$") + path, *operations]), _MAX_NAME_CHARS)
 
     def _fields(self) -> dict[str, object]:
@@ -73,7 +82,7 @@ class ToolRequest:
         fields: dict[str, object] = {"method": client.method, "host": self._host, "path": self._path}
         if query := self._by_name(self._query):
             fields["query"] = query
-        if headers := {name: client.headers[name] for name in _IDENTIFYING if name in client.headers}:
+        if headers := identifying(client.headers):
             fields["headers"] = headers
         if self._json is not None:
             fields["body"] = self._json

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from activegraph_cli.jsontext import Pairs, dumps, fields_in, member_texts, whole_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.calls import COMMAND, FUNCTION, HTTP_TOOL, OF_THE_GATEWAY, TOOL, Request
+from activegraph_cli.log.calls import COMMAND, FUNCTION, HTTP_TOOL, OF_THE_GATEWAY, READING_METHODS, TOOL, Request
 from activegraph_cli.log.model import PROPOSED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import ANSWER, EMPTY, outcome_of
 from activegraph_cli.log.tries import is_response
@@ -47,7 +47,8 @@ class RecordedCall:
     got no response. It `is_in_place` unless the script may come to it at another point than this try had.
     `next_seq` is its worker's next call in that attempt. `fallback_seq` is the call that followed an earlier attempt's
     try at this step. `state` is that field of a function's
-    response, and `status` that of an HTTP tool's, if it is a whole one with an error.
+    response, and `status` that of an HTTP tool's, if it is a whole one with an error. `login` is that field of an HTTP
+    tool's answer.
     """
 
     seq: int
@@ -76,6 +77,7 @@ class RecordedCall:
     has_input: bool = False
     state: str = ""
     status: int = 0
+    login: str = ""
     outcome: str = ""
     is_settled: bool = False
     replaced_seq: int = 0
@@ -89,6 +91,11 @@ class RecordedCall:
     def has_failed(self) -> bool:
         """Whether the script was told of a failure."""
         return self.outcome not in ("", ANSWER, EMPTY)
+
+    @property
+    def is_read(self) -> bool:
+        """Whether it is a GET or a HEAD that is not to a model."""
+        return self.kind is HTTP_TOOL and self.label.partition(" ")[0] in READING_METHODS
 
     @property
     def job(self) -> str:
@@ -252,6 +259,8 @@ class History:
         elif call.kind is HTTP_TOOL and not call.ok:
             fields = fields_in(event.payload)
             call.status = 0 if "cut" in fields else whole_in(fields, "status")
+        elif call.kind is HTTP_TOOL and '"login":' in event.payload:
+            call.login = str(fields_in(event.payload).get("login", ""))
         if call.seq in self.made_by:
             self.made_by[event.seq] = self.made_by[call.seq]
 

@@ -15,9 +15,9 @@ from activegraph_cli.jsontext import evaluate
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, PROPOSED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
-from activegraph_cli.log.outcome import UNKNOWN
+from activegraph_cli.log.outcome import ANSWER, UNKNOWN
 from activegraph_cli.log.verify import require_intact
-from activegraph_cli.steps import ancestors, failures, worker_paths
+from activegraph_cli.steps import ancestors, failures, stale, worker_paths
 from activegraph_cli.steps.alike import AlikeCalls
 from activegraph_cli.steps.answers import call_name
 from activegraph_cli.steps.attempt import NewAttempt, emit_name
@@ -60,6 +60,8 @@ def resumed_script(session: Session, run: Run, name: str, notes: Notes) -> Itera
             plan.read_script()
             starts = [int(attempt["number"]) for attempt in notes.attempts]
             new.header |= plan.add_calls(starts, notes.unbroken_since or END, notes.retried_at)
+            if not session.settings.offline:
+                plan.mark_stale(notes)
         del plan  # it holds all of the history, and the script may run for long
         with Lifeline(path):
             yield Resuming(session, path, run)
@@ -162,6 +164,15 @@ class _Plan:
         is_shared = len(outers) > len({identity for identity, _ in outers})
         return alike.header | ({"needs_matching": True} if is_shared else {})
 
+    def mark_stale(self, notes: Notes) -> None:
+        """Have the script's answers that are of no use any more got anew, each in its place."""
+        calls = [call for call in self._history.calls.values() if call.attempt]
+        sql = "UPDATE steps SET is_stale = 1 WHERE seq = ? AND response_seq"
+        self._database.run_many(sql, [(seq,) for seq in stale.logins(calls, notes)])
+        # Today the script may have to ask less often, so these are not missed.
+        sql = "UPDATE steps SET is_stale = 1, is_own = 0, is_ahead = 0, chance = NULL WHERE seq = ? AND outcome = ?"
+        self._database.run_many(sql, [(seq, ANSWER) for seq in stale.polls(calls, self._others, notes.retried_at)])
+
     def _mark_noted_inputs(self, calls: list[RecordedCall]) -> None:
         if unanswered := [call for call in calls if not call.response_seq]:
             noted = inputs_in_lineage(self._session.log, self._run)
@@ -246,7 +257,9 @@ class _Plan:
             row: tuple[object, ...] = (seq, call.attempt > 0, seq in self._ahead, self._ahead.get(seq), call.identity)
             if seq in served:
                 is_own = call.attempt and not outer and seq not in maybe_inner
-                row += (call.response_seq, call.place if call.ok else seq, call.outcome, is_own, not call.ok)
+                # As with an answer, no other request may take its place.
+                outcome = ANSWER if failures.may_have_had_effect(call) else call.outcome
+                row += (call.response_seq, call.place if call.ok else seq, outcome, is_own, not call.ok)
                 row += (
                     alike.bare_of(call),
                     call.has_input and call.response_seq,

@@ -221,6 +221,60 @@ def test_a_stream_arrives_as_it_comes_and_may_be_left(ag, web):
     assert len(web.requests) == 2
 
 
+def test_headers_count_that_say_on_whose_behalf(ag, web):
+    web.answer = lambda request: request.reply(request.headers["stripe-account"].encode())
+    chance = ("Idempotency-Key", "User-Agent", "X-Account-Token", "X-Tenant-Request-Id")
+    headers = " ".join(f'-H "{name}: $$"' for name in chance)
+    agent = then_fails(ag, f'for a in $ACCOUNTS; do curl -sSf $SHOP/pay -d 5 -H "Stripe-Account: $a" {headers}; done')
+    ag("exec", "--http", web.host, "--key", "k", "--", *agent, env={"ACCOUNTS": "a b"}, status=1)
+    (ag.cwd / "go").touch()
+    assert ag("exec", "--key", "k", "--", *agent, env={"ACCOUNTS": "b a"}).out == "ba"
+    assert "stripe-account" in ag("check", exported(ag), "--", *agent, env={"ACCOUNTS": "b c"}, status=7).out
+    assert len(web.requests) == 2
+
+
+def test_credentials_are_found_at_any_depth_and_in_answers(ag, web):
+    issued = {"access_token": "access-0123456789", "more": {"refresh_token": "refresh-0123456789"}}
+    web.answer = lambda request: request.reply(issued, headers=[("Location", "/a#id_token=moved-0123456789")])
+    text = """curl -sS $SHOP/a -d '{"user": {"password": "nested-'$N'"}}'
+        curl -sS $SHOP/b -d pwd=short-$N -d "user[password]=rails-$N"
+        curl -sS $SHOP/c -F password=part-$N -F a=b
+        curl -sS "$SHOP/d?to=/cb%3Faccess_token%3Dinner-$N" """
+    ag("exec", "--http", web.host, "--", *shell(text), env={"N": "0123456789"})
+    assert ag("check", exported(ag), "--", *shell(text), env={"N": "9876543210"}).json["ok"]
+    assert b"-0123456789" not in stored(ag) + (ag.cwd / "run.jsonl").read_bytes()
+
+
+class TestLogins:
+    @pytest.mark.parametrize("path", ["/login -d password=a", "/home"])
+    def test_a_session_is_got_anew_and_its_placeholder_never_sent(self, ag, web, path):
+        web.answer = lambda r: r.reply(headers=[("Set-Cookie", f"sid=session-{len(web.requests):09}; Path=/")])
+        text = f"""rm -f jar; c="curl -sSf -b jar -c jar"; $c $SHOP{path}; $c $SHOP/pay -d 1
+            test -e go; $c $SHOP/order -d csrf=$(awk '/sid/ {{print $7}}' jar | wc -l)"""
+        words = ["--key", "k", "--", *shell(text)]
+        ag("exec", "--http", web.host, *words, status=1)
+        (ag.cwd / "go").touch()
+        assert "--retry-failed" in ag("exec", *words, status=7).err
+        ag("exec", "--retry-failed", *words)
+        assert web.seen[1:] == ["POST /pay", web.seen[0], "POST /order"]
+        assert web.requests[-1].headers["cookie"] == "sid=session-000000003"
+        assert ag("check", exported(ag), "--", *shell(text)).json["ok"]
+        assert b"session-0" not in stored(ag)
+
+    def test_a_grant_is_made_again_by_default(self, ag, web):
+        web.answer = lambda r: r.reply({"access_token": f"opaque-{len(web.requests):09}"} if r.path == "/t" else b"")
+        text = """t=$(curl -sSf $SHOP/t -d grant_type=client_credentials | cut -d '"' -f 4); echo $t
+            curl -sSf $SHOP/pay -d t=$t; test -e go; curl -sSf $SHOP/order -d t=$t"""
+        words = ["--key", "k", "--", *shell(text)]
+        ag("exec", "--http", web.host, *words, status=1)
+        (ag.cwd / "go").touch()
+        assert "anew" in ag("exec", *words).err
+        assert web.seen == ["POST /t", "POST /pay", "POST /t", "POST /order"]
+        assert web.requests[-1].body == b"t=opaque-000000003"
+        assert ag("check", exported(ag), "--", *shell(text)).json["ok"]
+        assert b"opaque-0" not in stored(ag)
+
+
 class TestOnce:
     def test_a_post_that_was_cut_off_waits_to_be_settled(self, ag, web):
         web.answer = lambda _: web.closing.wait(TIMEOUT_S)
@@ -238,7 +292,7 @@ class TestOnce:
 
     def test_a_post_whose_server_hung_up_is_not_tried_again_but_a_get_is(self, ag, web):
         web.answer = lambda request: setattr(request, "close_connection", True)
-        agent = shell("for m in GET GET POST POST; do curl -sS -X $m $SHOP/a; done")
+        agent = shell("for m in GET GET POST POST; do curl -sS -X $m $SHOP/a || true; done")
         ag("exec", "--http", web.host, "--", *agent, status=8)
         assert web.seen == ["GET /a", "GET /a", "POST /a"]
 
@@ -276,6 +330,54 @@ class TestOnce:
         assert int(ag("exec", "--http", web.host, *words, status=1).out) == 3_000_000
         ag("exec", *words, status=8)
         assert len(web.requests) == 1
+
+    def test_a_post_that_got_a_5xx_is_not_sent_again_with_a_new_id(self, ag, web):
+        web.answer = lambda request: request.reply(b"", 504)
+        words = ["--key", "k", "--", *shell("curl -sf $SHOP/pay -d id=$ID")]
+        first, second = ({"ID": f"{digit * 8}-1111-4111-8111-111111111111"} for digit in "12")
+        ag("exec", "--http", web.host, *words, env=first, status=22)
+        assert "--mask uuid" in ag("exec", *words, env=second, status=7).err
+        ag("exec", "--mask", "uuid", *words, env=second, status=22)
+        assert web.seen == ["POST /pay"]
+
+    @pytest.mark.parametrize("option", ["--http", "--upstream"])
+    def test_a_resume_may_not_go_without_the_gateway(self, ag, plain, option):
+        words = ["--key", "k", "--", *then_fails(ag, "curl -sSf $PLAIN/pay -d 1")]
+        ag("exec", option, plain.host if option == "--http" else f"PLAIN={plain.url}", *words, status=1)
+        (ag.cwd / "go").touch()
+        assert "--no-gateway" in ag("exec", "--no-gateway", *words, status=2).message
+        ag("exec", *words)
+        assert plain.seen == ["POST /pay"]
+
+    def test_an_update_that_is_held_leaves_the_file(self, ag, web):
+        agent = ["--", *shell("curl -sf $SHOP/refunds -d $AMOUNT && curl -sf $SHOP/notify -d a; true")]
+        ag("exec", "--http", web.host, "--approve", "POST */refunds", "--key", "k", *agent, status=8)
+        ag("approve", "--run", "key:k", "p1", "--by", "me")
+        ag("exec", "--key", "k", *agent)
+        before = (path := ag.cwd / exported(ag)).read_bytes()
+        assert "approval" in ag("check", path, "--update", *agent, env={"AMOUNT": "6"}, status=1).err
+        assert (path.read_bytes(), len(web.requests)) == (before, 2)
+
+    def test_a_connection_that_the_server_drops_is_dropped_for_the_script(self, ag, web, plain):
+        web.answer = plain.answer = lambda r: r.reply() if r.path == "/on" else setattr(r, "close_connection", True)
+        text = "for u in $SHOP $PLAIN; do curl -s $u/a -d 1 || echo lost; done; curl -s $SHOP/on"
+        assert ag("exec", "--http", "localhost", "--", *shell(text)).out == "lost\nlost\n"
+        assert ag("check", exported(ag), "--", *shell(text)).json["ok"]
+
+    def test_retry_failed_polls_anew(self, ag, web):
+        web.answer = lambda request: request.reply(b"ready" if (ag.cwd / "ready").exists() else b"")
+        text = """curl -s $SHOP/job; curl -s $SHOP/start -d 1 >/dev/null
+            for i in 1 2; do s=$(curl -s $SHOP/job); test -z "$s" || break; done
+            test -n "$s"; curl -s $SHOP/end -d 1; test -e go"""
+        words = ["--key", "k", "--", *shell(text)]
+        ag("exec", "--http", web.host, *words, status=1)
+        (ag.cwd / "ready").touch()
+        assert "--retry-failed" in ag("exec", *words, status=1).err
+        assert "anew" in ag("exec", "--retry-failed", *words, status=1).err
+        (ag.cwd / "go").touch()
+        ag("exec", "--retry-failed", *words)
+        assert web.seen[4:] == ["GET /job", "POST /end"]
+        assert ag("check", exported(ag), *words[2:]).json["ok"]
 
     def test_a_budget_counts_it(self, ag, web, run):
         ag("budget", "--calls", 1)
@@ -478,6 +580,12 @@ class TestUpstreams:
         text = """curl -sSfL $SHOP_URL/a -d '{"user":"alice"}'"""
         assert made_served_and_checked(ag, ["--upstream", f"SHOP_URL={plain.url}/api"], text, plain) == "ok"
         assert names(ag) == ["POST SHOP_URL/a", "POST SHOP_URL/api/b", "POST SHOP_URL/messages"]
+
+    def test_a_link_stays_with_the_gateway(self, ag, plain):
+        plain.answer = lambda request: request.reply(headers=[("Link", f'<{plain.url}/api/b?p=2>; rel="next"')])
+        text = """curl -sSf "$(curl -si $SHOP_URL/a | sed -n 's/^Link: <\\(.*\\)>.*/\\1/p')" """
+        made_served_and_checked(ag, ["--upstream", f"SHOP_URL={plain.url}/api"], text, plain)
+        assert names(ag) == ["GET SHOP_URL/a", "GET SHOP_URL/b"]
 
     def test_a_run_and_a_recording_of_0_4_0_go_on_in_their_form(self, ag, plain):
         with tarfile.open(Path(__file__).with_name("upstream-0.4.0.tar.xz")) as archive:
