@@ -26,7 +26,8 @@ NEEDS = [Requirement(need) for need in tomllib.loads((ROOT / "pyproject.toml").r
 def test_each_platform_asks_for_the_one_driver_that_has_a_wheel_there(platform, machine, until_3_14, later):
     for version, wanted in (("3.11", until_3_14), ("3.14", until_3_14), ("3.15", later)):
         there = {"sys_platform": platform, "platform_machine": machine, "python_version": version}
-        assert "".join(need.name for need in NEEDS if need.marker and need.marker.evaluate(there)) == wanted
+        drivers = (need for need in NEEDS if "sql" in need.name)
+        assert "".join(need.name for need in drivers if need.marker.evaluate(there)) == wanted
 
 
 def with_prelude(ag, prelude, *args, status=0):
