@@ -171,7 +171,8 @@ def _errands(peers: list[Span]) -> Iterator[tuple[int, _KnownBy]]:
     """What each of some identical requests is known by, if they were made on different errands."""
     calls = [span.call for span in peers if span.call]
     if _differ(peers) and len({call.errand for call in calls}) > 1:
-        arguments_tell = len({call.errand[:ARGUMENTS_CHARS] for call in calls}) > 1
+        # A worker whose parent had died has no errand, and its arguments may well have been the same.
+        arguments_tell = len({call.errand[:ARGUMENTS_CHARS] for call in calls if call.errand}) > 1
         for call in calls:
             yield call.seq, _known_by(call, arguments_tell)
 

@@ -279,3 +279,17 @@ loop.run_until_complete(begun())
 task.get_coro().close()"""
     ag.scripts_may_raise = True
     assert "Error" not in ag("exec", "--", *agent_of(ag, START + left)).err
+
+
+def test_a_worker_that_had_no_errand_does_not_take_anothers_answer_in_a_check(ag):
+    # A parent that does not show AG_EXEC is as good as one that has died.
+    agent = script("""
+        export CODE='sleep 1; od -An -N4 -tx4 /dev/urandom'
+        code() { active-graph call --name code -- sh -c "$CODE"; }
+        export -f code
+        orphan() { env -u AG_EXEC KEPT="$AG_EXEC" bash -c 'AG_EXEC=$KEPT code; :'; }
+        (sleep "$FIRST"; ask a "$(code)") &
+        (sleep 0.3; ask b "$($SECOND)") &
+        wait""")
+    ag("exec", *agent, env={"FIRST": "0", "SECOND": "orphan"})
+    assert ag("check", exported(ag), "--ignore", "stdout", *agent, env={"FIRST": "0.8", "SECOND": "code"}).json["ok"]

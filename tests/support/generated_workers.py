@@ -289,7 +289,7 @@ look_up() {
     bash -c 'note made $0; point; case $0 in a*) sleep 0.2; esac; echo $0' $1
 }
 new_code() { active-graph call --name new_code --no-once -- bash -c 'point; od -An -N4 -tx4 /dev/urandom' "$@"; }
-send() { active-graph call --name send -- bash -c 'point; note sent $0 $1 $AG_STEP; point' $1 $2; }
+send() { active-graph call --name send --once -- bash -c 'point; note sent $0 $1 $AG_STEP; point' $1 $2; }
 at_once() { code=$(new_code $1); note given $1 $code; point; send $1 $code; }
 work() { look_up $1 > /dev/null; note answered $1; at_once $1; }
 alike() { look_up $1 > /dev/null; note answered $1; code=$(new_code); point; send $1 $code; }
