@@ -12,7 +12,7 @@ from activegraph_cli.loops.following import INTERRUPTED, Following
 from activegraph_cli.loops.passing import pass_steps
 from activegraph_cli.loops.prompts import respell
 from activegraph_cli.loops.recorded import Record
-from activegraph_cli.loops.verdicts import CUT_OFF, FINISHED, HARMLESS, REPEATED, UNSKIPPABLE, Verdicts, named
+from activegraph_cli.loops.verdicts import CUT_OFF, FINISHED, HARMLESS, REPEATED, UNSKIPPABLE, Verdicts, tool_names
 from activegraph_cli.redaction.markers import lost_in, name_of
 from activegraph_cli.steps.resuming import Resuming
 from activegraph_cli.steps.served_secrets import lost_secret
@@ -105,18 +105,18 @@ class Continuing(Following):
             if verdict.state not in (HARMLESS, REPEATED) and attempt.is_once:
                 raise attempt.stop(self._stop_before(exchange))
             if verdict.state == REPEATED and not skipped:
-                session.warn(f"{named(verdict.tools)} runs again, {verdict.reason}")
+                session.warn(f"{tool_names(verdict.tools)} runs again, {verdict.reason}")
             break
         return skipped
 
     def _stop_before(self, exchange: Exchange) -> HeldError:
         message = (
             f"the model's answer at seq {exchange.call.response_seq} was not served, since the agent would run its own "
-            f"tools again: {named(self._verdicts.tools_run_from(exchange))}"
+            f"tools again: {tool_names(self._verdicts.tools_run_from(exchange))}"
         )
         verdicts = map(self._verdicts.of, exchange.onwards())
         if last := next((verdict for verdict in verdicts if verdict.state == UNSKIPPABLE), None):
-            message += f"; the turn of {named(last.tools)} cannot be skipped, since {last.reason}"
+            message += f"; the turn of {tool_names(last.tools)} cannot be skipped, since {last.reason}"
         error = HeldError(message)
         error.facts = {"tools": True, "may_continue": not (self._skips or last)}
         return error
@@ -164,16 +164,15 @@ class Continuing(Following):
     def _lost_secret(self, skipped: list[Exchange], added: list[Added], lost: str) -> Error:
         holders = (exchange for exchange, turns in zip(skipped, added, strict=True) if lost in dumps(turns))
         holder = next(holders, skipped[0])
-        refusal = (
-            f"the turn at seq {holder.call.seq} ({named(holder.calls)}) was not skipped, since the model would be sent"
-        )
+        turn = f"the turn at seq {holder.call.seq} ({tool_names(holder.calls)})"
+        refusal = f"{turn} was not skipped, since the model would be sent"
         return lost_secret(refusal, name_of(lost), is_of_step=False)
 
     def _told_of(self, skipped: list[Exchange]) -> str:
         last = self._verdicts.of(skipped[-1])
         finished = skipped[:-1] if last.state == CUT_OFF else skipped
-        tools = named(call for exchange in skipped for call in exchange.calls)
+        tools = tool_names(call for exchange in skipped for call in exchange.calls)
         told = f"skipped {len(skipped)} turn{'s' if skipped[1:] else ''} of the conversation, which called {tools}"
         if finished is not skipped:
-            told += f"; the model is told that this was interrupted: {named(last.tools)}"
+            told += f"; the model is told that this was interrupted: {tool_names(last.tools)}"
         return told

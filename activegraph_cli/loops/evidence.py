@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from activegraph_cli.jsontext import Pairs, dumps
 from activegraph_cli.llm.call_text import CallTexts
-from activegraph_cli.log.calls import HTTP_TOOL, READING_METHODS, TOOL, Request
+from activegraph_cli.log.calls import TOOL, Request
 from activegraph_cli.log.model import END
 from activegraph_cli.loops.lines import lines_to
 from activegraph_cli.loops.recorded import arguments_of
@@ -88,7 +88,7 @@ class Evidence:
                 return False
             return result.text.strip() == self.output_of(ending.call).strip()
         # That a tool has read something says nothing of where its effects are.
-        if step.kind is HTTP_TOOL and step.label.partition(" ")[0] in READING_METHODS:
+        if step.is_read:
             return False
         asked = _words(Request(self._events.at(self._record.run, step.seq).payload, self._record.values).whole)
         given = list(_scalars(arguments_of(call)))

@@ -125,9 +125,13 @@ def turns_in(api: Api, fields: Mapping[str, object]) -> list[object]:
     return turns if isinstance(turns, list) else [Pairs([("role", "user"), ("content", turns)])] if turns else []
 
 
+def system_messages_in(api: Api, fields: Mapping[str, object]) -> list[Message]:
+    """The system prompts that a request has in fields of their own."""
+    return [api.turn_in(Pairs([("role", "system"), ("content", fields.get(name))])) for name in api.system_fields]
+
+
 def instructions_in(api: Api, fields: Mapping[str, object], last: Line | None) -> str:
     """A request's system prompt, be it in its fields or in its lines before the first answer."""
     opening = lines_to(last and (last.opened_by or last))
-    given = [Pairs([("role", "system"), ("content", fields.get(name))]) for name in api.system_fields]
-    messages = [*map(api.turn_in, given), *(line.message for line in opening if line.is_instruction)]
+    messages = [*system_messages_in(api, fields), *(line.message for line in opening if line.is_instruction)]
     return "\n".join(timeless(str(message), ANY_DATE) for message in messages)

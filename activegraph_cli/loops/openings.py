@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from activegraph_cli.errors import DivergedError
 from activegraph_cli.log.calls import Request
-from activegraph_cli.loops.verdicts import named
+from activegraph_cli.loops.verdicts import tool_names
 from activegraph_cli.steps.align import change_in_request
 from activegraph_cli.steps.pacing import SPARE_S
 from activegraph_cli.steps.waiting import Wait, poll_after
@@ -38,7 +38,7 @@ def guard(
     change = change_in_request(attempt.identity, recorded, call.request)
     error = DivergedError(
         f"the conversation opens otherwise than at seq {waiting.call.seq}, and to begin it anew would run "
-        f"{named(verdicts.tools_run_from(waiting))} again: {change}"
+        f"{tool_names(verdicts.tools_run_from(waiting))} again: {change}"
     )
     error.facts = {"opening": True, "masks": change.masks}
 

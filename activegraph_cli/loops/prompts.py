@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from activegraph_cli.jsontext import Pairs
 from activegraph_cli.jsontext.access import items_at, member
 from activegraph_cli.loops.ambient import timeless
-from activegraph_cli.loops.lines import lines_to
+from activegraph_cli.loops.lines import lines_to, system_messages_in
+from activegraph_cli.steps.redraft import renamed
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -48,12 +49,12 @@ class Prompts:
         return timeless(self._mask(text), self._leniency + is_instruction)
 
 
-def swap(chat: Chat, swaps: Mapping[str, str]) -> None:
+def swap(chat: Chat, swaps: dict[str, str]) -> None:
     if swaps:
         chat.fields |= {
-            name: _swapped(chat.fields[name], swaps) for name in chat.api.system_fields if name in chat.fields
+            name: renamed(chat.fields[name], swaps) for name in chat.api.system_fields if name in chat.fields
         }
-        chat.turns = _swapped(chat.turns, swaps)
+        chat.turns = [renamed(turn, swaps) for turn in chat.turns]
 
 
 def respell(chat: Chat, exchange: Exchange) -> None:
@@ -83,18 +84,10 @@ def _only_text(content: object) -> object:
     return member(items_at(content)[0], "text") if is_one_block else None
 
 
-def _swapped(value: object, swaps: Mapping[str, str]) -> Any:
-    if isinstance(value, Pairs):
-        return Pairs((key, _swapped(own, swaps)) for key, own in value)
-    if isinstance(value, list):
-        return [_swapped(item, swaps) for item in value]
-    return swaps.get(value, value) if type(value) is str else value
-
-
 def _texts(api: Api, fields: Mapping[str, object], lines: Iterable[Line]) -> Iterator[tuple[str, bool]]:
     """The texts of the prompts, each with whether it is an instruction."""
-    for name in api.system_fields:
-        for part in api.turn_in(Pairs([("role", "system"), ("content", fields.get(name))])).parts:
+    for message in system_messages_in(api, fields):
+        for part in message.parts:
             yield part.text, True
     for line in lines:
         if line.is_prompt:

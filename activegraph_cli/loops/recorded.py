@@ -23,6 +23,7 @@ from activegraph_cli.loops.lines import (
     turns_in,
 )
 from activegraph_cli.steps.history import History
+from activegraph_cli.steps.served_secrets import redacted_names
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -164,7 +165,7 @@ class Record:
             last = self._read(member(body, api.turn_fields[0]), api)
         fields.pop(api.turn_fields[0], None)
         exchange = self.exchanges[event.seq] = Exchange(call, api, fields, last)
-        exchange.secrets = _secrets_in(found)
+        exchange.secrets = redacted_names(found) or set()
         if before := self._remembered_by_provider(exchange):
             self._link_remembered(exchange, before)
         else:
@@ -176,7 +177,7 @@ class Record:
     def _add_reply(self, exchange: Exchange, event: Event, found: marks.Marks) -> None:
         exchange.reply = reply_body(fields_in(unpacked(event.payload, self.values)))
         exchange.calls = [call for turn in exchange.answer for call in exchange.api.calls_in(turn)]
-        exchange.secrets |= _secrets_in(found)
+        exchange.secrets |= redacted_names(found) or set()
         self._by_digest[exchange.last.digest if exchange.last else b""].append(exchange)
         ids = [string_at(exchange.reply, "id"), *(call.id for call in exchange.calls)]
         self._by_id |= dict.fromkeys(filter(None, ids), exchange)
@@ -288,8 +289,3 @@ def _is_retried_by(earlier: RecordedCall, call: RecordedCall) -> bool:
 
 def _size(line: Line | None) -> int:
     return line.count if line else 0
-
-
-def _secrets_in(found: marks.Marks) -> set[str]:
-    names = parse(found.json(marks.REDACTED) or "null")
-    return set(map(str, names)) if isinstance(names, list) else set()

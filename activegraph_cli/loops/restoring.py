@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from activegraph_cli.confinement.places import is_within
 from activegraph_cli.jsontext import dumps, parse
 from activegraph_cli.jsontext.masks import folder_pattern
 from activegraph_cli.llm.essentials import Essentials
@@ -80,8 +81,7 @@ class Restoring:
         for word in islice(dict.fromkeys(_PATH.findall(" ".join(_LINE_END.split(text)))), _MAX_PATHS):
             with suppress(OSError):
                 path = os.path.realpath(os.path.join(self._start, word))
-                is_ours = os.path.commonpath([path, self._start]) == self._start
-                if is_ours and os.path.isfile(path) and os.path.getsize(path) <= _MAX_FILE_BYTES:
+                if is_within(path, self._start) and os.path.isfile(path) and os.path.getsize(path) <= _MAX_FILE_BYTES:
                     with open(path, encoding="utf-8", errors="replace") as file:
                         content = file.read()
                     self._in_files |= {content[start:end]: name for start, end, name in shapes_in(content)}

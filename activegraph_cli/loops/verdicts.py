@@ -64,7 +64,7 @@ def has_own_tools(session: Session, run: Run) -> bool:
     return any(verdicts.of(exchange).state not in (HARMLESS, REPEATED) for exchange in record.exchanges.values())
 
 
-def named(calls: Iterable[Part]) -> str:
+def tool_names(calls: Iterable[Part]) -> str:
     counts = Counter(call.name for call in calls)
     return shortened(
         ", ".join(name + (f" ({n} calls)" if n > 1 else "") for name, n in counts.items()), _MAX_NAMED_CHARS

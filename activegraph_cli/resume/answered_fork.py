@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.jsontext import fields_in, whole_in
 from activegraph_cli.jsontext.access import member
+from activegraph_cli.llm.api import apis
 from activegraph_cli.log import marks
 from activegraph_cli.log.digest import stored_events
 from activegraph_cli.log.model import END, LABEL_FIELDS, REQUESTS, RESPONSES
@@ -26,9 +27,6 @@ if TYPE_CHECKING:
     from activegraph_cli.log.model import Run
     from activegraph_cli.session import Session
     from activegraph_cli.steps.history import RecordedCall
-
-# The paths of the members by which a request goes on from a turn that only the provider remembers.
-_REFER_TO_A_TURN = (("previous_response_id",), ("thread", "previous_message_id"))
 
 
 class AnsweredFork:
@@ -119,7 +117,8 @@ class AnsweredFork:
         later = (call for call in self._history.calls.values() if call.seq > self.call and call.type == "llm.requested")
         following = next(later, None) if self._call.type == "llm.requested" else None
         body = fields_in(events.at(self._parent, following.seq).payload).get("body") if following else None
-        if found := next((path[-1] for path in _REFER_TO_A_TURN if member(body, *path)), None):
+        links = (api.link_path for api in apis() if api.link_path)
+        if found := next((path[-1] for path in links if member(body, *path)), None):
             self._session.warn(
                 f"this agent leaves its conversation with the provider ({found}), which has never seen the new "
                 "answer, and may refuse the next request; have the agent send its whole history"

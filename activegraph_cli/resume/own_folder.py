@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
+from activegraph_cli.confinement.places import is_within
 from activegraph_cli.db.layout import DEFAULT_FOLDER
 from activegraph_cli.errors import InvalidError
 from activegraph_cli.snapshots.checkout import check_out, sources_of
@@ -61,7 +62,7 @@ class OwnFolder:
             return self.spellings.replace(word, lambda path: None if self.stays(path) else self.new_path(path))
         if not os.path.isabs(word):
             is_there = os.path.lexists(os.path.join(self.start, word))
-            if is_there or (_is_within(old, self.old_root) and not self.stays(old)):
+            if is_there or (is_within(old, self.old_root) and not self.stays(old)):
                 return word
             word = old
         direct = self.spellings.direct(old)
@@ -72,7 +73,7 @@ class OwnFolder:
         return self.spellings.replace(value, lambda path: new if os.path.lexists(new := self.new_path(path)) else None)
 
     def new_path(self, old: str) -> str:
-        return old if _is_within(old, self.home) else self.root + old.removeprefix(self.spellings.root_of(old))
+        return old if is_within(old, self.home) else self.root + old.removeprefix(self.spellings.root_of(old))
 
     def stays(self, old: str) -> bool:
         """Whether it is a program that only the old folder has, as in a virtual environment."""
@@ -109,7 +110,7 @@ def enter(session: Session, run: Run, argv: list[str]) -> OwnFolder:
         with changing_notes(session, run) as notes:
             notes.own_folder = place._asdict()
             notes.files = own.moved(notes.files) if os.path.isabs(notes.files) else notes.files
-            if not _is_within(own.root, own.start):  # a prompt may name it, as it may the working folder
+            if not is_within(own.root, own.start):  # a prompt may name it, as it may the working folder
                 linked = [way for way in own.spellings.of_roots() if way not in (*notes.roots, own.old_root)]
                 notes.roots = [*notes.roots, *filter(str.isprintable, (*linked, own.old_root, own.root))]
                 notes.folders = list(dict.fromkeys([*notes.folders, *notes.roots]))
@@ -171,8 +172,8 @@ def _copy_what_the_script_reads(own: OwnFolder, argv: list[str], ignored: list[s
     wanted = [old for old in named_files if old.startswith(prefixes) and not own.stays(old)]
     copied = []
     for old in (f"{own.old_start}/.env", f"{own.old_root}/.env", *wanted):
-        if _is_within(old, own.old_root) and os.path.isfile(old) and not os.path.lexists(new := own.new_path(old)):
-            if _is_within(os.path.realpath(new), own.root) and os.path.getsize(old) <= _MAX_COPIED_BYTES:
+        if is_within(old, own.old_root) and os.path.isfile(old) and not os.path.lexists(new := own.new_path(old)):
+            if is_within(os.path.realpath(new), own.root) and os.path.getsize(old) <= _MAX_COPIED_BYTES:
                 os.makedirs(os.path.dirname(new), exist_ok=True)
                 shutil.copy(old, new)
                 copied.append(os.path.relpath(new, own.root))
@@ -185,7 +186,7 @@ def _link_what_lies_around(own: OwnFolder) -> None:
         # Node looks in the folders above, and npm installs in none of them.
         if os.path.isdir(f"{old}/node_modules") and not os.path.lexists(f"{own.home}/node_modules"):
             os.symlink(f"{old}/node_modules", f"{own.home}/node_modules")
-    if os.path.isdir(own.old_start) and not _is_within(own.old_start, own.old_root):
+    if os.path.isdir(own.old_start) and not is_within(own.old_start, own.old_root):
         for name in islice(os.listdir(own.old_start), _MAX_LINKS):
             if name != ".git" and not os.path.lexists(new := os.path.join(own.start, name)):
                 os.symlink(os.path.join(own.old_start, name), new)
@@ -197,7 +198,3 @@ def _ignored_in(session: Session, root: str) -> list[str]:
         return Git(root, session.variables).items(*asked)
     except GitError:  # it is gone, or is no work tree
         return []
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return os.path.commonpath([path, folder]) == folder

@@ -68,7 +68,7 @@ def without_id(payload: str) -> str:
 
 
 def renamed(value: object, ids: dict[str, str]) -> object:
-    """A parsed value with these ids replaced, wherever one is a whole string."""
+    """A parsed value with these ids or other texts replaced, wherever one is a whole string."""
     if isinstance(value, Pairs):
         return Pairs((key, renamed(member, ids)) for key, member in value)
     if isinstance(value, list):

@@ -372,9 +372,13 @@ class ResumedCalls(Attempt):
         database, inner = self.database, "FROM nested WHERE identity = ? AND place <= ?"
         sql = f"UPDATE steps SET taken = 0 WHERE seq IN (SELECT seq {inner}) AND taken IS NULL RETURNING key"
         for (key,) in database.rows(sql, identity, place):
-            if key and key.startswith(STEP_KEY_PREFIX):
-                self.occurrence(key.split(":")[1])
+            self._count_emit(key)
         database.run(f"DELETE {inner}", identity, place)
+
+    def _count_emit(self, key: str | None) -> None:
+        """Count an emit that the script does not come to, so that a later one like it gets a key of its own."""
+        if key and key.startswith(STEP_KEY_PREFIX):
+            self.occurrence(key.split(":")[1])
 
 
 class ResumingFiring(ResumedCalls):

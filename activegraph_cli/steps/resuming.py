@@ -6,7 +6,7 @@ import time
 
 from activegraph_cli.jsontext import whole_in
 from activegraph_cli.log import marks
-from activegraph_cli.log.model import APPLIED, END, REJECTED, REQUESTS, RESPONSES, STEP_KEY_PREFIX
+from activegraph_cli.log.model import APPLIED, END, REJECTED, REQUESTS, RESPONSES
 from activegraph_cli.log.outcome import EMPTY
 from activegraph_cli.log.tries import is_unsettled
 from activegraph_cli.process.ancestry import wait_until_idle
@@ -214,8 +214,8 @@ class Resuming(ResumedCalls):
         for key, identity, place in self.database.rows(sql, seq):
             if identity:
                 self._pass_nested(identity, place)
-            elif key and key.startswith(STEP_KEY_PREFIX):
-                self.occurrence(key.split(":")[1])
+            else:
+                self._count_emit(key)
 
     def _has_lost_inner_call(self, name: str, seq: int) -> bool:
         """Whether a call that the one at `seq` made has no response, as when the gateway died with `exec`."""

@@ -21,8 +21,13 @@ _BINARY = "_base64"
 
 def restorer_for(session: Session, type: str, ctx: str | None, more: Mapping[str, str]) -> Restorer:
     """The one for a recorded response, which its mark `redacted` tells what markers are ours."""
-    names = parse(marks.Marks(type, ctx).json(marks.REDACTED) or "null")
-    return Restorer(session.environment, set(map(str, names)) if isinstance(names, list) else None, more)
+    return Restorer(session.environment, redacted_names(marks.Marks(type, ctx)), more)
+
+
+def redacted_names(found: marks.Marks) -> set[str] | None:
+    """The names of the markers that were put into an event, or None if it does not say."""
+    names = parse(found.json(marks.REDACTED) or "null")
+    return set(map(str, names)) if isinstance(names, list) else None
 
 
 def restored(response: str, restorer: Restorer) -> str:
